@@ -7,16 +7,18 @@ from dvcos_jax.common.importing import import_quickly
 
 if TYPE_CHECKING:
     from dvcos_jax.docvec.classifier import DocClassifier
+    from dvcos_jax.docvec.comparing import compare
     from dvcos_jax.docvec.vectorizer import DocVectorizer
     from dvcos_jax.loading import load
 
 __version__ = "0.1.0.dev0"
-__all__ = ["DocClassifier", "DocVectorizer", "DvcosError", "DvcosWarning", "load"]
+__all__ = ["DocClassifier", "DocVectorizer", "DvcosError", "DvcosWarning", "compare", "load"]
 
 # JAX and scikit-learn take seconds to import, so the names that need them load on first use.
 _LAZY = {
     "DocClassifier": "dvcos_jax.docvec.classifier",
     "DocVectorizer": "dvcos_jax.docvec.vectorizer",
+    "compare": "dvcos_jax.docvec.comparing",
     "load": "dvcos_jax.loading",
 }
 

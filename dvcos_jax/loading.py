@@ -12,17 +12,21 @@ def load(
     folder: storage.Folder,
     *,
     tokenizer: Callable[[str], Any] | None = None,
+    objective: Callable[..., Any] | None = None,
     heads: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Any:
     """The `DocClassifier`, `DocVectorizer` or `MultitaskModel` that was saved in `folder`.
 
-    A saved model holds no code. So document vectors trained with a `tokenizer` of your own need
-    it again, and a multitask model needs your own `heads`, by task.
+    A saved model holds no code. So document vectors trained with a `tokenizer` or an `objective` of
+    your own need it again, and a multitask model needs your own `heads`, by task.
     """
     kind = storage.kind_of(folder)
-    name, foreign = ("tokenizer", tokenizer) if kind == storage.MULTITASK else ("heads", heads)
-    if kind and foreign:
-        raise DvcosError(f"{folder} holds a {kind} model, which takes no `{name}`. Leave it out.")
+    for_vectors = {"tokenizer": tokenizer, "objective": objective}
+    for name, given in (for_vectors if kind == storage.MULTITASK else {"heads": heads}).items():
+        if kind and given:
+            raise DvcosError(
+                f"{folder} holds a {kind} model, which takes no `{name}`. Leave it out."
+            )
     if kind == storage.MULTITASK:
         return import_quickly("dvcos_jax.multitask").MultitaskModel._load(folder, heads)
-    return import_quickly("dvcos_jax.docvec.reopening").open_estimator(folder, tokenizer)
+    return import_quickly("dvcos_jax.docvec.reopening").open_estimator(folder, **for_vectors)

@@ -9,6 +9,10 @@ from dvcos_jax.cli.multitask_options import SETTINGS as MULTITASK_SETTINGS
 
 # `DocClassifier`'s settings by flag. One that is not given keeps the library's default.
 SETTINGS: dict[str, dict[str, Any]] = {
+    "--preset": {
+        "choices": ["default", "paper"],
+        "help": "settings that other flags change; paper is its Table 2 for --objective (default)",
+    },
     "--features": {
         "choices": ["both", "vectors", "bag"],
         "help": "what the classifier reads (both)",
@@ -17,7 +21,10 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "choices": ["cosine", "dot", "l2r"],
         "help": "the vectors' similarity (cosine)",
     },
-    "--solver": {"choices": ["alternating"], "help": "how the vectors train (alternating)"},
+    "--solver": {
+        "choices": ["alternating", "sgd"],
+        "help": "sgd is the paper's, and slow (alternating)",
+    },
     "--seed": {"type": int, "dest": "random_state", "help": "the random seed (0)"},
     "--dimensions": {"type": int, "help": "the length of a vector (128)"},
     "--max-ngram": {"type": int, "help": "the most words in an n-gram (3)"},
@@ -25,8 +32,16 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "type": int,
         "help": "texts an n-gram needs for a vector (2 to 5, by size)",
     },
-    "--epochs": {"type": int, "help": "passes over the corpus (32)"},
-    "--learning-rate": {"type": float, "help": "a factor on the step lengths (1)"},
+    "--epochs": {"type": int, "help": "passes over the corpus (32; for sgd, by its size)"},
+    "--learning-rate": {
+        "type": float,
+        "help": "a factor on the step lengths (1), or sgd's rate (by the objective)",
+    },
+    "--annealing": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "lower the rate during the run (on)",
+    },
+    "--batch-size": {"type": int, "help": "pairs in a step of sgd (up to 128)"},
     "--alpha": {"type": float, "help": "the scale of the cosine (4)"},
     "--l2": {"type": float, "help": "the penalty of l2r (0.01)"},
     "--negatives": {"type": float, "help": "noise n-grams for each true one (2)"},

@@ -20,7 +20,8 @@ from dvcos_jax.docvec.classifier import DocClassifier
 
 def train(options: Namespace) -> None:
     started = time.perf_counter()
-    model = DocClassifier(**given_settings(options), backend=options.backend, verbose=True)
+    settings = {"preset": "default", "backend": options.backend, **given_settings(options)}
+    model = DocClassifier.from_preset(**settings, verbose=True)
     model._check_settings()
     check_destination(options.out)
     say(f"Reading {options.source}")

@@ -7,6 +7,10 @@ class DvcosError(ValueError):
     """Bad input, a bad setting or a failed run. The message names the cause and the remedy."""
 
 
+class DivergedError(DvcosError):
+    """Training failed for its settings, which a search over settings can note and pass by."""
+
+
 class DvcosWarning(UserWarning):
     """Something that the run worked around, and that the user should know of."""
 

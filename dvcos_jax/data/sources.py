@@ -31,14 +31,16 @@ def read_corpus(source: str, test: str | None, unlabeled: str | None, layout: La
     layout = replace(layout, remembered=corpus.columns, group=None)
     if test is not None:
         corpus = replace(corpus, test=read_test(test, layout), folds=None)
-    if unlabeled is not None:
-        table, rows = all_rows(unlabeled, layout)
-        corpus = replace(
-            corpus,
-            unlabeled=corpus.unlabeled + read_texts(unlabeled, table, rows, layout),
-            unlabeled_ids=corpus.unlabeled_ids + _ids(table, rows, layout),
-        )
-    return corpus
+    return corpus if unlabeled is None else with_unlabeled(corpus, unlabeled, layout)
+
+
+def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
+    table, rows = all_rows(source, layout)
+    return replace(
+        corpus,
+        unlabeled=corpus.unlabeled + read_texts(source, table, rows, layout),
+        unlabeled_ids=corpus.unlabeled_ids + _ids(table, rows, layout),
+    )
 
 
 def read_test(source: str, layout: Layout) -> Labelled:

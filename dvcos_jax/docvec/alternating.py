@@ -8,7 +8,9 @@ k negatives, the expectation of equations 6 and 7 summed over all pairs is
 With one table fixed, that is an independent loss for each row of the other (see `step`).
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,18 +19,26 @@ from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.blocks import Block, Fixed, Side
 from dvcos_jax.docvec.cosine_on_cpu import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
-from dvcos_jax.docvec.solver import NOISE_EXPONENT, Settings, Trained, check_progress
+from dvcos_jax.docvec.solver import (
+    NOISE_EXPONENT,
+    OnEpoch,
+    Settings,
+    Trained,
+    diverged,
+    typical,
+    warn_of_no_fit,
+)
 
 NGRAM_STEP = 0.4
 DOCUMENT_STEP, DOCUMENT_MOMENTUM = 0.15, 0.7
-STORED_SAMPLE = 2048
+
+
+def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
+    return {"epochs": 32, "learning_rate": 1.0}
 
 
 def train(
-    counts: sparse.csr_array,
-    settings: Settings,
-    backend: Backend,
-    on_epoch: Callable[[float], None],
+    counts: sparse.csr_array, settings: Settings, backend: Backend, on_epoch: OnEpoch
 ) -> tuple[Trained, np.ndarray]:
     """See `Solver.train`. It is fastest with the most frequent n-grams in the first columns."""
     rng = np.random.default_rng(settings.seed)
@@ -42,7 +52,7 @@ def train(
     total = float(counts.data.sum(dtype=np.float64))
 
     losses: list[float] = []
-    for rate in (settings.learning_rate * schedule(settings.epochs)).tolist():
+    for rate in (settings.learning_rate * schedule(settings)).tolist():
         start, ngram_penalty = ngrams.improve(
             freeze(documents, ngrams, settings, rng), rate * NGRAM_STEP
         )
@@ -52,16 +62,12 @@ def train(
         if not losses:
             losses.append((start + ngram_penalty + document_penalty) / total)
         losses.append((fit + ngram_penalty + document_penalty) / total)
-        on_epoch(losses[-1])
-        check_progress(losses, settings)
+        _check_progress(losses, settings)
+        on_epoch(losses[-1], documents.rows)
 
     vectors, table = documents.rows(), np.asarray(ngrams.table())
-    if settings.sampled_noise:
-        cumulative = np.cumsum(ngrams.noise_weights)
-        term: noise.Noise = noise.stratified_sample(table, cumulative, STORED_SAMPLE, rng)
-    else:
-        term = ngrams.moments()
-    return Trained(table, term, _typical(vectors)), vectors
+    term = noise.of_table(table, ngrams.noise_weights, settings.sampled_noise, rng)
+    return Trained(table, term, typical(vectors)), vectors
 
 
 def embed(
@@ -81,9 +87,10 @@ def embed(
     return documents.rows()
 
 
-def schedule(epochs: int) -> np.ndarray:
-    """Constant for half of the run, then linearly down to a tenth."""
-    return np.interp(np.arange(1, epochs + 1) / epochs, [0.5, 1], [1, 0.1])
+def schedule(settings: Settings) -> np.ndarray:
+    """Constant for half of the run. Annealing then takes it linearly down to a tenth."""
+    shares = np.arange(1, settings.epochs + 1) / settings.epochs
+    return np.interp(shares, [0.5, 1], [1, 0.1 if settings.annealing else 1])
 
 
 def document_side(
@@ -120,7 +127,7 @@ def ngram_side(
     as_negative = settings.negatives * totals.sum() * chances / chances.sum()
     return Side(
         by_ngram,
-        objective=settings.objective,
+        objective=settings.objective.for_ngrams(),
         backend=backend,
         block_rows=backend.block_rows,
         noise_weights=as_negative,
@@ -146,6 +153,17 @@ def freeze(side: Side, moving: Side, settings: Settings, rng: np.random.Generato
     return Fixed(table, draw)
 
 
-def _typical(vectors: np.ndarray) -> np.ndarray:
-    mean = vectors.mean(axis=0)
-    return mean / np.linalg.norm(mean) * np.linalg.norm(vectors, axis=1).mean()
+def _check_progress(losses: list[float], settings: Settings) -> None:
+    """Judges a run from its loss at the start and after each epoch so far.
+
+    Steps of bounded length seldom overflow. When they are too long the loss swings instead, and
+    still does in the last eighth of the run, where a sound one sets new lows.
+    """
+    finished = len(losses) > settings.epochs
+    recent = losses[-(1 + settings.epochs // 8) :]
+    best = min(losses[: -len(recent)]) if finished else min(losses)
+    if not math.isfinite(losses[-1]) or (finished and max(recent) > best + losses[0] / 20):
+        rise = f"from {best:.4g} to {np.max(recent):.4g} by epoch {len(losses) - 1}"
+        raise diverged(f"the loss rose {rise}", settings)
+    if finished:
+        warn_of_no_fit(losses[-1], settings, "Raise `epochs`")

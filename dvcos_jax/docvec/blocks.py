@@ -73,11 +73,12 @@ class Side:
         """Takes one step of each length. Returns the fit and the penalty before the last one."""
 
         def improve_block(block: Block) -> Loss:
-            term, scale = fixed.noise(block), self.objective.scale
+            term, objective = fixed.noise(block), self.objective
             for length in lengths:
-                pull = self.backend.attraction(block.nonzeros, block.state.rows, fixed.table, scale)
+                rows = block.state.rows
+                pull = self.backend.attraction(block.nonzeros, rows, fixed.table, objective)
                 block.state, loss = step(
-                    self.objective, term, block.state, block.weights, pull, length, self.momentum
+                    objective, term, block.state, block.weights, pull, length, self.momentum
                 )
             return loss
 

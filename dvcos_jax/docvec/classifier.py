@@ -18,6 +18,7 @@ from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_texts, on
 from dvcos_jax.docvec import estimator, figures
 from dvcos_jax.docvec.documents import Documents
 from dvcos_jax.docvec.encoder import Encoder, Stored, vectors_of
+from dvcos_jax.docvec.epochs import Callback
 from dvcos_jax.docvec.estimator import DocEstimator
 from dvcos_jax.docvec.folds import stack_folds
 from dvcos_jax.docvec.labels import as_tag_lists, read_labels
@@ -76,6 +77,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         *,
         groups: Iterable[Any] | None = None,
         ids: Iterable[Any] | None = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Trains on the texts `X`.
 
@@ -85,6 +87,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
           unlabeled: more such texts.
           groups: rows of `X` that are held out together when the probabilities are calibrated.
           ids: names for `similar`, for `X` and then `unlabeled`. By default, their places.
+          callback: is given an `Epoch` after each one, with vectors for `X` and then `unlabeled`.
         """
         given = self._training_texts(X)
         labels, all_members, present = read_labels(y, len(given))
@@ -120,7 +123,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
                 rest = np.delete(rows, folds[0]) if folds else rows
                 scored = scored_members(all_members[rest], labels.exclusive)
                 weights = naive_bayes.label_weights(counts[rest], scored)
-            embedding = self._fit_embedding(texts, counts, weights, seed)
+            embedding = self._fit_embedding(texts, counts, weights, seed, callback)
         # Training texts are embedded as new texts will be, so the regression meets like vectors.
         vectors, counts = vectors_of(counts, embedding, self.backend), counts[rows]
 

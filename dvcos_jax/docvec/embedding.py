@@ -3,15 +3,19 @@
 It is plain data, so that a model can load without JAX.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.docvec import cosine_on_cpu
+
+if TYPE_CHECKING:
+    from dvcos_jax.docvec.similarity import Similarity
 
 _ARRAYS, _NOISE = ("columns", "weights", "ngrams", "start"), "noise_"
 
@@ -27,12 +31,12 @@ class Embedding:
     noise: dict[str, np.ndarray]
     settings: dict[str, Any]  # the fields of `solver.Settings`
     losses: list[float]
+    similarity: "Similarity | None"
 
     def embed(self, counts: sparse.csr_array, backend: str) -> np.ndarray:
-        weighted, settings = weigh(counts[:, self.columns], self.weights), self.settings
-        objective = settings["objective"]
-        kind = settings["solver"], objective["spherical"], settings["sampled_noise"]
-        if kind == ("alternating", True, False) and _is_cpu(backend):
+        settings, objective = self.settings, self.settings["objective"]
+        weighted = weigh(counts[:, self.columns], self.weights, settings["solver"])
+        if objective["spherical"] and not settings["sampled_noise"] and _is_cpu(backend):
             moments = self.noise["mean"], self.noise["covariance"]
             alpha, negatives = objective["scale"], settings["negatives"]
             return cosine_on_cpu.embed(weighted, self.ngrams, self.start, moments, alpha, negatives)
@@ -43,19 +47,53 @@ class Embedding:
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         arrays |= {_NOISE + name: array for name, array in self.noise.items()}
-        return {"settings": self.settings, "losses": self.losses}, arrays
+        own = {"similarity": self.similarity.to_stored()} if self.similarity else {}
+        return {"settings": self.settings, "losses": self.losses, **own}, arrays
 
     @classmethod
-    def from_stored(cls, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Embedding":
+    def from_stored(
+        cls,
+        fields: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        function: Callable[..., Any] | None,
+    ) -> "Embedding":
         noise = {k.removeprefix(_NOISE): v for k, v in arrays.items() if k.startswith(_NOISE)}
-        return cls(**{name: arrays[name] for name in _ARRAYS}, noise=noise, **fields)
+        similarity = _similarity(fields, function)
+        return cls(
+            **{name: arrays[name] for name in _ARRAYS},
+            noise=noise,
+            settings=fields["settings"],
+            losses=fields["losses"],
+            similarity=similarity,
+        )
 
 
-def weigh(counts: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
+def weigh(counts: sparse.csr_array, weights: np.ndarray, solver: str) -> sparse.csr_array:
     """In place. The square root keeps a repeated n-gram from ruling its document."""
-    np.sqrt(counts.data, out=counts.data)
+    if solver != "sgd":  # which follows the paper
+        np.sqrt(counts.data, out=counts.data)
     counts.data *= weights[counts.indices]
     return counts
+
+
+def _similarity(
+    fields: Mapping[str, Any], function: Callable[..., Any] | None
+) -> "Similarity | None":
+    stored = fields.get("similarity")
+    if stored and function is None:
+        raise DvcosError(
+            f"This model was trained with the objective {stored['name']}, and holds no code. "
+            f"Open it in Python, with load(folder, objective=...)."
+        )
+    if function is None:
+        return None
+    if not stored:
+        raise DvcosError("This model was trained with a built-in objective. Load it without yours.")
+    from dvcos_jax.docvec.similarity import Similarity
+
+    similarity = Similarity.of(function, fields["settings"]["dimensions"])
+    similarity.check_against(stored)
+    return similarity
 
 
 def _is_cpu(backend: str) -> bool:

@@ -4,7 +4,7 @@ It needs neither scikit-learn nor JAX, whose imports would be most of the time o
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,13 +47,17 @@ class Encoder:
 
     @classmethod
     def from_stored(
-        cls, fields: Mapping[str, Any], arrays: Mapping[str, Any], tokenizer: Tokenizer | None
+        cls,
+        fields: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        tokenizer: Tokenizer | None,
+        objective: Callable[..., Any] | None,
     ) -> "Encoder":
         _check_tokenizer(fields["tokenizer"], _name(tokenizer))
         words = Strings.from_stored(arrays, "words").to_list()
         return cls(
             Vocabulary(words, arrays["keys"], fields["order"], tokenizer),
-            fields["vectors"] and Embedding.from_stored(fields["vectors"], arrays),
+            fields["vectors"] and Embedding.from_stored(fields["vectors"], arrays, objective),
             Documents.from_stored(fields, arrays),
             dict(fields["columns"]),
         )

@@ -1,9 +1,9 @@
 """What the two estimators share: the vectors' settings, and the steps from texts to vectors."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +18,13 @@ from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_texts, on
 from dvcos_jax.docvec.documents import Neighbour
 from dvcos_jax.docvec.embedding import Embedding
 from dvcos_jax.docvec.encoder import Encoder, Stored, warn_of_unknown
+from dvcos_jax.docvec.epochs import Callback, watcher
+from dvcos_jax.docvec.presets import preset_settings
 from dvcos_jax.text.tokenizer import Tokenizer
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, document_frequencies
+
+if TYPE_CHECKING:
+    from dvcos_jax.docvec.objectives import Objective
 
 _COUNTING_BYTES_PER_CHARACTER = 12
 
@@ -28,14 +33,16 @@ _COUNTING_BYTES_PER_CHARACTER = 12
 class DocEstimator(BaseEstimator):
     """The settings are described in `DocVectorizer`."""
 
-    objective: str = "cosine"
+    objective: str | Callable[[Any, Any], Any] = "cosine"
     solver: str = "alternating"
     dimensions: int = 128
     max_ngram: int = 3
     min_documents: int | str = "auto"
     tokenizer: Tokenizer | None = None
-    epochs: int = 32
-    learning_rate: float = 1.0
+    epochs: int | str = "auto"
+    learning_rate: float | str = "auto"
+    annealing: bool = True
+    batch_size: int | str = "auto"
     alpha: float = 4.0
     l2: float = 0.01
     negatives: float = 2
@@ -47,14 +54,19 @@ class DocEstimator(BaseEstimator):
 
     _KIND: ClassVar[str]
     _RULES: ClassVar[Mapping[str, Rule]] = {
-        "objective": one_of("cosine", "dot", "l2r"),
-        "solver": one_of("alternating"),
+        "objective": Rule(
+            lambda x: callable(x) or x in ("cosine", "dot", "l2r"),
+            "one of 'cosine', 'dot', 'l2r', or a function of two vectors",
+        ),
+        "solver": one_of("alternating", "sgd"),
         "dimensions": whole(2, 2048),
         "max_ngram": whole(1, 8),
         "min_documents": whole(1).or_else("auto"),
         "tokenizer": Rule(callable, "a function from a text to its tokens").or_else(None),
-        "epochs": whole(1),
-        "learning_rate": POSITIVE,
+        "epochs": whole(1).or_else("auto"),
+        "learning_rate": POSITIVE.or_else("auto"),
+        "annealing": one_of(True, False),
+        "batch_size": whole(1, 1 << 20).or_else("auto"),
         "alpha": POSITIVE,
         "l2": POSITIVE,
         "negatives": POSITIVE,
@@ -63,6 +75,12 @@ class DocEstimator(BaseEstimator):
         "backend": one_of("auto", "cpu", "xla"),
         "random_state": whole(0).or_else(None),
     }
+
+    @classmethod
+    def from_preset(cls, preset: str, **settings: Any) -> Self:
+        """`"paper"` is the column of the paper's Table 2 for `objective`. `settings` change it."""
+        chosen = preset_settings(preset, settings.get("objective", "cosine"))
+        return cls(**{name: chosen[name] for name in chosen if name in cls._RULES} | settings)
 
     def transform(self, X: Texts) -> np.ndarray:
         """Vectors `[texts, dimensions]` in float32. A text's vector depends on no other text."""
@@ -101,12 +119,18 @@ class DocEstimator(BaseEstimator):
     def _check_settings(self) -> None:
         for name, rule in self._RULES.items():
             rule.check(name, getattr(self, name))
+        if self.solver == "sgd" and self.negatives % 1:
+            raise DvcosError(f"`negatives` must be a whole number for sgd, not {self.negatives}.")
+        if callable(self.objective) and self.noise == "moments":
+            raise DvcosError("Your own `objective` has no closed form. Set `noise` to 'auto'.")
 
     def _seed(self) -> int:
         return int(np.random.randint(2**31) if self.random_state is None else self.random_state)  # noqa: NPY002
 
     def _training_texts(self, X: Texts) -> list[str]:
         self._check_settings()
+        if callable(self.objective):
+            self._objective()  # a faulty one is refused before the long work
         texts = as_texts(X, "X")
         if not texts:
             raise DvcosError("The corpus is empty: X has no texts. Give some texts to train on.")
@@ -139,12 +163,23 @@ class DocEstimator(BaseEstimator):
             raise _nothing_above(for_words, texts)
         return vocabulary, counts
 
-    def _fit_embedding(
-        self, texts: list[str], counts: sparse.csr_array, weights: np.ndarray, seed: int
-    ) -> Embedding:
+    def _objective(self) -> "Objective":
         # These import JAX, which a model that is only loaded does not need.
         from dvcos_jax.docvec.objectives import Objective
-        from dvcos_jax.docvec.solver import Settings
+        from dvcos_jax.docvec.similarity import Similarity
+
+        if callable(self.objective):
+            return Objective(False, similarity=Similarity.of(self.objective, int(self.dimensions)))
+        return Objective.named(self.objective, alpha=self.alpha, l2=self.l2)
+
+    def _fit_embedding(
+        self,
+        texts: list[str],
+        counts: sparse.csr_array,
+        weights: np.ndarray,
+        seed: int,
+        callback: Callback | None,
+    ) -> Embedding:
         from dvcos_jax.docvec.solving import fit_embedding
 
         frequencies, threshold = document_frequencies(counts), self._threshold(texts)
@@ -153,21 +188,24 @@ class DocEstimator(BaseEstimator):
             raise _nothing_above(threshold, texts)
         columns = columns[np.argsort(-frequencies[columns], kind="stable")]
         # Many copies of a text would draw the n-grams to it. Sorting makes the input's order moot.
-        row_of = {text: row for row, text in enumerate(texts)}
-        rows = [row_of[text] for text in sorted(row_of)]
-        settings = Settings(
-            solver=self.solver,
-            objective=Objective.named(self.objective, alpha=self.alpha, l2=self.l2),
-            dimensions=int(self.dimensions),
-            negatives=float(self.negatives),
-            sampled_noise=self.noise == "sampled"
+        _, rows, places = np.unique(np.array(texts, object), return_index=True, return_inverse=True)
+        kinds = {"epochs": int, "learning_rate": float, "batch_size": int}
+        settings = {
+            "solver": self.solver,
+            "objective": self._objective(),
+            "dimensions": int(self.dimensions),
+            "negatives": float(self.negatives),
+            "sampled_noise": self.noise == "sampled"
             or (self.noise == "auto" and self.objective != "cosine"),
-            epochs=int(self.epochs),
-            learning_rate=float(self.learning_rate),
-            seed=seed,
-        )
+            "annealing": bool(self.annealing),
+            "seed": seed,
+            **{
+                n: kind(getattr(self, n)) for n, kind in kinds.items() if getattr(self, n) != "auto"
+            },
+        }
+        watch = watcher(callback, places)
         return fit_embedding(
-            counts[rows], columns, weights[columns], settings, self.backend, self.verbose
+            counts[rows], columns, weights[columns], settings, self.backend, self.verbose, watch
         )
 
     def _new_texts(self, X: Texts) -> list[str]:
@@ -183,14 +221,17 @@ class DocEstimator(BaseEstimator):
         self._encoder, self.loss_curve_ = encoder, encoder.losses
         return self
 
-    def _to_stored(self) -> Stored:
-        settings = {
+    def _plain_settings(self) -> dict[str, Any]:
+        """Those that are data, and not functions."""
+        return {
             name: value.item() if isinstance(value, np.generic) else value
             for name, value in self.get_params(deep=False).items()
-            if name != "tokenizer"
+            if name != "tokenizer" and not callable(value)
         }
+
+    def _to_stored(self) -> Stored:
         fields, arrays = self._encoder.to_stored()
-        return {"settings": settings, **fields}, arrays
+        return {"settings": self._plain_settings(), **fields}, arrays
 
 
 def document_ids(ids: Iterable[Any] | None, size: int) -> list[Any]:

@@ -59,19 +59,14 @@ def score(model: DocClassifier, test: Labelled) -> dict[str, Any]:
 def cross_validate(model: DocClassifier, corpus: Corpus, transductive: bool) -> dict[str, Any]:
     """Pools the predictions over the corpus's own folds."""
     folds = np.array(corpus.folds)
-    return _pooled(model, corpus, folds, np.unique(folds).tolist(), transductive)
+    return _pooled(model, corpus, folds, np.unique(folds[folds >= 0]).tolist(), transductive)
 
 
 def validate(model: DocClassifier, corpus: Corpus) -> dict[str, Any]:
     """Scores a fifth of the labelled texts, or each fifth of a small corpus in turn."""
-    train, tags = corpus.train, _as_tags(corpus.train.labels)
-    members = membership(tags, sorted(set(chain.from_iterable(tags))))
-    prints, seed = fingerprints(train.texts), model.random_state or 0
-    folds, _ = assign_folds(prints, members, train.groups, _VALIDATION_FOLDS, seed)
-    if not (numbers := np.unique(folds[folds >= 0]).tolist()):
-        raise DvcosError("Each class has only one distinct text or group, so none can be held out.")
-    if lone := int((folds < 0).sum()):
-        say(f"Validation leaves out {lone:,} texts: their labels have no other", model.verbose)
+    train = corpus.train
+    folds = deal(train, model.random_state or 0, model.verbose)
+    numbers = np.unique(folds[folds >= 0]).tolist()
     characters = sum(map(len, train.texts + corpus.unlabeled))
     if len(train.texts) > _FEW_TEXTS or characters > _FEW_CHARACTERS:
         numbers = numbers[:1]
@@ -79,20 +74,38 @@ def validate(model: DocClassifier, corpus: Corpus) -> dict[str, Any]:
         return {**_pooled(model, corpus, folds, numbers, transductive=False), "validation": True}
 
 
+def deal(rows: Labelled, seed: int, verbose: bool) -> np.ndarray:
+    """One of five folds for each row, or a negative number for a row that cannot be held out."""
+    tags = _as_tags(rows.labels)
+    members = membership(tags, sorted(set(chain.from_iterable(tags))))
+    folds, _ = assign_folds(fingerprints(rows.texts), members, rows.groups, _VALIDATION_FOLDS, seed)
+    if (folds < 0).all():
+        raise DvcosError("Each class has only one distinct text or group, so none can be held out.")
+    if lone := int((folds < 0).sum()):
+        say(f"Validation leaves out {lone:,} texts: their labels have no other", verbose)
+    return folds
+
+
+def split(corpus: Corpus, held: np.ndarray) -> Corpus:
+    """Makes some training rows the test set, and lets no unlabelled copy of them in."""
+    train, test = (corpus.train.take(np.flatnonzero(rows)) for rows in (~held, held))
+    apart = ~np.isin(fingerprints(corpus.unlabeled), fingerprints(test.texts))
+    ids = corpus.unlabeled_ids or [""] * len(apart)
+    return Corpus(train, test, list(compress(corpus.unlabeled, apart)), list(compress(ids, apart)))
+
+
 def _pooled(
     model: DocClassifier, corpus: Corpus, folds: np.ndarray, numbers: list[int], transductive: bool
 ) -> dict[str, Any]:
-    """Each fold trains a model from nothing, and no unlabelled copy of its texts is let in."""
-    parts, prints = [], fingerprints(corpus.unlabeled)
-    ids = corpus.unlabeled_ids or [""] * len(prints)
+    """Each fold trains a model from nothing."""
+    parts = []
     for place, fold in enumerate(numbers, 1):
-        train, test = (corpus.train.take(np.flatnonzero(m)) for m in (folds != fold, folds == fold))
+        part = split(corpus, folds == fold)
+        assert part.test is not None
         step = f"Fold {place} of {len(numbers)}" if len(numbers) > 1 else "Validation"
-        say(f"{step}: holding out {len(test.texts):,} texts", model.verbose)
-        apart = ~np.isin(prints, fingerprints(test.texts))
-        part = Corpus(train, test, list(compress(corpus.unlabeled, apart)), [*compress(ids, apart)])
+        say(f"{step}: holding out {len(part.test.texts):,} texts", model.verbose)
         fresh = clone(model).set_params(verbose=model.verbose and len(numbers) == 1)
-        parts.append(predict(fit_corpus(fresh, part, transductive), test))
+        parts.append(predict(fit_corpus(fresh, part, transductive), part.test))
     pooled = Outcomes(*(list(chain(*columns)) for columns in zip(*parts, strict=True)))
     return {**report(pooled, fresh._predictor.labels.exclusive), "folds": len(numbers)}
 

@@ -4,6 +4,7 @@ Negative sampling estimates this from a few draws for each pair. The alternating
 once for each row, and takes it from the table's moments or from one shared sample.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,10 +13,12 @@ import numpy as np
 from jax import Array
 
 from dvcos_jax.docvec.backends import AnyArray, widen
-from dvcos_jax.docvec.objectives import dot
+from dvcos_jax.docvec.objectives import Objective, dot
 
 # Each size is one compilation.
 SAMPLE_SIZES = (32, 128, 512, 2048, 8192)
+STORED_SAMPLE = 2048
+_MOMENT_ROWS = 8192
 
 
 class Moments(NamedTuple):
@@ -44,6 +47,22 @@ class Sample(NamedTuple):
     def expected_softplus(self, query: Array) -> Array:
         return jnp.mean(jax.nn.softplus(dot(query, self.rows.T)))
 
+    def under(self, objective: Objective, row: Array) -> tuple[Array, Array]:
+        """The expectation for any score, and its gradient in `row`.
+
+        It goes piece by piece: a distance, say, holds a whole vector for each pair of rows.
+        """
+
+        def piece_loss(row: Array, piece: Array) -> Array:
+            scores = jax.vmap(partial(objective.score, row))(piece)
+            return jnp.sum(jax.nn.softplus(scores)) / len(self.rows)
+
+        def add(totals: tuple[Array, Array], piece: Array) -> tuple[tuple[Array, Array], None]:
+            return jax.tree.map(jnp.add, totals, jax.value_and_grad(piece_loss)(row, piece)), None
+
+        pieces = self.rows.reshape(-1, SAMPLE_SIZES[0], len(row))
+        return jax.lax.scan(add, (jnp.zeros((), row.dtype), jnp.zeros_like(row)), pieces)[0]
+
 
 Noise = Moments | Sample
 
@@ -59,6 +78,21 @@ def moments(sums: list[tuple[Array, Array]]) -> Moments:
     mean, second = (np.sum(parts, axis=0, dtype=np.float64) for parts in zip(*sums, strict=True))
     covariance = second - np.outer(mean, mean)
     return Moments(np.asarray(mean, np.float32), np.asarray(covariance, np.float32))
+
+
+def of_table(
+    table: np.ndarray, weights: np.ndarray, sampled: bool, rng: np.random.Generator
+) -> Noise:
+    """The term that a model keeps for new texts."""
+    if sampled:
+        return stratified_sample(table, np.cumsum(weights), STORED_SAMPLE, rng)
+    shares = np.asarray(weights / weights.sum(), np.float32)
+
+    def sums(start: int) -> tuple[Array, Array]:
+        rows, part = widen(table[start : start + _MOMENT_ROWS]), shares[start:][:_MOMENT_ROWS]
+        return part @ rows, (part[:, None] * rows).T @ rows
+
+    return moments([sums(start) for start in range(0, len(table), _MOMENT_ROWS)])
 
 
 def sample_size(weight: float) -> int:

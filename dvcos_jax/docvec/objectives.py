@@ -4,12 +4,14 @@ Equation numbers are the paper's. Each loss is written for one (document, n-gram
 functions with plural names are those losses vmapped over a batch of pairs, and jitted.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from dvcos_jax.docvec.similarity import Similarity
 
 # Scores are compared across devices, so they never take an accelerator's 16- or 19-bit shortcut.
 dot = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
@@ -24,11 +26,15 @@ class Objective:
       spherical: whether only a vector's direction counts, as in the cosine.
       scale: the paper's alpha.
       l2: the paper's lambda.
+      similarity: a user's score, in place of that one.
+      swapped: whether `a` is the n-gram and `b` the document, since a user's score may tell.
     """
 
     spherical: bool
     scale: float = 1.0
     l2: float = 0.0
+    similarity: Similarity | None = None
+    swapped: bool = False
 
     @classmethod
     def named(cls, name: str, *, alpha: float, l2: float) -> "Objective":
@@ -44,7 +50,17 @@ class Objective:
         return unit(vector) if self.spherical else vector
 
     def score(self, a: Array, b: Array) -> Array:
-        return self.scale * dot(self.project(a), self.project(b))
+        if self.similarity:
+            # A zero `a` is padding or an empty text. It has no weight, but must not give a NaN.
+            a = jnp.where(jnp.any(a != 0), a, 1)
+            return self.similarity(b, a) if self.swapped else self.similarity(a, b)
+        if self.spherical:  # scaling the product is quicker than scaling the vectors
+            return self.scale * dot(a, b) * _inverse_length(a) * _inverse_length(b)
+        return self.scale * dot(a, b)
+
+    def for_ngrams(self) -> "Objective":
+        """The same objective, with the n-gram as the score's first argument."""
+        return replace(self, swapped=True) if self.similarity else self
 
     def penalty(self, vector: Array) -> Array:
         return self.l2 / 2 * jnp.sum(vector**2)
@@ -52,8 +68,12 @@ class Objective:
 
 def unit(vector: Array) -> Array:
     """Scales a vector to length 1. Zero stays zero, and its gradient is finite."""
+    return vector * _inverse_length(vector)
+
+
+def _inverse_length(vector: Array) -> Array:
     squared = jnp.sum(vector**2)
-    return vector * jax.lax.rsqrt(jnp.where(squared > 0, squared, 1))
+    return jax.lax.rsqrt(jnp.where(squared > 0, squared, 1))
 
 
 def pair_loss(objective: Objective, document: Array, ngram: Array, negatives: Array) -> Array:
@@ -63,10 +83,19 @@ def pair_loss(objective: Objective, document: Array, ngram: Array, negatives: Ar
 
     Equation 8 as printed subtracts the negatives' penalty. Appendix C adds it, and so do we.
     """
-    positive = objective.score(document, ngram)
-    negative = jax.vmap(objective.score, (None, 0))(document, negatives)
-    penalty = jax.vmap(objective.penalty)(jnp.vstack([document, ngram, negatives])).sum()
-    return jax.nn.softplus(-positive) + jax.nn.softplus(negative).sum() + penalty
+    return stacked_loss(objective, document, jnp.vstack([ngram, negatives]))
+
+
+def stacked_loss(objective: Objective, document: Array, ngrams: Array) -> Array:
+    """`pair_loss` for `[1 + K, D]`: the true n-gram, then the negatives.
+
+    On a CPU, its gradient takes half the time that it would with the two apart.
+    """
+    scores = jax.vmap(objective.score, (None, 0))(document, ngrams)
+    loss = jax.nn.softplus(jnp.where(jnp.arange(len(ngrams)) == 0, -scores, scores)).sum()
+    if objective.l2:
+        loss += objective.penalty(document) + jax.vmap(objective.penalty)(ngrams).sum()
+    return loss
 
 
 def softmax_loss(objective: Objective, document: Array, target: Array, ngrams: Array) -> Array:

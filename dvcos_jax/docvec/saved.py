@@ -1,5 +1,6 @@
 """Opens the trained parts of a saved model."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dvcos_jax.common import storage
@@ -17,15 +18,20 @@ class Saved(NamedTuple):
     predictor: Predictor | None
 
 
-def open_saved(folder: storage.Folder, tokenizer: Tokenizer | None = None) -> Saved:
+def open_saved(
+    folder: storage.Folder,
+    tokenizer: Tokenizer | None = None,
+    objective: Callable[..., Any] | None = None,
+) -> Saved:
     if storage.kind_of(folder) == storage.MULTITASK:
         raise DvcosError(f"{folder} is a multitask model. Give one made by `dvcos train`.")
     fields, arrays = storage.load(folder)
     with storage.interpreting(folder):
         predicts = _PREDICTS[fields["kind"]]
-        encoder = Encoder.from_stored(fields, arrays, tokenizer)
+        encoder = Encoder.from_stored(fields, arrays, tokenizer, objective)
         predictor = Predictor.from_stored(fields, arrays, encoder) if predicts else None
         settings = {**fields["settings"], "tokenizer": tokenizer}
+        settings.setdefault("objective", objective or "cosine")  # a function is not stored
         if isinstance(settings.get("class_weight"), list):
             settings["class_weight"] = dict(settings["class_weight"])
         return Saved(settings, encoder, predictor)

@@ -2,19 +2,21 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common.errors import DivergedError, DvcosWarning
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.noise import Noise
 from dvcos_jax.docvec.objectives import Objective
 
 NOISE_EXPONENT = 0.75
+# Takes the loss for each unit of count, and a function that copies out the documents' vectors.
+OnEpoch = Callable[[float, Callable[[], np.ndarray]], None]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Settings:
     epochs: int
     learning_rate: float
     seed: int
+    annealing: bool = True
+    batch_size: int = 0  # of `sgd`
 
 
 class Trained(NamedTuple):
@@ -38,16 +42,15 @@ class Trained(NamedTuple):
 
 
 class Solver(Protocol):
-    """A module with these two functions. `counts` is `[documents, n-grams]`, already weighted."""
+    """A module with these three functions. `counts` is `[documents, n-grams]`, already weighted."""
+
+    def defaults(self, counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Values for the settings that a user may leave at "auto". `given` has the others."""
 
     def train(
-        self,
-        counts: sparse.csr_array,
-        settings: Settings,
-        backend: Backend,
-        on_epoch: Callable[[float], None],
+        self, counts: sparse.csr_array, settings: Settings, backend: Backend, on_epoch: OnEpoch
     ) -> tuple[Trained, np.ndarray]:
-        """Returns the documents' vectors too, and gives `on_epoch` the loss per unit of count."""
+        """Returns the documents' vectors too."""
 
     def embed(
         self, counts: sparse.csr_array, trained: Trained, settings: Settings, backend: Backend
@@ -55,21 +58,20 @@ class Solver(Protocol):
         """Each row's vector, which depends on no other row. An empty row gets zeros."""
 
 
-def check_progress(losses: list[float], settings: Settings) -> None:
-    """Judges a run from its loss at the start and after each epoch so far.
+def typical(vectors: np.ndarray) -> np.ndarray:
+    """See `Trained.start`."""
+    mean = vectors.mean(axis=0)
+    return mean / np.linalg.norm(mean) * np.linalg.norm(vectors, axis=1).mean()
 
-    Steps of bounded length seldom overflow. When they are too long the loss swings instead, and
-    still does in the last eighth of the run, where a sound one sets new lows.
-    """
-    finished = len(losses) > settings.epochs
-    recent = losses[-(1 + settings.epochs // 8) :]
-    best = min(losses[: -len(recent)]) if finished else min(losses)
-    if not math.isfinite(losses[-1]) or (finished and max(recent) > best + losses[0] / 20):
-        raise DvcosError(
-            f"Training diverged: the loss rose from {best:.4g} to {np.max(recent):.4g} by epoch "
-            f"{len(losses) - 1}. Lower `learning_rate`, which is {settings.learning_rate:g}."
-        )
-    if finished and losses[-1] > 0.99 * (1 + settings.negatives) * math.log(2):
-        remedy = "Raise `epochs`" + (", or lower `l2`" if settings.objective.l2 else "")
+
+def diverged(cause: str, settings: Settings) -> DivergedError:
+    return DivergedError(
+        f"Training diverged: {cause}. Lower `learning_rate`, which is {settings.learning_rate:g}."
+    )
+
+
+def warn_of_no_fit(loss: float, settings: Settings, remedy: str) -> None:
+    if loss > 0.99 * (1 + settings.negatives) * math.log(2):
+        remedy += ", or lower `l2`" if settings.objective.l2 else ""
         message = f"The vectors fit the texts no better than zeros would. {remedy}."
         warnings.warn(message, DvcosWarning, stacklevel=2)

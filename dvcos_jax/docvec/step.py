@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dvcos_jax.docvec.noise import Noise
+from dvcos_jax.docvec.noise import Noise, Sample
 from dvcos_jax.docvec.objectives import Objective, unit
 
 
@@ -46,9 +46,13 @@ def row_loss_and_gradient(
 ) -> tuple[Loss, Array]:
     """Completes a back end's loss and gradient, which it took at `objective.project(row)`."""
     projected, through_projection = jax.vjp(objective.project, row)
-    repulsion, push = jax.value_and_grad(
-        lambda point: weights.noise * noise.expected_softplus(objective.scale * point)
-    )(projected)
+    if objective.similarity:
+        assert isinstance(noise, Sample)
+        repulsion, push = (weights.noise * part for part in noise.under(objective, projected))
+    else:
+        repulsion, push = jax.value_and_grad(
+            lambda point: weights.noise * noise.expected_softplus(objective.scale * point)
+        )(projected)
     penalty, shrink = jax.value_and_grad(lambda r: weights.penalty * objective.penalty(r))(row)
     loss, pull = attraction
     return Loss(loss + repulsion, penalty), through_projection(pull + push)[0] + shrink

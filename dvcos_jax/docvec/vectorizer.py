@@ -11,6 +11,7 @@ from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec import estimator, figures
 from dvcos_jax.docvec.documents import Documents
 from dvcos_jax.docvec.encoder import Encoder, warn_of_unknown
+from dvcos_jax.docvec.epochs import Callback
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,15 +21,19 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
     """Document vectors, trained by predicting each document's n-grams.
 
     Args:
-      objective: `"cosine"`, `"dot"` or `"l2r"` (the dot product with an L2 penalty).
-      solver: `"alternating"`.
+      objective: `"cosine"`, `"dot"` `"l2r"` (the dot product with an L2 penalty), or a JAX function
+        from a document's vector and an n-gram's to their score.
+      solver: `"alternating"`, which is fast, or the paper's `"sgd"`.
       dimensions: the length of a vector.
       max_ngram: n-grams have from 1 to this many words.
       min_documents: an n-gram gets a vector if this many texts hold it. `"auto"` is 2 under 5,000
         texts, 3 under 20,000, and 5 from there on.
       tokenizer: a function from a text to its tokens, in place of ours.
-      epochs: passes over the corpus.
-      learning_rate: a factor on the solver's step lengths in training.
+      epochs: passes over the corpus. `"auto"` is 32, or for `"sgd"` follows the corpus's size.
+      learning_rate: a factor on the alternating solver's step lengths, or the rate of `"sgd"`.
+        `"auto"` is 1, or for `"sgd"` follows the objective.
+      annealing: whether the rate falls during the run.
+      batch_size: pairs in a step of `"sgd"`.
       alpha: the scale of the cosine. Only `"cosine"` uses it.
       l2: the strength of the penalty. Only `"l2r"` uses it.
       negatives: noise n-grams for each true one.
@@ -45,22 +50,39 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
 
     _KIND = "vectorizer"
 
-    def fit(self, X: Texts, y: Any = None, *, ids: Iterable[Any] | None = None) -> Self:
-        """Trains on the texts `X`. Labels are ignored. `ids` are names for `similar`."""
+    def fit(
+        self,
+        X: Texts,
+        y: Any = None,
+        *,
+        ids: Iterable[Any] | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Trains on the texts `X`. Labels are ignored.
+
+        Args:
+          ids: names for `similar`.
+          callback: is given an `Epoch` after each one.
+        """
         texts = self._training_texts(X)
         ids, threshold = estimator.document_ids(ids, len(texts)), self._threshold(texts)
         vocabulary, counts = self._count(texts, threshold, threshold)
         weights = np.ones(len(vocabulary), np.float32)
-        embedding = self._fit_embedding(texts, counts, weights, self._seed())
+        embedding = self._fit_embedding(texts, counts, weights, self._seed(), callback)
         vectors, kept = embedding.embed(counts, self.backend), texts if self.keep_texts else None
         documents, columns = Documents.of(ids, vectors, kept), estimator.column_names(X)
         return self._with_encoder(Encoder(vocabulary, embedding, documents, columns))
 
     def fit_transform(
-        self, X: Texts, y: Any = None, *, ids: Iterable[Any] | None = None
+        self,
+        X: Texts,
+        y: Any = None,
+        *,
+        ids: Iterable[Any] | None = None,
+        callback: Callback | None = None,
     ) -> np.ndarray:
         """The same as `fit`, then `transform`. `X` is read once, so it may be a generator."""
-        vectors = self.fit(X, ids=ids)._encoder.documents.vectors.copy()
+        vectors = self.fit(X, ids=ids, callback=callback)._encoder.documents.vectors.copy()
         warn_of_unknown(int((~vectors.any(axis=1)).sum()), len(vectors), "zeros")
         return vectors
 

@@ -27,7 +27,8 @@ def counts(docstrings):
 
 def train(counts, settings, backend="cpu"):
     losses = []
-    return (*alternating.train(counts, settings, choose_backend(backend), losses.append), losses)
+    chosen = choose_backend(backend)
+    return (*alternating.train(counts, settings, chosen, lambda x, _: losses.append(x)), losses)
 
 
 def cosines(a, b):

@@ -100,7 +100,7 @@ def test_the_attraction_equals_jax_grad_at_any_width_and_score(backend, width, s
         return (padded * jax.nn.softplus(-scale * rows @ widen(table).T)).sum(axis=1)
 
     nonzeros = backend.prepare(counts, [slice(0, 2), slice(2, 21)])[1]
-    loss, gradient = backend.attraction(nonzeros, rows, table, scale)
+    loss, gradient = backend.attraction(nonzeros, rows, table, Objective(True, scale))
     expected = jax.grad(lambda rows: losses(rows).sum())(rows)
     np.testing.assert_allclose(loss, losses(rows), rtol=2e-5)
     np.testing.assert_allclose(gradient, expected, atol=5e-5 * np.abs(expected).max())
@@ -120,7 +120,7 @@ def test_the_xla_path_lowers_for_accelerators(platform):
     rows, ones = jnp.ones((32, 16)), jnp.ones(32)
 
     def half_epoch(rows, table):
-        pull = xla._attraction(pieces, rows, table, 4.0)
+        pull = xla._attraction(pieces, rows, table, Objective(True, 4.0))
         noise, state = Moments(rows[0], jnp.eye(16)), step.State(rows, rows)
         return step.step(
             Objective(True, 4.0), noise, state, step.Weights(ones, ones), pull, 0.1, 0.7

@@ -16,6 +16,6 @@ def test_the_written_gradient_takes_the_steps_of_jax_grad(
     embedding = encoder.embedding
     counts = encoder.vocabulary.count(["", *docstrings.test.texts[::5], ""])
     expected = solving.embed(
-        weigh(counts[:, embedding.columns], embedding.weights), embedding, "xla"
+        weigh(counts[:, embedding.columns], embedding.weights, "alternating"), embedding, "xla"
     )
     np.testing.assert_allclose(embedding.embed(counts, "cpu"), expected, atol=1e-3)

@@ -2,9 +2,12 @@
 
 A back end supplies one thing: for a block of rows against a fixed table, each row's
 
-    sum over its non-zeros of count * softplus(-scale * row . table[column])
+    sum over its non-zeros of count * softplus(-score(row, table[column]))
 
-and the gradient of that sum in the row. Rows and sums are float32. A table holds the bits of
+and the gradient of that sum in the row. Both vectors are already projected (see `Objective`),
+so a built-in score is a scaled dot product.
+
+Rows and sums are float32. A table holds the bits of
 bfloat16 numbers as uint16: numba has no such float, and XLA on a CPU would convert the whole table
 to float32 on every call.
 """
@@ -15,6 +18,9 @@ from typing import Any, Protocol, TypeVar
 import jax
 import numpy as np
 from scipy import sparse
+
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.docvec.objectives import Objective
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,7 +46,7 @@ class Backend(Protocol):
         """The non-zeros of each span of rows, in the form that `attraction` takes."""
 
     def attraction(
-        self, nonzeros: Any, rows: jax.Array, table: AnyArray, scale: float
+        self, nonzeros: Any, rows: jax.Array, table: AnyArray, objective: Objective
     ) -> tuple[AnyArray, AnyArray]:
         """The losses `[B]` and gradients `[B, D]`. Both are zero for rows past the span's end."""
 
@@ -53,12 +59,14 @@ def widen(bits: AnyArray) -> AnyArray:
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
-def choose_backend(name: str) -> Backend:
-    """`cpu`, `xla`, or for `auto` XLA on an accelerator and the numba kernel elsewhere."""
-    if name == "xla" or (name == "auto" and jax.default_backend() != "cpu"):
+def choose_backend(name: str, own_score: bool = False) -> Backend:
+    """`cpu`, `xla`, or for `auto` the numba kernel, unless XLA has an accelerator or is needed."""
+    if name == "cpu" and own_score:
+        raise DvcosError("The cpu kernel cannot run your own `objective`. Set `backend` to 'auto'.")
+    if name == "xla" or (name == "auto" and (own_score or jax.default_backend() != "cpu")):
         from dvcos_jax.docvec.backends.xla import XlaBackend
 
-        return XlaBackend()
+        return XlaBackend(own_score)
     from dvcos_jax.docvec.backends.cpu import CpuBackend
 
     return CpuBackend()

@@ -10,6 +10,7 @@ from ml_dtypes import bfloat16
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.docvec import kernel
 from dvcos_jax.docvec.backends import AnyArray
+from dvcos_jax.docvec.objectives import Objective
 
 
 class CpuBackend:
@@ -37,6 +38,6 @@ class CpuBackend:
         return table
 
     def attraction(
-        self, nonzeros: kernel.Nonzeros, rows: jax.Array, table: AnyArray, scale: float
+        self, nonzeros: kernel.Nonzeros, rows: jax.Array, table: AnyArray, objective: Objective
     ) -> tuple[np.ndarray, np.ndarray]:
-        return kernel.attraction(nonzeros, np.asarray(rows), np.asarray(table), scale)
+        return kernel.attraction(nonzeros, np.asarray(rows), np.asarray(table), objective.scale)

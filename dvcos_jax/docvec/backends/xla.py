@@ -15,6 +15,7 @@ from jax import Array
 from scipy import sparse
 
 from dvcos_jax.docvec.backends import AnyArray, Item, Result, widen
+from dvcos_jax.docvec.objectives import Objective
 
 _WIDTH = 16
 
@@ -34,10 +35,12 @@ class XlaBackend:
     device = None  # the default
     block_nonzeros = 1 << 30
 
-    def __init__(self) -> None:
+    def __init__(self, own_score: bool = False) -> None:
         # A CPU wants a batch's gathered rows in its cache, and an accelerator wants few launches.
         on_cpu = jax.default_backend() == "cpu"
         self.block_rows = 2048 if on_cpu else 32_768
+        if own_score:  # its noise term is costly, and a block's heaviest row sets the sample's size
+            self.block_rows //= 8
         self._batch_pieces = 128 if on_cpu else 16_384
 
     def table(self, blocks: Sequence[tuple[Array, int]]) -> Array:
@@ -58,9 +61,9 @@ class XlaBackend:
         return [Pieces(columns, values, owners, *pair) for pair in pairwise(bounds)]
 
     def attraction(
-        self, nonzeros: Pieces, rows: Array, table: AnyArray, scale: float
+        self, nonzeros: Pieces, rows: Array, table: AnyArray, objective: Objective
     ) -> tuple[Array, Array]:
-        return _attraction(nonzeros, rows, table, scale)
+        return _attraction(nonzeros, rows, table, objective)
 
     def map(self, function: Callable[[Item], Result], blocks: Iterable[Item]) -> list[Result]:
         return [function(block) for block in blocks]
@@ -94,14 +97,19 @@ def _write(table: Array, rows: Array, start: int) -> Array:
     return jax.lax.dynamic_update_slice_in_dim(table, bits, start, axis=0)
 
 
-def _piece_loss(row: Array, others: Array, counts: Array, scale: float) -> Array:
-    scores = scale * jnp.sum(widen(others) * row[None, :], axis=1)
+def _piece_loss(row: Array, others: Array, counts: Array, objective: Objective) -> Array:
+    if objective.similarity:
+        scores = jax.vmap(partial(objective.score, row))(widen(others))
+    else:
+        scores = objective.scale * jnp.sum(widen(others) * row[None, :], axis=1)
     return jnp.sum(counts * jax.nn.softplus(-scores))
 
 
-@partial(jax.jit, static_argnames="scale")
-def _attraction(pieces: Pieces, rows: Array, table: Array, scale: float) -> tuple[Array, Array]:
-    each_piece = jax.vmap(jax.value_and_grad(partial(_piece_loss, scale=scale)))
+@jax.jit
+def _attraction(
+    pieces: Pieces, rows: Array, table: Array, objective: Objective
+) -> tuple[Array, Array]:
+    each_piece = jax.vmap(jax.value_and_grad(partial(_piece_loss, objective=objective)))
 
     def add_batch(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         owners = pieces.owners[batch]

@@ -1,0 +1,32 @@
+"""Named sets of the estimators' settings."""
+
+from typing import Any
+
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data.inputs import one_of
+
+_PAPER = {
+    "solver": "sgd",
+    "dimensions": 500,
+    "negatives": 5,
+    "min_documents": 2,
+    "label_weights": False,
+}
+# Thongtan and Phienthrakul 2019.
+_TABLE_2: dict[str, dict[str, Any]] = {
+    "dot": {"epochs": 10, "learning_rate": 0.25, "annealing": True},
+    "l2r": {"epochs": 20, "learning_rate": 0.025, "annealing": False, "l2": 0.01},
+    "cosine": {"epochs": 120, "learning_rate": 0.001, "annealing": False, "alpha": 6.0},
+}
+
+
+def preset_settings(preset: str, objective: Any) -> dict[str, Any]:
+    one_of("default", "paper").check("preset", preset)
+    if preset == "default":
+        return {}
+    if not (isinstance(objective, str) and objective in _TABLE_2):
+        raise DvcosError(
+            "The paper has settings only where `objective` is 'cosine', 'dot' or 'l2r'. Take one "
+            "of those, and then change it with set_params(objective=...)."
+        )
+    return _PAPER | _TABLE_2[objective]

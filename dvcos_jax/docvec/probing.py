@@ -1,0 +1,47 @@
+"""Scores a vectorizer on a corpus, by a logistic regression on its vectors."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data.records import Corpus
+from dvcos_jax.docvec import evaluation, statistics
+from dvcos_jax.docvec.epochs import Epoch
+from dvcos_jax.docvec.vectorizer import DocVectorizer
+
+
+def probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str, Any]:
+    """On the test set, or else pooled over the folds."""
+    rows = [corpus.train, *([corpus.test] if corpus.test else [])]
+    texts, labels = [t for part in rows for t in part.texts], [x for p in rows for x in p.labels]
+    if any(isinstance(label, tuple) for label in labels):
+        raise DvcosError("Vectors are scored on one label a text. For tags, use `DocClassifier`.")
+    classes = np.unique(np.array(labels, object), return_inverse=True)[1]
+    if corpus.test:
+        tests = [np.arange(len(texts)) >= len(corpus.train.texts)]
+    else:
+        folds = np.array(corpus.folds)
+        tests = [folds == fold for fold in np.unique(folds[folds >= 0])]
+
+    def right(vectors: np.ndarray, held: np.ndarray) -> int:
+        known, new = vectors[: len(held)][~held], vectors[: len(held)][held]
+        return int(np.sum(statistics.classify(known, classes[~held], new, "auto") == classes[held]))
+
+    def unseen(held: np.ndarray) -> np.ndarray:
+        part = corpus if corpus.test else evaluation.split(corpus, held)
+        return model.fit(part.train.texts + part.unlabeled).transform(texts)
+
+    scored = int(np.sum(tests))
+    if not transductive:
+        accuracy = sum(right(unseen(held), held) for held in tests) / scored
+        return {"accuracy": accuracy, "documents": scored, "protocol": "inductive"}
+    last: deque[Epoch] = deque(maxlen=1)
+    vectors = model.fit_transform(texts + corpus.unlabeled, callback=last.append)
+    return {
+        "accuracy": sum(right(vectors, held) for held in tests) / scored,
+        "trained_accuracy": sum(right(last[0].vectors, held) for held in tests) / scored,
+        "documents": scored,
+        "protocol": "transductive",
+    }
