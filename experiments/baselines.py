@@ -11,6 +11,8 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import LinearSVC
 
 from dvcos_jax.data.records import Labelled
+from dvcos_jax.docvec.linear.naive_bayes import presence
+from dvcos_jax.text.vocabulary import build_vocabulary
 
 _TOKENS = {"words": r"(?u)\b\w\w+\b", "words and marks": r"(?u)\w+(?:'\w+)*|[^\w\s]"}
 
@@ -55,6 +57,15 @@ def nbsvm(
                     scores[i, j, :, target] = new @ (ratio * weights) + b * model.intercept_
         for (i, c), (j, b) in product(enumerate(C), enumerate(beta)):
             yield {"order": n, "C": c, "beta": b}, classes[scores[i, j].argmax(axis=1)]
+
+
+def nb_weighted_bags(train: Labelled, texts: list[str]) -> tuple[Any, Any]:
+    """The paper's bag, for the training texts and for others: 1- to 3-grams, each times its `r`."""
+    vocabulary, counts = build_vocabulary(train.texts, order=3, min_documents=2)
+    known, new, labels = presence(counts), presence(vocabulary.count(texts)), np.array(train.labels)
+    q, p = (1 + known[labels == label].sum(axis=0) for label in np.unique(labels))
+    ratio = (np.log(p / p.sum()) - np.log(q / q.sum()))[None, :]
+    return known * ratio, new * ratio
 
 
 BASELINES: Mapping[str, tuple[Baseline, dict[str, list[Any]]]] = {

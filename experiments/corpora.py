@@ -20,6 +20,19 @@ def hold_out(rows: Labelled, every: int) -> Corpus:
     return Corpus(rows.take(i for i in numbers if i % every), rows.take(numbers[::every]))
 
 
+def sample(corpus: Corpus, documents: int) -> Corpus:
+    """So many texts, half to train and half to test, and none unlabelled. 0 keeps them all."""
+    if not documents:
+        return corpus
+    assert corpus.test is not None
+    rng = np.random.default_rng(0)
+    train, test = (
+        rows.take(np.sort(rng.permutation(len(rows.texts))[: documents // 2]))
+        for rows in (corpus.train, corpus.test)
+    )
+    return Corpus(train, test)
+
+
 def _read(name: str, **layout: str) -> Labelled:
     with warnings.catch_warnings(action="ignore"):
         return read_test(str(Path(os.environ["DVCOS_DATA"], name)), Layout(**layout))  # type: ignore[arg-type]

@@ -1,0 +1,62 @@
+"""Accuracy on IMDB by the number of labels. The vectors train once, on all texts and no labels."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import app, flags
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from dvcos_jax import DocVectorizer
+from dvcos_jax.data.benchmarks import imdb
+from dvcos_jax.data.records import Corpus
+from dvcos_jax.docvec.statistics import classify
+from experiments.recording import RESULTS, record, recorded
+
+SIZES = (10, 20, 50, 100, 200, 500, 1000, 2500, 10_000, 25_000)
+
+
+def measure(model: DocVectorizer, corpus: Corpus, sizes: list[int], draws: int) -> dict[str, Any]:
+    """Each draw has as many texts of each class. TF-IDF's weights come from all the texts too."""
+    assert corpus.test is not None
+    labels, truth = np.array(corpus.train.labels), np.array(corpus.test.labels)
+    texts = corpus.train.texts + corpus.test.texts + corpus.unlabeled
+    vectors = model.fit_transform(texts)
+    words = TfidfVectorizer(ngram_range=(1, 2), min_df=5, sublinear_tf=True).fit_transform(texts)
+    test, rng = (
+        slice(len(labels), len(labels) + len(truth)),
+        np.random.default_rng(model.random_state),
+    )
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+
+    def scores(size: int) -> tuple[float, float]:
+        rows = np.concatenate([rng.permutation(m)[: size // len(members)] for m in members])
+        ours = classify(vectors[rows], labels[rows], vectors[test], "auto")
+        baseline = LogisticRegression(C=30, max_iter=1000).fit(words[rows], labels[rows])
+        return float(np.mean(ours == truth)), float(baseline.score(words[test], truth))
+
+    runs = [[scores(size) for _ in range(draws if size < len(labels) else 1)] for size in sizes]
+    return {
+        "settings": model.get_params(),
+        "labels": sizes,
+        "vectors": [[ours for ours, _ in run] for run in runs],
+        "tfidf": [[baseline for _, baseline in run] for run in runs],
+    }
+
+
+def main(_: list[str]) -> None:
+    given = flags.FLAGS
+    path = Path(given.results, "few_labels.json")
+    for seed in range(given.seeds):
+        if (name := f"cosine/{seed}") not in recorded(path):
+            model = DocVectorizer(random_state=seed)
+            record(path, name, measure(model, imdb(), given.labels, given.draws))
+
+
+if __name__ == "__main__":
+    flags.DEFINE_multi_integer("labels", SIZES, "A number of labels; repeat the flag.")
+    flags.DEFINE_integer("draws", 10, "Samples of labels at each size.", lower_bound=1)
+    flags.DEFINE_integer("seeds", 1, "How many seeds for the vectors.", lower_bound=1)
+    flags.DEFINE_string("results", str(RESULTS), "The folder for the results.")
+    app.run(main)

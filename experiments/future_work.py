@@ -1,0 +1,70 @@
+"""The corpora that the paper leaves to future work, with its protocol and our default settings.
+
+Their baselines come from `experiments.small_corpora`, except that of STS.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import app, flags
+from sklearn.base import TransformerMixin
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics.pairwise import paired_cosine_distances
+
+from dvcos_jax import DocVectorizer, compare
+from dvcos_jax.data import course
+from experiments import options
+from experiments.corpora import SMALL
+from experiments.recording import record, recorded
+
+CORPORA = ("polarity", "athr", "xgraph", "bbcrypt", "sst5", "sts")
+
+
+def relatedness(model: TransformerMixin, train: list[Any], test: list[Any], scores: Any) -> float:
+    """Pearson's r between the test pairs' cosines and their scores. No score is trained on."""
+    model.fit([text for pair in train + test for text in pair])
+    first, second = (model.transform(side) for side in zip(*test, strict=True))
+    return float(np.corrcoef(-paired_cosine_distances(first, second), scores)[0, 1])
+
+
+def run_sts(variants: dict[str, DocVectorizer], seeds: int, path: Path) -> None:
+    train, dev, _ = course.sts()
+    assert dev is not None
+    models = {"tfidf/0": TfidfVectorizer(sublinear_tf=True)} | {
+        f"{name}/{seed}": DocVectorizer(**model.get_params() | {"random_state": seed})
+        for seed in range(seeds)
+        for name, model in variants.items()
+    }
+    for name, model in models.items():
+        if name not in recorded(path):
+            pearson = relatedness(model, train.texts, dev.texts, dev.labels)
+            settings = model.get_params() if isinstance(model, DocVectorizer) else repr(model)
+            record(
+                path, name, {"settings": settings, "pearson": pearson, "documents": len(dev.texts)}
+            )
+
+
+def main(_: list[str]) -> None:
+    given = flags.FLAGS
+    variants = {
+        f"{solver} {objective}": DocVectorizer(solver=solver, objective=objective)
+        for solver in given.solver
+        for objective in given.objective
+    }
+    for name in given.corpus:
+        path = options.results(f"future-{name}")
+        if name == "sts":
+            run_sts(variants, given.seeds, path)
+        else:
+            print(
+                compare(variants, SMALL[name](), seeds=given.seeds, transductive=True, results=path)
+            )
+
+
+if __name__ == "__main__":
+    options.define(seeds=3)
+    flags.DEFINE_multi_enum("corpus", CORPORA, CORPORA, "A corpus; repeat the flag.")
+    solvers = ["alternating", "sgd"]
+    flags.DEFINE_multi_enum("solver", solvers, solvers, "A solver; repeat the flag.")
+    app.run(main)

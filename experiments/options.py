@@ -1,0 +1,23 @@
+"""Flags that the paper's scripts share. absl adds `--flagfile`; see `experiments/flags/`."""
+
+from pathlib import Path
+
+from absl import flags
+
+from experiments.recording import RESULTS
+
+OBJECTIVES = ("dot", "l2r", "cosine")
+
+
+def define(seeds: int, documents: int | None = None) -> None:
+    flags.DEFINE_multi_enum("objective", OBJECTIVES, OBJECTIVES, "An objective; repeat the flag.")
+    flags.DEFINE_integer("seeds", seeds, "How many seeds.", lower_bound=1)
+    flags.DEFINE_string("results", str(RESULTS), "The folder for the results.")
+    if documents is not None:
+        flags.DEFINE_integer("documents", documents, "A sample of IMDB; 0 is all.", lower_bound=0)
+
+
+def results(name: str) -> Path:
+    """Each size of sample has its own file."""
+    size = getattr(flags.FLAGS, "documents", 0)
+    return Path(flags.FLAGS.results, f"{name}-{size}.json" if size else f"{name}.json")

@@ -1,0 +1,34 @@
+"""Table 1: three objectives by three orders of n-grams, on IMDB, with no labels in the vectors."""
+
+from absl import app, flags
+
+from dvcos_jax import DocVectorizer, compare
+from dvcos_jax.data.benchmarks import imdb
+from experiments import options
+from experiments.corpora import sample
+from experiments.tune_objectives import best_settings
+
+
+def model(solver: str, objective: str, order: int) -> DocVectorizer:
+    if solver == "paper":
+        return DocVectorizer.from_preset("paper", objective=objective, max_ngram=order)
+    return DocVectorizer(**best_settings(solver, objective), max_ngram=order)
+
+
+def main(_: list[str]) -> None:
+    given = flags.FLAGS
+    variants = {
+        f"{objective} {order}": model(given.solver, objective, order)
+        for order in given.order
+        for objective in given.objective
+    }
+    corpus, path = sample(imdb(), given.documents), options.results(f"table1-{given.solver}")
+    print(compare(variants, corpus, seeds=given.seeds, transductive=True, results=path))
+
+
+if __name__ == "__main__":
+    options.define(seeds=1, documents=0)
+    solvers = ["alternating", "sgd", "paper"]
+    flags.DEFINE_enum("solver", solvers[0], solvers, "paper is sgd at Table 2's settings.")
+    flags.DEFINE_multi_integer("order", [3, 2, 1], "The most words in an n-gram; repeat the flag.")
+    app.run(main)

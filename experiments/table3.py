@@ -1,0 +1,49 @@
+"""Table 3 and Figure 2: the geometry of `sgd`'s vectors at the paper's settings, on IMDB."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+from absl import app, flags
+from sklearn.decomposition import PCA
+
+from dvcos_jax import DocVectorizer
+from dvcos_jax.data.benchmarks import imdb
+from dvcos_jax.data.records import Corpus
+from dvcos_jax.docvec.epochs import Epoch
+from experiments import options
+from experiments.corpora import sample
+from experiments.recording import record, recorded
+
+_POINTS = 1000
+
+
+def measure(model: DocVectorizer, corpus: Corpus, points: int) -> dict[str, Any]:
+    assert corpus.test is not None
+    last: deque[Epoch] = deque(maxlen=1)
+    model.fit(corpus.train.texts + corpus.test.texts + corpus.unlabeled, callback=last.append)
+    (epoch,), labels = last, corpus.train.labels + corpus.test.labels
+    shown = np.random.default_rng(0).permutation(len(labels))[:points]
+    plane = PCA(2, random_state=0).fit_transform(epoch.vectors[: len(labels)].astype(float))
+    return {
+        "settings": model.get_params(),
+        "accuracy": epoch.accuracy(labels, slice(len(corpus.train.labels), None)),
+        **epoch.statistics(labels),
+        "points": plane[shown].round(3).tolist(),
+        "labels": [labels[row] for row in shown],
+    }
+
+
+def main(_: list[str]) -> None:
+    given, path = flags.FLAGS, options.results("table3")
+    corpus = sample(imdb(), given.documents)
+    for seed in range(given.seeds):
+        for objective in given.objective:
+            if (name := f"{objective}/{seed}") not in recorded(path):
+                model = DocVectorizer.from_preset("paper", objective=objective, random_state=seed)
+                record(path, name, measure(model, corpus, _POINTS * (seed == 0)))
+
+
+if __name__ == "__main__":
+    options.define(seeds=1, documents=0)
+    app.run(main)

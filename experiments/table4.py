@@ -1,0 +1,73 @@
+"""Table 4: each objective's vectors joined with the bag of n-grams, and the leak behind 97.42%.
+
+THE LEAKED FIGURES ARE NOT RESULTS. The paper's two files listed the reviews in different orders,
+both sorted by class. Each joined row then held two reviews with one label, so the join itself used
+the test labels. Shuffling the vectors within each class does the same (Zhang and Arefyev 2022).
+"""
+
+from typing import Any
+
+import numpy as np
+from absl import app, flags
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+from dvcos_jax import DocVectorizer
+from dvcos_jax.data.benchmarks import imdb
+from dvcos_jax.data.records import Corpus
+from experiments import options
+from experiments.baselines import nb_weighted_bags
+from experiments.corpora import sample
+from experiments.recording import record, recorded
+from experiments.tune_objectives import best_settings
+
+_C, _LENGTH = 0.1, 10  # the regression's inverse penalty, and the mean length of a centred vector
+
+
+def shuffled(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An order in which each row is replaced by a random one of its group."""
+    order = np.arange(len(groups))
+    for group in np.unique(groups):
+        order[groups == group] = rng.permutation(order[groups == group])
+    return order
+
+
+def measure(model: DocVectorizer, corpus: Corpus) -> dict[str, Any]:
+    assert corpus.test is not None
+    train, test, rng = corpus.train, corpus.test, np.random.default_rng(model.random_state)
+    labels, cut = np.array(train.labels + test.labels), len(train.labels)
+    vectors = model.fit_transform(train.texts + test.texts + corpus.unlabeled)[: len(labels)]
+    vectors -= vectors[:cut].mean(axis=0)
+    vectors *= _LENGTH / np.linalg.norm(vectors[:cut], axis=1).mean()
+    bag = sparse.vstack(nb_weighted_bags(train, test.texts), format="csr")
+
+    def accuracy(*parts: Any) -> float:
+        rows = sparse.hstack(list(map(sparse.csr_array, parts)), format="csr")
+        regression = LogisticRegression(C=_C, max_iter=1000).fit(rows[:cut], labels[:cut])
+        return float(regression.score(rows[cut:], labels[cut:]))
+
+    in_test = np.arange(len(labels)) >= cut
+    class_and_split = 2 * np.unique(labels, return_inverse=True)[1] + in_test
+    return {
+        "settings": model.get_params(),
+        "bag": accuracy(bag),
+        "vectors": accuracy(vectors),
+        "joined": accuracy(bag, vectors),
+        "leak_shuffled_within_class": accuracy(bag, vectors[shuffled(class_and_split, rng)]),
+        "shuffled_across_classes": accuracy(bag, vectors[shuffled(in_test, rng)]),
+    }
+
+
+def main(_: list[str]) -> None:
+    given, path = flags.FLAGS, options.results("table4")
+    corpus = sample(imdb(), given.documents)
+    for seed in range(given.seeds):
+        for objective in given.objective:
+            if (name := f"{objective}/{seed}") not in recorded(path):
+                model = DocVectorizer(**best_settings("alternating", objective), random_state=seed)
+                record(path, name, measure(model, corpus))
+
+
+if __name__ == "__main__":
+    options.define(seeds=1, documents=0)
+    app.run(main)

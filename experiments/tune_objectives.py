@@ -1,0 +1,63 @@
+"""Gives each objective the same search, on IMDB's training reviews split by film, for Table 1."""
+
+from itertools import product
+from typing import Any
+
+from absl import app, flags
+
+from dvcos_jax import DocVectorizer, compare
+from experiments import options
+from experiments.corpora import sample
+from experiments.recording import RESULTS, finished_runs
+from experiments.splits import imdb_validation
+
+DOCUMENTS = 10_000
+_MAIN_SETTING = {
+    "alternating": {
+        "dot": ("learning_rate", (0.25, 0.5, 1)),
+        "l2r": ("l2", (0.003, 0.01, 0.03)),
+        "cosine": ("alpha", (3, 4, 6)),
+    },
+    "sgd": {
+        "dot": ("learning_rate", (0.025, 0.05, 0.1)),
+        "l2r": ("learning_rate", (0.025, 0.05, 0.1)),
+        "cosine": ("alpha", (3, 4, 6)),
+    },
+}
+
+
+def candidates(solver: str, objective: str) -> dict[str, dict[str, Any]]:
+    name, values = _MAIN_SETTING[solver][objective]
+    common = {"solver": solver, "objective": objective}
+    return {
+        f"{objective} {name}={value} negatives={k}": common | {name: value, "negatives": k}
+        for value, k in product(values, (2, 5))
+    }
+
+
+def best_settings(solver: str, objective: str) -> dict[str, Any]:
+    """The candidate with the highest committed validation accuracy."""
+    tried = candidates(solver, objective)
+    rows = finished_runs(RESULTS / f"tuning-{solver}-{DOCUMENTS}.json").rows
+    best = max((row for row in rows if row["variant"] in tried), key=lambda row: row["mean"] or 0)
+    return tried[best["variant"]]
+
+
+def main(_: list[str]) -> None:
+    given = flags.FLAGS
+    variants = {
+        name: DocVectorizer(**settings)
+        for objective in given.objective
+        for name, settings in candidates(given.solver, objective).items()
+    }
+    corpus, path = (
+        sample(imdb_validation(), given.documents),
+        options.results(f"tuning-{given.solver}"),
+    )
+    print(compare(variants, corpus, seeds=given.seeds, transductive=True, results=path))
+
+
+if __name__ == "__main__":
+    options.define(seeds=1, documents=DOCUMENTS)
+    flags.DEFINE_enum("solver", "alternating", list(_MAIN_SETTING), "The solver.")
+    app.run(main)
