@@ -1,6 +1,9 @@
 """Runs `dvcos multitask cs224n` in a new process, and records its scores, time and memory."""
 
 import json
+import subprocess
+import sys
+import time
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
@@ -14,19 +17,50 @@ from experiments.recording import RESULTS, record
 RUNS = {
     "cpu": "--preset cpu",
     "base": "--preset best --epochs 2 --max-examples 6000",
-    "report-start": "--preset report --epochs 1 --steps 50",
+    "report-start": "--preset report",
 }
+_START_SECONDS = 600
 
 
 def run(name: str, seed: int, out: Path) -> dict[str, Any]:
-    result = measure(f"dvcos_jax multitask cs224n --json --restart {RUNS[name]}", seed, str(out))
-    records = list(map(json.loads, (out / "metrics.jsonl").read_text().splitlines()))
+    command = f"dvcos_jax multitask cs224n --json --restart {RUNS[name]}"
+    if name == "report-start":
+        records = _start(command, seed, out)
+        tasks: dict[str, Any] = {task: {} for task in records[-1]["losses"]}
+        result: dict[str, Any] = {
+            "command": f"python -m {command}",
+            "steps": records[-1]["step"],
+            "tasks": tasks,
+        }
+    else:
+        result, records = measure(command, seed, str(out)), _read(out / "metrics.jsonl")
     for task, scores in result["tasks"].items():
         losses = [record["losses"][task] for record in records if task in record["losses"]]
-        part = max(len(losses) // 10, 1)
+        part = max(len(losses) // (3 if name == "report-start" else 10), 1)
         scores.pop("per_class", None)
         scores |= {"first_loss": mean(losses[:part]), "last_loss": mean(losses[-part:])}
     return result | {"training_seconds": records[-1]["seconds"]}
+
+
+def _start(command: str, seed: int, out: Path) -> list[dict[str, Any]]:
+    """The log of a run that is stopped once it has trained for ten minutes."""
+    arguments = [sys.executable, "-m", *command.split(), "--seed", str(seed), "--out", str(out)]
+    log = out / "unfinished-run" / "metrics.jsonl"
+    log.unlink(missing_ok=True)
+    with subprocess.Popen(arguments) as process:
+        try:
+            while not (records := _read(log)) or records[-1]["seconds"] < _START_SECONDS:
+                if process.poll() is not None:
+                    raise RuntimeError(f"{command} ended early, with status {process.returncode}")
+                time.sleep(2)
+        finally:
+            process.terminate()
+    return records
+
+
+def _read(log: Path) -> list[dict[str, Any]]:
+    """The lines that have been written whole."""
+    return list(map(json.loads, log.read_text().split("\n")[:-1])) if log.exists() else []
 
 
 def main(_: list[str]) -> None:

@@ -14,7 +14,7 @@ from experiments.splits import imdb_validation
 DOCUMENTS = 10_000
 _MAIN_SETTING = {
     "alternating": {
-        "dot": ("learning_rate", (0.25, 0.5, 1)),
+        "dot": ("learning_rate", (0.5, 1, 2)),
         "l2r": ("l2", (0.003, 0.01, 0.03)),
         "cosine": ("alpha", (3, 4, 6)),
     },

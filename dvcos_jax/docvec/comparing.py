@@ -16,12 +16,12 @@ from sklearn.base import clone
 from dvcos_jax.common.errors import DivergedError, DvcosError
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.recording import record, recorded, require_writable
-from dvcos_jax.data.given import Data, as_corpus
 from dvcos_jax.data.inputs import Texts, as_rows, whole
 from dvcos_jax.data.records import Corpus, as_text
 from dvcos_jax.docvec import evaluation
 from dvcos_jax.docvec.classifier import DocClassifier
 from dvcos_jax.docvec.comparison import Comparison
+from dvcos_jax.docvec.corpora import Data, as_corpus
 from dvcos_jax.docvec.probing import probe
 from dvcos_jax.docvec.vectorizer import DocVectorizer
 

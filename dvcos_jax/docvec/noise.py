@@ -4,6 +4,7 @@ Negative sampling estimates this from a few draws for each pair. The alternating
 once for each row, and takes it from the table's moments or from one shared sample.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ class Sample(NamedTuple):
         def add(totals: tuple[Array, Array], piece: Array) -> tuple[tuple[Array, Array], None]:
             return jax.tree.map(jnp.add, totals, jax.value_and_grad(piece_loss)(row, piece)), None
 
-        pieces = self.rows.reshape(-1, SAMPLE_SIZES[0], len(row))
+        pieces = jnp.reshape(self.rows, (-1, SAMPLE_SIZES[0], len(row)))
         return jax.lax.scan(add, (jnp.zeros((), row.dtype), jnp.zeros_like(row)), pieces)[0]
 
 
@@ -73,7 +74,7 @@ def weighted_sums(rows: Array, shares: Array) -> tuple[Array, Array]:
     return dot(shares, rows), dot((shares[:, None] * rows).T, rows)
 
 
-def moments(sums: list[tuple[Array, Array]]) -> Moments:
+def moments(sums: Sequence[tuple[AnyArray, AnyArray]]) -> Moments:
     """Adds up `weighted_sums` over blocks whose shares total 1."""
     mean, second = (np.sum(parts, axis=0, dtype=np.float64) for parts in zip(*sums, strict=True))
     covariance = second - np.outer(mean, mean)
@@ -88,7 +89,7 @@ def of_table(
         return stratified_sample(table, np.cumsum(weights), STORED_SAMPLE, rng)
     shares = np.asarray(weights / weights.sum(), np.float32)
 
-    def sums(start: int) -> tuple[Array, Array]:
+    def sums(start: int) -> tuple[AnyArray, AnyArray]:
         rows, part = widen(table[start : start + _MOMENT_ROWS]), shares[start:][:_MOMENT_ROWS]
         return part @ rows, (part[:, None] * rows).T @ rows
 

@@ -53,5 +53,5 @@ class Pairs:
             rows[: len(own), :2] = own
             rows[: len(own), 2:] = self._noise.rvs((len(own), self._negatives))
             real = np.asarray(np.arange(size) < len(own), np.float32)
-            rows = rows.reshape(*shape, -1)
-            yield Batch(rows[..., 0], rows[..., 1:], real.reshape(shape)), len(own)
+            batches = rows.reshape(*shape, -1)
+            yield Batch(batches[..., 0], batches[..., 1:], real.reshape(shape)), len(own)

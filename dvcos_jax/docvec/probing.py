@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.records import Corpus
+from dvcos_jax.data.records import Corpus, Labelled
+from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.docvec import evaluation, statistics
 from dvcos_jax.docvec.epochs import Epoch
 from dvcos_jax.docvec.vectorizer import DocVectorizer
@@ -14,11 +15,14 @@ from dvcos_jax.docvec.vectorizer import DocVectorizer
 
 def probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str, Any]:
     """On the test set, or else pooled over the folds."""
-    rows = [corpus.train, *([corpus.test] if corpus.test else [])]
-    texts, labels = [t for part in rows for t in part.texts], [x for p in rows for x in p.labels]
-    if any(isinstance(label, tuple) for label in labels):
-        raise DvcosError("Vectors are scored on one label a text. For tags, use `DocClassifier`.")
-    classes = np.unique(np.array(labels, object), return_inverse=True)[1]
+    train, test = corpus.train, corpus.test or Labelled([], [])
+    if any(isinstance(label, tuple) for label in train.labels + test.labels):
+        raise DvcosError("Vectors are scored on one label a text. For tags, use a DocClassifier.")
+    names = sorted(set(train.labels))
+    truth = list(map(label_matcher(names), test.labels))
+    warn_of_unseen(truth, names)
+    texts = train.texts + test.texts
+    classes = np.unique(np.array(train.labels + truth, object), return_inverse=True)[1]
     if corpus.test:
         tests = [np.arange(len(texts)) >= len(corpus.train.texts)]
     else:

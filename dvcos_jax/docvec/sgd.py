@@ -16,7 +16,7 @@ from scipy import sparse
 
 from dvcos_jax.docvec import alternating, noise
 from dvcos_jax.docvec.backends import Backend
-from dvcos_jax.docvec.objectives import Objective, stacked_loss, unit
+from dvcos_jax.docvec.objectives import Objective, stacked_loss
 from dvcos_jax.docvec.pairs import Batch, Pairs
 from dvcos_jax.docvec.solver import OnEpoch, Settings, Trained, diverged, typical, warn_of_no_fit
 
@@ -66,9 +66,10 @@ def train(
     warn_of_no_fit(loss, settings, "Change `learning_rate`, or raise `epochs`")
 
     table, vectors = np.asarray(_stored(objective, tables.ngrams)), np.array(tables.documents)
+    start = typical(np.asarray(jax.vmap(objective.project)(tables.documents)))
     del tables
     term = noise.of_table(table, pairs.chances, settings.sampled_noise, rng)
-    return Trained(table, term, typical(np.asarray(jax.vmap(objective.project)(vectors)))), vectors
+    return Trained(table, term, start), vectors
 
 
 def random_rows(rows: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
@@ -152,6 +153,6 @@ def _suitable_rate(objective: Objective, dimensions: int) -> float:
     slopes = jax.jit(jax.vmap(jax.grad(objective.score)))
     at_start, at_one = (
         max(float(np.linalg.norm(slopes(*np.split(rows, 2)), axis=1).mean()), 1e-6)
-        for rows in (start, np.asarray(jax.vmap(unit)(start)))
+        for rows in (start, start / np.linalg.norm(start, axis=1, keepdims=True))
     )
     return float(f"{min(6 / at_start**2, 0.1 / at_one):.2g}")

@@ -1,7 +1,7 @@
 """Runs a solver: to train an `Embedding`, or on new texts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,7 @@ def fit_embedding(
 
 def embed(weighted: sparse.csr_array, model: Embedding, backend: str) -> np.ndarray:
     objective = Objective(**model.settings["objective"], similarity=model.similarity)
-    settings = Settings(**model.settings | {"objective": objective})
+    settings = replace(Settings(**model.settings), objective=objective)
     noise = Sample(**model.noise) if settings.sampled_noise else Moments(**model.noise)
     trained = Trained(model.ngrams, noise, model.start)
     chosen = choose_backend(backend, model.similarity is not None)

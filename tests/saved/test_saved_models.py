@@ -15,10 +15,18 @@ from dvcos_jax.common.storage import FORMAT_VERSION
 HERE = Path(__file__).parent
 TEXTS = ["A good film", "a good story!", "a bad film", "a bad story!", "好 film", "好 isn't bad"]
 NEW = ["Good story!<br />好", "isn't a BAD, bad film"]
+
+
+def closeness(document, ngram):
+    return 4 * document @ ngram - (ngram @ ngram)
+
+
 KINDS = {
     "classifier": (DocClassifier(class_weight={1: 2}), [1, 1, 0, 0, 1, 0]),
     "tagger": (DocClassifier(keep_texts=True), [["a", "b"], ["a"], ["b"], ["c"], ["b"], ["c"]]),
     "vectorizer": (DocVectorizer(objective="dot"), None),
+    "sgd": (DocVectorizer(solver="sgd"), None),
+    "own-objective": (DocVectorizer(solver="sgd", objective=closeness), None),
 }
 
 
@@ -34,7 +42,8 @@ def outputs(model):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_saved_model_gives_its_recorded_outputs(version, kind):
     folder = HERE / f"format-{version}" / kind
-    found, recorded = outputs(load(folder)), json.loads((folder / "outputs.json").read_text())
+    model = load(folder, objective=closeness if kind == "own-objective" else None)
+    found, recorded = outputs(model), json.loads((folder / "outputs.json").read_text())
     for name in recorded.keys() & {"vectors", "probabilities"}:
         np.testing.assert_allclose(found.pop(name), recorded.pop(name), atol=1e-3)
     assert found == recorded
@@ -42,6 +51,8 @@ def test_a_saved_model_gives_its_recorded_outputs(version, kind):
 
 if __name__ == "__main__":
     for kind, (model, labels) in KINDS.items():
-        (folder := HERE / f"format-{FORMAT_VERSION}" / kind).mkdir(parents=True)
+        if (folder := HERE / f"format-{FORMAT_VERSION}" / kind).exists():
+            continue
+        folder.mkdir(parents=True)
         model.set_params(dimensions=4).fit(TEXTS, labels).save(folder)
         (folder / "outputs.json").write_text(json.dumps(outputs(model)) + "\n")

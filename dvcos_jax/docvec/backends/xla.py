@@ -99,7 +99,7 @@ def _write(table: Array, rows: Array, start: int) -> Array:
 
 def _piece_loss(row: Array, others: Array, counts: Array, objective: Objective) -> Array:
     if objective.similarity:
-        scores = jax.vmap(partial(objective.score, row))(widen(others))
+        scores = jax.vmap(partial(objective.score, row))(jnp.asarray(widen(others)))
     else:
         scores = objective.scale * jnp.sum(widen(others) * row[None, :], axis=1)
     return jnp.sum(counts * jax.nn.softplus(-scores))

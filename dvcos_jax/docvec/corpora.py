@@ -6,10 +6,11 @@ from itertools import compress
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.inputs import Texts, as_column, as_texts, is_missing
+from dvcos_jax.data.inputs import Texts, as_texts
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import Corpus, Labelled, as_text
 from dvcos_jax.data.sources import read_corpus, read_test, with_unlabeled
+from dvcos_jax.docvec.labels import as_tag_lists
 
 Data = tuple[Texts, Any] | str | os.PathLike[str] | Corpus
 
@@ -42,17 +43,11 @@ def _from_lists(data: Any, name: str) -> Corpus:
     if not (isinstance(data, tuple) and len(data) == 2):
         raise DvcosError(f"`{name}` must be a pair (texts, labels), a file or a benchmark's name.")
     texts = as_texts(data[0], f"{name}[0]")
-    labels = [_as_label(label) for label in as_column(data[1], "labels", len(texts))]
-    present = [label is not None for label in labels]
-    if not (known := list(compress(labels, present))):
+    form, tags, _ = as_tag_lists(data[1], len(texts))
+    known = [tuple(map(as_text, row)) for row in tags if row is not None]
+    if not known:
         raise DvcosError(f"`{name}` has no labelled text. Give some.")
-    if any(isinstance(label, tuple) for label in known):
-        known = [label if isinstance(label, tuple) else (label,) for label in known]
-    rest = [text for text, labelled in zip(texts, present, strict=True) if not labelled]
-    return Corpus(Labelled(list(compress(texts, present)), known), None, rest, [""] * len(rest))
-
-
-def _as_label(label: Any) -> str | tuple[str, ...] | None:
-    if isinstance(label, list | tuple | set) or getattr(label, "ndim", 0):
-        return tuple(sorted(map(as_text, label)))
-    return None if is_missing(label) else as_text(label)
+    labels = [label for (label,) in known] if form == "single" else known
+    rest = list(compress(texts, (row is None for row in tags)))
+    labelled = Labelled(list(compress(texts, (row is not None for row in tags))), labels)
+    return Corpus(labelled, unlabeled=rest, unlabeled_ids=[""] * len(rest))
