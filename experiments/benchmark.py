@@ -38,6 +38,7 @@ RUNS = {
     "imdb-fasttext": f"{_PEER} fasttext",
     "imdb-doc2vec": f"{_PEER} doc2vec",
     "polarity-transductive": f"{_OURS} polarity --transductive",
+    "polarity-sgd": f"{_OURS} polarity --features vectors --solver sgd",
     "newsgroups": f"{_OURS} newsgroups",
     "demo": f"{_OURS} demo",
     "cooking": f"{_OURS} cooking.jsonl --test cooking-test.jsonl",

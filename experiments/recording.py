@@ -8,8 +8,18 @@ from dvcos_jax.common import recording
 from dvcos_jax.common.recording import recorded
 from dvcos_jax.docvec.comparison import Comparison
 
-__all__ = ["RESULTS", "finished_runs", "record", "recorded"]
+__all__ = ["RESULTS", "by_size", "finished_runs", "record", "recorded"]
 RESULTS = Path(__file__).parent / "results"
+
+
+def by_size(folder: Path, name: str) -> dict[str, Path]:
+    """The files that `options.results` made, by their size in words, the largest last."""
+    samples = {
+        int(path.stem.rpartition("-")[2]): path for path in folder.glob(f"{name}-[0-9]*.json")
+    }
+    files = {f"{size:,} reviews": samples[size] for size in sorted(samples)}
+    files["all of IMDB"] = folder / f"{name}.json"
+    return {size: path for size, path in files.items() if recorded(path)}
 
 
 def finished_runs(path: Path) -> Comparison:

@@ -39,12 +39,12 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
     "--annealing": {
         "action": argparse.BooleanOptionalAction,
-        "help": "lower the rate during the run (on)",
+        "help": "lower the rate during the run (on, but for a cosine in sgd)",
     },
     "--batch-size": {"type": int, "help": "pairs in a step of sgd (up to 128)"},
     "--alpha": {"type": float, "help": "the scale of the cosine (4)"},
     "--l2": {"type": float, "help": "the penalty of l2r (0.01)"},
-    "--negatives": {"type": float, "help": "noise n-grams for each true one (2)"},
+    "--negatives": {"type": float, "help": "noise n-grams for each true one (2; for sgd, 5)"},
     "--noise": {"choices": ["auto", "moments", "sampled"], "help": "the noise term's form (auto)"},
     "--label-weights": {
         "action": argparse.BooleanOptionalAction,

@@ -34,7 +34,7 @@ DOCUMENT_STEP, DOCUMENT_MOMENTUM = 0.15, 0.7
 
 
 def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
-    return {"epochs": 32, "learning_rate": 1.0}
+    return {"epochs": 32, "learning_rate": 1.0, "annealing": True, "negatives": 2.0}
 
 
 def train(

@@ -27,6 +27,14 @@ if TYPE_CHECKING:
     from dvcos_jax.docvec.objectives import Objective
 
 _COUNTING_BYTES_PER_CHARACTER = 12
+# What a solver chooses, where it is left at "auto".
+_AUTOMATIC = {
+    "epochs": int,
+    "learning_rate": float,
+    "annealing": bool,
+    "negatives": float,
+    "batch_size": int,
+}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -41,11 +49,11 @@ class DocEstimator(BaseEstimator):
     tokenizer: Tokenizer | None = None
     epochs: int | str = "auto"
     learning_rate: float | str = "auto"
-    annealing: bool = True
+    annealing: bool | str = "auto"
     batch_size: int | str = "auto"
     alpha: float = 4.0
     l2: float = 0.01
-    negatives: float = 2
+    negatives: float | str = "auto"
     noise: str = "auto"
     keep_texts: bool = False
     backend: str = "auto"
@@ -65,11 +73,11 @@ class DocEstimator(BaseEstimator):
         "tokenizer": Rule(callable, "a function from a text to its tokens").or_else(None),
         "epochs": whole(1).or_else("auto"),
         "learning_rate": POSITIVE.or_else("auto"),
-        "annealing": one_of(True, False),
+        "annealing": one_of(True, False, "auto"),
         "batch_size": whole(1, 1 << 20).or_else("auto"),
         "alpha": POSITIVE,
         "l2": POSITIVE,
-        "negatives": POSITIVE,
+        "negatives": POSITIVE.or_else("auto"),
         "noise": one_of("auto", "moments", "sampled"),
         "keep_texts": one_of(True, False),
         "backend": one_of("auto", "cpu", "xla"),
@@ -119,7 +127,7 @@ class DocEstimator(BaseEstimator):
     def _check_settings(self) -> None:
         for name, rule in self._RULES.items():
             rule.check(name, getattr(self, name))
-        if self.solver == "sgd" and self.negatives % 1:
+        if self.solver == "sgd" and self.negatives != "auto" and float(self.negatives) % 1:
             raise DvcosError(f"`negatives` must be a whole number for sgd, not {self.negatives}.")
         if callable(self.objective) and self.noise == "moments":
             raise DvcosError("Your own `objective` has no closed form. Set `noise` to 'auto'.")
@@ -189,18 +197,17 @@ class DocEstimator(BaseEstimator):
         columns = columns[np.argsort(-frequencies[columns], kind="stable")]
         # Many copies of a text would draw the n-grams to it. Sorting makes the input's order moot.
         _, rows, places = np.unique(np.array(texts, object), return_index=True, return_inverse=True)
-        kinds = {"epochs": int, "learning_rate": float, "batch_size": int}
         settings = {
             "solver": self.solver,
             "objective": self._objective(),
             "dimensions": int(self.dimensions),
-            "negatives": float(self.negatives),
             "sampled_noise": self.noise == "sampled"
             or (self.noise == "auto" and self.objective != "cosine"),
-            "annealing": bool(self.annealing),
             "seed": seed,
             **{
-                n: kind(getattr(self, n)) for n, kind in kinds.items() if getattr(self, n) != "auto"
+                n: kind(getattr(self, n))
+                for n, kind in _AUTOMATIC.items()
+                if getattr(self, n) != "auto"
             },
         }
         watch = watcher(callback, places)

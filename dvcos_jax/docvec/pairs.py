@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.stats.sampling import DiscreteAliasUrn
+from scipy.stats.sampling import DiscreteGuideTable
 
 from dvcos_jax.docvec.backends import AnyArray
 from dvcos_jax.docvec.solver import NOISE_EXPONENT
@@ -36,7 +36,7 @@ class Pairs:
         lengths = counts.sum(axis=1).astype(np.float64)
         # How often one pair names each document, and each n-gram in either role.
         self.shares = lengths / lengths.sum(), totals / totals.sum() + negatives * self.chances
-        self._noise = DiscreteAliasUrn(self.chances, random_state=rng)
+        self._noise = DiscreteGuideTable(self.chances, random_state=rng)
 
     def epoch(self) -> Iterator[tuple[Batch, int]]:
         """Chunks of batches, stacked to one shape, each with its number of real pairs."""

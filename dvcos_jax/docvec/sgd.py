@@ -20,7 +20,8 @@ from dvcos_jax.docvec.objectives import Objective, stacked_loss
 from dvcos_jax.docvec.pairs import Batch, Pairs
 from dvcos_jax.docvec.solver import OnEpoch, Settings, Trained, diverged, typical, warn_of_no_fit
 
-_PAIRS_IN_A_RUN, _FEWEST_STEPS, _CACHED_NUMBERS = 10_000_000, 64, 1 << 17
+_NEGATIVES, _PAIRS_IN_A_RUN = 5.0, 10_000_000
+_FEWEST_STEPS, _CACHED_NUMBERS = 64, 1 << 17  # in an epoch, and in a batch
 
 # A new text's vector minimises the same loss, with the negatives in expectation and not drawn.
 embed = alternating.embed
@@ -37,10 +38,13 @@ def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, An
     # A CPU wants a batch's rows in its cache, and an accelerator wants few launches.
     largest = 1024
     if jax.default_backend() == "cpu":
-        largest = min(128, _CACHED_NUMBERS / dimensions / (2 + given["negatives"]))
+        largest = min(128, _CACHED_NUMBERS / dimensions / (2 + given.get("negatives", _NEGATIVES)))
+    at_start, at_one = _rate_limits(given["objective"], dimensions)
     return {
-        "epochs": int(np.clip(round(_PAIRS_IN_A_RUN / pairs), 10, 50)),
-        "learning_rate": _suitable_rate(given["objective"], dimensions),
+        "epochs": int(np.clip(round(_PAIRS_IN_A_RUN / pairs), 6, 50)),
+        "learning_rate": float(f"{min(at_start, at_one):.2g}"),
+        "annealing": at_one < at_start,  # a cosine's steps shrink by themselves
+        "negatives": _NEGATIVES,
         "batch_size": 1 << int(math.log2(max(min(largest, pairs / _FEWEST_STEPS), 1))),
     }
 
@@ -143,8 +147,8 @@ def _stored(objective: Objective, ngrams: Array) -> Array:
     return jax.vmap(objective.project)(ngrams).astype(jnp.bfloat16).view(jnp.uint16)
 
 
-def _suitable_rate(objective: Objective, dimensions: int) -> float:
-    """The lower of two limits, from how steep the score is.
+def _rate_limits(objective: Objective, dimensions: int) -> tuple[float, float]:
+    """From how steep the score is at the starting vectors, and at vectors of length 1.
 
     A cosine is steepest at the short starting vectors. One long step there leaves a vector so long
     that it hardly turns again. A dot product grows steeper with its vectors, and can explode.
@@ -155,4 +159,4 @@ def _suitable_rate(objective: Objective, dimensions: int) -> float:
         max(float(np.linalg.norm(slopes(*np.split(rows, 2)), axis=1).mean()), 1e-6)
         for rows in (start, start / np.linalg.norm(start, axis=1, keepdims=True))
     )
-    return float(f"{min(6 / at_start**2, 0.1 / at_one):.2g}")
+    return 6 / at_start**2, 0.1 / at_one

@@ -32,11 +32,11 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
       epochs: passes over the corpus. `"auto"` is 32, or for `"sgd"` follows the corpus's size.
       learning_rate: a factor on the alternating solver's step lengths, or the rate of `"sgd"`.
         `"auto"` is 1, or for `"sgd"` follows the objective.
-      annealing: whether the rate falls during the run.
+      annealing: whether the rate falls during the run. `"auto"` is on, but for a cosine in `"sgd"`.
       batch_size: pairs in a step of `"sgd"`.
       alpha: the scale of the cosine. Only `"cosine"` uses it.
       l2: the strength of the penalty. Only `"l2r"` uses it.
-      negatives: noise n-grams for each true one.
+      negatives: noise n-grams for each true one. `"auto"` is 2, or 5 for `"sgd"`.
       noise: the noise term in closed form (`"moments"`) or `"sampled"`. `"auto"` takes the closed
         form for the cosine alone, since it can be far off for dot products.
       keep_texts: whether the model keeps its training texts, for `similar` to show.

@@ -7,7 +7,7 @@ from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, load
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.similarity import Similarity
 
-SMALL = {"dimensions": 16, "epochs": 12}
+SMALL = {"dimensions": 16, "epochs": 12, "negatives": 2}
 
 
 def product(document, ngram):

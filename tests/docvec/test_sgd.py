@@ -162,7 +162,9 @@ def test_the_defaults_learn_a_small_corpus_and_embed_new_texts(topics, objective
 def test_large_batches_do_not_overshoot(topics):
     """Each word is in a batch about 15 times. With their updates summed, the loss explodes."""
     settings = {"objective": "dot", "batch_size": 512, "learning_rate": 0.5, "max_ngram": 1}
-    model = DocVectorizer(solver="sgd", dimensions=16, **settings).fit(topics(120).texts)
+    model = DocVectorizer(solver="sgd", dimensions=16, negatives=2, **settings).fit(
+        topics(120).texts
+    )
     assert model.loss_curve_[-1] < 1.8
 
 

@@ -1,0 +1,54 @@
+"""The report's figures, from a folder of results. Each is `None` until its runs are there."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import StrMethodFormatter
+
+from experiments import published
+from experiments.recording import by_size, recorded
+from experiments.tables import NAMES, named
+
+
+def principal_components(folder: Path) -> Figure | None:
+    """Figure 2, from the largest run."""
+    if not (files := by_size(folder, "table3")):
+        return None
+    figure, runs = (
+        Figure((10.5, 3.7), dpi=100, layout="constrained"),
+        recorded([*files.values()][-1]),
+    )
+    for axes, (objective, title) in zip(figure.subplots(1, 3), NAMES.items(), strict=True):
+        axes.set(title=title, xlabel="Component 1", ylabel="Component 2")
+        if run := runs.get(f"{objective}/0"):
+            names, classes = np.unique(run["labels"], return_inverse=True)
+            colours = [f"C{number}" for number in classes]
+            axes.scatter(*np.transpose(run["points"]), c=colours, s=9, alpha=0.7, linewidths=0)
+            marks = [axes.scatter([], [], color=f"C{number}") for number in range(len(names))]
+            axes.legend(marks, names, fontsize="small")
+    return figure
+
+
+def few_labels(folder: Path) -> Figure | None:
+    if not (runs := named(folder / "few_labels.json", "cosine")):
+        return None
+    figure, sizes = Figure((6.5, 4), dpi=100, layout="constrained"), runs[0]["labels"]
+    axes = figure.subplots()
+    for key, title in (("vectors", "Our vectors"), ("tfidf", "TF-IDF")):
+        draws = [100 * np.hstack([run[key][place] for run in runs]) for place in range(len(sizes))]
+        axes.plot(sizes, list(map(np.mean, draws)), marker="o", label=title)
+        axes.fill_between(sizes, list(map(min, draws)), list(map(max, draws)), alpha=0.2)
+    theirs = published.FEW_LABELS
+    axes.plot([*theirs], [*theirs.values()], "kx", label="The paper's vectors (Zhang and Arefyev)")
+    axes.set(xscale="log", xlabel="Labelled reviews", ylabel="IMDB test accuracy, %")
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.legend(title="Bands run from the worst draw to the best", title_fontsize="small")
+    return figure
+
+
+FIGURES: Mapping[str, Callable[[Path], Figure | None]] = {
+    "pca": principal_components,
+    "few-labels": few_labels,
+}

@@ -1,0 +1,15 @@
+"""Published figures. Accuracies are in percent, and triples are dot, L2R and cosine."""
+
+# Thongtan and Phienthrakul 2019
+TABLE_1 = {1: (89.60, 87.15, 90.75), 2: (91.27, 91.72, 92.56), 3: (92.14, 92.45, 93.13)}
+TABLE_3 = {"same": (0.23, 0.20, 0.35), "different": (0.21, 0.17, 0.32), "norm": (8.91, 6.30, 5.35)}
+TABLE_4 = (96.95, 97.17, 97.42)
+
+# Zhang and Arefyev 2022, for the cosine. The few-label figures are read from a plot.
+REVISITED = {
+    "bag": 91.30,
+    "joined": 93.68,
+    "leak_shuffled_within_class": 97.43,
+    "shuffled_across_classes": 91.64,
+}
+FEW_LABELS = {10: 73.5, 20: 79.5, 200: 89.5}
