@@ -23,7 +23,7 @@ CORPORA = ("polarity", "athr", "xgraph", "bbcrypt", "sst5", "sts")
 
 def relatedness(model: TransformerMixin, train: list[Any], test: list[Any], scores: Any) -> float:
     """Pearson's r between the test pairs' cosines and their scores. No score is trained on."""
-    model.fit([text for pair in train + test for text in pair])
+    model.fit(sorted({text for pair in train + test for text in pair}))
     first, second = (model.transform(side) for side in zip(*test, strict=True))
     return float(np.corrcoef(-paired_cosine_distances(first, second), scores)[0, 1])
 

@@ -189,3 +189,10 @@ def test_importing_and_help_load_nothing_heavy():
         "print({'absl', 'jax', 'numba', 'numpy', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_flags_change_the_papers_preset(dvcos):
+    dvcos(f"train train.csv --test test.csv --preset paper --objective l2r --annealing {SMALL}")
+    model = load("model")
+    assert (model.solver, model.learning_rate, model.negatives) == ("sgd", 0.025, 5)
+    assert (model.dimensions, model.annealing) == (16, True)

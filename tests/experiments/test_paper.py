@@ -1,0 +1,63 @@
+"""The paper's scripts, on a toy corpus."""
+
+import numpy as np
+import pytest
+
+from dvcos_jax import DocVectorizer
+from dvcos_jax.data.records import Corpus
+from experiments import few_labels, future_work, report, sgd_speed, table2, table3, table4
+from experiments.recording import RESULTS
+
+
+@pytest.fixture
+def corpus(topics):
+    return Corpus(topics(60), topics(60, seed=1))
+
+
+def small():
+    return DocVectorizer(dimensions=16, epochs=12)
+
+
+def test_the_docs_have_the_committed_results():
+    page = report.PAGE.read_text("utf-8")
+    assert "<!-- table1 -->" in page
+    assert report.filled(page, RESULTS) == page, "Run python -m experiments.report"
+    assert report.filled(page, RESULTS / "none") != page
+
+
+def test_the_default_grid_is_the_papers():
+    sizes = [len(table2.search(name, table2.GRID, 500)) for name in ("dot", "l2r", "cosine")]
+    assert sizes == [40, 120, 120]
+    dot, *swapped = (model.get_params() for model in table2.control().values())
+    assert swapped == [dot | {"objective": "cosine", "alpha": alpha} for alpha in (1, 6)]
+
+
+def test_a_shuffle_stays_within_its_groups():
+    groups = np.arange(200) % 4
+    order = table4.shuffled(groups, np.random.default_rng(0))
+    assert (groups[order] == groups).all()
+    assert sorted(order) == [*range(200)]
+    assert np.mean(order == np.arange(200)) < 0.1
+
+
+def test_the_measures_find_the_toy_topics(corpus):
+    geometry = table3.measure(small(), corpus, points=10)
+    assert geometry["same"] > geometry["different"]
+    assert np.shape(geometry["points"]) == (10, 2)
+    assert table4.measure(small(), corpus)["joined"] > 0.9
+    few, every = few_labels.measure(small(), corpus, [4, 60], draws=2)["vectors"]
+    assert (len(few), len(every)) == (2, 1)
+    assert every[0] > 0.9
+
+
+def test_relatedness_rises_with_the_cosine(corpus):
+    texts = corpus.train.texts
+    pairs = [(texts[i], texts[i + 1 + i % 2]) for i in range(50)]
+    assert (
+        future_work.relatedness(small().set_params(max_ngram=1), [], pairs, np.arange(50) % 2) > 0.5
+    )
+
+
+def test_speed_counts_each_occurrence():
+    model = DocVectorizer(solver="sgd", dimensions=16, max_ngram=2, min_documents=2)
+    assert sgd_speed.measure(model, ["a b a", "a b c"])["pairs"] == 7  # 3 a, 2 b, 2 a b
