@@ -66,7 +66,10 @@ def train(
         on_epoch(losses[-1], documents.rows)
 
     vectors, table = documents.rows(), np.asarray(ngrams.table())
-    term = noise.of_table(table, ngrams.noise_weights, settings.sampled_noise, rng)
+    if settings.sampled_noise:
+        term: noise.Noise = noise.stored_sample(table, ngrams.noise_weights, rng)
+    else:
+        term = ngrams.moments()
     return Trained(table, term, typical(vectors)), vectors
 
 

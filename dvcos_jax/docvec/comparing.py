@@ -60,13 +60,13 @@ def compare(
     corpus = as_corpus(data, test, unlabeled)
     if corpus.test is None and corpus.folds is None:
         corpus = replace(corpus, folds=evaluation.deal(corpus.train, 0, verbose).tolist())
-    task = _digest(corpus.train.groups, corpus.folds, bool(transductive), *_contents(corpus))
+    task = _digest([corpus.train.groups, corpus.folds, bool(transductive), *_contents(corpus)])
     described = {name: _describe(model, corpus) for name, model in variants.items()}
 
     runs = []
     for seed in chosen:  # seed by seed, so that a run cut short has every variant
         for name, model in variants.items():
-            key = f"{name}/{seed}/{_digest(task, described[name])}"
+            key = f"{name}/{seed}/{_digest([task, described[name]])}"
             if key in finished:
                 run = {k: value for k, value in finished[key].items() if k != "machine"}
             else:
@@ -140,7 +140,7 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
         settings["objective"] = f"function {_digest([f'{x:.4g}' for x in similarity.scores])}"
     if tokenizer := model.tokenizer:
         settings["tokenizer"] = (
-            f"function {_digest(*(list(tokenizer(t)) for t in corpus.train.texts))}"
+            f"function {_digest(list(tokenizer(t)) for t in corpus.train.texts)}"
         )
     if isinstance(weights := settings.get("class_weight"), Mapping):
         settings["class_weight"] = {as_text(label): float(w) for label, w in weights.items()}
@@ -152,7 +152,7 @@ def _contents(corpus: Corpus) -> list[Any]:
     return [corpus.unlabeled, *(part and (part.texts, part.labels) for part in parts)]
 
 
-def _digest(*values: Any) -> str:
+def _digest(values: Iterable[Any]) -> str:
     digest = sha256()
     for value in values:
         digest.update(json.dumps(value, sort_keys=True, default=np.generic.item).encode())

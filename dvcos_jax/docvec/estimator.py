@@ -87,7 +87,7 @@ class DocEstimator(BaseEstimator):
     @classmethod
     def from_preset(cls, preset: str, **settings: Any) -> Self:
         """`"paper"` is the column of the paper's Table 2 for `objective`. `settings` change it."""
-        chosen = preset_settings(preset, settings.get("objective", "cosine"))
+        chosen = preset_settings(preset, settings)
         return cls(**{name: chosen[name] for name in chosen if name in cls._RULES} | settings)
 
     def transform(self, X: Texts) -> np.ndarray:

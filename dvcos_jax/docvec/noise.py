@@ -4,7 +4,6 @@ Negative sampling estimates this from a few draws for each pair. The alternating
 once for each row, and takes it from the table's moments or from one shared sample.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -18,8 +17,7 @@ from dvcos_jax.docvec.objectives import Objective, dot
 
 # Each size is one compilation.
 SAMPLE_SIZES = (32, 128, 512, 2048, 8192)
-STORED_SAMPLE = 2048
-_MOMENT_ROWS = 8192
+_STORED_SAMPLE, _MOMENT_ROWS = 2048, 8192
 
 
 class Moments(NamedTuple):
@@ -74,26 +72,22 @@ def weighted_sums(rows: Array, shares: Array) -> tuple[Array, Array]:
     return dot(shares, rows), dot((shares[:, None] * rows).T, rows)
 
 
-def moments(sums: Sequence[tuple[AnyArray, AnyArray]]) -> Moments:
+def moments(sums: list[tuple[Array, Array]]) -> Moments:
     """Adds up `weighted_sums` over blocks whose shares total 1."""
     mean, second = (np.sum(parts, axis=0, dtype=np.float64) for parts in zip(*sums, strict=True))
     covariance = second - np.outer(mean, mean)
     return Moments(np.asarray(mean, np.float32), np.asarray(covariance, np.float32))
 
 
-def of_table(
-    table: np.ndarray, weights: np.ndarray, sampled: bool, rng: np.random.Generator
-) -> Noise:
-    """The term that a model keeps for new texts."""
-    if sampled:
-        return stratified_sample(table, np.cumsum(weights), STORED_SAMPLE, rng)
+def stored_sample(table: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Sample:
+    """The one sample that a model keeps for new texts."""
+    return stratified_sample(table, np.cumsum(weights), _STORED_SAMPLE, rng)
+
+
+def table_moments(table: np.ndarray, weights: np.ndarray) -> Moments:
     shares = np.asarray(weights / weights.sum(), np.float32)
-
-    def sums(start: int) -> tuple[AnyArray, AnyArray]:
-        rows, part = widen(table[start : start + _MOMENT_ROWS]), shares[start:][:_MOMENT_ROWS]
-        return part @ rows, (part[:, None] * rows).T @ rows
-
-    return moments([sums(start) for start in range(0, len(table), _MOMENT_ROWS)])
+    spans = (slice(start, start + _MOMENT_ROWS) for start in range(0, len(table), _MOMENT_ROWS))
+    return moments([weighted_sums(widen(table[span]), shares[span]) for span in spans])
 
 
 def sample_size(weight: float) -> int:

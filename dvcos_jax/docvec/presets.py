@@ -1,5 +1,6 @@
 """Named sets of the estimators' settings."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
@@ -20,10 +21,14 @@ _TABLE_2: dict[str, dict[str, Any]] = {
 }
 
 
-def preset_settings(preset: str, objective: Any) -> dict[str, Any]:
+def preset_settings(preset: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """What the preset sets, before the user's `changes`."""
     one_of("default", "paper").check("preset", preset)
     if preset == "default":
         return {}
+    objective = changes.get("objective", "cosine")
+    if changes.get("solver", "sgd") != "sgd":
+        raise DvcosError("The paper's settings are for sgd. Leave out `solver` or `preset`.")
     if not (isinstance(objective, str) and objective in _TABLE_2):
         raise DvcosError(
             "The paper has settings only where `objective` is 'cosine', 'dot' or 'l2r'. Take one "

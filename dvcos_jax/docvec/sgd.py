@@ -72,7 +72,10 @@ def train(
     table, vectors = np.asarray(_stored(objective, tables.ngrams)), np.array(tables.documents)
     start = typical(np.asarray(jax.vmap(objective.project)(tables.documents)))
     del tables
-    term = noise.of_table(table, pairs.chances, settings.sampled_noise, rng)
+    if settings.sampled_noise:
+        term: noise.Noise = noise.stored_sample(table, pairs.chances, rng)
+    else:
+        term = noise.table_moments(table, pairs.chances)
     return Trained(table, term, start), vectors
 
 

@@ -146,6 +146,8 @@ def test_the_preset_is_table_2(objective, column):
     assert (model.solver, model.dimensions, model.negatives, model.max_ngram) == ("sgd", 500, 5, 2)
     assert not model.label_weights
     assert DocVectorizer.from_preset("paper").alpha == 6
+    with pytest.raises(DvcosError, match="Leave out `solver` or `preset`"):
+        DocVectorizer.from_preset("paper", solver="alternating")
 
 
 @pytest.mark.parametrize("objective", ["cosine", "dot", "l2r"])

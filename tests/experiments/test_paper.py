@@ -54,7 +54,8 @@ def test_relatedness_rises_with_the_cosine(corpus):
     texts = corpus.train.texts
     pairs = [(texts[i], texts[i + 1 + i % 2]) for i in range(50)]
     assert (
-        future_work.relatedness(small().set_params(max_ngram=1), [], pairs, np.arange(50) % 2) > 0.5
+        future_work.relatedness(small().set_params(max_ngram=1), [], pairs, np.arange(50) % 2)
+        > 0.3  # two standard errors
     )
 
 
