@@ -12,27 +12,28 @@ from experiments.recording import RESULTS, finished_runs
 from experiments.splits import imdb_validation
 
 DOCUMENTS = 10_000
-_MAIN_SETTING = {
+_SGD_RATES, _ALPHAS = {"learning_rate": (0.025, 0.05, 0.1)}, {"alpha": (3, 4, 6)}
+_GRIDS: dict[str, dict[str, dict[str, Any]]] = {
     "alternating": {
-        "dot": ("learning_rate", (0.5, 1, 2)),
-        "l2r": ("l2", (0.003, 0.01, 0.03)),
-        "cosine": ("alpha", (3, 4, 6)),
+        "dot": {"learning_rate": (2, 4, 8), "negatives": (1, 2)},
+        "l2r": {"learning_rate": (1, 2, 4), "l2": (0.01, 0.03)},
+        "cosine": _ALPHAS | {"negatives": (2, 5)},
     },
     "sgd": {
-        "dot": ("learning_rate", (0.025, 0.05, 0.1)),
-        "l2r": ("learning_rate", (0.025, 0.05, 0.1)),
-        "cosine": ("alpha", (3, 4, 6)),
+        "dot": _SGD_RATES | {"negatives": (2, 5)},
+        "l2r": _SGD_RATES | {"l2": (0.003, 0.01)},
+        "cosine": _ALPHAS | {"negatives": (5, 10)},
     },
 }
 
 
 def candidates(solver: str, objective: str) -> dict[str, dict[str, Any]]:
-    name, values = _MAIN_SETTING[solver][objective]
-    common = {"solver": solver, "objective": objective}
-    return {
-        f"{objective} {name}={value} negatives={k}": common | {name: value, "negatives": k}
-        for value, k in product(values, (2, 5))
-    }
+    grid, found = _GRIDS[solver][objective], {}
+    for values in product(*grid.values()):
+        settings = dict(zip(grid, values, strict=True))
+        name = " ".join([objective, *(f"{key}={value}" for key, value in settings.items())])
+        found[name] = {"solver": solver, "objective": objective, **settings}
+    return found
 
 
 def best_settings(solver: str, objective: str) -> dict[str, Any]:
@@ -59,5 +60,5 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     options.define(seeds=1, documents=DOCUMENTS)
-    flags.DEFINE_enum("solver", "alternating", list(_MAIN_SETTING), "The solver.")
+    flags.DEFINE_enum("solver", "alternating", list(_GRIDS), "The solver.")
     app.run(main)
