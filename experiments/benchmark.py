@@ -31,8 +31,6 @@ RUNS = {
     "imdb-transductive": f"{_OURS} imdb --transductive",
     "imdb-vectors": f"{_OURS} imdb --features vectors",
     "imdb-bag": f"{_OURS} imdb --features bag",
-    "imdb-dot": f"{_OURS} imdb --features vectors --objective dot",
-    "imdb-l2r": f"{_OURS} imdb --features vectors --objective l2r",
     "imdb-xla": f"{_OURS} imdb --backend xla",
     "imdb-nbsvm": f"{_PEER} nbsvm",
     "imdb-fasttext": f"{_PEER} fasttext",

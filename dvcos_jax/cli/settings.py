@@ -35,7 +35,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "--epochs": {"type": int, "help": "passes over the corpus (32; for sgd, by its size)"},
     "--learning-rate": {
         "type": float,
-        "help": "a factor on the step lengths (1), or sgd's rate (by the objective)",
+        "help": "a factor on the step lengths, or sgd's rate (by the objective)",
     },
     "--annealing": {
         "action": argparse.BooleanOptionalAction,

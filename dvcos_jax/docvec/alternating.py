@@ -19,6 +19,7 @@ from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.blocks import Block, Fixed, Side
 from dvcos_jax.docvec.cosine_on_cpu import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
+from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solver import (
     NOISE_EXPONENT,
     OnEpoch,
@@ -34,7 +35,8 @@ DOCUMENT_STEP, DOCUMENT_MOMENTUM = 0.15, 0.7
 
 
 def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
-    return {"epochs": 32, "learning_rate": 1.0, "annealing": True, "negatives": 2.0}
+    rate = 2.0 if given["objective"] == Objective(spherical=False) else 1.0
+    return {"epochs": 32, "learning_rate": rate, "annealing": True, "negatives": 2.0}
 
 
 def train(

@@ -31,7 +31,7 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
       tokenizer: a function from a text to its tokens, in place of ours.
       epochs: passes over the corpus. `"auto"` is 32, or for `"sgd"` follows the corpus's size.
       learning_rate: a factor on the alternating solver's step lengths, or the rate of `"sgd"`.
-        `"auto"` is 1, or for `"sgd"` follows the objective.
+        `"auto"` follows the solver and the objective.
       annealing: whether the rate falls during the run. `"auto"` is on, but for a cosine in `"sgd"`.
       batch_size: pairs in a step of `"sgd"`.
       alpha: the scale of the cosine. Only `"cosine"` uses it.

@@ -22,7 +22,8 @@ def turned(document, ngram):
 @pytest.mark.parametrize("solver", ["alternating", "sgd"])
 def test_the_dot_product_by_hand_trains_as_the_built_in_one(topics, solver):
     texts = topics(60).texts
-    ours, own = (DocVectorizer(solver=solver, objective=o, **SMALL) for o in ("dot", product))
+    settings = {"solver": solver, "learning_rate": 0.1 if solver == "sgd" else 1, **SMALL}
+    ours, own = (DocVectorizer(objective=o, **settings) for o in ("dot", product))
     vectors, twins = ours.fit_transform(texts), own.fit_transform(texts)
     np.testing.assert_allclose(own.loss_curve_, ours.loss_curve_, rtol=0.03)
     if solver == "sgd":  # the other draws its samples block by block, and its blocks differ
