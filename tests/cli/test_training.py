@@ -138,7 +138,7 @@ def test_flags_reach_the_model(dvcos):
 
 
 def test_every_setting_has_a_flag():
-    assert {*settings._FLAG_OF, "tokenizer", "backend", "verbose"} == set(
+    assert {*settings._FLAG_OF, "tokenizer", "backend", "verbose"} - {"preset"} == set(
         DocClassifier().get_params()
     )
 

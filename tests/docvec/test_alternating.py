@@ -111,7 +111,9 @@ def test_heavy_rows_get_larger_samples():
 
 
 def test_the_schedule_holds_then_falls_to_a_tenth():
-    np.testing.assert_allclose(alternating.schedule(6), [1, 1, 1, 0.7, 0.4, 0.1])
+    settings = replace(COSINE, epochs=6)
+    np.testing.assert_allclose(alternating.schedule(settings), [1, 1, 1, 0.7, 0.4, 0.1])
+    np.testing.assert_allclose(alternating.schedule(replace(settings, annealing=False)), 1)
 
 
 @pytest.mark.parametrize(("settings", "floor"), [(COSINE, 0.999), (L2R, 0.95), (DOT, 0.85)])

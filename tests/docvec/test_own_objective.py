@@ -80,4 +80,4 @@ def test_a_function_whose_global_has_changed_is_compiled_anew():
 )
 def test_what_cannot_train_is_refused_by_name(settings, message):
     with pytest.raises(DvcosError, match=message):
-        DocVectorizer(**SMALL, **settings).fit(["a b", "a b c"])
+        DocVectorizer(**SMALL | settings).fit(["a b", "a b c"])
