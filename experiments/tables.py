@@ -40,6 +40,11 @@ def _lead(dot: list[dict[str, Any]], cosine: list[dict[str, Any]], key: str = "a
     return f"{100 * (mean(b) - mean(a)):+.2f}" if a and b else ""
 
 
+def _files(folder: Path, name: str) -> dict[str, Path]:
+    """With no file, the full size stands in, so that the table says what is missing."""
+    return by_size(folder, name) or {"all of IMDB": folder / f"{name}.json"}
+
+
 def _figures(values: Any) -> list[str]:
     return [f"{value:.2f}" for value in values]
 
@@ -56,8 +61,10 @@ def table1(folder: Path) -> Rows:
     lines = [(order, words, "accuracy") for order, words in _ORDERS.items()]
     lines += [(3, "1 to 3, as trained", "trained_accuracy")]
     for solver, title in _SOLVERS.items():
-        for size, path in by_size(folder, f"table1-{solver}").items():
-            for order, words, key in lines:
+        for size, path in _files(folder, f"table1-{solver}").items():
+            if not path.exists():
+                yield [title, "", *[_NOT_RUN] * 3, ""]
+            for order, words, key in lines if path.exists() else []:
                 runs = [named(path, f"{objective} {order}") for objective in OBJECTIVES]
                 cells = [cell(each, key) for each in runs]
                 yield [
@@ -95,7 +102,9 @@ def table2(folder: Path) -> Rows:
     for objective in OBJECTIVES:
         preset = DocVectorizer.from_preset("paper", objective=objective)
         yield ["The paper" * (objective == "dot"), *choice(preset.get_params()), ""]
-    for size, path in by_size(folder, "table2").items():
+    if not (files := by_size(folder, "table2")):
+        yield ["Ours", *[""] * 5, _NOT_RUN]
+    for size, path in files.items():
         for objective in OBJECTIVES:
             if rows := _ranked(path, objective):
                 runs = named(path, rows[0]["variant"])
@@ -109,7 +118,7 @@ def table2(folder: Path) -> Rows:
 def control(folder: Path) -> Rows:
     yield ["At the dot product's settings", "Dot", "Cosine, alpha 1", "Cosine, alpha 6"]
     yield ["The paper", f"{published.TABLE_1[3][0]:.2f}", "about 50", "about 50"]
-    for size, path in by_size(folder, "control").items():
+    for size, path in _files(folder, "control").items():
         runs = (named(path, name) for name in ("dot", "cosine 1", "cosine 6"))
         yield [f"Ours, {size}, as trained", *(cell(each, "trained_accuracy") for each in runs)]
 
@@ -124,7 +133,7 @@ def table3(folder: Path) -> Rows:
     yield ["", "", *NAMES.values()]
     for key, title in titles.items():
         yield [title, "The paper", *_figures(published.TABLE_3.get(key, published.TABLE_1[3]))]
-        for size, path in by_size(folder, "table3").items():
+        for size, path in _files(folder, "table3").items():
             scale = 100 if key == "accuracy" else 1
             yield ["", f"Ours, {size}", *(cell(named(path, o), key, scale) for o in OBJECTIVES)]
 
