@@ -23,6 +23,8 @@ def cell(runs: list[dict[str, Any]], key: str = "accuracy", scale: int = 100) ->
     values = [scale * run[key] for run in runs if "error" not in run]
     if not values:
         return "diverged" if runs else _NOT_RUN
+    if mean(values) >= 1000:
+        return f"{mean(values):.1e}"
     spread = f" ± {stdev(values):.2f}" if len(values) > 1 else ""
     return f"{mean(values):.2f}{spread}" + " (some diverged)" * (len(values) < len(runs))
 
