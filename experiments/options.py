@@ -1,10 +1,11 @@
 """Flags that the paper's scripts share. absl adds `--flagfile`; see `experiments/flags/`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from absl import flags
 
-from experiments.recording import RESULTS
+from experiments.recording import RESULTS, recorded
 
 OBJECTIVES = ("dot", "l2r", "cosine")
 
@@ -21,3 +22,11 @@ def results(name: str) -> Path:
     """Each size of sample has its own file."""
     size = getattr(flags.FLAGS, "documents", 0)
     return Path(flags.FLAGS.results, f"{name}-{size}.json" if size else f"{name}.json")
+
+
+def unfinished(path: Path) -> Iterator[tuple[str, str, int]]:
+    """The name, objective and seed of each run that the flags ask for and the file lacks."""
+    for seed in range(flags.FLAGS.seeds):
+        for objective in flags.FLAGS.objective:
+            if (name := f"{objective}/{seed}") not in recorded(path):
+                yield name, objective, seed

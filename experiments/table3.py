@@ -13,7 +13,7 @@ from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.epochs import Epoch
 from experiments import options
 from experiments.corpora import sample
-from experiments.recording import record, recorded
+from experiments.recording import record
 
 _POINTS = 1000
 
@@ -37,11 +37,9 @@ def measure(model: DocVectorizer, corpus: Corpus, points: int) -> dict[str, Any]
 def main(_: list[str]) -> None:
     given, path = flags.FLAGS, options.results("table3")
     corpus = sample(imdb(), given.documents)
-    for seed in range(given.seeds):
-        for objective in given.objective:
-            if (name := f"{objective}/{seed}") not in recorded(path):
-                model = DocVectorizer.from_preset("paper", objective=objective, random_state=seed)
-                record(path, name, measure(model, corpus, _POINTS * (seed == 0)))
+    for name, objective, seed in options.unfinished(path):
+        model = DocVectorizer.from_preset("paper", objective=objective, random_state=seed)
+        record(path, name, measure(model, corpus, _POINTS * (seed == 0)))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from dvcos_jax.data.records import Corpus
 from experiments import options
 from experiments.baselines import nb_weighted_bags
 from experiments.corpora import sample
-from experiments.recording import record, recorded
+from experiments.recording import record
 from experiments.tune_objectives import best_settings
 
 _C, _LENGTH = 0.1, 10  # the regression's inverse penalty, and the mean length of a centred vector
@@ -61,11 +61,9 @@ def measure(model: DocVectorizer, corpus: Corpus) -> dict[str, Any]:
 def main(_: list[str]) -> None:
     given, path = flags.FLAGS, options.results("table4")
     corpus = sample(imdb(), given.documents)
-    for seed in range(given.seeds):
-        for objective in given.objective:
-            if (name := f"{objective}/{seed}") not in recorded(path):
-                model = DocVectorizer(**best_settings("alternating", objective), random_state=seed)
-                record(path, name, measure(model, corpus))
+    for name, objective, seed in options.unfinished(path):
+        model = DocVectorizer(**best_settings("alternating", objective), random_state=seed)
+        record(path, name, measure(model, corpus))
 
 
 if __name__ == "__main__":

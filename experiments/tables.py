@@ -66,7 +66,8 @@ def table1(folder: Path) -> Rows:
         for size, path in _files(folder, f"table1-{solver}").items():
             if not path.exists():
                 yield [title, "", *[_NOT_RUN] * 3, ""]
-            for order, words, key in lines if path.exists() else []:
+                continue
+            for order, words, key in lines:
                 runs = [named(path, f"{objective} {order}") for objective in OBJECTIVES]
                 cells = [cell(each, key) for each in runs]
                 yield [

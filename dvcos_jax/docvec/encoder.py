@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
 from dvcos_jax.common.strings import Strings
 from dvcos_jax.docvec.documents import Documents
 from dvcos_jax.docvec.embedding import Embedding
@@ -77,7 +77,7 @@ def warn_of_unknown(unknown: int, texts: int, fate: str) -> None:
 
 
 def _name(function: Any) -> str | None:
-    return None if function is None else getattr(function, "__qualname__", type(function).__name__)
+    return None if function is None else function_name(function)
 
 
 def _check_tokenizer(trained: str | None, given: str | None) -> None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.errors import DvcosError, function_name
 
 _PROBE_LENGTHS = (0.01, 0.1, 0.5, 1, 1, 2, 4, 8)
 
@@ -33,7 +33,7 @@ class Similarity:
         return jnp.asarray(self.function(document, ngram), jnp.float32)
 
     def to_stored(self) -> dict[str, Any]:
-        return {"name": _name(self.function), "scores": list(self.scores)}
+        return {"name": function_name(self.function), "scores": list(self.scores)}
 
     def check_against(self, stored: Mapping[str, Any]) -> None:
         tolerance = 1e-4 * np.abs(stored["scores"]).max()
@@ -50,7 +50,7 @@ def _checked_scores(function: Callable[[Array, Array], Array], dimensions: int) 
     sizes = np.array(_PROBE_LENGTHS)[:, None] / np.sqrt(dimensions)
     likeness = np.linspace(1, -1, len(sizes))[:, None]
     pairs = [np.asarray(sizes * side, np.float32) for side in (first, likeness * first + other / 2)]
-    subject = f"`objective` {_name(function)}"
+    subject = f"`objective` {function_name(function)}"
     try:
         with jax.default_matmul_precision("highest"):
             scores, gradients = jax.jit(jax.vmap(jax.value_and_grad(function, (0, 1))))(*pairs)
@@ -71,7 +71,3 @@ def _checked_scores(function: Callable[[Array, Array], Array], dimensions: int) 
             f"Make the score depend smoothly on both."
         )
     return np.asarray(scores)
-
-
-def _name(function: Any) -> str:
-    return getattr(function, "__qualname__", type(function).__name__)
