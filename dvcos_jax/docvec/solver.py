@@ -71,7 +71,11 @@ def diverged(cause: str, settings: Settings) -> DivergedError:
 
 
 def warn_of_no_fit(loss: float, settings: Settings, remedy: str) -> None:
-    if loss > 0.99 * (1 + settings.negatives) * math.log(2):
+    at_zero = (1 + settings.negatives) * math.log(2)
+    if loss > 10 * at_zero:
+        message = f"The vectors exploded: the loss is {loss:.3g}. Lower `learning_rate`."
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+    elif loss > 0.99 * at_zero:
         remedy += ", or lower `l2`" if settings.objective.l2 else ""
         message = f"The vectors fit the texts no better than zeros would. {remedy}."
         warnings.warn(message, DvcosWarning, stacklevel=2)
