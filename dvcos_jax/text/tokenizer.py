@@ -6,8 +6,7 @@ Saved models depend on these rules: changing one needs a new format version.
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -16,7 +15,9 @@ import regex
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.strings import Strings
 from dvcos_jax.data.records import COLUMN_BREAK
+from dvcos_jax.text.spans import Spans, number_spans
 
 Tokenizer = Callable[[str], Iterable[str]]
 UNKNOWN, BREAK = -1, -2
@@ -26,6 +27,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 _LETTER = rf"[\w--[{_UNSPACED}]]"
 _TOKEN = regex.compile(rf"{_LETTER}+(?:'{_LETTER}+)*|\X", regex.VERSION1)
 _LINE_BREAKS = ("<br />", "<br/>", "<br>")
+_BATCH = 4096  # texts that one thread cuts at a time
 
 
 class Tokens(NamedTuple):
@@ -41,34 +43,49 @@ def tokenize(text: str) -> list[str]:
     >>> tokenize("Isn't it GREAT?<br />10/10")
     ["isn't", 'it', 'great', '?', '10', '/', '10']
     """
-    return [token for span in _spans(text) for token in _TOKEN.findall(span)]
+    return _words(_plain(text))
 
 
 def encode(
-    texts: Iterable[str], word_id: Callable[[str], int], tokenizer: Tokenizer | None = None
+    texts: Sequence[str], word_id: Callable[[str], int], tokenizer: Tokenizer | None = None
 ) -> Tokens:
     """Applies `word_id` to each text's tokens. A `BREAK` stands between a text's columns."""
-    split = _spans if tokenizer is None else partial(_users_tokens, tokenizer)
-
-    def spans_of(text: str) -> Iterable[str | None]:
-        first, *others = map(split, text.split(COLUMN_BREAK))
-        return chain(first, *(chain([None], spans) for spans in others)) if others else first
-
     # The spans are numbered first, so that Python's own code runs only on the distinct ones.
-    number: dict[str | None, int] = defaultdict(count().__next__)
-    rows = [np.fromiter(map(number.__getitem__, spans_of(text)), np.int32) for text in texts]
+    spans = _our_spans(texts) if tokenizer is None else _users_spans(texts, tokenizer)
     ids, ends = array("i"), array("q", [0])
-    for span in number:
+    for span in spans.distinct:
         if span is None:
             ids.append(BREAK)
         elif tokenizer is not None or (span.isascii() and span.isalnum()):
             ids.append(word_id(span))
         else:
-            ids.extend(map(word_id, _TOKEN.findall(span)))
+            ids.extend(map(word_id, _words(span)))
         ends.append(len(ids))
-    ragged = sparse.csr_array((ids, np.zeros(len(ids), np.int32), ends), shape=(len(number), 1))
-    found = ragged[np.concatenate([np.empty(0, np.int32), *rows])]
-    return Tokens(found.data, found.indptr[np.cumsum([0, *map(len, rows)])].astype(np.int64))
+    ragged = sparse.csr_array((ids, np.zeros(len(ids), np.int32), ends), shape=(len(ends) - 1, 1))
+    found = ragged[spans.numbers]
+    return Tokens(found.data, found.indptr[spans.offsets].astype(np.int64))
+
+
+def _our_spans(texts: Sequence[str]) -> Spans:
+    spans = number_spans(
+        Strings.of(
+            _plain(text).replace(COLUMN_BREAK, f" {COLUMN_BREAK} ")
+            for text in texts[start : start + _BATCH]
+        )
+        for start in range(0, max(len(texts), 1), _BATCH)
+    )
+    return spans._replace(distinct=[None if s == COLUMN_BREAK else s for s in spans.distinct])
+
+
+def _users_spans(texts: Sequence[str], tokenizer: Tokenizer) -> Spans:
+    def tokens_of(text: str) -> Iterable[str | None]:
+        first, *others = (_users_tokens(tokenizer, part) for part in text.split(COLUMN_BREAK))
+        return chain(first, *(chain([None], tokens) for tokens in others))
+
+    number: dict[str | None, int] = defaultdict(count().__next__)
+    rows = [np.fromiter(map(number.__getitem__, tokens_of(text)), np.int32) for text in texts]
+    numbers = np.concatenate([np.empty(0, np.int32), *rows])
+    return Spans(list(number), numbers, np.cumsum([0, *map(len, rows)]))
 
 
 def _users_tokens(tokenizer: Tokenizer, text: str) -> Iterator[str]:
@@ -82,8 +99,12 @@ def _users_tokens(tokenizer: Tokenizer, text: str) -> Iterator[str]:
         yield token
 
 
-def _spans(text: str) -> list[str]:
+def _words(plain: str) -> list[str]:
+    return [token for span in plain.split() for token in _TOKEN.findall(span)]
+
+
+def _plain(text: str) -> str:
     text = unicodedata.normalize("NFC", text.lower())
     for tag in _LINE_BREAKS:
         text = text.replace(tag, " ")
-    return text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split()
+    return text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")

@@ -18,10 +18,12 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.threads import thread_map
+from dvcos_jax.text.radix import radix_sorted
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, Tokens, encode
 
 # Sorting is several times faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 17
+_PACKED_BITS = 63
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,40 +94,48 @@ class _Chunk:
     def distinct_keys(self) -> np.ndarray:
         """The keys of the next order, once for each text that holds them."""
         starts, keys = self._candidates()
-        distinct, inverse = np.unique(keys, return_inverse=True)
-        pairs, _ = _tally(self._owners()[starts] * len(distinct) + inverse)
-        return distinct[pairs % max(len(distinct), 1)]
+        return keys[_changes(keys) | _changes(self._owners()[starts])]
 
     def extend(self, keys: np.ndarray) -> None:
-        """Looks up the n-grams of the next order."""
+        """Looks up the n-grams of the next order. Searching in order keeps keys in the cache."""
         starts, wanted = self._candidates()
-        by_key = np.argsort(wanted)  # searching in order keeps the keys in the cache
-        starts, wanted = starts[by_key], wanted[by_key]
-        places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+        distinct, repeats = _runs(wanted)
+        places = np.minimum(np.searchsorted(keys, distinct), len(keys) - 1)
         columns = np.full_like(self.columns[0], UNKNOWN)
-        columns[starts] = np.where(keys[places] == wanted, places, UNKNOWN)
+        columns[starts] = np.repeat(np.where(keys[places] == distinct, places, UNKNOWN), repeats)
         self.columns.append(columns)
 
     def counts(self, width: int) -> sparse.csr_array:
-        first_cell = self._owners() * width
-        cells, counts = _tally(np.concatenate([(first_cell + c)[c >= 0] for c in self.columns]))
-        offsets = np.searchsorted(cells, np.arange(len(self.lengths) + 1) * width)
-        columns = cells % max(width, 1)
+        bits = width.bit_length()
+        first_cell = self._owners().astype(np.int64) << bits
+        found = np.concatenate([(first_cell + c)[c >= 0] for c in self.columns])
+        cells, counts = _runs(radix_sorted(found))
+        offsets = np.searchsorted(cells, np.arange(len(self.lengths) + 1) << bits)
+        columns = cells & (1 << bits) - 1
         return sparse.csr_array(
             (counts.astype(np.float32), columns.astype(np.int32), offsets.astype(np.int32)),
             shape=(len(self.lengths), width),
         )
 
     def _owners(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.lengths), dtype=np.int64), self.lengths)
+        return np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
 
     def _candidates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Starts and keys of the next order. An n-gram is no more common than its two parts."""
+        """Starts and keys of the next order, by key and then by start.
+
+        An n-gram is no more common than its two parts, so both must be known.
+        """
         longest, owners = self.columns[-1], self._owners()
         known = longest >= 0
         starts = np.flatnonzero(known[:-1] & known[1:] & (owners[:-1] == owners[1:]))
-        last_words = self.columns[0][starts + len(self.columns)]
-        return starts, (longest[starts].astype(np.int64) + 1) * self.words + last_words
+        last_words = self.columns[0][len(self.columns) :][starts]
+        keys = (longest[starts].astype(np.int64) + 1) * self.words + last_words
+        bits = len(longest).bit_length()
+        if int(keys.max(initial=0)).bit_length() + bits > _PACKED_BITS:
+            by_key = np.argsort(keys, kind="stable")
+            return starts[by_key], keys[by_key]
+        packed = radix_sorted(keys << bits | starts, bits)
+        return packed & (1 << bits) - 1, packed >> bits
 
 
 def _chunks(tokens: Tokens, words: int) -> list[_Chunk]:
@@ -152,8 +162,10 @@ def _frequent_words(
 ) -> tuple[list[str], Tokens]:
     seen: dict[str, int] = defaultdict(count().__next__)
     tokens = encode(texts, seen.__getitem__, tokenizer)
-    counts = _stack(_chunks(tokens, len(seen)), len(seen))
-    frequent = document_frequencies(counts) >= min_documents
+    frequent = np.ones(len(seen), bool)
+    if min_documents > 1:
+        counts = _stack(_chunks(tokens, len(seen)), len(seen))
+        frequent = document_frequencies(counts) >= min_documents
     words = sorted(word for word, keep in zip(seen, frequent, strict=True) if keep)
     renumbered = np.full(len(seen) + 2, UNKNOWN, np.int32)  # the last two for ids below zero
     renumbered[[seen[word] for word in words]] = np.arange(len(words))
@@ -161,12 +173,23 @@ def _frequent_words(
 
 
 def _frequent_keys(chunks: list[_Chunk], min_documents: int) -> np.ndarray:
-    keys, documents = _tally(np.concatenate(thread_map(_Chunk.distinct_keys, chunks)))
-    return keys[documents >= min_documents]
+    keys = radix_sorted(np.concatenate(thread_map(_Chunk.distinct_keys, chunks)))
+    later = keys[min_documents - 1 :]
+    often = later[later == keys[: len(later)]]
+    return often[_changes(often)]
 
 
-def _tally(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.unique(values, return_counts=True)
+def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The value and the length of each run of equal values."""
+    firsts = np.flatnonzero(_changes(values))
+    return values[firsts], np.diff(firsts, append=len(values))
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    """True at the first value, and at each that differs from the one before."""
+    changes = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=changes[1:])
+    return changes
 
 
 def _stack(chunks: list[_Chunk], width: int) -> sparse.csr_array:

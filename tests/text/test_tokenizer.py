@@ -1,8 +1,11 @@
+from unittest import mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax.data.records import COLUMN_BREAK
+from dvcos_jax.text import tokenizer
 from dvcos_jax.text.tokenizer import encode, tokenize
 
 
@@ -29,10 +32,14 @@ def test_only_white_space_is_lost(text):
     assert "".join(tokenize(text)) == "".join(text.split())
 
 
-@given(st.lists(st.text(st.characters(exclude_characters=COLUMN_BREAK))))
+AWKWARD = st.sampled_from("a'\0\t\v\x1c\x85\xa0\u2028\u0301\ud800Σ ")
+
+
+@given(st.lists(st.text(st.characters(exclude_characters=COLUMN_BREAK)) | st.text(AWKWARD)))
 def test_encode_numbers_the_tokens(texts):
     numbers = {}
-    ids, offsets = encode(texts, lambda word: numbers.setdefault(word, len(numbers)))
+    with mock.patch.object(tokenizer, "_BATCH", 2):
+        ids, offsets = encode(texts, lambda word: numbers.setdefault(word, len(numbers)))
     words = list(numbers)
     assert len(offsets) == len(texts) + 1
     for row, text in enumerate(texts):

@@ -2,6 +2,7 @@ from collections import Counter
 from unittest import mock
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
@@ -26,15 +27,16 @@ def by_name(vocabulary, counts):
     return [{vocabulary.ngram(c): row[c] for c in row.nonzero()[0]} for row in counts.toarray()]
 
 
+@pytest.mark.parametrize("bits", [63, 0], ids=["packed", "too wide to pack"])
 @given(corpora("abc"), corpora("abcd"), st.integers(1, 5), st.integers(1, 3), st.integers(1, 40))
-def test_counts_equal_a_plain_count(texts, new, order, threshold, chunk):
+def test_counts_equal_a_plain_count(bits, texts, new, order, threshold, chunk):
     documents = Counter(ngram for text in texts for ngram in plain_count(text, order))
     kept = {ngram for ngram, n in documents.items() if n >= threshold}
 
     def expected(texts):
         return [{g: n for g, n in plain_count(t, order).items() if g in kept} for t in texts]
 
-    with mock.patch.object(module, "_CHUNK_TOKENS", chunk):
+    with mock.patch.multiple(module, _CHUNK_TOKENS=chunk, _PACKED_BITS=bits):
         vocabulary, counts = build_vocabulary(texts, order, threshold)
         assert len(vocabulary) == len(kept)
         assert by_name(vocabulary, counts) == expected(texts)

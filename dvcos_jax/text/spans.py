@@ -1,0 +1,37 @@
+"""Cuts texts at ASCII white space and numbers the distinct pieces, in Arrow's compiled code."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dvcos_jax.common.strings import Strings
+from dvcos_jax.common.threads import thread_map
+
+
+class Spans(NamedTuple):
+    """Text `i` is `distinct[n] for n in numbers[offsets[i]:offsets[i + 1]]`. A span may be empty."""
+
+    distinct: Sequence[str | None]
+    numbers: np.ndarray
+    offsets: np.ndarray
+
+
+def number_spans(batches: Iterable[Strings]) -> Spans:
+    # Arrow's own conversions import pandas and refuse lone surrogates, so its buffers are shared.
+    def cut(texts: Strings) -> tuple[pa.Array, np.ndarray]:
+        buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(texts.data)]
+        array = pa.Array.from_buffers(pa.large_string(), len(texts.offsets) - 1, buffers)
+        spans = pc.ascii_split_whitespace(array)
+        return spans.values.dictionary_encode(), np.diff(np.from_dlpack(spans.offsets))
+
+    numbered, lengths = zip(*thread_map(cut, batches), strict=True)
+    chunks = pa.chunked_array(numbered).unify_dictionaries().chunks
+    distinct = chunks[0].dictionary.view(pa.large_binary()).to_pylist()
+    return Spans(
+        [span.decode(errors="surrogatepass") for span in distinct],
+        np.concatenate([np.from_dlpack(chunk.indices) for chunk in chunks]),
+        np.append(0, np.cumsum(np.concatenate(lengths), dtype=np.int64)),
+    )
