@@ -1,4 +1,4 @@
-"""Sorts integer keys. NumPy's vectorised sort is several times slower on some processors (Zen 4)."""
+"""Sorts integer keys. NumPy's own sort is several times slower on some processors (Zen 4)."""
 
 import numpy as np
 

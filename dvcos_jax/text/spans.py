@@ -12,7 +12,7 @@ from dvcos_jax.common.threads import thread_map
 
 
 class Spans(NamedTuple):
-    """Text `i` is `distinct[n] for n in numbers[offsets[i]:offsets[i + 1]]`. A span may be empty."""
+    """Text `i` is the spans `numbers[offsets[i]:offsets[i + 1]]` of `distinct`, some empty."""
 
     distinct: Sequence[str | None]
     numbers: np.ndarray
