@@ -49,7 +49,7 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_enum("source", "imdb", ["imdb", "demo"], "The corpus.")
-    flags.DEFINE_integer("epochs", 32, "Passes over the corpus.")
+    flags.DEFINE_integer("epochs", 10, "Passes over the corpus.")
     flags.DEFINE_enum(
         "bert", "base", list(_SHAPES), "The shape of the BERT, whose weights are random."
     )

@@ -32,7 +32,10 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "type": int,
         "help": "texts an n-gram needs for a vector (2 to 5, by size)",
     },
-    "--epochs": {"type": int, "help": "passes over the corpus (32; for sgd, by its size)"},
+    "--epochs": {
+        "type": int,
+        "help": "passes over the corpus (10; for dot and l2r, 32; for sgd, by its size)",
+    },
     "--learning-rate": {
         "type": float,
         "help": "a factor on the step lengths, or sgd's rate (by the objective)",

@@ -30,13 +30,15 @@ from dvcos_jax.docvec.solver import (
     warn_of_no_fit,
 )
 
-NGRAM_STEP = 0.4
-DOCUMENT_STEP, DOCUMENT_MOMENTUM = 0.15, 0.7
+# The lengths of the n-grams' and the documents' steps, and the documents' momentum.
+_PLAIN_STEPS, _PLAIN_MOMENTUM = (0.4, 0.15), 0.7
+_WHITENED_FIRST, _WHITENED_LAST, _WHITENED_MOMENTUM = (2.0, 0.8), (0.2, 0.06), 0.5
 
 
 def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
+    epochs = 10 if _whitens(given["objective"], given["sampled_noise"]) else 32
     rate = 2.0 if given["objective"] == Objective(spherical=False) else 1.0
-    return {"epochs": 32, "learning_rate": rate, "annealing": True, "negatives": 2.0}
+    return {"epochs": epochs, "learning_rate": rate, "annealing": True, "negatives": 2.0}
 
 
 def train(
@@ -49,17 +51,17 @@ def train(
         rows = rng.random((span.stop - span.start, settings.dimensions), np.float32) - 0.5
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
-    documents = document_side(counts, settings, backend, random_rows, DOCUMENT_MOMENTUM)
+    whitens = _whitens(settings.objective, settings.sampled_noise)
+    momentum = _WHITENED_MOMENTUM if whitens else _PLAIN_MOMENTUM
+    documents = document_side(counts, settings, backend, random_rows, momentum)
     ngrams = ngram_side(counts, settings, backend, random_rows)
     total = float(counts.data.sum(dtype=np.float64))
 
     losses: list[float] = []
-    for rate in (settings.learning_rate * schedule(settings)).tolist():
-        start, ngram_penalty = ngrams.improve(
-            freeze(documents, ngrams, settings, rng), rate * NGRAM_STEP
-        )
+    for ngram_step, document_step in schedule(settings).tolist():
+        start, ngram_penalty = ngrams.improve(freeze(documents, ngrams, settings, rng), ngram_step)
         fit, document_penalty = documents.improve(
-            freeze(ngrams, documents, settings, rng), rate * DOCUMENT_STEP
+            freeze(ngrams, documents, settings, rng), document_step
         )
         if not losses:
             losses.append((start + ngram_penalty + document_penalty) / total)
@@ -93,9 +95,18 @@ def embed(
 
 
 def schedule(settings: Settings) -> np.ndarray:
-    """Constant for half of the run. Annealing then takes it linearly down to a tenth."""
+    """`[epochs, 2]`: the length of the n-grams' step and of the documents'.
+
+    Whitened steps fall geometrically, or hold at the middle of that fall. Plain ones hold for half
+    of the run, and annealing then takes them linearly down to a tenth.
+    """
+    if _whitens(settings.objective, settings.sampled_noise):
+        ends = np.log([_WHITENED_FIRST, _WHITENED_LAST])
+        first, last = ends if settings.annealing else [ends.mean(axis=0)] * 2
+        return settings.learning_rate * np.exp(np.linspace(first, last, settings.epochs))
     shares = np.arange(1, settings.epochs + 1) / settings.epochs
-    return np.interp(shares, [0.5, 1], [1, 0.1 if settings.annealing else 1])
+    factors = np.interp(shares, [0.5, 1], [1, 0.1 if settings.annealing else 1])
+    return np.outer(settings.learning_rate * factors, _PLAIN_STEPS)
 
 
 def document_side(
@@ -147,7 +158,8 @@ def freeze(side: Side, moving: Side, settings: Settings, rng: np.random.Generato
     table = side.table()
     if not settings.sampled_noise:
         moments = side.moments()
-        return Fixed(table, lambda _: moments)
+        whitener = moments.whitener() if _whitens(settings.objective, False) else None
+        return Fixed(table, lambda _: moments, whitener)
     cumulative, seed = np.cumsum(side.noise_weights), int(rng.integers(2**63))
 
     def draw(block: Block) -> noise.Sample:
@@ -156,6 +168,11 @@ def freeze(side: Side, moving: Side, settings: Settings, rng: np.random.Generato
         return noise.stratified_sample(table, cumulative, size, block_rng)
 
     return Fixed(table, draw)
+
+
+def _whitens(objective: Objective, sampled_noise: bool) -> bool:
+    """See `Moments.whitener`. It makes a dot product's vectors classify worse."""
+    return objective.spherical and not sampled_noise
 
 
 def _check_progress(losses: list[float], settings: Settings) -> None:

@@ -33,6 +33,7 @@ class Fixed(NamedTuple):
 
     table: AnyArray
     noise: Callable[[Block], noise.Noise]
+    whitener: AnyArray | None = None
 
 
 class Side:
@@ -78,7 +79,14 @@ class Side:
                 rows = block.state.rows
                 pull = self.backend.attraction(block.nonzeros, rows, fixed.table, objective)
                 block.state, loss = step(
-                    objective, term, block.state, block.weights, pull, length, self.momentum
+                    objective,
+                    term,
+                    block.state,
+                    block.weights,
+                    pull,
+                    length,
+                    self.momentum,
+                    fixed.whitener,
                 )
             return loss
 

@@ -18,6 +18,7 @@ from dvcos_jax.docvec.objectives import Objective, dot
 # Each size is one compilation.
 SAMPLE_SIZES = (32, 128, 512, 2048, 8192)
 _STORED_SAMPLE, _MOMENT_ROWS = 2048, 8192
+_DAMPING = 0.3  # as a share of the second moment's mean eigenvalue
 
 
 class Moments(NamedTuple):
@@ -36,6 +37,16 @@ class Moments(NamedTuple):
         variance = jnp.maximum(_quadratic_form(self.covariance, query), 0)
         spread = jnp.sqrt(1 + jnp.pi / 8 * variance)
         return spread * jax.nn.softplus(dot(query, self.mean) / spread)
+
+    def whitener(self) -> np.ndarray:
+        """The inverse of the second moment of unit rows, damped.
+
+        A row's Hessian is nearly in proportion to that moment. Its few large directions would
+        otherwise take up the whole of each step, and the row would swing to and fro along them.
+        """
+        mean = np.asarray(self.mean, np.float64)
+        second = len(mean) * (np.asarray(self.covariance) + np.outer(mean, mean))
+        return np.linalg.inv(second + _DAMPING * np.eye(len(mean))).astype(np.float32)
 
 
 class Sample(NamedTuple):

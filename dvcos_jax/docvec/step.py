@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dvcos_jax.docvec.noise import Noise, Sample
-from dvcos_jax.docvec.objectives import Objective, unit
+from dvcos_jax.docvec.objectives import Objective, dot, unit
 
 
 class Weights(NamedTuple):
@@ -67,15 +67,19 @@ def step(
     attraction: tuple[Array, Array],
     length: float,
     momentum: float,
+    whitener: Array | None = None,
 ) -> tuple[State, Loss]:
     """Moves each row along its unit gradient, and returns the block's loss before the move.
 
     Counts span five orders of magnitude, and so do the gradients. Scaled to length 1, they let
-    one step length serve every row.
+    one step length serve every row. A `whitener` (see `Moments`) turns the gradients first.
     """
     losses, gradients = jax.vmap(partial(row_loss_and_gradient, objective, noise))(
         state.rows, weights, attraction
     )
+    if whitener is not None:
+        gradients = dot(gradients, whitener)
+        gradients -= state.rows * jnp.sum(gradients * state.rows, axis=1, keepdims=True)
     move = jax.vmap(unit)(gradients)
     if state.velocity is not None:
         move += momentum * state.velocity

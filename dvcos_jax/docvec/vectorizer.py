@@ -29,7 +29,8 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
       min_documents: an n-gram gets a vector if this many texts hold it. `"auto"` is 2 under 5,000
         texts, 3 under 20,000, and 5 from there on.
       tokenizer: a function from a text to its tokens, in place of ours.
-      epochs: passes over the corpus. `"auto"` is 32, or for `"sgd"` follows the corpus's size.
+      epochs: passes over the corpus. `"auto"` is 10 for a cosine and 32 for other objectives, or
+        for `"sgd"` follows the corpus's size.
       learning_rate: a factor on the alternating solver's step lengths, or the rate of `"sgd"`.
         `"auto"` follows the solver and the objective.
       annealing: whether the rate falls during the run. `"auto"` is on, but for a cosine in `"sgd"`.

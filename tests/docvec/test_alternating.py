@@ -110,10 +110,35 @@ def test_heavy_rows_get_larger_samples():
     assert [noise.sample_size(w) for w in (0.1, 16, 17, 900, 1e9)] == [32, 32, 128, 2048, 8192]
 
 
-def test_the_schedule_holds_then_falls_to_a_tenth():
-    settings = replace(COSINE, epochs=6)
-    np.testing.assert_allclose(alternating.schedule(settings), [1, 1, 1, 0.7, 0.4, 0.1])
-    np.testing.assert_allclose(alternating.schedule(replace(settings, annealing=False)), 1)
+def test_plain_steps_hold_then_fall_to_a_tenth():
+    settings = replace(DOT, epochs=6, learning_rate=2.0)
+    lengths = np.outer([1, 1, 1, 0.7, 0.4, 0.1], [0.8, 0.3])
+    np.testing.assert_allclose(alternating.schedule(settings), lengths)
+    held = alternating.schedule(replace(settings, annealing=False))
+    np.testing.assert_allclose(held, lengths[[0] * 6])
+
+
+def test_whitened_steps_fall_geometrically():
+    settings = replace(COSINE, epochs=3, learning_rate=0.5)
+    lengths = np.array([[1, 0.4], np.sqrt([0.1, 0.012]), [0.1, 0.03]])
+    np.testing.assert_allclose(alternating.schedule(settings), lengths)
+    held = alternating.schedule(replace(settings, annealing=False))
+    np.testing.assert_allclose(held, lengths[[1] * 3])
+
+
+def test_the_whitener_inverts_the_damped_second_moment():
+    rows = np.random.default_rng(0).normal(1, [1, 2, 3, 4, 5], (40, 5))
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    moments = noise.moments([noise.weighted_sums(rows, np.full(40, 1 / 40))])
+    damped = 5 * rows.T @ rows / 40 + 0.3 * np.eye(5)
+    np.testing.assert_allclose(moments.whitener() @ damped, np.eye(5), atol=1e-5)
+
+
+def test_whitening_lowers_the_loss_of_the_same_steps(counts, monkeypatch):
+    settings = replace(COSINE, epochs=10, dimensions=64)
+    whitened = train(counts, settings)[2][-1]
+    monkeypatch.setattr(noise.Moments, "whitener", lambda _: np.eye(64, dtype=np.float32))
+    assert whitened < train(counts, settings)[2][-1]
 
 
 @pytest.mark.parametrize(("settings", "floor"), [(COSINE, 0.999), (L2R, 0.95), (DOT, 0.85)])
