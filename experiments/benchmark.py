@@ -29,6 +29,9 @@ _OURS, _PEER = "dvcos_jax train --json", "experiments.run_peer --peer"
 RUNS = {
     "imdb": f"{_OURS} imdb",
     "imdb-transductive": f"{_OURS} imdb --transductive",
+    "imdb-fast": f"{_OURS} imdb --preset fast",
+    "imdb-accurate": f"{_OURS} imdb --preset accurate",
+    "imdb-accurate-transductive": f"{_OURS} imdb --preset accurate --transductive",
     "imdb-vectors": f"{_OURS} imdb --features vectors",
     "imdb-bag": f"{_OURS} imdb --features bag",
     "imdb-xla": f"{_OURS} imdb --backend xla",

@@ -5,11 +5,16 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from experiments import published
 from experiments.recording import by_size, recorded
 from experiments.tables import NAMES, named
+
+# The benchmark's runs, with their names in the figure.
+_OURS = {"imdb-fast": "fast", "imdb": "default", "imdb-accurate": "accurate"}
+_TRANSDUCTIVE = {"imdb-transductive": "default", "imdb-accurate-transductive": "accurate"}
+_PEERS = {"imdb-nbsvm": "NB-SVM", "imdb-fasttext": "fastText", "imdb-doc2vec": "Doc2Vec"}
 
 
 def principal_components(folder: Path) -> Figure | None:
@@ -48,7 +53,37 @@ def few_labels(folder: Path) -> Figure | None:
     return figure
 
 
+def accuracy_against_time(folder: Path) -> Figure | None:
+    """Each point is the mean over its seeds."""
+    if not named(path := folder / "benchmark.json", "imdb"):
+        return None
+    figure = Figure((6.5, 4), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    for group, names, colour, fill, rise in (
+        ("Our presets", _OURS, "C0", "C0", -14),
+        ("Our presets, transductive", _TRANSDUCTIVE, "C0", "white", 7),
+        ("Peers", _PEERS, "C1", "C1", -14),
+    ):
+        points = {
+            title: np.mean([(run["seconds"], 100 * run["accuracy"]) for run in runs], axis=0)
+            for name, title in names.items()
+            if (runs := named(path, name))
+        }
+        if points:
+            axes.plot(*np.transpose([*points.values()]), "o", c=colour, mfc=fill, label=group)
+        for title, (x, y) in points.items():
+            axes.annotate(title, (x, y), (0, rise), textcoords="offset points", ha="center")
+    axes.set(xscale="log", xlabel="Seconds on two cores", ylabel="IMDB test accuracy, %")
+    axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter())
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.margins(0.1)
+    axes.grid(alpha=0.3)
+    axes.legend(loc="center right")
+    return figure
+
+
 FIGURES: Mapping[str, Callable[[Path], Figure | None]] = {
     "pca": principal_components,
     "few-labels": few_labels,
+    "accuracy-against-time": accuracy_against_time,
 }

@@ -1,4 +1,4 @@
-"""Turns the results into the tables and figures of docs/results-paper.md."""
+"""Turns the results into the tables of docs/results-paper.md, and the docs' figures."""
 
 import re
 from pathlib import Path

@@ -46,7 +46,7 @@ def explain(options: Namespace) -> None:
     if others := len(ranked) - len(shown):
         rest = sum(found.ngrams.values()) - sum(part for _, part in shown)
         rows.append([f"{rest:+.3f}", "", f"({others:,} other n-grams)"])
-    for name in ("vectors", "bias", "score"):
+    for name in ("vectors", *["sequence"] * bool(found.sequence), "bias", "score"):
         rows.append([f"{getattr(found, name):+.3f}", "=" * (name == "score"), f"({name})"])
     print(f"{one_line(as_text(found.label))}, with probability {found.probability:.3f}\n")
     print(columns(rows, right=1))

@@ -10,8 +10,8 @@ from dvcos_jax.cli.multitask_options import SETTINGS as MULTITASK_SETTINGS
 # `DocClassifier`'s settings by flag. One that is not given keeps the library's default.
 SETTINGS: dict[str, dict[str, Any]] = {
     "--preset": {
-        "choices": ["default", "paper"],
-        "help": "settings that other flags change; paper is its Table 2 for --objective (default)",
+        "choices": ["default", "fast", "accurate", "paper"],
+        "help": "settings that other flags change; accurate is slow, and paper slower (default)",
     },
     "--features": {
         "choices": ["both", "vectors", "bag"],
@@ -52,6 +52,10 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "--label-weights": {
         "action": argparse.BooleanOptionalAction,
         "help": "let labels weight the n-grams while the vectors train (on from 10,000 labels)",
+    },
+    "--sequence-epochs": {
+        "type": int,
+        "help": "passes of a slow network that reads the n-gram vectors in order (0)",
     },
     "--C": {"type": float, "help": "a factor on the regressions' inverse penalties (1)"},
     "--class-weight": {

@@ -22,9 +22,12 @@ from dvcos_jax.docvec.epochs import Callback
 from dvcos_jax.docvec.estimator import DocEstimator
 from dvcos_jax.docvec.folds import stack_folds
 from dvcos_jax.docvec.labels import as_tag_lists, read_labels
-from dvcos_jax.docvec.linear import naive_bayes, regressions
-from dvcos_jax.docvec.linear.scorer import fit_scorer, scored_members
+from dvcos_jax.docvec.linear import regressions
+from dvcos_jax.docvec.linear.scorer import fit_scorer
 from dvcos_jax.docvec.predictor import Explanation, Prediction, Predictor
+from dvcos_jax.docvec.sequence.batches import Sequences
+from dvcos_jax.docvec.sequence.reader import Reader
+from dvcos_jax.docvec.weighting import label_weights, unlabelled_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 # From here on, one held-out fold is enough, which label weights need. For two classes, one
 # regression on all the views then does better than a stack of three.
 _MANY_LABELS = 10_000
+_SEQUENCE_EPOCHS = 4
 _TO_STACK, _TO_CALIBRATE = 5000, 1000  # held-out texts, for three regressions and for one
 
 
@@ -45,6 +49,8 @@ class DocClassifier(ClassifierMixin, DocEstimator):
       features: `"both"`, or the `"vectors"` or the `"bag"` (with TF-IDF) alone.
       label_weights: whether n-grams that tell the classes apart count for more in the vectors.
         `"auto"` is on from 10,000 labelled texts.
+      sequence_epochs: passes of a network that reads the n-gram vectors in order, and joins the
+        stack. With 0 there is none. `"auto"` is 4 from 10,000 labelled texts, and 0 below that.
       C: a factor on the inverse strength of each regression's L2 penalty.
       class_weight: `"balanced"`, or a weight for each label. It multiplies the label's odds.
 
@@ -55,6 +61,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
 
     features: str = "both"
     label_weights: bool | str = "auto"
+    sequence_epochs: int | str = 0
     C: float = 1.0
     class_weight: Mapping[Any, float] | str | None = None
 
@@ -63,6 +70,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         **DocEstimator._RULES,
         "features": one_of("both", "vectors", "bag"),
         "label_weights": one_of(True, False, "auto"),
+        "sequence_epochs": whole(0).or_else("auto"),
         "C": POSITIVE,
         "class_weight": Rule(lambda x: isinstance(x, Mapping), "a dict")
         .or_else("balanced")
@@ -97,7 +105,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
 
         # Sorted, the same rows give the same model in whatever order they come.
         tags = np.split(all_members.indices, all_members.indptr[1:-1])
-        rows = sorted(np.flatnonzero(present), key=lambda row: (given[row], tags[row].tolist()))
+        rows = np.array(sorted(np.flatnonzero(present), key=lambda r: (given[r], tags[r].tolist())))
         members, prints = all_members[rows], fingerprints(texts)
         shifts = labels.log_weights(self.class_weight, members)
         many, classes = len(rows) >= _MANY_LABELS, len(labels.classes)
@@ -105,7 +113,10 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         weighted = many if self.label_weights == "auto" else self.label_weights
         wanted, groups = _TO_CALIBRATE if joined else _TO_STACK, [groups[row] for row in rows]
         folds = stack_folds(prints[rows], members, groups, labels.classes, wanted, seed)
-        folds = folds[:1] if weighted and self.features != "bag" else folds
+        weighted = weighted and self.features != "bag"
+        passes = self._sequence_passes(many)
+        folds = folds[:1] if weighted or passes else folds
+        held = np.concatenate([np.empty(0, int), *folds])
 
         threshold = self._threshold(texts)
         if self.features == "vectors":
@@ -116,34 +127,40 @@ class DocClassifier(ClassifierMixin, DocEstimator):
             )
         self._require_memory(counts, rows, classes)
 
-        embedding = None
+        recipe = regressions.Recipe(
+            counts[rows], vocabulary.words, self.features != "vectors", joined, self.C
+        )
+        # A held-out label would flatter the vectors or the network when the stack is fitted.
+        rest, embedding, reader, in_order = np.delete(rows, held), None, None, None
         if self.features != "bag":
             weights = np.ones(len(vocabulary), np.float32)
-            if weighted:  # never by held-out labels, which would flatter the vectors
-                rest = np.delete(rows, folds[0]) if folds else rows
-                scored = scored_members(all_members[rest], labels.exclusive)
-                weights = naive_bayes.label_weights(counts[rest], scored)
+            if weighted:
+                spare, known = unlabelled_rows(texts, prints, rows), all_members[rest]
+                weights = label_weights(counts, rest, known, labels.exclusive, spare, recipe)
             embedding = self._fit_embedding(texts, counts, weights, seed, callback)
         # Training texts are embedded as new texts will be, so the regression meets like vectors.
-        vectors, counts = vectors_of(counts, embedding, self.backend), counts[rows]
+        vectors = vectors_of(counts, embedding, self.backend)
+        if embedding and passes:
+            sequences = Sequences(vocabulary.positions(given), embedding)
+            reader = self._fit_reader(sequences, rest, all_members, labels.exclusive, passes, seed)
+            in_order = reader.scores(sequences, rows[held], self.backend)
+        counts = counts[rows]
 
         say(f"Fitting the classifier: {len(rows):,} texts, {classes:,} classes", self.verbose)
-        recipe = regressions.Recipe(
-            counts, vocabulary.words, self.features != "vectors", joined, self.C
+        scorer, held_out, on_reader = fit_scorer(
+            counts, vectors[rows], members, labels.exclusive, folds, recipe, in_order
         )
-        scorer, held_out = fit_scorer(
-            counts, vectors[rows], members, labels.exclusive, folds, recipe
-        )
+        reader = None if reader is None or on_reader is None else reader.times(on_reader)
 
-        confusion = figures.confusion(
-            members[np.concatenate([np.empty(0, int), *folds])],
-            scorer.probabilities(held_out, labels.exclusive) * np.exp(shifts),
-        )
+        found = scorer.probabilities(held_out, labels.exclusive) * np.exp(shifts)
+        confusion = figures.confusion(members[held], found)
         documents = Documents.of(ids, vectors, texts if self.keep_texts else None)
         encoder = Encoder(vocabulary, embedding, documents, estimator.column_names(X, y))
         seen = prints[rows], np.delete(prints, rows)
         return self._with_predictor(
-            Predictor(encoder, labels, scorer.shifted(shifts), all_members, confusion, *seen)
+            Predictor(
+                encoder, labels, scorer.shifted(shifts), reader, all_members, confusion, *seen
+            )
         )
 
     def decision_function(self, X: Texts) -> np.ndarray:
@@ -206,7 +223,37 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _require_memory(self, counts: sparse.csr_array, rows: list[Any], classes: int) -> None:
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.sequence_epochs and self.features == "bag":
+            raise DvcosError(
+                "The sequence network reads vectors, and the bag has none. Set `features` to "
+                "'both', or `sequence_epochs` to 0."
+            )
+
+    def _sequence_passes(self, many: bool) -> int:
+        if self.sequence_epochs != "auto":
+            return int(self.sequence_epochs)
+        if not many:
+            say(f"No sequence network: it helps from {_MANY_LABELS:,} labelled texts", self.verbose)
+        return _SEQUENCE_EPOCHS if many else 0
+
+    def _fit_reader(
+        self,
+        sequences: Sequences,
+        rows: np.ndarray,
+        members: sparse.csr_array,
+        exclusive: bool,
+        epochs: int,
+        seed: int,
+    ) -> Reader:
+        from dvcos_jax.docvec.sequence.training import train_reader  # which imports JAX
+
+        say("Training the sequence network", self.verbose)
+        backend, verbose = self.backend, self.verbose
+        return train_reader(sequences, rows, members, exclusive, epochs, seed, backend, verbose)
+
+    def _require_memory(self, counts: sparse.csr_array, rows: np.ndarray, classes: int) -> None:
         weights = min(classes * counts.shape[1], 2 * regressions.MOST_WEIGHTS)
         entries = np.diff(counts.indptr)[rows].sum(dtype=np.int64) + len(rows) * self.dimensions
         require_memory(

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.docvec import cosine_on_cpu
+from dvcos_jax.text.columns import take_columns
 
 if TYPE_CHECKING:
     from dvcos_jax.docvec.similarity import Similarity
@@ -35,7 +36,7 @@ class Embedding:
 
     def embed(self, counts: sparse.csr_array, backend: str) -> np.ndarray:
         settings, objective = self.settings, self.settings["objective"]
-        weighted = weigh(counts[:, self.columns], self.weights, settings["solver"])
+        weighted = weigh(take_columns(counts, self.columns), self.weights, settings["solver"])
         if objective["spherical"] and not settings["sampled_noise"] and _is_cpu(backend):
             moments = self.noise["mean"], self.noise["covariance"]
             alpha, negatives = objective["scale"], settings["negatives"]

@@ -86,7 +86,11 @@ class DocEstimator(BaseEstimator):
 
     @classmethod
     def from_preset(cls, preset: str, **settings: Any) -> Self:
-        """`"paper"` is the column of the paper's Table 2 for `objective`. `settings` change it."""
+        """An estimator with a named set of settings, which `settings` change.
+
+        `"fast"` has shorter vectors and fewer epochs. `"accurate"` adds a classifier's sequence
+        network. `"paper"` is the column of the paper's Table 2 for `objective`.
+        """
         chosen = preset_settings(preset, settings)
         return cls(**{name: chosen[name] for name in chosen if name in cls._RULES} | settings)
 

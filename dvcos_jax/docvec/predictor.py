@@ -11,6 +11,8 @@ from dvcos_jax.docvec.encoder import Encoder, Stored, vectors_of, warn_of_unknow
 from dvcos_jax.docvec.labels import Labels
 from dvcos_jax.docvec.linear.scorer import Scorer
 from dvcos_jax.docvec.linear.views import Views
+from dvcos_jax.docvec.sequence.batches import Sequences
+from dvcos_jax.docvec.sequence.reader import Reader
 
 _MATRICES, _SPARSE_PARTS = ("members", "confusion"), ("data", "indices", "indptr")
 
@@ -24,8 +26,9 @@ class Prediction(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """`score = bias + vectors + sum(ngrams.values())`. `ngrams` runs from most for to most against.
+    """`score = bias + vectors + sequence + sum(ngrams.values())`.
 
+    `ngrams` runs from most for to most against, and `sequence` is zero with no such network.
     Of two classes, the score is the label's log odds; of more, its logit beside the others'. A
     tag is likelier than not where its score is above zero.
     """
@@ -35,6 +38,7 @@ class Explanation(NamedTuple):
     score: float
     bias: float
     vectors: float
+    sequence: float
     ngrams: dict[str, float]
 
 
@@ -43,6 +47,7 @@ class Predictor:
     encoder: Encoder
     labels: Labels
     scorer: Scorer
+    reader: Reader | None
     members: sparse.csr_array  # the labels of the first training documents
     confusion: sparse.csr_array  # of the held-out ones
     seen_labelled: np.ndarray  # the training texts' fingerprints
@@ -51,14 +56,14 @@ class Predictor:
     def scores(self, texts: list[str], backend: str) -> np.ndarray:
         views, known = self._view(texts, backend)
         warn_of_unknown(int((known == 0).sum()), len(texts), "the class prior")
-        return self.scorer.scores(views)
+        return self.scorer.scores(views, self._read(texts, backend))
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return self.scorer.probabilities(scores, self.labels.exclusive)
 
     def top(self, texts: list[str], k: int | None, least: float, backend: str) -> list[Prediction]:
         views, known = self._view(texts, backend)
-        found = self.probabilities(self.scorer.scores(views))
+        found = self.probabilities(self.scorer.scores(views, self._read(texts, backend)))
         counts = self.labels.choose(found).sum(axis=1) if k is None else [k] * len(found)
         predictions, classes = [], self.labels.classes
         for row, count, share in zip(found, counts, known.tolist(), strict=True):
@@ -70,7 +75,8 @@ class Predictor:
     def explain(self, text: str, label: Any, backend: str) -> Explanation:
         scorer, (views, _) = self.scorer, self._view([text], backend)
         warn_of_unknown(int(views.blank().sum()), 1, "the class prior")
-        scores = scorer.scores(views)
+        in_order = self._read([text], backend) * ~views.blank()[:, None]
+        scores = scorer.scores(views, in_order)
         (found,) = self.probabilities(scores)
         place = int(found.argmax()) if label is None else self.labels.place(label, "`label`")
         column, sign = (0, 2 * place - 1) if scores.shape[1] == 1 else (place, 1)
@@ -88,6 +94,7 @@ class Predictor:
             score=float(sign * scores[0, column]),
             bias=float(sign * np.where(views.blank(), scorer.prior, scorer.bias)[column]),
             vectors=float(sign * views.vectors[0] @ scorer.weights[2][:, column]),
+            sequence=float(sign * in_order[0, column]) + 0.0,  # never -0.0
             ngrams=dict(sorted(ngrams.items(), key=lambda item: -item[1])),
         )
 
@@ -101,6 +108,7 @@ class Predictor:
         arrays = {"seen_labelled": self.seen_labelled, "seen_unlabelled": self.seen_unlabelled}
         for name in _MATRICES:
             arrays |= {f"{name}_{p}": getattr(getattr(self, name), p) for p in _SPARSE_PARTS}
+        arrays |= self.reader.to_stored() if self.reader else {}
         return self.labels.to_stored(), arrays | self.scorer.to_stored()
 
     @classmethod
@@ -115,7 +123,15 @@ class Predictor:
 
         members, confusion = map(matrix, _MATRICES)
         seen = arrays["seen_labelled"], arrays["seen_unlabelled"]
-        return cls(encoder, labels, Scorer.from_stored(arrays), members, confusion, *seen)
+        scorer, reader = Scorer.from_stored(arrays), Reader.from_stored(arrays)
+        return cls(encoder, labels, scorer, reader, members, confusion, *seen)
+
+    def _read(self, texts: list[str], backend: str) -> np.ndarray:
+        """The sequence network's part of the scores."""
+        if self.reader is None or self.encoder.embedding is None:
+            return np.zeros((len(texts), len(self.scorer.bias)), np.float32)
+        sequences = Sequences(self.encoder.vocabulary.positions(texts), self.encoder.embedding)
+        return self.reader.scores(sequences, np.arange(len(texts)), backend)
 
     def _view(self, texts: list[str], backend: str) -> tuple[Views, np.ndarray]:
         """The views, and the share of each text's n-grams that the model knows."""

@@ -6,6 +6,11 @@ from typing import Any
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.inputs import one_of
 
+_OURS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "fast": {"dimensions": 64, "epochs": 6},
+    "accurate": {"sequence_epochs": "auto"},
+}
 _PAPER = {
     "solver": "sgd",
     "dimensions": 500,
@@ -23,9 +28,9 @@ _TABLE_2: dict[str, dict[str, Any]] = {
 
 def preset_settings(preset: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     """What the preset sets, before the user's `changes`."""
-    one_of("default", "paper").check("preset", preset)
-    if preset == "default":
-        return {}
+    one_of(*_OURS, "paper").check("preset", preset)
+    if preset in _OURS:
+        return _OURS[preset]
     objective = changes.get("objective", "cosine")
     if changes.get("solver", "sgd") != "sgd":
         raise DvcosError("The paper's settings are for sgd. Leave out `solver` or `preset`.")

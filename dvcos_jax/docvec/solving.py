@@ -15,6 +15,7 @@ from dvcos_jax.docvec.embedding import Embedding, weigh
 from dvcos_jax.docvec.noise import Moments, Sample
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solver import OnEpoch, Settings, Solver, Trained
+from dvcos_jax.text.columns import take_columns
 
 SOLVERS: Mapping[str, Solver] = {"alternating": alternating, "sgd": sgd}
 
@@ -33,7 +34,7 @@ def fit_embedding(
     `given` has the fields of `Settings`, less those that the solver is to choose.
     """
     solver, objective = SOLVERS[given["solver"]], given["objective"]
-    weighted = weigh(counts[:, columns], weights, given["solver"])
+    weighted = weigh(take_columns(counts, columns), weights, given["solver"])
     del counts
     settings = Settings(**solver.defaults(weighted, given) | dict(given))
     chosen = choose_backend(backend, objective.similarity is not None)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +25,13 @@ from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, Tokens, encode
 # Sorting is several times faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 17
 _PACKED_BITS = 63
+
+
+class Positions(NamedTuple):
+    """Text `i` has the tokens from `offsets[i]` to `offsets[i + 1]`."""
+
+    columns: np.ndarray  # `[tokens, orders]`: of the n-grams that start there; negative if unknown
+    offsets: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +52,27 @@ class Vocabulary:
 
     def count_with_coverage(self, texts: Sequence[str]) -> tuple[sparse.csr_array, np.ndarray]:
         """The counts, and the share of each text's n-grams that they hold: 0 for an empty text."""
-        known = self._word_ids.get
-        tokens = encode(texts, lambda word: known(word, UNKNOWN), self.tokenizer)
-        chunks = _chunks(tokens, len(self.words))
-        for _ in range(1, self.order):
-            thread_map(partial(_Chunk.extend, keys=self.keys), chunks)
+        tokens, chunks = self._look_up(texts)
         counts = _stack(chunks, len(self))
         return counts, counts.sum(axis=1) / np.maximum(_ngram_totals(tokens, self.order), 1)
+
+    def positions(self, texts: Sequence[str]) -> Positions:
+        """The n-grams that `count` counts, in the order of the text."""
+        tokens, chunks = self._look_up(texts)
+        return Positions(np.vstack([np.stack(c.columns, axis=1) for c in chunks]), tokens.offsets)
 
     def ngram(self, column: int) -> tuple[str, ...]:
         """The words of a column."""
         prefix, word = divmod(int(self.keys[column]), len(self.words))
         return (*(self.ngram(prefix - 1) if prefix else ()), self.words[word])
+
+    def _look_up(self, texts: Sequence[str]) -> tuple[Tokens, list["_Chunk"]]:
+        known = self._word_ids.get
+        tokens = encode(texts, lambda word: known(word, UNKNOWN), self.tokenizer)
+        chunks = _chunks(tokens, len(self.words))
+        for _ in range(1, self.order):
+            thread_map(partial(_Chunk.extend, keys=self.keys), chunks)
+        return tokens, chunks
 
     @cached_property
     def _word_ids(self) -> dict[str, int]:

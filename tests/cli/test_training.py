@@ -191,6 +191,11 @@ def test_importing_and_help_load_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+def test_flags_change_the_fast_preset(dvcos):
+    dvcos("train train.csv --test test.csv --preset fast --dimensions 16")
+    assert (load("model").dimensions, load("model").epochs) == (16, 6)
+
+
 def test_flags_change_the_papers_preset(dvcos):
     dvcos(f"train train.csv --test test.csv --preset paper --objective l2r --annealing {SMALL}")
     model = load("model")

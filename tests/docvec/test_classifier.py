@@ -17,7 +17,7 @@ def test_real_text_in_six_classes(docstrings, features, floor):
     found = model.predict_proba(docstrings.test.texts)
     right = model.classes_[found.argmax(axis=1)] == docstrings.test.labels
     assert abs(found.max(axis=1).mean() - right.mean()) < 0.04
-    assert len(model.loss_curve_) == (0 if features == "bag" else 32)
+    assert len(model.loss_curve_) == (0 if features == "bag" else 10)
 
 
 @pytest.mark.parametrize("objective", ["cosine", "dot", "l2r"])

@@ -24,6 +24,7 @@ def closeness(document, ngram):
 KINDS = {
     "classifier": (DocClassifier(class_weight={1: 2}), [1, 1, 0, 0, 1, 0]),
     "tagger": (DocClassifier(keep_texts=True), [["a", "b"], ["a"], ["b"], ["c"], ["b"], ["c"]]),
+    "sequence": (DocClassifier(sequence_epochs=2), [1, 1, 0, 0, 1, 0]),
     "vectorizer": (DocVectorizer(objective="dot"), None),
     "sgd": (DocVectorizer(solver="sgd"), None),
     "own-objective": (DocVectorizer(solver="sgd", objective=closeness), None),

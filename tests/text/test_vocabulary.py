@@ -54,6 +54,20 @@ def test_no_ngram_crosses_columns_and_coverage_is_the_known_share(rows, order):
         assert np.isclose(share * every.total(), sum(found.values()))
 
 
+@given(corpora("abcd"), st.integers(1, 4), st.integers(1, 40))
+def test_positions_name_the_known_ngrams_that_start_at_each_token(texts, order, chunk):
+    vocabulary, _ = build_vocabulary(["a b c a a b b"], order, 1)
+    known = plain_count("a b c a a b b", order)
+    with mock.patch.object(module, "_CHUNK_TOKENS", chunk):
+        columns, offsets = vocabulary.positions(texts)
+    assert np.diff(offsets).tolist() == [len(text.split()) for text in texts]
+    for words, start in zip(map(str.split, texts), offsets, strict=False):
+        for i, n in np.ndindex(len(words), order):
+            ngram, column = tuple(words[i : i + n + 1]), columns[start + i, n]
+            expected = ngram if ngram in known and len(ngram) > n else None
+            assert (vocabulary.ngram(column) if column >= 0 else None) == expected
+
+
 def test_counts_equal_scikit_learns_on_real_text(docstrings):
     vocabulary, counts = build_vocabulary(docstrings.train.texts, 3, 2)
     peer = CountVectorizer(

@@ -41,12 +41,9 @@ class Ratios:
         return map(self.of, self.blocks)
 
 
-def label_weights(counts: sparse.csr_array, members: sparse.csr_array) -> np.ndarray:
-    """`min(1, exp(|r| / 2) / 3)` for each n-gram, at its largest `|r|` over the classes.
-
-    Zhang and Arefyev (2022) keep an occurrence with this probability; we weight it instead.
-    """
+def largest_ratios(counts: sparse.csr_array, members: sparse.csr_array) -> np.ndarray:
+    """Each n-gram's largest `|r|` over the classes."""
     largest = np.zeros(counts.shape[1], np.float32)
     for ratios in Ratios(counts, members, a=2):
         np.maximum(largest, np.abs(ratios).max(axis=1), out=largest)
-    return np.minimum(1, np.exp(largest / 2) / 3)
+    return largest

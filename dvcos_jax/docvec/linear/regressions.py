@@ -11,6 +11,7 @@ from dvcos_jax.docvec.linear.logistic import fit_logistic, log_odds
 from dvcos_jax.docvec.linear.naive_bayes import Ratios
 from dvcos_jax.docvec.linear.spelling import spellings
 from dvcos_jax.docvec.linear.views import Viewer, Views, centre_and_scale
+from dvcos_jax.text.columns import take_columns
 from dvcos_jax.text.vocabulary import document_frequencies
 
 _BAG, _WORDS, _VECTORS = range(3)
@@ -57,7 +58,7 @@ def fit_regressions(
     bag_columns = _commonest(frequencies, BAG_MIN_DOCUMENTS, classes)
     word_columns = _commonest(frequencies[: recipe.words], 1, classes)
     smoothing = _SMOOTHING_JOINED if recipe.joined else _SMOOTHING_APART
-    ratios, bag_scale = Ratios(counts[:, bag_columns], members, smoothing), 1.0
+    ratios, bag_scale = Ratios(take_columns(counts, bag_columns), members, smoothing), 1.0
     squares = np.asarray(sum(np.square(b).sum(axis=1) for b in ratios) / classes, np.float32)
     if recipe.joined:  # one scale for all bags, so a text with more evidence leans more on its bag
         bag_scale = (1 + float(frequencies[bag_columns] @ squares) / texts) ** -0.5

@@ -12,6 +12,7 @@ from dvcos_jax.docvec.linear.stack import fit_stack
 from dvcos_jax.docvec.linear.views import Viewer, Views
 
 _USUAL_WEIGHTS = np.array([0.5, 1.0, 0.4])  # of the regressions on the three views
+_USUAL_SHARE = 0.7  # of a member that is no regression
 
 
 class Scorer(NamedTuple):
@@ -23,9 +24,10 @@ class Scorer(NamedTuple):
     prior: np.ndarray  # the scores of a text that no view sees anything in
     damping: np.ndarray  # `[1]`; see `Stack`
 
-    def scores(self, views: Views) -> np.ndarray:
+    def scores(self, views: Views, other: np.ndarray | float = 0.0) -> np.ndarray:
+        """`other` is the part of the score that no view gives; see `fit_scorer`."""
         products = (view @ weights for view, weights in zip(views, self.weights, strict=True))
-        return np.where(views.blank()[:, None], self.prior, sum(products, self.bias))
+        return np.where(views.blank()[:, None], self.prior, sum(products, self.bias) + other)
 
     def probabilities(self, scores: np.ndarray, exclusive: bool) -> np.ndarray:
         """`[texts, classes]`."""
@@ -59,6 +61,11 @@ def scored_members(members: sparse.csr_array, exclusive: bool) -> sparse.csr_arr
     return members[:, 1:] if exclusive and members.shape[1] == 2 else members
 
 
+def prior_scores(members: sparse.csr_array, softmax: bool) -> np.ndarray:
+    sizes = members.sum(axis=0, dtype=np.float64)
+    return np.log(sizes) - np.log(sizes).mean() if softmax else log_odds(sizes, members.shape[0])
+
+
 def fit_scorer(
     counts: sparse.csr_array,
     vectors: np.ndarray,
@@ -66,14 +73,18 @@ def fit_scorer(
     exclusive: bool,
     folds: Sequence[np.ndarray],
     recipe: Recipe,
-) -> tuple[Scorer, np.ndarray]:
+    other: np.ndarray | None = None,
+) -> tuple[Scorer, np.ndarray, np.ndarray | None]:
     """Fits the stack to the `folds`' rows, each scored by regressions that never saw its label,
     and then the regressions to everything. Returns the final scores of the folds' rows too.
+
+    `other` holds one more member's scores for those rows. The last result is then the matrix that
+    takes that member's scores to its part of the final ones.
     """
     members = scored_members(members, exclusive)
     texts, classes = members.shape
-    softmax, sizes = exclusive and classes > 1, members.sum(axis=0, dtype=np.float64)
-    prior = np.log(sizes) - np.log(sizes).mean() if softmax else log_odds(sizes, texts)
+    softmax = exclusive and classes > 1
+    prior = prior_scores(members, softmax)
 
     held_out = [np.empty((0, classes, len(recipe.plans)), np.float32)]
     for rows in folds:
@@ -89,15 +100,27 @@ def fit_scorer(
     scores = np.concatenate(held_out)[:, :, used]
     truth = members[np.concatenate([np.empty(0, int), *folds])].toarray() > 0
     usual = _USUAL_WEIGHTS[used] if used.sum() > 1 else np.ones(1)
+    if other is not None:
+        scores = np.dstack([scores, other])
+        usual = np.append((1 - _USUAL_SHARE) * usual, _USUAL_SHARE)
     stack = fit_stack(scores, truth, usual, prior, softmax)
+    final = stack.scores(scores)
 
-    for view, factor in enumerate((covers[:, used] @ stack.weights).tolist()):
-        weights[view] *= factor
+    def folded(matrix: np.ndarray, factor: float) -> np.ndarray:
+        matrix *= factor
         if stack.mixing is not None:
-            weights[view] = weights[view] @ stack.mixing.astype(np.float32)
+            matrix = matrix @ stack.mixing.astype(np.float32)
         if softmax:  # so that a weight tells for or against a class, beside the average one
-            weights[view] -= weights[view].mean(axis=1, keepdims=True)
+            matrix -= matrix.mean(axis=1, keepdims=True)
+        return matrix
+
+    on_other = None
+    if other is not None:
+        on_other = folded(np.eye(classes, dtype=np.float32), float(stack.weights[-1]))
+        stack = stack._replace(weights=stack.weights[:-1])
+    for view, factor in enumerate((covers[:, used] @ stack.weights).tolist()):
+        weights[view] = folded(weights[view], factor)
     bias = stack.scores(biases[:, used])
     prior = np.where(prior > 0, prior / stack.damping, prior)
     scorer = Scorer(viewer, weights, bias - softmax * bias.mean(), prior, np.array([stack.damping]))
-    return scorer, stack.scores(scores)
+    return scorer, final, on_other

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.docvec.linear.naive_bayes import presence
+from dvcos_jax.text.columns import take_columns
 
 
 class Views(NamedTuple):
@@ -35,9 +36,9 @@ class Viewer(NamedTuple):
     scale: np.ndarray  # `[1]`: what brings centred vectors to a mean length of 1
 
     def view(self, counts: sparse.csr_array, vectors: np.ndarray) -> Views:
-        bag = presence(counts[:, self.bag_columns])
+        bag = presence(take_columns(counts, self.bag_columns))
         divide_rows(bag, np.sqrt(bag @ self.ratio_squares + _LEAST_SQUARED_LENGTH))
-        words = counts[:, self.word_columns]
+        words = take_columns(counts, self.word_columns)
         words.data = (1 + np.log(words.data)) * self.idf[words.indices]
         divide_rows(words, row_lengths(words))
         known = vectors.any(axis=1, keepdims=True)

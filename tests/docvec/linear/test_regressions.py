@@ -16,8 +16,7 @@ def test_two_equal_classes_get_wang_and_mannings_ratios():
     members, ratios = membership([[0], [0], [], []], [0]), np.log([3, 1, 1 / 3, 1])
     (found,) = naive_bayes.Ratios(counts, members, a=2)
     np.testing.assert_allclose(found[:, 0], ratios, atol=1e-6)
-    weights = naive_bayes.label_weights(counts, members)
-    np.testing.assert_allclose(weights, np.exp(np.abs(ratios) / 2) / 3, rtol=1e-6)
+    np.testing.assert_allclose(naive_bayes.largest_ratios(counts, members), abs(ratios), atol=1e-6)
 
 
 @pytest.mark.parametrize("joined", [False, True])

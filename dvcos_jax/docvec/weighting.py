@@ -1,0 +1,52 @@
+"""Label weights: an n-gram that tells the classes apart counts for more in the vectors."""
+
+from copy import copy
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.docvec.linear.naive_bayes import largest_ratios
+from dvcos_jax.docvec.linear.regressions import Recipe
+from dvcos_jax.docvec.linear.scorer import fit_scorer, scored_members
+
+
+def label_weights(
+    counts: sparse.csr_array,
+    labelled: np.ndarray,
+    members: sparse.csr_array,
+    exclusive: bool,
+    unlabelled: np.ndarray,
+    recipe: Recipe,
+) -> np.ndarray:
+    """A weight for each n-gram, by its largest Naive Bayes ratio `|r|` over the classes.
+
+    Zhang and Arefyev (2022) keep an occurrence with the chance `min(1, exp(|r| / 2) / 3)`. Such
+    weights write each training text's own label into its vector. Ratios from the model's labels
+    for other texts do not, so their weights can be steeper.
+
+    `labelled` and `unlabelled` are rows of `counts`, and `members` has the labels of the first.
+    """
+    if recipe.joined and len(unlabelled) >= len(labelled):
+        others = counts[unlabelled]
+        guessed = _second_class(counts[labelled], members, others, recipe)
+        return np.minimum(1, np.exp(largest_ratios(others, guessed)) / 8)
+    ratios = largest_ratios(counts[labelled], scored_members(members, exclusive))
+    return np.minimum(1, np.exp(ratios / 2) / 3)
+
+
+def unlabelled_rows(texts: list[str], prints: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """One row for each distinct text that is no copy of a labelled one, sorted by text."""
+    rows = np.flatnonzero(~np.isin(prints, prints[labelled])).tolist()
+    row_of = {texts[row]: row for row in rows}
+    return np.array([row_of[text] for text in sorted(row_of)], int)
+
+
+def _second_class(
+    known: sparse.csr_array, members: sparse.csr_array, new: sparse.csr_array, recipe: Recipe
+) -> sparse.csr_array:
+    """`[new texts, 1]`: 1 where the bag's regression chooses the second of two classes."""
+    recipe = copy(recipe)
+    recipe.use_bag = True
+    no_vectors, none_new = (np.empty((rows.shape[0], 0), np.float32) for rows in (known, new))
+    scorer, _, _ = fit_scorer(known, no_vectors, members, True, [], recipe)
+    return sparse.csr_array(scorer.scores(scorer.viewer.view(new, none_new)) > 0, dtype=np.float32)

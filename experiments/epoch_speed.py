@@ -1,0 +1,120 @@
+"""One epoch on all of IMDB: beside gensim's PV-DBOW, and beside this machine's floor for it.
+
+Use an idle machine.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from absl import app, flags
+from scipy import sparse
+
+from dvcos_jax import DocVectorizer
+from dvcos_jax.common import simd
+from dvcos_jax.common.compiling import compiled
+from dvcos_jax.common.threads import thread_map
+from dvcos_jax.data.benchmarks import imdb
+from dvcos_jax.docvec import kernel
+from experiments import options
+from experiments.corpora import sample
+from experiments.peers import train_doc2vec
+from experiments.recording import record
+from experiments.serving import median_seconds
+
+_WIDTH, _JOBS, _AHEAD = 128, 64, 16
+_DENSE_PRODUCTS = 3  # of a row with a square matrix: the moments, the noise term and the whitener
+
+
+def our_epoch(model: DocVectorizer, texts: list[str]) -> float:
+    ends: list[float] = []
+    model.fit(texts, callback=lambda _: ends.append(time.perf_counter()))
+    return float(np.median(np.diff(ends)))
+
+
+def gensims_epoch(texts: list[str]) -> float:
+    """At gensim's five negatives and its subsampling, on texts that are already cut into words."""
+    from gensim.models.callbacks import CallbackAny2Vec
+
+    ends: list[float] = []
+    clock = CallbackAny2Vec()
+    clock.on_epoch_end = lambda _: ends.append(time.perf_counter())
+    train_doc2vec(texts, 0, vector_size=_WIDTH, epochs=4, callbacks=[clock])
+    return float(np.median(np.diff(ends)))
+
+
+@compiled
+def _add_rows(table: np.ndarray, rows: np.ndarray, result: np.ndarray) -> None:
+    total = simd.zeros(_WIDTH)
+    for i in range(len(rows)):
+        simd.prefetch(table, rows[min(i + _AHEAD, len(rows) - 1)], _WIDTH)
+        total = simd.add_scaled(total, np.float32(1), simd.load(table, rows[i], _WIDTH))
+    simd.store(result, 0, total)
+
+
+def _on_threads(work: Callable[[Any], Any], jobs: list[Any]) -> float:
+    return median_seconds(lambda: thread_map(work, jobs))
+
+
+def reading_seconds(table: np.ndarray, rows: np.ndarray) -> float:
+    """To fetch these rows of the table, and do no more than add them up."""
+    add = partial(_add_rows, table, result=np.empty((1, _WIDTH), np.float32))
+    return _on_threads(add, np.array_split(rows.astype(np.int32), _JOBS))
+
+
+def kernel_seconds(table: np.ndarray, counts: sparse.csr_array) -> float:
+    cuts = np.searchsorted(counts.indptr, np.linspace(0, counts.nnz, _JOBS + 1))
+    spans = [slice(*ends) for ends in pairwise(np.unique([*cuts, counts.shape[0]]))]
+    rows = np.full((counts.shape[0], _WIDTH), 0.1, np.float32)
+    jobs = list(zip(kernel.split(counts, spans), (rows[span] for span in spans), strict=True))
+    return _on_threads(lambda job: kernel.attraction(*job, table, 4.0), jobs)
+
+
+def matrix_rate() -> float:
+    """Operations a second, in a large float32 product."""
+    square = np.ones((2048, 2048), np.float32)
+    return 2 * len(square) ** 3 / median_seconds(lambda: square @ square)
+
+
+def floor(counts: sparse.csr_array) -> dict[str, Any]:
+    """Each non-zero is one row read, one dot product and one scaled sum, from either side."""
+    reading = in_kernel = 0.0
+    for side in (counts.T.tocsr(), counts):
+        table = kernel.aligned((side.shape[1], _WIDTH), np.dtype(np.uint16))
+        table[:] = 0x3C00
+        reading += reading_seconds(table, side.indices)
+        in_kernel += kernel_seconds(table, side)
+    at_random, rate = np.random.default_rng(0).integers(len(table), size=counts.nnz), matrix_rate()
+    arithmetic = 2 * counts.nnz * 4 * _WIDTH / rate
+    dense = _DENSE_PRODUCTS * sum(counts.shape) * 2 * _WIDTH**2 / rate
+    return {
+        "ngrams": counts.shape[1],
+        "nonzeros": counts.nnz,
+        "random_gb_a_second": counts.nnz * 2 * _WIDTH / reading_seconds(table, at_random) / 1e9,
+        "gflops": rate / 1e9,
+        "reading_seconds": reading,
+        "arithmetic_seconds": arithmetic,
+        "kernel_seconds": in_kernel,
+        "epoch_floor_seconds": max(reading, arithmetic) + dense,
+    }
+
+
+def main(_: list[str]) -> None:
+    corpus, path = sample(imdb(), flags.FLAGS.documents), options.results("epoch_speed")
+    assert corpus.test is not None
+    texts = sorted(set(corpus.train.texts + corpus.test.texts + corpus.unlabeled))
+    for order in (1, 3):
+        model = DocVectorizer(max_ngram=order, dimensions=_WIDTH, backend="cpu")
+        seconds, encoder = our_epoch(model, texts), model._encoder
+        assert encoder.embedding is not None
+        counts = encoder.vocabulary.count(texts)[:, encoder.embedding.columns]
+        record(path, f"order {order}", {"epoch_seconds": seconds, **floor(counts)})
+    record(path, "gensim", {"epoch_seconds": gensims_epoch(texts)})
+
+
+if __name__ == "__main__":
+    options.define(seeds=1, documents=0)
+    app.run(main)

@@ -1,0 +1,19 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from dvcos_jax.text.columns import take_columns
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 1000])
+def test_it_equals_scipys_indexing(chunk, monkeypatch):
+    monkeypatch.setattr("dvcos_jax.text.columns._CHUNK", chunk)
+    rng = np.random.default_rng(chunk)
+    for _ in range(50):
+        rows, width = rng.integers(0, 9, 2)
+        counts = sparse.csr_array(rng.poisson(rng.random(), (rows, width)), dtype=np.float32)
+        columns = rng.permutation(width)[: rng.integers(width + 1)]
+        found = take_columns(counts, columns)
+        found.check_format()
+        np.testing.assert_array_equal(found.toarray(), counts[:, columns].toarray(), strict=True)
+        assert not np.shares_memory(found.data, counts.data)
