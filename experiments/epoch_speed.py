@@ -70,7 +70,7 @@ def kernel_seconds(table: np.ndarray, counts: sparse.csr_array) -> float:
     spans = [slice(*ends) for ends in pairwise(np.unique([*cuts, counts.shape[0]]))]
     rows = np.full((counts.shape[0], _WIDTH), 0.1, np.float32)
     jobs = list(zip(kernel.split(counts, spans), (rows[span] for span in spans), strict=True))
-    return _on_threads(lambda job: kernel.attraction(*job, table, 4.0), jobs)
+    return _on_threads(lambda job: kernel.attraction(job[0], job[1], table, 4.0), jobs)
 
 
 def matrix_rate() -> float:

@@ -192,7 +192,7 @@ def test_importing_and_help_load_nothing_heavy():
 
 
 def test_flags_change_the_fast_preset(dvcos):
-    dvcos("train train.csv --test test.csv --preset fast --dimensions 16")
+    dvcos("train train.csv --test test.csv --preset fast --dimensions 16 --out model")
     assert (load("model").dimensions, load("model").epochs) == (16, 6)
 
 

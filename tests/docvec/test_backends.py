@@ -79,6 +79,10 @@ def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
     )
 
     reported = side.improve(fixed._replace(noise=lambda _: noise), 0.1)
+    if name == "cosine" and not sampled:
+        second = np.asarray(noise.covariance) + np.outer(noise.mean, noise.mean)
+        gradient = np.linalg.solve(16 * second + 0.3 * np.eye(16), gradient.T).T.astype(np.float32)
+        gradient -= before * (gradient * before).sum(axis=1, keepdims=True)
     lengths = np.linalg.norm(gradient, axis=1, keepdims=True)
     expected = jax.vmap(objective.project)(before - 0.1 * gradient / np.maximum(lengths, 1e-30))
     # In bfloat16 the table's unit rows are a little off length 1, which the dense cosine undoes.

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.records import Corpus
-from experiments import few_labels, future_work, report, sgd_speed, table2, table3, table4
+from experiments import epoch_speed, few_labels, future_work, report, sgd_speed, table2, table3, table4
 from experiments.recording import RESULTS
 
 
@@ -62,3 +63,10 @@ def test_relatedness_rises_with_the_cosine(corpus):
 def test_speed_counts_each_occurrence():
     model = DocVectorizer(solver="sgd", dimensions=16, max_ngram=2, min_documents=2)
     assert sgd_speed.measure(model, ["a b a", "a b c"])["pairs"] == 7  # 3 a, 2 b, 2 a b
+
+
+def test_the_floor_counts_each_nonzero_from_both_sides(monkeypatch):
+    monkeypatch.setattr(epoch_speed, "matrix_rate", lambda: 1.0)
+    found = epoch_speed.floor(sparse.csr_array(np.eye(3, 5, dtype=np.float32)))
+    assert found["arithmetic_seconds"] == 2 * 3 * (2 * 128 + 2 * 128)
+    assert found["epoch_floor_seconds"] == found["arithmetic_seconds"] + 3 * (3 + 5) * 2 * 128**2
