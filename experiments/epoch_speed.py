@@ -116,5 +116,5 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    options.define(seeds=1, documents=0)
+    options.define_files(documents=0)
     app.run(main)

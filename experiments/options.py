@@ -13,6 +13,10 @@ OBJECTIVES = ("dot", "l2r", "cosine")
 def define(seeds: int, documents: int | None = None) -> None:
     flags.DEFINE_multi_enum("objective", OBJECTIVES, OBJECTIVES, "An objective; repeat the flag.")
     flags.DEFINE_integer("seeds", seeds, "How many seeds.", lower_bound=1)
+    define_files(documents)
+
+
+def define_files(documents: int | None = None) -> None:
     flags.DEFINE_string("results", str(RESULTS), "The folder for the results.")
     if documents is not None:
         flags.DEFINE_integer("documents", documents, "A sample of IMDB; 0 is all.", lower_bound=0)

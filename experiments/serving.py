@@ -1,4 +1,4 @@
-"""A saved IMDB model in use: embedding beside gensim, one prediction, and repeatable vectors.
+"""A saved IMDB model in use: its speed beside gensim's, one prediction, and repeatable vectors.
 
 dvcos train imdb --out model && python -m experiments.serving --model model
 """
@@ -65,6 +65,7 @@ def our_rate(folder: str, texts: list[str]) -> dict[str, Any]:
     return {
         "texts": len(texts),
         "a_second": len(texts) / median_seconds(lambda: model.transform(texts)),
+        "predictions_a_second": len(texts) / median_seconds(lambda: model.predict(texts)),
     }
 
 

@@ -8,6 +8,12 @@ import numpy as np
 
 def fingerprints(texts: Iterable[str]) -> np.ndarray:
     """64 bits for each text, the same whatever its letter case, spacing and sentence marks."""
-    plain = (" ".join(text.lower().split()).encode(errors="surrogatepass") for text in texts)
-    bare = (b" ".join(text.translate(None, b".,;:!?'\"").split()) or text for text in plain)
-    return np.frombuffer(b"".join(sha256(text).digest()[:8] for text in bare), "<u8")
+    return np.frombuffer(b"".join(sha256(_bare(text)).digest()[:8] for text in texts), "<u8")
+
+
+def _bare(text: str) -> bytes:
+    """A text of nothing but marks keeps them. Bytes lose theirs far sooner than a string would."""
+    text = text.lower()
+    unmarked = text.encode(errors="surrogatepass").translate(None, b".,;:!?'\"")
+    words = unmarked.decode(errors="surrogatepass").split() or text.split()
+    return " ".join(words).encode(errors="surrogatepass")

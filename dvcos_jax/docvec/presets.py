@@ -8,7 +8,7 @@ from dvcos_jax.data.inputs import one_of
 
 _OURS: dict[str, dict[str, Any]] = {
     "default": {},
-    "fast": {"dimensions": 64, "epochs": 6},
+    "fast": {"dimensions": 32, "epochs": 6},
     "accurate": {"sequence_epochs": "auto"},
 }
 _PAPER = {
