@@ -6,7 +6,16 @@ from scipy import sparse
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.records import Corpus
-from experiments import epoch_speed, few_labels, future_work, report, sgd_speed, table2, table3, table4
+from experiments import (
+    epoch_speed,
+    few_labels,
+    future_work,
+    report,
+    sgd_speed,
+    table2,
+    table3,
+    table4,
+)
 from experiments.recording import RESULTS
 
 
