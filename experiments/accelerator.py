@@ -1,5 +1,6 @@
-"""Checks both halves on JAX's default device against the CPU, and times them."""
+"""Checks both halves on JAX's devices against the CPU, and times them. It needs no network."""
 
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -8,51 +9,86 @@ import jax
 import numpy as np
 from absl import app, flags
 
-from dvcos_jax import DocClassifier
-from dvcos_jax.bert import BertConfig
+from dvcos_jax import DocClassifier, DocVectorizer
+from dvcos_jax.common.devices import describe
 from dvcos_jax.data.benchmarks import BENCHMARKS
+from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.evaluation import fit_corpus, score
-from experiments.random_bert import compare_steps
+from experiments import sgd_speed
+from experiments.corpora import all_texts
+from experiments.random_bert import SHAPES, compare_steps
 from experiments.recording import RESULTS, record
 
 _LEAST_COSINE, _LARGEST_ERROR = 0.99, 1e-4
-_SHAPES = {"base": BertConfig(), "tiny": BertConfig(100, 16, 1, 2, 32)}
+_PARTS = ["vectors", "sgd", "bert"]
 
 
-def compare(source: str, **settings: Any) -> dict[str, Any]:
-    """Times whole fits, counting included. XLA's second fit has nothing left to compile."""
-    corpus = BENCHMARKS[source]()
+def timed_fit(model: DocClassifier, corpus: Corpus) -> dict[str, Any]:
+    """The first epoch compiles, so it is counted as the mean of the others."""
     assert corpus.test is not None
-    result: dict[str, Any] = {"device": jax.devices()[0].device_kind, "settings": settings}
-    vectors = {}
-    for name, backend in (("cpu", "cpu"), ("xla_first", "xla"), ("xla", "xla")):
-        started = time.perf_counter()
-        model = fit_corpus(DocClassifier(backend=backend, **settings), corpus, transductive=False)
-        result[name] = {"fit_seconds": time.perf_counter() - started, **score(model, corpus.test)}
-        vectors[backend] = model.transform(corpus.test.texts)
-    known = vectors["cpu"].any(axis=1)
-    result["mean_cosine"] = float(np.sum(vectors["cpu"] * vectors["xla"], axis=1)[known].mean())
-    return result
+    compiling, ends = list[float](), list[tuple[float, float]]()
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            compiling.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    started = time.perf_counter()
+    fit_corpus(
+        model, corpus, False, callback=lambda _: ends.append((time.perf_counter(), sum(compiling)))
+    )
+    epoch = (ends[-1][0] - ends[0][0]) / (len(ends) - 1)
+    return {
+        "epoch_seconds": epoch,
+        "training_seconds": epoch * len(ends),
+        "compiling_seconds": ends[-1][1],
+        "fit_seconds": time.perf_counter() - started,
+        "accuracy": score(model, corpus.test)["accuracy"],
+    }
+
+
+def compare_back_ends(corpus: Corpus, epochs: int) -> dict[str, Any]:
+    assert corpus.test is not None
+    result: dict[str, Any] = {"epochs": epochs}
+    vectors = []
+    for backend in ("cpu", "xla"):
+        result[backend] = timed_fit(model := DocClassifier(backend=backend, epochs=epochs), corpus)
+        vectors.append(model._encoder.documents.vectors)
+    cosines = np.sum(vectors[0] * vectors[1], axis=1)[vectors[0].any(axis=1)]
+    return result | {"mean_cosine": float(cosines.mean())}
 
 
 def main(_: list[str]) -> None:
-    options = flags.FLAGS
-    result = compare(options.source, epochs=options.epochs)
-    record(Path(options.results), f"{options.source} on {result['device']}", result)
-    bert = compare_steps(_SHAPES[options.bert], options.steps)
-    record(Path(options.results), f"BERT-{options.bert} on {result['device']}", bert)
-    if bert["gradient_error"] > _LARGEST_ERROR:
-        raise SystemExit(f"BERT's gradient differs from the CPU's by more than {_LARGEST_ERROR}.")
-    if result["mean_cosine"] < _LEAST_COSINE:
-        raise SystemExit(f"The back ends disagree: their mean cosine is under {_LEAST_COSINE}.")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too
+    options, faults = flags.FLAGS, []
+
+    def note(name: str, result: dict[str, Any]) -> None:
+        record(Path(options.results), f"{name} on {describe(jax.devices())}", result)
+
+    corpus = BENCHMARKS[options.source]() if options.part != ["bert"] else None
+    if corpus and "vectors" in options.part:
+        note(options.source, result := compare_back_ends(corpus, options.epochs))
+        if not result["mean_cosine"] >= _LEAST_COSINE:
+            faults.append(f"The back ends disagree: their mean cosine is under {_LEAST_COSINE}.")
+    if corpus and "sgd" in options.part:
+        changes = {"epochs": 2, "dimensions": options.dimensions, "batch_size": options.batch_size}
+        model = DocVectorizer.from_preset("paper", **{k: v for k, v in changes.items() if v})
+        note(f"sgd, {options.source}", sgd_speed.measure(model, all_texts(corpus)))
+    if "bert" in options.part:
+        note(f"BERT-{options.bert}", result := compare_steps(SHAPES[options.bert], options.steps))
+        if not result["gradient_error"] <= _LARGEST_ERROR:
+            faults.append(f"BERT's gradient differs from the CPU's by more than {_LARGEST_ERROR}.")
+    if faults:
+        raise SystemExit(" ".join(faults))
 
 
 if __name__ == "__main__":
+    flags.DEFINE_multi_enum("part", _PARTS, _PARTS, "What to run; repeat the flag.")
     flags.DEFINE_enum("source", "imdb", ["imdb", "demo"], "The corpus.")
-    flags.DEFINE_integer("epochs", 10, "Passes over the corpus.")
-    flags.DEFINE_enum(
-        "bert", "base", list(_SHAPES), "The shape of the BERT, whose weights are random."
-    )
-    flags.DEFINE_integer("steps", 20, "Timed multitask steps.")
+    flags.DEFINE_integer("epochs", 10, "Passes of the alternating solver.", lower_bound=2)
+    flags.DEFINE_integer("dimensions", 500, "Of sgd's vectors.")
+    flags.DEFINE_integer("batch_size", 0, "Pairs in a step of sgd; 0 is the default.")
+    flags.DEFINE_enum("bert", "base", list(SHAPES), "The shape of the BERT, of random weights.")
+    flags.DEFINE_integer("steps", 50, "Timed multitask steps.")
     flags.DEFINE_string("results", str(RESULTS / "accelerator.json"), "The file for the results.")
     app.run(main)

@@ -1,6 +1,6 @@
 """TF-IDF logistic regression and NB-SVM for any number of classes, each tuned on training texts."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -21,7 +21,7 @@ Baseline = Callable[..., Iterator[tuple[dict[str, Any], np.ndarray]]]
 
 
 def tfidf(
-    train: Labelled, texts: list[str], tokens: list[str], order: list[int], C: list[float]
+    train: Labelled, texts: Sequence[str], tokens: list[str], order: list[int], C: list[float]
 ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
     for pattern, n in product(tokens, order):
         counter = TfidfVectorizer(
@@ -35,7 +35,7 @@ def tfidf(
 
 
 def nbsvm(
-    train: Labelled, texts: list[str], order: list[int], C: list[float], beta: list[float]
+    train: Labelled, texts: Sequence[str], order: list[int], C: list[float], beta: list[float]
 ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
     """Wang and Manning 2012, each class against the rest. `beta` mixes the SVM with Naive Bayes."""
     classes, targets = np.unique(train.labels, return_inverse=True)
@@ -59,7 +59,7 @@ def nbsvm(
             yield {"order": n, "C": c, "beta": b}, classes[scores[i, j].argmax(axis=1)]
 
 
-def nb_weighted_bags(train: Labelled, texts: list[str]) -> tuple[Any, Any]:
+def nb_weighted_bags(train: Labelled, texts: Sequence[str]) -> tuple[Any, Any]:
     """The paper's bag, for the training texts and for others: 1- to 3-grams, each times its `r`."""
     vocabulary, counts = build_vocabulary(train.texts, order=3, min_documents=2)
     known, new, labels = presence(counts), presence(vocabulary.count(texts)), np.array(train.labels)
@@ -85,6 +85,8 @@ def tune(name: str, train: Labelled) -> dict[str, Any]:
     return runs[np.sum(right, axis=0).argmax()][0]
 
 
-def predict(name: str, settings: dict[str, Any], train: Labelled, texts: list[str]) -> np.ndarray:
+def predict(
+    name: str, settings: dict[str, Any], train: Labelled, texts: Sequence[str]
+) -> np.ndarray:
     grid = {setting: [value] for setting, value in settings.items()}
     return next(BASELINES[name][0](train, texts, **grid))[1]

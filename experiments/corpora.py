@@ -103,3 +103,8 @@ SMALL: dict[str, Callable[[], Corpus]] = {
     "yelp": yelp,
     "demo": demo,
 }
+
+
+def all_texts(corpus: Corpus) -> list[str]:
+    """The training, the test and the unlabelled texts."""
+    return [*corpus.train.texts, *(corpus.test.texts if corpus.test else ()), *corpus.unlabeled]

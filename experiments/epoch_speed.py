@@ -20,7 +20,7 @@ from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.docvec import kernel
 from experiments import options
-from experiments.corpora import sample
+from experiments.corpora import all_texts, sample
 from experiments.peers import train_doc2vec
 from experiments.recording import record
 from experiments.serving import median_seconds
@@ -105,7 +105,7 @@ def floor(counts: sparse.csr_array) -> dict[str, Any]:
 def main(_: list[str]) -> None:
     corpus, path = sample(imdb(), flags.FLAGS.documents), options.results("epoch_speed")
     assert corpus.test is not None
-    texts = sorted(set(corpus.train.texts + corpus.test.texts + corpus.unlabeled))
+    texts = sorted(set(all_texts(corpus)))
     for order in (1, 3):
         model = DocVectorizer(max_ngram=order, dimensions=_WIDTH, backend="cpu")
         seconds, encoder = our_epoch(model, texts), model._encoder

@@ -12,6 +12,7 @@ from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.statistics import classify
+from experiments.corpora import all_texts
 from experiments.recording import RESULTS, record, recorded
 
 SIZES = (10, 20, 50, 100, 200, 500, 1000, 2500, 10_000, 25_000)
@@ -21,7 +22,7 @@ def measure(model: DocVectorizer, corpus: Corpus, sizes: list[int], draws: int) 
     """Each draw has as many texts of each class. TF-IDF's weights come from all the texts too."""
     assert corpus.test is not None
     labels, truth = np.array(corpus.train.labels), np.array(corpus.test.labels)
-    texts = corpus.train.texts + corpus.test.texts + corpus.unlabeled
+    texts = all_texts(corpus)
     vectors = model.fit_transform(texts)
     words = TfidfVectorizer(ngram_range=(1, 2), min_df=5, sublinear_tf=True).fit_transform(texts)
     test, rng = (

@@ -6,7 +6,7 @@ read text through the paper's tokeniser, and none sees a test text in training.
 
 import logging
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,10 +88,10 @@ def doc2vec(corpus: Corpus, folder: Path, seed: int, **settings: Any) -> list[st
     Training texts are inferred as the test texts are, so that both come from one distribution.
     """
     assert corpus.test is not None
-    model = train_doc2vec(corpus.train.texts + corpus.unlabeled, seed, **settings)
+    model = train_doc2vec([*corpus.train.texts, *corpus.unlabeled], seed, **settings)
     model.save(str(folder / "doc2vec.model"))
 
-    def infer(texts: list[str]) -> np.ndarray:
+    def infer(texts: Sequence[str]) -> np.ndarray:
         return np.array(thread_map(lambda text: model.infer_vector(spaced(text).split()), texts))
 
     classifier = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.01, 0.1, 1, 10]})

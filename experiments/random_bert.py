@@ -1,6 +1,9 @@
-"""The multitask step with PCGrad on a BERT of random weights and texts, which needs no download."""
+"""The multitask step on a BERT of random weights and texts, which needs no download."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -9,6 +12,7 @@ from flax import nnx
 from jax.flatten_util import ravel_pytree
 
 from dvcos_jax.bert import Bert, BertConfig, Sequences
+from dvcos_jax.bert.config import config_json
 from dvcos_jax.multitask.batching import Stream
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.preparing import precision
@@ -16,36 +20,96 @@ from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.steps import Objective, Params, Trainer, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
 
-_EXAMPLES, _TASKS = 1024, 2
+SHAPES = {"base": BertConfig(), "tiny": BertConfig(100, 16, 1, 2, 32)}
+_EXAMPLES, _TASKS, _LENGTH = 1024, 2, 64
 _SPEC = TaskSpec("random", "classification", None, (0, 1), None, False, False, {})
 _SETTINGS = settings_from("best", {"surgery": "pcgrad"})
 
+Step = Callable[[int], Any]  # takes a step, and returns something that waits for its end
+
 
 def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
-    stream, dtype = _random_stream(config), precision(jax.devices()[0])
-    trainer = Trainer([Objective(_SPEC)] * _TASKS, _SETTINGS)
-    state, seconds = trainer.start(_random_params(config, dtype)), []
-    for _ in range(2):  # the first pass compiles
+    """Two tasks of 32 texts a step. All have one length, so padding hinders neither library."""
+    dtype = precision(jax.devices()[0])
+    sides = {surgery: _our_step(config, dtype, surgery) for surgery in ("sum", "pcgrad")}
+    if find_spec("torch") and find_spec("transformers"):
+        sides["torch"] = _torch_step(config, dtype)
+
+    def seconds(step: Step) -> float:
         started = time.perf_counter()
-        for number in range(steps):
-            batches = {task: stream.micro_batches(number + task) for task in range(_TASKS)}
-            state, _ = trainer.step(state, batches, number, 1.0)
-        jax.block_until_ready(state)
-        seconds.append(time.perf_counter() - started)
-    tokens = sum(stream.count_tokens(n + task) for n in range(steps) for task in range(_TASKS))
+        float([step(number) for number in range(steps)][-1])
+        return time.perf_counter() - started
+
+    first, again = ({name: seconds(step) for name, step in sides.items()} for _ in range(2))
+    tokens = steps * _TASKS * _SETTINGS.batch_size * _LENGTH
     return {
         "weights": "random",
         "dtype": dtype,
-        "tokens_a_second": tokens / seconds[1],
-        "compiling_seconds": seconds[0] - seconds[1],
-        "gradient_error": _gradient_error(config, stream),
+        "devices": jax.device_count(),
+        "tokens_a_second": {"torch": None} | {name: tokens / s for name, s in again.items()},
+        "compiling_seconds": first["sum"] - again["sum"],
+        "gradient_error": _gradient_error(config),
     }
 
 
-def _gradient_error(config: BertConfig, stream: Stream) -> float:
+def stacked_gradients(config: BertConfig) -> np.ndarray:
+    """What the surgery gets, from all devices, in float32 with no dropout: `[tasks, weights]`."""
+    config = replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    trainer, stream = Trainer([Objective(_SPEC)] * _TASKS, _SETTINGS), _random_stream(config, 8)
+    params = trainer.start(_random_params(config, "float32", dropout=0)).params
+    batches = {task: stream.micro_batches(task) for task in range(_TASKS)}
+    with jax.default_matmul_precision("highest"):
+        trainer._accumulate(params, batches, 0, _TASKS)
+    return np.hstack([np.asarray(g).reshape(_TASKS, -1) for g in jax.tree.leaves(trainer._stack)])
+
+
+def _our_step(config: BertConfig, dtype: str, surgery: str) -> Step:
+    trainer = Trainer([Objective(_SPEC)] * _TASKS, replace(_SETTINGS, surgery=surgery))
+    state, stream = trainer.start(_random_params(config, dtype)), _random_stream(config, _LENGTH)
+
+    def step(number: int) -> Any:
+        nonlocal state
+        batches = {task: stream.micro_batches(number + task) for task in range(_TASKS)}
+        state, info = trainer.step(state, batches, number, 1.0)
+        return info.norm
+
+    return step
+
+
+def _torch_step(config: BertConfig, dtype: str) -> Step:
+    """The summed loss on one device, with the same dropout, pooling, clipping and AdamW."""
+    import torch
+    import transformers
+
+    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+    theirs = transformers.BertConfig(**config_json(config))
+    bert = transformers.BertModel(theirs, add_pooling_layer=False).to(device).train()
+    heads = [torch.nn.Linear(config.hidden_size, 2, device=device) for _ in range(_TASKS)]
+    weights = [p for module in (bert, *heads) for p in module.parameters()]
+    optimizer = torch.optim.AdamW(weights, _SETTINGS.learning_rate, eps=1e-6, fused=True)
+    ids = torch.randint(config.vocab_size, (_EXAMPLES, _LENGTH), device=device)
+    labels = torch.randint(2, (_EXAMPLES,), device=device)
+
+    def step(_: int) -> Any:
+        optimizer.zero_grad()
+        for head in heads:
+            rows = torch.randint(_EXAMPLES, (_SETTINGS.batch_size,), device=device)
+            with torch.autocast(device, torch.bfloat16, enabled=dtype == "bfloat16"):
+                vectors = bert(ids[rows]).last_hidden_state.mean(1)
+                logits = head(torch.nn.functional.dropout(vectors, _SETTINGS.dropout))
+                loss = torch.nn.functional.cross_entropy(logits, labels[rows])
+            loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        return norm
+
+    return step
+
+
+def _gradient_error(config: BertConfig) -> float:
     """Relative to the CPU's, in float32, with the same dropout."""
     bert, (head, *_) = _random_params(config, "float32")
-    arguments = bert, head, next(stream.micro_batches(0)), jax.random.key(0)
+    arguments = bert, head, next(_random_stream(config, 8).micro_batches(0)), jax.random.key(0)
     gradient = jax.jit(jax.grad(lambda *a: batch_loss(Objective(_SPEC), "mean", *a)))
     with jax.default_matmul_precision("highest"):
         found, truth = (
@@ -55,15 +119,16 @@ def _gradient_error(config: BertConfig, stream: Stream) -> float:
     return float(np.linalg.norm(found - truth) / np.linalg.norm(truth))
 
 
-def _random_params(config: BertConfig, dtype: str) -> Params:
-    heads = (make_head(_SPEC, config.hidden_size, _SETTINGS, None, i) for i in range(_TASKS))
+def _random_params(config: BertConfig, dtype: str, dropout: float = _SETTINGS.dropout) -> Params:
+    settings = replace(_SETTINGS, dropout=dropout)
+    heads = (make_head(_SPEC, config.hidden_size, settings, None, i) for i in range(_TASKS))
     return Params(Bert(config, rngs=nnx.Rngs(0), dtype=dtype), tuple(heads))
 
 
-def _random_stream(config: BertConfig) -> Stream:
+def _random_stream(config: BertConfig, shortest: int) -> Stream:
     rng = np.random.default_rng(0)
-    offsets = np.cumsum([0, *rng.integers(8, 50, _EXAMPLES)])
+    offsets = np.cumsum([0, *rng.integers(shortest, _LENGTH + 1, _EXAMPLES)])
     ids = rng.integers(config.vocab_size, size=offsets[-1])
     sequences = Sequences(ids, 0 * ids, offsets, np.zeros(_EXAMPLES, bool), 512, 0)
     labels = rng.integers(2, size=_EXAMPLES, dtype=np.int32)
-    return Stream(sequences, labels, _SETTINGS.batch_size, 8192, 0, (0,))
+    return Stream(sequences, labels, _SETTINGS.batch_size, 8192, 0, (0,), jax.device_count())

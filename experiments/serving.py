@@ -106,10 +106,10 @@ def repeatability(folder: str, training: list[str], texts: list[str]) -> dict[st
 def main(_: list[str]) -> None:
     folder, results, corpus = flags.FLAGS.model, Path(flags.FLAGS.results), imdb()
     assert corpus.test is not None
-    training, texts = corpus.train.texts, corpus.test.texts[:10_000]
+    training, texts = list(corpus.train.texts), list(corpus.test.texts[:10_000])
     record(results, "one prediction", one_prediction(folder, texts[0]))
     record(results, "embedding", our_rate(folder, texts))
-    record(results, "gensim", gensims_rate(training + corpus.unlabeled, texts[:2000]))
+    record(results, "gensim", gensims_rate([*training, *corpus.unlabeled], texts[:2000]))
     record(results, "repeatability", repeatability(folder, training, texts))
 
 

@@ -10,7 +10,7 @@ from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments import options
-from experiments.corpora import sample
+from experiments.corpora import all_texts, sample
 from experiments.recording import record
 
 
@@ -38,7 +38,7 @@ def main(_: list[str]) -> None:
         for objective in given.objective:
             settings = {"objective": objective, "epochs": given.epochs, "random_state": seed}
             model = DocVectorizer.from_preset("paper", **settings)
-            texts = corpus.train.texts + corpus.test.texts + corpus.unlabeled
+            texts = all_texts(corpus)
             record(path, f"{objective}/{seed}", measure(model, texts))
 
 

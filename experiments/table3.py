@@ -12,7 +12,7 @@ from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.epochs import Epoch
 from experiments import options
-from experiments.corpora import sample
+from experiments.corpora import all_texts, sample
 from experiments.recording import record
 
 _POINTS = 1000
@@ -21,7 +21,7 @@ _POINTS = 1000
 def measure(model: DocVectorizer, corpus: Corpus, points: int) -> dict[str, Any]:
     assert corpus.test is not None
     last: deque[Epoch] = deque(maxlen=1)
-    model.fit(corpus.train.texts + corpus.test.texts + corpus.unlabeled, callback=last.append)
+    model.fit(all_texts(corpus), callback=last.append)
     (epoch,), labels = last, corpus.train.labels + corpus.test.labels
     shown = np.random.default_rng(0).permutation(len(labels))[:points]
     plane = PCA(2, random_state=0).fit_transform(epoch.vectors[: len(labels)].astype(float))

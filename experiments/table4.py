@@ -17,7 +17,7 @@ from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
 from experiments import options
 from experiments.baselines import nb_weighted_bags
-from experiments.corpora import sample
+from experiments.corpora import all_texts, sample
 from experiments.recording import record
 from experiments.tune_objectives import best_settings
 
@@ -36,7 +36,7 @@ def measure(model: DocVectorizer, corpus: Corpus) -> dict[str, Any]:
     assert corpus.test is not None
     train, test, rng = corpus.train, corpus.test, np.random.default_rng(model.random_state)
     labels, cut = np.array(train.labels + test.labels), len(train.labels)
-    vectors = model.fit_transform(train.texts + test.texts + corpus.unlabeled)[: len(labels)]
+    vectors = model.fit_transform(all_texts(corpus))[: len(labels)]
     vectors -= vectors[:cut].mean(axis=0)
     vectors *= _LENGTH / np.linalg.norm(vectors[:cut], axis=1).mean()
     bag = sparse.vstack(nb_weighted_bags(train, test.texts), format="csr")

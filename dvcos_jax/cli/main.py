@@ -12,8 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dvcos_jax.cli.distributing import joining
 from dvcos_jax.cli.options import COMMANDS, parser
 from dvcos_jax.cli.settings import with_flags
+from dvcos_jax.common import processes
 from dvcos_jax.common.allocator import keep_freed_memory
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.importing import import_quickly
@@ -21,15 +23,22 @@ from dvcos_jax.common.progress import say
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
+    status = _run(parser().parse_args(arguments))
+    if status and processes.several():  # JAX would wait at the exit for those who wait for us
+        sys.stderr.flush()
+        os._exit(status)
+    return status
+
+
+def _run(options: Namespace) -> int:
     atexit.register(gc.freeze)  # or Python spends half a second on garbage as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     try:
         if options.command == "multitask":
             keep_freed_memory()
-        module = import_quickly(f"dvcos_jax.cli.{_module(options)}")
-        with warnings.catch_warnings():
+        with joining(options), warnings.catch_warnings():
+            module = import_quickly(f"dvcos_jax.cli.{_module(options)}")
             warnings.simplefilter("always", DvcosWarning)
             warnings.showwarning = partial(_show_warning, options.command)
             getattr(module, options.command)(options)
@@ -53,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         again = ". Repeat the command to resume from its last checkpoint."
-        say("dvcos: interrupted" + again * (options.command == "multitask"))
+        say("dvcos: interrupted" + again * (options.command in ("train", "multitask")))
         return 130
     return 0
 

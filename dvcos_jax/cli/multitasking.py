@@ -13,6 +13,7 @@ import numpy as np
 from dvcos_jax.cli import reports, streaming
 from dvcos_jax.cli.file_flags import given_layout
 from dvcos_jax.cli.multitask_options import RUN, SETTINGS
+from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import check_destination
@@ -27,7 +28,8 @@ from dvcos_jax.multitask.task_file import TaskFile, read_task_file
 
 def multitask(options: Namespace) -> None:
     started = time.perf_counter()
-    check_destination(options.out)
+    if processes.is_first():
+        check_destination(options.out)
     say(f"Reading {options.source}")
     if options.source in NAMES:
         given = TaskFile(benchmark_tasks(options.source, yelp=options.yelp), None, {})
@@ -42,7 +44,7 @@ def multitask(options: Namespace) -> None:
     flags = {name: value for name, value in vars(options).items() if name in SETTINGS | RUN}
     preset = options.preset or given.preset or "cpu"
     model = train(tasks, preset, out=options.out, verbose=True, **given.settings | flags)
-    say(f"Saved {options.out}, with metrics.jsonl and plot.png")
+    say(f"Saved {options.out}, with metrics.jsonl and plot.png", processes.is_first())
     run = {
         "tasks": model.scores,
         "model": options.out,

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dvcos_jax import __version__
+from dvcos_jax.cli.distributing import add_distributed_flags
 from dvcos_jax.cli.file_flags import add_file_flags
 from dvcos_jax.cli.multitask_options import EXAMPLE, add_multitask_flags
 from dvcos_jax.cli.settings import SETTINGS
@@ -32,6 +33,8 @@ def parser() -> argparse.ArgumentParser:
         if name not in ("train", "multitask"):
             command.add_argument("model", metavar="DIR", help="a saved model")
         add_arguments(command)
+        if name in ("train", "multitask"):
+            add_distributed_flags(command)
         command.add_argument("--json", action="store_true", help="print one JSON object")
         if name in ("evaluate", "predict", "embed"):
             command.add_argument("--task", metavar="NAME", help="of a multitask model")
@@ -61,6 +64,13 @@ def _train(command: argparse.ArgumentParser) -> None:
         dest="validation",
         action="store_false",
         help="with no test set, skip the score and the extra training that it takes",
+    )
+    add(
+        "--checkpoint-minutes",
+        type=float,
+        default=5,
+        metavar="X",
+        help="the time between checkpoints, from which the same command resumes (5)",
     )
     add_file_flags(command, labels=True, training=True)
     settings = command.add_argument_group("settings (defaults in brackets)")

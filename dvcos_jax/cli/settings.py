@@ -32,6 +32,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "type": int,
         "help": "texts an n-gram needs for a vector (2 to 5, by size)",
     },
+    "--max-vocabulary": {"type": int, "help": "the most n-grams; the rarest stay out (5000000)"},
     "--epochs": {
         "type": int,
         "help": "passes over the corpus (10; for dot and l2r, 32; for sgd, by its size)",
@@ -74,5 +75,8 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
 def with_flags(message: str, command: str) -> str:
     """Puts flags in place of the library's names for settings, which stand in backticks."""
     others = [*RUN, *MULTITASK_SETTINGS, "yelp"] if command == "multitask" else []
-    flags = _FLAG_OF | {name: flag_of(name) for name in (*others, "pooling", "max_length", "task")}
+    flags = _FLAG_OF | {
+        name: flag_of(name)
+        for name in (*others, "pooling", "max_length", "task", "checkpoint_minutes")
+    }
     return re.sub(r"`(\w+)`", lambda name: flags.get(name[1], name[0]), message)

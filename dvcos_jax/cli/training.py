@@ -10,9 +10,11 @@ from dvcos_jax.cli.file_flags import given_layout
 from dvcos_jax.cli.models import open_classifier
 from dvcos_jax.cli.reports import describe_scores
 from dvcos_jax.cli.settings import given_settings
+from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import check_destination
+from dvcos_jax.data.inputs import POSITIVE
 from dvcos_jax.data.sources import read_corpus, read_test
 from dvcos_jax.docvec import evaluation
 from dvcos_jax.docvec.classifier import DocClassifier
@@ -23,7 +25,10 @@ def train(options: Namespace) -> None:
     settings = {"preset": "default", "backend": options.backend, **given_settings(options)}
     model = DocClassifier.from_preset(**settings, verbose=True)
     model._check_settings()
-    check_destination(options.out)
+    POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
+    keeping = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
+    if processes.is_first():
+        check_destination(options.out)
     say(f"Reading {options.source}")
     corpus = read_corpus(options.source, options.test, options.unlabeled, given_layout(options))
     if columns := corpus.columns:
@@ -35,13 +40,13 @@ def train(options: Namespace) -> None:
     scores: dict[str, Any] = {}
     if options.validation and not has_test:
         try:
-            scores = evaluation.validate(model, corpus)
+            scores = evaluation.validate(model, corpus, **keeping)
             say(f"Validation accuracy {scores['accuracy']:.2%}. Training on everything")
         except DvcosError as error:  # the whole corpus may still be enough
             warnings.warn(f"No validation score: {error}", DvcosWarning, stacklevel=1)
 
-    evaluation.fit_corpus(model, corpus, options.transductive).save(options.out)
-    say(f"Saved {options.out}")
+    evaluation.fit_corpus(model, corpus, options.transductive, **keeping).save(options.out)
+    say(f"Saved {options.out}", processes.is_first())
     if corpus.test:
         scores = evaluation.score(model, corpus.test)
     elif corpus.folds and options.validation:

@@ -15,9 +15,10 @@ def say(message: str, verbose: bool = True) -> None:
 
 
 @contextmanager
-def epoch_bar(epochs: int, verbose: bool) -> Iterator[Callable[[float], None]]:
+def epoch_bar(done: int, epochs: int, verbose: bool) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with each epoch's loss. The bar shows it, and the time left."""
     with tqdm(
+        initial=done,
         total=epochs,
         bar_format=_BAR,
         disable=not verbose,

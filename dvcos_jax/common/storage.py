@@ -27,7 +27,8 @@ from dvcos_jax.common.errors import DvcosError
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 MULTITASK = "multitask"  # the kind that is not document vectors
-UNFINISHED = "unfinished-run"  # the folder in which a multitask run keeps its checkpoints
+UNFINISHED = "unfinished-run"  # the folder in which a run keeps its checkpoints
+VECTORS = "vectors-"  # starts the name of each folder in it that a document-vector solver made
 _LIBRARY = "dvcos_jax"
 _ARRAYS = re.compile(r"dvcos-[0-9a-f]{8}\.safetensors")
 _STAGING = ".dvcos-saving-"
@@ -85,6 +86,13 @@ def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[s
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+def discard_vector_checkpoints(folder: Folder) -> None:
+    for path in Path(folder, UNFINISHED).glob(f"{VECTORS}*"):
+        shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):  # there is none, or a multitask run has files in it
+        Path(folder, UNFINISHED).rmdir()
+
+
 def load(folder: Folder) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The manifest and the arrays, which map their file once it has passed its checksum."""
     folder = Path(folder)
@@ -124,10 +132,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if isinstance(manifest, dict) and manifest.get("library") == _LIBRARY:
             return manifest
     if (folder / UNFINISHED).is_dir():
-        raise DvcosError(
-            f"{folder} holds an unfinished run. Repeat it to resume, or use its best model so far, "
-            f"{folder / UNFINISHED / 'best'}, which is there after the first epoch."
-        )
+        best = folder / UNFINISHED / "best"
+        other = f", or use its best model so far, {best}" * best.is_dir()
+        raise DvcosError(f"{folder} holds an unfinished run. Repeat it to resume{other}.")
     cause = f"it has no {MANIFEST} of ours" if folder.is_dir() else "there is no such folder"
     raise DvcosError(f"{folder} is not a model: {cause}. Give a folder written by --out or `save`.")
 

@@ -1,7 +1,8 @@
 """Checks what a user passes to an estimator: texts, columns and settings."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data import spool
 from dvcos_jax.data.records import COLUMN_BREAK
 
 MAX_CHARACTERS = 50_000_000
@@ -19,15 +21,30 @@ def as_texts(texts: Texts, name: str) -> list[str]:
     """A row of several strings, as in a data frame, is one text with a break between them."""
     table = len(getattr(texts, "shape", ())) == 2 and not sparse.issparse(texts)
     rows = np.asarray(texts, object).tolist() if table else as_rows(texts, name, "texts")
-    joined = [_as_text(row, f"{name}[{number}]") for number, row in enumerate(rows)]
-    widths = {1 if isinstance(row, str) else len(row): row for row in rows}
-    if len(widths) > 1:
-        first, other, *_ = widths.values()
-        raise DvcosError(
-            f"{name} holds both {first!r:.40} and {other!r:.40}. Give each text as one string, or "
-            f"as the same number of columns. For lists of words, join them with spaces."
-        )
-    return joined
+    return list(_checked(rows, name))
+
+
+def as_many_texts(texts: Texts, name: str) -> Sequence[str]:
+    """`as_texts`, which never brings a large corpus into memory if it is not there yet."""
+    if isinstance(texts, spool.Spooled):
+        deque(_checked(texts, name), maxlen=0)
+        return texts
+    return (
+        spool.kept(_checked(texts, name)) if isinstance(texts, Iterator) else as_texts(texts, name)
+    )
+
+
+def _checked(rows: Iterable[Any], name: str) -> Iterator[str]:
+    widths = {}
+    for number, row in enumerate(rows):
+        yield _as_text(row, f"{name}[{number}]")
+        widths[1 if isinstance(row, str) else len(row)] = row
+        if len(widths) > 1:
+            first, other = widths.values()
+            raise DvcosError(
+                f"{name} holds both {first!r:.40} and {other!r:.40}. Give each text as one string, "
+                f"or as the same number of columns. For lists of words, join them with spaces."
+            )
 
 
 def _as_text(row: Any, name: str) -> str:

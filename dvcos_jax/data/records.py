@@ -1,8 +1,10 @@
 """What every source of text is read into."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from dvcos_jax.data import spool
 
 # Joins the text columns of a row. No n-gram reaches across it.
 COLUMN_BREAK = "\x1e"
@@ -51,7 +53,7 @@ class Table:
 class Labelled:
     """Texts and their labels, row by row. The labels are all strings, or all tuples of tags."""
 
-    texts: list[str]
+    texts: Sequence[str]
     labels: list[Any]
     ids: list[str] | None = field(default=None, compare=False)
     groups: list[str | None] | None = None
@@ -62,7 +64,8 @@ class Labelled:
         def taken(column: list[Any] | None) -> Any:
             return None if column is None else [column[i] for i in rows]
 
-        return Labelled(*map(taken, (self.texts, self.labels, self.ids, self.groups)))
+        others = map(taken, (self.labels, self.ids, self.groups))
+        return Labelled(spool.taken(self.texts, rows), *others)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Corpus:
 
     train: Labelled
     test: Labelled | None = None
-    unlabeled: list[str] = field(default_factory=list)
+    unlabeled: Sequence[str] = field(default_factory=list)
     unlabeled_ids: list[str] = field(default_factory=list)
     folds: list[int] | None = None
     columns: dict[str, Any] = field(default_factory=dict)  # see `Layout.remembered`

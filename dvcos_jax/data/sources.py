@@ -2,12 +2,13 @@
 
 import os
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import PurePath
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import cells
+from dvcos_jax.data import cells, spool
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.files import STANDARD_INPUT
 from dvcos_jax.data.formats import open_table
@@ -35,10 +36,11 @@ def read_corpus(source: str, test: str | None, unlabeled: str | None, layout: La
 
 
 def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
-    table, rows = all_rows(source, layout)
+    table, rows, texts = _rows_and_texts(source, layout)
+    _warn_of_blanks(source, rows, texts)
     return replace(
         corpus,
-        unlabeled=corpus.unlabeled + read_texts(source, table, rows, layout),
+        unlabeled=spool.joined(corpus.unlabeled, texts),
         unlabeled_ids=corpus.unlabeled_ids + _ids(table, rows, layout),
     )
 
@@ -56,7 +58,7 @@ def read_test(source: str, layout: Layout) -> Labelled:
 
 def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
     """Reads every row or fails. A warning counts those with no label, and tells their `fate`."""
-    table, rows = all_rows(source, layout)
+    table, rows, texts = _rows_and_texts(source, layout)
     header, (places, place) = table.header, text_and_label_places(source, table, layout)
     separator = layout.tag_separator or layout.remembered.get("tag_separator")
     tags = cells.read_labels(rows, place, header, separator)
@@ -71,8 +73,8 @@ def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
     cells.warn_of_doubtful_labels(source, chain.from_iterable(tags))
 
     labels = tags if max(map(len, tags)) > 1 else ["".join(row) for row in tags]
-    texts, ids = read_texts(source, table, rows, layout), _ids(table, rows, layout)
-    groups = None
+    _warn_of_blanks(source, rows, texts)
+    ids, groups = _ids(table, rows, layout), None
     if layout.group:
         at = Column("group", layout.group).place(header, table.where)
         groups = [cells.single(row, at, header) or None for row in rows]
@@ -81,7 +83,7 @@ def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
     bare = [i for i, row in enumerate(tags) if not row]
     return Corpus(
         Labelled(texts, labels, ids, groups).take(i for i, row in enumerate(tags) if row),
-        unlabeled=[texts[i] for i in bare],
+        unlabeled=spool.taken(texts, bare),
         unlabeled_ids=[ids[i] for i in bare],
         columns={} if table.fixed else {**columns, **more},
     )
@@ -103,6 +105,35 @@ def text_and_label_places(source: str, table: Table, layout: Layout) -> tuple[li
 
 
 def all_rows(source: str, layout: Layout) -> tuple[Table, list[Row]]:
+    table, rows = _opened(source, layout)
+    return table, list(rows)
+
+
+def read_texts(source: str, table: Table, rows: list[Row], layout: Layout) -> list[str]:
+    texts = list(map(cells.text_reader(table, layout), rows))
+    _warn_of_blanks(source, rows, texts)
+    return texts
+
+
+def _rows_and_texts(source: str, layout: Layout) -> tuple[Table, list[Row], Sequence[str]]:
+    """The rows give up their texts as they are read, so that a large file is never in memory."""
+    table, rows = _opened(source, layout)
+    if table.format == "jsonl" and source == STANDARD_INPUT:  # its last record may bring a key
+        rows = iter(list(rows))
+    text_of, rest = cells.text_reader(table, layout), []
+    names = Column("id", layout.id), Column("group", layout.group or layout.id)
+    spare = set(cells.text_places(table, layout)).difference(
+        *(c.matches(table.header) for c in names)
+    )
+
+    def take_text(row: Row) -> str:
+        rest.append(Row(row.where, [None if i in spare else c for i, c in enumerate(row.cells)]))
+        return text_of(row)
+
+    return table, rest, spool.kept(map(take_text, rows))
+
+
+def _opened(source: str, layout: Layout) -> tuple[Table, Iterator[Row]]:
     if source != STANDARD_INPUT and not os.path.exists(source):  # noqa: PTH110, as Path can raise
         raise DvcosError(
             f"There is no file {source}. Give a file, a folder, or one of {', '.join(BENCHMARKS)}."
@@ -110,16 +141,14 @@ def all_rows(source: str, layout: Layout) -> tuple[Table, list[Row]]:
     table = open_table(source, layout)
     if table.format != "jsonl":
         cells.text_places(table, layout)  # a wrong header explains more than the rows under it
-    if not (rows := list(table.rows)):
+    if (first := next(table.rows, None)) is None:
         below = " below its header" * (not table.fixed)
         raise DvcosError(f"{source} is empty{below}. Add a row for each text.")
-    return table, rows
+    return table, chain([first], table.rows)
 
 
-def read_texts(source: str, table: Table, rows: list[Row], layout: Layout) -> list[str]:
-    texts = list(map(cells.text_reader(table, layout), rows))
+def _warn_of_blanks(source: str, rows: list[Row], texts: Sequence[str]) -> None:
     warn_of_rows(source, rows, [not text.strip() for text in texts], "have no text")
-    return texts
 
 
 def warn_of_rows(source: str, rows: list[Row], faulty: list[bool], fault: str) -> None:

@@ -9,7 +9,7 @@ With one table fixed, that is an independent loss for each row of the other (see
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,13 @@ from scipy import sparse
 
 from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import Backend
-from dvcos_jax.docvec.blocks import Block, Fixed, Side
 from dvcos_jax.docvec.cosine_on_cpu import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
 from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.side import Fixed, Problem, Side, Start
 from dvcos_jax.docvec.solver import (
     NOISE_EXPONENT,
     OnEpoch,
+    Reached,
     Settings,
     Trained,
     diverged,
@@ -42,34 +43,49 @@ def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, An
 
 
 def train(
-    counts: sparse.csr_array, settings: Settings, backend: Backend, on_epoch: OnEpoch
+    counts: sparse.csr_array,
+    settings: Settings,
+    backend: Backend,
+    on_epoch: OnEpoch,
+    resumed: Reached | None = None,
 ) -> tuple[Trained, np.ndarray]:
     """See `Solver.train`. It is fastest with the most frequent n-grams in the first columns."""
     rng = np.random.default_rng(settings.seed)
 
     def random_rows(span: slice) -> np.ndarray:
-        rows = rng.random((span.stop - span.start, settings.dimensions), np.float32) - 0.5
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        rows = rng.random((span.stop - span.start, settings.dimensions), np.float32)
+        rows -= 0.5
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        return rows
 
     whitens = _whitens(settings.objective, settings.sampled_noise)
     momentum = _WHITENED_MOMENTUM if whitens else _PLAIN_MOMENTUM
     documents = document_side(counts, settings, backend, random_rows, momentum)
     ngrams = ngram_side(counts, settings, backend, random_rows)
     total = float(counts.data.sum(dtype=np.float64))
+    seeds = rng.integers(2**63, size=(settings.epochs, 2)).tolist()
 
-    losses: list[float] = []
-    for ngram_step, document_step in schedule(settings).tolist():
-        start, ngram_penalty = ngrams.improve(freeze(documents, ngrams, settings, rng), ngram_step)
+    losses, done = list[float](), 0
+    if resumed:
+        losses, done, state = resumed.losses.copy(), resumed.epochs, resumed.state()
+        documents.restore(state[:-1])
+        ngrams.restore(state[-1:])
+        del state
+    for epoch, (ngram_step, document_step) in list(enumerate(schedule(settings).tolist()))[done:]:
+        start, ngram_penalty = ngrams.improve(
+            freeze(documents, ngrams, settings, seeds[epoch][0]), ngram_step
+        )
         fit, document_penalty = documents.improve(
-            freeze(ngrams, documents, settings, rng), document_step
+            freeze(ngrams, documents, settings, seeds[epoch][1]), document_step
         )
         if not losses:
             losses.append((start + ngram_penalty + document_penalty) / total)
         losses.append((fit + ngram_penalty + document_penalty) / total)
         _check_progress(losses, settings)
-        on_epoch(losses[-1], documents.rows)
+        reached = Reached(losses, epoch + 1, lambda: documents.state() + ngrams.state())
+        on_epoch(reached, documents.rows)
 
-    vectors, table = documents.rows(), np.asarray(ngrams.table())
+    vectors, table = documents.rows(), np.asarray(ngrams.table())[: counts.shape[1]]
     if settings.sampled_noise:
         term: noise.Noise = noise.stored_sample(table, ngrams.noise_weights, rng)
     else:
@@ -89,7 +105,7 @@ def embed(
         return known[span, None] * trained.start
 
     documents = document_side(counts, settings, backend, start, EMBEDDING_MOMENTUM)
-    fixed = Fixed(backend.place(trained.ngrams), lambda _: trained.noise)
+    fixed = Fixed(backend.place(trained.ngrams), trained.noise)
     documents.improve(fixed, *(EMBEDDING_STEPS * np.linalg.norm(trained.start)).tolist())
     return documents.rows()
 
@@ -110,64 +126,54 @@ def schedule(settings: Settings) -> np.ndarray:
 
 
 def document_side(
-    counts: sparse.csr_array,
-    settings: Settings,
-    backend: Backend,
-    start: Callable[[slice], np.ndarray],
-    momentum: float,
+    counts: sparse.csr_array, settings: Settings, backend: Backend, start: Start, momentum: float
 ) -> Side:
     """A document meets `k n_d` negatives, and is penalised once for each of its pairs."""
     lengths = counts.sum(axis=1).astype(np.float64)
-    return Side(
+    problem = Problem(
         counts,
         objective=settings.objective,
-        backend=backend,
-        block_rows=backend.block_rows // 8,
         noise_weights=settings.negatives * lengths,
         penalty_weights=lengths,
-        start=start,
         momentum=momentum,
+        block_rows=backend.block_rows // 8,
     )
+    return backend.side(problem, start)
 
 
 def ngram_side(
-    counts: sparse.csr_array,
-    settings: Settings,
-    backend: Backend,
-    start: Callable[[slice], np.ndarray],
+    counts: sparse.csr_array, settings: Settings, backend: Backend, start: Start
 ) -> Side:
     """An n-gram is a negative `k P(w) sum(n_d)` times, and is penalised in either role."""
     by_ngram = counts.T.tocsr()
     totals = by_ngram.sum(axis=1).astype(np.float64)
     chances = totals**NOISE_EXPONENT
     as_negative = settings.negatives * totals.sum() * chances / chances.sum()
-    return Side(
+    problem = Problem(
         by_ngram,
         objective=settings.objective.for_ngrams(),
-        backend=backend,
-        block_rows=backend.block_rows,
         noise_weights=as_negative,
         penalty_weights=totals + as_negative,
-        start=start,
         momentum=0.0,
+        block_rows=backend.block_rows,
     )
+    return backend.side(problem, start)
 
 
-def freeze(side: Side, moving: Side, settings: Settings, rng: np.random.Generator) -> Fixed:
+def freeze(side: Side, moving: Side, settings: Settings, seed: int) -> Fixed:
     """Holds `side` fixed for a half-epoch in which `moving` improves."""
     table = side.table()
     if not settings.sampled_noise:
         moments = side.moments()
         whitener = moments.whitener() if _whitens(settings.objective, False) else None
-        return Fixed(table, lambda _: moments, whitener)
-    cumulative, seed = np.cumsum(side.noise_weights), int(rng.integers(2**63))
+        return Fixed(table, moments, whitener)
+    cumulative = np.cumsum(side.noise_weights)
 
-    def draw(block: Block) -> noise.Sample:
-        size = noise.sample_size(moving.noise_weights[block.span].max())
-        block_rng = np.random.default_rng([seed, block.number])  # the same on any thread
-        return noise.stratified_sample(table, cumulative, size, block_rng)
+    def draw(number: int, span: slice) -> np.ndarray:
+        size = noise.sample_size(moving.noise_weights[span].max())
+        return noise.stratified_rows(cumulative, size, np.random.default_rng([seed, number]))
 
-    return Fixed(table, draw)
+    return Fixed(table, [draw(*block) for block in enumerate(moving.spans)])
 
 
 def _whitens(objective: Objective, sampled_noise: bool) -> bool:

@@ -14,10 +14,12 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
-from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_texts, one_of, whole
+from dvcos_jax.common.storage import Folder
+from dvcos_jax.data import spool
+from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_many_texts, one_of, whole
 from dvcos_jax.docvec import estimator, figures
 from dvcos_jax.docvec.documents import Documents
-from dvcos_jax.docvec.encoder import Encoder, Stored, vectors_of
+from dvcos_jax.docvec.encoder import Encoder, Stored
 from dvcos_jax.docvec.epochs import Callback
 from dvcos_jax.docvec.estimator import DocEstimator
 from dvcos_jax.docvec.folds import stack_folds
@@ -28,6 +30,7 @@ from dvcos_jax.docvec.predictor import Explanation, Prediction, Predictor
 from dvcos_jax.docvec.sequence.batches import Sequences
 from dvcos_jax.docvec.sequence.reader import Reader
 from dvcos_jax.docvec.weighting import label_weights, unlabelled_rows
+from dvcos_jax.text.ordering import order_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,6 +89,8 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         groups: Iterable[Any] | None = None,
         ids: Iterable[Any] | None = None,
         callback: Callback | None = None,
+        checkpoints: Folder | None = None,
+        checkpoint_minutes: float = 5,
     ) -> Self:
         """Trains on the texts `X`.
 
@@ -96,16 +101,21 @@ class DocClassifier(ClassifierMixin, DocEstimator):
           groups: rows of `X` that are held out together when the probabilities are calibrated.
           ids: names for `similar`, for `X` and then `unlabeled`. By default, their places.
           callback: is given an `Epoch` after each one, with vectors for `X` and then `unlabeled`.
+          checkpoints, checkpoint_minutes: as for `DocVectorizer.fit`.
         """
-        given = self._training_texts(X)
+        given = self._training_texts(X, checkpoints, checkpoint_minutes)
         labels, all_members, present = read_labels(y, len(given))
-        texts = given + ([] if unlabeled is None else as_texts(unlabeled, "unlabeled"))
+        texts = spool.joined(
+            given, as_many_texts([] if unlabeled is None else unlabeled, "unlabeled")
+        )
         ids, seed = estimator.document_ids(ids, len(texts)), self._seed()
         groups = [None] * len(given) if groups is None else as_column(groups, "groups", len(given))
 
         # Sorted, the same rows give the same model in whatever order they come.
-        tags = np.split(all_members.indices, all_members.indptr[1:-1])
-        rows = np.array(sorted(np.flatnonzero(present), key=lambda r: (given[r], tags[r].tolist())))
+        tags, order = np.split(all_members.indices, all_members.indptr[1:-1]), order_of(texts)
+        rows = np.array(
+            sorted(np.flatnonzero(present), key=lambda r: (order.places[r], tags[r].tolist()))
+        )
         members, prints = all_members[rows], fingerprints(texts)
         shifts = labels.log_weights(self.class_weight, members)
         many, classes = len(rows) >= _MANY_LABELS, len(labels.classes)
@@ -135,16 +145,20 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         if self.features != "bag":
             weights = np.ones(len(vocabulary), np.float32)
             if weighted:
-                spare, known = unlabelled_rows(texts, prints, rows), all_members[rest]
+                spare, known = unlabelled_rows(order, prints, rows), all_members[rest]
                 weights = label_weights(counts, rest, known, labels.exclusive, spare, recipe)
-            embedding = self._fit_embedding(texts, counts, weights, seed, callback)
-        # Training texts are embedded as new texts will be, so the regression meets like vectors.
-        vectors = vectors_of(counts, embedding, self.backend)
+            training = self._training_set(texts, order, counts, weights)
+            counts = counts[rows]  # which frees the rest, before the solver needs the room
+            embedding, vectors = self._fit_embedding(
+                training, seed, callback, checkpoints, checkpoint_minutes
+            )
+            del training
+        else:
+            counts, vectors = counts[rows], np.empty((len(texts), 0), np.float32)
         if embedding and passes:
             sequences = Sequences(vocabulary.positions(given), embedding)
             reader = self._fit_reader(sequences, rest, all_members, labels.exclusive, passes, seed)
             in_order = reader.scores(sequences, rows[held], self.backend)
-        counts = counts[rows]
 
         say(f"Fitting the classifier: {len(rows):,} texts, {classes:,} classes", self.verbose)
         scorer, held_out, on_reader = fit_scorer(

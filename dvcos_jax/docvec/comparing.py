@@ -149,7 +149,7 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
 
 def _contents(corpus: Corpus) -> list[Any]:
     parts = corpus.train, corpus.test
-    return [corpus.unlabeled, *(part and (part.texts, part.labels) for part in parts)]
+    return [list(corpus.unlabeled), *(part and (list(part.texts), part.labels) for part in parts)]
 
 
 def _digest(values: Iterable[Any]) -> str:

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data import spool
 from dvcos_jax.data.inputs import Texts, as_texts
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import Corpus, Labelled, as_text
@@ -34,7 +35,7 @@ def as_corpus(data: Data, test: Data | None, unlabeled: Texts | str | None) -> C
         return with_unlabeled(corpus, os.fspath(unlabeled), layout)
     more = [] if unlabeled is None else as_texts(unlabeled, "unlabeled")
     ids = corpus.unlabeled_ids + [""] * len(more)
-    return replace(corpus, unlabeled=corpus.unlabeled + more, unlabeled_ids=ids)
+    return replace(corpus, unlabeled=spool.joined(corpus.unlabeled, more), unlabeled_ids=ids)
 
 
 def _from_lists(data: Any, name: str) -> Corpus:

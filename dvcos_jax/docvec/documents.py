@@ -29,7 +29,9 @@ class Documents:
     texts: Strings | None
 
     @classmethod
-    def of(cls, ids: Sequence[Any], vectors: np.ndarray, texts: list[str] | None) -> "Documents":
+    def of(
+        cls, ids: Sequence[Any], vectors: np.ndarray, texts: Sequence[str] | None
+    ) -> "Documents":
         numbered = all(isinstance(i, Integral) and not isinstance(i, bool) for i in ids)
         kept = None if texts is None else Strings.of(texts)
         return cls(Strings.of(map(str, ids)), numbered, vectors, kept)

@@ -35,8 +35,11 @@ class Embedding:
     similarity: "Similarity | None"
 
     def embed(self, counts: sparse.csr_array, backend: str) -> np.ndarray:
+        weighted = weigh(take_columns(counts, self.columns), self.weights, self.settings["solver"])
+        return self.embed_weighted(weighted, backend)
+
+    def embed_weighted(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
         settings, objective = self.settings, self.settings["objective"]
-        weighted = weigh(take_columns(counts, self.columns), self.weights, settings["solver"])
         if objective["spherical"] and not settings["sampled_noise"] and _is_cpu(backend):
             moments = self.noise["mean"], self.noise["covariance"]
             alpha, negatives = objective["scale"], settings["negatives"]

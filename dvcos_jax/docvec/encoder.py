@@ -4,7 +4,7 @@ It needs neither scikit-learn nor JAX, whose imports would be most of the time o
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +32,7 @@ class Encoder:
     def losses(self) -> list[float]:
         return self.embedding.losses if self.embedding else []
 
-    def embed(self, texts: list[str], backend: str) -> np.ndarray:
+    def embed(self, texts: Sequence[str], backend: str) -> np.ndarray:
         if self.embedding is None:
             raise DvcosError("This model has no vectors. Train it with `features` set to 'both'.")
         return self.embedding.embed(self.vocabulary.count(texts), backend)

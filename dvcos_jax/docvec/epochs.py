@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -74,20 +73,19 @@ class Epoch:
 
 
 Callback = Callable[[Epoch], object]
+# Takes an epoch's number and loss, and a function that copies out the solver's vectors.
+Watcher = Callable[[int, float, Callable[[], np.ndarray]], None]
 
 
-def watcher(
-    callback: Callback | None, places: np.ndarray
-) -> Callable[[float, Callable[[], np.ndarray]], None]:
-    """A `solver.OnEpoch` that calls back. `places` has the solver's row for each text."""
+def watcher(callback: Callback | None, places: np.ndarray) -> Watcher:
+    """One that calls back. `places` has the solver's row for each text."""
     if not (callback is None or callable(callback)):
         raise DvcosError(
             f"`callback` must be a function that takes an epoch, not {callback!r:.40}."
         )
-    numbers = count(1)
 
-    def watch(loss: float, vectors: Callable[[], np.ndarray]) -> None:
+    def watch(number: int, loss: float, vectors: Callable[[], np.ndarray]) -> None:
         if callback is not None:
-            callback(Epoch(next(numbers), loss, vectors()[places]))
+            callback(Epoch(number, loss, vectors()[places]))
 
     return watch

@@ -1,7 +1,7 @@
 """What the two estimators share: the vectors' settings, and the steps from texts to vectors."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -10,16 +10,18 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dvcos_jax.common import storage
+from dvcos_jax.common import processes, storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
-from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_texts, one_of, whole
+from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_many_texts, one_of, whole
 from dvcos_jax.docvec.documents import Neighbour
 from dvcos_jax.docvec.embedding import Embedding
 from dvcos_jax.docvec.encoder import Encoder, Stored, warn_of_unknown
 from dvcos_jax.docvec.epochs import Callback, watcher
 from dvcos_jax.docvec.presets import preset_settings
+from dvcos_jax.docvec.training_set import TrainingSet
+from dvcos_jax.text.ordering import Order
 from dvcos_jax.text.tokenizer import Tokenizer
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, document_frequencies
 
@@ -46,6 +48,7 @@ class DocEstimator(BaseEstimator):
     dimensions: int = 128
     max_ngram: int = 3
     min_documents: int | str = "auto"
+    max_vocabulary: int | None = 5_000_000
     tokenizer: Tokenizer | None = None
     epochs: int | str = "auto"
     learning_rate: float | str = "auto"
@@ -70,6 +73,7 @@ class DocEstimator(BaseEstimator):
         "dimensions": whole(2, 2048),
         "max_ngram": whole(1, 8),
         "min_documents": whole(1).or_else("auto"),
+        "max_vocabulary": whole(1, 2**31 - 1).or_else(None),
         "tokenizer": Rule(callable, "a function from a text to its tokens").or_else(None),
         "epochs": whole(1).or_else("auto"),
         "learning_rate": POSITIVE.or_else("auto"),
@@ -115,10 +119,15 @@ class DocEstimator(BaseEstimator):
         return [found._replace(label=self._label_of(row)) for row, found in nearest.items()]
 
     def save(self, folder: storage.Folder) -> None:
-        """Writes the model to a new or empty folder, or over a saved model, all or nothing."""
+        """Writes the model to a new or empty folder, or over a saved model, all or nothing.
+
+        Under `jax.distributed`, only process 0 writes.
+        """
         check_is_fitted(self)
         self._check_settings()
-        storage.save(folder, self._KIND, *self._to_stored())
+        if processes.is_first():
+            storage.save(folder, self._KIND, *self._to_stored())
+            storage.discard_vector_checkpoints(folder)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -139,23 +148,28 @@ class DocEstimator(BaseEstimator):
     def _seed(self) -> int:
         return int(np.random.randint(2**31) if self.random_state is None else self.random_state)  # noqa: NPY002
 
-    def _training_texts(self, X: Texts) -> list[str]:
+    def _training_texts(
+        self, X: Texts, checkpoints: storage.Folder | None, checkpoint_minutes: float
+    ) -> Sequence[str]:
         self._check_settings()
+        POSITIVE.check("checkpoint_minutes", checkpoint_minutes)
+        if checkpoints is not None and processes.is_first():
+            storage.check_destination(checkpoints)
         if callable(self.objective):
             self._objective()  # a faulty one is refused before the long work
-        texts = as_texts(X, "X")
+        texts = as_many_texts(X, "X")
         if not texts:
             raise DvcosError("The corpus is empty: X has no texts. Give some texts to train on.")
         return texts
 
-    def _threshold(self, texts: list[str]) -> int:
+    def _threshold(self, texts: Sequence[str]) -> int:
         """How many texts an n-gram must occur in to get a vector."""
         if self.min_documents != "auto":
             return int(self.min_documents)
         return 2 if len(texts) < 5000 else 3 if len(texts) < 20_000 else 5
 
     def _count(
-        self, texts: list[str], for_words: int, for_longer: int
+        self, texts: Sequence[str], for_words: int, for_longer: int
     ) -> tuple[Vocabulary, sparse.csr_array]:
         """Keeps the words, and the longer n-grams, that occur in so many texts."""
         if not any(map(str.strip, texts)):
@@ -169,8 +183,18 @@ class DocEstimator(BaseEstimator):
         )
         say(f"Counting the n-grams of {len(texts):,} texts", self.verbose)
         vocabulary, counts = build_vocabulary(
-            texts, int(self.max_ngram), for_longer, for_words, self.tokenizer
+            texts, int(self.max_ngram), for_longer, for_words, self.tokenizer, self.max_vocabulary
         )
+        if vocabulary.raised_threshold:
+            outcome = (
+                f"{len(vocabulary):,} that are in {vocabulary.raised_threshold:,} texts or more"
+            )
+            message = (
+                f"There are more n-grams than `max_vocabulary`. The model takes the {outcome}."
+            )
+            if not len(vocabulary):
+                raise DvcosError(f"{message} Raise it.")
+            warnings.warn(message, DvcosWarning, stacklevel=3)
         if not len(vocabulary):
             raise _nothing_above(for_words, texts)
         return vocabulary, counts
@@ -184,23 +208,27 @@ class DocEstimator(BaseEstimator):
             return Objective(False, similarity=Similarity.of(self.objective, int(self.dimensions)))
         return Objective.named(self.objective, alpha=self.alpha, l2=self.l2)
 
-    def _fit_embedding(
-        self,
-        texts: list[str],
-        counts: sparse.csr_array,
-        weights: np.ndarray,
-        seed: int,
-        callback: Callback | None,
-    ) -> Embedding:
-        from dvcos_jax.docvec.solving import fit_embedding
-
+    def _training_set(
+        self, texts: Sequence[str], order: Order, counts: sparse.csr_array, weights: np.ndarray
+    ) -> TrainingSet:
         frequencies, threshold = document_frequencies(counts), self._threshold(texts)
         columns = np.flatnonzero(frequencies >= threshold)
         if not len(columns):
             raise _nothing_above(threshold, texts)
         columns = columns[np.argsort(-frequencies[columns], kind="stable")]
-        # Many copies of a text would draw the n-grams to it. Sorting makes the input's order moot.
-        _, rows, places = np.unique(np.array(texts, object), return_index=True, return_inverse=True)
+        return TrainingSet.of(counts, order, columns, weights[columns], self.solver)
+
+    def _fit_embedding(
+        self,
+        training: TrainingSet,
+        seed: int,
+        callback: Callback | None,
+        checkpoints: storage.Folder | None,
+        checkpoint_minutes: float,
+    ) -> tuple[Embedding, np.ndarray]:
+        """With the training texts' vectors, found as those of new texts will be."""
+        from dvcos_jax.docvec.solving import fit_embedding
+
         settings = {
             "solver": self.solver,
             "objective": self._objective(),
@@ -214,19 +242,20 @@ class DocEstimator(BaseEstimator):
                 if getattr(self, n) != "auto"
             },
         }
-        watch = watcher(callback, places)
-        return fit_embedding(
-            counts[rows], columns, weights[columns], settings, self.backend, self.verbose, watch
+        watch = watcher(callback, training.places)
+        embedding = fit_embedding(
+            training, settings, self.backend, self.verbose, watch, checkpoints, checkpoint_minutes
         )
+        return embedding, embedding.embed_weighted(training.counts, self.backend)[training.places]
 
-    def _new_texts(self, X: Texts) -> list[str]:
+    def _new_texts(self, X: Texts) -> Sequence[str]:
         check_is_fitted(self)
         self._check_settings()
         known, given = self._encoder.columns.get("text"), column_names(X).get("text")
         if hasattr(X, "columns") and known and given and set(known) != set(given):
             message = f"X has the columns {listed(given)}, and training had {listed(known)}."
             warnings.warn(message, DvcosWarning, stacklevel=3)
-        return as_texts(X, "X")
+        return as_many_texts(X, "X")
 
     def _with_encoder(self, encoder: Encoder) -> Self:
         self._encoder, self.loss_curve_ = encoder, encoder.losses
@@ -256,7 +285,7 @@ def column_names(X: Any, y: Any = None) -> dict[str, Any]:
     return {**names, "label": label} if isinstance(label, str) else names
 
 
-def _nothing_above(threshold: int, texts: list[str]) -> DvcosError:
+def _nothing_above(threshold: int, texts: Sequence[str]) -> DvcosError:
     return DvcosError(
         f"No n-gram occurs in at least {threshold:,} of the {len(texts):,} texts. "
         f"Lower `min_documents`, or add texts."

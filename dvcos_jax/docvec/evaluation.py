@@ -17,6 +17,7 @@ from dvcos_jax.common import metrics
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.common.progress import say
+from dvcos_jax.data import spool
 from dvcos_jax.data.records import Corpus, Labelled, as_text
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.docvec.classifier import DocClassifier
@@ -39,14 +40,16 @@ class Outcomes(NamedTuple):
     seen_without_label: list[bool]
 
 
-def fit_corpus(model: DocClassifier, corpus: Corpus, transductive: bool) -> DocClassifier:
-    """Test labels never reach the model, and test texts only if `transductive`."""
+def fit_corpus(
+    model: DocClassifier, corpus: Corpus, transductive: bool, **options: Any
+) -> DocClassifier:
+    """Test labels never reach `fit`, and test texts only if `transductive`. The `options` do."""
     train, ids = corpus.train, None
     extra = corpus.test if transductive and corpus.test else Labelled([], [])
-    unlabeled = corpus.unlabeled + extra.texts
+    unlabeled = spool.joined(corpus.unlabeled, extra.texts)
     if train.ids is not None:
         ids = train.ids + corpus.unlabeled_ids + (extra.ids or [""] * len(extra.texts))
-    model.fit(train.texts, train.labels, unlabeled, groups=train.groups, ids=ids)
+    model.fit(train.texts, train.labels, unlabeled, groups=train.groups, ids=ids, **options)
     model._encoder.columns = corpus.columns
     return model
 
@@ -62,16 +65,16 @@ def cross_validate(model: DocClassifier, corpus: Corpus, transductive: bool) -> 
     return _pooled(model, corpus, folds, np.unique(folds[folds >= 0]).tolist(), transductive)
 
 
-def validate(model: DocClassifier, corpus: Corpus) -> dict[str, Any]:
+def validate(model: DocClassifier, corpus: Corpus, **options: Any) -> dict[str, Any]:
     """Scores a fifth of the labelled texts, or each fifth of a small corpus in turn."""
     train = corpus.train
     folds = deal(train, model.random_state or 0, model.verbose)
     numbers = np.unique(folds[folds >= 0]).tolist()
-    characters = sum(map(len, train.texts + corpus.unlabeled))
+    characters = sum(map(len, chain(train.texts, corpus.unlabeled)))
     if len(train.texts) > _FEW_TEXTS or characters > _FEW_CHARACTERS:
         numbers = numbers[:1]
     with warnings.catch_warnings(action="ignore", category=DvcosWarning):  # the full fit has them
-        return {**_pooled(model, corpus, folds, numbers, transductive=False), "validation": True}
+        return {**_pooled(model, corpus, folds, numbers, False, **options), "validation": True}
 
 
 def deal(rows: Labelled, seed: int, verbose: bool) -> np.ndarray:
@@ -91,11 +94,17 @@ def split(corpus: Corpus, held: np.ndarray) -> Corpus:
     train, test = (corpus.train.take(np.flatnonzero(rows)) for rows in (~held, held))
     apart = ~np.isin(fingerprints(corpus.unlabeled), fingerprints(test.texts))
     ids = corpus.unlabeled_ids or [""] * len(apart)
-    return Corpus(train, test, list(compress(corpus.unlabeled, apart)), list(compress(ids, apart)))
+    unlabeled = spool.taken(corpus.unlabeled, np.flatnonzero(apart))
+    return Corpus(train, test, unlabeled, list(compress(ids, apart)))
 
 
 def _pooled(
-    model: DocClassifier, corpus: Corpus, folds: np.ndarray, numbers: list[int], transductive: bool
+    model: DocClassifier,
+    corpus: Corpus,
+    folds: np.ndarray,
+    numbers: list[int],
+    transductive: bool,
+    **options: Any,
 ) -> dict[str, Any]:
     """Each fold trains a model from nothing."""
     parts = []
@@ -105,7 +114,7 @@ def _pooled(
         step = f"Fold {place} of {len(numbers)}" if len(numbers) > 1 else "Validation"
         say(f"{step}: holding out {len(part.test.texts):,} texts", model.verbose)
         fresh = clone(model).set_params(verbose=model.verbose and len(numbers) == 1)
-        parts.append(predict(fit_corpus(fresh, part, transductive), part.test))
+        parts.append(predict(fit_corpus(fresh, part, transductive, **options), part.test))
     pooled = Outcomes(*(list(chain(*columns)) for columns in zip(*parts, strict=True)))
     return {**report(pooled, fresh._predictor.labels.exclusive), "folds": len(numbers)}
 

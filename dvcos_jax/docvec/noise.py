@@ -92,7 +92,7 @@ def moments(sums: list[tuple[Array, Array]]) -> Moments:
 
 def stored_sample(table: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Sample:
     """The one sample that a model keeps for new texts."""
-    return stratified_sample(table, np.cumsum(weights), _STORED_SAMPLE, rng)
+    return Sample(widen(table[stratified_rows(np.cumsum(weights), _STORED_SAMPLE, rng)]))
 
 
 def table_moments(table: np.ndarray, weights: np.ndarray) -> Moments:
@@ -106,13 +106,10 @@ def sample_size(weight: float) -> int:
     return next((size for size in SAMPLE_SIZES if size >= 2 * weight), SAMPLE_SIZES[-1])
 
 
-def stratified_sample(
-    table: AnyArray, cumulative: np.ndarray, size: int, rng: np.random.Generator
-) -> Sample:
+def stratified_rows(cumulative: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
     """Draws one row from each of `size` equal slices of the rows' cumulative weights."""
     points = (np.arange(size) + rng.random(size)) / size * cumulative[-1]
-    chosen = np.searchsorted(cumulative[:-1], points, side="right")
-    return Sample(widen(table[chosen]))
+    return np.searchsorted(cumulative[:-1], points, side="right")
 
 
 @jax.custom_jvp

@@ -1,6 +1,6 @@
 """The trained part of `DocClassifier`: from texts to labels. Like `Encoder`, it loads quickly."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,7 +53,7 @@ class Predictor:
     seen_labelled: np.ndarray  # the training texts' fingerprints
     seen_unlabelled: np.ndarray
 
-    def scores(self, texts: list[str], backend: str) -> np.ndarray:
+    def scores(self, texts: Sequence[str], backend: str) -> np.ndarray:
         views, known = self._view(texts, backend)
         warn_of_unknown(int((known == 0).sum()), len(texts), "the class prior")
         return self.scorer.scores(views, self._read(texts, backend))
@@ -61,7 +61,9 @@ class Predictor:
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return self.scorer.probabilities(scores, self.labels.exclusive)
 
-    def top(self, texts: list[str], k: int | None, least: float, backend: str) -> list[Prediction]:
+    def top(
+        self, texts: Sequence[str], k: int | None, least: float, backend: str
+    ) -> list[Prediction]:
         views, known = self._view(texts, backend)
         found = self.probabilities(self.scorer.scores(views, self._read(texts, backend)))
         counts = self.labels.choose(found).sum(axis=1) if k is None else [k] * len(found)
@@ -126,14 +128,14 @@ class Predictor:
         scorer, reader = Scorer.from_stored(arrays), Reader.from_stored(arrays)
         return cls(encoder, labels, scorer, reader, members, confusion, *seen)
 
-    def _read(self, texts: list[str], backend: str) -> np.ndarray:
+    def _read(self, texts: Sequence[str], backend: str) -> np.ndarray:
         """The sequence network's part of the scores."""
         if self.reader is None or self.encoder.embedding is None:
             return np.zeros((len(texts), len(self.scorer.bias)), np.float32)
         sequences = Sequences(self.encoder.vocabulary.positions(texts), self.encoder.embedding)
         return self.reader.scores(sequences, np.arange(len(texts)), backend)
 
-    def _view(self, texts: list[str], backend: str) -> tuple[Views, np.ndarray]:
+    def _view(self, texts: Sequence[str], backend: str) -> tuple[Views, np.ndarray]:
         """The views, and the share of each text's n-grams that the model knows."""
         counts, known = self.encoder.vocabulary.count_with_coverage(texts)
         views = self.scorer.viewer.view(counts, vectors_of(counts, self.encoder.embedding, backend))

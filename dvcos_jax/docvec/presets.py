@@ -16,6 +16,7 @@ _PAPER = {
     "dimensions": 500,
     "negatives": 5,
     "min_documents": 2,
+    "max_vocabulary": None,
     "label_weights": False,
 }
 # Thongtan and Phienthrakul 2019.

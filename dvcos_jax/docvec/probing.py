@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data import spool
 from dvcos_jax.data.records import Corpus, Labelled
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.docvec import evaluation, statistics
@@ -21,7 +22,7 @@ def probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str,
     names = sorted(set(train.labels))
     truth = list(map(label_matcher(names), test.labels))
     warn_of_unseen(truth, names)
-    texts = train.texts + test.texts
+    texts = spool.joined(train.texts, test.texts)
     classes = np.unique(np.array(train.labels + truth, object), return_inverse=True)[1]
     if corpus.test:
         tests = [np.arange(len(texts)) >= len(corpus.train.texts)]
@@ -35,14 +36,14 @@ def probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str,
 
     def unseen(held: np.ndarray) -> np.ndarray:
         part = corpus if corpus.test else evaluation.split(corpus, held)
-        return model.fit(part.train.texts + part.unlabeled).transform(texts)
+        return model.fit(spool.joined(part.train.texts, part.unlabeled)).transform(texts)
 
     scored = int(np.sum(tests))
     if not transductive:
         accuracy = sum(right(unseen(held), held) for held in tests) / scored
         return {"accuracy": accuracy, "documents": scored, "protocol": "inductive"}
     last: deque[Epoch] = deque(maxlen=1)
-    vectors = model.fit_transform(texts + corpus.unlabeled, callback=last.append)
+    vectors = model.fit_transform(spool.joined(texts, corpus.unlabeled), callback=last.append)
     return {
         "accuracy": sum(right(vectors, held) for held in tests) / scored,
         "trained_accuracy": sum(right(last[0].vectors, held) for held in tests) / scored,

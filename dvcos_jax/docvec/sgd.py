@@ -18,7 +18,15 @@ from dvcos_jax.docvec import alternating, noise
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.objectives import Objective, stacked_loss
 from dvcos_jax.docvec.pairs import Batch, Pairs
-from dvcos_jax.docvec.solver import OnEpoch, Settings, Trained, diverged, typical, warn_of_no_fit
+from dvcos_jax.docvec.solver import (
+    OnEpoch,
+    Reached,
+    Settings,
+    Trained,
+    diverged,
+    typical,
+    warn_of_no_fit,
+)
 
 _NEGATIVES, _PAIRS_IN_A_RUN = 5.0, 10_000_000
 _FEWEST_STEPS, _CACHED_NUMBERS = 64, 1 << 17  # in an epoch, and in a batch
@@ -50,30 +58,43 @@ def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, An
 
 
 def train(
-    counts: sparse.csr_array, settings: Settings, backend: Backend, on_epoch: OnEpoch
+    counts: sparse.csr_array,
+    settings: Settings,
+    backend: Backend,
+    on_epoch: OnEpoch,
+    resumed: Reached | None = None,
 ) -> tuple[Trained, np.ndarray]:
     """See `Solver.train`."""
     rng, objective = np.random.default_rng(settings.seed), settings.objective
+    pairs = Pairs(
+        counts, int(settings.negatives), settings.batch_size, settings.seed, backend.device
+    )
     starts = (random_rows(rows, settings.dimensions, rng) for rows in counts.shape)
-    tables = Tables(*(jax.device_put(rows, backend.device) for rows in starts))
-    pairs = Pairs(counts, int(settings.negatives), settings.batch_size, rng)
+    tables = Tables(
+        *(jax.device_put(rows, backend.device) for rows in (resumed.state() if resumed else starts))
+    )
     damping = Tables(*(jax.device_put(_damping(s, settings), backend.device) for s in pairs.shares))
 
-    for done in range(settings.epochs):
+    losses = resumed.losses.copy() if resumed else []
+    for done in range(len(losses), settings.epochs):
         rate = settings.learning_rate * (1 - settings.annealing * done / settings.epochs)
         tables, loss = run_epoch(
-            objective, tables, pairs.epoch(), Tables(*(rate * d for d in damping))
+            objective, tables, pairs.epoch(done), Tables(*(rate * d for d in damping))
         )
         if not math.isfinite(loss):
             raise diverged(f"the loss is {loss} in epoch {done + 1}", settings)
-        on_epoch(loss, partial(np.array, tables.documents))
-    warn_of_no_fit(loss, settings, "Change `learning_rate`, or raise `epochs`")
+        losses.append(loss)
+        reached = Reached(losses, done + 1, partial(jax.device_get, tables))
+        on_epoch(reached, partial(np.array, tables.documents))
+    warn_of_no_fit(losses[-1], settings, "Change `learning_rate`, or raise `epochs`")
 
     table, vectors = np.asarray(_stored(objective, tables.ngrams)), np.array(tables.documents)
     start = typical(np.asarray(jax.vmap(objective.project)(tables.documents)))
     del tables
     if settings.sampled_noise:
-        term: noise.Noise = noise.stored_sample(table, pairs.chances, rng)
+        term: noise.Noise = noise.stored_sample(
+            table, pairs.chances, np.random.default_rng([settings.seed, 1])
+        )
     else:
         term = noise.table_moments(table, pairs.chances)
     return Trained(table, term, start), vectors

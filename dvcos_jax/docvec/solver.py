@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -15,8 +15,18 @@ from dvcos_jax.docvec.noise import Noise
 from dvcos_jax.docvec.objectives import Objective
 
 NOISE_EXPONENT = 0.75
-# Takes the loss for each unit of count, and a function that copies out the documents' vectors.
-OnEpoch = Callable[[float, Callable[[], np.ndarray]], None]
+
+
+class Reached(NamedTuple):
+    """Where a run stands after an epoch. It is enough to go on from."""
+
+    losses: list[float]  # for each unit of count; the last is this epoch's
+    epochs: int
+    state: Callable[[], Sequence[np.ndarray]]  # copies out the tables, and any velocities
+
+
+# It also takes a function that copies out the documents' vectors.
+OnEpoch = Callable[[Reached, Callable[[], np.ndarray]], None]
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,12 @@ class Solver(Protocol):
         """Values for the settings that a user may leave at "auto". `given` has the others."""
 
     def train(
-        self, counts: sparse.csr_array, settings: Settings, backend: Backend, on_epoch: OnEpoch
+        self,
+        counts: sparse.csr_array,
+        settings: Settings,
+        backend: Backend,
+        on_epoch: OnEpoch,
+        resumed: Reached | None = None,
     ) -> tuple[Trained, np.ndarray]:
         """Returns the documents' vectors too."""
 

@@ -7,58 +7,58 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common import devices, storage
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import epoch_bar, say
 from dvcos_jax.docvec import alternating, sgd
-from dvcos_jax.docvec.backends import choose_backend
-from dvcos_jax.docvec.embedding import Embedding, weigh
+from dvcos_jax.docvec.backends import Backend, choose_backend
+from dvcos_jax.docvec.embedding import Embedding
+from dvcos_jax.docvec.epochs import Watcher
 from dvcos_jax.docvec.noise import Moments, Sample
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.solver import OnEpoch, Settings, Solver, Trained
-from dvcos_jax.text.columns import take_columns
+from dvcos_jax.docvec.resuming import Keeper
+from dvcos_jax.docvec.solver import Reached, Settings, Solver, Trained
+from dvcos_jax.docvec.training_set import TrainingSet
 
 SOLVERS: Mapping[str, Solver] = {"alternating": alternating, "sgd": sgd}
 
 
 def fit_embedding(
-    counts: sparse.csr_array,
-    columns: np.ndarray,
-    weights: np.ndarray,
+    training: TrainingSet,
     given: Mapping[str, Any],
     backend: str,
     verbose: bool,
-    watch: OnEpoch,
+    watch: Watcher,
+    checkpoints: storage.Folder | None,
+    checkpoint_minutes: float,
 ) -> Embedding:
-    """Trains on the given columns of `counts`, whose rows are distinct texts.
-
-    `given` has the fields of `Settings`, less those that the solver is to choose.
-    """
+    """`given` has the fields of `Settings`, less those that the solver is to choose."""
     solver, objective = SOLVERS[given["solver"]], given["objective"]
-    weighted = weigh(take_columns(counts, columns), weights, given["solver"])
-    del counts
+    weighted, columns, weights, _ = training
     settings = Settings(**solver.defaults(weighted, given) | dict(given))
-    chosen = choose_backend(backend, objective.similarity is not None)
-    # A row takes 4 bytes a dimension, 4 for momentum or a copy, and 2 in the table.
-    require_memory(
-        10 * settings.dimensions * sum(weighted.shape)
-        + 16 * (weighted.nnz + (solver is sgd) * weighted.data.sum(dtype=np.float64)),
-        f"Training {sum(weighted.shape):,} vectors of {settings.dimensions:,} dimensions",
-        "Lower `dimensions` or `max_ngram`, or raise `min_documents`.",
+    chosen = choose_backend(backend, objective.similarity is not None, alone=solver is sgd)
+    _require_room(weighted, settings, chosen)
+    how = f"{chosen.name} back end" + f" on {devices.describe(chosen.devices)}" * (
+        chosen.name == "xla"
     )
-    how = (
-        f"sgd at rate {settings.learning_rate:.3g}" if solver is sgd else f"{chosen.name} back end"
-    )
+    if solver is sgd:
+        how = f"sgd at rate {settings.learning_rate:.3g} on {chosen.device.device_kind}"
     say(f"Vectors: {weighted.shape[0]:,} distinct texts, {len(columns):,} n-grams, {how}", verbose)
-    losses: list[float] = []
+
+    keeper = Keeper(checkpoints, checkpoint_minutes, weighted, settings)
+    resumed = keeper.restore()
+    losses = resumed.losses[-resumed.epochs :] if resumed else []
+    say(f"Resuming after epoch {len(losses)} of {settings.epochs}", verbose and bool(losses))
     known = np.diff(weighted.indptr)[:, None] > 0
-    with epoch_bar(settings.epochs, verbose) as advance:
+    with epoch_bar(len(losses), settings.epochs, verbose) as advance:
 
-        def on_epoch(loss: float, vectors: Callable[[], np.ndarray]) -> None:
-            losses.append(loss)
-            advance(loss)
-            watch(loss, lambda: known * vectors())
+        def on_epoch(reached: Reached, vectors: Callable[[], np.ndarray]) -> None:
+            losses.append(reached.losses[-1])
+            keeper.save_if_due(reached)
+            advance(losses[-1])
+            watch(reached.epochs, losses[-1], lambda: known * vectors())
 
-        trained, _ = solver.train(weighted, settings, chosen, on_epoch)
+        trained, _ = solver.train(weighted, settings, chosen, on_epoch, resumed)
     noise = {name: np.asarray(array) for name, array in trained.noise._asdict().items()}
     plain = {field.name: getattr(settings, field.name) for field in fields(settings)}
     plain["objective"] = {name: getattr(objective, name) for name in ("spherical", "scale", "l2")}
@@ -72,5 +72,28 @@ def embed(weighted: sparse.csr_array, model: Embedding, backend: str) -> np.ndar
     settings = replace(Settings(**model.settings), objective=objective)
     noise = Sample(**model.noise) if settings.sampled_noise else Moments(**model.noise)
     trained = Trained(model.ngrams, noise, model.start)
-    chosen = choose_backend(backend, model.similarity is not None)
+    chosen = choose_backend(backend, model.similarity is not None, alone=True)
     return SOLVERS[settings.solver].embed(weighted, trained, settings, chosen)
+
+
+def _require_room(counts: sparse.csr_array, settings: Settings, backend: Backend) -> None:
+    """Beyond the counts themselves. docs/scale.md explains the sums."""
+    (texts, ngrams), width = counts.shape, settings.dimensions
+    purpose = f"Training {texts + ngrams:,} vectors of {width:,} dimensions"
+    remedy = "Lower `dimensions`, `max_ngram` or `max_vocabulary`."
+    if settings.solver == "sgd":
+        pairs = counts.data.sum(dtype=np.float64)
+        on_device = 6 * width * (texts + ngrams) + 12 * counts.nnz + 12 * pairs
+        on_host = 4 * width * ngrams
+    elif backend.name == "cpu":
+        on_device, on_host = width * (14 * texts + 6 * ngrams) + 8 * counts.nnz, 0
+    else:
+        shared = width * (8 * texts + 4 * ngrams) + 2 * 12 * counts.nnz
+        on_device = shared / len(backend.devices) + 2 * width * max(texts, ngrams)
+        on_host = 8 * counts.nnz + 8 * width * max(texts, ngrams)
+    if backend.device.platform == "cpu":
+        on_host += on_device * sum(
+            d.process_index == backend.device.process_index for d in backend.devices
+        )
+    require_memory(on_host, purpose, remedy)
+    devices.require_device_memory(backend.device, on_device, purpose, remedy)

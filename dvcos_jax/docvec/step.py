@@ -27,7 +27,7 @@ class Weights(NamedTuple):
 
 class State(NamedTuple):
     rows: Array
-    velocity: Array | None  # None where there is no momentum
+    velocity: Array | None = None  # where there is no momentum
 
 
 class Loss(NamedTuple):

@@ -7,11 +7,13 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec import estimator, figures
 from dvcos_jax.docvec.documents import Documents
 from dvcos_jax.docvec.encoder import Encoder, warn_of_unknown
 from dvcos_jax.docvec.epochs import Callback
+from dvcos_jax.text.ordering import order_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +30,7 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
       max_ngram: n-grams have from 1 to this many words.
       min_documents: an n-gram gets a vector if this many texts hold it. `"auto"` is 2 under 5,000
         texts, 3 under 20,000, and 5 from there on.
+      max_vocabulary: the most n-grams, or `None`. Past it the rarest stay out, with a warning.
       tokenizer: a function from a text to its tokens, in place of ours.
       epochs: passes over the corpus. `"auto"` is 10 for a cosine and 32 for other objectives, or
         for `"sgd"` follows the corpus's size.
@@ -58,19 +61,28 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
         *,
         ids: Iterable[Any] | None = None,
         callback: Callback | None = None,
+        checkpoints: Folder | None = None,
+        checkpoint_minutes: float = 5,
     ) -> Self:
         """Trains on the texts `X`. Labels are ignored.
 
         Args:
           ids: names for `similar`.
           callback: is given an `Epoch` after each one.
+          checkpoints: a folder for the solver's checkpoints, such as the model's. The same call
+            resumes from them, and `save` to that folder removes them.
+          checkpoint_minutes: the time between them.
         """
-        texts = self._training_texts(X)
+        texts = self._training_texts(X, checkpoints, checkpoint_minutes)
         ids, threshold = estimator.document_ids(ids, len(texts)), self._threshold(texts)
         vocabulary, counts = self._count(texts, threshold, threshold)
         weights = np.ones(len(vocabulary), np.float32)
-        embedding = self._fit_embedding(texts, counts, weights, self._seed(), callback)
-        vectors, kept = embedding.embed(counts, self.backend), texts if self.keep_texts else None
+        training = self._training_set(texts, order_of(texts), counts, weights)
+        del counts
+        embedding, vectors = self._fit_embedding(
+            training, self._seed(), callback, checkpoints, checkpoint_minutes
+        )
+        kept = texts if self.keep_texts else None
         documents, columns = Documents.of(ids, vectors, kept), estimator.column_names(X)
         return self._with_encoder(Encoder(vocabulary, embedding, documents, columns))
 
@@ -81,9 +93,18 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
         *,
         ids: Iterable[Any] | None = None,
         callback: Callback | None = None,
+        checkpoints: Folder | None = None,
+        checkpoint_minutes: float = 5,
     ) -> np.ndarray:
         """The same as `fit`, then `transform`. `X` is read once, so it may be a generator."""
-        vectors = self.fit(X, ids=ids, callback=callback)._encoder.documents.vectors.copy()
+        self.fit(
+            X,
+            ids=ids,
+            callback=callback,
+            checkpoints=checkpoints,
+            checkpoint_minutes=checkpoint_minutes,
+        )
+        vectors = self._encoder.documents.vectors.copy()
         warn_of_unknown(int((~vectors.any(axis=1)).sum()), len(vectors), "zeros")
         return vectors
 

@@ -8,6 +8,9 @@ from scipy import sparse
 from dvcos_jax.docvec.linear.naive_bayes import largest_ratios
 from dvcos_jax.docvec.linear.regressions import Recipe
 from dvcos_jax.docvec.linear.scorer import fit_scorer, scored_members
+from dvcos_jax.text.ordering import Order
+
+_MOST_GUESSED = 200_000  # texts; they are copied several times
 
 
 def label_weights(
@@ -27,18 +30,16 @@ def label_weights(
     `labelled` and `unlabelled` are rows of `counts`, and `members` has the labels of the first.
     """
     if recipe.joined and len(unlabelled) >= len(labelled):
-        others = counts[unlabelled]
+        others = counts[unlabelled[:: -(-len(unlabelled) // _MOST_GUESSED)]]
         guessed = _second_class(counts[labelled], members, others, recipe)
         return np.minimum(1, np.exp(largest_ratios(others, guessed)) / 8)
     ratios = largest_ratios(counts[labelled], scored_members(members, exclusive))
     return np.minimum(1, np.exp(ratios / 2) / 3)
 
 
-def unlabelled_rows(texts: list[str], prints: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+def unlabelled_rows(order: Order, prints: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     """One row for each distinct text that is no copy of a labelled one, sorted by text."""
-    rows = np.flatnonzero(~np.isin(prints, prints[labelled])).tolist()
-    row_of = {texts[row]: row for row in rows}
-    return np.array([row_of[text] for text in sorted(row_of)], int)
+    return order.firsts[~np.isin(prints[order.firsts], prints[labelled])]
 
 
 def _second_class(

@@ -27,7 +27,8 @@ class Batch(NamedTuple):
 
 class Stream:
     """`inputs` are sequences, or a frozen encoder's vectors. A batch has at most `size` examples,
-    and a micro-batch at most `tokens`, or else one example. The run will take `planned` batches."""
+    and a micro-batch at most `tokens` for each of the `devices`, or else one example. The run will
+    take `planned` batches."""
 
     def __init__(
         self,
@@ -37,6 +38,7 @@ class Stream:
         tokens: int,
         planned: int,
         seed: tuple[int, ...],
+        devices: int = 1,
     ) -> None:
         self._inputs, self._targets, self._seed = inputs, targets, seed
         self._size, self._batches = min(size, len(targets)), -(-len(targets) // size)
@@ -46,7 +48,7 @@ class Stream:
         if isinstance(inputs, Sequences):
             self._lengths = inputs.lengths.reshape(len(targets), -1)
             sample = [self._lengths[self.rows(n)] for n in range(min(_SAMPLE, self._batches))]
-            self.shapes = _shapes(sample, int(self._lengths.max()), tokens, planned)
+            self.shapes = _shapes(sample, int(self._lengths.max()), tokens, planned, devices)
 
     def rows(self, number: int) -> np.ndarray:
         """The batch's examples, longest first."""
@@ -105,22 +107,25 @@ def _starts(lengths: np.ndarray, width: int) -> np.ndarray:
 
 
 def _shapes(
-    sample: list[np.ndarray], longest: int, tokens: int, planned: int
+    sample: list[np.ndarray], longest: int, tokens: int, planned: int, devices: int
 ) -> list[tuple[int, int]]:
     """Attention's cost grows with the width, so a few long texts get a shape of their own."""
     usual = int(np.quantile([batch.max() for batch in sample], _USUAL, method="higher"))
     if planned < _FEW_BATCHES or longest <= usual + _WIDTHS_TRIED:
-        return [_cheapest(sample, longest, tokens)]
-    narrow = _cheapest([batch for batch in sample if batch.max() <= usual], usual, tokens)
+        return [_cheapest(sample, longest, tokens, devices)]
+    narrow = _cheapest([batch for batch in sample if batch.max() <= usual], usual, tokens, devices)
     rest = [batch for batch in sample if batch.max() > narrow[1]]
-    return [narrow, _cheapest(rest or sample, longest, tokens)]
+    return [narrow, _cheapest(rest or sample, longest, tokens, devices)]
 
 
-def _cheapest(sample: list[np.ndarray], least: int, tokens: int) -> tuple[int, int]:
-    """The shape, at least that wide, in which the sample takes the least room."""
+def _cheapest(sample: list[np.ndarray], least: int, tokens: int, devices: int) -> tuple[int, int]:
+    """The shape, at least that wide, in which the sample takes the least room. The devices get
+    equal shares of its rows."""
     parts, costs = sample[0].shape[1], {}
     for width in range(least, least + _WIDTHS_TRIED):
         needed = np.array([_starts(batch, width).max() // width + 1 for batch in sample])
-        for height in range(parts, max(min(tokens // width, needed.max()), parts) + 1):
-            costs[height, width] = (height * width + _CALL) * (-(-needed // height)).sum()
+        fewest, most = -(-parts // devices), min(tokens // width, -(-needed.max() // devices))
+        for own in range(fewest, max(most, fewest) + 1):
+            height = own * devices
+            costs[height, width] = (own * width + _CALL) * (-(-needed // height)).sum()
     return min(costs, key=costs.__getitem__)

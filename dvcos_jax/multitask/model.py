@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer
+from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.examples import ANY_SCORE, Examples
@@ -82,7 +83,14 @@ class MultitaskModel:
         return curves(self.history, self.tasks)
 
     def save(self, folder: Folder) -> None:
-        """Writes the model whole or not at all. It needs no network to load."""
+        """Writes the model whole or not at all. It needs no network to load.
+
+        Under `jax.distributed`, only process 0 writes.
+        """
+        if processes.is_first():
+            self._save(folder)
+
+    def _save(self, folder: Folder) -> None:
         parts = self.bert, self.tokenizer, self.settings, self.scores, self.history, self._tasks
         saved.write(folder, saved.Parts(*parts))
 

@@ -11,6 +11,7 @@ import numpy as np
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.bert.config import read_config
+from dvcos_jax.common.devices import describe
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
@@ -22,7 +23,7 @@ from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.schedules import Source, Step, plan
 from dvcos_jax.multitask.scoring import targets_of
 from dvcos_jax.multitask.settings import Settings
-from dvcos_jax.multitask.steps import Params
+from dvcos_jax.multitask.steps import Params, training_devices
 
 _DEV_SAMPLE = 2000
 
@@ -76,6 +77,8 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
             f"Task {idle[0]!r} gets none of the {len(steps)} steps. Raise `steps`, or set "
             f"`schedule` to interleaved."
         )
+    devices = training_devices(settings)
+    say(f"Training on {describe(devices)}, in {bert.dtype.name}", verbose)
     tokens = settings.micro_batch_tokens or (2048 if jax.default_backend() == "cpu" else 8192)
     streams = {
         source: Stream(
@@ -85,6 +88,7 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
             tokens,
             planned[source],
             (settings.seed, *map(int, source)),
+            len(devices),
         )
         for source, examples in sources.items()
     }
@@ -152,6 +156,7 @@ def _check_memory(bert: Bert, streams: dict[Source, Stream], tasks: int, remat: 
         for stream in streams.values()
         for rows, length in stream.shapes
     )
-    size = (3 + tasks) * weights + layer * (2 if remat else config.num_hidden_layers)
+    activations = layer * (2 if remat else config.num_hidden_layers) / jax.device_count()
+    size = ((3 + tasks) * weights + activations) * jax.local_device_count()
     remedy = "Lower `micro_batch_tokens`, set `remat`, or choose a smaller `encoder`."
     require_memory(size, "Training", remedy)

@@ -2,6 +2,9 @@
 
 One jit around it all would compile for every combination of the tasks' batch shapes. Here each
 micro-batch adds to a donated stack of gradients, so accumulation comes before the surgery.
+
+Every device holds all the weights and reads some of a micro-batch's rows. The stack is whole on
+each device too, so XLA sums each task's gradient across the devices before it is added.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,10 +14,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import NamedSharding
 
 from dvcos_jax import surgery
 from dvcos_jax.bert import Bert
 from dvcos_jax.bert.packing import Packed
+from dvcos_jax.common import devices
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.multitask.batching import Batch
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
@@ -54,6 +59,8 @@ class Trainer:
 
     def __init__(self, objectives: Sequence[Objective], settings: Settings) -> None:
         self._tasks, self._frozen = len(objectives), settings.frozen
+        self.mesh = devices.mesh_of(training_devices(settings))
+        whole = NamedSharding(self.mesh, devices.REPEATED)
         dropout_key, surgery_key = jax.random.split(jax.random.key(settings.seed))
         self._adam = optax.scale_by_adam(eps=1e-6)
         self._surgery = None
@@ -61,16 +68,22 @@ class Trainer:
         if settings.surgery != "sum" and self._tasks > 1 and not settings.frozen:
             self._surgery = _make_surgery(settings.surgery, surgery_key)
         self._add = [
-            jax.jit(partial(_add, task, objective, settings.pooling, dropout_key), donate_argnums=1)
+            jax.jit(
+                partial(_add, task, objective, settings.pooling, dropout_key),
+                donate_argnums=1,
+                out_shardings=whole,
+            )
             for task, objective in enumerate(objectives)
         ]
         update = partial(_update, settings, self._adam, self._surgery)
-        self._update = jax.jit(update, donate_argnums=(0, 1))
+        self._update = jax.jit(update, donate_argnums=(0, 1), out_shardings=whole)
+        self._zeros = jax.jit(_zeros, static_argnums=1, out_shardings=whole)
         self._stack: Any = None
 
     def start(self, params: Params) -> State:
         """The state owns `params`, which the first step donates."""
-        return State(params, self._adam.init(params), self._surgery and self._surgery.init(params))
+        state = State(params, self._adam.init(params), self._surgery and self._surgery.init(params))
+        return devices.repeat(self.mesh, state)
 
     def step(
         self, state: State, batches: Mapping[int, Iterable[Batch]], number: int, rate: float
@@ -97,17 +110,35 @@ class Trainer:
             self._stack = None
         return _conflict(encoders)
 
+    def share_out(self, batch: Batch) -> Batch:
+        """Gives each device its rows of the tokens."""
+        packed, size = batch.inputs, self.mesh.size
+        if size == 1:
+            return batch
+        assert isinstance(packed, Packed)
+        ids, types, positions, owners = devices.split(
+            self.mesh,
+            lambda place: [array.reshape(size, -1, array.shape[1])[place] for array in packed[:4]],
+        )
+        return batch._replace(inputs=Packed(ids, types, positions, owners, packed.starts))
+
     def _accumulate(
         self, params: Params, batches: Mapping[int, Iterable[Batch]], number: int, slots: int
     ) -> dict[int, jax.Array]:
         if self._stack is None or len(jax.tree.leaves(self._stack)[0]) != slots:
-            self._stack = _zeros(params, slots)
+            self._stack = self._zeros(params, slots)
         losses: dict[int, jax.Array] = {}
         for task, parts in batches.items():
             for part, batch in enumerate(parts):
-                self._stack, loss = self._add[task](params, self._stack, batch, number, part)
+                shared = self.share_out(batch)
+                self._stack, loss = self._add[task](params, self._stack, shared, number, part)
                 losses[task] = losses[task] + loss if part else loss
         return losses
+
+
+def training_devices(settings: Settings) -> list[Any]:
+    """Heads alone are too small to share out."""
+    return jax.local_devices()[:1] if settings.frozen else jax.devices()
 
 
 def batch_loss(
@@ -203,7 +234,6 @@ def _words(bert: Any) -> jax.Array:
     return jax.tree.leaves(bert.embeddings.words)[0]
 
 
-@partial(jax.jit, static_argnums=1)
 def _zeros(params: Params, slots: int) -> Params:
     return jax.tree.map(lambda p: jnp.zeros((slots, *p.shape), p.dtype), params)
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from dvcos_jax.common import storage
+from dvcos_jax.common import devices, processes, storage
 from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.data.inputs import POSITIVE, whole
 from dvcos_jax.multitask.checking import check_tasks
@@ -51,6 +51,7 @@ def train(
       tasks: what to learn.
       preset: `"cpu"`, `"best"` or `"report"`.
       out: a folder for the model, its log and its curves. A run that was cut off there resumes.
+        Under `jax.distributed`, only process 0 reads and writes it.
       restart: whether to discard such a run.
       checkpoint_minutes: the time between checkpoints in `out`.
       keep_checkpoints: how many of them to keep, until the run ends.
@@ -65,14 +66,16 @@ def train(
     checked = check_tasks(tasks, chosen.pairs)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
-        storage.check_destination(folder)
+        if first := processes.is_first():
+            storage.check_destination(folder)
+        processes.require_same((same := identity(checked, chosen)) | {"`restart`": restart})
         run, params = prepare(checked, chosen, verbose)
-        minutes = math.inf if out is None else checkpoint_minutes
-        place = folder / storage.UNFINISHED
-        workspace = Workspace(place, identity(checked, chosen), minutes, keep_checkpoints, restart)
+        minutes = checkpoint_minutes if first and out is not None else math.inf
+        place = stack.enter_context(processes.mirrored(folder / storage.UNFINISHED))
+        workspace = Workspace(place, same, minutes, keep_checkpoints, restart)
         _Loop(run, workspace, verbose).train(params)
         model = _scored_best(run, workspace, verbose)
-        if out is not None:
+        if first and out is not None:
             _publish(model, workspace, folder)
     return model
 
@@ -86,10 +89,11 @@ class _Loop:
 
     def train(self, params: Params) -> None:
         run, workspace = self.run, self.workspace
-        done, state = workspace.restore(self.trainer.start(params))
+        done, state = workspace.restore(fresh := self.trainer.start(params))
         if done:
             say(f"Resuming after step {done:,} of {len(run.steps):,}", self.verbose)
-            jax.tree.map(lambda p: p.delete(), params)
+            jax.tree.map(lambda array: array.delete(), fresh)
+            state = devices.repeat(self.trainer.mesh, state)
         if storage.kind_of(workspace.best):  # it may be from after the checkpoint
             self.best = _merit(storage.read_manifest(workspace.best)["scores"])
         journal = Journal([task.spec.name for task in run.tasks], workspace.history)
@@ -113,7 +117,7 @@ class _Loop:
         bar.set_postfix({name: f"{loss:.3f}" for name, loss in record["losses"].items()}, False)
         bar.update(number - bar.n)
         if step.ends_epoch:
-            record["dev"] = self._evaluate(state.params, step.epoch)
+            record["dev"] = self._evaluate(devices.own_copy(state.params), step.epoch)
         self.workspace.log(record)
         self.workspace.save_if_due(number, state)
 
@@ -129,7 +133,7 @@ class _Loop:
             scores[spec.name], dev[spec.name] = found | {"epoch": epoch}, found[spec.metric]
         if kept := _merit(scores) >= self.best:
             self.best = _merit(scores)
-            _model_of(run, params, scores).save(self.workspace.best)
+            _model_of(run, params, scores)._save(self.workspace.best)
         told = ", ".join(f"{name} {score or 0:.3f}" for name, score in dev.items())
         say(f"Epoch {epoch}: dev {told}" + " (best so far)" * kept, self.verbose and bool(dev))
         return dev

@@ -1,19 +1,15 @@
-"""The folder of an unfinished run: its log, its Orbax checkpoints and its best model so far."""
+"""The folder of an unfinished run: its log, its checkpoints and its best model so far."""
 
 import json
-import logging
 import shutil
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from time import monotonic, time_ns
+from time import monotonic
 from typing import Any
 
 import jax
-import orbax.checkpoint as ocp
 
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common import checkpoints
+from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.replacing import replacing
 
 LOG = "metrics.jsonl"
@@ -29,8 +25,8 @@ class Workspace:
         self.folder, self.best = folder.absolute(), folder.absolute() / "best"
         self.history: list[dict[str, Any]] = []
         self._seconds, self._keep, self._saved = minutes * 60, keep, monotonic()
-        with self._writing():
-            if not restart and self._steps():
+        with checkpoints.writing(self.folder):
+            if not restart and checkpoints.steps(self.folder):
                 self._check_identity(identity)
                 return
             self.remove()
@@ -39,7 +35,7 @@ class Workspace:
 
     def log(self, record: dict[str, Any]) -> None:
         self.history.append(record)
-        with self._writing(), (self.folder / LOG).open("a") as file:
+        with checkpoints.writing(self.folder), (self.folder / LOG).open("a") as file:
             file.write(json.dumps(record) + "\n")
 
     def write_log(self, folder: Path) -> None:
@@ -47,48 +43,24 @@ class Workspace:
             staged.write_text("".join(json.dumps(record) + "\n" for record in self.history))
 
     def save_if_due(self, step: int, state: Any) -> None:
-        """Orbax writes beside the target and renames. Older ones go only after that."""
-        if monotonic() - self._saved < self._seconds:
-            return
-        arguments = ocp.args.Composite(
-            state=ocp.args.StandardSave(jax.tree.leaves(state)),
-            history=ocp.args.JsonSave({"records": self.history}),
-        )
-        with self._writing(), _checkpointer() as checkpointer:
-            checkpointer.save(self.folder / f"step-{step}", arguments, force=True)
-            for old in self._steps()[self._keep :]:
-                shutil.rmtree(self.folder / f"step-{old}")
-        self._saved = monotonic()
+        if monotonic() - self._saved >= self._seconds:
+            arrays = jax.device_get(jax.tree.leaves(state))
+            snapshot = checkpoints.Snapshot(step, arrays, self.history)
+            checkpoints.save(self.folder, snapshot, self._keep)
+            self._saved = monotonic()
 
     def restore(self, fresh: Any) -> tuple[int, Any]:
-        """The last whole checkpoint's step and state; or with none, 0 and `fresh`."""
-        leaves, tree = jax.tree.flatten(fresh)
-        arguments = ocp.args.Composite(
-            state=ocp.args.StandardRestore(leaves), history=ocp.args.JsonRestore()
-        )
+        """The last whole checkpoint's step and state, on the host; or with none, 0 and `fresh`."""
         found = 0, fresh
-        for step in self._steps():
-            path = self.folder / f"step-{step}"
-            try:
-                with _checkpointer() as checkpointer:
-                    restored = checkpointer.restore(path, arguments)
-                found = step, jax.tree.unflatten(tree, restored.state)
-                self.history = restored.history["records"]
-                break
-            except Exception as error:  # Orbax and TensorStore share no narrower base
-                message = f"{path} is not whole ({type(error).__name__}), and is passed over."
-                warnings.warn(message, DvcosWarning, stacklevel=2)
-                path.rename(path.with_name(f"damaged-{step}-{time_ns()}"))
+        if snapshot := checkpoints.latest(self.folder):
+            found = snapshot.step, jax.tree.unflatten(jax.tree.structure(fresh), snapshot.arrays)
+            self.history = snapshot.history
         self.write_log(self.folder)
         return found
 
     def remove(self) -> None:
         if self.folder.exists():
             shutil.rmtree(self.folder)
-
-    def _steps(self) -> list[int]:
-        names = (path.name.removeprefix("step-") for path in self.folder.glob("step-*"))
-        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
     def _check_identity(self, identity: dict[str, Any]) -> None:
         try:
@@ -101,28 +73,3 @@ class Workspace:
                 f"{', '.join(changed)}. Repeat that run to resume it, set `restart` to discard "
                 f"it, or choose another folder."
             )
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except DvcosError:
-            raise
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-            raise DvcosError(
-                f"Cannot write to {self.folder}: {str(error).partition(' [')[0]}. Make room, and "
-                f"repeat the run to resume it."
-            ) from error
-
-
-@contextmanager
-def _checkpointer() -> Iterator[Any]:
-    """Orbax logs dozens of lines a save, wherever absl is set up."""
-    logger = logging.getLogger("absl")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-            yield checkpointer
-    finally:
-        logger.setLevel(level)

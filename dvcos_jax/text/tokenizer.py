@@ -28,6 +28,7 @@ _LETTER = rf"[\w--[{_UNSPACED}]]"
 _TOKEN = regex.compile(rf"{_LETTER}+(?:'{_LETTER}+)*|\X", regex.VERSION1)
 _LINE_BREAKS = ("<br />", "<br/>", "<br>")
 _BATCH = 4096  # texts that one thread cuts at a time
+_GROUP_CHARACTERS = 1 << 27  # that are in memory together
 
 
 class Tokens(NamedTuple):
@@ -50,6 +51,28 @@ def encode(
     texts: Sequence[str], word_id: Callable[[str], int], tokenizer: Tokenizer | None = None
 ) -> Tokens:
     """Applies `word_id` to each text's tokens. A `BREAK` stands between a text's columns."""
+    ids, offsets = zip(
+        *(_encode(group, word_id, tokenizer) for group in _groups(texts)), strict=True
+    )
+    lengths = np.concatenate(list(map(np.diff, offsets)))
+    return Tokens(np.concatenate(ids), np.append(0, np.cumsum(lengths, dtype=np.int64)))
+
+
+def _groups(texts: Iterable[str]) -> Iterator[list[str]]:
+    """At least one."""
+    group, size = list[str](), 0
+    for text in texts:
+        if size > _GROUP_CHARACTERS:
+            yield group
+            group, size = [], 0
+        group.append(text)
+        size += len(text) + 1
+    yield group
+
+
+def _encode(
+    texts: Sequence[str], word_id: Callable[[str], int], tokenizer: Tokenizer | None
+) -> Tokens:
     # The spans are numbered first, so that Python's own code runs only on the distinct ones.
     spans = _our_spans(texts) if tokenizer is None else _users_spans(texts, tokenizer)
     ids, ends = array("i"), array("q", [0])

@@ -9,22 +9,26 @@ the keys of every order, and a key's place in it is its column. No n-gram is eve
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import count, pairwise
+from itertools import compress, count, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.text.radix import radix_sorted
+from dvcos_jax.text.stacking import stacked
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, Tokens, encode
 
 # Sorting is several times faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 17
 _PACKED_BITS = 63
+_CHUNKS_AT_ONCE = 32
+_STRIDE = 1024  # every so-manyth key is sampled, and every so-manyth of those starts a range
 
 
 class Positions(NamedTuple):
@@ -42,6 +46,7 @@ class Vocabulary:
     keys: np.ndarray
     order: int
     tokenizer: Tokenizer | None = None
+    raised_threshold: int = 0  # see `build_vocabulary`
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -85,19 +90,41 @@ def build_vocabulary(
     min_documents: int,
     for_words: int | None = None,
     tokenizer: Tokenizer | None = None,
+    most: int | None = None,
 ) -> tuple[Vocabulary, sparse.csr_array]:
     """Keeps the n-grams found in at least `min_documents` texts, and returns their counts too.
 
-    `for_words` is a lower threshold for single words. The vocabulary does not depend on the order
-    of the texts.
+    `for_words` is a lower threshold for single words. Where more than `most` n-grams would pass,
+    both rise to the `raised_threshold` at which they fit. The vocabulary does not depend on the
+    order of the texts.
     """
-    words, tokens = _frequent_words(texts, for_words or min_documents, tokenizer)
-    chunks = _chunks(tokens, len(words))
+    words, frequencies, tokens = _frequent_words(texts, for_words or min_documents, tokenizer)
+    chunks, raised = _chunks(tokens, len(words)), 0
     keys = np.arange(len(words), dtype=np.int64)
-    for _ in range(1, order):
-        keys = np.concatenate([keys, _frequent_keys(chunks, min_documents)])
-        thread_map(partial(_Chunk.extend, keys=keys), chunks)
-    return Vocabulary(words, keys, order, tokenizer), _stack(chunks, len(keys))
+    del tokens
+    for length in range(1, order + 1):
+        if length > 1:
+            longer = _frequent_keys(chunks, max(min_documents, raised))
+            keys, frequencies = map(np.concatenate, zip((keys, frequencies), longer, strict=True))
+        if most is not None and len(keys) > most:
+            raised = int(np.partition(frequencies, -most - 1)[-most - 1]) + 1
+            kept = frequencies >= raised
+            words, keys = _pruned(words, keys, kept, chunks)
+            frequencies = frequencies[kept]
+        if length > 1:
+            thread_map(partial(_Chunk.extend, keys=keys), chunks)
+    return Vocabulary(words, keys, order, tokenizer, raised), _stack(chunks, len(keys))
+
+
+def _pruned(
+    words: list[str], keys: np.ndarray, kept: np.ndarray, chunks: list["_Chunk"]
+) -> tuple[list[str], np.ndarray]:
+    """Renumbers the chunks too. A kept n-gram's parts are kept, since they are no rarer."""
+    column_of = np.append(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), [UNKNOWN] * 2)
+    prefixes, lasts = np.divmod(keys[kept], len(words))
+    words = list(compress(words, kept))
+    thread_map(partial(_Chunk.renumber, new=column_of.astype(np.int32), words=len(words)), chunks)
+    return words, (1 + column_of[prefixes - 1]) * len(words) + column_of[lasts]
 
 
 class _Chunk:
@@ -121,6 +148,11 @@ class _Chunk:
         columns = np.full_like(self.columns[0], UNKNOWN)
         columns[starts] = np.repeat(np.where(keys[places] == distinct, places, UNKNOWN), repeats)
         self.columns.append(columns)
+
+    def renumber(self, new: np.ndarray, words: int) -> None:
+        self.words = words
+        for columns in self.columns:
+            columns[:] = new[columns]
 
     def counts(self, width: int) -> sparse.csr_array:
         bits = width.bit_length()
@@ -176,24 +208,45 @@ def _ngram_totals(tokens: Tokens, order: int) -> np.ndarray:
 
 def _frequent_words(
     texts: Sequence[str], min_documents: int, tokenizer: Tokenizer | None
-) -> tuple[list[str], Tokens]:
+) -> tuple[list[str], np.ndarray, Tokens]:
+    """With the number of texts that hold each."""
     seen: dict[str, int] = defaultdict(count().__next__)
-    tokens = encode(texts, seen.__getitem__, tokenizer)
-    frequent = np.ones(len(seen), bool)
-    if min_documents > 1:
-        counts = _stack(_chunks(tokens, len(seen)), len(seen))
-        frequent = document_frequencies(counts) >= min_documents
-    words = sorted(word for word, keep in zip(seen, frequent, strict=True) if keep)
+    ids, offsets = encode(texts, seen.__getitem__, tokenizer)
+    frequencies = np.zeros(len(seen), np.int64)
+    _count_texts(ids, offsets, frequencies, np.full(len(seen), -1))
+    words = sorted(compress(seen, frequencies >= min_documents))
+    old = [seen[word] for word in words]
     renumbered = np.full(len(seen) + 2, UNKNOWN, np.int32)  # the last two for ids below zero
-    renumbered[[seen[word] for word in words]] = np.arange(len(words))
-    return words, Tokens(renumbered[tokens.ids], tokens.offsets)
+    renumbered[old] = np.arange(len(words))
+    return words, frequencies[old], Tokens(renumbered[ids], offsets)
 
 
-def _frequent_keys(chunks: list[_Chunk], min_documents: int) -> np.ndarray:
-    keys = radix_sorted(np.concatenate(thread_map(_Chunk.distinct_keys, chunks)))
-    later = keys[min_documents - 1 :]
-    often = later[later == keys[: len(later)]]
-    return often[_changes(often)]
+@compiled
+def _count_texts(
+    ids: np.ndarray, offsets: np.ndarray, totals: np.ndarray, last: np.ndarray
+) -> None:
+    for text in range(len(offsets) - 1):
+        for word in ids[offsets[text] : offsets[text + 1]]:
+            if word >= 0 and last[word] != text:
+                totals[word] += 1
+                last[word] = text
+
+
+def _frequent_keys(chunks: list[_Chunk], min_documents: int) -> tuple[np.ndarray, np.ndarray]:
+    """With the number of texts that hold each. The keys are merged a range at a time."""
+    parts = thread_map(_Chunk.distinct_keys, chunks)
+    sample = np.sort(np.concatenate([part[::_STRIDE] for part in parts]))
+    bounds = np.unique([0, *sample[_STRIDE::_STRIDE], 2**63 - 1])
+    cuts = [np.searchsorted(part, bounds) for part in parts]
+
+    def merge(i: int) -> tuple[np.ndarray, np.ndarray]:
+        pieces = [part[at[i] : at[i + 1]] for part, at in zip(parts, cuts, strict=True)]
+        keys, frequencies = _runs(radix_sorted(np.concatenate(pieces) - bounds[i]))
+        often = np.flatnonzero(frequencies >= min_documents)
+        return keys[often] + bounds[i], frequencies[often]
+
+    keys, frequencies = zip(*thread_map(merge, range(len(bounds) - 1)), strict=True)
+    return np.concatenate(keys), np.concatenate(frequencies)
 
 
 def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -210,7 +263,15 @@ def _changes(values: np.ndarray) -> np.ndarray:
 
 
 def _stack(chunks: list[_Chunk], width: int) -> sparse.csr_array:
-    return sparse.vstack(thread_map(partial(_Chunk.counts, width=width), chunks), format="csr")
+    """Empties the list as it goes."""
+    room = sum(np.count_nonzero(columns >= 0) for chunk in chunks for columns in chunk.columns)
+
+    def parts() -> Iterator[sparse.csr_array]:
+        while chunks:
+            yield from thread_map(partial(_Chunk.counts, width=width), chunks[:_CHUNKS_AT_ONCE])
+            del chunks[:_CHUNKS_AT_ONCE]
+
+    return stacked(parts(), width, int(room))
 
 
 def document_frequencies(counts: sparse.csr_array) -> np.ndarray:

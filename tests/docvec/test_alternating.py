@@ -8,7 +8,7 @@ from scipy import sparse
 
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.common import threads
-from dvcos_jax.docvec import alternating, noise, step
+from dvcos_jax.docvec import alternating, noise
 from dvcos_jax.docvec.backends import choose_backend, widen, xla
 from dvcos_jax.docvec.objectives import Objective, pair_losses
 from dvcos_jax.docvec.solver import Settings
@@ -28,7 +28,10 @@ def counts(docstrings):
 def train(counts, settings, backend="cpu"):
     losses = []
     chosen = choose_backend(backend)
-    return (*alternating.train(counts, settings, chosen, lambda x, _: losses.append(x)), losses)
+    return (
+        *alternating.train(counts, settings, chosen, lambda at, _: losses.append(at.losses[-1])),
+        losses,
+    )
 
 
 def cosines(a, b):
@@ -99,11 +102,8 @@ def test_moments_equal_numpys_and_differentiate_in_every_argument():
 
 def test_a_stratified_sample_gives_each_row_its_share():
     weights = np.array([0, 0.5, 0.25, 0, 0.125, 0.125, 0])
-    table = np.asarray(jnp.arange(7, dtype=jnp.bfloat16)[:, None].view(jnp.uint16))
-    sample = noise.stratified_sample(table, np.cumsum(3 * weights), 32, np.random.default_rng(0))
-    assert np.bincount(np.asarray(sample.rows[:, 0], int), minlength=7).tolist() == list(
-        32 * weights
-    )
+    drawn = noise.stratified_rows(np.cumsum(3 * weights), 32, np.random.default_rng(0))
+    assert np.bincount(drawn, minlength=7).tolist() == list(32 * weights)
 
 
 def test_heavy_rows_get_larger_samples():
@@ -174,13 +174,13 @@ def test_the_seed_decides_the_model_and_the_threads_do_not(counts, settings, mon
 
 def test_more_epochs_compile_nothing_more(counts):
     def compilations():
-        return step.step._cache_size() + xla._attraction._cache_size()
+        return sum(f._cache_size() for f in (xla.improve, xla.table_of, xla.weighted_sums))
 
     settings, before = replace(COSINE, dimensions=7, epochs=8), compilations()
     train(counts, settings, "xla")
-    assert compilations() == before + 4  # each of the two functions, once for each table
+    assert compilations() == before + 6  # each of the three functions, once for each table
     train(counts, replace(settings, epochs=12), "xla")
-    assert compilations() == before + 4
+    assert compilations() == before + 6
 
 
 @pytest.mark.parametrize(("settings", "rate"), [(COSINE, 1e3), (DOT, 1e3), (DOT, 1e30)])

@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import export
 from scipy import sparse
 
-from dvcos_jax.docvec import alternating, step
-from dvcos_jax.docvec.backends import choose_backend, widen, xla
+from dvcos_jax.docvec import alternating, kernel
+from dvcos_jax.docvec.backends import choose_backend, cpu, pieces, widen
 from dvcos_jax.docvec.noise import Moments, Sample
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solver import Settings
@@ -18,9 +17,10 @@ OBJECTIVES = ["cosine", "dot", "l2r"]
 
 
 @pytest.fixture(params=["cpu", "xla"])
-def backend(request):
+def backend(request, monkeypatch):
     chosen = choose_backend(request.param)
-    chosen.block_rows, chosen.block_nonzeros = 64, 400  # several blocks, some of them short
+    chosen.block_rows = 64  # several blocks
+    monkeypatch.setattr(cpu, "_BLOCK_NONZEROS", 400)  # some of them short
     return chosen
 
 
@@ -67,18 +67,23 @@ def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
     else:
         drawn = NEGATIVES * lengths.sum() * totals**0.75 / (totals**0.75).sum()
         side, other, weights, dense = ngrams, documents, (drawn, totals + drawn), dense.T
-    assert len(side.blocks) > 2
+    assert len(side.spans) > 2
 
-    fixed = alternating.freeze(other, side, settings, rng)
-    table, before = np.asarray(widen(fixed.table)), side.rows()
+    fixed = alternating.freeze(other, side, settings, 0)
+    table, before = np.asarray(widen(fixed.table))[: dense.shape[1]], side.rows()
     np.testing.assert_allclose(table, other.rows(), rtol=2**-8)
-    noise = fixed.noise(side.blocks[0])
-    assert isinstance(noise, Sample if sampled else Moments)
-    loss, gradient = jax.value_and_grad(dense_loss, 1)(
-        objective, before, table, dense, *weights, noise
-    )
+    noise = fixed.noise
+    assert isinstance(noise, list if sampled else Moments)
+    terms = [Sample(table[drawn]) for drawn in noise] if sampled else [noise] * len(side.spans)
 
-    reported = side.improve(fixed._replace(noise=lambda _: noise), 0.1)
+    def whole_loss(rows):
+        return sum(
+            dense_loss(objective, rows[span], table, dense[span], *(w[span] for w in weights), term)
+            for span, term in zip(side.spans, terms, strict=True)
+        )
+
+    loss, gradient = jax.jit(jax.value_and_grad(whole_loss))(before)
+    reported = side.improve(fixed, 0.1)
     if name == "cosine" and not sampled:
         second = np.asarray(noise.covariance) + np.outer(noise.mean, noise.mean)
         gradient = np.linalg.solve(16 * second + 0.3 * np.eye(16), gradient.T).T.astype(np.float32)
@@ -93,18 +98,28 @@ def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
 
 @pytest.mark.parametrize("width", [3, 16, 100, 128])
 @pytest.mark.parametrize("scale", [0.01, 1.0, 50.0])
-def test_the_attraction_equals_jax_grad_at_any_width_and_score(backend, width, scale):
+@pytest.mark.parametrize("name", ["cpu", "xla"])
+def test_the_attraction_equals_jax_grad_at_any_width_and_score(name, width, scale):
     rng = np.random.default_rng(width)
     counts = random_counts(rng)
     rows, others = (jnp.asarray(rng.normal(size=(n, width)) / width**0.25) for n in (32, 150))
-    table = backend.table([(others, 150)])
+    table = np.asarray(others.astype(jnp.bfloat16).view(jnp.uint16))
     padded = np.pad(counts.toarray()[2:], ((0, 13), (0, 0)))
 
     def losses(rows):
         return (padded * jax.nn.softplus(-scale * rows @ widen(table).T)).sum(axis=1)
 
-    nonzeros = backend.prepare(counts, [slice(0, 2), slice(2, 21)])[1]
-    loss, gradient = backend.attraction(nonzeros, rows, table, Objective(True, scale))
+    if name == "cpu":
+        (nonzeros,) = kernel.split(counts, [slice(2, 21)])
+        loss, gradient = kernel.attraction(nonzeros, np.asarray(rows), table, scale)
+    else:
+        lengths = np.array(
+            [np.pad(n, (0, 32 - len(n))) for n in np.split(np.diff(counts.indptr), [2])]
+        )
+        nonzeros = pieces.cut(counts, lengths, batch=8, batches=20)
+        loss, gradient = jax.jit(pieces.attraction)(
+            nonzeros, 1, rows, table, Objective(True, scale)
+        )
     expected = jax.grad(lambda rows: losses(rows).sum())(rows)
     np.testing.assert_allclose(loss, losses(rows), rtol=2e-5)
     np.testing.assert_allclose(gradient, expected, atol=5e-5 * np.abs(expected).max())
@@ -116,19 +131,16 @@ def test_auto_takes_the_kernel_only_on_a_cpu(monkeypatch):
         assert choose_backend("auto").name == name
 
 
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_the_xla_path_lowers_for_accelerators(platform):
-    (pieces,) = choose_backend("xla").prepare(
-        random_counts(np.random.default_rng(0)), [slice(0, 21)]
+def test_the_kernel_reads_past_two_to_the_31(tmp_path):
+    """The files are nearly all holes."""
+    first = 2**31 + 5
+    columns, counts = (
+        np.asarray(np.memmap(tmp_path / kind, kind, "w+", shape=first + 2))
+        for kind in ("int32", "float32")
     )
-    rows, ones = jnp.ones((32, 16)), jnp.ones(32)
-
-    def half_epoch(rows, table):
-        pull = xla._attraction(pieces, rows, table, Objective(True, 4.0))
-        noise, state = Moments(rows[0], jnp.eye(16)), step.State(rows, rows)
-        return step.step(
-            Objective(True, 4.0), noise, state, step.Weights(ones, ones), pull, 0.1, 0.7
-        )
-
-    lower = export.export(jax.jit(lambda *a: half_epoch(*a)[0].rows), platforms=[platform])
-    assert lower(rows, jnp.ones((150, 16), jnp.uint16)).out_avals[0].shape == (32, 16)
+    columns[first:], counts[first:] = [1, 2], [3, 4]
+    table = np.asarray(jnp.eye(3, dtype=jnp.bfloat16).view(jnp.uint16))
+    nonzeros = kernel.Nonzeros(np.array([first, first + 2]), columns, counts)
+    loss, gradient = kernel.attraction(nonzeros, np.zeros((1, 3), np.float32), table, 1.0)
+    np.testing.assert_allclose(loss, [7 * np.log(2)], rtol=1e-4)
+    np.testing.assert_allclose(gradient, [[0, -1.5, -2]], atol=1e-4)

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import export
 from scipy import sparse, stats
 from scipy.special import expit
 
@@ -49,9 +48,10 @@ def test_a_run_at_batch_size_one_is_the_appendix_pair_by_pair(name, rate, monkey
 
     rng = np.random.default_rng(0)
     documents, ngrams = (sgd.random_rows(rows, 5, rng).astype(float) for rows in COUNTS.shape)
-    source, start = Pairs(COUNTS, 1, 1, rng), documents.copy()
+    source, start = Pairs(COUNTS, 1, 1, 0, jax.devices()[0]), documents.copy()
     for epoch in range(epochs):
-        for chunk, size in source.epoch():
+        for chunk, size in source.epoch(epoch):
+            chunk = jax.device_get(chunk)
             for (d,), (ws,) in zip(chunk.documents[:size], chunk.ngrams, strict=False):
                 appendix_step(name, documents, ngrams, d, ws, rate * (1 - epoch / epochs))
     assert norm(documents - start) > 0.05  # far more than the tolerance
@@ -99,17 +99,43 @@ def test_the_tables_are_updated_in_place(objective):
     assert not re.search(r"f32\[100000,16\]\S* copy", compiled.as_text())
 
 
-def test_the_step_lowers_for_accelerators():
-    step = jax.jit(lambda *arguments: sgd.take_steps(Objective(True, ALPHA), *arguments)[0].ngrams)
-    tables, chunk, steps, rates = step_arguments(50)
-    lowered = export.export(step, platforms=["tpu", "cuda"])(tables, chunk, steps, rates)
-    assert lowered.out_avals[0].shape == (50, 16)
+@pytest.mark.parametrize("total", [1, 2, 3, 64, 65, 1000])
+def test_the_shuffle_is_a_permutation(total):
+    found = pairs.shuffled(jnp.arange(total), jnp.int32(total), jax.random.key(total))
+    assert sorted(found.tolist()) == list(range(total))
+
+
+def test_shuffled_neighbours_are_unrelated_and_each_key_gives_another_order():
+    first, second = (
+        np.asarray(pairs.shuffled(jnp.arange(50_000), jnp.int32(50_000), jax.random.key(seed)))
+        for seed in (0, 1)
+    )
+    for a, b in [(first, second), (first[1:], first[:-1]), (first, np.arange(50_000))]:
+        for digit in (lambda x: x // 5000, lambda x: x % 8):
+            table = stats.contingency.crosstab(digit(a), digit(b)).count
+            assert stats.chi2_contingency(table).pvalue > 0.001
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 500])
+def test_the_alias_table_gives_each_ngram_its_chance(size):
+    chances = np.random.default_rng(size).dirichlet(np.full(size, 0.2))
+    stays, aliases = pairs.alias_table(chances)
+    stays = np.minimum(stays, 1)
+    found = (stays + np.bincount(aliases, 1 - stays, size)) / size
+    np.testing.assert_allclose(found, chances, atol=1e-7)
+
+
+def test_more_pairs_than_32_bits_can_count_are_refused():
+    with pytest.raises(DvcosError, match=r"sgd takes up to.*'alternating'"):
+        drawn(2**28 * COUNTS)
 
 
 def drawn(counts, negatives=3):
     """An epoch's rows: the document, its n-gram and the negatives."""
-    chunks = Pairs(counts, negatives, 4, np.random.default_rng(0)).epoch()
-    return np.vstack([np.dstack([c.documents, c.ngrams])[c.real > 0] for c, _ in chunks])
+    chunks = Pairs(counts, negatives, 4, 0, jax.devices()[0]).epoch(0)
+    return np.vstack(
+        [np.dstack([c.documents, c.ngrams])[np.asarray(c.real) > 0] for c, _ in chunks]
+    )
 
 
 def test_an_epoch_has_each_pair_shuffled_and_negatives_by_the_power_of_their_counts(monkeypatch):

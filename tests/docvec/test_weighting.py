@@ -7,6 +7,7 @@ from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.docvec.labels import membership
 from dvcos_jax.docvec.linear.regressions import Recipe
 from dvcos_jax.docvec.weighting import label_weights, unlabelled_rows
+from dvcos_jax.text.ordering import order_of
 
 WORDS = ["good", "bad", "fine", "poor", "film"]
 LABELLED = [[1, 0, 0, 0, 1]] * 3 + [[0, 1, 0, 0, 1]] * 3
@@ -30,7 +31,7 @@ def test_enough_unlabelled_texts_set_the_weights(unlabelled, joined, expected):
 
 def test_unlabelled_texts_count_once_and_never_as_copies_of_labelled_ones():
     texts = ["a film", "c", "A film!", "b", "c"]
-    rows = unlabelled_rows(texts, fingerprints(texts), np.array([0]))
+    rows = unlabelled_rows(order_of(texts), fingerprints(texts), np.array([0]))
     assert [texts[row] for row in rows] == ["b", "c"]
 
 

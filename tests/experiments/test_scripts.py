@@ -18,8 +18,9 @@ def test_the_benchmark_records_a_run(tmp_path):
 
 
 def test_the_accelerator_check_runs_on_any_device(tmp_path):
-    flags = "--source=demo", "--epochs=4", "--bert=tiny", "--steps=2"
-    result, bert = run("accelerator", tmp_path / "r.json", *flags).values()
-    assert bert["tokens_a_second"] > 0
+    flags = "--source=demo", "--epochs=4", "--bert=tiny", "--steps=2", "--dimensions=8"
+    result, sgd, bert = run("accelerator", tmp_path / "r.json", *flags).values()
+    assert min(sgd["pairs_a_second"], bert["tokens_a_second"]["pcgrad"]) > 0
+    assert result["xla"]["compiling_seconds"] > 0
     assert result["mean_cosine"] > 0.99
     assert abs(result["cpu"]["accuracy"] - result["xla"]["accuracy"]) < 0.01

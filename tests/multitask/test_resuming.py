@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DvcosError, DvcosWarning, load
+from dvcos_jax.common import checkpoints
 from dvcos_jax.multitask import train, training, workspace
 from dvcos_jax.multitask.workspace import Workspace
 
@@ -63,7 +64,7 @@ def test_checkpoints_go_by_time_and_a_full_disk_keeps_the_last(tmp_path, monkeyp
         raise OSError(errno.ENOSPC, "No space left on device")
 
     now[0] = 200
-    monkeypatch.setattr(workspace.ocp.Checkpointer, "save", full)
+    monkeypatch.setattr(checkpoints.ocp.Checkpointer, "save", full)
     with pytest.raises(DvcosError, match=r"No space left.*resume"):
         place.save_if_due(4, state)
     assert opened({"seed": 0}).restore(state)[0] == 2

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 
 from dvcos_jax.data.records import COLUMN_BREAK
+from dvcos_jax.text import tokenizer
 from dvcos_jax.text import vocabulary as module
 from dvcos_jax.text.tokenizer import tokenize
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
@@ -36,11 +37,34 @@ def test_counts_equal_a_plain_count(bits, texts, new, order, threshold, chunk):
     def expected(texts):
         return [{g: n for g, n in plain_count(t, order).items() if g in kept} for t in texts]
 
-    with mock.patch.multiple(module, _CHUNK_TOKENS=chunk, _PACKED_BITS=bits):
+    with mock.patch.multiple(module, _CHUNK_TOKENS=chunk, _PACKED_BITS=bits, _STRIDE=2):
         vocabulary, counts = build_vocabulary(texts, order, threshold)
         assert len(vocabulary) == len(kept)
         assert by_name(vocabulary, counts) == expected(texts)
         assert by_name(vocabulary, vocabulary.count(new)) == expected(new)
+
+
+@given(
+    corpora("abcdef"), st.integers(1, 4), st.integers(1, 3), st.integers(1, 30), st.integers(1, 40)
+)
+def test_a_bounded_vocabulary_is_that_of_the_lowest_threshold_that_fits(
+    texts, order, least, most, size
+):
+    documents = Counter(ngram for text in texts for ngram in plain_count(text, order))
+    passing = {g: n for g, n in documents.items() if len(g) == 1 or n >= least}
+    needed = next(t for t in range(1, 20) if sum(n >= t for n in passing.values()) <= most)
+    expected = [
+        {g: n for g, n in plain_count(text, order).items() if passing.get(g, 0) >= needed}
+        for text in texts
+    ]
+    with (
+        mock.patch.object(tokenizer, "_GROUP_CHARACTERS", size),
+        mock.patch.multiple(module, _CHUNK_TOKENS=size, _CHUNKS_AT_ONCE=2),
+    ):
+        vocabulary, counts = build_vocabulary(texts, order, least, 1, most=most)
+        assert by_name(vocabulary, counts) == expected
+        assert by_name(vocabulary, vocabulary.count(texts)) == expected
+    assert vocabulary.raised_threshold == (needed if needed > 1 else 0)
 
 
 @given(st.lists(corpora("abcd").filter(len), max_size=5), st.integers(1, 4))

@@ -1,57 +1,43 @@
 """Back ends of the alternating solver.
 
-A back end supplies one thing: for a block of rows against a fixed table, each row's
+A back end holds a `Side` in blocks of rows, and supplies one piece of maths: each row's
 
     sum over its non-zeros of count * softplus(-score(row, table[column]))
 
 and the gradient of that sum in the row. Both vectors are already projected (see `Objective`),
 so a built-in score is a scaled dot product.
 
-Rows and sums are float32. A table holds the bits of
-bfloat16 numbers as uint16: numba has no such float, and XLA on a CPU would convert the whole table
-to float32 on every call.
+Rows and sums are float32. A table holds the bits of bfloat16 numbers as uint16: numba has no such
+float, and XLA on a CPU would convert the whole table to float32 on every call.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import jax
 import numpy as np
-from scipy import sparse
 
+from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.docvec.objectives import Objective
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from dvcos_jax.docvec.side import Problem, Side, Start
+
 AnyArray = jax.Array | np.ndarray
 
 
 class Backend(Protocol):
     name: str
+    devices: list[Any]
+    """Those that share a side's rows."""
     device: Any
-    """The JAX device that holds the rows, and so runs the noise term and the step."""
+    """One of this process's, for work that is not shared."""
     block_rows: int
     """The rows in a block of n-grams. Documents, which are longer, get an eighth as many."""
-    block_nonzeros: int
-    """A block takes no further row once it holds this many non-zeros."""
 
-    def table(self, blocks: Sequence[tuple[jax.Array, int]]) -> AnyArray:
-        """Joins so many first rows of each float32 block into one table."""
+    def side(self, problem: "Problem", start: "Start") -> "Side": ...
 
     def place(self, table: np.ndarray) -> AnyArray:
         """A stored table, in this back end's memory."""
-
-    def prepare(self, counts: sparse.csr_array, spans: Sequence[slice]) -> Sequence[Any]:
-        """The non-zeros of each span of rows, in the form that `attraction` takes."""
-
-    def attraction(
-        self, nonzeros: Any, rows: jax.Array, table: AnyArray, objective: Objective
-    ) -> tuple[AnyArray, AnyArray]:
-        """The losses `[B]` and gradients `[B, D]`. Both are zero for rows past the span's end."""
-
-    def map(self, function: Callable[[Item], Result], blocks: Iterable[Item]) -> list[Result]:
-        """Runs independent blocks, and returns their results in order."""
 
 
 def widen(bits: AnyArray) -> AnyArray:
@@ -59,14 +45,18 @@ def widen(bits: AnyArray) -> AnyArray:
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
-def choose_backend(name: str, own_score: bool = False) -> Backend:
-    """`cpu`, `xla`, or for `auto` the numba kernel, unless XLA has an accelerator or is needed."""
+def choose_backend(name: str, own_score: bool = False, alone: bool = False) -> Backend:
+    """`cpu`, `xla`, or for `auto` the numba kernel, unless XLA has an accelerator or is needed.
+
+    XLA takes the devices of every process, or if it works `alone`, those of this one.
+    """
     if name == "cpu" and own_score:
         raise DvcosError("The cpu kernel cannot run your own `objective`. Set `backend` to 'auto'.")
-    if name == "xla" or (name == "auto" and (own_score or jax.default_backend() != "cpu")):
+    needed = own_score or (processes.several() and not alone)
+    if name == "xla" or (name == "auto" and (needed or jax.default_backend() != "cpu")):
         from dvcos_jax.docvec.backends.xla import XlaBackend
 
-        return XlaBackend(own_score)
+        return XlaBackend(jax.local_devices() if alone else jax.devices(), own_score)
     from dvcos_jax.docvec.backends.cpu import CpuBackend
 
     return CpuBackend()

@@ -1,43 +1,133 @@
 """The CPU back end: the numba `kernel`, with blocks of rows on plain threads."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from dataclasses import dataclass
 
 import jax
 import numpy as np
 from ml_dtypes import bfloat16
 
 from dvcos_jax.common.threads import thread_map
-from dvcos_jax.docvec import kernel
-from dvcos_jax.docvec.backends import AnyArray
-from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec import kernel, noise
+from dvcos_jax.docvec.backends import widen
+from dvcos_jax.docvec.side import Fixed, Problem, Start
+from dvcos_jax.docvec.step import Loss, State, Weights, step
+
+_BLOCK_NONZEROS = 1 << 20  # a block takes no further row once it holds this many
 
 
 class CpuBackend:
     name = "cpu"
     block_rows = 2048
-    block_nonzeros = 1 << 20
-    map = staticmethod(thread_map)
-    prepare = staticmethod(kernel.split)
 
     def __init__(self) -> None:
         self.device = jax.local_devices(backend="cpu")[0]
+        self.devices = [self.device]
 
-    def table(self, blocks: Sequence[tuple[jax.Array, int]]) -> np.ndarray:
-        rows, sizes = zip(*blocks, strict=True)
-        starts = [0, *accumulate(sizes)]
-        table = kernel.aligned((starts[-1], rows[0].shape[1]), np.dtype(bfloat16))
-
-        def write(i: int) -> None:
-            table[starts[i] : starts[i + 1]] = np.asarray(rows[i])[: sizes[i]]
-
-        thread_map(write, range(len(rows)))
-        return table.view(np.uint16)
+    def side(self, problem: Problem, start: Start) -> "CpuSide":
+        return CpuSide(problem, start, self.device)
 
     def place(self, table: np.ndarray) -> np.ndarray:
         return table
 
-    def attraction(
-        self, nonzeros: kernel.Nonzeros, rows: jax.Array, table: AnyArray, objective: Objective
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return kernel.attraction(nonzeros, np.asarray(rows), np.asarray(table), objective.scale)
+
+@dataclass
+class _Block:
+    span: slice
+    nonzeros: kernel.Nonzeros
+    weights: Weights
+    shares: jax.Array
+    state: State
+
+    def unpadded(self, array: jax.Array) -> np.ndarray:
+        return np.asarray(array)[: self.span.stop - self.span.start]
+
+
+class CpuSide:
+    """See `Side`."""
+
+    def __init__(self, problem: Problem, start: Start, device: object) -> None:
+        self._problem, self._device, self.noise_weights = problem, device, problem.noise_weights
+        self.spans, padded = _spans(problem.counts.indptr, problem.block_rows), self._padded
+        self._blocks: list[_Block] = []
+        shares = problem.shares
+        for span, nonzeros in zip(
+            self.spans, kernel.split(problem.counts, self.spans), strict=True
+        ):
+            rows = start(span)
+            state = State(padded(rows), padded(rows[:0]) if problem.momentum else None)
+            weights = Weights(
+                padded(problem.noise_weights[span]), padded(problem.penalty_weights[span])
+            )
+            self._blocks.append(_Block(span, nonzeros, weights, padded(shares[span]), state))
+
+    def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
+        objective, momentum = self._problem.objective, self._problem.momentum
+        table = np.asarray(fixed.table)
+
+        def improve_block(number: int) -> Loss:
+            block, term = self._blocks[number], fixed.noise
+            if isinstance(term, list):
+                term = noise.Sample(widen(table[term[number]]))
+            for length in lengths:
+                rows = np.asarray(block.state.rows)
+                pull = kernel.attraction(block.nonzeros, rows, table, objective.scale)
+                del rows  # a view would keep the step from reusing their memory
+                block.state, loss = step(
+                    objective,
+                    term,
+                    block.state,
+                    block.weights,
+                    pull,
+                    length,
+                    momentum,
+                    fixed.whitener,
+                )
+            return loss
+
+        losses = thread_map(improve_block, range(len(self._blocks)))
+        fit, penalty = np.array(losses, np.float64).sum(0)
+        return float(fit), float(penalty)
+
+    def table(self) -> np.ndarray:
+        shape = len(self.noise_weights), self._blocks[0].state.rows.shape[1]
+        table = kernel.aligned(shape, np.dtype(bfloat16))
+
+        def write(block: _Block) -> None:
+            table[block.span] = block.unpadded(block.state.rows)
+
+        thread_map(write, self._blocks)
+        return table.view(np.uint16)
+
+    def moments(self) -> noise.Moments:
+        return noise.moments(
+            thread_map(lambda b: noise.weighted_sums(b.state.rows, b.shares), self._blocks)
+        )
+
+    def rows(self) -> np.ndarray:
+        return np.concatenate([block.unpadded(block.state.rows) for block in self._blocks])
+
+    def state(self) -> list[np.ndarray]:
+        parts = (map(block.unpadded, jax.tree.leaves(block.state)) for block in self._blocks)
+        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+    def restore(self, state: Sequence[np.ndarray]) -> None:
+        for block in self._blocks:
+            block.state = State(*(self._padded(array[block.span]) for array in state))
+
+    def _padded(self, values: np.ndarray) -> jax.Array:
+        block = np.zeros((self._problem.block_rows, *values.shape[1:]), np.float32)
+        block[: len(values)] = values
+        return jax.device_put(block, self._device)
+
+
+def _spans(offsets: np.ndarray, block_rows: int) -> list[slice]:
+    """Heavy rows get shorter spans, or one thread would be left with half of the work."""
+    offsets = offsets.astype(np.int64)
+    spans, start, rows = [], 0, len(offsets) - 1
+    while start < rows:
+        full = np.searchsorted(offsets, offsets[start] + _BLOCK_NONZEROS)
+        stop = min(start + block_rows, int(full), rows)
+        spans.append(slice(start, stop))
+        start = stop
+    return spans

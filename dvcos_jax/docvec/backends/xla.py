@@ -1,122 +1,213 @@
-"""The XLA back end, for GPUs and TPUs: gathers and `jax.grad`, with one shape for a whole table.
+"""The XLA back end, for GPUs and TPUs. A half-epoch is one compiled call, on every device at once.
 
-Each row's non-zeros are cut into pieces of one width, and the pieces' results are added up.
+Row `r` lives on device `r % devices`, which shares out the heavy rows evenly. Each device also has
+a whole copy of the fixed table, in 16 bits. An array is `[devices * blocks, rows of a block, ...]`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
+from jax.sharding import Mesh
 
-from dvcos_jax.docvec.backends import AnyArray, Item, Result, widen
+from dvcos_jax.common import devices
+from dvcos_jax.common.devices import AXIS, REPEATED, SPLIT
+from dvcos_jax.docvec import noise
+from dvcos_jax.docvec.backends import AnyArray, pieces, widen
+from dvcos_jax.docvec.backends.pieces import Pieces
 from dvcos_jax.docvec.objectives import Objective
-
-_WIDTH = 16
-
-
-class Pieces(NamedTuple):
-    """Batches `[first, stop)` of `[batches, pieces, width]` arrays that all blocks share."""
-
-    columns: Array
-    counts: Array  # zero where a piece is padded
-    owners: Array  # `[batches, pieces]`: the row within its block, in rising order
-    first: int
-    stop: int
+from dvcos_jax.docvec.side import Fixed, Problem, Start
+from dvcos_jax.docvec.step import Loss, State, Weights, step
 
 
 class XlaBackend:
     name = "xla"
-    device = None  # the default
-    block_nonzeros = 1 << 30
 
-    def __init__(self, own_score: bool = False) -> None:
+    def __init__(self, shared: list[Any], own_score: bool = False) -> None:
+        self.devices, self._mesh = shared, devices.mesh_of(shared)
+        self.device = self._mesh.local_devices[0]
         # A CPU wants a batch's gathered rows in its cache, and an accelerator wants few launches.
-        on_cpu = jax.default_backend() == "cpu"
-        self.block_rows = 2048 if on_cpu else 32_768
+        on_cpu = self.device.platform == "cpu"
+        self.block_rows = 2048 if on_cpu else 32_768 * len(shared)
         if own_score:  # its noise term is costly, and a block's heaviest row sets the sample's size
             self.block_rows //= 8
         self._batch_pieces = 128 if on_cpu else 16_384
 
-    def table(self, blocks: Sequence[tuple[Array, int]]) -> Array:
-        rows, sizes = zip(*blocks, strict=True)
-        table = jnp.zeros((sum(sizes) + len(rows[0]), rows[0].shape[1]), jnp.uint16)
-        for block, start in zip(rows, accumulate(sizes, initial=0), strict=False):
-            table = _write(table, block, start)  # over the padding of the block before
-        return table[: sum(sizes)]
+    def side(self, problem: Problem, start: Start) -> "XlaSide":
+        return XlaSide(problem, start, self._mesh, self._batch_pieces)
 
     def place(self, table: np.ndarray) -> Array:
-        return jax.device_put(table)
-
-    def prepare(self, counts: sparse.csr_array, spans: Sequence[slice]) -> list[Pieces]:
-        blocks = [_cut(counts[span], self._batch_pieces) for span in spans]
-        bounds = np.cumsum([0, *(len(owners) for _, _, owners in blocks)]).tolist()
-        arrays = [_joined(parts, bounds[-1]) for parts in zip(*blocks, strict=True)]
-        columns, values, owners = map(jnp.asarray, arrays)
-        return [Pieces(columns, values, owners, *pair) for pair in pairwise(bounds)]
-
-    def attraction(
-        self, nonzeros: Pieces, rows: Array, table: AnyArray, objective: Objective
-    ) -> tuple[Array, Array]:
-        return _attraction(nonzeros, rows, table, objective)
-
-    def map(self, function: Callable[[Item], Result], blocks: Iterable[Item]) -> list[Result]:
-        return [function(block) for block in blocks]
+        return devices.repeat(self._mesh, table)
 
 
-def _cut(counts: sparse.csr_array, batch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The columns, counts and owners of a block's pieces, padded to whole batches."""
-    lengths = np.diff(counts.indptr)
-    pieces = -(-lengths // _WIDTH)
-    batches = -(-int(pieces.sum()) // batch)
-    padded_starts = (np.cumsum(pieces) - pieces) * _WIDTH
-    places = np.arange(counts.nnz) + np.repeat(padded_starts - counts.indptr[:-1], lengths)
-    columns = np.zeros((batches, batch, _WIDTH), np.int32)
-    values = np.zeros((batches, batch, _WIDTH), np.float32)
-    owners = np.full((batches, batch), len(lengths) - 1, np.int32)
-    columns.reshape(-1)[places] = counts.indices
-    values.reshape(-1)[places] = counts.data
-    owners.reshape(-1)[: pieces.sum()] = np.repeat(np.arange(len(lengths)), pieces)
-    return columns, values, owners
+class XlaSide:
+    """See `Side`."""
 
+    _state: State
 
-def _joined(parts: Sequence[np.ndarray], batches: int) -> np.ndarray:
-    """Pads the number of batches to a power of two, so that new texts rarely compile anew."""
-    spare = (1 << max(batches - 1, 0).bit_length()) - batches
-    return np.concatenate([*parts, np.zeros((spare, *parts[0].shape[1:]), parts[0].dtype)])
+    def __init__(self, problem: Problem, start: Start, mesh: Mesh, batch: int) -> None:
+        self._objective, self._momentum = problem.objective, problem.momentum
+        self._mesh, self.noise_weights = mesh, problem.noise_weights
+        counts, own_rows = problem.counts, -(-problem.block_rows // mesh.size)
+        size, block = counts.shape[0], own_rows * mesh.size
+        self.spans = [slice(first, min(first + block, size)) for first in range(0, size, block)]
+        self._shape = _rounded_up(len(self.spans)), own_rows
 
+        all_lengths = np.diff(counts.indptr)
+        lengths = [self._part(all_lengths, place) for place in range(mesh.size)]
+        batches = _rounded_up(max(int(pieces.batch_bounds(own, batch)[-1]) for own in lengths))
 
-@partial(jax.jit, donate_argnames="table")
-def _write(table: Array, rows: Array, start: int) -> Array:
-    bits = rows.astype(jnp.bfloat16).view(jnp.uint16)
-    return jax.lax.dynamic_update_slice_in_dim(table, bits, start, axis=0)
+        def cut(place: int) -> Pieces:
+            own = counts[place :: mesh.size] if mesh.size > 1 else counts
+            return pieces.cut(own, lengths[place], batch, batches)
 
+        self._pieces = devices.split(mesh, cut)
+        self._weights = Weights(*map(self._split, (problem.noise_weights, problem.penalty_weights)))
+        self._shares, rows = self._split(problem.shares), start(slice(0, size))
+        self.restore([rows, rows[:0]] if problem.momentum else [rows])
 
-def _piece_loss(row: Array, others: Array, counts: Array, objective: Objective) -> Array:
-    if objective.similarity:
-        scores = jax.vmap(partial(objective.score, row))(jnp.asarray(widen(others)))
-    else:
-        scores = objective.scale * jnp.sum(widen(others) * row[None, :], axis=1)
-    return jnp.sum(counts * jax.nn.softplus(-scores))
-
-
-@jax.jit
-def _attraction(
-    pieces: Pieces, rows: Array, table: Array, objective: Objective
-) -> tuple[Array, Array]:
-    each_piece = jax.vmap(jax.value_and_grad(partial(_piece_loss, objective=objective)))
-
-    def add_batch(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        owners = pieces.owners[batch]
-        parts = each_piece(rows[owners], table[pieces.columns[batch]], pieces.counts[batch])
-        return jax.tree.map(
-            lambda total, part: total.at[owners].add(part, indices_are_sorted=True), totals, parts
+    def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
+        term = _Draws.of(fixed.noise) if isinstance(fixed.noise, list) else fixed.noise
+        self._state, loss = improve(
+            self._mesh,
+            self._objective,
+            self._state,
+            (self._weights, self._pieces),
+            (fixed.table, term, fixed.whitener),
+            (len(self.spans), np.array(lengths, np.float32), self._momentum),
         )
+        return float(loss.fit), float(loss.penalty)
 
-    zeros = jnp.zeros(len(rows), jnp.float32), jnp.zeros_like(rows)
-    return jax.lax.fori_loop(pieces.first, pieces.stop, add_batch, zeros)
+    def table(self) -> Array:
+        return table_of(self._mesh, self._state.rows)
+
+    def moments(self) -> noise.Moments:
+        sums = weighted_sums(self._mesh, self._state.rows, self._shares)
+        return noise.moments([jax.device_get(sums)])
+
+    def rows(self) -> np.ndarray:
+        return self._gathered(self._state.rows)
+
+    def state(self) -> list[np.ndarray]:
+        return list(map(self._gathered, jax.tree.leaves(self._state)))
+
+    def restore(self, state: Sequence[np.ndarray]) -> None:
+        self._state = State(*map(self._split, state))
+
+    def _part(self, values: np.ndarray, place: int) -> np.ndarray:
+        """One device's rows, padded with zeros to its blocks."""
+        own, rest = values[place :: self._mesh.size], values.shape[1:]
+        part = np.zeros((*self._shape, *rest), values.dtype)
+        part.reshape(-1, *rest)[: len(own)] = own
+        return part
+
+    def _split(self, values: np.ndarray) -> Array:
+        return devices.split(self._mesh, partial(self._part, np.asarray(values, np.float32)))
+
+    def _gathered(self, array: Array) -> np.ndarray:
+        by_device = devices.gather(array).reshape(self._mesh.size, -1, array.shape[-1])
+        return np.stack(list(by_device), axis=1).reshape(-1, array.shape[-1])[: self.spans[-1].stop]
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class _Draws:
+    """Block `b` has drawn the `sizes[kinds[b]]` rows of the table from `rows[starts[b]]` on."""
+
+    rows: AnyArray
+    starts: AnyArray
+    kinds: AnyArray
+    sizes: tuple[int, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, drawn: list[np.ndarray]) -> "_Draws":
+        lengths = np.array(list(map(len, drawn)))
+        sizes, kinds = np.unique(lengths, return_inverse=True)
+        rows, starts = np.concatenate(drawn, dtype=np.int32), np.cumsum(lengths) - lengths
+        return cls(rows, starts.astype(np.int32), kinds.astype(np.int32), tuple(sizes.tolist()))
+
+    def apply(self, function: Callable[[noise.Sample], Any], block: Array, table: Array) -> Any:
+        def with_size(size: int) -> Any:
+            drawn = jax.lax.dynamic_slice_in_dim(self.rows, self.starts[block], size)
+            return function(noise.Sample(widen(table[drawn])))
+
+        return jax.lax.switch(self.kinds[block], [partial(with_size, n) for n in self.sizes])
+
+
+@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+def improve(
+    mesh: Mesh,
+    objective: Objective,
+    state: State,
+    own: tuple[Weights, Pieces],
+    fixed: tuple[Array, noise.Noise | _Draws, Array | None],
+    plan: tuple[int, Array, float],
+) -> tuple[State, Loss]:
+    """`fixed` is as `Fixed`. The `plan` has the number of blocks, the lengths and the momentum."""
+
+    def on_device(state: State, own: Any, fixed: Any, plan: Any) -> tuple[State, Loss]:
+        (all_weights, nonzeros), (table, term, whitener) = own, fixed
+        blocks, lengths, momentum = plan
+
+        def improve_block(block: Array, carried: tuple[State, Loss]) -> tuple[State, Loss]:
+            state, total = carried
+            before, weights = jax.tree.map(lambda array: array[block], (state, all_weights))
+
+            def take_step(now: State, length: Array) -> tuple[State, Loss]:
+                pull = pieces.attraction(nonzeros, block, now.rows, table, objective)
+
+                def move(term: noise.Noise) -> tuple[State, Loss]:
+                    return step(objective, term, now, weights, pull, length, momentum, whitener)
+
+                return term.apply(move, block, table) if isinstance(term, _Draws) else move(term)
+
+            after, losses = jax.lax.scan(take_step, before, lengths)
+            put = partial(jax.lax.dynamic_update_index_in_dim, index=block, axis=0)
+            total = jax.tree.map(lambda so_far, each: so_far + each[-1], total, losses)
+            return jax.tree.map(put, state, after), total
+
+        zero = jnp.zeros((), jnp.float32)
+        state, total = jax.lax.fori_loop(0, blocks, improve_block, (state, Loss(zero, zero)))
+        return state, jax.lax.psum(total, AXIS)
+
+    specs = (SPLIT, SPLIT, REPEATED, REPEATED), (SPLIT, REPEATED)
+    return _on_devices(mesh, on_device, *specs)(state, own, fixed, plan)
+
+
+@partial(jax.jit, static_argnames="mesh")
+def table_of(mesh: Mesh, rows: Array) -> Array:
+    def on_device(rows: Array) -> Array:
+        bits = rows.astype(jnp.bfloat16).view(jnp.uint16)
+        return jax.lax.all_gather(bits, AXIS, axis=2).reshape(-1, rows.shape[-1])
+
+    return _on_devices(mesh, on_device, SPLIT, REPEATED)(rows)
+
+
+@partial(jax.jit, static_argnames="mesh")
+def weighted_sums(mesh: Mesh, rows: Array, shares: Array) -> tuple[Array, Array]:
+    """`noise.weighted_sums` over all the blocks of all the devices."""
+
+    def add(totals: tuple[Array, Array], block: tuple[Array, Array]) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, totals, noise.weighted_sums(*block)), None
+
+    def on_device(rows: Array, shares: Array) -> tuple[Array, Array]:
+        width = rows.shape[-1]
+        zeros = jnp.zeros(width, rows.dtype), jnp.zeros((width, width), rows.dtype)
+        return jax.lax.psum(jax.lax.scan(add, zeros, (rows, shares))[0], AXIS)
+
+    return _on_devices(mesh, on_device, SPLIT, REPEATED)(rows, shares)
+
+
+def _on_devices(mesh: Mesh, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+
+
+def _rounded_up(size: int) -> int:
+    """By at most a quarter, to one of few sizes, so that new texts rarely compile anew."""
+    unit = 1 << max(size.bit_length() - 3, 0)
+    return max(-(-size // unit) * unit, 1)

@@ -23,7 +23,7 @@ class Reader(NamedTuple):
         from dvcos_jax.docvec.backends import choose_backend
         from dvcos_jax.docvec.sequence import network
 
-        own = jax.device_put(self, choose_backend(backend).device)
+        own = jax.device_put(self, choose_backend(backend, alone=True).device)
         found = np.empty((len(sequences), len(self.parameters["output_bias"])), np.float32)
 
         def read(group: np.ndarray) -> None:

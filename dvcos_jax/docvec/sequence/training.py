@@ -47,7 +47,7 @@ def train_reader(
 
     mean, whitener = whitening(sequences.embedding.ngrams)
     with (
-        jax.default_device(choose_backend(backend).device),
+        jax.default_device(choose_backend(backend, alone=True).device),
         step_bar(0, len(steps), verbose) as bar,
     ):
         parameters = network.initial(len(mean), len(prior), seed)

@@ -1,0 +1,78 @@
+"""JAX's devices as one axis, over which an array is either split or repeated."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from dvcos_jax.common.errors import DvcosError
+
+AXIS = "devices"
+SPLIT, REPEATED = PartitionSpec(AXIS), PartitionSpec()
+
+
+def mesh_of(devices: Sequence[Any]) -> Mesh:
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def split(mesh: Mesh, part_of: Callable[[int], Any]) -> Any:
+    """A tree of arrays whose first axes join the parts of each device, by its place in the mesh.
+
+    A process makes only the parts of its own devices, one at a time. They must have one shape.
+    """
+    parts = [
+        jax.device_put(part_of(place), device)
+        for place, device in enumerate(mesh.devices)
+        if device.process_index == jax.process_index()
+    ]
+
+    def joined(*arrays: jax.Array) -> jax.Array:
+        rows, *rest = arrays[0].shape
+        shape, sharding = (mesh.size * rows, *rest), NamedSharding(mesh, SPLIT)
+        return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
+
+    return jax.tree.map(joined, *parts)
+
+
+def repeat(mesh: Mesh, tree: Any) -> Any:
+    """Puts a whole copy on each device. Every process must give the same values."""
+    sharding = NamedSharding(mesh, REPEATED)
+
+    def repeated(array: Any) -> jax.Array:
+        copies = [jax.device_put(array, device) for device in mesh.local_devices]
+        return jax.make_array_from_single_device_arrays(array.shape, sharding, copies)
+
+    return jax.tree.map(repeated, tree)
+
+
+def own_copy(tree: Any) -> Any:
+    """Repeated arrays as this process's first device holds them, to use with no other's help."""
+    return jax.tree.map(lambda array: array.addressable_data(0), tree)
+
+
+def gather(array: jax.Array) -> np.ndarray:
+    """A split array, on the host of every process. All of them must ask."""
+    if array.is_fully_addressable:
+        return np.asarray(array)
+    return multihost_utils.process_allgather(array, tiled=True)
+
+
+def describe(devices: Sequence[Any]) -> str:
+    kinds = Counter(device.device_kind for device in devices)
+    processes = len({device.process_index for device in devices})
+    told = ", ".join(f"{count} x {kind}" if count > 1 else kind for kind, count in kinds.items())
+    return told + f" in {processes} processes" * (processes > 1)
+
+
+def require_device_memory(device: Any, size: float, purpose: str, remedy: str) -> None:
+    """A CPU reports no limit of its own; see `memory`."""
+    limit = (device.memory_stats() or {}).get("bytes_limit")
+    if limit and size > limit:
+        raise DvcosError(
+            f"{purpose} needs about {size / 2**30:,.1f} GiB on each {device.device_kind}, which "
+            f"has {limit / 2**30:,.1f} GiB. {remedy}"
+        )

@@ -1,0 +1,84 @@
+"""The processes of a run under `jax.distributed`. Only the first one touches the run's folder.
+
+A lone process needs none of this, so JAX is imported only where there are several.
+"""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from dvcos_jax.common.errors import DvcosError
+
+_PIECE = 1 << 25  # bytes of a file that are sent at a time
+
+
+def several() -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_first() -> bool:
+    return not several() or sys.modules["jax"].process_index() == 0
+
+
+def from_first(value: Any, source: int = 0) -> Any:
+    """The first process's value, which is JSON. Every process must ask."""
+    return json.loads(_send(json.dumps(value).encode(), source)) if several() else value
+
+
+def require_same(identity: Mapping[str, Any]) -> None:
+    """Processes that train on different things would hang, or give a wrong model in silence."""
+    if not several():
+        return
+    first, *others = (from_first(identity, p) for p in range(sys.modules["jax"].process_count()))
+    for number, other in enumerate(others, 1):
+        if changed := [name for name, value in first.items() if other.get(name) != value]:
+            raise DvcosError(
+                f"Processes 0 and {number} differ in their {', '.join(changed)}. Give every "
+                f"process the same data, settings and seed."
+            )
+
+
+@contextmanager
+def mirrored(folder: Path) -> Iterator[Path]:
+    """The folder itself for the first process, and a passing copy of it for each other one.
+
+    So a run resumes on hosts that share no disk. Every process must ask.
+    """
+    if not several():
+        yield folder
+        return
+    paths = (path for path in folder.rglob("*") if path.is_file()) if is_first() else ()
+    sizes = from_first({str(path.relative_to(folder)): path.stat().st_size for path in paths})
+    with TemporaryDirectory() as scratch:
+        own = folder if is_first() else Path(scratch, folder.name)
+        for name, size in sizes.items():
+            _copy(own / name, size)
+        yield own
+
+
+def _copy(path: Path, size: int) -> None:
+    first = is_first()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("rb" if first else "wb") as file:
+        for _ in range(0, size, _PIECE):
+            piece = _send(file.read(_PIECE) if first else b"", 0)
+            if not first:
+                file.write(piece)
+
+
+def _send(data: bytes, source: int) -> bytes:
+    import jax
+    import numpy as np
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    sends = jax.process_index() == source
+    size = int(broadcast_one_to_all(np.int32(len(data)), sends))
+    padded = np.zeros(1 << max(12, (size - 1).bit_length()), np.uint8)  # each length compiles
+    if sends:
+        padded[:size] = np.frombuffer(data, np.uint8)
+    return broadcast_one_to_all(padded.view(np.int32), sends).tobytes()[:size]

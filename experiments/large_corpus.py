@@ -1,0 +1,62 @@
+"""`dvcos train` on a million reviews, beside IMDB itself. Use an idle machine with 3 GB of disk.
+
+The labelled and the test reviews are IMDB's. The unlabelled ones are passes over its 75,000
+training reviews. Each pass after the first gives a tenth of the words an ending of its own, so it
+brings new words and new n-grams.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from itertools import chain, count, islice
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from absl import app, flags
+
+from dvcos_jax.data.benchmarks import imdb
+from dvcos_jax.data.writers import write_file
+from experiments.benchmark import RUNS, measure
+from experiments.recording import RESULTS, record
+
+_CHANGED = 0.1
+
+
+def perturbed(texts: Sequence[str]) -> Iterator[str]:
+    rng = np.random.default_rng(0)
+    for number in count(1):
+        for words in map(str.split, texts):
+            for place in np.flatnonzero(rng.random(len(words)) < _CHANGED).tolist():
+                words[place] += f"x{number}"
+            yield " ".join(words)
+
+
+def write_corpus(folder: Path, size: int) -> None:
+    corpus = imdb()
+    assert corpus.test is not None
+    for name, rows in (("train", corpus.train), ("test", corpus.test)):
+        cells = [list(pair) for pair in zip(rows.texts, rows.labels, strict=True)]
+        write_file(folder / f"{name}.jsonl", [(["text", "label"], cells)])
+    others = chain(corpus.unlabeled, perturbed([*corpus.train.texts, *corpus.unlabeled]))
+    texts = islice(others, size - len(corpus.train.texts))
+    batches = iter(lambda: [[text] for text in islice(texts, 10_000)], [])
+    write_file(folder / "unlabeled.jsonl", ((["text"], batch) for batch in batches))
+
+
+def main(_: list[str]) -> None:
+    options = flags.FLAGS
+    with tempfile.TemporaryDirectory() as folder:
+        with ProcessPoolExecutor(1, get_context("spawn")) as writer:  # see `measure`
+            writer.submit(write_corpus, Path(folder), options.documents).result()
+        record(Path(options.results), "imdb", measure(RUNS["imdb"], 0))
+        files = "DIR/train.jsonl --test DIR/test.jsonl --unlabeled DIR/unlabeled.jsonl"
+        result = measure(f"dvcos_jax train --json {files.replace('DIR', folder)}", 0)
+        result["command"] = result["command"].replace(f"{folder}/", "")
+        record(Path(options.results), f"{options.documents} reviews", result)
+
+
+if __name__ == "__main__":
+    flags.DEFINE_integer("documents", 1_000_000, "Reviews to train on.", lower_bound=25_001)
+    flags.DEFINE_string("results", str(RESULTS / "large_corpus.json"), "The file for the results.")
+    app.run(main)

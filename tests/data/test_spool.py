@@ -1,0 +1,45 @@
+import errno
+import tracemalloc
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dvcos_jax import DvcosError
+from dvcos_jax.data import spool
+from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.sources import read_corpus
+
+TEXTS = st.lists(st.text("a \n\r\0é\udcff😀", max_size=6), max_size=8)
+
+
+@given(TEXTS, TEXTS, st.integers(0, 20))
+def test_spooled_texts_are_the_list(first, second, room):
+    with mock.patch.object(spool, "_IN_MEMORY", room):
+        texts = spool.joined(spool.kept(iter(first)), ["b"], spool.kept(iter(second)))
+    expected = [*first, "b", *second]
+    assert list(texts) == expected
+    assert (texts[-1], list(texts[1:3])) == (expected[-1], expected[1:3])
+    assert list(spool.taken(texts, [len(first), 0])) == ["b", expected[0]]
+
+
+def test_a_large_file_is_never_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "_IN_MEMORY", 10_000)
+    text, path = "word " * 2000, tmp_path / "large.csv"
+    path.write_text("id,text,label\n" + "".join(f"r{i},{text}{i},{i % 2}\n" for i in range(2000)))
+    tracemalloc.start()
+    corpus = read_corpus(str(path), None, str(path), Layout())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
+    assert corpus.train.texts[1999] == corpus.unlabeled[1999] == f"{text}1999"
+    assert (corpus.train.ids[1999], corpus.train.labels[1999]) == ("r1999", "1")
+
+
+def test_a_full_disk_names_the_remedy(monkeypatch):
+    monkeypatch.setattr(spool, "_IN_MEMORY", 0)
+    full = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    monkeypatch.setattr(spool.tempfile, "TemporaryFile", full)
+    with pytest.raises(DvcosError, match=r"No space left.*TMPDIR"):
+        spool.kept(["a", "b"])

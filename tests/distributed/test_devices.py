@@ -1,0 +1,93 @@
+"""Several CPU devices, and real processes that talk over the loopback interface."""
+
+import json
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+from dvcos_jax import load
+from experiments import devices
+
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+
+def start(command, outs, *extras):
+    """One process for each of `outs`, which stand for the disks of different hosts."""
+    extras = extras or [""] * len(outs)
+    lines = [
+        f"-m dvcos_jax {command} --json --out {o} {e}" for o, e in zip(outs, extras, strict=True)
+    ]
+    return devices.launch([line.split() for line in lines], 2 // len(outs), **PIPES)
+
+
+def finish(processes, status=0):
+    try:
+        outputs = [process.communicate(timeout=240) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert processes[0].returncode == status, outputs
+    assert all(bool(process.returncode) == bool(status) for process in processes), outputs
+    return outputs
+
+
+def kill_at(processes, folder, checkpoint):
+    while not any(folder.glob(checkpoint)) and processes[0].poll() is None:
+        time.sleep(0.01)
+    for process in processes:
+        process.kill()
+    outputs = [process.communicate() for process in processes]
+    assert not (folder / "manifest.json").exists(), outputs
+
+
+def test_two_processes_of_two_devices_agree_with_one_device():
+    one, four = (devices.run_layout(name, "demo") for name in ("one device", "two processes"))
+    found = devices.compared(four, one)
+    assert max(found["half_epoch_error"], found["bert_error"]) < 1e-4
+    assert found["mean_cosine"] > 0.99
+    assert found["accuracy"] == pytest.approx(one["accuracy"], abs=0.01)
+    assert (one["share"], four["share"]) == (1, pytest.approx(0.25, abs=0.001))
+
+
+def test_killed_processes_resume_to_the_same_model_and_only_the_first_writes(tmp_path):
+    command = "train demo --dimensions 16 --max-ngram 1 --epochs 40 --objective dot"
+    whole, cut, other = (tmp_path / name for name in ("whole", "cut", "other"))
+    finish(start(command, [whole, other]))
+    kill_at(start(f"{command} --checkpoint-minutes 1e-9", [cut, other]), cut, "*/*/step-[2-9]")
+    (printed, told), (silence, _) = finish(start(command, [cut, other]))
+    assert "xla back end on 2 x cpu in 2 processes" in told
+    assert "Resuming after epoch" in told
+    assert (json.loads(printed)["accuracy"] > 0.8, silence, other.exists()) == (True, "", False)
+    files = [{path.name: path.read_bytes() for path in out.iterdir()} for out in (whole, cut)]
+    assert files[0] == files[1]
+
+
+def test_processes_that_differ_are_refused(tmp_path):
+    started = start("train demo --max-ngram 1", [tmp_path] * 2, "--seed 0", "--seed 1")
+    (_, told), _ = finish(started, status=1)
+    assert "Processes 0 and 1 differ in their seed" in told
+
+
+def test_bert_resumes_in_two_processes_to_the_model_of_two_devices(
+    tmp_path, flat_bert, toy_examples
+):
+    tasks = ""
+    for kind, (inputs, labels) in list(toy_examples(64).items())[:2]:
+        names = ["text"] if kind == "classification" else ["sentence1", "sentence2"]
+        rows = np.column_stack([np.array(inputs), labels]).tolist()
+        (tmp_path / f"{kind}.csv").write_text("\n".join(map(",".join, [[*names, "label"], *rows])))
+        tasks += f'[tasks.{kind}]\nkind = "{kind}"\ntrain = "{kind}.csv"\n'
+    (tmp_path / "tasks.toml").write_text(tasks)
+    command = f"multitask {tmp_path}/tasks.toml --encoder {flat_bert} --surgery pcgrad"
+    command += " --steps 80 --epochs 1 --batch-size 8 --dtype bfloat16"
+    whole, cut, other = (tmp_path / name for name in ("whole", "cut", "other"))
+    finish(start(command, [whole]))
+    kill_at(start(f"{command} --checkpoint-minutes 1e-9", [cut, other]), cut, "*/step-?0")
+    (printed, told), (silence, _) = finish(start(command, [cut, other]))
+    assert "2 x cpu in 2 processes, in bfloat16" in told
+    assert "Resuming after step" in told
+    assert (json.loads(printed)["steps"], silence, other.exists()) == (80, "", False)
+    vectors = [load(out).embed(["cats a b", "dogs c"]) for out in (whole, cut)]
+    np.testing.assert_allclose(*vectors, atol=1e-5)

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from dvcos_jax import DocVectorizer, DvcosError, DvcosWarning, load
+
+
+def cut_after(number):
+    def callback(epoch):
+        if epoch.number == number:
+            raise KeyboardInterrupt
+
+    return callback
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"objective": "dot", "backend": "xla"}, {"solver": "sgd", "objective": "dot"}],
+    ids=["cpu", "xla", "sgd"],
+)
+def test_a_cut_run_resumes_to_the_same_model(topics, tmp_path, settings):
+    texts, model = topics(60).texts, DocVectorizer(dimensions=16, epochs=8, **settings)
+    whole, losses = model.fit_transform(texts), model.loss_curve_
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(texts, checkpoints=tmp_path, checkpoint_minutes=1e-9, callback=cut_after(3))
+    assert sorted(path.name for path in tmp_path.glob("*/*/*")) == ["step-2", "step-3"]
+    with pytest.raises(DvcosError, match="unfinished run"):
+        load(tmp_path)
+
+    epochs = []
+    resumed = model.fit_transform(texts[::-1], checkpoints=tmp_path, callback=epochs.append)
+    assert [epoch.number for epoch in epochs] == [4, 5, 6, 7, 8]
+    np.testing.assert_array_equal(resumed[::-1], whole)
+    assert model.loss_curve_ == losses
+    model.save(tmp_path)
+    assert not (tmp_path / "unfinished-run").exists()
+
+
+def test_only_the_same_run_resumes_and_only_from_a_whole_checkpoint(topics, tmp_path):
+    def first_epoch(texts, **settings):
+        epochs, model = [], DocVectorizer(dimensions=16, epochs=4, **settings)
+        model.fit(texts, checkpoints=tmp_path, callback=epochs.append)
+        return epochs[0].number if epochs else None
+
+    texts = topics(60).texts
+    DocVectorizer(dimensions=16, epochs=4).fit(texts, checkpoints=tmp_path, checkpoint_minutes=1e-9)
+    assert first_epoch(texts) is None
+    assert first_epoch(texts[1:]) == first_epoch(texts, alpha=5) == 1
+    largest = max(tmp_path.glob("*/*/step-4/**/d/*"), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    with pytest.warns(DvcosWarning, match="step-4 is not whole"):
+        assert first_epoch(texts) == 4

@@ -1,0 +1,65 @@
+"""Each training step lowers for TPU and CUDA, with the arguments that a real fit gives it."""
+
+import jax
+import pytest
+
+from dvcos_jax import DocClassifier, DocVectorizer
+from dvcos_jax.docvec import pairs, sgd
+from dvcos_jax.docvec.backends import xla
+from dvcos_jax.docvec.sequence import training
+from dvcos_jax.multitask import Task
+from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.preparing import prepare
+from dvcos_jax.multitask.settings import settings_from
+from dvcos_jax.multitask.steps import Objective, Trainer
+
+PLATFORMS = ("tpu", "cuda")
+
+
+class LoweredError(Exception):
+    """Stops a fit, which has shown what it had to."""
+
+
+def lowers(function, *arguments, **options):
+    traced = function.trace(*arguments, **options)
+    return all("main" in traced.lower(lowering_platforms=(p,)).as_text() for p in PLATFORMS)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "settings"),
+    [
+        (xla, "improve", {}),
+        (xla, "improve", {"objective": "l2r"}),
+        (xla, "improve", {"objective": lambda a, b: -((a - b) ** 2).sum()}),
+        (xla, "table_of", {}),
+        (xla, "weighted_sums", {}),
+        (pairs, "_deal", {"solver": "sgd"}),
+        (pairs, "draw", {"solver": "sgd"}),
+        (sgd, "take_steps", {"solver": "sgd"}),
+        (training, "_step", {"sequence_epochs": 1, "backend": "cpu"}),
+    ],
+)
+def test_the_document_vectors(topics, monkeypatch, usual_promotion, module, name, settings):
+    function, train = getattr(module, name), topics(60)
+
+    def lower(*arguments):
+        assert lowers(function, *arguments)
+        raise LoweredError
+
+    monkeypatch.setattr(module, name, lower)
+    kind = DocClassifier if module is training else DocVectorizer
+    with pytest.raises(LoweredError):
+        kind(**{"dimensions": 16, "backend": "xla"} | settings).fit(train.texts, train.labels)
+
+
+def test_bert_in_bfloat16_with_pcgrad(flat_bert, toy_examples):
+    examples = toy_examples(16)["classification"]
+    changes = {"encoder": flat_bert, "surgery": "pcgrad", "dtype": "bfloat16", "steps": 2}
+    settings = settings_from("cpu", changes)
+    tasks = [Task(name, "classification", examples, examples[:2]) for name in "ab"]
+    run, params = prepare(check_tasks(tasks, settings.pairs), settings, False)
+    trainer = Trainer([Objective(task.spec) for task in run.tasks], settings)
+    state, stack = trainer.start(params), jax.eval_shape(lambda p: trainer._zeros(p, 2), params)
+    batch = next(next(iter(run.streams.values())).micro_batches(0))
+    assert lowers(trainer._add[0], state.params, stack, batch, 0, 0)
+    assert lowers(trainer._update, state, stack, 1.0)
