@@ -15,6 +15,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common.storage import checksum
+
+_CHECKSUM = "checksum"
 
 
 class Snapshot(NamedTuple):
@@ -24,12 +27,14 @@ class Snapshot(NamedTuple):
 
 
 def save(folder: Path, snapshot: Snapshot, keep: int) -> None:
-    """Orbax writes beside the target and renames. Older ones go only after that."""
+    """Writes beside the target and renames. Older ones go only after that."""
     arrays = {str(number): array for number, array in enumerate(snapshot.arrays)}
-    history = np.frombuffer(json.dumps(snapshot.history).encode(), np.uint8)
-    arguments = ocp.args.StandardSave(arrays | {"history": history})
+    arrays["history"] = np.frombuffer(json.dumps(snapshot.history).encode(), np.uint8)
+    staged = folder.absolute() / "staged"
     with writing(folder), _checkpointer() as checkpointer:
-        checkpointer.save(folder.absolute() / f"step-{snapshot.step}", arguments, force=True)
+        checkpointer.save(staged, ocp.args.StandardSave(arrays), force=True)
+        (staged / _CHECKSUM).write_bytes(_checksum(staged))
+        staged.rename(folder / f"step-{snapshot.step}")
         for old in steps(folder)[keep:]:
             shutil.rmtree(folder / f"step-{old}")
 
@@ -38,15 +43,13 @@ def latest(folder: Path) -> Snapshot | None:
     """The last whole checkpoint. A damaged one is set aside, with a warning."""
     for step in steps(folder):
         path = folder.absolute() / f"step-{step}"
-        try:
+        if (path / _CHECKSUM).is_file() and (path / _CHECKSUM).read_bytes() == _checksum(path):
             with _checkpointer() as checkpointer:
                 restored = checkpointer.restore(path, ocp.args.StandardRestore())
             arrays = [np.asarray(restored[str(number)]) for number in range(len(restored) - 1)]
             return Snapshot(step, arrays, json.loads(restored["history"].tobytes()))
-        except Exception as error:  # Orbax and TensorStore share no narrower base
-            message = f"{path} is not whole ({type(error).__name__}), and is passed over."
-            warnings.warn(message, DvcosWarning, stacklevel=2)
-            path.rename(path.with_name(f"damaged-{step}-{time_ns()}"))
+        warnings.warn(f"{path} is not whole, and is passed over.", DvcosWarning, stacklevel=2)
+        path.rename(path.with_name(f"damaged-{step}-{time_ns()}"))
     return None
 
 
@@ -82,3 +85,12 @@ def _checkpointer() -> Iterator[Any]:
             yield checkpointer
     finally:
         logger.setLevel(level)
+
+
+def _checksum(folder: Path) -> bytes:
+    """Orbax would fail on a damaged file too, but leave its other reads running."""
+    total = 0
+    for path in sorted(folder.rglob("[!.]*")):
+        if path.is_file() and path.name != _CHECKSUM:
+            total = checksum(path, total)
+    return b"%08x" % total

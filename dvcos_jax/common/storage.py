@@ -161,12 +161,15 @@ def _map_arrays(path: Path) -> dict[str, np.ndarray]:
     return {name: view(**entry) for name, entry in json.loads(memory[8:data]).items()}
 
 
-def _name_by_checksum(path: Path) -> str:
-    checksum = 0
+def checksum(path: Path, so_far: int = 0) -> int:
     with path.open("rb") as file:
         while piece := file.read(1 << 20):
-            checksum = zlib.crc32(piece, checksum)
-    return f"dvcos-{checksum:08x}.safetensors"
+            so_far = zlib.crc32(piece, so_far)
+    return so_far
+
+
+def _name_by_checksum(path: Path) -> str:
+    return f"dvcos-{checksum(path):08x}.safetensors"
 
 
 def _is_ours(path: Path) -> bool:

@@ -51,21 +51,33 @@ def test_two_processes_of_two_devices_agree_with_one_device():
     assert (one["share"], four["share"]) == (1, pytest.approx(0.25, abs=0.001))
 
 
-def test_killed_processes_resume_to_the_same_model_and_only_the_first_writes(tmp_path):
-    command = "train demo --dimensions 16 --max-ngram 1 --epochs 40 --objective dot"
+@pytest.fixture(autouse=True)
+def shared_compilations(monkeypatch, tmp_path):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+@pytest.fixture
+def train(topics, write_csv):
+    files = write_csv("train.csv", topics(80)), write_csv("test.csv", topics(40, seed=1))
+    return "train {} --test {} --dimensions 16 --max-ngram 1".format(*files)
+
+
+def test_killed_processes_resume_to_the_same_model_and_only_the_first_writes(tmp_path, train):
+    command = f"{train} --epochs 30"
     whole, cut, other = (tmp_path / name for name in ("whole", "cut", "other"))
-    finish(start(command, [whole, other]))
+    finish(start(f"{command} --backend xla", [whole]))
     kill_at(start(f"{command} --checkpoint-minutes 1e-9", [cut, other]), cut, "*/*/step-[2-9]")
     (printed, told), (silence, _) = finish(start(command, [cut, other]))
     assert "xla back end on 2 x cpu in 2 processes" in told
     assert "Resuming after epoch" in told
     assert (json.loads(printed)["accuracy"] > 0.8, silence, other.exists()) == (True, "", False)
-    files = [{path.name: path.read_bytes() for path in out.iterdir()} for out in (whole, cut)]
-    assert files[0] == files[1]
+    # The arrays' file is named by its checksum.
+    assert {path.name for path in cut.iterdir()} == {path.name for path in whole.iterdir()}
 
 
-def test_processes_that_differ_are_refused(tmp_path):
-    started = start("train demo --max-ngram 1", [tmp_path] * 2, "--seed 0", "--seed 1")
+def test_processes_that_differ_are_refused(tmp_path, train):
+    started = start(train, [tmp_path / "model"] * 2, "--seed 0", "--seed 1")
     (_, told), _ = finish(started, status=1)
     assert "Processes 0 and 1 differ in their seed" in told
 

@@ -13,7 +13,7 @@ from jax import Array
 from scipy import sparse
 
 from dvcos_jax.docvec.backends import AnyArray, widen
-from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.objectives import Objective, dot
 
 WIDTH = 16
 
@@ -58,7 +58,8 @@ def attraction(
 
     def add_batch(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         owners = all_owners[batch]
-        parts = each_piece(rows[owners], table[columns[batch]], counts[batch])
+        others = jnp.asarray(table).at[columns[batch]].get(mode="promise_in_bounds")
+        parts = each_piece(rows[owners], others, counts[batch])
         return jax.tree.map(
             lambda total, part: total.at[owners].add(part, indices_are_sorted=True), totals, parts
         )
@@ -70,6 +71,6 @@ def attraction(
 def _piece_loss(row: Array, others: Array, counts: Array, objective: Objective) -> Array:
     if objective.similarity:
         scores = jax.vmap(partial(objective.score, row))(jnp.asarray(widen(others)))
-    else:
-        scores = objective.scale * jnp.sum(widen(others) * row[None, :], axis=1)
+    else:  # on a CPU, a product and a sum would take three times as long
+        scores = objective.scale * dot(widen(others), row)
     return jnp.sum(counts * jax.nn.softplus(-scores))

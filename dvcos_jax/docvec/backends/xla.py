@@ -36,7 +36,7 @@ class XlaBackend:
         self.block_rows = 2048 if on_cpu else 32_768 * len(shared)
         if own_score:  # its noise term is costly, and a block's heaviest row sets the sample's size
             self.block_rows //= 8
-        self._batch_pieces = 128 if on_cpu else 16_384
+        self._batch_pieces = 96 if on_cpu else 16_384
 
     def side(self, problem: Problem, start: Start) -> "XlaSide":
         return XlaSide(problem, start, self._mesh, self._batch_pieces)
@@ -183,7 +183,8 @@ def improve(
 def table_of(mesh: Mesh, rows: Array) -> Array:
     def on_device(rows: Array) -> Array:
         bits = rows.astype(jnp.bfloat16).view(jnp.uint16)
-        return jax.lax.all_gather(bits, AXIS, axis=2).reshape(-1, rows.shape[-1])
+        whole = jax.lax.all_gather(bits, AXIS, axis=2) if mesh.size > 1 else bits
+        return whole.reshape(-1, rows.shape[-1])
 
     return _on_devices(mesh, on_device, SPLIT, REPEATED)(rows)
 
