@@ -28,7 +28,7 @@ from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, document_fre
 if TYPE_CHECKING:
     from dvcos_jax.docvec.objectives import Objective
 
-_COUNTING_BYTES_PER_CHARACTER = 12
+_COUNTING_BYTES_PER_CHARACTER = 3  # for each order of n-grams
 # What a solver chooses, where it is left at "auto".
 _AUTOMATIC = {
     "epochs": int,
@@ -177,7 +177,7 @@ class DocEstimator(BaseEstimator):
                 "The corpus is empty: every text is blank. Check that these are the texts."
             )
         require_memory(
-            _COUNTING_BYTES_PER_CHARACTER * self.max_ngram / 3 * sum(map(len, texts)),
+            _COUNTING_BYTES_PER_CHARACTER * self.max_ngram * sum(map(len, texts)),
             f"Counting the n-grams of {len(texts):,} texts",
             "Lower `max_ngram`, or use fewer texts.",
         )
