@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint parity peers
+.PHONY: demo test test-slow lint parity peers
 
 demo: $(VENV)/installed
 	$(BIN)/dvcos train demo --out demo-model
@@ -12,7 +12,10 @@ demo: $(VENV)/installed
 	@echo "  Your own text,label CSV:   $(BIN)/dvcos train train.csv --test test.csv --out model"
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/installed-test
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: $(VENV)/installed-lint $(VENV)/installed-test
 	$(BIN)/ruff check .

@@ -201,3 +201,16 @@ def test_flags_change_the_papers_preset(dvcos):
     model = load("model")
     assert (model.solver, model.learning_rate, model.negatives) == ("sgd", 0.025, 5)
     assert (model.dimensions, model.annealing) == (16, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--processes 2", "go together"),
+        ("--coordinator here --processes 2 --process-id 0", "--coordinator must be as in"),
+        ("--coordinator 127.0.0.1:9 --processes 2 --process-id 2", "--process-id must be from 0"),
+        ("--checkpoint-minutes 0", "--checkpoint-minutes must be a positive number"),
+    ],
+)
+def test_bad_flags_for_a_long_run_are_refused_at_once(dvcos, flags, message):
+    assert message in dvcos(f"train train.csv --out model {flags}", status=1).err

@@ -10,6 +10,7 @@ import pytest
 from dvcos_jax import load
 from experiments import devices
 
+pytestmark = pytest.mark.slow
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 

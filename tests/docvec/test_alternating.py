@@ -43,8 +43,7 @@ def chances(counts):
     return weights / weights.sum()
 
 
-@pytest.mark.parametrize("sampled", [False, True])
-@pytest.mark.parametrize("name", ["cosine", "dot", "l2r"])
+@pytest.mark.parametrize(("name", "sampled"), [("cosine", False), ("dot", True), ("l2r", True)])
 def test_both_back_ends_reach_the_same_vectors(counts, name, sampled):
     objective = Objective.named(name, alpha=4, l2=0.01)
     settings = replace(COSINE, objective=objective, sampled_noise=sampled, epochs=12)

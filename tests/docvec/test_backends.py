@@ -8,7 +8,7 @@ from scipy import sparse
 
 from dvcos_jax.docvec import alternating, kernel
 from dvcos_jax.docvec.backends import choose_backend, cpu, pieces, widen
-from dvcos_jax.docvec.noise import Moments, Sample
+from dvcos_jax.docvec.noise import Moments
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solver import Settings
 
@@ -36,14 +36,17 @@ def dense_loss(objective, rows, table, counts, noise_weights, penalty_weights, n
     def scores(others):
         return jax.vmap(jax.vmap(objective.score, (None, 0)), (0, None))(rows, others)
 
-    if isinstance(noise, Sample):
-        expected = jax.nn.softplus(scores(noise.rows)).mean(axis=1)
+    if not isinstance(noise, Moments):  # each row's share of draws from each row of the table
+        expected = (noise * jax.nn.softplus(scores(table))).sum(axis=1)
     else:
         u = objective.scale * jax.vmap(objective.project)(rows)
         kappa = (1 + jnp.pi * jnp.einsum("id,de,ie->i", u, noise.covariance, u) / 8) ** -0.5
         expected = jax.nn.softplus(kappa * (u @ noise.mean)) / kappa
     penalty = objective.l2 / 2 * penalty_weights @ (rows**2).sum(axis=1)
     return (counts * jax.nn.softplus(-scores(table))).sum() + noise_weights @ expected + penalty
+
+
+DENSE_GRADIENT = jax.jit(jax.value_and_grad(dense_loss, 1))
 
 
 @pytest.mark.parametrize("moving", ["documents", "ngrams"])
@@ -56,7 +59,7 @@ def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
 
     def start(span):
         rows = rng.normal(0.1, 0.4, (span.stop - span.start, 16)).astype(np.float32)
-        return np.asarray(jax.vmap(objective.project)(rows))
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True) if name == "cosine" else rows
 
     documents = alternating.document_side(counts, settings, backend, start, momentum=0.0)
     ngrams = alternating.ngram_side(counts, settings, backend, start)
@@ -74,15 +77,12 @@ def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
     np.testing.assert_allclose(table, other.rows(), rtol=2**-8)
     noise = fixed.noise
     assert isinstance(noise, list if sampled else Moments)
-    terms = [Sample(table[drawn]) for drawn in noise] if sampled else [noise] * len(side.spans)
+    if sampled:
+        noise = np.empty(dense.shape, np.float32)
+        for span, drawn in zip(side.spans, fixed.noise, strict=True):
+            noise[span] = np.bincount(drawn, minlength=len(table)) / len(drawn)
+    loss, gradient = DENSE_GRADIENT(objective, before, table, dense, *weights, noise)
 
-    def whole_loss(rows):
-        return sum(
-            dense_loss(objective, rows[span], table, dense[span], *(w[span] for w in weights), term)
-            for span, term in zip(side.spans, terms, strict=True)
-        )
-
-    loss, gradient = jax.jit(jax.value_and_grad(whole_loss))(before)
     reported = side.improve(fixed, 0.1)
     if name == "cosine" and not sampled:
         second = np.asarray(noise.covariance) + np.outer(noise.mean, noise.mean)

@@ -3,6 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def run(script, results, *flags):
     command = [sys.executable, "-m", f"experiments.{script}", "--results", results, *flags]
