@@ -1,4 +1,4 @@
-"""Tunes glibc's allocator for a process that trains on a CPU."""
+"""Tunes glibc's allocator for training."""
 
 import ctypes
 import platform

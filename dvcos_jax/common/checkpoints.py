@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import time_ns
@@ -17,22 +17,24 @@ import orbax.checkpoint as ocp
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.storage import checksum
 
-_CHECKSUM = "checksum"
+PART_BYTES = 1 << 27
+_CHECKSUM, _HISTORY = "checksum", "history.json"
 
 
 class Snapshot(NamedTuple):
     step: int
-    arrays: Sequence[np.ndarray]
+    arrays: Iterable[np.ndarray]
     history: list[Any]  # JSON
 
 
 def save(folder: Path, snapshot: Snapshot, keep: int) -> None:
     """Writes beside the target and renames. Older ones go only after that."""
-    arrays = {str(number): array for number, array in enumerate(snapshot.arrays)}
-    arrays["history"] = np.frombuffer(json.dumps(snapshot.history).encode(), np.uint8)
     staged = folder.absolute() / "staged"
     with writing(folder), _checkpointer() as checkpointer:
-        checkpointer.save(staged, ocp.args.StandardSave(arrays), force=True)
+        shutil.rmtree(staged, ignore_errors=True)
+        for number, part in enumerate(_parts(snapshot.arrays)):
+            checkpointer.save(staged / f"part-{number:06}", ocp.args.StandardSave(part))
+        (staged / _HISTORY).write_text(json.dumps(snapshot.history))
         (staged / _CHECKSUM).write_bytes(_checksum(staged))
         staged.rename(folder / f"step-{snapshot.step}")
         for old in steps(folder)[keep:]:
@@ -40,14 +42,14 @@ def save(folder: Path, snapshot: Snapshot, keep: int) -> None:
 
 
 def latest(folder: Path) -> Snapshot | None:
-    """The last whole checkpoint. A damaged one is set aside, with a warning."""
+    """The last whole checkpoint, whose arrays are read as they are asked for.
+
+    A damaged one is set aside, with a warning.
+    """
     for step in steps(folder):
         path = folder.absolute() / f"step-{step}"
         if (path / _CHECKSUM).is_file() and (path / _CHECKSUM).read_bytes() == _checksum(path):
-            with _checkpointer() as checkpointer:
-                restored = checkpointer.restore(path, ocp.args.StandardRestore())
-            arrays = [np.asarray(restored[str(number)]) for number in range(len(restored) - 1)]
-            return Snapshot(step, arrays, json.loads(restored["history"].tobytes()))
+            return Snapshot(step, _arrays(path), json.loads((path / _HISTORY).read_bytes()))
         warnings.warn(f"{path} is not whole, and is passed over.", DvcosWarning, stacklevel=2)
         path.rename(path.with_name(f"damaged-{step}-{time_ns()}"))
     return None
@@ -94,3 +96,22 @@ def _checksum(folder: Path) -> bytes:
         if path.is_file() and path.name != _CHECKSUM:
             total = checksum(path, total)
     return b"%08x" % total
+
+
+def _parts(arrays: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+    """Orbax copies all that it is given."""
+    part: dict[str, np.ndarray] = {}
+    for array in arrays:
+        part[str(len(part))] = array
+        if sum(held.nbytes for held in part.values()) >= PART_BYTES:
+            yield part
+            part = {}
+    if part:
+        yield part
+
+
+def _arrays(step: Path) -> Iterator[np.ndarray]:
+    for path in sorted(step.glob("part-*")):
+        with _checkpointer() as checkpointer:
+            part = checkpointer.restore(path, ocp.args.StandardRestore())
+        yield from (np.asarray(part[str(number)]) for number in range(len(part)))

@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common.allocator import return_freed_memory
 from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.cosine_on_cpu import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
 from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.row_stream import RowStream
 from dvcos_jax.docvec.side import Fixed, Problem, Side, Start
 from dvcos_jax.docvec.solver import (
     NOISE_EXPONENT,
@@ -67,9 +69,9 @@ def train(
 
     losses, done = list[float](), 0
     if resumed:
-        losses, done, state = resumed.losses.copy(), resumed.epochs, resumed.state()
-        documents.restore(state[:-1])
-        ngrams.restore(state[-1:])
+        losses, done, state = resumed.losses.copy(), resumed.epochs, RowStream(resumed.state())
+        documents.restore(state)
+        ngrams.restore(state)
         del state
     for epoch, (ngram_step, document_step) in list(enumerate(schedule(settings).tolist()))[done:]:
         start, ngram_penalty = ngrams.improve(
@@ -82,10 +84,11 @@ def train(
             losses.append((start + ngram_penalty + document_penalty) / total)
         losses.append((fit + ngram_penalty + document_penalty) / total)
         _check_progress(losses, settings)
+        return_freed_memory()
         reached = Reached(losses, epoch + 1, lambda: documents.state() + ngrams.state())
         on_epoch(reached, documents.rows)
 
-    vectors, table = documents.rows(), np.asarray(ngrams.table())[: counts.shape[1]]
+    table, vectors = np.asarray(ngrams.table())[: counts.shape[1]], documents.rows()
     if settings.sampled_noise:
         term: noise.Noise = noise.stored_sample(table, ngrams.noise_weights, rng)
     else:

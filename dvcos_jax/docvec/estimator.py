@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dvcos_jax.common import processes, storage
+from dvcos_jax.common.allocator import return_freed_memory
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
@@ -185,6 +186,7 @@ class DocEstimator(BaseEstimator):
         vocabulary, counts = build_vocabulary(
             texts, int(self.max_ngram), for_longer, for_words, self.tokenizer, self.max_vocabulary
         )
+        return_freed_memory()
         if vocabulary.raised_threshold:
             outcome = (
                 f"{len(vocabulary):,} that are in {vocabulary.raised_threshold:,} texts or more"

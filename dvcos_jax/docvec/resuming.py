@@ -2,6 +2,7 @@
 
 import zlib
 from functools import cached_property
+from itertools import repeat, takewhile
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from scipy import sparse
 
 from dvcos_jax.common import processes, storage
+from dvcos_jax.docvec.row_stream import RowStream
 from dvcos_jax.docvec.solver import Reached, Settings
 
 _KEEP = 2
@@ -42,8 +44,8 @@ class Keeper:
         with processes.mirrored(self._folder) as folder:
             if (found := checkpoints.latest(folder)) is None:
                 return None
-        arrays = [found.arrays]  # the solver asks once, and then they are freed
-        return Reached(found.history, found.step, arrays.pop)
+            arrays = iter(list(found.arrays)) if processes.several() else found.arrays
+        return Reached(found.history, found.step, lambda: arrays)
 
     def save_if_due(self, reached: Reached) -> None:
         """Every process must ask, since all of them hold parts of the state."""
@@ -52,7 +54,12 @@ class Keeper:
             return
         from dvcos_jax.common import checkpoints
 
-        snapshot = checkpoints.Snapshot(reached.epochs, reached.state(), reached.losses)
+        rows, size = (
+            RowStream(reached.state()),
+            checkpoints.PART_BYTES // 4 // self._settings.dimensions + 1,
+        )
+        parts = takewhile(len, map(rows.take, repeat(size)))
+        snapshot = checkpoints.Snapshot(reached.epochs, parts, reached.losses)
         if processes.is_first():
             checkpoints.save(self._folder, snapshot, _KEEP)
         self._saved = monotonic()

@@ -18,6 +18,7 @@ from dvcos_jax.docvec import alternating, noise
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.objectives import Objective, stacked_loss
 from dvcos_jax.docvec.pairs import Batch, Pairs
+from dvcos_jax.docvec.row_stream import RowStream
 from dvcos_jax.docvec.solver import (
     OnEpoch,
     Reached,
@@ -69,10 +70,9 @@ def train(
     pairs = Pairs(
         counts, int(settings.negatives), settings.batch_size, settings.seed, backend.device
     )
-    starts = (random_rows(rows, settings.dimensions, rng) for rows in counts.shape)
-    tables = Tables(
-        *(jax.device_put(rows, backend.device) for rows in (resumed.state() if resumed else starts))
-    )
+    drawn = partial(random_rows, dimensions=settings.dimensions, rng=rng)
+    starts = map(RowStream(resumed.state()).take if resumed else drawn, counts.shape)
+    tables = Tables(*(jax.device_put(rows, backend.device) for rows in starts))
     damping = Tables(*(jax.device_put(_damping(s, settings), backend.device) for s in pairs.shares))
 
     losses = resumed.losses.copy() if resumed else []

@@ -1,6 +1,6 @@
 """One table of the alternating solver, whose rows improve independently. A back end holds it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 from dvcos_jax.docvec.backends import AnyArray
 from dvcos_jax.docvec.noise import Moments, Noise
 from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.row_stream import RowStream
 
 # Gives the first values of a span of rows. It is asked for each row once, in order.
 Start = Callable[[slice], np.ndarray]
@@ -57,6 +58,7 @@ class Side(Protocol):
     def rows(self) -> np.ndarray: ...
 
     def state(self) -> list[np.ndarray]:
-        """The rows and, with momentum, their velocities."""
+        """The rows and then, with momentum, their velocities: all in pieces of any size."""
 
-    def restore(self, state: Sequence[np.ndarray]) -> None: ...
+    def restore(self, state: RowStream) -> None:
+        """Takes its `state` from the stream."""

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -22,7 +22,7 @@ class Reached(NamedTuple):
 
     losses: list[float]  # for each unit of count; the last is this epoch's
     epochs: int
-    state: Callable[[], Sequence[np.ndarray]]  # copies out the tables, and any velocities
+    state: Callable[[], Iterable[np.ndarray]]  # the rows of the tables and velocities, in pieces
 
 
 # It also takes a function that copies out the documents' vectors.

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common import devices, storage
+from dvcos_jax.common.allocator import return_freed_memory
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import epoch_bar, say
 from dvcos_jax.docvec import alternating, sgd
@@ -37,6 +38,7 @@ def fit_embedding(
     weighted, columns, weights, _ = training
     settings = Settings(**solver.defaults(weighted, given) | dict(given))
     chosen = choose_backend(backend, objective.similarity is not None, alone=solver is sgd)
+    return_freed_memory()
     _require_room(weighted, settings, chosen)
     how = f"{chosen.name} back end" + f" on {devices.describe(chosen.devices)}" * (
         chosen.name == "xla"

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocVectorizer, DvcosError, DvcosWarning, load
+from dvcos_jax.common import checkpoints
 
 
 def cut_after(number):
@@ -17,7 +18,8 @@ def cut_after(number):
     [{}, {"objective": "dot", "backend": "xla"}, {"solver": "sgd", "objective": "dot"}],
     ids=["cpu", "xla", "sgd"],
 )
-def test_a_cut_run_resumes_to_the_same_model(topics, tmp_path, settings):
+def test_a_cut_run_resumes_to_the_same_model(topics, tmp_path, settings, monkeypatch):
+    monkeypatch.setattr(checkpoints, "PART_BYTES", 20_000)  # several parts
     texts, model = topics(60).texts, DocVectorizer(dimensions=16, epochs=8, **settings)
     whole, losses = model.fit_transform(texts), model.loss_curve_
     with pytest.raises(KeyboardInterrupt):

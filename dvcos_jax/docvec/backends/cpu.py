@@ -1,6 +1,5 @@
 """The CPU back end: the numba `kernel`, with blocks of rows on plain threads."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
@@ -10,6 +9,7 @@ from ml_dtypes import bfloat16
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.docvec import kernel, noise
 from dvcos_jax.docvec.backends import widen
+from dvcos_jax.docvec.row_stream import RowStream
 from dvcos_jax.docvec.side import Fixed, Problem, Start
 from dvcos_jax.docvec.step import Loss, State, Weights, step
 
@@ -50,7 +50,7 @@ class CpuSide:
         self._problem, self._device, self.noise_weights = problem, device, problem.noise_weights
         self.spans, padded = _spans(problem.counts.indptr, problem.block_rows), self._padded
         self._blocks: list[_Block] = []
-        shares = problem.shares
+        shares, self._held = problem.shares, State._fields[: 1 + bool(problem.momentum)]
         for span, nonzeros in zip(
             self.spans, kernel.split(problem.counts, self.spans), strict=True
         ):
@@ -108,12 +108,13 @@ class CpuSide:
         return np.concatenate([block.unpadded(block.state.rows) for block in self._blocks])
 
     def state(self) -> list[np.ndarray]:
-        parts = (map(block.unpadded, jax.tree.leaves(block.state)) for block in self._blocks)
-        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+        return [b.unpadded(getattr(b.state, name)) for name in self._held for b in self._blocks]
 
-    def restore(self, state: Sequence[np.ndarray]) -> None:
-        for block in self._blocks:
-            block.state = State(*(self._padded(array[block.span]) for array in state))
+    def restore(self, state: RowStream) -> None:
+        for name in self._held:
+            for block in self._blocks:
+                values = self._padded(state.take(block.span.stop - block.span.start))
+                block.state = block.state._replace(**{name: values})
 
     def _padded(self, values: np.ndarray) -> jax.Array:
         block = np.zeros((self._problem.block_rows, *values.shape[1:]), np.float32)

@@ -4,7 +4,7 @@ Row `r` lives on device `r % devices`, which shares out the heavy rows evenly. E
 a whole copy of the fixed table, in 16 bits. An array is `[devices * blocks, rows of a block, ...]`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import AnyArray, pieces, widen
 from dvcos_jax.docvec.backends.pieces import Pieces
 from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.row_stream import RowStream
 from dvcos_jax.docvec.side import Fixed, Problem, Start
 from dvcos_jax.docvec.step import Loss, State, Weights, step
 
@@ -48,8 +49,6 @@ class XlaBackend:
 class XlaSide:
     """See `Side`."""
 
-    _state: State
-
     def __init__(self, problem: Problem, start: Start, mesh: Mesh, batch: int) -> None:
         self._objective, self._momentum = problem.objective, problem.momentum
         self._mesh, self.noise_weights = mesh, problem.noise_weights
@@ -69,7 +68,7 @@ class XlaSide:
         self._pieces = devices.split(mesh, cut)
         self._weights = Weights(*map(self._split, (problem.noise_weights, problem.penalty_weights)))
         self._shares, rows = self._split(problem.shares), start(slice(0, size))
-        self.restore([rows, rows[:0]] if problem.momentum else [rows])
+        self._state = State(self._split(rows), self._split(rows[:0]) if problem.momentum else None)
 
     def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
         term = _Draws.of(fixed.noise) if isinstance(fixed.noise, list) else fixed.noise
@@ -96,8 +95,9 @@ class XlaSide:
     def state(self) -> list[np.ndarray]:
         return list(map(self._gathered, jax.tree.leaves(self._state)))
 
-    def restore(self, state: Sequence[np.ndarray]) -> None:
-        self._state = State(*map(self._split, state))
+    def restore(self, state: RowStream) -> None:
+        size = len(self.noise_weights)
+        self._state = jax.tree.map(lambda _: self._split(state.take(size)), self._state)
 
     def _part(self, values: np.ndarray, place: int) -> np.ndarray:
         """One device's rows, padded with zeros to its blocks."""

@@ -1,0 +1,22 @@
+"""Tables laid end to end and passed in pieces, so that a checkpoint needs no copy of them all."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+
+class RowStream:
+    def __init__(self, pieces: Iterable[np.ndarray]) -> None:
+        self._pieces, self._rest = iter(pieces), np.empty((0, 0), np.float32)
+
+    def take(self, rows: int) -> np.ndarray:
+        """The next so many rows; fewer at the end."""
+        parts = []
+        while rows:
+            if not len(self._rest):
+                if (piece := next(self._pieces, None)) is None:
+                    break
+                self._rest = piece
+            parts.append(self._rest[:rows])
+            self._rest, rows = self._rest[rows:], rows - len(parts[-1])
+        return np.concatenate(parts) if parts else self._rest[:0]
