@@ -13,6 +13,8 @@ from dvcos_jax.multitask.preparing import prepare
 from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.steps import Objective, Trainer
 
+pytestmark = pytest.mark.slow
+
 PLATFORMS = ("tpu", "cuda")
 
 

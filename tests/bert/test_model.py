@@ -85,6 +85,7 @@ def flat_gradient(bert, **options):
     return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(grads)])
 
 
+@pytest.mark.slow
 def test_rematerialisation_keeps_less_and_changes_no_gradient(bert, tiny_bert):
     remat = Bert.from_pretrained(tiny_bert, remat=True)
     np.testing.assert_allclose(flat_gradient(remat), flat_gradient(bert), atol=1e-5)

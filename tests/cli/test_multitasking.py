@@ -12,6 +12,8 @@ from dvcos_jax.cli.main import main
 from dvcos_jax.cli.multitask_options import SETTINGS
 from dvcos_jax.multitask.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 TOML = """
 [settings]
 steps = 1000

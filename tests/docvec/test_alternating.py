@@ -43,6 +43,7 @@ def chances(counts):
     return weights / weights.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sampled"), [("cosine", False), ("dot", True), ("l2r", True)])
 def test_both_back_ends_reach_the_same_vectors(counts, name, sampled):
     objective = Objective.named(name, alpha=4, l2=0.01)

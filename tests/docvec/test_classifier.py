@@ -180,7 +180,7 @@ def test_a_text_over_the_limit_is_refused_and_not_cut(classifier, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("free", "message"), [(1e4, "Counting.*`max_ngram`"), (5e6, "Training.*Lower `dimensions`")]
+    ("free", "message"), [(1e4, "Counting.*`max_ngram`"), (1.2e7, "Training.*Lower `dimensions`")]
 )
 def test_work_that_will_not_fit_is_refused(topics, monkeypatch, free, message):
     monkeypatch.setattr(memory, "available_memory", lambda: free)

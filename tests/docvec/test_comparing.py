@@ -7,6 +7,8 @@ from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, compare
 from dvcos_jax.docvec import comparing
 from dvcos_jax.docvec.comparison import Comparison
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"dimensions": 16, "epochs": 12}
 VECTORS = {"cosine": DocVectorizer(**SMALL)}
 

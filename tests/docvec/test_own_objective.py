@@ -7,6 +7,8 @@ from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, load
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.similarity import Similarity
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"dimensions": 16, "epochs": 12, "negatives": 2}
 
 

@@ -10,6 +10,8 @@ from dvcos_jax.common import checkpoints
 from dvcos_jax.multitask import train, training, workspace
 from dvcos_jax.multitask.workspace import Workspace
 
+pytestmark = pytest.mark.slow
+
 
 def weights(model):
     return jax.tree.leaves((model.bert, [task.head for task in model._tasks.values()]))

@@ -16,6 +16,8 @@ from dvcos_jax.bert import SentenceEncoder
 from dvcos_jax.multitask import preparing, train, training
 from dvcos_jax.surgery import from_rule
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"learning_rate": 3e-3, "head_learning_rate": 2e-2, "encoder_dropout": 0.0}
 
 
