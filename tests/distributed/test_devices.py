@@ -67,7 +67,7 @@ def train(topics, write_csv):
 def test_killed_processes_resume_to_the_same_model_and_only_the_first_writes(tmp_path, train):
     command = f"{train} --epochs 30"
     whole, cut, other = (tmp_path / name for name in ("whole", "cut", "other"))
-    finish(start(f"{command} --backend xla", [whole]))
+    finish(start(command, [whole, other]))
     kill_at(start(f"{command} --checkpoint-minutes 1e-9", [cut, other]), cut, "*/*/step-[2-9]")
     (printed, told), (silence, _) = finish(start(command, [cut, other]))
     assert "xla back end on 2 x cpu in 2 processes" in told
