@@ -75,7 +75,7 @@ def accuracy_against_time(folder: Path) -> Figure | None:
             axes.annotate(title, (x, y), (0, rise), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="Seconds on two cores", ylabel="IMDB test accuracy, %")
     axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter())
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 4, 6, 8)))
     axes.margins(0.1)
     axes.grid(alpha=0.3)
     axes.legend(loc="center right")
