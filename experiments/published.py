@@ -13,3 +13,11 @@ REVISITED = {
     "shuffled_across_classes": 91.64,
 }
 FEW_LABELS = {10: 73.5, 20: 79.5, 200: 89.5}
+
+# Stephensen, Seiba and Bhakta, on the dev sets. Triples are SST-5, Quora and STS.
+REPORT = {
+    "table1": (36.4, 68.6, 25.2),
+    "table2": (45.9, 68.4, 31.8),
+    "table3": (45.7, 68.7, 32.3),
+    "table4": (44.3, 68.0, 30.9),
+}

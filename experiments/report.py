@@ -1,4 +1,4 @@
-"""Turns the results into the tables of docs/results-paper.md, and the docs' figures."""
+"""Turns the results into the tables and the figures of the docs."""
 
 import re
 from pathlib import Path
@@ -6,11 +6,13 @@ from pathlib import Path
 from absl import app, flags
 
 from dvcos_jax.common.plots import save_figure
+from experiments import multitask_tables, tables
 from experiments.figures import FIGURES
 from experiments.recording import RESULTS
-from experiments.tables import TABLES
 
-PAGE = Path(__file__).parents[1] / "docs" / "results-paper.md"
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = ("results-paper.md", "results-bert.md")
+TABLES = {**tables.TABLES, **multitask_tables.TABLES}
 
 
 def filled(page: str, folder: Path) -> str:
@@ -27,14 +29,15 @@ def filled(page: str, folder: Path) -> str:
 
 
 def main(_: list[str]) -> None:
-    page, folder = Path(flags.FLAGS.page), Path(flags.FLAGS.results)
-    page.write_text(filled(page.read_text("utf-8"), folder), "utf-8")
+    docs, folder = Path(flags.FLAGS.docs), Path(flags.FLAGS.results)
+    for page in (docs / name for name in PAGES):
+        page.write_text(filled(page.read_text("utf-8"), folder), "utf-8")
     for name, draw in FIGURES.items():
         if figure := draw(folder):
-            save_figure(figure, page.parent / "figures" / f"{name}.png")
+            save_figure(figure, docs / "figures" / f"{name}.png")
 
 
 if __name__ == "__main__":
     flags.DEFINE_string("results", str(RESULTS), "The folder of the results.")
-    flags.DEFINE_string("page", str(PAGE), "The page to rewrite; the figures go beside it.")
+    flags.DEFINE_string("docs", str(DOCS), "The folder of the pages to rewrite.")
     app.run(main)

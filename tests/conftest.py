@@ -1,4 +1,6 @@
 import csv
+import json
+import lzma
 import os
 import string
 
@@ -126,3 +128,25 @@ def write_csv(tmp_path):
         return str(tmp_path / name)
 
     return write
+
+
+@pytest.fixture
+def course_data(tmp_path, monkeypatch, toy_examples):
+    """Toy files under the names of the multitask benchmarks, in `DVCOS_DATA`."""
+    (folder := tmp_path / "data").mkdir()
+    for split, seed in (("train", 0), ("dev", 1)):
+        examples = toy_examples(64, seed)
+        texts = [(text,) for text in examples["classification"][0]]
+        cats = [int(label == "cat") for label in examples["classification"][1]]
+        pairs, same = examples["pair_classification"]
+        for name, header, inputs, labels in (
+            ("ids-sst", "sentence sentiment", texts, [4 * cat for cat in cats]),
+            ("ids-cfimdb", "sentence sentiment", texts, cats),
+            ("quora", "sentence1 sentence2 is_duplicate", pairs, map(float, same)),
+            ("sts", "sentence1 sentence2 similarity", pairs, (1.0 + 3 * x for x in same)),
+        ):
+            rows = [header.split(), *([*x, str(y)] for x, y in zip(inputs, labels, strict=True))]
+            (folder / f"{name}-{split}.csv").write_text("\n".join(map("\t".join, rows)))
+    reviews = [json.dumps({"text": f"cats {'a ' * n}", "stars": 1 + n % 2 * 4}) for n in range(8)]
+    (folder / "yelp.jsonl.xz").write_bytes(lzma.compress("\n".join(reviews).encode()))
+    monkeypatch.setenv("DVCOS_DATA", str(folder))

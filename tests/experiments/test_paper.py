@@ -28,9 +28,9 @@ def small():
     return DocVectorizer(dimensions=16, epochs=12)
 
 
-def test_the_docs_have_the_committed_results():
-    page = report.PAGE.read_text("utf-8")
-    assert "<!-- table1 -->" in page
+@pytest.mark.parametrize("name", report.PAGES)
+def test_the_docs_have_the_committed_results(name):
+    page = (report.DOCS / name).read_text("utf-8")
     assert report.filled(page, RESULTS) == page, "Run python -m experiments.report"
     assert report.filled(page, RESULTS / "none") != page
 

@@ -1,0 +1,80 @@
+"""The multitask report's Tables 1 to 5, and its single-task runs.
+
+`--setup frozen` is frozen BERT-base on samples, and `frozen-full` the same on all the data.
+`--setup minilm` fine-tunes MiniLM on a small budget. `--setup base` fine-tunes BERT-base at the
+report's full size, where `--run table3` is its Table 5.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+
+from dvcos_jax.multitask import benchmark_tasks
+from dvcos_jax.multitask.encoding import caching
+from experiments import options
+from experiments.multitask_runs import run_once, sampled
+
+# Changes to the preset `report`, which is Table 3's system.
+RUNS: dict[str, dict[str, Any]] = {
+    "table1": {"schedule": "sequential", "cosine": False},
+    "interleaved": {"surgery": "sum", "cosine": False},
+    "table2": {"cosine": False},
+    "table3": {},
+    "table4": {},
+    "sst": {},
+    "cfimdb": {},
+}
+SETUPS: dict[str, dict[str, Any]] = {
+    "frozen": {"frozen": True},
+    "frozen-full": {"frozen": True},
+    "minilm": {
+        "encoder": "sentence-transformers/all-MiniLM-L6-v2",
+        "pooling": "mean",
+        "max_length": 128,
+        "epochs": 2,
+        "max_examples": 1920,
+        "first_epochs": 1,
+        "learning_rate": 1e-4,
+        "head_learning_rate": 1e-3,
+    },
+    "base": {},
+}
+SAMPLES = {
+    "frozen": {"quora train": 6000, "quora dev": 2000, "sst first": 1000, "cfimdb train": 800},
+    "minilm": {"quora dev": 2000, "sst first": 512},
+}
+_SINGLE = ("sst", "cfimdb")
+_AFTER_YELP = 1600  # examples an epoch, which leaves the tokens of MiniLM's Yelp stage
+
+
+def usual_runs(setup: str) -> list[str]:
+    """A frozen encoder shares nothing, so `interleaved` would repeat Table 2."""
+    left_out = ("interleaved",) if "frozen" in setup else _SINGLE * (setup == "minilm")
+    return [name for name in RUNS if name not in left_out]
+
+
+def run(path: Path, setup: str, name: str, seed: int, **changes: Any) -> None:
+    tasks = benchmark_tasks(name if name in _SINGLE else "cs224n", yelp=name == "table4")
+    settings = SETUPS[setup] | RUNS[name] | {"seed": seed}
+    if (setup, name) == ("minilm", "table4"):
+        settings["max_examples"] = _AFTER_YELP
+    tasks = [sampled(task, SAMPLES.get(setup, {})) for task in tasks]
+    run_once(path, f"{name}/{seed}", tasks, "report", **settings | changes)
+
+
+def main(_: list[str]) -> None:
+    given = flags.FLAGS
+    with caching(Path(given.embeddings)):
+        for seed in range(given.seeds or (3 if "frozen" in given.setup else 1)):
+            for name in given.run or usual_runs(given.setup):
+                run(options.results(f"ablations-{given.setup}"), given.setup, name, seed)
+
+
+if __name__ == "__main__":
+    options.define_files()
+    flags.DEFINE_enum("setup", "frozen", list(SETUPS), "The encoder, and how much data.")
+    flags.DEFINE_multi_enum("run", None, list(RUNS), "What to run; repeat the flag.")
+    flags.DEFINE_integer("seeds", None, "How many; 3 if frozen, else 1.", lower_bound=1)
+    flags.DEFINE_string("embeddings", ".embeddings", "A folder for the encoder's vectors.")
+    app.run(main)

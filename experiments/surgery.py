@@ -1,0 +1,36 @@
+"""Does surgery help? The sum and four methods fine-tune MiniLM on SST-5, Quora and STS.
+
+With one seed, every method starts from the same heads and sees the same batches and dropout. A run
+is one epoch, so the dev sets choose nothing.
+"""
+
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from absl import app, flags
+
+from dvcos_jax.multitask import benchmark_tasks
+from dvcos_jax.multitask.encoding import caching
+from experiments import options
+from experiments.multitask_runs import run_once, sampled
+
+METHODS = {"sum": "Sum", "pcgrad": "PCGrad", "cagrad": "CAGrad", "mgda": "MGDA", "upgrad": "UPGrad"}
+
+
+def main(_: list[str]) -> None:
+    given = flags.FLAGS
+    tasks = [sampled(task, {"quora dev": 2000}) for task in benchmark_tasks()]
+    shared = {"schedule": "interleaved", "epochs": 1, "steps": given.steps, "max_length": 128}
+    with TemporaryDirectory() as folder, caching(Path(folder)):  # dev is scored twice in a run
+        for seed, method in product(range(given.seeds), given.method):
+            path, name = options.results("surgery"), f"{method}/{seed}"
+            run_once(path, name, tasks, "cpu", surgery=method, seed=seed, **shared)
+
+
+if __name__ == "__main__":
+    options.define_files()
+    flags.DEFINE_multi_enum("method", list(METHODS), list(METHODS), "A method; repeat the flag.")
+    flags.DEFINE_integer("seeds", 3, "How many seeds.", lower_bound=1)
+    flags.DEFINE_integer("steps", 120, "Steps, each on 32 examples of every task.", lower_bound=1)
+    app.run(main)
