@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.importing import import_quickly
+from dvcos_jax.common.version import VERSION
 
 if TYPE_CHECKING:
     from dvcos_jax.docvec.classifier import DocClassifier
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from dvcos_jax.docvec.vectorizer import DocVectorizer
     from dvcos_jax.loading import load
 
-__version__ = "0.1.0.dev0"
+__version__ = VERSION
 __all__ = ["DocClassifier", "DocVectorizer", "DvcosError", "DvcosWarning", "compare", "load"]
 
 # JAX and scikit-learn take seconds to import, so the names that need them load on first use.

@@ -21,8 +21,11 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.importing import import_quickly
 from dvcos_jax.common.progress import say
 
+__all__ = ["main"]
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs `dvcos` in this process, and returns its status. Wrong flags raise `SystemExit`."""
     status = _run(parser().parse_args(arguments))
     if status and processes.several():  # JAX would wait at the exit for those who wait for us
         sys.stderr.flush()

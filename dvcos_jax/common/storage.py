@@ -21,8 +21,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from dvcos_jax import __version__
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.version import VERSION
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -67,7 +67,7 @@ def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[s
             name = _name_by_checksum(staging / "arrays")
             header = {
                 "library": _LIBRARY,
-                "library_version": __version__,
+                "library_version": VERSION,
                 "format_version": FORMAT_VERSION,
                 "kind": kind,
                 "arrays": name,
@@ -101,7 +101,7 @@ def load(folder: Folder) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         if manifest["format_version"] > FORMAT_VERSION:
             raise DvcosError(
                 f"{folder} was saved by dvcos_jax {manifest['library_version']} in format "
-                f"{manifest['format_version']}, and version {__version__} reads formats up to "
+                f"{manifest['format_version']}, and version {VERSION} reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade dvcos_jax."
             )
         path = folder / manifest["arrays"]

@@ -11,7 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dvcos_jax.data.inputs import one_of
 from dvcos_jax.docvec.similarity import Similarity
+
+__all__ = ["Objective", "pair_losses", "softmax_losses"]
 
 # Scores are compared across devices, so they never take an accelerator's 16- or 19-bit shortcut.
 dot = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
@@ -39,6 +42,7 @@ class Objective:
     @classmethod
     def named(cls, name: str, *, alpha: float, l2: float) -> "Objective":
         """`cosine` (equation 6, which takes `alpha`), `dot` (7) or `l2r` (8, which takes `l2`)."""
+        one_of("cosine", "dot", "l2r").check("name", name)
         return {
             "cosine": cls(spherical=True, scale=float(alpha)),
             "dot": cls(spherical=False),

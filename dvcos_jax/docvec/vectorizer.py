@@ -23,8 +23,8 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
     """Document vectors, trained by predicting each document's n-grams.
 
     Args:
-      objective: `"cosine"`, `"dot"` `"l2r"` (the dot product with an L2 penalty), or a JAX function
-        from a document's vector and an n-gram's to their score.
+      objective: `"cosine"`, `"dot"`, `"l2r"` (the dot product with an L2 penalty), or a JAX
+        function from a document's vector and an n-gram's to their score.
       solver: `"alternating"`, which is fast, or the paper's `"sgd"`.
       dimensions: the length of a vector.
       max_ngram: n-grams have from 1 to this many words.

@@ -12,7 +12,7 @@ from dvcos_jax.bert import Bert, BertTokenizer, Sequences
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.bert.config import read_config
 from dvcos_jax.common.devices import describe
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.errors import DvcosError, function_name
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
@@ -109,7 +109,7 @@ def identity(tasks: list[CheckedTask], settings: Settings) -> dict[str, Any]:
     """What a resumed run must share with the first. Functions can only be compared by name."""
 
     def name(function: Any) -> str | None:
-        return function and getattr(function, "__qualname__", type(function).__name__)
+        return function and function_name(function)
 
     data = sha256()
     for task in tasks:

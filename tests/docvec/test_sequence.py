@@ -11,9 +11,7 @@ from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
 from dvcos_jax.docvec.sequence import network, training
 from dvcos_jax.docvec.sequence.batches import WINDOW, Sequences, padded_length
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.usefixtures("usual_promotion")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("usual_promotion")]
 
 
 def journeys(size, seed):
