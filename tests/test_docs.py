@@ -1,27 +1,107 @@
 import json
 import re
+import shlex
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+from openpyxl import Workbook
 
-pytestmark = pytest.mark.slow
+from dvcos_jax.cli.main import main
+from dvcos_jax.cli.options import parser
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = {
-    f"{page.name}-{number}": code
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    for number, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8")))
+PAGES = {
+    path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 
 
-@pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
-def test_examples_run_and_their_assertions_hold(
-    code, tmp_path, monkeypatch, flat_bert, usual_promotion
-):
-    # A folder wins over a Hub name, so a tiny BERT stands in for the real one.
+def blocks(text, language):
+    return [code for kind, code in re.findall(r"(?s)```(\w*)\n(.*?)```", text) if kind == language]
+
+
+def commands(text):
+    """The arguments of each example. A usage line has words in capitals, and is none."""
+    lines = (line for code in blocks(text, "") for line in code.splitlines())
+    found = (line.removeprefix("dvcos ") for line in lines if line.startswith("dvcos "))
+    return [shlex.split(line, comments=True) for line in found if not re.search(r"\bDIR\b", line)]
+
+
+EXAMPLES = {
+    f"{path.name}-{number}": code
+    for path, text in PAGES.items()
+    for number, code in enumerate(blocks(text, "python"))
+}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, flat_bert, usual_promotion):
+    """A folder wins over a Hub name, so a tiny BERT stands in for the real one."""
     folder = shutil.copytree(flat_bert, tmp_path / "sentence-transformers/all-MiniLM-L6-v2")
     modules = [{"type": "Transformer", "path": ""}, {"type": "Pooling", "path": ""}]
     (folder / "modules.json").write_text(json.dumps(modules))
     monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
+def test_examples_run_and_their_assertions_hold(code, folder):
     exec(code, {})
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_readme_and_the_multitask_guide_run(
+    folder, monkeypatch, topics, toy_examples, write_csv
+):
+    monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
+    rows, guide = topics(40), PAGES[ROOT / "docs/multitask.md"]
+    for name in ("reviews.csv", "new.csv"):
+        write_csv(name, rows)
+    write_csv("test.csv", rows, ("text", "stars"))
+    book = Workbook()
+    for row in [("text", "stars"), *zip(rows.texts, rows.labels, strict=True)]:
+        book.active.append(row)
+    book.save("reviews.xlsx")
+    pairs = zip(*toy_examples(16)["scored_pairs"], strict=True)
+    for name, text in {
+        "pairs.csv": (
+            table := "query,answer,score\n" + "".join(f"{a},{b},{s}\n" for (a, b), s in pairs)
+        ),
+        "pairs-dev.csv": table,
+        "tasks.toml": blocks(guide, "toml")[0],
+    }.items():
+        (folder / name).write_text(text)
+    # The README's `dvcos multitask` is the guide's first, and benchmarks need a network.
+    skipped = {"imdb", "cs224n", "bert"}
+    chosen = [c for c in commands(PAGES[ROOT / "README.md"] + guide) if not skipped & set(c)]
+    assert [main(command) for command in chosen] == [0] * 7
+
+
+def test_every_command_in_the_docs_parses():
+    found = commands("\n".join(PAGES.values()))
+    assert all(parser().parse_args(command).command == command[0] for command in found)
+    assert len(found) > 10
+
+
+def test_every_link_has_its_target():
+    def anchors(text):
+        titles = re.findall(r"(?m)^#+ (.*)", text)
+        return {"", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles)}
+
+    links = [
+        (path, (path.parent / file).resolve() if file else path, anchor)
+        for path, text in PAGES.items()
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text)
+    ]
+    assert len(links) > 50
+    assert not [x for x in links if not x[1].exists() or x[2] not in anchors(PAGES.get(x[1], ""))]
+
+
+def test_the_reference_names_all_that_is_exported():
+    page = PAGES[ROOT / "docs/api.md"]
+    modules = re.findall(r"(?m)^\| `(dvcos_jax[\w.]*)`", page)
+    names = [name for module in modules for name in import_module(module).__all__]
+    assert len(modules) == 6
+    assert not [name for name in names if not re.search(rf"`{name}\b", page)]
