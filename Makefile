@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Compiling every module, used or not, would be half the time of an install.
+INSTALL = install --quiet --no-compile
 
 .PHONY: demo test test-slow lint parity peers
 
@@ -29,16 +31,16 @@ parity: $(VENV)-parity/installed
 
 $(VENV)-parity/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)-parity
-	$(VENV)-parity/bin/python -m pip install --quiet --editable '.[test,parity]'
+	$(VENV)-parity/bin/python -m pip $(INSTALL) --editable '.[test,parity]'
 	touch $@
 
 peers: $(VENV)/installed-peers
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip $(INSTALL) --editable .
 	touch $@
 
 $(VENV)/installed-%: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip $(INSTALL) --editable '.[$*]'
 	touch $@
