@@ -8,22 +8,19 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-import numpy as np
-
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.checking import take
+from dvcos_jax.multitask.checking import sample_of
 from dvcos_jax.multitask.settings import settings_from
 from experiments.recording import record, recorded
 
 
 def sampled(task: Task, sizes: Mapping[str, int]) -> Task:
-    """`sizes` bounds the parts that it names, such as `"quora dev"`. No seed changes a sample."""
+    """`sizes` bounds the parts that it names, such as `"quora dev"`."""
     changes: dict[str, Any] = {}
     for part in ("train", "dev", "first"):
         if (given := getattr(task, part)) and (size := sizes.get(f"{task.name} {part}")):
-            rows = np.random.default_rng(0).permutation(len(given[0]))[:size]
-            changes[part] = take(Examples(*given), np.sort(rows))
+            changes[part] = sample_of(Examples(*given), size)
     return replace(task, **changes)
 
 

@@ -168,6 +168,12 @@ def take(examples: Examples, rows: Iterable[int]) -> Examples:
     return Examples(*([column[i] for i in rows] for column in examples))
 
 
+def sample_of(examples: Examples, size: int) -> Examples:
+    """At most `size`, in their order. No seed changes it."""
+    rows = np.random.default_rng(0).permutation(len(examples.texts))[:size]
+    return take(examples, np.sort(rows))
+
+
 def _classes(labels: set[Any]) -> tuple[Any, ...]:
     try:
         return tuple(sorted(labels))

@@ -17,7 +17,7 @@ from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask.batching import Stream
-from dvcos_jax.multitask.checking import CheckedTask, prints_of, take
+from dvcos_jax.multitask.checking import CheckedTask, prints_of, sample_of
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.schedules import Source, Step, plan
@@ -97,7 +97,7 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
     samples = {
         i: Dev(sample, inputs(task, sample, None))
         for i, task in enumerate(tasks)
-        if (sample := task.dev and _sample(task.dev))
+        if (sample := task.dev and sample_of(task.dev, _DEV_SAMPLE))
     }
     seen = [np.concatenate([prints_of(e) for e in (t.train, t.first) if e]) for t in tasks]
     frozen, encoder = (bert, None) if settings.frozen else (None, bert)
@@ -139,11 +139,6 @@ def _open_encoder(settings: Settings) -> tuple[Bert, BertTokenizer]:
     )
     bert._check_pooling(settings.pooling)
     return bert, tokenizer
-
-
-def _sample(dev: Examples) -> Examples:
-    rows = np.random.default_rng(0).permutation(len(dev.texts))[:_DEV_SAMPLE]
-    return take(dev, np.sort(rows))
 
 
 def _check_memory(bert: Bert, streams: dict[Source, Stream], tasks: int, remat: bool) -> None:
