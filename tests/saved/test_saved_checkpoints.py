@@ -1,5 +1,7 @@
 """As test_saved_models.py, for runs that were cut off. Each must resume to its recorded end."""
 
+# ruff: noqa: RUF001
+
 import json
 import shutil
 from contextlib import chdir, suppress
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from dvcos_jax import DocVectorizer
+from dvcos_jax import DocClassifier, DocVectorizer
 from dvcos_jax.bert import Bert, BertConfig
 from dvcos_jax.common import checkpoints
 from dvcos_jax.common.storage import FORMAT_VERSION
@@ -27,13 +29,21 @@ def vectors(solver, folder, minutes):
     return model.fit(TEXTS, checkpoints=folder, checkpoint_minutes=minutes).transform(TEXTS)
 
 
-def multitask(folder, minutes):
+def weighted(folder, minutes):
+    """With label weights, and with words that formats 1 and 2 spell differently."""
+    texts = [f"{text} {word}" for text in TEXTS for word in ("İyi", "iyi", "KIRIK kırık")]
+    model = DocClassifier(dimensions=4, epochs=6, label_weights=True, verbose=True)
+    model.fit(texts, [1] * 6 + [0] * 6, checkpoints=folder, checkpoint_minutes=minutes)
+    return np.hstack([model.transform(texts), model.predict_proba(texts)])
+
+
+def multitask(settings, folder, minutes):
     Bert(BertConfig(10, 4, 1, 2, 8, 16), rngs=nnx.Rngs(0)).save_pretrained("encoder")
     words = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film story"
     Path("encoder/vocab.txt").write_text(words.replace(" ", "\n"))
     examples = {"mood": (TEXTS, [1, 1, 0, 0]), "kind": (TEXTS, [0, 1, 0, 1])}
     tasks = [Task(name, "classification", rows, rows) for name, rows in examples.items()]
-    settings = {"encoder": "encoder", "surgery": "pcgrad", "steps": 20, "epochs": 1}
+    settings = {"encoder": "encoder", **settings}
     model = train(tasks, out=folder, checkpoint_minutes=minutes, verbose=True, **settings)
     return np.hstack([model.embed(TEXTS), model.predict_proba(TEXTS, "mood")])
 
@@ -41,7 +51,9 @@ def multitask(folder, minutes):
 RUNS = {
     "alternating": partial(vectors, "alternating"),
     "sgd": partial(vectors, "sgd"),
-    "multitask": multitask,
+    "weighted": weighted,
+    "multitask": partial(multitask, {"surgery": "pcgrad", "steps": 20, "epochs": 1}),
+    "frozen": partial(multitask, {"frozen": True}),
 }
 
 

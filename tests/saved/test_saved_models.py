@@ -3,6 +3,8 @@
 For a new format, run this file to add its models. Never change those of a released one.
 """
 
+# ruff: noqa: RUF001
+
 import json
 from pathlib import Path
 
@@ -15,6 +17,15 @@ from dvcos_jax.common.storage import FORMAT_VERSION
 HERE = Path(__file__).parent
 TEXTS = ["A good film", "a good story!", "a bad film", "a bad story!", "好 film", "好 isn't bad"]
 NEW = ["Good story!<br />好", "isn't a BAD, bad film"]
+# Formats 1 and 2 give these texts different tokens.
+SPELLINGS = [
+    "İyi film",
+    "iyi KIRIK",
+    "kırık ｆｉｌｍ",
+    "كِتَاب Straße",
+    "كتــاب film",
+    "كتاب STRASSE",
+]
 
 
 def closeness(document, ngram):
@@ -28,14 +39,21 @@ KINDS = {
     "vectorizer": (DocVectorizer(objective="dot"), None),
     "sgd": (DocVectorizer(solver="sgd"), None),
     "own-objective": (DocVectorizer(solver="sgd", objective=closeness), None),
+    "spellings": (DocClassifier(min_documents=1), [1, 1, 0, 0, 1, 0]),
 }
 
 
-def outputs(model):
-    found = {"vectors": model.transform(NEW).tolist(), "nearest": model.similar(TEXTS[0])[0].id}
+def texts_of(kind):
+    """The texts to train on, and those whose outputs are recorded."""
+    return (SPELLINGS, SPELLINGS) if kind == "spellings" else (TEXTS, NEW)
+
+
+def outputs(model, kind):
+    texts, new = texts_of(kind)
+    found = {"vectors": model.transform(new).tolist(), "nearest": model.similar(texts[0])[0].id}
     if isinstance(model, DocClassifier):
-        found["probabilities"] = model.predict_proba(NEW).tolist()
-        found["labels"] = model.predict(NEW).tolist()
+        found["probabilities"] = model.predict_proba(new).tolist()
+        found["labels"] = model.predict(new).tolist()
     return found
 
 
@@ -44,7 +62,7 @@ def outputs(model):
 def test_a_saved_model_gives_its_recorded_outputs(version, kind):
     folder = HERE / f"format-{version}" / kind
     model = load(folder, objective=closeness if kind == "own-objective" else None)
-    found, recorded = outputs(model), json.loads((folder / "outputs.json").read_text())
+    found, recorded = outputs(model, kind), json.loads((folder / "outputs.json").read_text())
     for name in recorded.keys() & {"vectors", "probabilities"}:
         np.testing.assert_allclose(found.pop(name), recorded.pop(name), atol=1e-3)
     assert found == recorded
@@ -55,5 +73,5 @@ if __name__ == "__main__":
         if (folder := HERE / f"format-{FORMAT_VERSION}" / kind).exists():
             continue
         folder.mkdir(parents=True)
-        model.set_params(dimensions=4).fit(TEXTS, labels).save(folder)
-        (folder / "outputs.json").write_text(json.dumps(outputs(model)) + "\n")
+        model.set_params(dimensions=4).fit(texts_of(kind)[0], labels).save(folder)
+        (folder / "outputs.json").write_text(json.dumps(outputs(model, kind)) + "\n")
