@@ -20,7 +20,8 @@ def load(
     A saved model holds no code. So document vectors trained with a `tokenizer` or an `objective` of
     your own need it again, and a multitask model needs your own `heads`, by task.
     """
-    kind = storage.kind_of(folder)
+    contents = storage.load(folder)
+    kind = contents.fields.get("kind")
     for_vectors = {"tokenizer": tokenizer, "objective": objective}
     for name, given in (for_vectors if kind == storage.MULTITASK else {"heads": heads}).items():
         if kind and given:
@@ -28,5 +29,5 @@ def load(
                 f"{folder} holds a {kind} model, which takes no `{name}`. Leave it out."
             )
     if kind == storage.MULTITASK:
-        return import_quickly("dvcos_jax.multitask").MultitaskModel._load(folder, heads)
-    return import_quickly("dvcos_jax.docvec.reopening").open_estimator(folder, **for_vectors)
+        return import_quickly("dvcos_jax.multitask").MultitaskModel._of(contents, heads)
+    return import_quickly("dvcos_jax.docvec.reopening").open_estimator(contents, **for_vectors)

@@ -11,6 +11,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.replacing import replacing
 
 Name = str | os.PathLike[str]
@@ -32,9 +33,9 @@ class Checkpoint:
         """A folder wins over a Hub name. From the Hub, this fetches only the small files."""
         if not isinstance(name, str | os.PathLike):
             raise DvcosError(f"A checkpoint is a folder or a Hugging Face name, not {name!r:.40}.")
-        if os.path.isdir(name):  # noqa: PTH112, as Path can raise
-            return cls(str(name), Path(name))
-        if os.path.lexists(name) or not isinstance(name, str):
+        if name and os.path.isdir(as_path(name)):  # noqa: PTH112, as Path can raise
+            return cls(str(name), as_path(name))
+        if os.path.lexists(as_path(name)) or not isinstance(name, str):
             raise DvcosError(f"{name} is not a folder. Give the one that holds config.json.")
         return cls(name, _download(name, revision, _SETTINGS), on_hub=True)
 

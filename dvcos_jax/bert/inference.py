@@ -7,6 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from dvcos_jax.bert.batching import Sequences, Tokens, batches
+from dvcos_jax.common.forks import refuse_forked_jax
 
 
 def map_sequences(
@@ -16,6 +17,7 @@ def map_sequences(
     verbose: bool = False,
 ) -> np.ndarray:
     """`function` takes a batch to `[rows, width]`. A batch has room for about `tokens`."""
+    refuse_forked_jax()
     if tokens is None:  # a CPU is fastest while a layer's activations fit in its cache
         tokens = 1024 if jax.default_backend() == "cpu" else 16384
     if not len(sequences):

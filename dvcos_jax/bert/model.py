@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,6 +19,8 @@ from dvcos_jax.bert.layers import Embeddings, EncoderLayer, linear
 from dvcos_jax.bert.packing import Packed, pool_packed
 from dvcos_jax.bert.pooling import POOLINGS
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.forks import refuse_forked_jax
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.data.inputs import SHARE, one_of
 
 POOLING = one_of("pooler", *POOLINGS)
@@ -100,13 +101,14 @@ class Bert(nnx.Module):
         ignore: Sequence[str] = (),
         **options: Any,
     ) -> Self:
+        refuse_forked_jax()
         pooler = weights.has_pooler(tensors)
         shapes = nnx.eval_shape(lambda: cls(config, rngs=nnx.Rngs(0), pooler=pooler, **options))
         return weights.filled(shapes, tensors, source, ignore)
 
     def save_pretrained(self, folder: Name) -> None:
         """Writes `config.json` and `model.safetensors`, which transformers' `BertModel` loads."""
-        path = Path(folder)
+        path = as_path(folder)
         weights.check_destination(path)
         weights.write_tensors(path, weights.as_tensors(self))
         write_json(path / "config.json", config_json(self.config))

@@ -102,8 +102,15 @@ def _within(module: dict[str, str], file: str) -> str:
 
 def _dense(checkpoint: Checkpoint, module: dict[str, str]) -> Dense:
     config = checkpoint.json(_within(module, "config.json"), required=True)
-    with checkpoint.reading(file := _within(module, "model.safetensors")):
-        tensors = load_file(checkpoint.with_weights().folder / file)
+    file = _within(module, "model.safetensors")
+    if not checkpoint.with_weights().has(file):
+        raise DvcosError(
+            f"{checkpoint.name} has no {file}. Other formats, such as pytorch_model.bin, are not "
+            f"read: convert it with sentence-transformers, by `SentenceTransformer(name)` and then "
+            f"`save(folder)`."
+        )
+    with checkpoint.reading(file):
+        tensors = load_file(checkpoint.folder / file)
         weight = jnp.asarray(tensors.pop("linear.weight"), jnp.float32)
         bias = jnp.asarray(tensors.pop("linear.bias", jnp.zeros(len(weight))), jnp.float32)
     if tensors or config.get("use_residual"):

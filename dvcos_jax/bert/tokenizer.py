@@ -5,7 +5,6 @@ import warnings
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from dvcos_jax.bert.batching import Sequences, Tokens
 from dvcos_jax.bert.checkpoint import Checkpoint, Name, write_json
 from dvcos_jax.bert.tokenizer_files import read_definition, stated_length, tokenizer_config
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.data.inputs import Texts, as_texts, whole
 from dvcos_jax.data.records import COLUMN_BREAK
 
@@ -58,9 +58,9 @@ class BertTokenizer:
     def save_pretrained(self, folder: Name) -> None:
         """Writes `tokenizer.json` and `tokenizer_config.json`, which transformers loads."""
         definition = json.loads(self.definition)
-        write_json(Path(folder, "tokenizer.json"), definition)
+        write_json(as_path(folder) / "tokenizer.json", definition)
         config = tokenizer_config(definition, self.max_length, self.pad_id)
-        write_json(Path(folder, "tokenizer_config.json"), config)
+        write_json(as_path(folder) / "tokenizer_config.json", config)
 
     def __call__(self, texts: Texts, pairs: Texts | None = None) -> Tokens:
         """One padded batch, for `bert(*tokens)`. It is `encode(texts, pairs).pad()`."""

@@ -7,14 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 def add_distributed_flags(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument_group("several hosts (run the command on each)").add_argument
-    add("--distributed", action="store_true", help="find the others on a TPU pod, Slurm or MPI")
+    add = command.add_argument_group("several processes (run the command in each)").add_argument
+    add(
+        "--distributed",
+        action="store_true",
+        help="find the others on a TPU pod, or under Slurm or MPI with one task for each GPU",
+    )
     add("--coordinator", metavar="HOST:PORT", help="or name them: a free port on process 0's host")
     add("--processes", type=int, metavar="N", help="how many there are")
     add("--process-id", type=int, metavar="K", help="this one's number, from 0")
@@ -42,22 +47,22 @@ def joining(options: argparse.Namespace) -> Iterator[None]:
     sys.stdout.flush()
     with open(os.dup(1), "w", encoding="utf-8", errors="backslashreplace") as results:  # noqa: PTH123
         os.dup2(2, 1)
-        with redirect_stdout(results if jax.process_index() == 0 else None):
+        with redirect_stdout(results if processes.is_first() else None):
             yield
 
 
 def _by_name(options: argparse.Namespace) -> dict[str, Any]:
-    address, processes, number = options.coordinator, options.processes, options.process_id
-    if None in (address, processes, number):
+    address, count, number = options.coordinator, options.processes, options.process_id
+    if None in (address, count, number):
         raise DvcosError("--coordinator, --processes and --process-id go together. Give all three.")
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536):
         raise DvcosError(f"--coordinator must be as in 10.0.0.1:8476, not {address!r}.")
-    if not 0 <= number < processes:
+    if not 0 <= number < count:
         raise DvcosError(f"--process-id must be from 0 to one less than --processes, not {number}.")
     return {
         "coordinator_address": address,
-        "num_processes": processes,
+        "num_processes": count,
         "process_id": number,
         "cluster_detection_method": "deactivate",
         "coordinator_bind_address": address if host in _LOOPBACK else None,

@@ -13,6 +13,7 @@ from dvcos_jax.cli.streaming import open_stream, report_written
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.importing import import_quickly
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.replacing import replacing
 
 
@@ -27,7 +28,7 @@ def embed(options: Namespace) -> None:
         raise DvcosError(f"Vectors are written in NumPy's format. End {options.out} in .npy.")
     model, doubtful = _open(options), 0
     stream, width = open_stream(options, model.columns), model.embed([])[0].shape[1]
-    with replacing(Path(options.out)) as staged, staged.open("wb") as file:
+    with replacing(as_path(options.out)) as staged, staged.open("wb") as file:
         # NumPy pads the header so that the number of rows can be filled in afterwards.
         header = {"descr": "<f4", "fortran_order": False, "shape": (0, width)}
         write_array_header_1_0(file, header)
@@ -42,11 +43,12 @@ def embed(options: Namespace) -> None:
 
 
 def _open(options: Namespace) -> _Embedder:
-    ours, theirs = (Path(options.model, file) for file in (storage.MANIFEST, "config.json"))
+    folder = as_path(options.model)
+    ours, theirs = folder / storage.MANIFEST, folder / "config.json"
     exists, kind = os.path.lexists, storage.kind_of(options.model)
     if options.task and kind != storage.MULTITASK:
         raise DvcosError(f"{options.model} is not a multitask model. Leave out --task.")
-    if not exists(options.model) or (exists(theirs) and not exists(ours)):
+    if not exists(folder) or (exists(theirs) and not exists(ours)):
         return _checkpoint(options)
     if options.pooling or options.max_length:
         raise DvcosError("--pooling and --max-length are for a BERT checkpoint. Leave them out.")
@@ -64,7 +66,8 @@ def _multitask(options: Namespace) -> _Embedder:
 
 
 def _document_vectors(options: Namespace) -> _Embedder:
-    model = import_quickly("dvcos_jax.docvec.saved").open_saved(options.model).encoder
+    saved = import_quickly("dvcos_jax.docvec.saved").open_saved(storage.load(options.model))
+    model = saved.encoder
     from dvcos_jax.docvec.encoder import warn_of_unknown
 
     def vectors_of(texts: list[str]) -> tuple[np.ndarray, int]:

@@ -12,7 +12,18 @@ def add_file_flags(command: argparse.ArgumentParser, labels: bool, training: boo
     add = command.add_argument_group("reading files (most need none of these)").add_argument
     add("--text", action="append", metavar="COLUMN", help="the texts; repeat it to join columns")
     if labels:
-        add("--label", action=_Once, metavar="COLUMN", help="the labels")
+        add(
+            "--label",
+            action="append",
+            metavar="COLUMN",
+            help="the labels; repeat it for columns of 0 and 1 that are each a tag",
+        )
+        add(
+            "--missing-label",
+            action="append",
+            metavar="LABEL",
+            help='a label that marks unlabelled rows, as in -1; among tags, "" for empty cells',
+        )
         add("--tag-separator", metavar="MARK", help="what stands between a cell's several tags")
     if training:
         add("--group", action=_Once, metavar="COLUMN", help="rows that validation keeps together")

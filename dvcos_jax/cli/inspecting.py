@@ -4,13 +4,10 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from dvcos_jax.cli.file_flags import given_layout
-from dvcos_jax.cli.models import open_classifier, open_model
+from dvcos_jax.cli.models import open_classifier, open_model, read_scored
 from dvcos_jax.cli.reports import columns, one_line, write_plot
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.records import as_text
-from dvcos_jax.data.sources import read_test
-from dvcos_jax.docvec.evaluation import true_labels
 
 _EXCERPT = 100  # characters
 
@@ -57,11 +54,8 @@ def plot(options: Namespace) -> None:
         figure = open_model(options).plot()
     else:
         model = open_classifier(options)
-        test = read_test(options.source, given_layout(options, model._encoder.columns))
-        truth = true_labels(model, test)
-        figure = model.plot(
-            test.texts, [t[0] for t in truth] if model._predictor.labels.exclusive else truth
-        )
+        test = read_scored(options, model)
+        figure = model.plot(test.texts, test.labels)
     write_plot(figure, options)
 
 

@@ -4,12 +4,14 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from dvcos_jax.cli.distributing import joining
@@ -19,9 +21,19 @@ from dvcos_jax.common import processes
 from dvcos_jax.common.allocator import keep_freed_memory
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.importing import import_quickly
+from dvcos_jax.common.memory import is_exhaustion
 from dvcos_jax.common.progress import say
 
 __all__ = ["main"]
+_LESS_MEMORY = {
+    "train": "Lower --dimensions, --max-ngram or --max-vocabulary, or use fewer texts.",
+    "multitask": "Lower --micro-batch-tokens or --max-length, or pass --remat.",
+}
+_OTHER_MEMORY = "Free some, or pass --backend cpu. BERT leaves a GPU alone with JAX_PLATFORMS=cpu."
+
+
+class _Stopped(BaseException):
+    """A signal asks the command to end. Its one argument is the signal's number."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -40,7 +52,7 @@ def _run(options: Namespace) -> int:
     try:
         if options.command == "multitask":
             keep_freed_memory()
-        with joining(options), warnings.catch_warnings():
+        with _unwinding_on_signals(), joining(options), warnings.catch_warnings():
             module = import_quickly(f"dvcos_jax.cli.{_module(options)}")
             warnings.simplefilter("always", DvcosWarning)
             warnings.showwarning = partial(_show_warning, options.command)
@@ -55,19 +67,41 @@ def _run(options: Namespace) -> int:
     except OSError as error:
         say(f"dvcos: error: {error}")
         return 1
-    except MemoryError:
-        lower = (
-            "--micro-batch-tokens"
-            if options.command == "multitask"
-            else "--dimensions or --max-ngram"
-        )
-        say(f"dvcos: error: Out of memory. Lower {lower}, or use fewer texts.")
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not is_exhaustion(error):
+            raise
+        say(f"dvcos: error: Out of memory. {_LESS_MEMORY.get(options.command, _OTHER_MEMORY)}")
         return 1
+    except _Stopped as stopped:
+        return 128 + int(stopped.args[0])
     except KeyboardInterrupt:
         again = ". Repeat the command to resume from its last checkpoint."
         say("dvcos: interrupted" + again * (options.command in ("train", "multitask")))
         return 130
     return 0
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Makes SIGTERM and SIGHUP remove half-written files, as Ctrl-C does.
+
+    A signal that the caller handles or ignores, as `nohup` does, is left alone.
+    """
+
+    def stop(number: int, _: Any) -> None:
+        raise _Stopped(number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _module(options: Namespace) -> str:
@@ -78,7 +112,7 @@ def _module(options: Namespace) -> str:
         if storage.kind_of(options.model) == storage.MULTITASK:
             return "multitasking"
         if getattr(options, "task", None):
-            storage.read_manifest(Path(options.model))
+            storage.read_manifest(options.model)
             raise DvcosError(f"{options.model} is not a multitask model. Leave out --task.")
     return COMMANDS[options.command].module
 

@@ -1,7 +1,12 @@
-"""Opens the model that a command names."""
+"""Opens the model that a command names, and the labelled texts to score it on."""
 
 from argparse import Namespace
+from dataclasses import replace
 
+from dvcos_jax.cli.file_flags import given_layout
+from dvcos_jax.common import storage
+from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.sources import read_test
 from dvcos_jax.docvec.classifier import DocClassifier
 from dvcos_jax.docvec.reopening import open_estimator
 from dvcos_jax.docvec.saved import no_classifier
@@ -9,10 +14,15 @@ from dvcos_jax.docvec.vectorizer import DocVectorizer
 
 
 def open_model(options: Namespace) -> DocClassifier | DocVectorizer:
-    return open_estimator(options.model).set_params(backend=options.backend)
+    return open_estimator(storage.load(options.model)).set_params(backend=options.backend)
 
 
 def open_classifier(options: Namespace) -> DocClassifier:
     if not isinstance(model := open_model(options), DocClassifier):
         raise no_classifier(options.model)
     return model
+
+
+def read_scored(options: Namespace, model: DocClassifier) -> Labelled:
+    layout = given_layout(options, model._encoder.columns)
+    return read_test(options.source, replace(layout, tagged=not model._predictor.labels.exclusive))

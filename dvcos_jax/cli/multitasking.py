@@ -5,7 +5,6 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,14 @@ import numpy as np
 from dvcos_jax.cli import reports, streaming
 from dvcos_jax.cli.file_flags import given_layout
 from dvcos_jax.cli.multitask_options import RUN, SETTINGS
+from dvcos_jax.cli.ranking import Ranking
 from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, listed
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say
-from dvcos_jax.common.storage import check_destination
+from dvcos_jax.common.storage import claimed
 from dvcos_jax.data import writers
+from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.examples import parted, read_examples
 from dvcos_jax.data.layout import Layout, PairLayout
 from dvcos_jax.multitask import MultitaskModel, benchmark_tasks, train
@@ -29,21 +31,23 @@ from dvcos_jax.multitask.task_file import TaskFile, read_task_file
 def multitask(options: Namespace) -> None:
     started = time.perf_counter()
     if processes.is_first():
-        check_destination(options.out)
+        with claimed(options.out):  # `train` claims it again, but only once the files are read.
+            pass
     say(f"Reading {options.source}")
     if options.source in NAMES:
         given = TaskFile(benchmark_tasks(options.source, yelp=options.yelp), None, {})
     elif options.yelp:
         raise DvcosError('--yelp is for cs224n and sst. In a task, write first = "FILE".')
     else:
-        given = read_task_file(Path(options.source))
+        given = read_task_file(as_path(options.source))
     weights, names = dict(options.weight or ()), [task.name for task in given.tasks]
     if unknown := [name for name in weights if name not in names]:
         raise DvcosError(f"--weight names {listed(unknown)}, and the tasks are {listed(names)}.")
     tasks = [replace(task, weight=weights.get(task.name, task.weight)) for task in given.tasks]
     flags = {name: value for name, value in vars(options).items() if name in SETTINGS | RUN}
     preset = options.preset or given.preset or "cpu"
-    model = train(tasks, preset, out=options.out, verbose=True, **given.settings | flags)
+    with already_reported():
+        model = train(tasks, preset, out=options.out, verbose=True, **given.settings | flags)
     say(f"Saved {options.out}, with metrics.jsonl and plot.png", processes.is_first())
     run = {
         "tasks": model.scores,
@@ -70,16 +74,14 @@ def predict(options: Namespace) -> None:
     if not spec.classes and (options.top or options.min_confidence):
         raise DvcosError(f"{spec.name!r} gives scores. Leave out --top and --min-confidence.")
     stream = streaming.open_stream(options, spec.columns, PairLayout if spec.pairs else Layout)
-    ranks = min(options.top or 1, len(spec.classes))
-    ours = streaming.ranked_columns(ranks) if spec.classes else ["prediction"]
+    ranking = Ranking(options, spec.classes, spec.columns)
+    ours = ranking.names() if spec.classes else ["prediction"]
 
     def cells(found: np.ndarray) -> list[Any]:
         if not spec.classes:
             return [round(float(found), 6)]
-        likeliest = np.argsort(-found, kind="stable")[:ranks]
-        sure = [c for c in likeliest if found[c] >= options.min_confidence]
-        row = [cell for c in sure for cell in (spec.classes[c], round(float(found[c]), 6))]
-        return row + [None] * (len(ours) - len(row))
+        likeliest = np.argsort(-found, kind="stable")[: ranking.ranks]
+        return ranking.cells([spec.classes[c] for c in likeliest], found[likeliest].tolist())
 
     def batches() -> Iterator[writers.Batch]:
         cut = unanswered = 0

@@ -90,7 +90,13 @@ def _predict(command: argparse.ArgumentParser) -> None:
     add("source", metavar="FILE", nargs="?", default="-", help="texts; - or none: standard input")
     add("--out", metavar="FILE", help="a .csv, .tsv, .jsonl or .xlsx file (standard output)")
     add("--top", "-k", type=_count, metavar="K", help="give the K likeliest labels")
-    add("--min-confidence", type=_share, default=0, metavar="P", help="give no label below P")
+    add(
+        "--min-confidence",
+        type=_share,
+        default=0,
+        metavar="P",
+        help="give no label below P; of tags, give each from P",
+    )
     add_file_flags(command, labels=False)
 
 

@@ -3,15 +3,16 @@
 import json
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
+
+from dvcos_jax.common.paths import as_path
 
 _PROTOCOLS = {
     "inductive": "scored texts kept out of training",
     "transductive": "scored texts trained on, without their labels",
     "training set": "these texts were trained on, with their labels",
 }
-_MOST_CLASSES = 50
+_FEW_CLASSES, _MOST_CLASSES = 20, 50
 
 
 def describe_scores(scores: dict[str, Any]) -> str:
@@ -24,7 +25,7 @@ def describe_scores(scores: dict[str, Any]) -> str:
         lines = [f"accuracy   {scores['accuracy']:.2%}" + " (every tag of a text right)" * tagged]
     if tagged:
         lines += [
-            f"P@1        {scores['precision_at_1']:.2%} (the likeliest tag right)",
+            f"P@1        {scores['precision_at_1']:.2%} (the likeliest tag of a tagged text right)",
             f"micro F1   {scores['micro_f1']:.2%}",
         ]
     if "macro_f1" in scores:
@@ -67,7 +68,7 @@ def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:
 def write_plot(figure: Any, options: Namespace) -> None:
     from dvcos_jax.common.plots import save_figure
 
-    out = Path(options.out or Path(options.model, "plot.png"))
+    out = as_path(options.out) if options.out else as_path(options.model) / "plot.png"
     save_figure(figure, out)
     print(json.dumps({"out": str(out)}) if options.json else out)
 
@@ -77,15 +78,17 @@ def _correlation(value: float | None) -> str:
 
 
 def _per_class(scores: dict[str, dict[str, Any]]) -> str:
-    largest = set(sorted(scores, key=lambda name: -scores[name]["documents"])[:_MOST_CLASSES])
-    rows = [
-        [*(f"{s[key]:.1%}" for key in ("precision", "recall", "f1")), f"{s['documents']:,}", name]
-        for name, s in scores.items()
-        if name in largest
-    ]
-    more = len(scores) - len(rows)
-    rest = f"\n... and {more:,} smaller classes, which --json gives." if more else ""
-    return columns([["precision", "recall", "F1", "documents", "class"], *rows]) + rest
+    """Lists a few classes in their own order, and many by their F1, the worst first."""
+    names = list(scores)
+    if len(names) > _FEW_CLASSES:
+        names.sort(key=lambda name: (scores[name]["f1"], -scores[name]["documents"]))
+    rows = [["precision", "recall", "F1", "documents", "class"]]
+    for name in names[:_MOST_CLASSES]:
+        shares = [f"{scores[name][key]:.1%}" for key in ("precision", "recall", "f1")]
+        rows.append([*shares, f"{scores[name]['documents']:,}", name])
+    more = len(names) - _MOST_CLASSES
+    rest = f"\n... and {more:,} other classes that score no worse, which --json gives."
+    return columns(rows) + (rest if more > 0 else "")
 
 
 def columns(rows: Sequence[Sequence[str]], right: int | None = None) -> str:

@@ -4,11 +4,11 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from dvcos_jax.cli.file_flags import given_layout
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import writers
 from dvcos_jax.data.layout import Layout
@@ -18,7 +18,7 @@ from dvcos_jax.data.streams import TextStream
 def open_stream(
     options: Namespace, remembered: Mapping[str, Any], kind: type[Layout] = Layout
 ) -> TextStream:
-    source, out = Path(options.source), Path(options.out or "")
+    source, out = as_path(options.source), as_path(options.out or "")
     if out.is_file() and source.is_file() and out.samefile(source):
         raise DvcosError(f"--out {out} is the file being read. Choose another name.")
     return TextStream(options.source, given_layout(options, remembered, kind))
@@ -29,11 +29,6 @@ def report_written(options: Namespace, documents: int, what: str, **more: int) -
         print(json.dumps({"out": options.out, "documents": documents, **more}))
     else:
         say(f"Wrote {documents:,} {what} to {options.out}")
-
-
-def ranked_columns(ranks: int) -> list[str]:
-    suffixes = ["", *(f"_{rank}" for rank in range(2, ranks + 1))]
-    return [f"{name}{end}" for end in suffixes for name in ("prediction", "probability")]
 
 
 def joined(
@@ -54,7 +49,7 @@ def write_predictions(
     options: Namespace, stream: TextStream, batches: Iterable[writers.Batch]
 ) -> None:
     if options.out:
-        writers.write_file(Path(options.out), batches)
+        writers.write_file(as_path(options.out), batches)
         report_written(options, stream.documents, "predictions")
     elif options.json:
         _print_one_object(batches)

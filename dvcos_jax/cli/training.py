@@ -4,35 +4,40 @@ import json
 import time
 import warnings
 from argparse import Namespace
+from contextlib import nullcontext
 from typing import Any
 
 from dvcos_jax.cli.file_flags import given_layout
-from dvcos_jax.cli.models import open_classifier
+from dvcos_jax.cli.models import open_classifier, read_scored
 from dvcos_jax.cli.reports import describe_scores
 from dvcos_jax.cli.settings import given_settings
 from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.progress import say
-from dvcos_jax.common.storage import check_destination
+from dvcos_jax.common.storage import claimed
 from dvcos_jax.data.inputs import POSITIVE
-from dvcos_jax.data.sources import read_corpus, read_test
+from dvcos_jax.data.sources import read_corpus
 from dvcos_jax.docvec import evaluation
 from dvcos_jax.docvec.classifier import DocClassifier
 
 
 def train(options: Namespace) -> None:
+    with claimed(options.out) if processes.is_first() else nullcontext():
+        _train(options)
+
+
+def _train(options: Namespace) -> None:
     started = time.perf_counter()
     settings = {"preset": "default", "backend": options.backend, **given_settings(options)}
     model = DocClassifier.from_preset(**settings, verbose=True)
     model._check_settings()
     POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
     keeping = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
-    if processes.is_first():
-        check_destination(options.out)
     say(f"Reading {options.source}")
     corpus = read_corpus(options.source, options.test, options.unlabeled, given_layout(options))
-    if columns := corpus.columns:
-        say(f"Texts from {listed(columns['text'])}, labels from {columns['label']!r}")
+    if "text" in (columns := corpus.columns):
+        labels = columns.get("tag_columns") or [columns["label"]]
+        say(f"Texts from {listed(columns['text'])}, labels from {listed(labels)}")
     has_test = bool(corpus.test or corpus.folds)
     if options.transductive and not has_test:
         raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")
@@ -63,7 +68,5 @@ def train(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     model = open_classifier(options)
-    scores = evaluation.score(
-        model, read_test(options.source, given_layout(options, model._encoder.columns))
-    )
+    scores = evaluation.score(model, read_scored(options, model))
     print(json.dumps(scores) if options.json else describe_scores(scores))

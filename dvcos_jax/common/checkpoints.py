@@ -14,8 +14,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from dvcos_jax.common.array_files import checksum
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.storage import checksum
 
 PART_BYTES = 1 << 27
 _CHECKSUM, _HISTORY = "checksum", "history.json"

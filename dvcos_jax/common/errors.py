@@ -15,6 +15,10 @@ class DvcosWarning(UserWarning):
     """Something that the run worked around, and that the user should know of."""
 
 
+class RestartWarning(DvcosWarning):
+    """A folder holds an unfinished run that this one cannot resume."""
+
+
 def listed(items: Sequence[object], most: int = 10) -> str:
     """For a message: the first few items, and a count of the rest."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""

@@ -1,5 +1,7 @@
-"""Refuses work that will not fit in memory, before it starts."""
+"""Refuses work that will not fit in memory before it starts, and explains a shortage after."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -7,6 +9,8 @@ import psutil
 from dvcos_jax.common.errors import DvcosError
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# XLA has no class for this fault, on a CPU or on an accelerator. Python has none for a thread.
+_EXHAUSTED = ("resource_exhausted", "out of memory", "bad_alloc", "can't start new thread")
 
 
 def require_memory(size: float, purpose: str, remedy: str) -> None:
@@ -16,6 +20,21 @@ def require_memory(size: float, purpose: str, remedy: str) -> None:
             f"{purpose} needs about {size / 2**30:,.1f} GiB of memory, "
             f"and {free / 2**30:,.1f} GiB is free. {remedy}"
         )
+
+
+@contextmanager
+def explaining_exhaustion(remedy: str) -> Iterator[None]:
+    """Reports that memory ran out in spite of the estimates, with the settings to lower."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if isinstance(error, DvcosError) or not is_exhaustion(error):
+            raise
+        raise DvcosError(f"Out of memory. {remedy}") from error
+
+
+def is_exhaustion(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _EXHAUSTED)
 
 
 def available_memory() -> int:

@@ -35,8 +35,9 @@ def classification_scores(
 def tagging_scores(
     truth: np.ndarray, chosen: np.ndarray, top_is_true: np.ndarray
 ) -> dict[str, Any]:
+    """P@1 is over the texts that have a tag, since no likeliest tag is right for the others."""
     return {
-        "precision_at_1": float(top_is_true.mean()),
+        "precision_at_1": float(top_is_true.sum() / max(truth.any(axis=1).sum(), 1)),
         "micro_f1": float(2 * (truth & chosen).sum() / max(truth.sum() + chosen.sum(), 1)),
     }
 

@@ -75,10 +75,21 @@ def draw_lines(axes: Axes, lines: Mapping[str, Sequence[tuple[int, float]]]) -> 
 
 
 def draw_confusion(axes: Axes, counts: sparse.csr_array, names: list[str], title: str) -> None:
-    """`counts` is `[true, predicted]`. A cell's shade is its share of its row."""
-    totals = counts.sum(axis=1)
-    shown = np.sort(np.argsort(-totals, kind="stable")[:_MOST_CELLS])
+    """Draws `counts`, which is `[true, predicted]`. A cell's shade is its share of its row.
+
+    Of too many classes, those with the lowest recall are shown, the worst first. A last column then
+    holds their texts that went to any other class, so that each row still adds up.
+    """
+    totals, shown = counts.sum(axis=1), np.arange(len(names))
+    if len(names) > _MOST_CELLS:
+        recalls = np.where(totals > 0, counts.diagonal() / np.maximum(totals, 1), np.inf)
+        shown = np.lexsort((-totals, recalls))[:_MOST_CELLS]
+        title += f"\nthe {len(shown)} of {len(names):,} classes with the lowest recall"
     cells = counts[shown][:, shown].toarray()
+    true_names = predicted_names = [_short(names[c]) for c in shown]
+    if len(shown) < len(names):
+        cells = np.column_stack([cells, totals[shown] - cells.sum(axis=1)])
+        predicted_names = [*true_names, "(other)"]
     shares = cells / np.maximum(totals[shown], 1)[:, None]
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     size = min(11, 130 / len(shown))
@@ -86,12 +97,10 @@ def draw_confusion(axes: Axes, counts: sparse.csr_array, names: list[str], title
         colour = "white" if shares[row, column] > 0.55 else "black"
         count = f"{cells[row, column]:,}"
         axes.text(column, row, count, ha="center", va="center", color=colour, fontsize=size)
-    ticks, labels = range(len(shown)), [_short(names[c]) for c in shown]
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(ticks, labels, fontsize="small", **slant, **_PLAIN)
-    axes.set_yticks(ticks, labels, fontsize="small", **_PLAIN)
-    part = f"\nthe {len(shown)} largest of {len(names):,} classes" * (len(shown) < len(names))
-    axes.set(title=title + part, xlabel="Predicted", ylabel="True")
+    axes.set_xticks(range(cells.shape[1]), predicted_names, fontsize="small", **slant, **_PLAIN)
+    axes.set_yticks(range(len(shown)), true_names, fontsize="small", **_PLAIN)
+    axes.set(title=title, xlabel="Predicted", ylabel="True")
 
 
 def save_figure(figure: Figure, path: Path) -> None:

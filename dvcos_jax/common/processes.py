@@ -22,7 +22,7 @@ def several() -> bool:
 
 
 def is_first() -> bool:
-    return not several() or sys.modules["jax"].process_index() == 0
+    return not several() or _own_number() == 0
 
 
 def from_first(value: Any, source: int = 0) -> Any:
@@ -61,6 +61,17 @@ def mirrored(folder: Path) -> Iterator[Path]:
         yield own
 
 
+def _own_number() -> int:
+    """Returns the `process_id` that this process joined with.
+
+    On a TPU pod `jax.process_index()` follows the chips' layout instead, and may change on a
+    restart. JAX has no public name for the id.
+    """
+    from jax._src.distributed import global_state
+
+    return global_state.process_id
+
+
 def _copy(path: Path, size: int) -> None:
     first = is_first()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,11 +83,10 @@ def _copy(path: Path, size: int) -> None:
 
 
 def _send(data: bytes, source: int) -> bytes:
-    import jax
     import numpy as np
     from jax.experimental.multihost_utils import broadcast_one_to_all
 
-    sends = jax.process_index() == source
+    sends = _own_number() == source
     size = int(broadcast_one_to_all(np.int32(len(data)), sends))
     padded = np.zeros(1 << max(12, (size - 1).bit_length()), np.uint8)  # each length compiles
     if sends:

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.paths import as_path
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write, which takes the place of `path` if the block ends well."""
-    target = Path(os.path.realpath(path))  # through a link, not over it
+    target = Path(os.path.realpath(as_path(path)))  # through a link, not over it
     try:
         if target.exists() and not target.is_file():
             raise DvcosError(f"Cannot write {path}: it is not a file. Choose another name.")

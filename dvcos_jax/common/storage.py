@@ -2,46 +2,54 @@
 
 The arrays' file is named by its checksum, and the manifest names that file. A save writes the new
 arrays beside the old ones and then replaces the manifest in one rename, so that whenever it stops,
-the folder holds one whole model.
+the folder holds one whole model. Saves to one folder take turns under a lock. A reader takes no
+lock, so that a read-only folder works, and starts again if a save overtakes it.
 """
 
 import json
-import mmap
 import os
-import re
 import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from dvcos_jax.common.array_files import ARRAY_FILE, map_arrays, name_by_checksum
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.locking import LOCK_PREFIX, LockedError, locked
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MULTITASK = "multitask"  # the kind that is not document vectors
 UNFINISHED = "unfinished-run"  # the folder in which a run keeps its checkpoints
 VECTORS = "vectors-"  # starts the name of each folder in it that a document-vector solver made
 _LIBRARY = "dvcos_jax"
-_ARRAYS = re.compile(r"dvcos-[0-9a-f]{8}\.safetensors")
 _STAGING = ".dvcos-saving-"
-_KINDS_OF_NUMBER = {"F": "f", "I": "i", "U": "u"}
 
 Folder = str | os.PathLike[str]
 
 
+class Contents(NamedTuple):
+    """One whole model, as it stood in `folder` at one moment."""
+
+    folder: Path
+    fields: dict[str, Any]  # the manifest
+    arrays: dict[str, np.ndarray]
+
+
 def check_destination(folder: Folder) -> None:
     """Refuses a folder that cannot take a model, so that a long run can fail at its start."""
-    folder = Path(folder)
+    folder = as_path(folder)
     with _writing(folder):
-        if os.path.lexists(folder) and not (folder.is_dir() and _is_empty(folder)):
+        if _is_occupied(folder):
             try:
                 read_manifest(folder)
             except DvcosError as error:
@@ -52,62 +60,66 @@ def check_destination(folder: Folder) -> None:
         existing = next(
             path for path in (folder, *folder.absolute().parents) if os.path.lexists(path)
         )
-        tempfile.TemporaryFile(dir=existing).close()
+        tempfile.TemporaryFile(prefix=LOCK_PREFIX, dir=existing).close()
+
+
+@contextmanager
+def claimed(folder: Folder, run: str = "run") -> Iterator[None]:
+    """Keeps `folder` for one training run, and refuses at once if another run has it.
+
+    Runs that can share a folder, as those of a search do, each give their own name as `run`.
+    """
+    folder = as_path(folder)
+    check_destination(folder)
+    with ExitStack() as stack:
+        try:
+            with _writing(folder):
+                stack.enter_context(locked(folder, run, wait=False))
+        except LockedError as error:
+            raise DvcosError(
+                f"Another run is training into {folder}. Wait for it to end, or choose another "
+                f"folder."
+            ) from error
+        yield
 
 
 def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-    folder = Path(folder)
+    folder = as_path(folder)
     check_destination(folder)
-    with _writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=folder))
-        try:
-            # safetensors scrambles an array that is not contiguous.
-            save_file({k: np.ascontiguousarray(v) for k, v in arrays.items()}, staging / "arrays")
-            name = _name_by_checksum(staging / "arrays")
-            header = {
-                "library": _LIBRARY,
-                "library_version": VERSION,
-                "format_version": FORMAT_VERSION,
-                "kind": kind,
-                "arrays": name,
-            }
-            (staging / MANIFEST).write_text(json.dumps({**header, **fields}, indent=1) + "\n")
-            shutil.copymode(staging / MANIFEST, staging / "arrays")  # safetensors ignores the umask
-            for staged, final in (("arrays", name), (MANIFEST, MANIFEST)):
-                with (staging / staged).open("r+b") as file:
-                    os.fsync(file.fileno())
-                (staging / staged).replace(folder / final)
-        finally:
-            shutil.rmtree(staging)
+    with _writing(folder), locked(folder, "save", wait=True):
+        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
+            name = _stage(Path(staging), kind, fields, arrays)
+            Path(staging, "arrays").replace(folder / name)
+            Path(staging, MANIFEST).replace(folder / MANIFEST)
         for path in folder.iterdir():
-            if _is_ours(path) and path.name != name:
+            if _is_from_a_save(path) and path.name != name:
                 with suppress(OSError):  # Windows keeps a file while a loaded model maps it
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def discard_vector_checkpoints(folder: Folder) -> None:
-    for path in Path(folder, UNFINISHED).glob(f"{VECTORS}*"):
-        shutil.rmtree(path, ignore_errors=True)
-    with suppress(OSError):  # there is none, or a multitask run has files in it
-        Path(folder, UNFINISHED).rmdir()
+    """Removes the solvers' checkpoints, except those of a run that is still training."""
+    folder = as_path(folder)
+    for path in list((folder / UNFINISHED).glob(f"{VECTORS}*")):
+        with suppress(LockedError, OSError), locked(folder, path.stem, wait=False):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    with suppress(OSError):  # there is none, or another run has files in it
+        (folder / UNFINISHED).rmdir()
 
 
-def load(folder: Folder) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The manifest and the arrays, which map their file once it has passed its checksum."""
-    folder = Path(folder)
-    manifest = read_manifest(folder)
-    with interpreting(folder):
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise DvcosError(
-                f"{folder} was saved by dvcos_jax {manifest['library_version']} in format "
-                f"{manifest['format_version']}, and version {VERSION} reads formats up to "
-                f"{FORMAT_VERSION}. Upgrade dvcos_jax."
-            )
-        path = folder / manifest["arrays"]
-        if _name_by_checksum(path) != manifest["arrays"]:
-            raise ValueError(f"{path.name} fails its checksum")
-        return manifest, _map_arrays(path)
+def load(folder: Folder) -> Contents:
+    """Reads the manifest and maps the arrays, once both have passed their checksums."""
+    folder = as_path(folder)
+    while True:
+        saved_at = _last_save(folder)
+        manifest = read_manifest(folder)
+        with interpreting(folder):
+            _check_manifest(folder, manifest)
+            try:
+                return Contents(folder, manifest, map_arrays(folder / manifest["arrays"]))
+            except FileNotFoundError:
+                if _last_save(folder) == saved_at:
+                    raise
 
 
 @contextmanager
@@ -117,14 +129,31 @@ def interpreting(folder: Folder) -> Iterator[None]:
         yield
     except DvcosError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise DvcosError(
-            f"The model in {folder} is damaged: {cause}. Restore it from a copy, or train it again."
+            f"The model in {folder} is damaged: {str(cause).rstrip('.')}. Restore it from a copy, "
+            f"or train it again."
         ) from error
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+@contextmanager
+def as_damage() -> Iterator[None]:
+    """Within `interpreting`, reports a setting that breaks its rule as damage too."""
+    try:
+        yield
+    except DvcosError as error:
+        raise ValueError(str(error).replace("`", "'")) from error
+
+
+def require(sound: object, field: str) -> None:
+    """Within `interpreting`, reports the manifest's `field` as damaged unless it is `sound`."""
+    if not sound:
+        raise ValueError(f"{field!r} in {MANIFEST} does not fit the model")
+
+
+def read_manifest(folder: Folder) -> dict[str, Any]:
+    folder = as_path(folder)
     path = folder / MANIFEST
     if path.is_file():
         with interpreting(folder):
@@ -142,43 +171,74 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 def kind_of(folder: Folder) -> str | None:
     """None for anything that `load` would refuse at once."""
     try:
-        return read_manifest(Path(folder)).get("kind")
+        return read_manifest(folder).get("kind")
     except (DvcosError, OSError):
         return None
 
 
-def _map_arrays(path: Path) -> dict[str, np.ndarray]:
-    """safetensors would copy them. Its file is a header's length, the JSON header, and the data."""
-    with path.open("rb") as file:
-        # Copy-on-write arrays count as writable, so they fit the kernels that training compiled.
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    data = 8 + int.from_bytes(memory[:8], "little")
-
-    def view(dtype: str, shape: list[int], data_offsets: list[int]) -> np.ndarray:
-        number = f"<{_KINDS_OF_NUMBER[dtype[0]]}{int(dtype[1:]) // 8}"
-        return np.ndarray(shape, number, memory, data + data_offsets[0])
-
-    return {name: view(**entry) for name, entry in json.loads(memory[8:data]).items()}
-
-
-def checksum(path: Path, so_far: int = 0) -> int:
-    with path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            so_far = zlib.crc32(piece, so_far)
-    return so_far
-
-
-def _name_by_checksum(path: Path) -> str:
-    return f"dvcos-{checksum(path):08x}.safetensors"
+def _stage(staging: Path, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
+    """Writes both files through to the disk, and returns the name that the arrays must get."""
+    # safetensors scrambles an array that is not contiguous.
+    save_file({k: np.ascontiguousarray(v) for k, v in arrays.items()}, staging / "arrays")
+    name = name_by_checksum(staging / "arrays")
+    header = {
+        "library": _LIBRARY,
+        "library_version": VERSION,
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "arrays": name,
+    }
+    manifest = json.loads(json.dumps({**header, **fields}))  # as a reader will see it
+    manifest["checksum"] = _manifest_checksum(manifest)
+    (staging / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    shutil.copymode(staging / MANIFEST, staging / "arrays")  # safetensors ignores the umask
+    for staged in ("arrays", MANIFEST):
+        with (staging / staged).open("r+b") as file:
+            os.fsync(file.fileno())
+    return name
 
 
-def _is_ours(path: Path) -> bool:
-    return path.name.startswith(_STAGING) or bool(_ARRAYS.fullmatch(path.name))
+def _check_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    version = manifest["format_version"]
+    require(type(version) is int and version >= 1, "format_version")
+    if version > FORMAT_VERSION:
+        raise DvcosError(
+            f"{folder} was saved by dvcos_jax {manifest['library_version']} in format {version}, "
+            f"and version {VERSION} reads formats up to {FORMAT_VERSION}. Upgrade dvcos_jax."
+        )
+    has_checksum = version >= 2 or "checksum" in manifest
+    if has_checksum and manifest["checksum"] != _manifest_checksum(manifest):
+        raise ValueError(f"{MANIFEST} has changed since it was saved")
+    require(ARRAY_FILE.fullmatch(manifest["arrays"]), "arrays")
 
 
-def _is_empty(folder: Path) -> bool:
-    """Apart from what an interrupted first save or run leaves."""
-    return all(_is_ours(path) or path.name == UNFINISHED for path in folder.iterdir())
+def _manifest_checksum(manifest: Mapping[str, Any]) -> str:
+    """The sum is of the values, so that other line ends or indentation leave it unchanged."""
+    values = {name: value for name, value in manifest.items() if name != "checksum"}
+    return f"{zlib.crc32(json.dumps(values, sort_keys=True).encode()):08x}"
+
+
+def _last_save(folder: Path) -> tuple[int, int] | None:
+    """Returns a mark that every save changes, even a save of the same model."""
+    try:
+        status = (folder / MANIFEST).stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _is_from_a_save(path: Path) -> bool:
+    return path.name.startswith(_STAGING) or bool(ARRAY_FILE.fullmatch(path.name))
+
+
+def _is_occupied(folder: Path) -> bool:
+    """Whether there is more at `folder` than an interrupted first save or run leaves."""
+    if not folder.is_dir():
+        return folder.is_symlink() or (folder.exists() and not folder.is_dir())
+    return not all(
+        _is_from_a_save(path) or path.name == UNFINISHED or path.name.startswith(LOCK_PREFIX)
+        for path in folder.iterdir()
+    )
 
 
 @contextmanager

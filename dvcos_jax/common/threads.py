@@ -1,7 +1,8 @@
 """Plain threads, for work that releases the interpreter's lock."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -21,3 +22,13 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     """`map` on every core, in order. An error or Ctrl-C cancels the items not yet begun."""
     with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(function, items))
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keeps each matrix product on one thread, so that its rounding is the same on any number of
+    cores. Our own threads share out the work instead."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield

@@ -11,9 +11,10 @@ from dvcos_jax.data.layout import Layout, PairLayout
 from dvcos_jax.data.spellings import plain_value
 
 STS_RANGE = (0.0, 5.0)
+# At some other commits the files have CRLF line ends, and fail these hashes.
 _COURSE = (
     "https://raw.githubusercontent.com/gpoesia/minbert-default-final-project/"
-    "571f43439d622b9443b984b09b1ee439b7f873df/data"
+    "7ac8260577fc12a86c7aaf38918056c30054ef39/data"
 )
 _SHA256 = {
     "ids-cfimdb-dev": "3087f571b66860fe5d035b5a018d08202ad3fd3720e4821c04b2acf6c7ded559",
@@ -35,12 +36,12 @@ SOURCES = {
         name: Source(f"{name}.csv", f"{_COURSE}/{name}.csv", sha256, _copies(name))
         for name, sha256 in _SHA256.items()
     },
-    # The course does not publish its own, so GLUE's split of the same pairs stands in.
     "quora-train": Source(
-        "qqp-train.parquet",
-        "https://huggingface.co/datasets/nyu-mll/glue/resolve/main/qqp/train-00000-of-00001.parquet",
-        "4d6f02e643f7c36e9a4f7d4971a5ee9bd74063a319452fe6c87850c739774cd7",
-        _copies("quora-train"),
+        "quora-train.csv",
+        f"{_COURSE}/quora-train.csv",
+        None,
+        (*_copies("quora-train"), "qqp-train.parquet"),  # The last is GLUE's split of the pairs.
+        git_blob="a3b5546f6a0e65b60a328a5d294d1038f5bed1da",
     ),
     "yelp": Source(
         "yelp-train.parquet",

@@ -1,15 +1,19 @@
 """Reads a task's examples: texts or pairs, each with one label or one score."""
 
 import math
+import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data import cells
+from dvcos_jax.data import doubts, sources
+from dvcos_jax.data.label_cells import read_answers
 from dvcos_jax.data.layout import Layout, PairLayout
 from dvcos_jax.data.records import COLUMN_BREAK, Row
-from dvcos_jax.data.sources import all_rows, read_texts, text_and_label_places, warn_of_rows
 
 ANY_SCORE = (-math.inf, math.inf)
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class Examples(NamedTuple):
@@ -24,28 +28,29 @@ def read_examples(
 
     A `PairLayout` gives pairs. With a range of `scores`, the labels are numbers within it.
     """
-    table, rows = all_rows(source, layout)
-    places, place = text_and_label_places(source, table, layout)
-    tags = cells.read_labels(rows, place, table.header, None)
-    if not any(tags):
+    layout = replace(layout, tagged=False)
+    table, rows = sources.all_rows(source, layout)
+    text_places, label_places = sources.text_and_label_places(source, table, rows, layout)
+    if len(label_places) > 1:
+        raise DvcosError("A task takes one label a text. Name one column with --label.")
+    answers = read_answers(table, rows, label_places, layout)
+    kept = [row for row, tags in zip(rows, answers.rows, strict=True) if tags]
+    if not kept:
         raise DvcosError(f"{source}: no row has a label. Name the labels' column with --label.")
-    kept = [row for row, found in zip(rows, tags, strict=True) if found]
-    labels: list[Any] = [
-        _label(row, found, scores) for row, found in zip(kept, filter(None, tags), strict=True)
-    ]
-    warn_of_rows(source, rows, [not found for found in tags], "have no label and are skipped")
+    labels: list[Any] = list(map(_one_label, kept, filter(None, answers.rows)))
     if scores is None:
-        cells.warn_of_doubtful_labels(source, labels)
-    texts = parted(read_texts(source, table, kept, layout), layout)
+        doubts.warn_of_doubtful_labels(source, labels, doubts.IN_A_TASKS_FILE)
+    else:
+        mark = "," if _has_decimal_commas(labels, table.separator) else "."
+        labels = [_score(row, text, mark, scores) for row, text in zip(kept, labels, strict=True)]
+    unlabelled = [tags is None for tags in answers.rows]
+    sources.warn_of_rows(source, rows, unlabelled, "have no label and are skipped")
+    texts = parted(sources.read_texts(source, table, kept, layout), layout)
     if isinstance(layout, PairLayout):
         halves = [bool(first.strip()) != bool(second.strip()) for first, second in texts]
-        warn_of_rows(source, kept, halves, "lack one of their two texts")
-    columns = {
-        "text": [table.header[i] for i in places],
-        "label": table.header[place],
-        "numbered": not layout.header,
-    }
-    return Examples(texts, labels), {} if table.fixed else columns
+        sources.warn_of_rows(source, kept, halves, "lack one of their two texts")
+    remembered = sources.to_remember(table, text_places, label_places, answers, layout)
+    return Examples(texts, labels), remembered
 
 
 def parted(texts: list[str], layout: Layout) -> list[Any]:
@@ -55,26 +60,40 @@ def parted(texts: list[str], layout: Layout) -> list[Any]:
     return texts
 
 
-def _label(row: Row, tags: tuple[str, ...], scores: tuple[float, float] | None) -> str | float:
+def _one_label(row: Row, tags: tuple[str, ...]) -> str:
     if len(tags) > 1:
         raise DvcosError(
             f"{row.where}: the row has {len(tags)} labels, and a task takes one. Keep one, or use "
             f"`dvcos train`, which takes several."
         )
-    if scores is None:
-        return tags[0]
+    return tags[0]
+
+
+def _has_decimal_commas(scores: list[str], separator: str | None) -> bool:
+    """Whether the commas in a column of scores can only be decimal commas.
+
+    Alone, 1,250 could be either. A spreadsheet puts semicolons between fields just where the comma
+    is decimal, so those settle it too.
+    """
+    with_comma = list(filter(_DECIMAL_COMMA.fullmatch, scores))
+    if not with_comma or any("." in score for score in scores):
+        return False
+    return separator == ";" or not all(map(_THOUSANDS.fullmatch, with_comma))
+
+
+def _score(row: Row, text: str, decimal_mark: str, scores: tuple[float, float]) -> float:
     try:
-        score = float(tags[0])
+        score = float(text.replace(decimal_mark, "."))
     except ValueError:
         score = math.nan
     if not math.isfinite(score):
         raise DvcosError(
-            f"{row.where}: the score {tags[0]!r:.40} is not a number. Write it with a decimal "
-            f"point, as in 3.5, or name another column with --label."
+            f"{row.where}: the score {text!r:.40} is not a number. Write every score with one "
+            f"decimal mark and no thousands, as in 1250.5, or name another column with --label."
         )
     if not scores[0] <= score <= scores[1]:
         raise DvcosError(
-            f"{row.where}: the score {tags[0]} is outside the task's range, {scores[0]:g} to "
+            f"{row.where}: the score {text} is outside the task's range, {scores[0]:g} to "
             f"{scores[1]:g}. Correct the score, or the range."
         )
     return score

@@ -16,6 +16,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.paths import as_path
 
 STANDARD_INPUT = "-"
 _DECOMPRESS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -27,7 +28,7 @@ codecs.register_error("dvcos_mark", lambda error: (_BAD_BYTES, error.end))  # ty
 
 @dataclass(frozen=True)
 class File:
-    """A file on disk, one in an archive, or standard input, which is `live`: it opens only once."""
+    """A file on disk, one in an archive, or a pipe, which is `live`: it opens only once."""
 
     name: str
     opener: Callable[[], AbstractContextManager[Any]]
@@ -36,8 +37,8 @@ class File:
     @classmethod
     def at(cls, path: str | Path) -> "File":
         if path == STANDARD_INPUT:
-            return cls("standard input", lambda: nullcontext(sys.stdin.buffer), live=True)
-        return cls(str(path), lambda: Path(path).open("rb"))
+            return cls("standard input", _open_standard_input, live=True)
+        return cls(str(path), lambda: as_path(path).open("rb"), live=_is_pipe(as_path(path)))
 
     @property
     def suffix(self) -> str:
@@ -87,3 +88,18 @@ def reading(name: str) -> Iterator[None]:
         raise DvcosError(
             f"Cannot read {name}: {cause}. Check its name, and that it is whole."
         ) from error
+
+
+def _open_standard_input() -> AbstractContextManager[Any]:
+    """Opens a reader of our own. A thread may still wait in it when the command ends, and Python
+    aborts if it finds one waiting in `sys.stdin`."""
+    try:
+        return open(sys.stdin.fileno(), "rb", closefd=False)
+    except io.UnsupportedOperation:  # A program has put an object of its own there.
+        return nullcontext(sys.stdin.buffer)
+
+
+def _is_pipe(path: Path) -> bool:
+    """As /dev/stdin and a shell's <(command) are."""
+    with reading(str(path)):
+        return path.is_fifo()

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data import spool
+from dvcos_jax.data.frames import cells_as_text
 from dvcos_jax.data.records import COLUMN_BREAK
 
 MAX_CHARACTERS = 50_000_000
@@ -19,9 +19,14 @@ Texts = Iterable[str] | Iterable[Sequence[str]]
 
 def as_texts(texts: Texts, name: str) -> list[str]:
     """A row of several strings, as in a data frame, is one text with a break between them."""
-    table = len(getattr(texts, "shape", ())) == 2 and not sparse.issparse(texts)
-    rows = np.asarray(texts, object).tolist() if table else as_rows(texts, name, "texts")
-    return list(_checked(rows, name))
+    return list(_checked(as_text_rows(texts, name, "texts"), name))
+
+
+def as_text_rows(texts: Any, name: str, noun: str) -> list[Any]:
+    """Returns the rows of a list as they are, and those of a frame or an array as text."""
+    if len(getattr(texts, "shape", ())) in (1, 2) and not sparse.issparse(texts):
+        return cells_as_text(texts, name)
+    return as_rows(texts, name, noun)
 
 
 def as_many_texts(texts: Texts, name: str) -> Sequence[str]:
@@ -55,7 +60,12 @@ def _as_text(row: Any, name: str) -> str:
                 f"{name} is {type(column).__name__} {column!r:.40}, not a string. "
                 f"Convert it, or use '' for a missing text, as in fillna('')."
             )
-    if len(text := COLUMN_BREAK.join(columns)) > MAX_CHARACTERS:
+    return within_limit(COLUMN_BREAK.join(columns), name)
+
+
+def within_limit(text: str, name: str) -> str:
+    """Returns the text, or refuses it if it is too long. `name` says where it is."""
+    if len(text) > MAX_CHARACTERS:
         raise DvcosError(
             f"{name} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
             f"Split it into several texts."
@@ -68,14 +78,6 @@ def as_column(values: Any, name: str, size: int) -> list[Any]:
     if len(rows := as_rows(values, name, name)) != size:
         raise DvcosError(f"There are {size:,} texts and {len(rows):,} {name}. Give one for each.")
     return rows
-
-
-def is_missing(value: Any) -> bool:
-    """None, or a NaN of any library. pandas' NA is neither equal nor unequal to itself."""
-    if value is None or isinstance(value, list | tuple | np.ndarray):
-        return value is None
-    unequal = value != value
-    return not isinstance(unequal, bool | np.bool_) or bool(unequal)
 
 
 def as_rows(values: Any, name: str, noun: str) -> list[Any]:

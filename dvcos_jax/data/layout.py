@@ -23,6 +23,9 @@ _USUAL_PAIRS = [
 ]
 # Usual enough for a text, but often a side column.
 _LAST_RESORTS = {"description"}
+# These count only where no column has another usual name.
+_RARER = {"label": ("gold label",)}
+_LONGEST_NAME = 1000  # A longer cell is a text, and folding its case would only take time.
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Column:
             return found
         found = [i for i, cell in enumerate(plain) if cell in self._usual()]
         found = [i for i in found if plain[i] not in _LAST_RESORTS] or found
-        return found or [i for i, cell in enumerate(plain) if self._is_usual_pair(cell)]
+        found = found or [i for i, cell in enumerate(plain) if self._is_usual_pair(cell)]
+        return found or [i for i, cell in enumerate(plain) if cell in _RARER.get(self.role, ())]
 
     def _usual(self) -> list[str]:
         return [*_USUAL[self.role].split(), *self.also]
@@ -58,7 +62,11 @@ class Column:
         if len(found) == 1:
             return found[0]
         remedy = f"Name one with --{self.role}"
-        if found:
+        if len(found) > 1 and len({header[i] for i in found}) == 1:
+            numbers = " and ".join(str(i + 1) for i in found)
+            cause = f"columns {numbers} have the same name, {header[found[0]]!r}"
+            remedy = "Rename all but one of them in the file"
+        elif found:
             rivals = " and ".join(repr(header[i]) for i in found)
             cause = f"the {self.role} column could be {rivals}"
             remedy += ", or repeat it to join several" * (self.role == "text")
@@ -75,12 +83,14 @@ class Column:
 class Layout:
     """One field for each flag. With no `quote`, quotes are double unless the rows cast doubt.
 
-    `remembered` comes from training: the `text` columns, the `label` column, the `tag_separator`,
-    and whether the columns were `numbered` for want of a header.
+    `tagged` says whether the labels are tags, where a model settles that. `remembered` comes from
+    training. It has the `text` columns; the `label` column or the `tag_columns`; the
+    `tag_separator` and the `missing_label` marks; whether the columns were `numbered` for want of a
+    header; and whether the file had `typed_labels` (see `Answers.typed`).
     """
 
     text: Sequence[str] = ()
-    label: str | None = None
+    label: str | Sequence[str] | None = None
     id: str | None = None
     group: str | None = None
     tag_separator: str | None = None
@@ -90,6 +100,8 @@ class Layout:
     quote: str | None = None
     header: bool = True
     sheet: str | None = None
+    missing_label: Sequence[str] = ()
+    tagged: bool | None = None
     remembered: Mapping[str, Any] = field(default_factory=dict)
 
     def text_columns(self, cells: Sequence[str]) -> list[Column]:
@@ -99,13 +111,26 @@ class Layout:
         columns = [Column("text", name) for name in self._names().get("text", ())]
         return columns if any(column.matches(cells) for column in columns) else [Column("text")]
 
-    def label_column(self) -> Column:
-        return Column("label", self.label, self._names().get("label"))
+    def label_columns(self, cells: Sequence[str]) -> list[Column]:
+        """Returns the one column of labels, or the several columns that are each a tag."""
+        if self.label:
+            names = [self.label] if isinstance(self.label, str) else self.label
+            return [Column("label", name) for name in names]
+        tags = [Column("label", name) for name in self._names().get("tag_columns", ())]
+        if any(column.matches(cells) for column in tags):
+            return tags
+        return [Column("label", remembered=self._names().get("label"))]
+
+    def separator_of_tags(self) -> str | None:
+        return self.tag_separator or self.remembered.get("tag_separator")
+
+    def missing_labels(self) -> Sequence[str]:
+        return self.missing_label or self.remembered.get("missing_label", ())
 
     def recognised(self, cells: Sequence[str]) -> int:
         """How many of the two roles, text and label, these cells name."""
         has_text = any(column.matches(cells) for column in self.text_columns(cells))
-        return has_text + bool(self.label_column().matches(cells))
+        return has_text + bool(self.label_columns(cells)[0].matches(cells))
 
     def _names(self) -> Mapping[str, Any]:
         """Column 2 of a file with no header must not make a header of a row that holds a 2."""
@@ -125,9 +150,21 @@ class PairLayout(Layout):
         found = (pair for pair in pairs if all(column.matches(cells) for column in pair))
         return super().text_columns(cells) if self.text else next(found, pairs[0])
 
-    def label_column(self) -> Column:
-        return replace(super().label_column(), also=_PAIR_LABELS)
+    def label_columns(self, cells: Sequence[str]) -> list[Column]:
+        return [replace(column, also=_PAIR_LABELS) for column in super().label_columns(cells)]
+
+
+def is_remembered(columns: Any) -> bool:
+    """Whether a value from a saved model can be `Layout.remembered`."""
+
+    def fits(key: str, value: Any) -> bool:
+        if key in ("text", "tag_columns", "missing_label"):
+            return isinstance(value, list) and all(isinstance(name, str) for name in value)
+        kinds: dict[str, Any] = {"label": str, "tag_separator": str | None}
+        return isinstance(value, kinds.get(key, bool))
+
+    return isinstance(columns, dict) and all(fits(*item) for item in columns.items())
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
+    return " ".join(name[:_LONGEST_NAME].casefold().replace("_", " ").split())

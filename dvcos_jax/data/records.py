@@ -1,5 +1,6 @@
 """What every source of text is read into."""
 
+import datetime
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +11,22 @@ from dvcos_jax.data import spool
 COLUMN_BREAK = "\x1e"
 # The value of a key that a JSON record does not have.
 ABSENT: Any = object()
+
+
+@dataclass(frozen=True)
+class CellError:
+    """A spreadsheet's error, such as #N/A. It is no text and no label, and is written back."""
+
+    code: str
+
+    def __str__(self) -> str:
+        return self.code
+
+
+class TypedLabel(str):
+    """A label that stands for a number or a truth value, which a workbook should get as one."""
+
+    value: bool | int | float
 
 
 class Row(NamedTuple):
@@ -47,16 +64,24 @@ class Table:
     rows: Iterator[Row]
     fixed: bool = False
     gaps: Gaps = field(default_factory=Gaps)
+    separator: str | None = None  # of a delimited file
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """Texts and their labels, row by row. The labels are all strings, or all tuples of tags."""
+    """Texts and their labels, row by row. The labels are all strings, or all tuples of tags.
+
+    The empty tuple says that no tag applies to a text.
+    """
 
     texts: Sequence[str]
     labels: list[Any]
     ids: list[str] | None = field(default=None, compare=False)
     groups: list[str | None] | None = None
+
+    @property
+    def tagged(self) -> bool:
+        return any(isinstance(label, tuple) for label in self.labels[:1])
 
     def take(self, rows: Iterable[int]) -> "Labelled":
         rows = list(rows)
@@ -82,8 +107,28 @@ class Corpus:
 
 def as_text(value: Any) -> str:
     """A typed cell as a person would write it, so that the number 2 or 2.0 is the label "2"."""
-    if value is None or value is ABSENT or value != value:
+    if value is None or value is ABSENT or isinstance(value, CellError) or value != value:
         return ""
+    if isinstance(value, datetime.timedelta):
+        return _as_hours(value)
     if isinstance(value, bool):
         return str(value).lower()
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def is_missing(value: Any) -> bool:
+    """Whether a value is None, or a NaN of any library."""
+    is_array = getattr(value, "ndim", 0) > 0
+    if value is None or is_array or isinstance(value, str | list | tuple):
+        return value is None
+    try:
+        return bool(value != value)
+    except TypeError:  # pandas' NA is neither equal nor unequal to itself.
+        return True
+
+
+def _as_hours(duration: datetime.timedelta) -> str:
+    """Writes a duration as a spreadsheet shows it, as in 36:00:00."""
+    hours, rest = divmod(abs(duration), datetime.timedelta(hours=1))
+    sign = "-" if duration < datetime.timedelta(0) else ""
+    return f"{sign}{hours}:{(datetime.datetime.min + rest).time().isoformat()[3:]}"

@@ -1,19 +1,24 @@
 """Turns what a user names, a benchmark or a file, into texts to train on or to score."""
 
 import os
+import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import PurePath
+from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import cells, spool
+from dvcos_jax.common.paths import as_path
+from dvcos_jax.data import cells, doubts, spool
 from dvcos_jax.data.benchmarks import BENCHMARKS
-from dvcos_jax.data.files import STANDARD_INPUT
+from dvcos_jax.data.files import STANDARD_INPUT, File
 from dvcos_jax.data.formats import open_table
+from dvcos_jax.data.label_cells import Answers, indicator_columns, read_answers
 from dvcos_jax.data.layout import Column, Layout
-from dvcos_jax.data.records import Corpus, Labelled, Row, Table
+from dvcos_jax.data.records import Corpus, Labelled, Row, Table, as_text
+from dvcos_jax.data.spellings import typed_labels
 
 
 def read_corpus(source: str, test: str | None, unlabeled: str | None, layout: Layout) -> Corpus:
@@ -29,7 +34,7 @@ def read_corpus(source: str, test: str | None, unlabeled: str | None, layout: La
                 f"{source}: every row has the label {classes.pop()!r}, and a classifier needs at "
                 f"least two classes. Add rows of another class, or name the column with --label."
             )
-    layout = replace(layout, remembered=corpus.columns, group=None)
+    layout = replace(layout, remembered=corpus.columns, group=None, tagged=corpus.train.tagged)
     if test is not None:
         corpus = replace(corpus, test=read_test(test, layout), folds=None)
     return corpus if unlabeled is None else with_unlabeled(corpus, unlabeled, layout)
@@ -59,49 +64,87 @@ def read_test(source: str, layout: Layout) -> Labelled:
 def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
     """Reads every row or fails. A warning counts those with no label, and tells their `fate`."""
     table, rows, texts = _rows_and_texts(source, layout)
-    header, (places, place) = table.header, text_and_label_places(source, table, layout)
-    separator = layout.tag_separator or layout.remembered.get("tag_separator")
-    tags = cells.read_labels(rows, place, header, separator)
-    if not any(tags):
+    text_places, label_places = text_and_label_places(source, table, rows, layout)
+    answers = read_answers(table, rows, label_places, layout)
+    labelled = [row for row, tags in enumerate(answers.rows) if tags is not None]
+    unlabelled = [row for row, tags in enumerate(answers.rows) if tags is None]
+    if not labelled:
         raise DvcosError(
             f"{source}: no row has a label. Name the labels' column with --label, or put the "
             f"files of a folder in one folder for each class."
         )
-    if blank := tags.count(()):
-        message = f"{source}: {blank:,} of {len(rows):,} rows have no label, and {fate}."
+    if unlabelled:
+        message = f"{source}: {len(unlabelled):,} of {len(rows):,} rows have no label, and {fate}."
         warnings.warn(message, DvcosWarning, stacklevel=2)
-    cells.warn_of_doubtful_labels(source, chain.from_iterable(tags))
-
-    labels = tags if max(map(len, tags)) > 1 else ["".join(row) for row in tags]
+    names = chain.from_iterable(filter(None, answers.rows))
+    doubts.warn_of_doubtful_labels(source, names, doubts.IN_A_FILE)
     _warn_of_blanks(source, rows, texts)
+
+    labels: list[Any] = [tags if answers.tagged else tags and tags[0] for tags in answers.rows]
     ids, groups = _ids(table, rows, layout), None
     if layout.group:
-        at = Column("group", layout.group).place(header, table.where)
-        groups = [cells.single(row, at, header) or None for row in rows]
-    columns = {"text": [header[i] for i in places], "label": header[place]}
-    more = {"tag_separator": separator, "numbered": not layout.header}
-    bare = [i for i, row in enumerate(tags) if not row]
+        at = Column("group", layout.group).place(table.header, table.where)
+        groups = [cells.single(row, at, table.header) or None for row in rows]
     return Corpus(
-        Labelled(texts, labels, ids, groups).take(i for i, row in enumerate(tags) if row),
-        unlabeled=spool.taken(texts, bare),
-        unlabeled_ids=[ids[i] for i in bare],
-        columns={} if table.fixed else {**columns, **more},
+        Labelled(texts, labels, ids, groups).take(labelled),
+        unlabeled=spool.taken(texts, unlabelled),
+        unlabeled_ids=[ids[row] for row in unlabelled],
+        columns=to_remember(table, text_places, label_places, answers, layout),
     )
 
 
-def text_and_label_places(source: str, table: Table, layout: Layout) -> tuple[list[int], int]:
+def to_remember(
+    table: Table, text_places: list[int], label_places: list[int], answers: Answers, layout: Layout
+) -> dict[str, Any]:
+    """Returns what a model keeps of its training file. See `Layout.remembered`."""
+    remembered: dict[str, Any] = {}
+    if not table.fixed:
+        names = [table.header[place] for place in label_places]
+        remembered["text"] = [table.header[place] for place in text_places]
+        remembered |= {"label": names[0]} if len(names) == 1 else {"tag_columns": names}
+        remembered |= {"tag_separator": layout.separator_of_tags(), "numbered": not layout.header}
+    if marks := layout.missing_labels():
+        remembered["missing_label"] = list(marks)
+    if answers.typed and typed_labels(list({tags[0] for tags in answers.rows if tags})):
+        remembered["typed_labels"] = True
+    return remembered
+
+
+def text_and_label_places(
+    source: str, table: Table, rows: list[Row], layout: Layout
+) -> tuple[list[int], list[int]]:
+    """Finds the columns. Where the user named none for the texts, a warning names unused prose."""
     if table.format == "lines":
         raise DvcosError(
             f"{source} is plain lines, with no header and no labels. Give a table, or lines that "
             f"start with __label__. For a table, name its columns with --text and --label."
         )
-    places = cells.text_places(table, layout)
-    place = (Layout() if table.fixed else layout).label_column().place(table.header, table.where)
-    if place in places:
+    text_places = cells.text_places(table, layout)
+    columns = (Layout() if table.fixed else layout).label_columns(table.header)
+    if not (layout.label or layout.tagged is False or columns[0].matches(table.header)):
+        _offer_tag_columns(table, rows)
+    label_places = [column.place(table.header, table.where) for column in columns]
+    if set(label_places) & set(text_places):
         raise DvcosError(
             f"{table.where}: one column is both text and label. Change --text or --label."
         )
-    return places, place
+    if len(set(label_places)) < len(label_places):
+        raise DvcosError(f"{table.where}: --label names one column twice. Name each once.")
+    if not (table.fixed or layout.text or layout.remembered.get("text")):
+        names = Column("id", layout.id), Column("group", layout.group)
+        others = {*label_places, *(place for name in names for place in name.matches(table.header))}
+        doubts.warn_of_unused_texts(table, rows, text_places, others)
+    return text_places, label_places
+
+
+def _offer_tag_columns(table: Table, rows: list[Row]) -> None:
+    if len(names := indicator_columns(table, rows)) > 1:
+        flags = " ".join(f"--label {shlex.quote(name)}" for name in names)
+        raise DvcosError(
+            f"{table.where}: no column has a usual name for the label, and {len(names)} columns "
+            f"hold only 0 and 1. Name the label's column with --label, or if each of those is a "
+            f"tag, pass {flags}"
+        )
 
 
 def all_rows(source: str, layout: Layout) -> tuple[Table, list[Row]]:
@@ -118,7 +161,7 @@ def read_texts(source: str, table: Table, rows: list[Row], layout: Layout) -> li
 def _rows_and_texts(source: str, layout: Layout) -> tuple[Table, list[Row], Sequence[str]]:
     """The rows give up their texts as they are read, so that a large file is never in memory."""
     table, rows = _opened(source, layout)
-    if table.format == "jsonl" and source == STANDARD_INPUT:  # its last record may bring a key
+    if table.format == "jsonl" and File.at(source).live:  # its last record may bring a key
         rows = iter(list(rows))
     text_of, rest = cells.text_reader(table, layout), []
     names = Column("id", layout.id), Column("group", layout.group or layout.id)
@@ -134,7 +177,7 @@ def _rows_and_texts(source: str, layout: Layout) -> tuple[Table, list[Row], Sequ
 
 
 def _opened(source: str, layout: Layout) -> tuple[Table, Iterator[Row]]:
-    if source != STANDARD_INPUT and not os.path.exists(source):  # noqa: PTH110, as Path can raise
+    if source != STANDARD_INPUT and not os.path.exists(as_path(source)):  # noqa: PTH110, as Path can raise
         raise DvcosError(
             f"There is no file {source}. Give a file, a folder, or one of {', '.join(BENCHMARKS)}."
         )
@@ -166,5 +209,5 @@ def _ids(table: Table, rows: list[Row], layout: Layout) -> list[str]:
     if not column.named and len(column.matches(table.header)) != 1:
         return places
     at = column.place(table.header, table.where)
-    given = (cells.as_text(cells.cell(row, at)).strip() for row in rows)
+    given = (as_text(cells.cell(row, at)).strip() for row in rows)
     return [name or place for name, place in zip(given, places, strict=True)]

@@ -1,5 +1,6 @@
 """Matches a file's labels to a model's. Programs write one value as 2 or 2.0, True or true."""
 
+import json
 import re
 import warnings
 from collections import Counter
@@ -7,25 +8,48 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosWarning, listed
-from dvcos_jax.data.records import as_text
+from dvcos_jax.data.formulas import unguarded
+from dvcos_jax.data.records import TypedLabel, as_text
 
 _TYPED = re.compile(r"true|false|-?\d+\.0", re.IGNORECASE)
+_VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 
 
-def label_matcher(classes: Sequence[Any]) -> Callable[[str], Any]:
-    """Gives the class that a written label stands for, or else the label itself."""
+def label_matcher(classes: Sequence[Any]) -> Callable[[Any], Any]:
+    """Gives the class that a label stands for, or else the label itself."""
     values = Counter(plain_value(as_text(c)) for c in classes)
     by_value = {value: c for c in classes if values[value := plain_value(as_text(c))] == 1}
     label_of = {spell(c): c for spell in (str, as_text) for c in classes}
-    return lambda label: label_of.get(label, by_value.get(plain_value(label), label))
+    label_of |= {c: c for c in classes}
+
+    def match(label: Any) -> Any:
+        if label in label_of:
+            return label_of[label]
+        return by_value.get(plain_value(as_text(label)), label)
+
+    return match
 
 
 def plain_value(label: str) -> str:
-    return label.lower().removesuffix(".0") if _TYPED.fullmatch(label) else label
+    return label.lower().removesuffix(".0") if _TYPED.fullmatch(label) else unguarded(label)
+
+
+def typed_labels(classes: Sequence[Any]) -> dict[Any, Any]:
+    """Maps each class to a `TypedLabel`, if all of them spell numbers or truth values.
+
+    A class such as "007" would lose its spelling as a number, so then none is mapped.
+    """
+    typed = {}
+    for name in classes:
+        if not (isinstance(name, str) and _VALUE.fullmatch(name)):
+            return {}
+        typed[name] = TypedLabel(name)
+        typed[name].value = json.loads(name)
+    return typed if all(as_text(label.value) == label for label in typed.values()) else {}
 
 
 def warn_of_unseen(labels: Iterable[Any], classes: Sequence[Any]) -> None:
-    if strange := sorted(set(labels) - set(classes)):
+    if strange := sorted(set(labels) - set(classes), key=str):
         message = (
             f"Training never saw these labels, so they count as errors: {listed(strange)}. "
             f"The model has {listed(classes)}."

@@ -9,7 +9,7 @@ from typing import Any
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import cells
-from dvcos_jax.data.files import STANDARD_INPUT
+from dvcos_jax.data.files import File
 from dvcos_jax.data.formats import open_table
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import Row
@@ -23,7 +23,7 @@ class TextStream:
     """One or more batches of a header, the rows' cells as they stand, and their texts."""
 
     def __init__(self, source: str, layout: Layout) -> None:
-        self._table, self._live = open_table(source, layout), source == STANDARD_INPUT
+        self._table, self._live = open_table(source, layout), File.at(source).live
         self._text = cells.text_reader(self._table, layout)
         self.layout, self.format, self.documents = layout, self._table.format, 0
         say(f"Reading {self._table.where} as one text a line", self.format == "lines")

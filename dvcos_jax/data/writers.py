@@ -3,19 +3,19 @@
 import csv
 import datetime
 import json
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.replacing import replacing
-from dvcos_jax.data.records import ABSENT
+from dvcos_jax.data.formulas import guarded
+from dvcos_jax.data.records import ABSENT, as_text
+from dvcos_jax.data.workbooks import write_workbook
 
 # A header and rows under it. Only JSON Lines can take a header that changes between batches.
 Batch = tuple[list[str], list[list[Any]]]
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
-_FORMULA = re.compile(r"(?!([-+]?[\d.,]+([eE][-+]?\d+)?|[-+]+)\Z)(\s*[-+=@]|[\t\r])")
 
 
 def write_file(path: Path, batches: Iterable[Batch]) -> None:
@@ -24,7 +24,8 @@ def write_file(path: Path, batches: Iterable[Batch]) -> None:
         raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(SUFFIXES)}.")
     with replacing(path) as staged:
         if suffix == ".xlsx":
-            _write_workbook(staged, batches)
+            rows = (row for batch in _under_one_header(batches) for row in batch)
+            write_workbook(staged, (list(map(_flat, row)) for row in rows))
         else:
             with staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                 write_text(file, suffix, batches)
@@ -39,7 +40,7 @@ def write_text(file: TextIO, suffix: str, batches: Iterable[Batch]) -> None:
     # `csv` quotes a bare carriage return only when it is part of the line end, as by default.
     writer = csv.writer(_UnixLines(file), delimiter="\t" if suffix == ".tsv" else ",")
     for rows in _under_one_header(batches):
-        writer.writerows([_not_a_formula(_flat(cell)) for cell in row] for row in rows)
+        writer.writerows([_csv_cell(_flat(cell)) for cell in row] for row in rows)
         file.flush()
 
 
@@ -48,7 +49,7 @@ def as_json(header: list[str], row: list[Any]) -> str:
     for name, cell in zip(header, row, strict=True):
         if cell is not ABSENT:
             record[unused(name, record)] = None if cell != cell else cell
-    return json.dumps(record, ensure_ascii=False, default=str)
+    return json.dumps(record, ensure_ascii=False, default=_written)
 
 
 def unused(name: str, taken: Iterable[str]) -> str:
@@ -83,40 +84,14 @@ def _flat(cell: Any) -> Any:
     if cell is None or cell is ABSENT or cell != cell:
         return ""
     if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
+        return json.dumps(cell, ensure_ascii=False, default=_written)
     return cell
 
 
-def _not_a_formula(cell: Any) -> Any:
-    """A spreadsheet runs a cell that starts with one of `=+-@`, unless an apostrophe leads."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def _csv_cell(cell: Any) -> Any:
+    return guarded(cell) if isinstance(cell, str) else _written(cell)
 
 
-def _write_workbook(path: Path, batches: Iterable[Batch]) -> None:
-    from xlsxwriter import Workbook
-    from xlsxwriter.exceptions import FileCreateError
-
-    options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
-    try:
-        with Workbook(path, options) as book:
-            sheet = book.add_worksheet()
-            rows = (row for batch in _under_one_header(batches) for row in batch)
-            for number, row in enumerate(rows):
-                for place, cell in enumerate(map(_flat, row)):
-                    if cell != "" and _write_cell(sheet, number, place, cell):
-                        raise DvcosError(
-                            f"Row {number + 1:,} does not fit in Excel, which takes 1,048,576 rows "
-                            f"and 32,767 characters a cell. Write a .csv file."
-                        )
-    except FileCreateError as error:
-        raise error.args[0] from error
-
-
-def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> int:
-    """Nonzero if it did not fit. Excel would round a number of more than 15 digits."""
-    exact = isinstance(cell, int | float) and abs(cell) < 1e15
-    if exact or (isinstance(cell, datetime.date) and not getattr(cell, "tzinfo", None)):
-        return int(sheet.write(row, column, cell))
-    return int(
-        sheet.write_string(row, column, str(cell).encode(errors="backslashreplace").decode())
-    )
+def _written(cell: Any) -> Any:
+    """Returns a cell as text. Python's own form of a duration is not one that a table takes."""
+    return as_text(cell) if isinstance(cell, datetime.timedelta) else str(cell)

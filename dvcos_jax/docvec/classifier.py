@@ -1,5 +1,6 @@
 """`DocClassifier`: texts to labels."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import compress
@@ -10,26 +11,28 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import Folder
-from dvcos_jax.data import spool
-from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_many_texts, one_of, whole
+from dvcos_jax.data.frames import column_names
+from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, one_of, whole
 from dvcos_jax.docvec import estimator, figures
 from dvcos_jax.docvec.documents import Documents
 from dvcos_jax.docvec.encoder import Encoder, Stored
 from dvcos_jax.docvec.epochs import Callback
 from dvcos_jax.docvec.estimator import DocEstimator
 from dvcos_jax.docvec.folds import stack_folds
-from dvcos_jax.docvec.labels import as_tag_lists, read_labels
+from dvcos_jax.docvec.given import Given, as_weights, read_given
 from dvcos_jax.docvec.linear import regressions
-from dvcos_jax.docvec.linear.scorer import fit_scorer
+from dvcos_jax.docvec.linear.scorer import class_sizes, fit_scorer, weights_of
 from dvcos_jax.docvec.predictor import Explanation, Prediction, Predictor
 from dvcos_jax.docvec.sequence.batches import Sequences
 from dvcos_jax.docvec.sequence.reader import Reader
-from dvcos_jax.docvec.weighting import label_weights, unlabelled_rows
+from dvcos_jax.docvec.unfinished import Checkpointing
+from dvcos_jax.docvec.weighting import label_weights, labels_checksum, unlabelled_rows
+from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.ordering import order_of
 
 if TYPE_CHECKING:
@@ -58,7 +61,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
       class_weight: `"balanced"`, or a weight for each label. It multiplies the label's odds.
 
     Attributes:
-      classes_: the sorted labels, in the order of `predict_proba`'s columns.
+      classes_: the labels in the order of `predict_proba`'s columns: sorted, or as in a matrix.
       loss_curve_: the vectors' loss at each epoch.
     """
 
@@ -80,6 +83,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         .or_else(None),
     }
 
+    @estimator.fitting()
     def fit(
         self,
         X: Texts,
@@ -91,33 +95,29 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         callback: Callback | None = None,
         checkpoints: Folder | None = None,
         checkpoint_minutes: float = 5,
+        sample_weight: Any = None,
     ) -> Self:
         """Trains on the texts `X`.
 
         Args:
           y: a label for each text, a list of tags for each, or a matrix of zeros and ones. A text
-            whose label is `None` or NaN only trains the vectors.
+            whose label is `None` or NaN only trains the vectors. `[]` says that no tag applies.
           unlabeled: more such texts.
           groups: rows of `X` that are held out together when the probabilities are calibrated.
           ids: names for `similar`, for `X` and then `unlabeled`. By default, their places.
           callback: is given an `Epoch` after each one, with vectors for `X` and then `unlabeled`.
           checkpoints, checkpoint_minutes: as for `DocVectorizer.fit`.
+          sample_weight: how much each text's label counts, relative to the others'. A text of
+            weight 0 is left out altogether.
         """
-        given = self._training_texts(X, checkpoints, checkpoint_minutes)
-        labels, all_members, present = read_labels(y, len(given))
-        texts = spool.joined(
-            given, as_many_texts([] if unlabeled is None else unlabeled, "unlabeled")
-        )
-        ids, seed = estimator.document_ids(ids, len(texts)), self._seed()
-        groups = [None] * len(given) if groups is None else as_column(groups, "groups", len(given))
-
-        # Sorted, the same rows give the same model in whatever order they come.
-        tags, order = np.split(all_members.indices, all_members.indptr[1:-1]), order_of(texts)
-        rows = np.array(
-            sorted(np.flatnonzero(present), key=lambda r: (order.places[r], tags[r].tolist()))
-        )
-        members, prints = all_members[rows], fingerprints(texts)
-        shifts = labels.log_weights(self.class_weight, members)
+        checkpointing = Checkpointing(checkpoints, checkpoint_minutes, self._stage)
+        labelled_texts = self._training_texts(X, checkpointing)
+        given = read_given(labelled_texts, X, y, unlabeled, groups, ids, sample_weight)
+        texts, labels, all_members, groups = given.texts, given.labels, given.members, given.groups
+        seed, order, prints = self._seed(), order_of(texts), fingerprints(texts)
+        rows = given.sorted_labelled_rows(order)
+        members, row_weights = all_members[rows], weights_of(given.weights, rows)
+        shifts = labels.log_weights(self.class_weight, class_sizes(members, row_weights), len(rows))
         many, classes = len(rows) >= _MANY_LABELS, len(labels.classes)
         joined = many and labels.exclusive and classes == 2
         weighted = many if self.label_weights == "auto" else self.label_weights
@@ -129,12 +129,12 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         held = np.concatenate([np.empty(0, int), *folds])
 
         threshold = self._threshold(texts)
+        folding = Folding.PLAIN_FORMS if self.features == "bag" else checkpointing.folding()
         if self.features == "vectors":
-            vocabulary, counts = self._count(texts, threshold, threshold)
+            vocabulary, counts = self._count(texts, threshold, threshold, folding)
         else:
-            vocabulary, counts = self._count(
-                texts, 1, min(threshold, regressions.BAG_MIN_DOCUMENTS)
-            )
+            for_longer = min(threshold, regressions.BAG_MIN_DOCUMENTS)
+            vocabulary, counts = self._count(texts, 1, for_longer, folding)
         self._require_memory(counts, rows, classes)
 
         recipe = regressions.Recipe(
@@ -143,33 +143,37 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         # A held-out label would flatter the vectors or the network when the stack is fitted.
         rest, embedding, reader, in_order = np.delete(rows, held), None, None, None
         if self.features != "bag":
-            weights = np.ones(len(vocabulary), np.float32)
+            weights, checksum = np.ones(len(vocabulary), np.float32), None
             if weighted:
                 spare, known = unlabelled_rows(order, prints, rows), all_members[rest]
-                weights = label_weights(counts, rest, known, labels.exclusive, spare, recipe)
-            training = self._training_set(texts, order, counts, weights)
+                counted = weights_of(given.weights, rest)
+                weights = label_weights(
+                    counts, rest, known, labels.exclusive, spare, recipe, counted
+                )
+                checksum = labels_checksum(order.places[rest], known, counted, self.C)
+            training = self._training_set(texts, order, counts, weights, folding)
+            training = training._replace(labels_checksum=checksum)
             counts = counts[rows]  # which frees the rest, before the solver needs the room
-            embedding, vectors = self._fit_embedding(
-                training, seed, callback, checkpoints, checkpoint_minutes
-            )
+            embedding, vectors = self._fit_embedding(training, seed, callback, checkpointing)
             del training
         else:
             counts, vectors = counts[rows], np.empty((len(texts), 0), np.float32)
         if embedding and passes:
-            sequences = Sequences(vocabulary.positions(given), embedding)
-            reader = self._fit_reader(sequences, rest, all_members, labels.exclusive, passes, seed)
+            sequences = Sequences(vocabulary.positions(texts[: all_members.shape[0]]), embedding)
+            reader = self._fit_reader(sequences, rest, given, passes, seed)
             in_order = reader.scores(sequences, rows[held], self.backend)
 
         say(f"Fitting the classifier: {len(rows):,} texts, {classes:,} classes", self.verbose)
         scorer, held_out, on_reader = fit_scorer(
-            counts, vectors[rows], members, labels.exclusive, folds, recipe, in_order
+            counts, vectors[rows], members, labels.exclusive, folds, recipe, in_order, row_weights
         )
         reader = None if reader is None or on_reader is None else reader.times(on_reader)
 
         found = scorer.probabilities(held_out, labels.exclusive) * np.exp(shifts)
         confusion = figures.confusion(members[held], found)
-        documents = Documents.of(ids, vectors, texts if self.keep_texts else None)
-        encoder = Encoder(vocabulary, embedding, documents, estimator.column_names(X, y))
+        documents = Documents.of(given.ids, vectors, texts if self.keep_texts else None)
+        columns, width = column_names(X, y), estimator.width_of(texts)
+        encoder = Encoder(vocabulary, embedding, documents, columns, width)
         seen = prints[rows], np.delete(prints, rows)
         return self._with_predictor(
             Predictor(
@@ -198,7 +202,8 @@ class DocClassifier(ClassifierMixin, DocEstimator):
     ) -> list[Prediction]:
         """Each text's `k` likeliest labels, or by default those of `predict`.
 
-        A label below `min_confidence` is left out, so a text may get none.
+        A label below `min_confidence` is left out, so a text may get none. For tags without `k`,
+        every tag that reaches it is given.
         """
         whole(1).or_else(None).check("k", k)
         Rule(lambda x: 0 <= x <= 1, "from 0 to 1").check("min_confidence", min_confidence)
@@ -206,18 +211,26 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         return self._predictor.top(texts, k, min_confidence, self.backend)
 
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
-        """The share of texts whose label, or whole set of tags, is right."""
-        found, classes = self.predict_proba(X), self.classes_.tolist()
-        chosen = [set(compress(classes, row)) for row in self._predictor.labels.choose(found)]
-        _, truth, _ = as_tag_lists(y, len(chosen))
-        if None in truth:
-            raise DvcosError(f"y[{truth.index(None)}] is missing. Score only labelled texts.")
-        right = [set(a or ()) == b for a, b in zip(truth, chosen, strict=True)]
-        return float(np.average(right, weights=sample_weight))
+        """The share of labelled texts whose label, or whole set of tags, is right.
+
+        Labels are matched as the command matches them, so 2 is right where the model has "2".
+        """
+        found, labels = self.predict_proba(X), self._predictor.labels
+        truth = labels.truth(y, len(found))
+        scored = [row for row, tags in enumerate(truth) if tags is not None]
+        if not scored:
+            raise DvcosError("No text has a label. Score some labelled texts.")
+        if skipped := len(truth) - len(scored):
+            message = f"{skipped:,} of {len(truth):,} texts have no label, and are not scored."
+            warnings.warn(message, DvcosWarning, stacklevel=2)
+        classes, chosen = self.classes_.tolist(), labels.choose(found)
+        right = [set(truth[row] or ()) == set(compress(classes, chosen[row])) for row in scored]
+        weights = None if sample_weight is None else as_weights(sample_weight, len(truth))[scored]
+        return float(np.average(right, weights=weights))
 
     def explain(self, text: str, label: Any = None) -> Explanation:
         """Splits the text's score for `label`, by default the likeliest, into its parts."""
-        (text,) = self._new_texts([text])
+        text = self._one_text(text)
         return self._predictor.explain(text, label, self.backend)
 
     def plot(self, X: Texts | None = None, y: Any = None) -> "Figure":
@@ -256,16 +269,18 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         self,
         sequences: Sequences,
         rows: np.ndarray,
-        members: sparse.csr_array,
-        exclusive: bool,
+        given: Given,
         epochs: int,
         seed: int,
     ) -> Reader:
         from dvcos_jax.docvec.sequence.training import train_reader  # which imports JAX
 
         say("Training the sequence network", self.verbose)
+        members, exclusive = given.members, given.labels.exclusive
         backend, verbose = self.backend, self.verbose
-        return train_reader(sequences, rows, members, exclusive, epochs, seed, backend, verbose)
+        return train_reader(
+            sequences, rows, members, exclusive, epochs, seed, backend, verbose, given.weights
+        )
 
     def _require_memory(self, counts: sparse.csr_array, rows: np.ndarray, classes: int) -> None:
         weights = min(classes * counts.shape[1], 2 * regressions.MOST_WEIGHTS)
@@ -286,6 +301,8 @@ class DocClassifier(ClassifierMixin, DocEstimator):
     def _to_stored(self) -> Stored:
         (fields, arrays), (labels, more) = super()._to_stored(), self._predictor.to_stored()
         if isinstance(self.class_weight, Mapping):  # as pairs, since JSON's keys are all strings
-            given = (label for label in labels["labels"] if label in self.class_weight)
-            fields["settings"]["class_weight"] = [[c, float(self.class_weight[c])] for c in given]
+            meant_by = self._predictor.labels.meant_by
+            given = {meant_by(label): float(w) for label, w in self.class_weight.items()}
+            pairs = [[label, given[label]] for label in labels["labels"] if label in given]
+            fields["settings"]["class_weight"] = pairs
         return fields | labels, arrays | more

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from hashlib import sha256
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from dvcos_jax.common.errors import DivergedError, DvcosError
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.recording import record, recorded, require_writable
 from dvcos_jax.data.inputs import Texts, as_rows, whole
@@ -55,7 +55,7 @@ def compare(
     """
     chosen = _checked_seeds(seeds)
     _check_variants(variants)
-    path = None if results is None else Path(results)
+    path = None if results is None else as_path(results)
     finished = recorded(path) if path else {}
     corpus = as_corpus(data, test, unlabeled)
     if corpus.test is None and corpus.folds is None:

@@ -2,11 +2,12 @@
 
 import os
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data import spool
+from dvcos_jax.data.doubts import IN_PYTHON, warn_of_doubtful_labels
 from dvcos_jax.data.inputs import Texts, as_texts
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import Corpus, Labelled, as_text
@@ -22,7 +23,7 @@ def as_corpus(data: Data, test: Data | None, unlabeled: Texts | str | None) -> C
         corpus = read_corpus(os.fspath(data), None, None, Layout())
     else:
         corpus = _from_lists(data, "data")
-    layout = Layout(remembered=corpus.columns)
+    layout = Layout(remembered=corpus.columns, tagged=corpus.train.tagged)
     if isinstance(test, str | os.PathLike):
         corpus = replace(corpus, test=read_test(os.fspath(test), layout), folds=None)
     elif test is not None:
@@ -48,6 +49,7 @@ def _from_lists(data: Any, name: str) -> Corpus:
     known = [tuple(map(as_text, row)) for row in tags if row is not None]
     if not known:
         raise DvcosError(f"`{name}` has no labelled text. Give some.")
+    warn_of_doubtful_labels(name, chain.from_iterable(known), IN_PYTHON)
     labels = [label for (label,) in known] if form == "single" else known
     rest = list(compress(texts, (row is None for row in tags)))
     labelled = Labelled(list(compress(texts, (row is not None for row in tags))), labels)

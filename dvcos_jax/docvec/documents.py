@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dvcos_jax.common import storage
 from dvcos_jax.common.strings import Strings
 
 
@@ -59,6 +60,7 @@ class Documents:
 
     @classmethod
     def from_stored(cls, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Documents":
+        storage.require(isinstance(fields["numbered_ids"], bool), "numbered_ids")
         kept = "document_texts" in arrays
         return cls(
             Strings.from_stored(arrays, "document_ids"),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.docvec import cosine_on_cpu
 from dvcos_jax.text.columns import take_columns
@@ -62,6 +63,7 @@ class Embedding:
         function: Callable[..., Any] | None,
     ) -> "Embedding":
         noise = {k.removeprefix(_NOISE): v for k, v in arrays.items() if k.startswith(_NOISE)}
+        storage.require(_fits(fields["settings"], fields["losses"], arrays), "vectors")
         similarity = _similarity(fields, function)
         return cls(
             **{name: arrays[name] for name in _ARRAYS},
@@ -78,6 +80,23 @@ def weigh(counts: sparse.csr_array, weights: np.ndarray, solver: str) -> sparse.
         np.sqrt(counts.data, out=counts.data)
     counts.data *= weights[counts.indices]
     return counts
+
+
+def _fits(settings: Mapping[str, Any], losses: Any, arrays: Mapping[str, Any]) -> bool:
+    """Whether saved settings are whole, and agree with the arrays."""
+    objective = settings["objective"]
+    numbers = [
+        *(objective[name] for name in ("spherical", "scale", "l2")),
+        *(settings[name] for name in ("negatives", "epochs", "learning_rate", "seed")),
+        *(settings.get(name, 0) for name in ("annealing", "batch_size")),
+        *losses,
+    ]
+    return (
+        all(isinstance(number, int | float) for number in numbers)
+        and settings["solver"] in ("alternating", "sgd")
+        and settings["dimensions"] == arrays["ngrams"].shape[1]
+        and settings["sampled_noise"] is ("noise_rows" in arrays)
+    )
 
 
 def _similarity(

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
 from dvcos_jax.common.strings import Strings
+from dvcos_jax.data.layout import is_remembered
 from dvcos_jax.docvec.documents import Documents
 from dvcos_jax.docvec.embedding import Embedding
+from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.tokenizer import Tokenizer
 from dvcos_jax.text.vocabulary import Vocabulary
 
@@ -27,6 +30,7 @@ class Encoder:
     embedding: Embedding | None
     documents: Documents
     columns: dict[str, Any]  # see `Layout.remembered`
+    width: int | None = None  # how many columns a text joins; format 1 did not record it
 
     @property
     def losses(self) -> list[float]:
@@ -43,6 +47,7 @@ class Encoder:
         arrays |= {**more, **Strings.of(vocabulary.words).to_stored("words")}
         fields |= {"order": vocabulary.order, "tokenizer": _name(vocabulary.tokenizer)}
         fields |= {"columns": self.columns, "vectors": vectors}
+        fields |= {"tokens": int(vocabulary.folding), "text_width": self.width}
         return fields, {**arrays, "keys": vocabulary.keys}
 
     @classmethod
@@ -53,13 +58,20 @@ class Encoder:
         tokenizer: Tokenizer | None,
         objective: Callable[..., Any] | None,
     ) -> "Encoder":
+        storage.require(type(fields["order"]) is int and fields["order"] >= 1, "order")
+        storage.require(isinstance(fields["tokenizer"], str | None), "tokenizer")
+        storage.require(is_remembered(fields["columns"]), "columns")
+        storage.require(bool(fields["vectors"]) == ("ngrams" in arrays), "vectors")
         _check_tokenizer(fields["tokenizer"], _name(tokenizer))
+        format_1 = fields["format_version"] == 1
+        folding = Folding.LOWER_CASE if format_1 else Folding(fields["tokens"])
         words = Strings.from_stored(arrays, "words").to_list()
         return cls(
-            Vocabulary(words, arrays["keys"], fields["order"], tokenizer),
+            Vocabulary(words, arrays["keys"], fields["order"], tokenizer, folding=folding),
             fields["vectors"] and Embedding.from_stored(fields["vectors"], arrays, objective),
             Documents.from_stored(fields, arrays),
-            dict(fields["columns"]),
+            fields["columns"],
+            None if format_1 else fields["text_width"],
         )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.inputs import POSITIVE, as_rows, is_missing
+from dvcos_jax.data.inputs import POSITIVE, as_rows
+from dvcos_jax.data.records import is_missing
 from dvcos_jax.docvec import statistics
 
 

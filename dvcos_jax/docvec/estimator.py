@@ -1,27 +1,34 @@
 """What the two estimators share: the vectors' settings, and the steps from texts to vectors."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import TransformerTags
+from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dvcos_jax.common import processes, storage
 from dvcos_jax.common.allocator import return_freed_memory
-from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
-from dvcos_jax.common.memory import require_memory
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common.memory import explaining_exhaustion, require_memory
 from dvcos_jax.common.progress import say
+from dvcos_jax.common.threads import one_blas_thread
+from dvcos_jax.data.frames import remembered_columns
 from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_many_texts, one_of, whole
+from dvcos_jax.data.records import COLUMN_BREAK
 from dvcos_jax.docvec.documents import Neighbour
 from dvcos_jax.docvec.embedding import Embedding
 from dvcos_jax.docvec.encoder import Encoder, Stored, warn_of_unknown
 from dvcos_jax.docvec.epochs import Callback, watcher
 from dvcos_jax.docvec.presets import preset_settings
 from dvcos_jax.docvec.training_set import TrainingSet
+from dvcos_jax.docvec.unfinished import Checkpointing
+from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.ordering import Order
 from dvcos_jax.text.tokenizer import Tokenizer
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, document_frequencies
@@ -30,6 +37,7 @@ if TYPE_CHECKING:
     from dvcos_jax.docvec.objectives import Objective
 
 _COUNTING_BYTES_PER_CHARACTER = 3  # for each order of n-grams
+_GENERATORS = (np.random.RandomState, np.random.Generator)
 # What a solver chooses, where it is left at "auto".
 _AUTOMATIC = {
     "epochs": int,
@@ -61,9 +69,10 @@ class DocEstimator(BaseEstimator):
     noise: str = "auto"
     keep_texts: bool = False
     backend: str = "auto"
-    random_state: int | None = 0
+    random_state: int | np.random.RandomState | np.random.Generator | None = 0
     verbose: bool = False
 
+    _stage = None  # See `Checkpointing`. Validation names its own.
     _KIND: ClassVar[str]
     _RULES: ClassVar[Mapping[str, Rule]] = {
         "objective": Rule(
@@ -86,7 +95,9 @@ class DocEstimator(BaseEstimator):
         "noise": one_of("auto", "moments", "sampled"),
         "keep_texts": one_of(True, False),
         "backend": one_of("auto", "cpu", "xla"),
-        "random_state": whole(0).or_else(None),
+        "random_state": Rule(
+            lambda x: isinstance(x, _GENERATORS) or whole(0).accepts(x), whole(0).wording
+        ).or_else(None),
     }
 
     @classmethod
@@ -109,8 +120,8 @@ class DocEstimator(BaseEstimator):
     def similar(self, text: str, k: int = 5) -> list[Neighbour]:
         """The `k` training documents whose vectors are nearest to the text's, by cosine."""
         whole(1).check("k", k)
-        texts = self._new_texts([text])
-        (vector,) = self._encoder.embed(texts, self.backend)
+        text = self._one_text(text)
+        (vector,) = self._encoder.embed([text], self.backend)
         if not vector.any():
             raise DvcosError(
                 "No n-gram of the text has a vector. Try a longer text, or train with a lower "
@@ -130,8 +141,21 @@ class DocEstimator(BaseEstimator):
             storage.save(folder, self._KIND, *self._to_stored())
             storage.discard_vector_checkpoints(folder)
 
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the text columns, where training had names."""
+        if not (names := self._encoder.columns.get("text")):
+            raise AttributeError("This model was not trained on named columns.")
+        return np.array(names, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of text columns, where training had names for them."""
+        return len(self.feature_names_in_)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=[])  # Texts go in, float32 out.
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
 
@@ -147,15 +171,17 @@ class DocEstimator(BaseEstimator):
             raise DvcosError("Your own `objective` has no closed form. Set `noise` to 'auto'.")
 
     def _seed(self) -> int:
-        return int(np.random.randint(2**31) if self.random_state is None else self.random_state)  # noqa: NPY002
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**31))
+        if isinstance(self.random_state, np.random.RandomState | None):
+            return int(check_random_state(self.random_state).randint(2**31))
+        return int(self.random_state)
 
-    def _training_texts(
-        self, X: Texts, checkpoints: storage.Folder | None, checkpoint_minutes: float
-    ) -> Sequence[str]:
+    def _training_texts(self, X: Texts, checkpointing: Checkpointing) -> Sequence[str]:
         self._check_settings()
-        POSITIVE.check("checkpoint_minutes", checkpoint_minutes)
-        if checkpoints is not None and processes.is_first():
-            storage.check_destination(checkpoints)
+        POSITIVE.check("checkpoint_minutes", checkpointing.minutes)
+        if checkpointing.folder is not None and processes.is_first():
+            storage.check_destination(checkpointing.folder)
         if callable(self.objective):
             self._objective()  # a faulty one is refused before the long work
         texts = as_many_texts(X, "X")
@@ -170,7 +196,7 @@ class DocEstimator(BaseEstimator):
         return 2 if len(texts) < 5000 else 3 if len(texts) < 20_000 else 5
 
     def _count(
-        self, texts: Sequence[str], for_words: int, for_longer: int
+        self, texts: Sequence[str], for_words: int, for_longer: int, folding: Folding
     ) -> tuple[Vocabulary, sparse.csr_array]:
         """Keeps the words, and the longer n-grams, that occur in so many texts."""
         if not any(map(str.strip, texts)):
@@ -183,8 +209,9 @@ class DocEstimator(BaseEstimator):
             "Lower `max_ngram`, or use fewer texts.",
         )
         say(f"Counting the n-grams of {len(texts):,} texts", self.verbose)
+        order, most = int(self.max_ngram), self.max_vocabulary
         vocabulary, counts = build_vocabulary(
-            texts, int(self.max_ngram), for_longer, for_words, self.tokenizer, self.max_vocabulary
+            texts, order, for_longer, for_words, self.tokenizer, most, folding
         )
         return_freed_memory()
         if vocabulary.raised_threshold:
@@ -211,22 +238,26 @@ class DocEstimator(BaseEstimator):
         return Objective.named(self.objective, alpha=self.alpha, l2=self.l2)
 
     def _training_set(
-        self, texts: Sequence[str], order: Order, counts: sparse.csr_array, weights: np.ndarray
+        self,
+        texts: Sequence[str],
+        order: Order,
+        counts: sparse.csr_array,
+        weights: np.ndarray,
+        folding: Folding,
     ) -> TrainingSet:
         frequencies, threshold = document_frequencies(counts), self._threshold(texts)
         columns = np.flatnonzero(frequencies >= threshold)
         if not len(columns):
             raise _nothing_above(threshold, texts)
         columns = columns[np.argsort(-frequencies[columns], kind="stable")]
-        return TrainingSet.of(counts, order, columns, weights[columns], self.solver)
+        return TrainingSet.of(counts, order, columns, weights[columns], self.solver, folding)
 
     def _fit_embedding(
         self,
         training: TrainingSet,
         seed: int,
         callback: Callback | None,
-        checkpoints: storage.Folder | None,
-        checkpoint_minutes: float,
+        checkpointing: Checkpointing,
     ) -> tuple[Embedding, np.ndarray]:
         """With the training texts' vectors, found as those of new texts will be."""
         from dvcos_jax.docvec.solving import fit_embedding
@@ -246,18 +277,42 @@ class DocEstimator(BaseEstimator):
         }
         watch = watcher(callback, training.places)
         embedding = fit_embedding(
-            training, settings, self.backend, self.verbose, watch, checkpoints, checkpoint_minutes
+            training, settings, self.backend, self.verbose, watch, checkpointing
         )
         return embedding, embedding.embed_weighted(training.counts, self.backend)[training.places]
 
     def _new_texts(self, X: Texts) -> Sequence[str]:
         check_is_fitted(self)
         self._check_settings()
-        known, given = self._encoder.columns.get("text"), column_names(X).get("text")
-        if hasattr(X, "columns") and known and given and set(known) != set(given):
-            message = f"X has the columns {listed(given)}, and training had {listed(known)}."
+        texts = as_many_texts(
+            remembered_columns(X, self._encoder.columns.get("text", ()), "X"), "X"
+        )
+        trained, given = self._text_width(), width_of(texts)
+        if given > 1 and trained not in (given, None):
+            message = (
+                f"Each row of X has {given} columns, which are joined into one text, and training "
+                f"had {trained}. Give only the columns of the texts."
+            )
             warnings.warn(message, DvcosWarning, stacklevel=3)
-        return as_many_texts(X, "X")
+        return texts
+
+    def _one_text(self, text: Any) -> str:
+        """Takes a string, or one row of as many columns as training had."""
+        check_is_fitted(self)
+        trained, given = self._text_width(), len(text) if isinstance(text, list | tuple) else 1
+        if given > 1 and trained is None:
+            message = f"The {given} strings are joined, as the columns of one text."
+            warnings.warn(message, DvcosWarning, stacklevel=3)
+        elif given not in (1, trained):
+            row = f", or a row of {trained} columns" if trained and trained > 1 else ""
+            raise DvcosError(
+                f"`text` is a list of {given}, and must be one string{row}. Make a call for each "
+                f"text."
+            )
+        return self._new_texts([text])[0]
+
+    def _text_width(self) -> int | None:
+        return self._encoder.width or len(self._encoder.columns.get("text", ())) or None
 
     def _with_encoder(self, encoder: Encoder) -> Self:
         self._encoder, self.loss_curve_ = encoder, encoder.losses
@@ -265,11 +320,14 @@ class DocEstimator(BaseEstimator):
 
     def _plain_settings(self) -> dict[str, Any]:
         """Those that are data, and not functions."""
-        return {
+        settings = {
             name: value.item() if isinstance(value, np.generic) else value
             for name, value in self.get_params(deep=False).items()
             if name != "tokenizer" and not callable(value)
         }
+        if isinstance(self.random_state, _GENERATORS):  # The vectors' settings keep the drawn seed.
+            settings["random_state"] = None
+        return settings
 
     def _to_stored(self) -> Stored:
         fields, arrays = self._encoder.to_stored()
@@ -280,11 +338,17 @@ def document_ids(ids: Iterable[Any] | None, size: int) -> list[Any]:
     return list(range(size)) if ids is None else as_column(ids, "ids", size)
 
 
-def column_names(X: Any, y: Any = None) -> dict[str, Any]:
-    """Those of pandas' columns, by which the command finds them in a file."""
-    texts, label = getattr(X, "columns", [getattr(X, "name", None)]), getattr(y, "name", None)
-    names = {"text": list(texts)} if all(isinstance(name, str) for name in texts) else {}
-    return {**names, "label": label} if isinstance(label, str) else names
+def width_of(texts: Sequence[str]) -> int:
+    """Returns how many columns each text joins. A few texts may hold the joining mark by chance."""
+    return 1 + min((text.count(COLUMN_BREAK) for text in texts[:20]), default=0)
+
+
+@contextmanager
+def fitting() -> Iterator[None]:
+    """Surrounds every fit."""
+    remedy = "Lower `dimensions`, `max_ngram` or `max_vocabulary`, or use fewer texts."
+    with one_blas_thread(), explaining_exhaustion(remedy):
+        yield
 
 
 def _nothing_above(threshold: int, texts: Sequence[str]) -> DvcosError:

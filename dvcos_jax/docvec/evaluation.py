@@ -14,12 +14,12 @@ import numpy as np
 from sklearn.base import clone
 
 from dvcos_jax.common import metrics
-from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, RestartWarning
 from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import spool
+from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.records import Corpus, Labelled, as_text
-from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.docvec.classifier import DocClassifier
 from dvcos_jax.docvec.folds import assign_folds
 from dvcos_jax.docvec.labels import membership
@@ -49,7 +49,8 @@ def fit_corpus(
     unlabeled = spool.joined(corpus.unlabeled, extra.texts)
     if train.ids is not None:
         ids = train.ids + corpus.unlabeled_ids + (extra.ids or [""] * len(extra.texts))
-    model.fit(train.texts, train.labels, unlabeled, groups=train.groups, ids=ids, **options)
+    with already_reported():
+        model.fit(train.texts, train.labels, unlabeled, groups=train.groups, ids=ids, **options)
     model._encoder.columns = corpus.columns
     return model
 
@@ -68,12 +69,13 @@ def cross_validate(model: DocClassifier, corpus: Corpus, transductive: bool) -> 
 def validate(model: DocClassifier, corpus: Corpus, **options: Any) -> dict[str, Any]:
     """Scores a fifth of the labelled texts, or each fifth of a small corpus in turn."""
     train = corpus.train
-    folds = deal(train, model.random_state or 0, model.verbose)
+    folds = deal(train, 0 if model.random_state is None else model._seed(), model.verbose)
     numbers = np.unique(folds[folds >= 0]).tolist()
     characters = sum(map(len, chain(train.texts, corpus.unlabeled)))
     if len(train.texts) > _FEW_TEXTS or characters > _FEW_CHARACTERS:
         numbers = numbers[:1]
     with warnings.catch_warnings(action="ignore", category=DvcosWarning):  # the full fit has them
+        warnings.simplefilter("always", RestartWarning)
         return {**_pooled(model, corpus, folds, numbers, False, **options), "validation": True}
 
 
@@ -114,30 +116,16 @@ def _pooled(
         step = f"Fold {place} of {len(numbers)}" if len(numbers) > 1 else "Validation"
         say(f"{step}: holding out {len(part.test.texts):,} texts", model.verbose)
         fresh = clone(model).set_params(verbose=model.verbose and len(numbers) == 1)
+        fresh._stage = step
         parts.append(predict(fit_corpus(fresh, part, transductive, **options), part.test))
     pooled = Outcomes(*(list(chain(*columns)) for columns in zip(*parts, strict=True)))
     return {**report(pooled, fresh._predictor.labels.exclusive), "folds": len(numbers)}
 
 
-def true_labels(model: DocClassifier, test: Labelled) -> list[tuple[Any, ...]]:
-    """A file's labels as the model has them."""
-    classes = model.classes_.tolist()
-    match = label_matcher(classes)
-    truth = [tuple(map(match, tags)) for tags in _as_tags(test.labels)]
-    if model._predictor.labels.exclusive and (
-        several := next((t for t in truth if len(t) > 1), None)
-    ):
-        raise DvcosError(
-            f"A text has the tags {listed(several)}, and this model gives one label a text. "
-            f"Score texts with one label each, or train on texts with several."
-        )
-    warn_of_unseen(chain.from_iterable(truth), classes)
-    return truth
-
-
 def predict(model: DocClassifier, test: Labelled) -> Outcomes:
     names = np.array(list(map(as_text, model.classes_.tolist())), object)
-    truth = [tuple(map(as_text, tags)) for tags in true_labels(model, test)]
+    true_labels = model._predictor.labels.truth(test.labels, len(test.texts))
+    truth = [tuple(map(as_text, tags or ())) for tags in true_labels]
     probabilities, prints = model.predict_proba(test.texts), fingerprints(test.texts)
     labelled, unlabelled = (
         np.isin(prints, model._predictor.seen_labelled),

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.docvec.encoder import Encoder
-from dvcos_jax.docvec.labels import as_tag_lists, membership
+from dvcos_jax.docvec.labels import membership
 from dvcos_jax.docvec.predictor import Predictor
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def draw_classifier(model: Predictor, found: np.ndarray | None, y: Any) -> "Figu
     classes, counts = model.labels.classes.tolist(), model.confusion
     known, title = list(map(str, classes)), "Held-out training texts"
     if found is not None:
-        truth = [tags or [] for tags in as_tag_lists(y, len(found))[1]]
+        truth = [tags or [] for tags in model.labels.truth(y, len(found))]
         classes += sorted({tag for tags in truth for tag in tags} - set(classes), key=str)
         found = np.pad(found, [(0, 0), (0, len(classes) - found.shape[1])])
         counts, title = confusion(membership(truth, classes), found), f"{len(found):,} given texts"

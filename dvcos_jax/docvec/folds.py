@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from dvcos_jax.common.errors import DvcosWarning, listed
-from dvcos_jax.data.inputs import is_missing
+from dvcos_jax.data.records import is_missing
 
 NEVER_HELD_OUT = -1
 _FOLDS, _HELD_OUT_SCORES = 5, 1_500_000

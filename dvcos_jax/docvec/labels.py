@@ -3,14 +3,19 @@
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
-from dvcos_jax.data.inputs import POSITIVE, as_rows, is_missing
+from dvcos_jax.data.doubts import IN_PYTHON, warn_of_doubtful_labels
+from dvcos_jax.data.frames import names_of
+from dvcos_jax.data.inputs import POSITIVE, as_rows
+from dvcos_jax.data.records import is_missing
+from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 
 _PLAIN = (str, bool, int, float)
 
@@ -47,19 +52,47 @@ class Labels:
             return chosen.astype(int)
         return _objects([self.classes[row].tolist() for row in chosen])
 
-    def place(self, label: Any, name: str) -> int:
+    def meant_by(self, label: Any) -> Any:
+        """Returns the class that a label stands for, or else the label itself.
+
+        A column of a matrix is known by its number as well as by its name.
+        """
         classes = self.classes.tolist()
+        meant = label_matcher(classes)(label) if isinstance(label, Hashable) else label
+        if meant not in classes and self.form == "matrix" and label in range(len(classes)):
+            return classes[label]
+        return meant
+
+    def truth(self, y: Any, texts: int) -> list[list[Any] | None]:
+        """Returns each scored text's labels as this model spells them, or `None` if it has none."""
+        _, rows, columns = as_tag_lists(y, texts)
+        classes = self.classes.tolist()
+        match, numbers = label_matcher(classes), list(range(len(classes)))
+        by_place = len(columns) == len(classes) and numbers in (columns, classes)
+        if by_place and set(map(match, columns)) != set(classes):
+            match = dict(zip(columns, classes, strict=True)).__getitem__
+        truth = [tags and list(map(match, tags)) for tags in rows]
+        if self.exclusive and (several := next((t for t in truth if t and len(t) > 1), None)):
+            raise DvcosError(
+                f"A text has the tags {listed(several)}, and this model gives one label a text. "
+                f"Score texts with one label each, or train on texts with several."
+            )
+        warn_of_unseen(chain.from_iterable(filter(None, truth)), classes)
+        return truth
+
+    def place(self, label: Any, name: str) -> int:
+        classes, label = self.classes.tolist(), self.meant_by(label)
         if label not in classes:
             raise DvcosError(f"{name} names {label!r}, which is not among {listed(classes)}.")
         return classes.index(label)
 
-    def log_weights(self, class_weight: Any, members: sparse.csr_array) -> np.ndarray:
-        """What `class_weight` adds to each class's score."""
-        sizes = members.sum(axis=0)
+    def log_weights(self, class_weight: Any, sizes: np.ndarray, texts: int) -> np.ndarray:
+        """What `class_weight` adds to each class's score. The classes have `sizes` of the texts."""
         if class_weight == "balanced":
-            others = 1 if self.exclusive else np.maximum(members.shape[0] - sizes, 1)
+            others = 1 if self.exclusive else np.maximum(texts - sizes, 1)
             return np.log(others / np.maximum(sizes, 1))
-        given, classes = class_weight or {}, self.classes.tolist()
+        given = {self.meant_by(label): weight for label, weight in (class_weight or {}).items()}
+        classes = self.classes.tolist()
         for label, weight in given.items():
             POSITIVE.check(f"class_weight[{label!r}]", weight)
             if not set(classes) <= set(given):  # else a fold may just lack a rare class
@@ -79,12 +112,20 @@ class Labels:
 
     @classmethod
     def from_stored(cls, fields: Mapping[str, Any]) -> "Labels":
-        return cls(_array(fields["labels"]), fields["label_form"], fields["always_tagged"])
+        classes, form, always = fields["labels"], fields["label_form"], fields["always_tagged"]
+        plain = isinstance(classes, list) and all(type(label) in _PLAIN for label in classes)
+        storage.require(plain and len(set(classes)) == len(classes) > 1, "labels")
+        storage.require(form in ("single", "tags", "matrix"), "label_form")
+        storage.require(always is True or (always is False and form != "single"), "always_tagged")
+        return cls(_array(classes), form, always)
 
 
-def read_labels(y: Any, texts: int) -> tuple[Labels, sparse.csr_array, np.ndarray]:
-    """The classes, the members `[texts, classes]`, and which rows have a label at all."""
-    form, rows, columns = as_tag_lists(y, texts)
+def read_labels(
+    form: str, rows: list[list[Any] | None], columns: list[Any]
+) -> tuple[Labels, sparse.csr_array, np.ndarray]:
+    """Takes what `as_tag_lists` gives. Returns the classes, the members `[texts, classes]`, and
+    which rows have a label at all."""
+    texts = len(rows)
     present = np.array([row is not None for row in rows])
     if not present.any():
         raise DvcosError("No text has a label. Label some, or use DocVectorizer.")
@@ -92,7 +133,12 @@ def read_labels(y: Any, texts: int) -> tuple[Labels, sparse.csr_array, np.ndarra
         message = f"{missing:,} of {texts:,} texts have no label, and only train the vectors."
         warnings.warn(message, DvcosWarning, stacklevel=3)
 
-    classes = range(columns) if columns else _sorted(set(chain.from_iterable(filter(None, rows))))
+    classes = columns or _sorted(set(chain.from_iterable(filter(None, rows))))
+    if len(classes) == 1 and [] in rows:
+        raise DvcosError(
+            f"The only tag is {listed(classes)}. Give each text one label instead: that one, or "
+            f"another such as 'other'."
+        )
     if len(classes) < 2:
         raise DvcosError(
             f"Every text has the label {listed(classes) or '[]'}, and a classifier needs at least "
@@ -104,6 +150,8 @@ def read_labels(y: Any, texts: int) -> tuple[Labels, sparse.csr_array, np.ndarra
     if "" in classes:
         message = "The label '' is a class like any other. For a text with no label, give None."
         warnings.warn(message, DvcosWarning, stacklevel=3)
+    if not columns:
+        warn_of_doubtful_labels("y", classes, IN_PYTHON)
     labels = Labels(_array(list(classes)), form, always_tagged=[] not in rows)
     return labels, membership([row or [] for row in rows], classes), present
 
@@ -117,11 +165,19 @@ def membership(rows: Sequence[Iterable[Any]], classes: Sequence[Any]) -> sparse.
     return sparse.csr_array((ones, indices, offsets), shape=(len(rows), len(classes)))
 
 
-def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], int]:
-    """The form of `y`, each row's labels or `None`, and the columns of a matrix or else 0."""
+def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], list[Any]]:
+    """Returns the form of `y`, each row's labels or `None`, and the columns if it is a matrix.
+
+    The columns of a data frame have its names, and those of any other matrix have numbers.
+    """
+    names = []
     if len(getattr(y, "shape", ())) == 2:
+        names = names_of(y)
         y = y.toarray() if sparse.issparse(y) else np.asarray(y)
-        y = y[:, 0] if y.shape[1] == 1 else y.tolist()
+        if y.shape[1] == 1:
+            y = y[:, 0]
+        else:
+            y = [None if all(map(is_missing, row)) else row for row in y.tolist()]
     rows = as_rows(y, "y", "labels")
     if len(rows) != texts:
         raise DvcosError(
@@ -138,7 +194,7 @@ def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], int]:
         else:
             raise DvcosError(f"y[{number}] is {row!r:.40}. Give one label, or a list of tags.")
     if not any(several):
-        return "single", lists, 0
+        return "single", lists, []
     for number, (tags_or_none, is_list) in enumerate(zip(lists, several, strict=True)):
         if tags_or_none and not is_list:
             raise DvcosError(
@@ -148,8 +204,9 @@ def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], int]:
     given = [tags for tags in lists if tags is not None]
     width = len(given[0])
     if width < 2 or not all(len(tags) == width and set(tags) <= {0, 1} for tags in given):
-        return "tags", lists, 0
-    return "matrix", [tags and np.flatnonzero(tags).tolist() for tags in lists], width
+        return "tags", lists, []
+    columns: list[Any] = names if len(set(names)) == width else list(range(width))
+    return "matrix", [tags and list(compress(columns, tags)) for tags in lists], columns
 
 
 def _plain(label: Any) -> Any:

@@ -4,6 +4,7 @@ Negative sampling estimates this from a few draws for each pair. The alternating
 once for each row, and takes it from the table's moments or from one shared sample.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -83,7 +84,14 @@ def weighted_sums(rows: Array, shares: Array) -> tuple[Array, Array]:
     return dot(shares, rows), dot((shares[:, None] * rows).T, rows)
 
 
-def moments(sums: list[tuple[Array, Array]]) -> Moments:
+def weighted_sums_on_host(rows: AnyArray, shares: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """`weighted_sums` in NumPy. XLA would share this long sum among its threads, so that the
+    rounding, and with it the model, would depend on the number of cores."""
+    rows, shares = np.asarray(rows), np.asarray(shares)
+    return shares @ rows, (shares[:, None] * rows).T @ rows
+
+
+def moments(sums: Sequence[tuple[AnyArray, AnyArray]]) -> Moments:
     """Adds up `weighted_sums` over blocks whose shares total 1."""
     mean, second = (np.sum(parts, axis=0, dtype=np.float64) for parts in zip(*sums, strict=True))
     covariance = second - np.outer(mean, mean)
@@ -98,7 +106,7 @@ def stored_sample(table: np.ndarray, weights: np.ndarray, rng: np.random.Generat
 def table_moments(table: np.ndarray, weights: np.ndarray) -> Moments:
     shares = np.asarray(weights / weights.sum(), np.float32)
     spans = (slice(start, start + _MOMENT_ROWS) for start in range(0, len(table), _MOMENT_ROWS))
-    return moments([weighted_sums(widen(table[span]), shares[span]) for span in spans])
+    return moments([weighted_sums_on_host(widen(table[span]), shares[span]) for span in spans])
 
 
 def sample_size(weight: float) -> int:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common import storage
 from dvcos_jax.docvec.encoder import Encoder, Stored, vectors_of, warn_of_unknown
 from dvcos_jax.docvec.labels import Labels
 from dvcos_jax.docvec.linear.scorer import Scorer
@@ -66,7 +67,12 @@ class Predictor:
     ) -> list[Prediction]:
         views, known = self._view(texts, backend)
         found = self.probabilities(self.scorer.scores(views, self._read(texts, backend)))
-        counts = self.labels.choose(found).sum(axis=1) if k is None else [k] * len(found)
+        if k is not None:
+            counts = np.full(len(found), k)
+        elif least > 0 and not self.labels.exclusive:  # The user's threshold replaces one half.
+            counts = np.full(len(found), found.shape[1])
+        else:
+            counts = self.labels.choose(found).sum(axis=1)
         predictions, classes = [], self.labels.classes
         for row, count, share in zip(found, counts, known.tolist(), strict=True):
             best = np.argsort(-row, kind="stable")[:count]
@@ -126,6 +132,10 @@ class Predictor:
         members, confusion = map(matrix, _MATRICES)
         seen = arrays["seen_labelled"], arrays["seen_unlabelled"]
         scorer, reader = Scorer.from_stored(arrays), Reader.from_stored(arrays)
+        classes = len(labels.classes)
+        scored = 1 if labels.exclusive and classes == 2 else classes
+        storage.require(len(scorer.bias) == scored and confusion.shape[0] == classes, "labels")
+        storage.require(not labels.exclusive or np.diff(members.indptr).max() == 1, "label_form")
         return cls(encoder, labels, scorer, reader, members, confusion, *seen)
 
     def _read(self, texts: Sequence[str], backend: str) -> np.ndarray:

@@ -11,12 +11,16 @@ from dvcos_jax.text.tokenizer import Tokenizer
 
 
 def open_estimator(
-    folder: storage.Folder,
+    contents: storage.Contents,
     tokenizer: Tokenizer | None = None,
     objective: Callable[..., Any] | None = None,
 ) -> DocClassifier | DocVectorizer:
-    settings, encoder, predictor = open_saved(folder, tokenizer, objective)
-    with storage.interpreting(folder):
+    settings, encoder, predictor = open_saved(contents, tokenizer, objective)
+    with storage.interpreting(contents.folder), storage.as_damage():
+        model: DocClassifier | DocVectorizer
         if predictor is None:
-            return DocVectorizer(**settings)._with_encoder(encoder)
-        return DocClassifier(**settings)._with_predictor(predictor)
+            model = DocVectorizer(**settings)._with_encoder(encoder)
+        else:
+            model = DocClassifier(**settings)._with_predictor(predictor)
+        model._check_settings()
+        return model

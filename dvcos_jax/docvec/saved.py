@@ -19,21 +19,23 @@ class Saved(NamedTuple):
 
 
 def open_saved(
-    folder: storage.Folder,
+    contents: storage.Contents,
     tokenizer: Tokenizer | None = None,
     objective: Callable[..., Any] | None = None,
 ) -> Saved:
-    if storage.kind_of(folder) == storage.MULTITASK:
+    folder, fields, arrays = contents
+    if fields.get("kind") == storage.MULTITASK:
         raise DvcosError(f"{folder} is a multitask model. Give one made by `dvcos train`.")
-    fields, arrays = storage.load(folder)
     with storage.interpreting(folder):
         predicts = _PREDICTS[fields["kind"]]
+        storage.require(predicts == ("linear_bias" in arrays), "kind")
         encoder = Encoder.from_stored(fields, arrays, tokenizer, objective)
         predictor = Predictor.from_stored(fields, arrays, encoder) if predicts else None
         settings = {**fields["settings"], "tokenizer": tokenizer}
         settings.setdefault("objective", objective or "cosine")  # a function is not stored
         if isinstance(settings.get("class_weight"), list):
             settings["class_weight"] = dict(settings["class_weight"])
+            storage.require(settings["class_weight"].keys() <= {*fields["labels"]}, "class_weight")
         return Saved(settings, encoder, predictor)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from dvcos_jax.common.errors import DvcosError, function_name
+from dvcos_jax.common.forks import refuse_forked_jax
 
 _PROBE_LENGTHS = (0.01, 0.1, 0.5, 1, 1, 2, 4, 8)
 
@@ -27,6 +28,7 @@ class Similarity:
 
     @classmethod
     def of(cls, function: Callable[[Array, Array], Array], dimensions: int) -> "Similarity":
+        refuse_forked_jax()
         return cls(function, tuple(_checked_scores(function, dimensions).tolist()))
 
     def __call__(self, document: Array, ngram: Array) -> Array:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common import devices, storage
+from dvcos_jax.common import devices
 from dvcos_jax.common.allocator import return_freed_memory
+from dvcos_jax.common.forks import refuse_forked_jax
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import epoch_bar, say
 from dvcos_jax.docvec import alternating, sgd
@@ -20,6 +21,7 @@ from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.resuming import Keeper
 from dvcos_jax.docvec.solver import Reached, Settings, Solver, Trained
 from dvcos_jax.docvec.training_set import TrainingSet
+from dvcos_jax.docvec.unfinished import Checkpointing
 
 SOLVERS: Mapping[str, Solver] = {"alternating": alternating, "sgd": sgd}
 
@@ -30,13 +32,16 @@ def fit_embedding(
     backend: str,
     verbose: bool,
     watch: Watcher,
-    checkpoints: storage.Folder | None,
-    checkpoint_minutes: float,
+    checkpointing: Checkpointing,
 ) -> Embedding:
     """`given` has the fields of `Settings`, less those that the solver is to choose."""
+    refuse_forked_jax()
     solver, objective = SOLVERS[given["solver"]], given["objective"]
-    weighted, columns, weights, _ = training
-    settings = Settings(**solver.defaults(weighted, given) | dict(given))
+    weighted, columns, weights = training.counts, training.columns, training.weights
+    defaults = solver.defaults(weighted, given)
+    automatic = defaults.keys() - given.keys()
+    keeper = Keeper(checkpointing, training, Settings(**defaults | dict(given)), automatic)
+    settings = keeper.settings
     chosen = choose_backend(backend, objective.similarity is not None, alone=solver is sgd)
     return_freed_memory()
     _require_room(weighted, settings, chosen)
@@ -47,20 +52,8 @@ def fit_embedding(
         how = f"sgd at rate {settings.learning_rate:.3g} on {chosen.device.device_kind}"
     say(f"Vectors: {weighted.shape[0]:,} distinct texts, {len(columns):,} n-grams, {how}", verbose)
 
-    keeper = Keeper(checkpoints, checkpoint_minutes, weighted, settings)
-    resumed = keeper.restore()
-    losses = resumed.losses[-resumed.epochs :] if resumed else []
-    say(f"Resuming after epoch {len(losses)} of {settings.epochs}", verbose and bool(losses))
-    known = np.diff(weighted.indptr)[:, None] > 0
-    with epoch_bar(len(losses), settings.epochs, verbose) as advance:
-
-        def on_epoch(reached: Reached, vectors: Callable[[], np.ndarray]) -> None:
-            losses.append(reached.losses[-1])
-            keeper.save_if_due(reached)
-            advance(losses[-1])
-            watch(reached.epochs, losses[-1], lambda: known * vectors())
-
-        trained, _ = solver.train(weighted, settings, chosen, on_epoch, resumed)
+    with keeper.claimed():
+        trained, losses = _train(weighted, keeper, chosen, verbose, watch)
     noise = {name: np.asarray(array) for name, array in trained.noise._asdict().items()}
     plain = {field.name: getattr(settings, field.name) for field in fields(settings)}
     plain["objective"] = {name: getattr(objective, name) for name in ("spherical", "scale", "l2")}
@@ -76,6 +69,26 @@ def embed(weighted: sparse.csr_array, model: Embedding, backend: str) -> np.ndar
     trained = Trained(model.ngrams, noise, model.start)
     chosen = choose_backend(backend, model.similarity is not None, alone=True)
     return SOLVERS[settings.solver].embed(weighted, trained, settings, chosen)
+
+
+def _train(
+    counts: sparse.csr_array, keeper: Keeper, backend: Backend, verbose: bool, watch: Watcher
+) -> tuple[Trained, list[float]]:
+    """Runs the epochs that are left, and returns the loss of every epoch too."""
+    settings, resumed = keeper.settings, keeper.restore()
+    losses = resumed.losses[-resumed.epochs :] if resumed else []
+    say(f"Resuming after epoch {len(losses)} of {settings.epochs}", verbose and bool(losses))
+    known = np.diff(counts.indptr)[:, None] > 0
+    with epoch_bar(len(losses), settings.epochs, verbose) as advance:
+
+        def on_epoch(reached: Reached, vectors: Callable[[], np.ndarray]) -> None:
+            losses.append(reached.losses[-1])
+            keeper.save_if_due(reached)
+            advance(losses[-1])
+            watch(reached.epochs, losses[-1], lambda: known * vectors())
+
+        trained, _ = SOLVERS[settings.solver].train(counts, settings, backend, on_epoch, resumed)
+    return trained, losses
 
 
 def _require_room(counts: sparse.csr_array, settings: Settings, backend: Backend) -> None:

@@ -1,5 +1,6 @@
 """The matrix that a solver trains on: each distinct text, by the n-grams that get a vector."""
 
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import sparse
 
 from dvcos_jax.docvec.embedding import weigh
 from dvcos_jax.text.columns import take_columns
+from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.ordering import Order
 from dvcos_jax.text.stacking import stacked
 
@@ -18,6 +20,10 @@ class TrainingSet(NamedTuple):
     columns: np.ndarray  # of the vocabulary
     weights: np.ndarray  # of those columns
     places: np.ndarray  # each text's row
+    # A resumed run must match these three. They are exact, where the weights depend on the CPU.
+    folding: Folding
+    counts_checksum: int  # before the weights
+    labels_checksum: int | None = None  # of what the weights were worked out from
 
     @classmethod
     def of(
@@ -27,9 +33,20 @@ class TrainingSet(NamedTuple):
         columns: np.ndarray,
         weights: np.ndarray,
         solver: str,
+        folding: Folding,
     ) -> "TrainingSet":
         """Many copies of a text would draw the n-grams to it, so each text has one row."""
         ends = np.cumsum(np.diff(counts.indptr)[order.firsts], dtype=np.int64)
         groups = np.split(order.firsts, np.searchsorted(ends, range(_GROUP, ends[-1], _GROUP)))
-        parts = (weigh(take_columns(counts[rows], columns), weights, solver) for rows in groups)
-        return cls(stacked(parts, len(columns), int(ends[-1])), columns, weights, order.places)
+        sums = [0, 0, 0]
+
+        def weighted(rows: np.ndarray) -> sparse.csr_array:
+            part = take_columns(counts[rows], columns)
+            places, lengths = part.indices, np.diff(part.indptr)
+            arrays = part.data, np.asarray(places, np.int32), np.asarray(lengths, np.int32)
+            sums[:] = [zlib.crc32(a.data, total) for a, total in zip(arrays, sums, strict=True)]
+            return weigh(part, weights, solver)
+
+        matrix = stacked(map(weighted, groups), len(columns), int(ends[-1]))
+        checksum = zlib.crc32(repr(sums).encode())
+        return cls(matrix, columns, weights, order.places, folding, checksum)

@@ -8,11 +8,13 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dvcos_jax.common.storage import Folder
+from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec import estimator, figures
 from dvcos_jax.docvec.documents import Documents
 from dvcos_jax.docvec.encoder import Encoder, warn_of_unknown
 from dvcos_jax.docvec.epochs import Callback
+from dvcos_jax.docvec.unfinished import Checkpointing
 from dvcos_jax.text.ordering import order_of
 
 if TYPE_CHECKING:
@@ -45,15 +47,17 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
         form for the cosine alone, since it can be far off for dot products.
       keep_texts: whether the model keeps its training texts, for `similar` to show.
       backend: `"cpu"` (numba), `"xla"`, or `"auto"`: XLA where JAX has an accelerator.
-      random_state: the seed. With `None`, NumPy's global generator gives one.
+      random_state: the seed, or a NumPy generator to draw it from. `None` is NumPy's global one.
       verbose: whether to show progress on standard error.
 
     Attributes:
       loss_curve_: the loss at each epoch, for each unit of weighted count.
+      feature_names_in_, n_features_in_: the text columns, where training had names for them.
     """
 
     _KIND = "vectorizer"
 
+    @estimator.fitting()
     def fit(
         self,
         X: Texts,
@@ -73,18 +77,18 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
             resumes from them, and `save` to that folder removes them.
           checkpoint_minutes: the time between them.
         """
-        texts = self._training_texts(X, checkpoints, checkpoint_minutes)
+        checkpointing = Checkpointing(checkpoints, checkpoint_minutes)
+        texts = self._training_texts(X, checkpointing)
         ids, threshold = estimator.document_ids(ids, len(texts)), self._threshold(texts)
-        vocabulary, counts = self._count(texts, threshold, threshold)
+        vocabulary, counts = self._count(texts, threshold, threshold, checkpointing.folding())
         weights = np.ones(len(vocabulary), np.float32)
-        training = self._training_set(texts, order_of(texts), counts, weights)
+        training = self._training_set(texts, order_of(texts), counts, weights, vocabulary.folding)
         del counts
-        embedding, vectors = self._fit_embedding(
-            training, self._seed(), callback, checkpoints, checkpoint_minutes
-        )
+        embedding, vectors = self._fit_embedding(training, self._seed(), callback, checkpointing)
         kept = texts if self.keep_texts else None
-        documents, columns = Documents.of(ids, vectors, kept), estimator.column_names(X)
-        return self._with_encoder(Encoder(vocabulary, embedding, documents, columns))
+        documents, columns = Documents.of(ids, vectors, kept), column_names(X)
+        width = estimator.width_of(texts)
+        return self._with_encoder(Encoder(vocabulary, embedding, documents, columns, width))
 
     def fit_transform(
         self,
@@ -116,6 +120,11 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
         """The training documents' vectors, and the loss curve."""
         check_is_fitted(self)
         return figures.draw_vectorizer(self._encoder)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []  # The mixin has set its own.
+        return tags
 
     @property
     def _n_features_out(self) -> int:

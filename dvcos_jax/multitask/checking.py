@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,9 +11,11 @@ import numpy as np
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.fingerprints import fingerprints
+from dvcos_jax.data.doubts import IN_A_TASK, warn_of_doubtful_labels
 from dvcos_jax.data.examples import ANY_SCORE, Examples
-from dvcos_jax.data.inputs import POSITIVE, Rule, as_column, as_rows, as_texts, is_missing
-from dvcos_jax.data.records import as_text
+from dvcos_jax.data.frames import column_names, remembered_columns
+from dvcos_jax.data.inputs import POSITIVE, Rule, as_column, as_text_rows, as_texts
+from dvcos_jax.data.records import is_missing
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.multitask.settings import PAIRS
 from dvcos_jax.multitask.tasks import KIND, Task, TaskSpec
@@ -77,13 +79,14 @@ def _check(task: Task, pairs: str) -> CheckedTask:
     check_options(task)
     paired, scored = task.kind != "classification", task.kind == "scored_pairs"
     scores = (task.range or ANY_SCORE) if scored else None
-    train, dev, first = (
-        None
-        if examples is None and name != "train"
-        else as_examples(examples, name, paired, scores)
-        for name, examples in (("train", task.train), ("dev", task.dev), ("first", task.first))
+    train = as_examples(task.train, "train", paired, scores)
+    columns = dict(task._columns) or column_names(*task.train)
+    dev, first = (
+        None if examples is None else as_examples(examples, name, paired, scores, columns)
+        for name, examples in (("dev", task.dev), ("first", task.first))
     )
-    assert train is not None
+    if not scored:
+        warn_of_doubtful_labels(f"Task {task.name!r}", train.labels, IN_A_TASK)
     if len(distinct := set(train.labels)) < 2:
         raise DvcosError(
             f"every training label is {distinct.pop()!r}. Add examples with another, or check "
@@ -98,11 +101,11 @@ def _check(task: Task, pairs: str) -> CheckedTask:
         range=(float(low), float(high)) if scored else None,
         range_is_stated=task.range is not None,
         custom_head=task.head is not None,
-        columns=dict(task._columns),
+        columns=columns,
     )
     if first and spec.classes and (strange := set(matched(spec, first)) - distinct):
         raise DvcosError(
-            f"`first` has the labels {listed(sorted(strange))}, and `train` has "
+            f"`first` has the labels {listed(sorted(strange, key=str))}, and `train` has "
             f"{listed(spec.classes)}. Give both the same."
         )
     if dev is None:
@@ -112,11 +115,12 @@ def _check(task: Task, pairs: str) -> CheckedTask:
     return CheckedTask(task, spec, train, dev, first)
 
 
-def as_inputs(texts: Any, name: str, paired: bool) -> list[Any]:
+def as_inputs(texts: Any, name: str, paired: bool, columns: Mapping[str, Any]) -> list[Any]:
+    """Returns strings, or pairs of them. Of a data frame, it takes the `columns` of training."""
+    texts = remembered_columns(texts, columns.get("text", ()), name)
     if not paired:
         return as_texts(texts, name)
-    table = len(getattr(texts, "shape", ())) == 2
-    rows = np.asarray(texts, object).tolist() if table else as_rows(texts, name, "pairs")
+    rows = as_text_rows(texts, name, "pairs")
     for number, row in enumerate(rows):
         if not isinstance(row, list | tuple) or len(row) != 2:
             raise DvcosError(
@@ -127,10 +131,16 @@ def as_inputs(texts: Any, name: str, paired: bool) -> list[Any]:
     return list(map(tuple, rows))
 
 
-def as_examples(given: Any, name: str, paired: bool, scores: Sequence[float] | None) -> Examples:
+def as_examples(
+    given: Any,
+    name: str,
+    paired: bool,
+    scores: Sequence[float] | None,
+    columns: Mapping[str, Any] | None = None,
+) -> Examples:
     if not isinstance(given, list | tuple) or len(given) != 2:
         raise DvcosError(f"`{name}` must be (texts, labels), not {given!r:.40}.")
-    if not (texts := as_inputs(given[0], f"{name} texts", paired)):
+    if not (texts := as_inputs(given[0], f"{name} texts", paired, columns or {})):
         raise DvcosError(f"`{name}` has no examples. Give some.")
     labels = as_column(given[1], "labels", len(texts))
     labels = [x.item() if getattr(x, "shape", None) == () else x for x in labels]
@@ -152,7 +162,7 @@ def as_examples(given: Any, name: str, paired: bool, scores: Sequence[float] | N
 def matched(spec: TaskSpec, examples: Examples) -> list[Any]:
     """Each label as the class that it stands for, if there is one."""
     match = label_matcher(spec.classes)
-    return [match(as_text(label)) for label in examples.labels]
+    return list(map(match, examples.labels))
 
 
 def prints_of(examples: Examples) -> np.ndarray:

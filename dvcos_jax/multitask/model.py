@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer
-from dvcos_jax.common import processes
+from dvcos_jax.common import processes, storage
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.examples import ANY_SCORE, Examples
-from dvcos_jax.data.inputs import Texts, as_texts
+from dvcos_jax.data.inputs import Texts
 from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask import saved
 from dvcos_jax.multitask.checking import as_examples, as_inputs, matched, prints_of
@@ -65,14 +65,15 @@ class MultitaskModel:
     def evaluate(self, texts: Texts, labels: Any, task: str | None = None) -> dict[str, Any]:
         """`accuracy` and `macro_f1`, or `pearson` and `spearman`, beside `documents`."""
         spec = self._task(task).spec
-        examples = as_examples((texts, labels), "scored", bool(spec.pairs), allowed_scores(spec))
+        paired, scores = bool(spec.pairs), allowed_scores(spec)
+        examples = as_examples((texts, labels), "scored", paired, scores, spec.columns)
         if spec.classes:
             warn_of_unseen(matched(spec, examples), spec.classes)
         return self._score(examples, task)
 
     def embed(self, texts: Texts) -> np.ndarray:
         """The encoder's pooled vectors, `[texts, width]`."""
-        vectors, cut = self._embed(as_texts(texts, "texts"))
+        vectors, cut = self._embed(as_inputs(texts, "texts", False, self._text_columns()))
         self.tokenizer._warn_of_cuts(cut, len(vectors))
         return vectors
 
@@ -98,7 +99,13 @@ class MultitaskModel:
     def _load(
         cls, folder: Folder, heads: Mapping[str, Callable[..., Any]] | None = None
     ) -> "MultitaskModel":
-        return cls(*saved.read(folder, heads or {}))
+        return cls._of(storage.load(folder), heads)
+
+    @classmethod
+    def _of(
+        cls, contents: storage.Contents, heads: Mapping[str, Callable[..., Any]] | None
+    ) -> "MultitaskModel":
+        return cls(*saved.read(contents, heads or {}))
 
     def _task(self, name: str | None) -> saved.TrainedTask:
         if name is None and len(self._tasks) == 1:
@@ -107,6 +114,10 @@ class MultitaskModel:
             cause = "has several tasks" if name is None else f"has no task {name!r:.40}"
             raise DvcosError(f"This model {cause}. Set `task` to one of {listed(self.tasks)}.")
         return self._tasks[name]
+
+    def _text_columns(self) -> Mapping[str, Any]:
+        """Returns the columns of the first task that takes single texts, for `embed`."""
+        return next((task.spec.columns for task in self._tasks.values() if not task.spec.pairs), {})
 
     def _score(self, examples: Examples, task: str | None) -> dict[str, Any]:
         spec, _, seen = self._task(task)
@@ -118,7 +129,7 @@ class MultitaskModel:
 
     def _outputs(self, texts: Texts, task: str | None) -> np.ndarray:
         spec = self._task(task).spec
-        found, cut = self._run(as_inputs(texts, "texts", bool(spec.pairs)), task)
+        found, cut = self._run(as_inputs(texts, "texts", bool(spec.pairs), spec.columns), task)
         self.tokenizer._warn_of_cuts(cut, len(found))
         return found
 

@@ -13,9 +13,12 @@ from dvcos_jax.bert import Bert, BertConfig, BertTokenizer
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, listed
+from dvcos_jax.data.inputs import one_of
+from dvcos_jax.data.layout import is_remembered
+from dvcos_jax.multitask.checking import RANGE
 from dvcos_jax.multitask.heads import make_head
-from dvcos_jax.multitask.settings import Settings
-from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.multitask.settings import PAIRS, Settings, check_changes
+from dvcos_jax.multitask.tasks import KIND, TaskSpec
 from dvcos_jax.surgery.masks import path_name
 
 _ENCODER = "encoder/"
@@ -54,18 +57,20 @@ def write(folder: storage.Folder, parts: Parts) -> None:
     storage.save(folder, storage.MULTITASK, fields, arrays)
 
 
-def read(folder: storage.Folder, custom: Mapping[str, Callable[..., Any]]) -> Parts:
+def read(contents: storage.Contents, custom: Mapping[str, Callable[..., Any]]) -> Parts:
     """The encoder comes back in float32, whatever it was trained in."""
-    fields, arrays = storage.load(folder)
+    folder, fields, arrays = contents
     with storage.interpreting(folder):
-        specs = list(map(_spec, fields["tasks"]))
+        with storage.as_damage():
+            specs = list(map(_spec, fields["tasks"]))
+            config, settings = BertConfig(**fields["bert"]), Settings(**fields["settings"])
+            _check_fields(fields, specs, arrays)
         if set(wanted := [spec.name for spec in specs if spec.custom_head]) != set(custom):
             raise DvcosError(
                 f"A saved model holds no code, and the tasks of {folder} with a head of your own "
                 f"are: {listed(wanted) or 'none'}. In Python, pass just those, as in "
                 f"load(folder, heads={{task: head}})."
             )
-        config, settings = BertConfig(**fields["bert"]), Settings(**fields["settings"])
         tasks = {}
         for number, spec in enumerate(specs):
             head = make_head(spec, config.hidden_size, settings, custom.get(spec.name), 0)
@@ -84,7 +89,27 @@ def read(folder: storage.Folder, custom: Mapping[str, Callable[..., Any]]) -> Pa
 
 def _spec(stored: dict[str, Any]) -> TaskSpec:
     ends = stored["range"] and tuple(stored["range"])
-    return replace(TaskSpec(**stored), classes=tuple(stored["classes"]), range=ends)
+    spec = replace(TaskSpec(**stored), classes=tuple(stored["classes"]), range=ends)
+    KIND.check("kind", spec.kind)
+    (one_of(None) if spec.kind == "classification" else PAIRS).check("pairs", spec.pairs)
+    if spec.kind == "scored_pairs":
+        RANGE.check("range", spec.range)
+    else:
+        plain = all(isinstance(label, str | int | float) for label in spec.classes)
+        storage.require(plain and len(set(spec.classes)) == len(spec.classes) > 1, "classes")
+    switches = isinstance(spec.range_is_stated, bool) and isinstance(spec.custom_head, bool)
+    named = isinstance(spec.name, str) and is_remembered(spec.columns)
+    storage.require(switches and named and bool(spec.classes) != bool(spec.range), "tasks")
+    return spec
+
+
+def _check_fields(fields: dict[str, Any], specs: list[TaskSpec], arrays: Mapping[str, Any]) -> None:
+    """A surgery of the user's own is saved as "custom", which is no setting's value."""
+    check_changes({name: x for name, x in fields["settings"].items() if name != "surgery"})
+    trained_tasks = sum(name.startswith("seen/") for name in arrays)
+    storage.require(len({spec.name for spec in specs}) == len(specs) == trained_tasks, "tasks")
+    storage.require(all(isinstance(s, dict) for s in fields["scores"].values()), "scores")
+    storage.require(all(type(n) is int for n in fields["tokenizer"].values()), "tokenizer")
 
 
 def _named(head: Any, number: int) -> dict[str, Any]:
@@ -95,7 +120,9 @@ def _named(head: Any, number: int) -> dict[str, Any]:
 def _filled(head: Any, number: int, arrays: Mapping[str, np.ndarray], spec: TaskSpec) -> Any:
     wanted = _named(head, number)
     found = {name: a.shape for name, a in arrays.items() if name.startswith(f"head/{number}/")}
-    if found != {name: p.shape or (1,) for name, p in wanted.items()}:
+    fits = found == {name: p.shape or (1,) for name, p in wanted.items()}
+    storage.require(fits or spec.custom_head, "tasks")
+    if not fits:
         raise DvcosError(
             f"The head of {spec.name!r} does not fit its saved weights, {found}. Pass the head "
             f"that it was trained with."

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from dvcos_jax.multitask.settings import Settings
 
 _USUAL_EPOCHS, _MOST_EPOCHS, _ENOUGH_STEPS = 3, 20, 300
+# With fewer, a head of many classes stays well behind a logistic regression on the same vectors.
+_FROZEN_BATCHES = 5000
 
 
 class Source(NamedTuple):
@@ -40,6 +43,18 @@ def plan(sizes: Mapping[Source, int], settings: Settings) -> list[Step]:
             steps.append(Step(tuple((s, taken[s]) for s in sources), float(rate), *place))
             taken.update(sources)
     return steps
+
+
+def long_enough_for_heads(sizes: Sequence[int], settings: Settings) -> Settings:
+    """Lengthens a frozen run whose length was left to us, so that its heads converge.
+
+    The usual length suits fine-tuning, where the encoder does most of the learning.
+    """
+    if not settings.frozen or settings.epochs or settings.steps:
+        return settings
+    steps = _FROZEN_BATCHES * (1 if settings.schedule == "interleaved" else len(sizes))
+    usual = plan({Source(task): size for task, size in enumerate(sizes)}, settings)
+    return settings if len(usual) >= steps else replace(settings, steps=steps)
 
 
 def rates(steps: int, settings: Settings) -> np.ndarray:

@@ -12,6 +12,7 @@ from dvcos_jax.data.examples import ANY_SCORE, read_examples
 from dvcos_jax.data.files import File
 from dvcos_jax.data.inputs import Rule, one_of
 from dvcos_jax.data.layout import FORMATS, QUOTES, Layout, PairLayout
+from dvcos_jax.data.records import as_text
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
 from dvcos_jax.multitask.checking import check_options, naming
 from dvcos_jax.multitask.settings import PRESETS, Settings, check_changes
@@ -36,6 +37,10 @@ _LAYOUT = {
     "quote": one_of(*QUOTES),
     "header": Rule(lambda x: isinstance(x, bool), "true or false"),
     "sheet": _TEXT,
+    "missing_label": Rule(
+        lambda x: all(isinstance(mark, str | int) for mark in (x if isinstance(x, list) else [x])),
+        'a label, as in "-" or -1, or a list of them',
+    ),
 }
 
 
@@ -118,6 +123,8 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
     kind, given = table["kind"], _only(table, _LAYOUT)
     if isinstance(given.get("text"), str):
         given["text"] = [given["text"]]
+    marks = given.get("missing_label", [])
+    given["missing_label"] = list(map(as_text, marks if isinstance(marks, list) else [marks]))
     layout = (Layout if kind == "classification" else PairLayout)(**given)
     scores = options.get("range", ANY_SCORE) if kind == "scored_pairs" else None
     splits: dict[str, Any] = {}

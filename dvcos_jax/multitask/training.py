@@ -12,6 +12,8 @@ import numpy as np
 from tqdm import tqdm
 
 from dvcos_jax.common import devices, processes, storage
+from dvcos_jax.common.memory import explaining_exhaustion
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.data.inputs import POSITIVE, whole
 from dvcos_jax.multitask.checking import check_tasks
@@ -20,7 +22,7 @@ from dvcos_jax.multitask.journal import Journal
 from dvcos_jax.multitask.model import MultitaskModel
 from dvcos_jax.multitask.preparing import Prepared, identity, prepare
 from dvcos_jax.multitask.saved import TrainedTask
-from dvcos_jax.multitask.schedules import Source
+from dvcos_jax.multitask.schedules import Source, long_enough_for_heads
 from dvcos_jax.multitask.scoring import predictions, scores_of
 from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.steps import Objective, Params, State, Trainer
@@ -29,6 +31,7 @@ from dvcos_jax.multitask.tasks import Task
 if TYPE_CHECKING:
     from dvcos_jax.multitask.workspace import Workspace
 
+_LESS_MEMORY = "Lower `micro_batch_tokens` or `max_length`, or set `remat`."
 _LOG_EVERY = 10  # steps
 _PROBES = 20  # at most, in a run whose steps never hold two tasks' gradients
 _PROBE_EVERY = 100  # steps, at least
@@ -58,17 +61,24 @@ def train(
       verbose: whether to show progress on standard error.
       **settings: changes to the preset.
     """
-    from dvcos_jax.multitask.workspace import Workspace  # Orbax takes a second to import
+    from dvcos_jax.multitask.workspace import Workspace, can_resume  # Orbax is slow to import.
 
     chosen = settings_from(preset, settings)
     POSITIVE.check("checkpoint_minutes", checkpoint_minutes)
     whole(1).check("keep_checkpoints", keep_checkpoints)
     checked = check_tasks(tasks, chosen.pairs)
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
+        stack.enter_context(explaining_exhaustion(_LESS_MEMORY))
+        folder = as_path(stack.enter_context(TemporaryDirectory()) if out is None else out)
         if first := processes.is_first():
-            storage.check_destination(folder)
-        processes.require_same((same := identity(checked, chosen)) | {"`restart`": restart})
+            stack.enter_context(storage.claimed(folder))
+        same = identity(checked, chosen)
+        # A frozen run of format 1 was not lengthened, and must finish as it began.
+        resumes = first and not restart and can_resume(folder / storage.UNFINISHED, same)
+        if not processes.from_first(resumes):
+            chosen = long_enough_for_heads([len(task.train.texts) for task in checked], chosen)
+            same |= chosen.stored()
+        processes.require_same(same | {"`restart`": restart})
         run, params = prepare(checked, chosen, verbose)
         minutes = checkpoint_minutes if first and out is not None else math.inf
         place = stack.enter_context(processes.mirrored(folder / storage.UNFINISHED))

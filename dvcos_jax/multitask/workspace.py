@@ -63,13 +63,21 @@ class Workspace:
             shutil.rmtree(self.folder)
 
     def _check_identity(self, identity: dict[str, Any]) -> None:
-        try:
-            earlier = json.loads((self.folder / "run.json").read_text())
-        except (OSError, ValueError):
-            earlier = {}
-        if changed := [name for name, value in identity.items() if earlier.get(name) != value]:
+        if changed := _differences(self.folder, identity):
             raise DvcosError(
                 f"{self.folder.parent} holds an unfinished run that differs in its "
                 f"{', '.join(changed)}. Repeat that run to resume it, set `restart` to discard "
                 f"it, or choose another folder."
             )
+
+
+def can_resume(folder: Path, identity: dict[str, Any]) -> bool:
+    return bool(checkpoints.steps(folder)) and not _differences(folder, identity)
+
+
+def _differences(folder: Path, identity: dict[str, Any]) -> list[str]:
+    try:
+        earlier = json.loads((folder / "run.json").read_text())
+    except (OSError, ValueError):
+        earlier = {}
+    return [name for name, value in identity.items() if earlier.get(name) != value]

@@ -3,7 +3,6 @@
 Saved models depend on these rules: changing one needs a new format version.
 """
 
-import unicodedata
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +16,7 @@ from scipy import sparse
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.strings import Strings
 from dvcos_jax.data.records import COLUMN_BREAK
+from dvcos_jax.text.folding import Folding, fold
 from dvcos_jax.text.spans import Spans, number_spans
 
 Tokenizer = Callable[[str], Iterable[str]]
@@ -26,7 +26,6 @@ UNKNOWN, BREAK = -1, -2
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[\w--[{_UNSPACED}]]"
 _TOKEN = regex.compile(rf"{_LETTER}+(?:'{_LETTER}+)*|\X", regex.VERSION1)
-_LINE_BREAKS = ("<br />", "<br/>", "<br>")
 _BATCH = 4096  # texts that one thread cuts at a time
 _GROUP_CHARACTERS = 1 << 27  # that are in memory together
 
@@ -38,21 +37,24 @@ class Tokens(NamedTuple):
     offsets: np.ndarray
 
 
-def tokenize(text: str) -> list[str]:
+def tokenize(text: str, folding: Folding = Folding.PLAIN_FORMS) -> list[str]:
     """Lower-case words, with inner apostrophes kept, and every other symbol on its own.
 
     >>> tokenize("Isn't it GREAT?<br />10/10")
     ["isn't", 'it', 'great', '?', '10', '/', '10']
     """
-    return _words(_plain(text))
+    return _words(fold(text, folding))
 
 
 def encode(
-    texts: Sequence[str], word_id: Callable[[str], int], tokenizer: Tokenizer | None = None
+    texts: Sequence[str],
+    word_id: Callable[[str], int],
+    tokenizer: Tokenizer | None = None,
+    folding: Folding = Folding.PLAIN_FORMS,
 ) -> Tokens:
     """Applies `word_id` to each text's tokens. A `BREAK` stands between a text's columns."""
     ids, offsets = zip(
-        *(_encode(group, word_id, tokenizer) for group in _groups(texts)), strict=True
+        *(_encode(group, word_id, tokenizer, folding) for group in _groups(texts)), strict=True
     )
     lengths = np.concatenate(list(map(np.diff, offsets)))
     return Tokens(np.concatenate(ids), np.append(0, np.cumsum(lengths, dtype=np.int64)))
@@ -71,10 +73,13 @@ def _groups(texts: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _encode(
-    texts: Sequence[str], word_id: Callable[[str], int], tokenizer: Tokenizer | None
+    texts: Sequence[str],
+    word_id: Callable[[str], int],
+    tokenizer: Tokenizer | None,
+    folding: Folding,
 ) -> Tokens:
     # The spans are numbered first, so that Python's own code runs only on the distinct ones.
-    spans = _our_spans(texts) if tokenizer is None else _users_spans(texts, tokenizer)
+    spans = _our_spans(texts, folding) if tokenizer is None else _users_spans(texts, tokenizer)
     ids, ends = array("i"), array("q", [0])
     for span in spans.distinct:
         if span is None:
@@ -89,10 +94,10 @@ def _encode(
     return Tokens(found.data, found.indptr[spans.offsets].astype(np.int64))
 
 
-def _our_spans(texts: Sequence[str]) -> Spans:
+def _our_spans(texts: Sequence[str], folding: Folding) -> Spans:
     spans = number_spans(
         Strings.of(
-            _plain(text).replace(COLUMN_BREAK, f" {COLUMN_BREAK} ")
+            fold(text, folding).replace(COLUMN_BREAK, f" {COLUMN_BREAK} ")
             for text in texts[start : start + _BATCH]
         )
         for start in range(0, max(len(texts), 1), _BATCH)
@@ -124,10 +129,3 @@ def _users_tokens(tokenizer: Tokenizer, text: str) -> Iterator[str]:
 
 def _words(plain: str) -> list[str]:
     return [token for span in plain.split() for token in _TOKEN.findall(span)]
-
-
-def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFC", text.lower())
-    for tag in _LINE_BREAKS:
-        text = text.replace(tag, " ")
-    return text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")

@@ -20,6 +20,7 @@ from scipy import sparse
 
 from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.threads import thread_map
+from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.radix import radix_sorted
 from dvcos_jax.text.stacking import stacked
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, Tokens, encode
@@ -47,6 +48,7 @@ class Vocabulary:
     order: int
     tokenizer: Tokenizer | None = None
     raised_threshold: int = 0  # see `build_vocabulary`
+    folding: Folding = Folding.LOWER_CASE  # A format 1 pickle has no such field, and gets this.
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -73,7 +75,7 @@ class Vocabulary:
 
     def _look_up(self, texts: Sequence[str]) -> tuple[Tokens, list["_Chunk"]]:
         known = self._word_ids.get
-        tokens = encode(texts, lambda word: known(word, UNKNOWN), self.tokenizer)
+        tokens = encode(texts, lambda word: known(word, UNKNOWN), self.tokenizer, self.folding)
         chunks = _chunks(tokens, len(self.words))
         for _ in range(1, self.order):
             thread_map(partial(_Chunk.extend, keys=self.keys), chunks)
@@ -91,6 +93,7 @@ def build_vocabulary(
     for_words: int | None = None,
     tokenizer: Tokenizer | None = None,
     most: int | None = None,
+    folding: Folding = Folding.PLAIN_FORMS,
 ) -> tuple[Vocabulary, sparse.csr_array]:
     """Keeps the n-grams found in at least `min_documents` texts, and returns their counts too.
 
@@ -98,7 +101,8 @@ def build_vocabulary(
     both rise to the `raised_threshold` at which they fit. The vocabulary does not depend on the
     order of the texts.
     """
-    words, frequencies, tokens = _frequent_words(texts, for_words or min_documents, tokenizer)
+    threshold = for_words or min_documents
+    words, frequencies, tokens = _frequent_words(texts, threshold, tokenizer, folding)
     chunks, raised = _chunks(tokens, len(words)), 0
     keys = np.arange(len(words), dtype=np.int64)
     del tokens
@@ -113,7 +117,7 @@ def build_vocabulary(
             frequencies = frequencies[kept]
         if length > 1:
             thread_map(partial(_Chunk.extend, keys=keys), chunks)
-    return Vocabulary(words, keys, order, tokenizer, raised), _stack(chunks, len(keys))
+    return Vocabulary(words, keys, order, tokenizer, raised, folding), _stack(chunks, len(keys))
 
 
 def _pruned(
@@ -207,11 +211,11 @@ def _ngram_totals(tokens: Tokens, order: int) -> np.ndarray:
 
 
 def _frequent_words(
-    texts: Sequence[str], min_documents: int, tokenizer: Tokenizer | None
+    texts: Sequence[str], min_documents: int, tokenizer: Tokenizer | None, folding: Folding
 ) -> tuple[list[str], np.ndarray, Tokens]:
     """With the number of texts that hold each."""
     seen: dict[str, int] = defaultdict(count().__next__)
-    ids, offsets = encode(texts, seen.__getitem__, tokenizer)
+    ids, offsets = encode(texts, seen.__getitem__, tokenizer, folding)
     frequencies = np.zeros(len(seen), np.int64)
     _count_texts(ids, offsets, frequencies, np.full(len(seen), -1))
     words = sorted(compress(seen, frequencies >= min_documents))

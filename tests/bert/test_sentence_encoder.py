@@ -99,3 +99,13 @@ def test_in_a_union_with_document_vectors_and_pickled_whole(copy, topics):
     model = pickle.loads(pickle.dumps(model))
     assert model[0].transform(test.texts).columns[-1] == "sentenceencoder__sentenceencoder15"
     assert model.score(test.texts, test.labels) >= 0.9
+
+
+def test_a_dense_layer_in_another_format_is_named(copy, edit, modules):
+    modules({}, "Dense")
+    edit("2_Dense/config.json", {})
+    (copy / "2_Dense/pytorch_model.bin").write_bytes(b"weights")
+    with pytest.raises(
+        DvcosError, match=r"no 2_Dense/model.safetensors.*pytorch_model.bin.*convert"
+    ):
+        SentenceEncoder(copy).fit()

@@ -35,7 +35,7 @@ range = [0, 100]
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, toy_examples, flat_bert):
+def run(tmp_path_factory, toy_examples, tiny_bert):
     folder, examples = tmp_path_factory.mktemp("run"), toy_examples(200)
     (folder / "tasks.toml").write_text(TOML)
     pets = zip(*examples["classification"], strict=True)
@@ -43,7 +43,7 @@ def run(tmp_path_factory, toy_examples, flat_bert):
     files = {"pet": [("says", "animal"), *pets], "near": [("text1", "text2", "score"), *pairs]}
     for name, rows in files.items():
         (folder / f"{name}.csv").write_text("".join(f"{','.join(map(str, r))}\n" for r in rows))
-    flags = f"--json --encoder {flat_bert} --steps 300 --head-learning-rate 0.1 --weight pet=2"
+    flags = f"--json --encoder {tiny_bert} --steps 300 --head-learning-rate 0.1 --weight pet=2"
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as output:
         patch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
         assert not main(f"multitask {folder}/tasks.toml --out {folder}/bert {flags}".split())
@@ -64,9 +64,9 @@ def test_every_setting_has_a_flag():
 
 def test_evaluate_repeats_the_runs_score(dvcos, run):
     result = run[1]
-    assert (result["steps"], result["tasks"]["pet"]["accuracy"] > 0.8) == (300, True)
+    assert (result["steps"], result["tasks"]["pet"]["accuracy"] > 0.9) == (300, True)
     scores = json.loads(dvcos("evaluate bert near.csv --task near --json").out)
-    assert scores["pearson"] == result["tasks"]["near"]["pearson"] > 0.3
+    assert scores["pearson"] == result["tasks"]["near"]["pearson"] > 0.5
     assert (scores["documents"], scores["protocol"]) == (200, "training set")
     assert "Pearson    0." in dvcos("evaluate bert near.csv --task near").out
     assert "protocol   inductive" in dvcos("evaluate bert pet.csv --task pet").out

@@ -179,8 +179,8 @@ def test_vectors_alone_cannot_be_evaluated(dvcos, topics):
 
 def test_a_second_column_is_refused(dvcos, capsys):
     with pytest.raises(SystemExit):
-        dvcos("train train.csv --label a --label b --out model")
-    assert "--label takes one column" in capsys.readouterr().err
+        dvcos("train train.csv --group a --group b --out model")
+    assert "--group takes one column" in capsys.readouterr().err
 
 
 def test_importing_and_help_load_nothing_heavy():

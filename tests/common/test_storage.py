@@ -16,7 +16,7 @@ def save(folder, value):
 
 
 def stored(folder):
-    manifest, arrays = storage.load(folder)
+    _, manifest, arrays = storage.load(folder)
     assert arrays["array"].tolist() == [manifest["value"]] * 3
     return manifest["value"]
 
@@ -24,7 +24,7 @@ def stored(folder):
 def test_a_view_is_saved_as_it_reads(tmp_path):
     view = np.arange(12).reshape(3, 4).T
     storage.save(tmp_path / "new" / "model", "test", {}, {"view": view})
-    np.testing.assert_array_equal(storage.load(tmp_path / "new" / "model")[1]["view"], view)
+    np.testing.assert_array_equal(storage.load(tmp_path / "new" / "model").arrays["view"], view)
 
 
 def test_a_second_save_replaces_the_model_and_keeps_the_users_files(tmp_path):
@@ -94,7 +94,7 @@ def test_a_truncated_file_is_damage(classifier, tmp_path, pattern):
     ("change", "message"),
     [
         ({"format_version": 99}, "in format 99.*Upgrade dvcos_jax"),
-        ({"kind": "other"}, "damaged: 'other' is missing or unknown"),
+        ({"kind": "other"}, "damaged: manifest.json has changed since it was saved"),
         ({"settings": None}, "damaged"),
         ({"library": "other"}, "is not a model"),
     ],

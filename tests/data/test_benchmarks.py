@@ -13,7 +13,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from dvcos_jax import DvcosError
-from dvcos_jax.data import benchmarks
+from dvcos_jax.data import benchmarks, course
 from dvcos_jax.data.downloads import Source, locate
 from dvcos_jax.data.records import Labelled
 
@@ -119,6 +119,26 @@ def test_a_download_is_checked_and_cached(tmp_path, server):
 
 
 @pytest.mark.filterwarnings("ignore:unclosed:ResourceWarning")  # pooch leaves a 404 open
+def test_a_file_that_is_known_by_its_git_id_is_checked_and_cached(tmp_path, server):
+    """The id is what `git hash-object` prints for these bytes."""
+    blob = "ce013625030ba8dba906f756967f9e9ca394464a"
+    source = Source("a.csv", f"{server[1]}/a.csv", None, git_blob=blob)
+    (served := server[0] / "a.csv").write_bytes(b"hello\r\n")
+    with pytest.raises(DvcosError, match=f"does not have the git id {blob}"):
+        locate(source)
+    assert not list((tmp_path / "cache").iterdir())
+    served.write_bytes(b"hello\n")
+    assert locate(source).read_bytes() == b"hello\n"
+    served.unlink()
+    assert locate(source) == tmp_path / "cache/a.csv"
+
+
+def test_every_course_file_comes_from_the_commit_that_matches_its_hash():
+    files = [source for name, source in course.SOURCES.items() if name != "yelp"]
+    commit = "7ac8260577fc12a86c7aaf38918056c30054ef39"
+    assert [f.url.endswith(f"/{commit}/data/{f.name}") for f in files] == [True] * 8
+
+
 def test_without_the_file_the_message_says_where_to_put_it(tmp_path):
     with pytest.raises(DvcosError, match=r"aclImdb_v1\.tar\.gz yourself.*DVCOS_DATA") as caught:
         benchmarks.imdb()

@@ -34,7 +34,8 @@ def test_a_pair_keeps_its_order_whatever_the_files(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("text1;text2;score\na;b;1\nc;d;3,5\n", "line 3: the score '3,5' is not a number"),
+        ("text1;text2;score\na;b;1.5\nc;d;3,5\n", "line 3: the score '3,5' is not a number"),
+        ('text1,text2,score\na,b,"1,250"\n', "line 2: the score '1,250' .* no thousands"),
         ("text1,text2,score\na,b,inf\n", "line 2: the score 'inf' is not a number"),
         ("text1,text2,score\na,b,-0.1\n", "line 2: the score -0.1 is outside.*0 to 5"),
         ("text1,text2,score\na,b,\n", "no row has a label"),
@@ -76,3 +77,14 @@ def test_either_copy_of_yelp_is_labelled_from_0(tmp_path, monkeypatch):
     whole = {"label": [i % 3 for i in range(200)], "text": [f"t{i}" for i in range(200)]}
     parquet.write_table(pa.table(whole), tmp_path / "yelp-train.parquet")
     assert course.yelp().train == (["t0", "t100"], ["0", "1"])
+
+
+@pytest.mark.parametrize(
+    ("text", "scores"),
+    [
+        ("text1;text2;score\na;b;1\nc;d;1,250\n", [1, 1.25]),
+        ('text1,text2,score\na,b,"3,5"\nc,d,"1,250"\n', [3.5, 1.25]),
+    ],
+)
+def test_a_comma_that_can_only_be_decimal_is_read(tmp_path, text, scores):
+    assert read(tmp_path, text, (0, 5)).labels == scores

@@ -137,7 +137,6 @@ def test_splits_are_not_taken_for_classes(read, tmp_path):
         ("a.jsonl", '{"text": {"en": "a"}, "label": 1}', "line 1: 'text' holds a dict"),
         ("a.parquet", FRAME.to_parquet()[:-9], "Cannot read .*a.parquet as Parquet"),
         ("a.xlsx", workbook(), "a.xlsx is empty"),
-        ("a.xlsx", workbook(S=[["text", "label"], ["a", "x", "y"]]), "'S', row 2: .*3 fields"),
         ("a.txt", "just words\nand more\n", "plain lines, with no header and no labels"),
         ("a.txt", "good\tpos\nbad\tneg\n", "splits its lines like a table's.*--no-header"),
     ],
@@ -146,3 +145,8 @@ def test_splits_are_not_taken_for_classes(read, tmp_path):
 def test_faults_name_the_place_and_the_remedy(read, name, content, message):
     with pytest.raises(DvcosError, match=message):
         read(content, name)
+
+
+def test_a_cell_past_a_sheets_header_is_named(read):
+    with pytest.warns(DvcosWarning, match="'S', row 2: .*unnamed last columns, in 1 rows"):
+        assert read(workbook(S=[["text", "label"], ["a", "x", "y"]]), "a.xlsx").train.texts == ["a"]

@@ -25,16 +25,18 @@ def test_spooled_texts_are_the_list(first, second, room):
     assert list(spool.taken(texts, [len(first), 0])) == ["b", expected[0]]
 
 
-def test_a_large_file_is_never_in_memory(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["large.jsonl", pytest.param("large.csv", marks=pytest.mark.slow)])
+def test_a_large_file_is_never_in_memory(tmp_path, monkeypatch, name):
     monkeypatch.setattr(spool, "_IN_MEMORY", 10_000)
-    text, path = "word " * 6000, tmp_path / "large.jsonl"
-    rows = ({"id": f"r{i}", "text": f"{text}{i}", "label": i % 2} for i in range(2000))
-    path.write_text("\n".join(map(json.dumps, rows)))
+    text, path = "word " * 2000, tmp_path / name
+    rows = [{"id": f"r{i}", "text": f"{text}{i}", "label": i % 2} for i in range(2000)]
+    table = ["id,text,label", *(",".join(map(str, row.values())) for row in rows)]
+    path.write_text("\n".join(table if name == "large.csv" else map(json.dumps, rows)))
     tracemalloc.start()
     corpus = read_corpus(str(path), None, str(path), Layout())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < path.stat().st_size / 3
+    assert peak < path.stat().st_size / 4
     assert corpus.train.texts[1999] == corpus.unlabeled[1999] == f"{text}1999"
     assert (corpus.train.ids[1999], corpus.train.labels[1999]) == ("r1999", "1")
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dvcos_jax import DvcosError
+from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.data import writers
 
 FORMULAS = ["=1+1", "+a", "-a", "@a", " =a", "\t1"]
@@ -35,7 +35,8 @@ def test_signs_alone_stay_labels():
 
 def test_a_workbook_holds_text_as_text(tmp_path):
     cells = [*FORMULAS, "01", "http://example.com", 2**60]
-    writers.write_file(tmp_path / "a.xlsx", [(["=a", "n"], [[cell, 0.5] for cell in cells])])
+    with pytest.warns(DvcosWarning, match="1 cells are written as text, first A10"):
+        writers.write_file(tmp_path / "a.xlsx", [(["=a", "n"], [[cell, 0.5] for cell in cells])])
     texts, numbers = openpyxl.load_workbook(tmp_path / "a.xlsx").active.columns
     assert [(c.value, c.data_type) for c in texts] == [(str(c), "s") for c in ["=a", *cells]]
     assert numbers[1].value == 0.5

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from dvcos_jax import DocVectorizer, DvcosError, DvcosWarning, load
+from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning, load
 from dvcos_jax.common import checkpoints
+from dvcos_jax.docvec import classifier, sgd
 
 
 def cut_after(number):
@@ -46,8 +47,45 @@ def test_only_the_same_run_resumes_and_only_from_a_whole_checkpoint(topics, tmp_
     texts = topics(60).texts
     DocVectorizer(dimensions=16, epochs=4).fit(texts, checkpoints=tmp_path, checkpoint_minutes=1e-9)
     assert first_epoch(texts) is None
-    assert first_epoch(texts[1:]) == first_epoch(texts, alpha=5) == 1
+    with pytest.warns(DvcosWarning, match="differs in its texts or n-grams, so it cannot resume"):
+        assert first_epoch(texts[1:]) == 1
+    with pytest.warns(DvcosWarning, match="differs in its objective, so it cannot resume"):
+        assert first_epoch(texts, alpha=5) == 1
     largest = max(tmp_path.glob("*/*/step-4/**/d/*"), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:100])
     with pytest.warns(DvcosWarning, match="step-4 is not whole"):
         assert first_epoch(texts) == 4
+
+
+def test_sgd_resumes_with_its_own_batch_size_where_another_would_be_chosen(
+    topics, tmp_path, monkeypatch
+):
+    texts, model = topics(60).texts, DocVectorizer(dimensions=16, epochs=8, solver="sgd")
+    whole = model.set_params(objective="dot").fit_transform(texts)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(texts, checkpoints=tmp_path, checkpoint_minutes=1e-9, callback=cut_after(3))
+    monkeypatch.setattr(sgd, "_FEWEST_STEPS", 500)  # as another kind of device would change it
+    np.testing.assert_array_equal(model.fit_transform(texts, checkpoints=tmp_path), whole)
+
+
+def test_label_weights_resume_under_other_rounding_but_not_other_labels(
+    topics, tmp_path, monkeypatch
+):
+    def rounded_otherwise(*arguments, exact=classifier.label_weights):
+        return np.nextafter(exact(*arguments), np.float32(0))
+
+    def first_epoch(labels):
+        epochs = []
+        model.fit(texts, labels, checkpoints=tmp_path, callback=epochs.append)
+        return epochs[0].number
+
+    texts, labels = topics(60).texts, topics(60).labels
+    model = DocClassifier(dimensions=16, epochs=4, label_weights=True)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(
+            texts, labels, checkpoints=tmp_path, checkpoint_minutes=1e-9, callback=cut_after(2)
+        )
+    monkeypatch.setattr(classifier, "label_weights", rounded_otherwise)
+    assert first_epoch(labels) == 3
+    with pytest.warns(DvcosWarning, match="differs in its label weights"):
+        assert first_epoch(labels[::-1]) == 1

@@ -69,6 +69,16 @@ def test_a_checkpoint_resumes_to_its_recorded_outputs(version, kind, tmp_path, m
     np.testing.assert_allclose(found, json.loads((folder / "outputs.json").read_text()), atol=0.01)
 
 
+@pytest.mark.slow
+def test_format_1_sgd_is_found_where_another_batch_size_would_be_chosen(
+    tmp_path, monkeypatch, capsys
+):
+    shutil.copytree(HERE / "format-1/cut-sgd/unfinished-run", tmp_path / "unfinished-run")
+    monkeypatch.setattr("dvcos_jax.docvec.sgd._FEWEST_STEPS", 1)
+    vectors("sgd", tmp_path, 5)
+    assert "Resuming after" in capsys.readouterr().err
+
+
 def save_and_stop(*arguments, save=checkpoints.save):
     save(*arguments)
     raise KeyboardInterrupt

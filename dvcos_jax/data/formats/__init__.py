@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from pathlib import Path
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.paths import as_path
 from dvcos_jax.data.files import STANDARD_INPUT, File
 from dvcos_jax.data.formats import delimited, excel, folders, grids, jsonl, parquet, plain
 from dvcos_jax.data.layout import Layout
@@ -18,15 +18,18 @@ _BY_SUFFIX = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
 }
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$')
+_FASTTEXT_START = re.compile(rf"\s*{plain.LABEL}[^\s,;|]+\s")
 
 
 def open_table(source: str, layout: Layout) -> Table:
     """`source` is a file, a folder, an archive of either, or `-` for standard input."""
-    if source != STANDARD_INPUT and not os.path.exists(source):  # noqa: PTH110, as Path can raise
+    path = as_path(source)
+    if source != STANDARD_INPUT and not os.path.exists(path):  # noqa: PTH110, as Path can raise
         raise DvcosError(f"There is no file {source}. Check its name and its folder.")
     file = File.at(source)
-    if not file.live and (members := folders.members(Path(source))) is not None:
-        if len(members) != 1 or (Path(source).is_dir() and not _is_table(*members.values())):
+    if not file.live and (members := folders.members(path)) is not None:
+        if len(members) != 1 or (path.is_dir() and not _is_table(*members.values())):
             return folders.read(source, members, layout)
         (file,) = members.values()
 
@@ -38,6 +41,8 @@ def open_table(source: str, layout: Layout) -> Table:
     lines = file.lines(layout.encoding)
     if kind is None:
         kind, lines = _tell_format(file, lines, layout)
+    elif kind == "csv" and layout.header and not (layout.format or layout.separator):
+        kind, lines = _tell_misnamed(lines, layout)
     if kind == "csv":
         return delimited.read(file, lines, layout)
     if kind == "jsonl":
@@ -49,11 +54,22 @@ def _is_table(file: File) -> bool:
     return file.suffix in _BY_SUFFIX
 
 
+def _tell_misnamed(lines: Iterator[str], layout: Layout) -> tuple[str, Iterator[str]]:
+    """Tells fastText's lines and JSON from a table, in a file whose name ends in `.csv`."""
+    early = grids.through_first(lines, str.strip)
+    first = early[-1] if early else ""
+    kind = "csv"
+    if not delimited.has_header(early, layout):
+        kind = "jsonl" if _JSON_START.match(first) else kind
+        kind = "fasttext" if _FASTTEXT_START.match(first) else kind
+    return kind, chain(early, lines)
+
+
 def _tell_format(file: File, lines: Iterator[str], layout: Layout) -> tuple[str, Iterator[str]]:
     """For a name such as `a.txt`. The first line settles it if it can, so a pipe need not wait."""
     early = grids.through_first(lines, str.strip)
     first = early[-1] if early else ""
-    if re.match(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$', first):
+    if _JSON_START.match(first):
         kind = "jsonl"
     elif first.lstrip().startswith(plain.LABEL):
         kind = "fasttext"

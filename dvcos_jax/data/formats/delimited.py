@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.files import File
 from dvcos_jax.data.formats import grids, quotes
+from dvcos_jax.data.formulas import unguarded
 from dvcos_jax.data.layout import QUOTES, Layout
 from dvcos_jax.data.records import Gaps, Row, Table
 
 _SEPARATORS = ",\t;|"
 _HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_LONGEST_SAMPLE = 1 << 16  # characters of a line that are searched for a header or a separator
 
 _RowAndLines = tuple[Row, list[str]]
 
@@ -39,7 +41,7 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
         )
     rows = _rows(file.name, chain(early[start.line :], lines), start, layout.quote)
     first = next(rows)
-    where, header = first[0].where, grids.names(first[0].cells)
+    where, header = first[0].where, grids.names(_unguarded(first[0]).cells)
     if start.titled:
         grids.warn_of_title(where)
     if not layout.header:
@@ -48,7 +50,8 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
     rows = _whole(rows, header, start.separator, gaps)
     if layout.quote is None:
         rows = quotes.without_doubts(rows, header, start.separator, layout)
-    return Table("csv", where, header, (row for row, _ in rows), gaps=gaps)
+    data = grids.counting_spills((_unguarded(row) for row, _ in rows), header)
+    return Table("csv", where, header, data, gaps=gaps, separator=start.separator)
 
 
 def has_header(early: list[str], layout: Layout) -> bool:
@@ -58,7 +61,7 @@ def has_header(early: list[str], layout: Layout) -> bool:
 
 def evident_separator(early: list[str]) -> str | None:
     """One that splits every line alike. In prose, a comma or a semicolon has a space after it."""
-    filled = list(filter(_is_filled, early))
+    filled = [line for line in map(_sample, early) if _is_filled(line)]
     for separator in _SEPARATORS:
         widths = {len(cells) for cells in _reader(filled, separator, None, strict=False)}
         alike = len(filled) > 1 and len(widths) == 1 and widths != {1}
@@ -67,24 +70,37 @@ def evident_separator(early: list[str]) -> str | None:
     return None
 
 
+def _unguarded(row: Row) -> Row:
+    return Row(row.where, list(map(unguarded, row.cells)))
+
+
+def _sample(line: str) -> str:
+    """Returns the two ends of a long line. Its middle lies within a text, and tells nothing."""
+    if len(line) <= 2 * _LONGEST_SAMPLE:
+        return line
+    return line[:_LONGEST_SAMPLE] + line[-_LONGEST_SAMPLE:]
+
+
 def _is_filled(line: str) -> bool:
     return bool(line.strip().strip(f"{_SEPARATORS}\"' "))
 
 
 def _find_start(early: list[str], layout: Layout) -> _Start | None:
     """The early line and the separator that best show the wanted columns."""
+    early = list(map(_sample, early))
     filled = [i for i, line in enumerate(early) if _is_filled(line)]
     separators = layout.separator or _SEPARATORS
     if filled and (hint := _HINT.fullmatch(early[filled[0]])):
         filled, separators = filled[1:], layout.separator or hint[1]
     if not filled:
         return None
+    if not layout.header:
+        lines = [early[i] for i in filled]
+        separator = max(separators, key=lambda mark: _merit_without_header(lines, mark, layout))
+        return _Start(filled[0], separator, roles=0, titled=False)
 
     def merits(separator: str) -> Iterator[tuple[int, int, int, str]]:
         rows = [next(_reader([early[i]], separator, layout.quote, strict=False)) for i in filled]
-        if not layout.header:  # the separator that every line has; of those, a tab before a comma
-            yield 0, -filled[0], (min(map(len, rows)) > 1) * (1 + (separator != ",")), separator
-            return
         for line, cells in zip(filled, rows, strict=True):
             width = len(list(filter(str.strip, cells)))
             yield grids.header_merit(cells, rows[0], layout), -line, width, separator
@@ -92,6 +108,23 @@ def _find_start(early: list[str], layout: Layout) -> _Start | None:
     candidates = chain.from_iterable(map(merits, separators))
     roles, line, _, separator = max(candidates, key=lambda merit: merit[:3])
     return _Start(-line, separator, roles, titled=-line > filled[0])
+
+
+def _merit_without_header(lines: list[str], separator: str, layout: Layout) -> tuple[bool, ...]:
+    """Ranks a separator by whether it splits every row, and splits them alike.
+
+    Stray quotes can hide the true separator, so it is also tried with quotes as plain text. Where
+    two fit as well, the comma loses, since prose has more commas than tabs, semicolons or bars.
+    """
+
+    def fit(quote: str | None) -> tuple[bool, bool]:
+        widths = [len(row) for row in _reader(lines, separator, quote, strict=False)]
+        if quote != "none" and len(widths) > 1 and widths[-1] < widths[0]:
+            widths.pop()  # These lines may end within a quoted text.
+        return min(widths) > 1, min(widths) > 1 and len(set(widths)) == 1
+
+    splits, evenly = max(fit(layout.quote), fit(layout.quote or "none"))
+    return splits, splits and separator == "\t", evenly, splits and separator != ","
 
 
 def _reader(lines: Iterable[str], separator: str, quote: str | None, strict: bool) -> Any:

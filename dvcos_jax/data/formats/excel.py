@@ -1,7 +1,10 @@
 """Excel and OpenDocument workbooks."""
 
+import datetime
 import io
+import re
 import warnings
+import zipfile
 from itertools import islice
 from typing import Any
 
@@ -9,31 +12,35 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.files import File
 from dvcos_jax.data.formats import grids
 from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import Gaps, Row, Table
+from dvcos_jax.data.records import CellError, Gaps, Row, Table
+
+# An error's cell, or a negative number, which is how a date before 1900 is kept.
+_MAY_BE_MISREAD = re.compile(rb'\bt="e"|<v>-')
 
 
 def read(file: File, layout: Layout) -> Table:
-    sheets = _sheets(file)
+    with file.open() as stream:
+        content = stream.read()
+    sheets = _sheets(file, content)
     starts = {name: _find_header(rows, layout) for name, rows in sheets.items()}
     sheet = _choose(file.name, {name: roles for name, (roles, _) in starts.items()}, layout.sheet)
     rows, start = sheets[sheet], starts[sheet][1]
+    _restore_errors_and_old_dates(content, sheet, rows)
     if any(map(_is_filled, rows[:start])):
         grids.warn_of_title(rows[start].where)
     header, gaps = grids.names(rows[start].cells), Gaps()
     header = header if layout.header else grids.numbered(len(header))
     below = rows[start + layout.header :]
     data = (r for r in below if gaps.note(r, grids.is_data(r, header, "Name every column.")))
-    return Table("excel", rows[start].where, header, data, gaps=gaps)
+    return Table("excel", rows[start].where, header, grids.counting_spills(data, header), gaps=gaps)
 
 
-def _sheets(file: File) -> dict[str, list[Row]]:
+def _sheets(file: File, content: bytes) -> dict[str, list[Row]]:
     """The rows of each sheet that is not empty."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    with file.open() as stream:
-        content = io.BytesIO(stream.read())
     try:
-        with CalamineWorkbook.from_filelike(content) as book:
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
             cells = {
                 name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
                 for name in book.sheet_names
@@ -59,7 +66,33 @@ def _is_filled(row: Row) -> bool:
 
 def _plain(cell: Any) -> Any:
     """Workbooks keep whole numbers as floats."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
+
+
+def _restore_errors_and_old_dates(content: bytes, sheet: str, rows: list[Row]) -> None:
+    """Corrects the cells of an `.xlsx` sheet that calamine gives as blanks and as times of day.
+
+    openpyxl reads those rightly. It is far slower, so it runs only where there may be some.
+    """
+    doubtful = any(c == "" or isinstance(c, datetime.time) for row in rows for c in row.cells)
+    if not (doubtful and zipfile.is_zipfile(io.BytesIO(content))):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = [n for n in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", n)]
+        if not any(_MAY_BE_MISREAD.search(archive.read(part)) for part in parts):
+            return
+    from openpyxl import load_workbook
+
+    with warnings.catch_warnings(action="ignore"):  # It warns of features that we do not read.
+        grid = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[sheet]
+        grid.reset_dimensions()  # Some programs state a wrong size.
+        for row, cells in zip(rows, grid.iter_rows(), strict=False):
+            for place, (ours, theirs) in enumerate(zip(row.cells, cells, strict=False)):
+                if theirs.data_type == "e":
+                    row.cells[place] = CellError(theirs.value)
+                elif isinstance(ours, datetime.time) and type(theirs.value) is datetime.datetime:
+                    midnight = theirs.value.time() == datetime.time()
+                    row.cells[place] = theirs.value.date() if midnight else theirs.value
 
 
 def _find_header(rows: list[Row], layout: Layout) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import Row, as_text
+from dvcos_jax.data.records import CellError, Row, as_text
 
 HEADER_WITHIN = 20  # rows
 Item = TypeVar("Item")
@@ -48,17 +48,36 @@ def warn_of_title(where: str) -> None:
 
 
 def is_data(row: Row, header: list[str], remedy: str) -> bool:
-    """False for a blank row or a repeated header. A cell past the last named column is an error."""
+    """False for a blank row or a repeated header. A cell past the header's end is an error."""
     cells = names(row.cells)
     if cells == header and cells != numbered(len(cells)):
         warnings.warn(f"{row.where}: skipped a repeated header.", DvcosWarning, stacklevel=2)
         return False
-    if any(cells[width(header) :]):
+    if any(cells[len(header) :]):
         raise DvcosError(
             f"{row.where}: the row has {len(cells)} fields and the header names {width(header)}. "
             f"{remedy}"
         )
-    return any(cells)
+    return any(cells) or any(isinstance(cell, CellError) for cell in row.cells)
+
+
+def counting_spills(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
+    """Passes the rows on, and warns of those with something after the last named column.
+
+    A spreadsheet saves unnamed columns where a text once spilled over its separators.
+    """
+    named, count, first = width(header), 0, ""
+    for row in rows:
+        if any(names(row.cells[named:])):
+            count, first = count + 1, first or row.where
+        yield row
+    if count:
+        message = (
+            f"{first}: there is text in the header's unnamed last columns, in {count:,} rows, and "
+            f"it is not used. If a text has spilled over there, its row's later cells have shifted "
+            f"too: join the text again, within double quotes."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)
 
 
 def width(header: Sequence[str]) -> int:

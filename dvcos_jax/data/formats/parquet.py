@@ -25,8 +25,30 @@ def _records(file: File) -> Iterator[list[Any]]:
             table = pyarrow.parquet.ParquetFile(io.BytesIO(stream.read()) if file.live else stream)
             yield table.schema_arrow.names
             for batch in table.iter_batches(1024):
-                yield from map(list, zip(*(c.to_pylist() for c in batch.columns), strict=True))
+                yield from map(list, zip(*map(_values, batch.columns), strict=True))
         except pyarrow.ArrowException as error:
             raise DvcosError(
                 f"Cannot read {file.name} as Parquet: {error} Write it again, or name its --format."
             ) from error
+
+
+def _values(column: Any) -> list[Any]:
+    """Returns a column's values. Times that Python's own types cannot hold become text."""
+    try:
+        return list(column.to_pylist())
+    except (ValueError, OverflowError):  # nanoseconds, or a year after 9999
+        return list(column.cast(_with_times_as_text(column.type)).to_pylist())
+
+
+def _with_times_as_text(kind: Any) -> Any:
+    import pyarrow as pa
+
+    if pa.types.is_temporal(kind):
+        return pa.string()
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _with_times_as_text(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_with_times_as_text(kind.key_type), _with_times_as_text(kind.item_type))
+    if pa.types.is_nested(kind):
+        return pa.large_list(_with_times_as_text(kind.value_type))
+    return kind

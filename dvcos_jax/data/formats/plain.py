@@ -20,7 +20,7 @@ def read_lines(file: File, lines: Iterator[str]) -> Table:
 
 def read_fasttext(file: File, lines: Iterator[str]) -> Table:
     rows = (
-        Row(where, [_LABELS.sub("", line).strip(), _LABELS.findall(line)])
+        Row(where, [_LABELS.sub("", line).strip(), _LABELS.findall(line) if line.strip() else None])
         for where, (line,) in read_lines(file, lines).rows
     )
     return Table("fasttext", file.name, ["text", "label"], rows, fixed=True)

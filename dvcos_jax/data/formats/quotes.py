@@ -17,7 +17,7 @@ def without_doubts(
 ) -> Iterator[tuple[Row, list[str]]]:
     """Passes on each row with its lines. Some doubts show only at the end of the file."""
     texts = layout.text_columns(header)[0].matches(header)[:1]
-    labels = layout.label_column().matches(header)[:1]
+    labels = layout.label_columns(header)[0].matches(header)[:1]
     single_quoted, first = {*texts, *labels}, None
     known: set[str] = set()
     label_like = []  # for each row over several lines, what stands where the labels would

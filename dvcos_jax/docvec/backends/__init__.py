@@ -18,6 +18,7 @@ import numpy as np
 
 from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.forks import refuse_forked_jax
 
 if TYPE_CHECKING:
     from dvcos_jax.docvec.side import Problem, Side, Start
@@ -50,6 +51,7 @@ def choose_backend(name: str, own_score: bool = False, alone: bool = False) -> B
 
     XLA takes the devices of every process, or if it works `alone`, those of this one.
     """
+    refuse_forked_jax()
     if name == "cpu" and own_score:
         raise DvcosError("The cpu kernel cannot run your own `objective`. Set `backend` to 'auto'.")
     needed = own_score or (processes.several() and not alone)

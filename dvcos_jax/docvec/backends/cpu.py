@@ -101,7 +101,7 @@ class CpuSide:
 
     def moments(self) -> noise.Moments:
         return noise.moments(
-            thread_map(lambda b: noise.weighted_sums(b.state.rows, b.shares), self._blocks)
+            thread_map(lambda b: noise.weighted_sums_on_host(b.state.rows, b.shares), self._blocks)
         )
 
     def rows(self) -> np.ndarray:

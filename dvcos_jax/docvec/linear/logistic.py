@@ -24,20 +24,27 @@ _MAX_PASSES = 2000
 
 
 def fit_logistic(
-    features: sparse.csr_array, members: np.ndarray, C: float, factors: np.ndarray
+    features: sparse.csr_array,
+    members: np.ndarray,
+    C: float,
+    factors: np.ndarray,
+    text_weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fits each column of `members`, which is boolean `[texts, up to LANES]`, on its own:
 
-        minimise  (|w|^2 + (b - b0)^2) / 2  +  C sum_i softplus(-y_i (w . (f * x_i) + b))
+        minimise  (|w|^2 + (b - b0)^2) / 2  +  C sum_i s_i softplus(-y_i (w . (f * x_i) + b))
 
     `y` is 1 for members and -1 for others, `f` is that column of `factors` `[features, columns]`,
-    and `b0` is the log odds of a member. Returns `f * w`, which applies to `x`, and `b`.
+    `s` is the `text_weights`, and `b0` is the log odds of a member. Returns `f * w`, which applies
+    to `x`, and `b`.
     """
     texts, used = members.shape
     lanes = np.minimum(np.arange(1 if used == 1 else LANES), used - 1)  # spare lanes repeat one
     signs = np.ascontiguousarray(np.where(members[:, lanes], 1, -1), float32)
     squares = np.square(factors, dtype=float32).take(lanes, axis=1)
-    bias = log_odds(members.sum(axis=0)[lanes], texts)
+    text_weights = np.ones(texts) if text_weights is None else text_weights
+    bias = log_odds((text_weights @ members)[lanes], text_weights.sum())
+    costs = np.asarray(C * text_weights, np.float64)
     weights, duals = np.zeros_like(squares), np.zeros(signs.shape)
     rows = (
         features.indptr.astype(np.int64),
@@ -47,7 +54,7 @@ def fit_logistic(
     rng, sweep = np.random.default_rng(0), _sweep(len(lanes))
     for _ in range(_MAX_PASSES):
         order = rng.permutation(texts)
-        if sweep(order, *rows, squares, signs, float(C), duals, weights, bias) < _TOLERANCE:
+        if sweep(order, *rows, squares, signs, costs, duals, weights, bias) < _TOLERANCE:
             break
     else:
         message = f"A regression did not settle in {_MAX_PASSES:,} passes. Lower `C`."
@@ -55,7 +62,7 @@ def fit_logistic(
     return weights[:, :used], bias[:used]
 
 
-def log_odds(members: np.ndarray, texts: int) -> np.ndarray:
+def log_odds(members: np.ndarray, texts: float) -> np.ndarray:
     """Of so many members among so many texts; finite even for none or for all."""
     return np.log(np.maximum(members, 0.5) / np.maximum(texts - members, 0.5))
 
@@ -70,14 +77,14 @@ def _sweep(lanes: int) -> Callable[..., float]:
         values: np.ndarray,
         squares: np.ndarray,
         signs: np.ndarray,
-        C: float,
+        costs: np.ndarray,
         duals: np.ndarray,
         weights: np.ndarray,
         bias: np.ndarray,
     ) -> float:
         """Improves each text's duals in turn, and returns the largest error that it met.
 
-        `w = C sum_i duals_i y_i x_i`, and at the optimum a dual is the chance of a wrong label.
+        `w = sum_i costs_i duals_i y_i x_i`. At the optimum, a dual is the chance of a wrong label.
         """
         worst, spilled = 0.0, np.empty((3, lanes), float32)
         for i in order:
@@ -96,10 +103,10 @@ def _sweep(lanes: int) -> Callable[..., float]:
                 worst = max(worst, abs(wrong - dual))
                 # A Newton step at the sigmoid's steepest slope between the two cannot overshoot.
                 steepest = min(max(0.5, min(dual, wrong)), max(dual, wrong))
-                reach = C * (spilled[1, k] + 1) * steepest * (1 - steepest)
+                reach = costs[i] * (spilled[1, k] + 1) * steepest * (1 - steepest)
                 move = (wrong - dual) / (1 + reach)
                 duals[i, k] += move
-                spilled[2, k] = C * signs[i, k] * move
+                spilled[2, k] = costs[i] * signs[i, k] * move
                 bias[k] += spilled[2, k]
 
             change = simd.load(spilled, 2, lanes)

@@ -24,9 +24,19 @@ class Ratios:
     smoothing. Adding one to the counts of a small class would drown them.
     """
 
-    def __init__(self, counts: sparse.csr_array, members: sparse.csr_array, a: float) -> None:
-        self._holders, self._members, self._a = presence(counts).T, members.tocsc(), a
-        self._everywhere = document_frequencies(counts).astype(np.float32)[:, None]
+    def __init__(
+        self,
+        counts: sparse.csr_array,
+        members: sparse.csr_array,
+        a: float,
+        text_weights: np.ndarray | None = None,
+    ) -> None:
+        holders, everywhere = presence(counts), document_frequencies(counts)
+        if text_weights is not None:
+            holders.data *= np.repeat(text_weights, np.diff(holders.indptr))
+            everywhere = holders.T @ np.ones(len(text_weights), np.float32)
+        self._holders, self._members, self._a = holders.T, members.tocsc(), a
+        self._everywhere = everywhere.astype(np.float32)[:, None]
         self.blocks = [slice(c, c + LANES) for c in range(0, members.shape[1], LANES)]
 
     def of(self, block: slice) -> np.ndarray:
@@ -41,9 +51,11 @@ class Ratios:
         return map(self.of, self.blocks)
 
 
-def largest_ratios(counts: sparse.csr_array, members: sparse.csr_array) -> np.ndarray:
+def largest_ratios(
+    counts: sparse.csr_array, members: sparse.csr_array, text_weights: np.ndarray | None = None
+) -> np.ndarray:
     """Each n-gram's largest `|r|` over the classes."""
     largest = np.zeros(counts.shape[1], np.float32)
-    for ratios in Ratios(counts, members, a=2):
+    for ratios in Ratios(counts, members, 2, text_weights):
         np.maximum(largest, np.abs(ratios).max(axis=1), out=largest)
     return largest

@@ -51,14 +51,20 @@ class Recipe:
 
 
 def fit_regressions(
-    counts: sparse.csr_array, vectors: np.ndarray, members: sparse.csr_array, recipe: Recipe
+    counts: sparse.csr_array,
+    vectors: np.ndarray,
+    members: sparse.csr_array,
+    recipe: Recipe,
+    text_weights: np.ndarray | None = None,
 ) -> Regressions:
     texts, classes = members.shape
+    counted = np.ones(texts) if text_weights is None else text_weights
     frequencies = document_frequencies(counts) * recipe.use_bag
     bag_columns = _commonest(frequencies, BAG_MIN_DOCUMENTS, classes)
     word_columns = _commonest(frequencies[: recipe.words], 1, classes)
     smoothing = _SMOOTHING_JOINED if recipe.joined else _SMOOTHING_APART
-    ratios, bag_scale = Ratios(take_columns(counts, bag_columns), members, smoothing), 1.0
+    ratios = Ratios(take_columns(counts, bag_columns), members, smoothing, text_weights)
+    bag_scale = 1.0
     squares = np.asarray(sum(np.square(b).sum(axis=1) for b in ratios) / classes, np.float32)
     if recipe.joined:  # one scale for all bags, so a text with more evidence leans more on its bag
         bag_scale = (1 + float(frequencies[bag_columns] @ squares) / texts) ** -0.5
@@ -85,11 +91,11 @@ def fit_regressions(
         factors = np.repeat(np.outer(scales, np.ones(inside.shape[1], np.float32)), lengths, axis=0)
         if _BAG in plan:
             factors[: widths[_BAG]] *= bag_scale * ratios.of(block)
-        found, bias = fit_logistic(features[number], inside, C, factors)
+        found, bias = fit_logistic(features[number], inside, C, factors, counted)
         for view, part in zip(plan, np.split(found, np.cumsum(lengths)[:-1]), strict=True):
             by_word = view == _WORDS and spelled is not None
             weights[view][:, block] = spelled @ part if by_word else part
-        biases[block, number] = bias - log_odds(inside.sum(axis=0), texts)
+        biases[block, number] = bias - log_odds(counted @ inside, counted.sum())
 
     used = [number for number, rows in enumerate(features) if rows.nnz]
     thread_map(fit, [(number, block) for number in used for block in ratios.blocks])

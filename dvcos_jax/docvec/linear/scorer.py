@@ -61,9 +61,21 @@ def scored_members(members: sparse.csr_array, exclusive: bool) -> sparse.csr_arr
     return members[:, 1:] if exclusive and members.shape[1] == 2 else members
 
 
-def prior_scores(members: sparse.csr_array, softmax: bool) -> np.ndarray:
-    sizes = members.sum(axis=0, dtype=np.float64)
-    return np.log(sizes) - np.log(sizes).mean() if softmax else log_odds(sizes, members.shape[0])
+def class_sizes(members: sparse.csr_array, text_weights: np.ndarray | None) -> np.ndarray:
+    weights = np.ones(members.shape[0]) if text_weights is None else text_weights
+    return members.T @ np.asarray(weights, np.float64)
+
+
+def prior_scores(
+    members: sparse.csr_array, softmax: bool, text_weights: np.ndarray | None = None
+) -> np.ndarray:
+    sizes = class_sizes(members, text_weights)
+    texts = members.shape[0] if text_weights is None else text_weights.sum()
+    return np.log(sizes) - np.log(sizes).mean() if softmax else log_odds(sizes, texts)
+
+
+def weights_of(text_weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if text_weights is None else text_weights[rows]
 
 
 def fit_scorer(
@@ -74,6 +86,7 @@ def fit_scorer(
     folds: Sequence[np.ndarray],
     recipe: Recipe,
     other: np.ndarray | None = None,
+    text_weights: np.ndarray | None = None,
 ) -> tuple[Scorer, np.ndarray, np.ndarray | None]:
     """Fits the stack to the `folds`' rows, each scored by regressions that never saw its label,
     and then the regressions to everything. Returns the final scores of the folds' rows too.
@@ -84,26 +97,30 @@ def fit_scorer(
     members = scored_members(members, exclusive)
     texts, classes = members.shape
     softmax = exclusive and classes > 1
-    prior = prior_scores(members, softmax)
+    prior = prior_scores(members, softmax, text_weights)
 
     held_out = [np.empty((0, classes, len(recipe.plans)), np.float32)]
     for rows in folds:
         rest = np.setdiff1d(np.arange(texts), rows)
-        partial = fit_regressions(counts[rest], vectors[rest], members[rest], recipe)
+        rest_weights = weights_of(text_weights, rest)
+        partial = fit_regressions(counts[rest], vectors[rest], members[rest], recipe, rest_weights)
         held_out.append(partial.scores(counts[rows], vectors[rows]))
         del partial
-    viewer, weights, biases, covers = fit_regressions(counts, vectors, members, recipe)
+    viewer, weights, biases, covers = fit_regressions(
+        counts, vectors, members, recipe, text_weights
+    )
 
     used = np.array([view.any() for view in weights]) @ covers > 0
     if not used.any():
         used[0] = True
     scores = np.concatenate(held_out)[:, :, used]
-    truth = members[np.concatenate([np.empty(0, int), *folds])].toarray() > 0
+    held = np.concatenate([np.empty(0, int), *folds])
+    truth = members[held].toarray() > 0
     usual = _USUAL_WEIGHTS[used] if used.sum() > 1 else np.ones(1)
     if other is not None:
         scores = np.dstack([scores, other])
         usual = np.append((1 - _USUAL_SHARE) * usual, _USUAL_SHARE)
-    stack = fit_stack(scores, truth, usual, prior, softmax)
+    stack = fit_stack(scores, truth, usual, prior, softmax, weights_of(text_weights, held))
     final = stack.scores(scores)
 
     def folded(matrix: np.ndarray, factor: float) -> np.ndarray:

@@ -32,7 +32,12 @@ class Stack(NamedTuple):
 
 
 def fit_stack(
-    scores: np.ndarray, truth: np.ndarray, usual: np.ndarray, prior: np.ndarray, softmax: bool
+    scores: np.ndarray,
+    truth: np.ndarray,
+    usual: np.ndarray,
+    prior: np.ndarray,
+    softmax: bool,
+    text_weights: np.ndarray | None = None,
 ) -> Stack:
     """`scores` is `[texts, classes, regressions]` and `truth` is `[texts, classes]`.
 
@@ -42,6 +47,7 @@ def fit_stack(
     classes, count = scores.shape[1:]
     if len(scores) < 2:
         return Stack(usual, None, prior)
+    counted = np.ones((len(truth), 1)) if text_weights is None else text_weights[:, None]
     tagged, flat = classes > 1 and not softmax, scores.reshape(-1, count).astype(np.float64)
     # A bias of its own for each class, one for all, and one in proportion to the prior.
     shared = np.stack([np.full(classes, 3.0), prior - prior.mean()], axis=1)
@@ -55,7 +61,7 @@ def fit_stack(
         above = np.nonzero((logits > 0) & tagged)
         undamped = logits[above]
         logits[above] += extra * undamped
-        loss, slopes = _cross_entropy(logits, truth, softmax)
+        loss, slopes = _cross_entropy(logits, truth, counted, softmax)
         on_damping = slopes[above] @ undamped + _TOWARDS_NO_DAMPING * extra
         slopes[above] *= 1 + extra
 
@@ -75,11 +81,11 @@ def fit_stack(
     best = _minimise(objective, start, lowest, units)
     stack = Stack(best[:count], None, bias_of(best[count:-1]), best[-1])
     if softmax and classes <= _MOST_CLASSES_TO_MIX:
-        return _with_mixing(stack, scores, truth)
+        return _with_mixing(stack, scores, truth, counted)
     return stack
 
 
-def _with_mixing(stack: Stack, scores: np.ndarray, truth: np.ndarray) -> Stack:
+def _with_mixing(stack: Stack, scores: np.ndarray, truth: np.ndarray, counted: np.ndarray) -> Stack:
     """Lets each class borrow from the others' scores, as three stars does from two and four."""
     logits, classes = stack.scores(scores), truth.shape[1]
     centring = np.eye(classes) - 1 / classes
@@ -89,7 +95,7 @@ def _with_mixing(stack: Stack, scores: np.ndarray, truth: np.ndarray) -> Stack:
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         loss, slopes = _cross_entropy(
-            logits + inputs @ parameters.reshape(-1, classes), truth, True
+            logits + inputs @ parameters.reshape(-1, classes), truth, counted, True
         )
         pull = _TOWARDS_NO_MIXING * parameters
         return loss + pull @ parameters / 2, (inputs.T @ slopes).ravel() + pull
@@ -102,13 +108,14 @@ def _with_mixing(stack: Stack, scores: np.ndarray, truth: np.ndarray) -> Stack:
 
 
 def _cross_entropy(
-    logits: np.ndarray, truth: np.ndarray, softmax: bool
+    logits: np.ndarray, truth: np.ndarray, counted: np.ndarray, softmax: bool
 ) -> tuple[float, np.ndarray]:
-    """The sum over the texts, and its gradient in the logits."""
+    """The sum over the texts, each `counted` so many times, and its gradient in the logits."""
     if softmax:
         logs = special.log_softmax(logits, axis=1)
-        return -logs[truth].sum(), np.exp(logs) - truth
-    return np.logaddexp(0, logits).sum() - logits[truth].sum(), special.expit(logits) - truth
+        return -(counted * logs)[truth].sum(), counted * (np.exp(logs) - truth)
+    loss = (counted * np.logaddexp(0, logits)).sum() - (counted * logits)[truth].sum()
+    return loss, counted * (special.expit(logits) - truth)
 
 
 def _minimise(

@@ -35,11 +35,13 @@ def train_reader(
     seed: int,
     backend: str,
     verbose: bool,
+    text_weights: np.ndarray | None = None,
 ) -> Reader:
-    """Trains on the numbered `texts`, whose labels are those rows of `members`."""
+    """Trains on the numbered `texts`, whose labels and weights are those rows of the others."""
+    text_weights = np.ones(members.shape[0]) if text_weights is None else text_weights
     members = scored_members(members, exclusive)
     softmax = exclusive and members.shape[1] > 1
-    prior = prior_scores(members[texts], softmax).astype(np.float32)
+    prior = prior_scores(members[texts], softmax, text_weights[texts]).astype(np.float32)
     rng, steps = np.random.default_rng(seed), []
     for _ in range(epochs):
         groups = list(sequences.group(rng.permutation(texts)))
@@ -58,8 +60,10 @@ def train_reader(
             batch = batch._replace(weights=batch.weights * kept / np.float32(1 - _DROPPED))
             targets = np.zeros((len(batch.lengths), len(prior)), np.float32)
             targets[: len(group)] = members[group].toarray()
+            counted = np.zeros(len(batch.lengths), np.float32)
+            counted[: len(group)] = text_weights[group]
             jax.block_until_ready(parameters)  # so that only one batch waits in memory
-            parameters, state = _step(parameters, state, batch, targets, rate, *fixed)
+            parameters, state = _step(parameters, state, batch, targets, counted, rate, *fixed)
             bar.update()
     return Reader({name: np.asarray(array) for name, array in parameters.items()}, mean, whitener)
 
@@ -85,6 +89,7 @@ def _step(
     state: optax.OptState,
     batch: Batch,
     targets: Array,
+    counted: Array,
     rate: float,
     mean: np.ndarray,
     whitener: np.ndarray,
@@ -97,7 +102,7 @@ def _step(
             losses = optax.softmax_cross_entropy(logits, targets)
         else:
             losses = optax.sigmoid_binary_cross_entropy(logits, targets).sum(axis=1)
-        return jnp.where(batch.lengths > 0, losses, 0).mean()
+        return jnp.where(batch.lengths > 0, counted * losses, 0).mean()
 
     updates, state = _OPTIMISER.update(jax.grad(loss)(parameters), state, parameters)
     return jax.tree.map(lambda old, update: old - rate * update, parameters, updates), state

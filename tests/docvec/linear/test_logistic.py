@@ -42,3 +42,12 @@ def test_a_regression_that_does_not_settle_says_so(monkeypatch):
     rows, members, factors = problem(0, 40, 5, 1)
     with pytest.warns(DvcosWarning, match="did not settle.*Lower `C`"):
         logistic.fit_logistic(rows, members, 100, factors)
+
+
+def test_a_texts_weight_counts_as_copies_of_it():
+    rows, members, factors = problem(0, 30, 10, 2)
+    weights = np.arange(30) % 3 + 1
+    copies = np.repeat(np.arange(30), weights)
+    weighted = logistic.fit_logistic(rows, members, 1, factors, weights)
+    repeated = logistic.fit_logistic(rows[copies], members[copies], 1, factors)
+    np.testing.assert_allclose(np.vstack(weighted), np.vstack(repeated), atol=0.01)

@@ -1,0 +1,13 @@
+"""Turns the name of a file or folder, as a user gives it, into a path."""
+
+import os
+from pathlib import Path
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """Returns the path that a shell would mean: `~` is the home folder, and `./~` is not."""
+    # Path would drop the dot of ./~ before it expands the tilde.
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    if path.parts[:1] == ("~",):
+        return path.absolute()  # so that a second call leaves it as it is
+    return path

@@ -1,0 +1,148 @@
+"""Warns of labels and columns that can be read, but may not mean what the user intends.
+
+Files and Python lists meet the same checks here. Only the wording of the remedy differs.
+"""
+
+import re
+import shlex
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from itertools import chain
+from typing import NamedTuple
+
+from dvcos_jax.common.errors import DvcosWarning, listed
+from dvcos_jax.data.cells import cell
+from dvcos_jax.data.records import Row, Table, as_text
+from dvcos_jax.data.spellings import plain_value
+
+
+class DoubtfulLabelWarning(DvcosWarning):
+    """Has a class of its own, so that labels checked in a file are not reported again by `fit`."""
+
+
+class Remedies(NamedTuple):
+    """How to change the reading of labels. Each has a `{}` for the label or the separator."""
+
+    for_missing: str
+    for_tags: str | None  # None where a text takes only one label
+
+
+IN_A_FILE = Remedies("pass --missing-label={}", "pass --tag-separator '{}'")
+IN_A_TASKS_FILE = Remedies(
+    "pass --missing-label={0}, or in a task write missing_label = {0!r}", None
+)
+IN_PYTHON = Remedies("give None in its place", "give a list of tags, split at '{}'")
+IN_A_TASK = Remedies("leave those rows out", None)
+
+# What data sets, R, pandas, spreadsheets and databases write where there is no label.
+_PLACEHOLDERS = {"-", "--", "?", "-1", "-100", "na", "n/a", "#n/a", "<na>", "nan", "null", r"\n"}
+_NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+(,\d+)?")
+_TEXT_COLUMNS = {"title", "subject", "headline", "summary", "description", "abstract"}
+_SAMPLED_ROWS = 200
+
+
+def already_reported() -> AbstractContextManager[None]:
+    """Silences the warnings about labels that a file's reader has given."""
+    return warnings.catch_warnings(action="ignore", category=DoubtfulLabelWarning)
+
+
+def warn_of_doubtful_labels(source: str, labels: Iterable[Hashable], remedies: Remedies) -> None:
+    distinct = sorted(set(labels), key=lambda label: (as_text(label), type(label).__name__))
+    doubts = chain(
+        _alike_spellings(distinct),
+        _placeholders(distinct, remedies.for_missing),
+        _joined_tags([label for label in distinct if isinstance(label, str)], remedies.for_tags),
+    )
+    for doubt in doubts:
+        warnings.warn(f"{source}: {doubt}", DoubtfulLabelWarning, stacklevel=4)
+
+
+def warn_of_unused_texts(table: Table, rows: list[Row], texts: list[int], others: set[int]) -> None:
+    """Names the columns of prose that are not among those of the `texts`, or of `others`."""
+    sample = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+    unused = [
+        name
+        for place, name in enumerate(table.header)
+        if name and place not in {*texts, *others} and _holds_prose(name, sample, place)
+    ]
+    if unused:
+        used = [table.header[place] for place in texts]
+        flags = " ".join(f"--text {shlex.quote(name)}" for name in (*unused[:3], *used))
+        message = (
+            f"{table.where}: the texts come from {listed(used)}, and the text in {listed(unused)} "
+            f"is not used. To join them, pass {flags}."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+
+
+def _alike_spellings(labels: list[Hashable]) -> Iterator[str]:
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[_gist(as_text(label))].append(label)
+    if alike := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
+        yield (
+            f"labels are kept as typed, so these are different classes: "
+            f"{'; '.join(alike[:10])}. If they mean the same, spell them the same."
+        )
+
+
+def _gist(label: str) -> str:
+    """Returns the label without its case, spacing, invisible characters and final full stop."""
+    label = unicodedata.normalize("NFKC", label).casefold()
+    label = "".join(c for c in label if unicodedata.category(c) != "Cf")
+    label = re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", label)
+    return " ".join(label.split()).removesuffix(".0").rstrip(".")
+
+
+def _placeholders(labels: list[Hashable], remedy: str) -> Iterator[str]:
+    if len(labels) <= 2:  # With two classes, such as -1 and 1, neither can be a placeholder.
+        return
+    written = {label: plain_value(as_text(label)).lower() for label in labels}
+    suspects = set(_PLACEHOLDERS)
+    if any(re.fullmatch(r"-\d+", text) for text in set(written.values()) - suspects):
+        suspects -= {"-1", "-100"}  # They lie on a scale, as from -2 to 2.
+    if "+" in written.values():
+        suspects -= {"-", "--"}
+    for label, text in written.items():
+        if text in suspects:
+            yield (
+                f"the label {label!r} is read as a class. If it marks unlabelled rows, "
+                f"{remedy.format(as_text(label))}."
+            )
+
+
+def _joined_tags(labels: list[str], remedy: str | None) -> Iterator[str]:
+    if remedy is None:
+        return
+    for mark in ",;|#/ ":
+        if mark == "," and all(_NUMBER_WITH_COMMA.fullmatch(x) for x in labels if mark in x):
+            continue
+        if joined := _joined_by(mark, labels):
+            yield (
+                f"{joined[0]!r} is read as one class. If it is several tags, {remedy.format(mark)}."
+            )
+            return
+
+
+def _joined_by(mark: str, labels: list[str]) -> list[str]:
+    """Returns the labels that `mark` splits into parts which other labels have too."""
+    parts = {label: {p.strip("[]{} ") for p in label.split(mark)} - {""} for label in labels}
+    split = [label for label in labels if len(parts[label]) > 1]
+    if mark in "/ ":  # Both are common within a name, so they need more evidence.
+        whole = set(labels)
+        joined = [label for label in split if parts[label] <= whole]
+        return joined if len(joined) > 1 else []
+    uses = Counter(chain.from_iterable(parts.values()))
+    return [label for label in split if any(uses[part] > 1 for part in parts[label])]
+
+
+def _holds_prose(name: str, rows: Collection[Row], place: int) -> bool:
+    """Prose has several words a cell, and unlike a category it seldom repeats."""
+    texts = [text for row in rows if isinstance(text := cell(row, place), str) and text.strip()]
+    if not texts or name.casefold() in _TEXT_COLUMNS:
+        return bool(texts)
+    words = sum(len(re.findall(r"(?<!\S)[^\W\d_]|[\u0e00-\u9fff]{2}", t[:200])) for t in texts)
+    return words >= 3 * len(texts) and len(set(texts)) > len(texts) / 4

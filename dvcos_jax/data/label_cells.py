@@ -1,0 +1,178 @@
+"""Reads the labels of a table: one label a row, several tags in a cell, or a column for each tag.
+
+A row's answer is a tuple of labels. The empty tuple says that no tag applies, which is an answer
+like any other. `None` says that the row is unlabelled.
+"""
+
+import ast
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.data.cells import cell, one_value
+from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.records import ABSENT, Row, Table, as_text
+from dvcos_jax.data.spellings import plain_value
+
+Answer = tuple[str, ...] | None
+
+_QUOTED = r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.)*"'
+_ITEM = rf"{_QUOTED}|-?\d+(?:\.\d*)?"
+_STRINGS = rf"(?:(?:{_QUOTED})(?:[\s,]+|(?=[)}}])))*"
+_WRITTEN_LIST = re.compile(
+    rf"\[\s*(?:(?:{_ITEM})(?:[\s,]+|(?=\])))*\]|\({_STRINGS}\)|\{{{_STRINGS}\}}|set\(\)"
+)
+_BRACKETED = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\([^()]*\)")
+_YES = {"1", "true", "yes", "y", "x"}
+_NO = {"0", "false", "no", "n"}
+
+
+class Answers(NamedTuple):
+    rows: list[Answer]
+    tagged: bool  # whether a text may have no label or several, rather than exactly one
+    typed: bool  # whether a label such as 2 stands for a number, as no cell marks it as text
+
+
+def read_answers(table: Table, rows: list[Row], places: list[int], layout: Layout) -> Answers:
+    """Reads the label column, or the several columns of zeros and ones, at `places`."""
+    marks = {plain_value(mark.strip()) for mark in layout.missing_labels()}
+    if len(places) > 1:
+        return Answers(_from_tag_columns(table, rows, places, marks), tagged=True, typed=False)
+    return _from_one_column(table, rows, places[0], marks, layout)
+
+
+def indicator_columns(table: Table, rows: list[Row]) -> list[str]:
+    """Returns the names of the columns that hold only zeros and ones, or their equivalents."""
+
+    def is_indicator(place: int) -> bool:
+        seen = {_as_flag(cell(row, place)) for row in rows}
+        return bool(seen & _YES) and seen <= {*_YES, *_NO, ""}
+
+    return [name for place, name in enumerate(table.header) if name and is_indicator(place)]
+
+
+def _from_one_column(
+    table: Table, rows: list[Row], place: int, marks: set[str], layout: Layout
+) -> Answers:
+    values = [cell(row, place) for row in rows]
+    untyped = table.format not in ("excel", "jsonl", "parquet")
+    typed = untyped or not any(isinstance(value, str) and value for value in values)
+    if table.format == "fasttext":  # A line cannot say whether it has no tag or is unlabelled.
+        values = ["" if tags == [] else tags for tags in values]
+    values = _as_lists([None if _is_null(v, marks) else v for v in values], rows[0].where)
+
+    separator, column = layout.separator_of_tags(), table.header[place]
+    answers: list[Answer] = []
+    empty_cells, spelled_out = [], False
+    for number, (row, value) in enumerate(zip(rows, values, strict=True)):
+        if separator and isinstance(value, str):
+            value = _split(value, separator)
+        items = value if isinstance(value, list) else [value]
+        tags = tuple(dict.fromkeys(filter(None, (one_value(x, row.where, column) for x in items))))
+        marked = bool(tags) and marks.issuperset(map(plain_value, tags))
+        answers.append(None if value is None or marked else tags)
+        if value == []:
+            spelled_out = True
+        elif answers[-1] == ():
+            empty_cells.append(number)
+
+    tagged = layout.tagged
+    if tagged is None:
+        several = any(len(tags or ()) > 1 for tags in answers)
+        tagged = several or spelled_out or bool(separator and empty_cells)
+    if not tagged:
+        return Answers([tags or None for tags in answers], False, typed)
+    if spelled_out or not any(answers):
+        # A file that writes [] for no tag leaves a cell empty where it has no answer.
+        for number in empty_cells:
+            answers[number] = None
+    elif empty_cells:
+        _warn_of_empty_cells(rows, empty_cells)
+    return Answers(answers, True, typed)
+
+
+def _from_tag_columns(
+    table: Table, rows: list[Row], places: list[int], marks: set[str]
+) -> list[Answer]:
+    names = [table.header[place] for place in places]
+    flags = [[_as_flag(cell(row, place)) for place in places] for row in rows]
+    # Some people type a mark where a tag applies, and nothing where it does not.
+    writes_zeros = any(flag in _NO for row_flags in flags for flag in row_flags)
+    answers: list[Answer] = []
+    empty_rows = []
+    for number, (row, row_flags) in enumerate(zip(rows, flags, strict=True)):
+        if marks.issuperset(row_flags) or (writes_zeros and not any(row_flags)):
+            answers.append(None)
+            continue
+        for name, flag in zip(names, row_flags, strict=True):
+            if flag not in _YES and flag not in _NO and (flag or writes_zeros):
+                raise DvcosError(
+                    f"{row.where}: {name!r} is {repr(flag)[:40] if flag else 'empty'}, and each of "
+                    f"several --label columns must hold 0 or 1. Correct the cell, or leave all of "
+                    f"the row's tags empty if it is unlabelled."
+                )
+        if not any(row_flags):
+            empty_rows.append(number)
+        answers.append(tuple(n for n, flag in zip(names, row_flags, strict=True) if flag in _YES))
+    if empty_rows:
+        _warn_of_empty_cells(rows, empty_rows)
+    return answers
+
+
+def _warn_of_empty_cells(rows: list[Row], empty: list[int]) -> None:
+    message = (
+        f"{rows[empty[0]].where}: an empty cell among tags is read as no tag, in {len(empty):,} of "
+        f'{len(rows):,} rows. If those rows are unlabelled, pass --missing-label "".'
+    )
+    warnings.warn(message, DvcosWarning, stacklevel=2)
+
+
+def _is_null(value: Any, marks: set[str]) -> bool:
+    if value is None or value is ABSENT or value != value:
+        return True
+    return not isinstance(value, list) and plain_value(as_text(value).strip()) in marks
+
+
+def _as_flag(value: Any) -> str:
+    return plain_value(as_text(value).strip()).lower()
+
+
+def _as_lists(values: list[Any], where: str) -> list[Any]:
+    """Reads the lists that pandas writes into cells, and turns rows of 0 and 1 into tags."""
+    filled = [number for number, value in enumerate(values) if as_text(value).strip()]
+    lists = {number: _written_list(values[number]) for number in filled}
+    if None in lists.values():
+        return values
+    if _are_indicators(list(lists.values())):
+        message = f"{where}: the labels are rows of 0 and 1; a tag is a 1's place, from 0."
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+        lists = {n: [i for i, one in enumerate(row or ()) if one] for n, row in lists.items()}
+    return [lists.get(number, value) for number, value in enumerate(values)]
+
+
+def _written_list(value: Any) -> list[Any] | None:
+    """Reads a list, tuple or set as Python prints it, or an array as NumPy does, with no commas."""
+    if isinstance(value, list):
+        return value
+    if not (isinstance(value, str) and _WRITTEN_LIST.fullmatch(value := value.strip())):
+        return None
+    try:
+        return [ast.literal_eval(item) for item in re.findall(_ITEM, value)]
+    except (ValueError, SyntaxError):
+        return None
+
+
+def _are_indicators(lists: Sequence[Any]) -> bool:
+    width = len(lists[0]) if lists else 0
+    return width > 1 and all(len(row) == width and all(x in (0, 1) for x in row) for row in lists)
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Splits a cell into tags. Brackets around the whole cell, as in [a, b], belong to no tag."""
+    text = text.strip()
+    if not _BRACKETED.fullmatch(text):
+        return text.split(separator)
+    parts = filter(None, map(str.strip, text[1:-1].split(separator)))
+    return [part[1:-1] if re.fullmatch(_QUOTED, part) else part for part in parts]

@@ -1,0 +1,134 @@
+"""No tag, no label, and the ways in which files write tags."""
+
+import json
+import warnings
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dvcos_jax import DvcosError, DvcosWarning
+from dvcos_jax.data.label_cells import read_answers
+from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.records import Row, Table
+
+FRAME = pd.DataFrame({"text": list("pqrs"), "labels": [["a", "b"], [], None, ["b"]]})
+TAGS = [("a", "b"), (), ("b",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", FRAME.to_json(orient="records", lines=True)),
+        ("a.parquet", FRAME.to_parquet()),
+        ("a.csv", FRAME.to_csv()),
+        ("a.csv", "text,labels\np,\"{'a', 'b'}\"\nq,set()\nr,\ns,{'b'}\n"),
+    ],
+    ids=["jsonl", "parquet", "lists", "sets"],
+)
+def test_an_empty_list_is_no_tag_and_null_is_unlabelled(read, name, content):
+    with pytest.warns(DvcosWarning, match="1 of 4 rows have no label"):
+        corpus = read(content, name)
+    assert (corpus.train.labels, corpus.unlabeled) == (TAGS, ["r"])
+
+
+def test_a_row_of_zeros_is_no_tag_even_where_no_text_has_two(read):
+    rows = [{"text": "p", "label": row} for row in ([0, 1], [0, 0], [1, 0])]
+    with pytest.warns(DvcosWarning, match="rows of 0 and 1"):
+        assert read(json.dumps(rows), "a.json").train.labels == [("1",), (), ("0",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "layout"),
+    [
+        ("a.csv", "text,tags\np,a;b\nq,\ns,b\n", {"tag_separator": ";"}),
+        ("a.txt", "__label__a __label__b p\nq\n__label__b s\n", {}),
+        ("a.csv", "text,a,b\np,x,X\nq,,\ns,,x\n", {"label": ["a", "b"]}),
+    ],
+)
+def test_an_empty_cell_among_tags_is_no_tag_unless_the_flag_says_so(read, name, content, layout):
+    with pytest.warns(DvcosWarning, match=r'line \d: .*no tag, in 1 of 3 .*--missing-label ""'):
+        assert read(content, name, **layout).train.labels == TAGS
+    with pytest.warns(DvcosWarning, match="1 of 3 rows have no label"):
+        corpus = read(content, name, **layout, missing_label=[""])
+    assert (corpus.train.labels, corpus.unlabeled) == (TAGS[::2], ["q"])
+
+
+@pytest.mark.parametrize(("yes", "no"), [(1, 0), (1.0, 0.0), ("TRUE", "FALSE"), ("Yes", "no")])
+def test_each_of_several_columns_is_a_tag(read, yes, no):
+    content = f"text,a,b c\np,{yes},{yes}\nq,{no},{no}\nr,,\ns,{no},{yes}\n"
+    with pytest.raises(DvcosError, match=r"pass --label a --label 'b c'$"):
+        read(content)
+    with pytest.warns(DvcosWarning, match="1 of 4 rows have no label"):
+        corpus = read(content, label=["a", "b c"])
+    assert corpus.train.labels == [("a", "b c"), (), ("b c",)]
+    with pytest.warns(DvcosWarning, match="1 of 4 rows have no label"):
+        assert read(content, remembered=corpus.columns).train == corpus.train
+
+
+@pytest.mark.parametrize(("cell", "told"), [("2", "'2'"), ("", "empty")])
+def test_a_tags_column_holds_only_zero_or_one(read, cell, told):
+    with pytest.raises(DvcosError, match=f"line 3: 'b' is {told}, .* must hold 0 or 1"):
+        read(f"text,a,b\np,0,1\nq,1,{cell}\n", label=["a", "b"])
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(["a", "b c", "d's", "C#"]), unique=True), min_size=1),
+    st.sampled_from(["[]", "{}", "()"]),
+    st.sampled_from([",", ", ", ";", " | "]),
+    st.sampled_from([str, repr]),
+)
+def test_brackets_and_quotes_belong_to_no_tag(tags, brackets, separator, spell):
+    cells = [brackets[0] + separator.join(map(spell, row)) + brackets[1] for row in tags]
+    table = Table("csv", "a.csv", ["label"], iter(()))
+    layout = Layout(tag_separator=separator.strip(), tagged=True)
+    found = read_answers(table, [Row("", [cell]) for cell in cells], [0], layout)
+    assert found.rows == list(map(tuple, tags))
+
+
+def told_of(read, labels, **layout):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        read(pd.DataFrame({"text": "t", "label": labels}).to_csv(index=False), **layout)
+    return " ".join(str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize(
+    ("labels", "told"),
+    [
+        (["[a]", "[b]", "[a, b]"], "--tag-separator ','"),
+        (["a", "b", "a#b"], "--tag-separator '#'"),
+        (["1", "2", "1,2,3"], "--tag-separator ','"),
+        (["a", "b", "c", "a b", "b c"], "--tag-separator ' '"),
+        (["very good", "very  good", "bad"], "'very  good' and 'very good'"),
+        (["very_good", "very good", "bad"], "'very good' and 'very_good'"),
+        (["yes", "no", "-"], "--missing-label=-."),
+        ([0, 1, 2, -1], "--missing-label=-1."),
+        (["yes", "no", "NA"], "--missing-label=NA."),
+    ],
+)
+def test_a_doubtful_label_is_named_with_its_flag(read, labels, told):
+    assert told in told_of(read, labels)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["0", "0,5", "1", "1,5"],
+        ["C", "C#", "F#"],
+        [-1, 1],
+        [-2, -1, 0, 1],
+        ["+", "-", "0"],
+        ["good", "very good", "bad", "very bad"],
+    ],
+)
+def test_ordinary_labels_raise_no_doubt(read, labels):
+    assert not told_of(read, labels)
+
+
+def test_a_marked_label_is_unlabelled_and_the_mark_is_remembered(read):
+    content = "text,gold_label\np,0.0\nq,-1.0\ns,1.0\n"
+    with pytest.warns(DvcosWarning, match="1 of 3 rows have no label"):
+        corpus = read(content, missing_label=["-1"])
+    with pytest.warns(DvcosWarning, match="1 of 3 rows have no label"):
+        assert read(content, remembered=corpus.columns).unlabeled == corpus.unlabeled == ["q"]

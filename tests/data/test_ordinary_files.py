@@ -1,0 +1,148 @@
+"""Files as spreadsheets, pandas and web services save them."""
+
+import datetime
+import json
+import os
+import threading
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dvcos_jax import DvcosError, DvcosWarning
+from dvcos_jax.data import formulas, inputs, writers
+from dvcos_jax.data.formats import open_table
+from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.streams import TextStream
+
+ROWS = Labelled(["slow, dull", "fine"], ["neg", "pos"])
+FRAME = pd.DataFrame({"text": ROWS.texts, "label": ROWS.labels})
+RECORDS = FRAME.to_dict("records")
+DOCUMENTS = {
+    **{name: FRAME.to_json(orient=name) for name in ("columns", "index", "split", "table")},
+    "wrapped": json.dumps({"total": 2, "links": [{"rel": "next"}], "data": RECORDS}),
+    "wrapped and indented": json.dumps({"data": RECORDS}, indent=1),
+    "a list for each column": json.dumps(FRAME.to_dict("list")),
+    "indented records": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+}
+
+
+@pytest.mark.parametrize("content", DOCUMENTS.values(), ids=DOCUMENTS)
+def test_a_table_as_one_json_document(read, content):
+    assert read(content, "a.json").train == ROWS
+
+
+def test_a_json_document_with_two_tables_names_them(read):
+    with pytest.raises(DvcosError, match="several arrays of records: 'train', 'test'"):
+        read(json.dumps({"train": RECORDS, "test": RECORDS}), "a.json")
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["__label__neg slow, dull\n__label__pos fine\n", FRAME.to_json(orient="records", lines=True)],
+)
+def test_another_format_under_the_name_of_a_csv(read, content):
+    assert read(content, "a.csv").train == ROWS
+
+
+def test_text_in_unnamed_columns_is_counted_and_every_row_is_read(read):
+    content = "v1,v2,,,\npos,fine,,,\nneg,slow, dull,,\nneg,late,, too,\n"
+    with pytest.warns(DvcosWarning, match="line 3: .*unnamed last columns, in 2 rows"):
+        corpus = read(content, text=["v2"], label="v1")
+    assert corpus.train == Labelled(["fine", "slow", "late"], ["pos", "neg", "neg"])
+
+
+@pytest.mark.parametrize("separator", "\t;|")
+def test_stray_quotes_and_commas_do_not_hide_the_separator(read, separator):
+    texts = ["well, slow, dull", '"late, again', "fine, I think"]
+    content = "".join(f"{text}{separator}{n % 2}\n" for n, text in enumerate(texts))
+    layout = {"header": False, "text": ["1"], "label": "2"}
+    with pytest.raises(DvcosError, match=r"line 2: .*--quote none"):
+        read(content, "a.txt", **layout)
+    assert read(content, "a.txt", **layout, quote="none").train.texts == texts
+
+
+def test_unused_columns_of_text_are_named_unless_the_user_chose(read):
+    rows = [f"Jam,the tray {n} is stuck,I tried it {n} times,New York,x{n % 2}" for n in range(8)]
+    content = "\n".join(["title,description,my notes,city,label", *rows])
+    told = "'title', 'my notes' is not used.* --text title --text 'my notes' --text description"
+    with pytest.warns(DvcosWarning, match=told):
+        read(content)
+    assert read(content, text=["description"]).train.texts[0] == "the tray 0 is stuck"
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_too_long_a_text_is_refused_with_its_line(read, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(inputs, "MAX_CHARACTERS", 9)
+    content = FRAME.to_csv() if name == "a.csv" else "\n" + DOCUMENTS["indented records"]
+    with pytest.raises(DvcosError, match="line 2: the text has 10 characters"):
+        read(content, name)
+    with pytest.raises(DvcosError, match="line 2: the text has 10 characters"):
+        list(TextStream(str(tmp_path / name), Layout()))
+
+
+def test_a_long_first_text_does_not_hide_the_separator(read):
+    content = f"{'so, ' * 100_000}\tneg\nfine\tpos\n"
+    assert read(content, header=False, text=["1"], label="2").train.labels == ["neg", "pos"]
+
+
+def test_a_named_pipe_is_read_once(read, tmp_path):
+    os.mkfifo(pipe := tmp_path / "a.jsonl")
+    lines = FRAME.to_json(orient="records", lines=True)
+    threading.Thread(target=pipe.write_text, args=(lines,), daemon=True).start()
+    assert read(None, "a.jsonl").train == ROWS
+
+
+def test_parquet_times_that_python_cannot_hold_are_text(tmp_path):
+    """Without pandas, nanoseconds fail as these far dates do with it."""
+    columns = {"text": ["a"], "at": pa.array([253402300800], pa.timestamp("s"))}
+    columns["all"] = pa.ListArray.from_arrays([0, 1], columns["at"])
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+    ((text, at, times),) = (row.cells for row in open_table(f"{tmp_path}/a.parquet", Layout()).rows)
+    assert (text, at[:11], times) == ("a", "10000-01-01", [at])
+
+
+@given(st.text("'=+-@ \t1.a", max_size=5))
+def test_a_guarded_cell_is_inert_and_comes_back(cell):
+    written = formulas.guarded(cell)
+    assert formulas.unguarded(written) == cell
+    assert not written.lstrip().startswith(("=", "@", "+a", "-a"))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.xlsx"])
+def test_we_read_back_what_we_write(read, tmp_path, name):
+    rows = Labelled(["=1+1", "'@me", "- a point"], ["+ve", "-ve", "'+x"])
+    cells = list(map(list, zip(rows.texts, rows.labels, strict=True)))
+    writers.write_file(tmp_path / name, [(["=t", "label"], cells)])
+    assert read(None, name, text=["=t"]).train == rows
+
+
+def through(tmp_path, cells, name):
+    """Writes a workbook's row as `predict` would write it again."""
+    book = openpyxl.Workbook()
+    book.active.append(["text", *(f"c{n}" for n in range(len(cells)))])
+    book.active.append(["a", *cells])
+    book.save(tmp_path / "in.xlsx")
+    stream = TextStream(str(tmp_path / "in.xlsx"), Layout())
+    writers.write_file(tmp_path / name, ((header, rows) for header, rows, _ in stream))
+    if name.endswith(".csv"):
+        return (tmp_path / name).read_text().splitlines()[1].split(",")[1:]
+    return list(list(openpyxl.load_workbook(tmp_path / name).active.values)[1][1:])
+
+
+def test_a_workbooks_values_stay_the_same(tmp_path):
+    cells = [7, 0.25, 1e20, True, datetime.datetime(2024, 3, 1, 9), datetime.time(9, 30)]
+    cells += [datetime.timedelta(hours=36), "007"]
+    assert through(tmp_path, cells, "out.xlsx") == cells
+
+
+def test_errors_and_old_dates_are_kept_as_text_and_counted(tmp_path):
+    cells = ["#N/A", datetime.date(1850, 1, 2), datetime.timedelta(hours=36)]
+    assert through(tmp_path, cells, "out.csv") == ["#N/A", "1850-01-02", "36:00:00"]
+    with pytest.warns(DvcosWarning, match="2 cells are written as text, first B2"):
+        assert through(tmp_path, cells, "out.xlsx")[:2] == ["#N/A", "1850-01-02"]
