@@ -42,7 +42,13 @@ class Checkpoint:
     def with_weights(self) -> "Checkpoint":
         """Fetches the large files of the same commit, which a snapshot's folder is named for."""
         if self.on_hub:
-            _download(self.name, self.folder.name, _WEIGHTS)
+            try:
+                _download(self.name, self.folder.name, _WEIGHTS)
+            except DvcosError:
+                # huggingface_hub 1.27 asks the Hub for the list of a commit's files, and fails
+                # without a network, even if another program has put the weights in the cache.
+                if not self.has("model.safetensors"):
+                    raise
         return self
 
     def has(self, file: str) -> bool:
