@@ -1,9 +1,18 @@
-"""Each notebook, small, in a real kernel: top to bottom, and then once more."""
+"""What the install cell decides; and each notebook, small, in a real kernel, at least twice over.
+
+pip is a stand-in here. `.ci/installs` runs the install cell with the real one.
+"""
 
 import csv
+import importlib.util
 import json
+import shutil
+import subprocess
+import sys
+import sysconfig
 from copy import deepcopy
 from pathlib import Path
+from types import ModuleType
 
 import nbformat
 import pytest
@@ -11,6 +20,7 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell
 
 FOLDER = Path(__file__).parents[2] / "experiments" / "notebooks"
+ADDRESS = "https://example.org/owner/dvcos_jax"
 # Stands in for a disconnect: the first run stops once it has written a checkpoint.
 DISCONNECT = """
 from dvcos_jax.common import checkpoints
@@ -56,6 +66,159 @@ def test_the_notebooks_share_their_first_cell_and_keep_no_output():
     assert len(code) == 3
     assert len({cells[0].source for cells in code}) == 1
     assert not any(cell.outputs for cells in code for cell in cells)
+
+
+class Machine:
+    """A Python with made-up packages, and a pip that only records what it is asked to install."""
+
+    def __init__(self, site):
+        self.cell = nbformat.read(FOLDER / "multitask_bert.ipynb", 4).cells[1].source
+        self.site = site
+        self.path_at_start = []  # what a new process would have on its path
+        self.installs = []
+        self.constraints = []
+        self.failure = ""
+
+    def add(self, name, version, module, origin=None):
+        folder = self.site / f"{name.replace('-', '_')}-{version}.dist-info"
+        folder.mkdir(parents=True)
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        (folder / "top_level.txt").write_text(module)
+        if origin:
+            (folder / "direct_url.json").write_text(json.dumps(origin))
+
+    def pip(self, command, **options):
+        assert command[:5] == [sys.executable, "-m", "pip", "install", "--constraint"]
+        self.constraints = Path(command[5]).read_text().split()
+        self.installs.append(arguments := command[6:])
+        if self.failure:
+            return subprocess.CompletedProcess(command, 1, "", self.failure)
+        record = self.site / "dvcos_jax-1.dist-info"
+        if "--force-reinstall" in arguments:
+            shutil.rmtree(record)
+        # Like pip, this keeps a copy that has the same version, and records no token.
+        if not record.exists():
+            url, _, revision = arguments[-1].replace("token@", "").partition("@")
+            origin = {"url": url.removeprefix("git+"), "vcs_info": {"requested_revision": revision}}
+            self.add("dvcos-jax", "1", "dvcos_jax", origin)
+        if "--editable" in arguments:
+            self.path_at_start.append(arguments[-1])
+        return subprocess.CompletedProcess(command, 0, "", "")
+
+    def run_install_cell(self, repository=""):
+        source = self.cell.replace('REPOSITORY = ""', f"REPOSITORY = {repository!r}")
+        exec(source.replace("%matplotlib inline", ""), {})
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Starts in an empty working folder, with dvcos_jax neither installed nor imported."""
+    machine = Machine(tmp_path / "site")
+    (tmp_path / "content").mkdir()
+    monkeypatch.chdir(tmp_path / "content")
+    monkeypatch.setattr(sys, "path", [sysconfig.get_path("stdlib"), "", str(machine.site)])
+    # The first line has the module put back afterwards, whatever a test leaves in its place.
+    monkeypatch.setitem(sys.modules, "dvcos_jax", None)
+    del sys.modules["dvcos_jax"]
+    monkeypatch.setattr(subprocess, "run", machine.pip)
+    monkeypatch.setattr(subprocess, "check_output", lambda _: json.dumps(machine.path_at_start))
+    return machine
+
+
+def make_clone(folder):
+    (folder / "experiments" / "notebooks").mkdir(parents=True)
+    (folder / "dvcos_jax").mkdir()
+    (folder / "dvcos_jax" / "__init__.py").touch()
+    (folder / "pyproject.toml").touch()
+    return folder.resolve()
+
+
+@pytest.mark.parametrize("name", ["dvcos_jax", "my copy-main"])
+@pytest.mark.parametrize("start", ["experiments/notebooks", ".", ".."])
+def test_a_clone_is_installed_once_and_can_be_imported_at_once(machine, monkeypatch, name, start):
+    clone = make_clone(Path(name))
+    monkeypatch.chdir(clone / start)
+    machine.run_install_cell()
+    origin = importlib.util.find_spec("dvcos_jax").origin
+    assert Path(origin).resolve() == clone / "dvcos_jax" / "__init__.py"
+    machine.run_install_cell()
+    assert machine.installs == [["--editable", str(clone)]]
+
+
+def test_a_clone_that_was_imported_as_an_empty_package_is_imported_afresh(machine):
+    clone = make_clone(Path("dvcos_jax"))
+    assert importlib.import_module("dvcos_jax").__spec__.origin is None
+    machine.run_install_cell()
+    assert importlib.import_module("dvcos_jax").__file__ == str(clone / "dvcos_jax/__init__.py")
+
+
+@pytest.mark.parametrize(
+    ("repository", "address"),
+    [
+        (ADDRESS, f"git+{ADDRESS}"),
+        (f" git+{ADDRESS} ", f"git+{ADDRESS}"),
+        (f"{ADDRESS}@v1", f"git+{ADDRESS}@v1"),
+        ("https://token@example.org/a/b", "git+https://token@example.org/a/b"),
+    ],
+)
+def test_a_git_address_wins_over_a_clone_and_is_installed_once(
+    machine, capsys, repository, address
+):
+    make_clone(Path.cwd())
+    machine.run_install_cell(repository)
+    machine.run_install_cell(repository)
+    assert machine.installs == [[address]]
+    assert "token" not in capsys.readouterr().out
+
+
+def test_another_address_replaces_the_installed_copy_and_asks_for_a_restart(machine, capsys):
+    machine.add("dvcos-jax", "1", "dvcos_jax", {"url": "file:///elsewhere"})
+    sys.modules["dvcos_jax"] = ModuleType("dvcos_jax")
+    sys.modules["dvcos_jax"].__version__ = "1"
+    machine.run_install_cell(ADDRESS)
+    assert machine.installs[-1] == ["--force-reinstall", "--no-deps", f"git+{ADDRESS}"]
+    assert machine.constraints == []
+    assert "Restart" in capsys.readouterr().out
+
+
+def test_an_installed_copy_is_left_alone(machine):
+    machine.add("dvcos-jax", "1", "dvcos_jax")
+    make_clone(Path.cwd())
+    machine.run_install_cell()
+    assert machine.installs == []
+
+
+def test_a_copy_that_the_user_put_on_the_path_is_left_alone(machine, tmp_path):
+    sys.path.append(str(make_clone(tmp_path / "elsewhere")))
+    machine.run_install_cell()
+    assert machine.installs == []
+
+
+def test_with_no_copy_and_no_address_the_cell_says_what_to_do_and_asks_pip_for_nothing(machine):
+    Path("dvcos_jax").mkdir()  # Python can import this folder, but it is not the package.
+    Path("pyproject.toml").touch()
+    with pytest.raises(RuntimeError, match="Set REPOSITORY to its git address, or clone or unzip"):
+        machine.run_install_cell()
+    assert machine.installs == []
+
+
+def test_jax_its_plugins_numpy_and_whatever_is_imported_stay_as_installed(machine, monkeypatch):
+    plugins = ["jax-cuda12-plugin", "jax_cuda12_pjrt", "libtpu", "nvidia-cudnn-cu12"]
+    kept = ["jax", "jaxlib", "numpy", *plugins]
+    for number, name in enumerate([*kept, "flax", "jaxtyping", "numpyro"]):
+        machine.add(name, "0.7.2", f"not_imported_{number}")
+    machine.add("Plot-Library", "3.1+local", "plots")
+    monkeypatch.setitem(sys.modules, "plots", ModuleType("plots"))
+    machine.run_install_cell(ADDRESS)
+    expected = {f"{name}==0.7.2" for name in kept} | {"Plot-Library==3.1+local"}
+    assert set(machine.constraints) == expected
+
+
+def test_a_failed_install_gives_pips_reason_and_a_remedy(machine):
+    machine.failure = "The user requested (constraint) flax==0.11.2"
+    with pytest.raises(RuntimeError, match=r"(?s)flax==0\.11\.2.*restart the kernel"):
+        machine.run_install_cell(ADDRESS)
+    assert len(machine.installs) == 1
 
 
 @pytest.mark.slow
