@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # Compiling every module, used or not, would be half the time of an install.
 INSTALL = install --quiet --no-compile
 
-.PHONY: demo test test-slow lint parity peers
+.PHONY: demo test test-slow test-installs lint parity peers
 
 demo: $(VENV)/installed
 	$(BIN)/dvcos train demo --out demo-model
@@ -18,6 +18,10 @@ test: $(VENV)/installed-test
 
 test-slow: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
+
+# Needs micromamba, which fetches the other Pythons.
+test-installs:
+	.ci/installs
 
 lint: $(VENV)/installed-lint $(VENV)/installed-test
 	$(BIN)/ruff check .
