@@ -1,6 +1,7 @@
 """A short run of each half, for an installed package. `.ci/installs` runs a copy of this file."""
 
 import csv
+import pickle
 import subprocess
 import sys
 import sysconfig
@@ -71,6 +72,6 @@ def test_pcgrad_resumes_from_a_checkpoint_and_learns_both_tasks(tmp_path, capsys
         run(minutes=1e-9)
     trained = run(minutes=5)
     assert "Resuming after" in capsys.readouterr().err
-    loaded = dvcos_jax.load(tmp_path / "model")
+    loaded = pickle.loads(pickle.dumps(dvcos_jax.load(tmp_path / "model")))
     assert {name: list(loaded.predict(texts, name)) for name in labels} == labels
     np.testing.assert_allclose(loaded.embed(texts), trained.embed(texts), atol=1e-5)

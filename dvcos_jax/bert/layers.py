@@ -4,7 +4,6 @@ Only the matrix products and the activation run in `dtype`. The weights, the res
 softmax and the normalisations stay in float32.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -13,27 +12,17 @@ from flax import nnx
 
 from dvcos_jax.bert.config import ACTIVATIONS, BertConfig
 from dvcos_jax.bert.dropout import dropout
+from dvcos_jax.bert.initializers import Initializer
 
 _MASKED = -1e30  # finite, so that a sequence of nothing but padding gives no NaN
 
 
-@dataclass(frozen=True)
-class _Normal:
-    """Draws initial weights from a normal distribution, as `nnx.initializers.normal` does.
-
-    Flax 0.12.0 keeps a layer's initialiser in the layer. Its own is a closure, which cannot be
-    pickled and equals no other, so that each copy of a model would be compiled again.
-    """
-
-    deviation: float
-
-    def __call__(self, *arguments: Any, **options: Any) -> jax.Array:
-        return nnx.initializers.normal(self.deviation)(*arguments, **options)
+def _normal(config: BertConfig) -> Initializer:
+    return Initializer("normal", (config.initializer_range,))
 
 
 def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> nnx.Linear:
-    normal = _Normal(config.initializer_range)
-    return nnx.Linear(inputs, outputs, kernel_init=normal, dtype=dtype, rngs=rngs)
+    return nnx.Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
 
 
 def _norm(config: BertConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
@@ -45,8 +34,7 @@ def _norm(config: BertConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
 class Embeddings(nnx.Module):
     def __init__(self, config: BertConfig, rngs: nnx.Rngs) -> None:
         def table(rows: int) -> nnx.Embed:
-            normal = _Normal(config.initializer_range)
-            return nnx.Embed(rows, config.hidden_size, embedding_init=normal, rngs=rngs)
+            return nnx.Embed(rows, config.hidden_size, embedding_init=_normal(config), rngs=rngs)
 
         self.words = table(config.vocab_size)
         self.positions = table(config.max_position_embeddings)

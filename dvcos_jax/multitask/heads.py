@@ -9,12 +9,14 @@ import optax
 from flax import nnx
 
 from dvcos_jax.bert.dropout import draw_seeds, dropout
+from dvcos_jax.bert.initializers import Initializer
 from dvcos_jax.bert.pooling import unit_length
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.multitask.settings import Settings
 from dvcos_jax.multitask.tasks import TaskSpec
 
-_SMALL = nnx.initializers.normal(0.02)  # as in BERT
+_SMALL = Initializer("normal", (0.02,))  # as in BERT
+_USUAL = Initializer("lecun_normal")  # Flax's default
 _ZERO = nnx.initializers.zeros
 _SCORE_SPAN = 5.0  # of STS
 
@@ -38,9 +40,9 @@ class DifferenceHead(nnx.Module):
     """The report's for scores: `(u - v)^2` and `(cos + 1) / 2`, through 512 and 256 ReLU units."""
 
     def __init__(self, width: int, rate: float, cosine: bool, rngs: nnx.Rngs) -> None:
-        self.first = nnx.Linear(width + cosine, 512, rngs=rngs)
-        self.second = nnx.Linear(512, 256, rngs=rngs)
-        self.output = nnx.Linear(256, 1, rngs=rngs)
+        self.first = nnx.Linear(width + cosine, 512, kernel_init=_USUAL, rngs=rngs)
+        self.second = nnx.Linear(512, 256, kernel_init=_USUAL, rngs=rngs)
+        self.output = nnx.Linear(256, 1, kernel_init=_USUAL, rngs=rngs)
         self.rate, self.cosine = rate, cosine
 
     def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
@@ -61,7 +63,7 @@ class TowerHead(nnx.Module):
 
     def __init__(self, width: int, outputs: int, rate: float, cosine: bool, rngs: nnx.Rngs) -> None:
         self.linear = nnx.Linear(2 * width, outputs, kernel_init=_ZERO, rngs=rngs)
-        slope = nnx.initializers.constant(0.25 if outputs == 1 else 0.0)
+        slope = Initializer("constant", (0.25 if outputs == 1 else 0.0,))
         self.cosine = nnx.Linear(1, outputs, kernel_init=slope, rngs=rngs) if cosine else None
         self.rate = rate
 

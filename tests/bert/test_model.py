@@ -1,6 +1,7 @@
 import pickle
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import optax

@@ -19,6 +19,7 @@ TOML = """
 steps = 1000
 frozen = true
 dropout = 0
+pooling = "max"
 
 [tasks.pet]
 kind = "classification"
@@ -35,7 +36,7 @@ range = [0, 100]
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, toy_examples, tiny_bert):
+def run(tmp_path_factory, toy_examples, flat_bert):
     folder, examples = tmp_path_factory.mktemp("run"), toy_examples(200)
     (folder / "tasks.toml").write_text(TOML)
     pets = zip(*examples["classification"], strict=True)
@@ -43,7 +44,7 @@ def run(tmp_path_factory, toy_examples, tiny_bert):
     files = {"pet": [("says", "animal"), *pets], "near": [("text1", "text2", "score"), *pairs]}
     for name, rows in files.items():
         (folder / f"{name}.csv").write_text("".join(f"{','.join(map(str, r))}\n" for r in rows))
-    flags = f"--json --encoder {tiny_bert} --steps 300 --head-learning-rate 0.1 --weight pet=2"
+    flags = f"--json --encoder {flat_bert} --steps 300 --head-learning-rate 0.1 --weight pet=2"
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as output:
         patch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
         assert not main(f"multitask {folder}/tasks.toml --out {folder}/bert {flags}".split())

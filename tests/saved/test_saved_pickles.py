@@ -13,9 +13,9 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import flax
 import joblib
 import numpy as np
-import pandas as pd
 import pytest
 from flax import nnx
 
@@ -30,6 +30,7 @@ NEW = ["Good İyi story", "a BAD, kırık film", "KIRIK iyi ｇｏｏｄ film"]
 LABELS = ["pos", "pos", "neg", "neg", "pos", "neg"]
 TAGS = [["a", "b"], ["a"], ["b"], ["c"], [], ["c"]]
 MATRIX = np.array([[1, 1], [1, 0], [0, 1], [0, 0], [1, 0], [0, 1]])
+WITH_FLAX, PICKLED_BY_FLAX = ("bert", "multitask", "sentence-encoder"), (0, 12, 8)
 
 
 def tiny_encoder():
@@ -66,12 +67,18 @@ def reloaded(model):
     return load("saved")
 
 
+def as_frame(texts):
+    import pandas as pd  # The installs that only open these pickles do without it.
+
+    return pd.DataFrame({"review": texts})
+
+
 def classifier(labels, texts=TEXTS, **settings):
     return DocClassifier(dimensions=4, **settings).fit(texts, labels)
 
 
 KINDS = {
-    "classifier": lambda: classifier(LABELS, pd.DataFrame({"review": TEXTS}), label_weights=True),
+    "classifier": lambda: classifier(LABELS, as_frame(TEXTS), label_weights=True),
     "loaded-classifier": lambda: reloaded(classifier(LABELS)),
     "tagger": lambda: classifier(TAGS, keep_texts=True),
     "matrix": lambda: classifier(MATRIX, tokenizer=str.split),
@@ -122,6 +129,8 @@ def assert_gives(model, recorded):
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_pickle_gives_its_recorded_outputs_and_can_be_kept_again(version, kind, tmp_path):
+    if kind in WITH_FLAX and tuple(map(int, flax.__version__.split(".")[:3])) < PICKLED_BY_FLAX:
+        pytest.skip("Flax cannot open the layers that a later Flax pickled.")
     folder = HERE / f"format-{version}-pickles"
     model = joblib.load(folder / f"{kind}.joblib")
     recorded = json.loads((folder / f"{kind}.json").read_text())
