@@ -24,18 +24,21 @@ class DoubtfulLabelWarning(DvcosWarning):
 
 
 class Remedies(NamedTuple):
-    """How to change the reading of labels. Each has a `{}` for the label or the separator."""
+    """How to change the reading of labels.
+
+    In each, `{shell}` and `{quoted}` stand for the label or the separator.
+    """
 
     for_missing: str
     for_tags: str | None  # None where a text takes only one label
 
 
-IN_A_FILE = Remedies("pass --missing-label={}", "pass --tag-separator '{}'")
+IN_A_FILE = Remedies("Pass --missing-label={shell}", "pass --tag-separator {quoted}")
 IN_A_TASKS_FILE = Remedies(
-    "pass --missing-label={0}, or in a task write missing_label = {0!r}", None
+    "Write missing_label = {quoted} in its task, or pass --missing-label={shell} to evaluate,", None
 )
-IN_PYTHON = Remedies("give None in its place", "give a list of tags, split at '{}'")
-IN_A_TASK = Remedies("leave those rows out", None)
+IN_PYTHON = Remedies("Give None in its place", "give a list of tags, split at {quoted}")
+IN_A_TASK = Remedies("Leave those rows out", None)
 
 # What data sets, R, pandas, spreadsheets and databases write where there is no label.
 _PLACEHOLDERS = {"-", "--", "?", "-1", "-100", "na", "n/a", "#n/a", "<na>", "nan", "null", r"\n"}
@@ -108,10 +111,12 @@ def _placeholders(labels: list[Hashable], remedy: str) -> Iterator[str]:
         suspects -= {"-", "--"}
     for label, text in written.items():
         if text in suspects:
-            yield (
-                f"the label {label!r} is read as a class. If it marks unlabelled rows, "
-                f"{remedy.format(as_text(label))}."
-            )
+            how = _filled(remedy, as_text(label))
+            yield f"the label {label!r} is read as a class. {how} if it marks unlabelled rows."
+
+
+def _filled(remedy: str, value: str) -> str:
+    return remedy.format(shell=shlex.quote(value), quoted=f"'{value}'")
 
 
 def _joined_tags(labels: list[str], remedy: str | None) -> Iterator[str]:
@@ -121,9 +126,8 @@ def _joined_tags(labels: list[str], remedy: str | None) -> Iterator[str]:
         if mark == "," and all(_NUMBER_WITH_COMMA.fullmatch(x) for x in labels if mark in x):
             continue
         if joined := _joined_by(mark, labels):
-            yield (
-                f"{joined[0]!r} is read as one class. If it is several tags, {remedy.format(mark)}."
-            )
+            how = _filled(remedy, mark)
+            yield f"{joined[0]!r} is read as one class. If it is several tags, {how}."
             return
 
 

@@ -102,9 +102,9 @@ def told_of(read, labels, **layout):
         (["a", "b", "c", "a b", "b c"], "--tag-separator ' '"),
         (["very good", "very  good", "bad"], "'very  good' and 'very good'"),
         (["very_good", "very good", "bad"], "'very good' and 'very_good'"),
-        (["yes", "no", "-"], "--missing-label=-."),
-        ([0, 1, 2, -1], "--missing-label=-1."),
-        (["yes", "no", "NA"], "--missing-label=NA."),
+        (["yes", "no", "-"], "--missing-label=- if"),
+        ([0, 1, 2, -1], "--missing-label=-1 if"),
+        (["yes", "no", "NA"], "--missing-label=NA if"),
     ],
 )
 def test_a_doubtful_label_is_named_with_its_flag(read, labels, told):

@@ -70,7 +70,7 @@ def test_a_column_of_numbers_is_no_text(frame):
     [
         (("pos", "Pos", "neg"), "different classes: 'Pos' and 'pos'"),
         ((1, "1", 2), "different classes: 1 and '1'"),
-        ((0, 1, -1), "-1 is read as a class. .* give None"),
+        ((0, 1, -1), "-1 is read as a class. Give None"),
         (("a", "b", "a,b"), "give a list of tags"),
     ],
 )
