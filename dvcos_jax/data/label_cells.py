@@ -103,7 +103,7 @@ def _from_tag_columns(
     answers: list[Answer] = []
     empty_rows = []
     for number, (row, row_flags) in enumerate(zip(rows, flags, strict=True)):
-        if marks.issuperset(row_flags) or (writes_zeros and not any(row_flags)):
+        if {*map(_as_flag, marks)}.issuperset(row_flags) or (writes_zeros and not any(row_flags)):
             answers.append(None)
             continue
         for name, flag in zip(names, row_flags, strict=True):
@@ -136,7 +136,12 @@ def _is_null(value: Any, marks: set[str]) -> bool:
 
 
 def _as_flag(value: Any) -> str:
-    return plain_value(as_text(value).strip()).lower()
+    """Returns a cell in lower case, with a number such as 1.00 in its shortest form."""
+    text = as_text(value).strip().lower()
+    try:
+        return as_text(float(text)) or text
+    except ValueError:
+        return text
 
 
 def _as_lists(values: list[Any], where: str) -> list[Any]:
