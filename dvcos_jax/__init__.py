@@ -2,14 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
+from dvcos_jax import old_paths
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.importing import import_quickly
 from dvcos_jax.common.version import VERSION
 
 if TYPE_CHECKING:
-    from dvcos_jax.docvec.classifier import DocClassifier
-    from dvcos_jax.docvec.comparing import compare
-    from dvcos_jax.docvec.vectorizer import DocVectorizer
+    from dvcos_jax.estimators.classifier import DocClassifier
+    from dvcos_jax.estimators.vectorizer import DocVectorizer
+    from dvcos_jax.evaluation.comparing import compare
     from dvcos_jax.loading import load
 
 __version__ = VERSION
@@ -17,11 +18,13 @@ __all__ = ["DocClassifier", "DocVectorizer", "DvcosError", "DvcosWarning", "comp
 
 # JAX and scikit-learn take seconds to import, so the names that need them load on first use.
 _LAZY = {
-    "DocClassifier": "dvcos_jax.docvec.classifier",
-    "DocVectorizer": "dvcos_jax.docvec.vectorizer",
-    "compare": "dvcos_jax.docvec.comparing",
+    "DocClassifier": "dvcos_jax.estimators.classifier",
+    "DocVectorizer": "dvcos_jax.estimators.vectorizer",
+    "compare": "dvcos_jax.evaluation.comparing",
     "load": "dvcos_jax.loading",
 }
+
+old_paths.install()
 
 
 def __getattr__(name: str) -> Any:

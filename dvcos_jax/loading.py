@@ -30,4 +30,4 @@ def load(
             )
     if kind == storage.MULTITASK:
         return import_quickly("dvcos_jax.multitask").MultitaskModel._of(contents, heads)
-    return import_quickly("dvcos_jax.docvec.reopening").open_estimator(contents, **for_vectors)
+    return import_quickly("dvcos_jax.estimators.reopening").open_estimator(contents, **for_vectors)

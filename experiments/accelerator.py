@@ -13,7 +13,7 @@ from dvcos_jax import DocClassifier, DocVectorizer
 from dvcos_jax.common.devices import describe
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.records import Corpus
-from dvcos_jax.docvec.evaluation import fit_corpus, score
+from dvcos_jax.evaluation.protocols import fit_corpus, score
 from experiments import sgd_speed
 from experiments.corpora import all_texts
 from experiments.random_bert import SHAPES, compare_steps

@@ -11,7 +11,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import LinearSVC
 
 from dvcos_jax.data.records import Labelled
-from dvcos_jax.docvec.linear.naive_bayes import presence
+from dvcos_jax.supervised.views.naive_bayes import presence
 from dvcos_jax.text.vocabulary import build_vocabulary
 
 _TOKENS = {"words": r"(?u)\b\w\w+\b", "words and marks": r"(?u)\w+(?:'\w+)*|[^\w\s]"}

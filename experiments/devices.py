@@ -22,11 +22,11 @@ from dvcos_jax import DocClassifier
 from dvcos_jax.cli.distributing import joining
 from dvcos_jax.common import processes
 from dvcos_jax.data.benchmarks import BENCHMARKS
-from dvcos_jax.docvec import alternating
 from dvcos_jax.docvec.backends import Backend, choose_backend
-from dvcos_jax.docvec.evaluation import fit_corpus, score
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.solver import Settings
+from dvcos_jax.docvec.solvers import alternating
+from dvcos_jax.docvec.solvers.protocol import Settings
+from dvcos_jax.evaluation.protocols import fit_corpus, score
 from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments.random_bert import SHAPES, stacked_gradients
 from experiments.recording import RESULTS, record

@@ -18,7 +18,7 @@ from dvcos_jax.common import simd
 from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.docvec import kernel
+from dvcos_jax.docvec.kernels import attraction as kernel
 from experiments import options
 from experiments.corpora import all_texts, sample
 from experiments.peers import train_doc2vec

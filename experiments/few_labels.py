@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
-from dvcos_jax.docvec.statistics import classify
+from dvcos_jax.docvec.vectors.statistics import classify
 from experiments.corpora import all_texts
 from experiments.recording import RESULTS, record, recorded
 

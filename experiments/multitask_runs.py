@@ -11,7 +11,7 @@ from typing import Any
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checking import sample_of
-from dvcos_jax.multitask.settings import settings_from
+from dvcos_jax.settings.multitask import settings_from
 from experiments.recording import record, recorded
 
 

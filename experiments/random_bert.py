@@ -16,9 +16,9 @@ from dvcos_jax.bert.config import config_json
 from dvcos_jax.multitask.batching import Stream
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.preparing import precision
-from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.steps import Objective, Params, Trainer, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.settings.multitask import settings_from
 
 SHAPES = {"base": BertConfig(), "tiny": BertConfig(100, 16, 1, 2, 32)}
 _EXAMPLES, _TASKS, _LENGTH = 1024, 2, 64

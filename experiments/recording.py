@@ -6,7 +6,7 @@ from typing import Any
 
 from dvcos_jax.common import recording
 from dvcos_jax.common.recording import recorded
-from dvcos_jax.docvec.comparison import Comparison
+from dvcos_jax.evaluation.comparison import Comparison
 
 __all__ = ["RESULTS", "by_size", "finished_runs", "record", "recorded"]
 RESULTS = Path(__file__).parent / "results"

@@ -9,7 +9,7 @@ from absl import app, flags
 
 from dvcos_jax import DocClassifier, DvcosWarning
 from dvcos_jax.data.records import Corpus, Labelled
-from dvcos_jax.docvec import evaluation
+from dvcos_jax.evaluation import protocols as evaluation
 from experiments import baselines
 from experiments.corpora import SMALL
 from experiments.recording import RESULTS, record

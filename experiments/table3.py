@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
-from dvcos_jax.docvec.epochs import Epoch
+from dvcos_jax.docvec.vectors.epochs import Epoch
 from experiments import options
 from experiments.corpora import all_texts, sample
 from experiments.recording import record

@@ -30,8 +30,8 @@ from dvcos_jax.multitask.encoding import tokenize
 from dvcos_jax.multitask.preparing import Prepared, prepare
 from dvcos_jax.multitask.schedules import Source
 from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.steps import Objective, Params, Trainer
+from dvcos_jax.settings.multitask import settings_from
 from experiments.recording import RESULTS, record
 
 Step = Callable[[int], None]

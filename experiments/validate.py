@@ -8,7 +8,7 @@ import json
 from absl import app, flags
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.docvec.evaluation import fit_corpus, score
+from dvcos_jax.evaluation.protocols import fit_corpus, score
 from experiments.recording import RESULTS, record
 from experiments.splits import SPLITS
 

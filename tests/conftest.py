@@ -66,7 +66,7 @@ def compilation_cache(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def quick_compiling(request):
     """A tiny BERT takes far longer to compile than to run. `parity/` runs it optimised."""
-    solver = request.path.parent.name in ("docvec", "cli")
+    solver = request.path.parent.name in ("docvec", "supervised", "estimators", "evaluation", "cli")
     jax.config.update("jax_disable_most_optimizations", not solver)
 
 

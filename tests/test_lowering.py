@@ -4,14 +4,14 @@ import jax
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer
-from dvcos_jax.docvec import pairs, sgd
 from dvcos_jax.docvec.backends import xla
-from dvcos_jax.docvec.sequence import training
+from dvcos_jax.docvec.solvers import pairs, sgd
 from dvcos_jax.multitask import Task
 from dvcos_jax.multitask.checking import check_tasks
 from dvcos_jax.multitask.preparing import prepare
-from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.steps import Objective, Trainer
+from dvcos_jax.settings.multitask import settings_from
+from dvcos_jax.supervised.sequence import training
 
 pytestmark = pytest.mark.slow
 

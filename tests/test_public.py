@@ -10,11 +10,11 @@ from importlib import import_module
 from pathlib import Path
 
 from dvcos_jax.cli.options import parser
-from dvcos_jax.docvec.comparison import Comparison
-from dvcos_jax.docvec.documents import Neighbour
-from dvcos_jax.docvec.epochs import Epoch
-from dvcos_jax.docvec.predictor import Explanation, Prediction
-from dvcos_jax.multitask.settings import Settings
+from dvcos_jax.docvec.vectors.documents import Neighbour
+from dvcos_jax.docvec.vectors.epochs import Epoch
+from dvcos_jax.evaluation.comparison import Comparison
+from dvcos_jax.settings.multitask import Settings
+from dvcos_jax.supervised.predictor import Explanation, Prediction
 from dvcos_jax.surgery.transformation import TaskStatistics
 
 LIST = Path(__file__).with_name("public.txt")

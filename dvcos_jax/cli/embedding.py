@@ -66,9 +66,9 @@ def _multitask(options: Namespace) -> _Embedder:
 
 
 def _document_vectors(options: Namespace) -> _Embedder:
-    saved = import_quickly("dvcos_jax.docvec.saved").open_saved(storage.load(options.model))
+    saved = import_quickly("dvcos_jax.saved").open_saved(storage.load(options.model))
     model = saved.encoder
-    from dvcos_jax.docvec.encoder import warn_of_unknown
+    from dvcos_jax.docvec.vectors.model import warn_of_unknown
 
     def vectors_of(texts: list[str]) -> tuple[np.ndarray, int]:
         vectors = model.embed(texts, options.backend)

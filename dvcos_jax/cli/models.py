@@ -7,10 +7,10 @@ from dvcos_jax.cli.file_flags import given_layout
 from dvcos_jax.common import storage
 from dvcos_jax.data.records import Labelled
 from dvcos_jax.data.sources import read_test
-from dvcos_jax.docvec.classifier import DocClassifier
-from dvcos_jax.docvec.reopening import open_estimator
-from dvcos_jax.docvec.saved import no_classifier
-from dvcos_jax.docvec.vectorizer import DocVectorizer
+from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.estimators.reopening import open_estimator
+from dvcos_jax.estimators.vectorizer import DocVectorizer
+from dvcos_jax.saved import no_classifier
 
 
 def open_model(options: Namespace) -> DocClassifier | DocVectorizer:

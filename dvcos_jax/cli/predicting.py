@@ -9,9 +9,9 @@ from dvcos_jax.cli.ranking import Ranking
 from dvcos_jax.common import storage
 from dvcos_jax.data import writers
 from dvcos_jax.data.streams import TextStream
-from dvcos_jax.docvec.encoder import warn_of_unknown
-from dvcos_jax.docvec.predictor import Prediction, Predictor
-from dvcos_jax.docvec.saved import no_classifier, open_saved
+from dvcos_jax.docvec.vectors.model import warn_of_unknown
+from dvcos_jax.saved import no_classifier, open_saved
+from dvcos_jax.supervised.predictor import Prediction, Predictor
 
 
 def predict(options: Namespace) -> None:

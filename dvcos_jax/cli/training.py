@@ -17,8 +17,8 @@ from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import claimed
 from dvcos_jax.data.inputs import POSITIVE
 from dvcos_jax.data.sources import read_corpus
-from dvcos_jax.docvec import evaluation
-from dvcos_jax.docvec.classifier import DocClassifier
+from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.evaluation import protocols as evaluation
 
 
 def train(options: Namespace) -> None:

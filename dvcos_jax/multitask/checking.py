@@ -17,8 +17,8 @@ from dvcos_jax.data.frames import column_names, remembered_columns
 from dvcos_jax.data.inputs import POSITIVE, Rule, as_column, as_text_rows, as_texts
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
-from dvcos_jax.multitask.settings import PAIRS
 from dvcos_jax.multitask.tasks import KIND, Task, TaskSpec
+from dvcos_jax.settings.multitask import PAIRS
 
 _FEWEST_TO_SPLIT, _MOST_HELD_OUT = 20, 2000
 _FUNCTION = Rule(callable, "a function").or_else(None)

@@ -12,8 +12,8 @@ from dvcos_jax.bert.dropout import draw_seeds, dropout
 from dvcos_jax.bert.initializers import Initializer
 from dvcos_jax.bert.pooling import unit_length
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.multitask.settings import Settings
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.settings.multitask import Settings
 
 _SMALL = Initializer("normal", (0.02,))  # as in BERT
 _USUAL = Initializer("lecun_normal")  # Flax's default

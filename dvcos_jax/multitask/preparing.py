@@ -22,8 +22,8 @@ from dvcos_jax.multitask.encoding import tokenize, vectors_of
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.schedules import Source, Step, plan
 from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.settings import Settings
 from dvcos_jax.multitask.steps import Params, training_devices
+from dvcos_jax.settings.multitask import Settings
 
 _DEV_SAMPLE = 2000
 

@@ -17,8 +17,8 @@ from dvcos_jax.data.inputs import one_of
 from dvcos_jax.data.layout import is_remembered
 from dvcos_jax.multitask.checking import RANGE
 from dvcos_jax.multitask.heads import make_head
-from dvcos_jax.multitask.settings import PAIRS, Settings, check_changes
 from dvcos_jax.multitask.tasks import KIND, TaskSpec
+from dvcos_jax.settings.multitask import PAIRS, Settings, check_changes
 from dvcos_jax.surgery.masks import path_name
 
 _ENCODER = "encoder/"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dvcos_jax.multitask.settings import Settings
+from dvcos_jax.settings.multitask import Settings
 
 _USUAL_EPOCHS, _MOST_EPOCHS, _ENOUGH_STEPS = 3, 20, 300
 # With fewer, a head of many classes stays well behind a logistic regression on the same vectors.

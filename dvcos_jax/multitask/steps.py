@@ -23,8 +23,8 @@ from dvcos_jax.common import devices
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.multitask.batching import Batch
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
-from dvcos_jax.multitask.settings import Settings
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.settings.multitask import Settings
 from dvcos_jax.surgery.gram import gram_matrix, norms_and_cosines
 
 _FROZEN_RATE = 1e-3

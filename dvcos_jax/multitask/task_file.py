@@ -15,8 +15,8 @@ from dvcos_jax.data.layout import FORMATS, QUOTES, Layout, PairLayout
 from dvcos_jax.data.records import as_text
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
 from dvcos_jax.multitask.checking import check_options, naming
-from dvcos_jax.multitask.settings import PRESETS, Settings, check_changes
 from dvcos_jax.multitask.tasks import Task
+from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
 
 _TEXT = Rule(lambda x: isinstance(x, str) and bool(x), "text in quotes")
 _TEXTS = Rule(

@@ -24,9 +24,9 @@ from dvcos_jax.multitask.preparing import Prepared, identity, prepare
 from dvcos_jax.multitask.saved import TrainedTask
 from dvcos_jax.multitask.schedules import Source, long_enough_for_heads
 from dvcos_jax.multitask.scoring import predictions, scores_of
-from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.steps import Objective, Params, State, Trainer
 from dvcos_jax.multitask.tasks import Task
+from dvcos_jax.settings.multitask import settings_from
 
 if TYPE_CHECKING:
     from dvcos_jax.multitask.workspace import Workspace

@@ -76,8 +76,8 @@ def test_nanoseconds_in_parquet_need_no_pandas(dvcos, model):
 @pytest.mark.parametrize(
     ("command", "place", "remedy"),
     [
-        ("train train.csv --out new", "alternating.train", "Lower --dimensions"),
-        ("predict model test.csv", "cosine_on_cpu.embed", "--backend cpu"),
+        ("train train.csv --out new", "solvers.alternating.train", "Lower --dimensions"),
+        ("predict model test.csv", "kernels.cosine.embed", "--backend cpu"),
     ],
 )
 def test_memory_that_runs_out_in_xla_is_one_line(dvcos, model, monkeypatch, command, place, remedy):

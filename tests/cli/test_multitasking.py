@@ -10,7 +10,7 @@ import pytest
 from dvcos_jax import load
 from dvcos_jax.cli.main import main
 from dvcos_jax.cli.multitask_options import SETTINGS
-from dvcos_jax.multitask.settings import Settings
+from dvcos_jax.settings.multitask import Settings
 
 pytestmark = pytest.mark.slow
 

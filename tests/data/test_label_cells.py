@@ -55,7 +55,9 @@ def test_an_empty_cell_among_tags_is_no_tag_unless_the_flag_says_so(read, name, 
     assert (corpus.train.labels, corpus.unlabeled) == (TAGS[::2], ["q"])
 
 
-@pytest.mark.parametrize(("yes", "no"), [(1, 0), ("1.0e+00", "0.00"), ("TRUE", "FALSE"), ("Yes", "no")])
+@pytest.mark.parametrize(
+    ("yes", "no"), [(1, 0), ("1.0e+00", "0.00"), ("TRUE", "FALSE"), ("Yes", "no")]
+)
 def test_each_of_several_columns_is_a_tag(read, yes, no):
     content = f"text,a,b c\np,{yes},{yes}\nq,{no},{no}\nr,,\ns,{no},{yes}\n"
     with pytest.raises(DvcosError, match=r"pass --label a --label 'b c'$"):

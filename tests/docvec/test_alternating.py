@@ -8,10 +8,11 @@ from scipy import sparse
 
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.common import threads
-from dvcos_jax.docvec import alternating, noise
 from dvcos_jax.docvec.backends import choose_backend, widen, xla
+from dvcos_jax.docvec.core import noise
 from dvcos_jax.docvec.objectives import Objective, pair_losses
-from dvcos_jax.docvec.solver import Settings
+from dvcos_jax.docvec.solvers import alternating
+from dvcos_jax.docvec.solvers.protocol import Settings
 from dvcos_jax.text.vocabulary import build_vocabulary
 
 COSINE = Settings("alternating", Objective(True, 4.0), 16, 2.0, False, 32, 1.0, 0)

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax.docvec import alternating, kernel
 from dvcos_jax.docvec.backends import choose_backend, cpu, pieces, widen
-from dvcos_jax.docvec.noise import Moments
+from dvcos_jax.docvec.core.noise import Moments
+from dvcos_jax.docvec.kernels import attraction as kernel
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.solver import Settings
+from dvcos_jax.docvec.solvers import alternating
+from dvcos_jax.docvec.solvers.protocol import Settings
 
 NEGATIVES = 2.0
 OBJECTIVES = ["cosine", "dot", "l2r"]

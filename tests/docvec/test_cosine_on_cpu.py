@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.docvec import cosine_on_cpu, solving
-from dvcos_jax.docvec.embedding import weigh
+from dvcos_jax.docvec.kernels import cosine as cosine_on_cpu
+from dvcos_jax.docvec.vectors import training as solving
+from dvcos_jax.docvec.vectors.embedding import weigh
 
 
 @pytest.mark.parametrize(("alpha", "negatives"), [(4, 2), (6.5, 0.5)])

@@ -3,7 +3,8 @@ import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning, load
 from dvcos_jax.common import checkpoints
-from dvcos_jax.docvec import classifier, sgd
+from dvcos_jax.docvec.solvers import sgd
+from dvcos_jax.estimators import classifier
 
 
 def cut_after(number):

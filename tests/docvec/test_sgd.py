@@ -10,11 +10,11 @@ from scipy import sparse, stats
 from scipy.special import expit
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
-from dvcos_jax.docvec import pairs, sgd
 from dvcos_jax.docvec.backends import choose_backend
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.pairs import Batch, Pairs
-from dvcos_jax.docvec.solver import Settings
+from dvcos_jax.docvec.solvers import pairs, sgd
+from dvcos_jax.docvec.solvers.pairs import Batch, Pairs
+from dvcos_jax.docvec.solvers.protocol import Settings
 
 ALPHA, LAMBDA = 6.0, 0.01
 COUNTS = sparse.csr_array(np.array([[3, 1, 0, 0], [0, 0, 0, 0], [9, 0, 2, 1]], np.float32))

@@ -3,7 +3,7 @@
 import pytest
 
 from dvcos_jax.multitask import Task
-from dvcos_jax.multitask.settings import settings_from
+from dvcos_jax.settings.multitask import settings_from
 from experiments import ablations, multitask_runs, multitask_tables
 from experiments.recording import recorded
 

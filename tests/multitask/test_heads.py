@@ -5,8 +5,8 @@ import pytest
 from scipy.special import expit
 
 from dvcos_jax.multitask.heads import make_head, outputs_of, usual_loss
-from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.settings.multitask import settings_from
 
 U, V = VECTORS = np.float32(np.random.default_rng(0).normal(size=(2, 8)))
 COSINE = U @ V / np.linalg.norm(U) / np.linalg.norm(V)

@@ -5,7 +5,7 @@ import pytest
 
 from dvcos_jax import DvcosError
 from dvcos_jax.multitask.schedules import Source, plan, rates
-from dvcos_jax.multitask.settings import settings_from
+from dvcos_jax.settings.multitask import settings_from
 
 SIZES = {Source(0): 1000, Source(1): 32_000, Source(2): 3000}
 

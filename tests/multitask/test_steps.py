@@ -15,8 +15,8 @@ from dvcos_jax.multitask.encoding import tokenize
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
 from dvcos_jax.multitask.preparing import precision, prepare
 from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.settings import settings_from
 from dvcos_jax.multitask.steps import Objective, Trainer
+from dvcos_jax.settings.multitask import settings_from
 
 WEIGHTS = [2.0, 0.5]
 CHANGES = {"dropout": 0, "encoder_dropout": 0, "batch_size": 8, "steps": 6, "clip": 0.1}

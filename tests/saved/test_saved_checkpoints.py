@@ -74,7 +74,7 @@ def test_format_1_sgd_is_found_where_another_batch_size_would_be_chosen(
     tmp_path, monkeypatch, capsys
 ):
     shutil.copytree(HERE / "format-1/cut-sgd/unfinished-run", tmp_path / "unfinished-run")
-    monkeypatch.setattr("dvcos_jax.docvec.sgd._FEWEST_STEPS", 1)
+    monkeypatch.setattr("dvcos_jax.docvec.solvers.sgd._FEWEST_STEPS", 1)
     vectors("sgd", tmp_path, 5)
     assert "Resuming after" in capsys.readouterr().err
 

@@ -21,7 +21,7 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.forks import refuse_forked_jax
 
 if TYPE_CHECKING:
-    from dvcos_jax.docvec.side import Problem, Side, Start
+    from dvcos_jax.docvec.backends.side import Problem, Side, Start
 
 AnyArray = jax.Array | np.ndarray
 

@@ -7,11 +7,12 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from dvcos_jax.common.threads import thread_map
-from dvcos_jax.docvec import kernel, noise
 from dvcos_jax.docvec.backends import widen
-from dvcos_jax.docvec.row_stream import RowStream
-from dvcos_jax.docvec.side import Fixed, Problem, Start
-from dvcos_jax.docvec.step import Loss, State, Weights, step
+from dvcos_jax.docvec.backends.row_stream import RowStream
+from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
+from dvcos_jax.docvec.core import noise
+from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
+from dvcos_jax.docvec.kernels import attraction as kernel
 
 _BLOCK_NONZEROS = 1 << 20  # a block takes no further row once it holds this many
 

@@ -17,13 +17,13 @@ from jax.sharding import Mesh
 
 from dvcos_jax.common import devices
 from dvcos_jax.common.devices import AXIS, REPEATED, SPLIT
-from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import AnyArray, pieces, widen
 from dvcos_jax.docvec.backends.pieces import Pieces
+from dvcos_jax.docvec.backends.row_stream import RowStream
+from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
+from dvcos_jax.docvec.core import noise
+from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.row_stream import RowStream
-from dvcos_jax.docvec.side import Fixed, Problem, Start
-from dvcos_jax.docvec.step import Loss, State, Weights, step
 
 
 class XlaBackend:

@@ -1,0 +1,64 @@
+"""One table of the alternating solver, whose rows improve independently. A back end holds it."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.docvec.backends import AnyArray
+from dvcos_jax.docvec.backends.row_stream import RowStream
+from dvcos_jax.docvec.core.noise import Moments, Noise
+from dvcos_jax.docvec.objectives import Objective
+
+# Gives the first values of a span of rows. It is asked for each row once, in order.
+Start = Callable[[slice], np.ndarray]
+
+
+class Problem(NamedTuple):
+    """The loss of each row of `counts`; see `step`."""
+
+    counts: sparse.csr_array
+    objective: Objective
+    noise_weights: np.ndarray
+    penalty_weights: np.ndarray
+    momentum: float
+    block_rows: int
+
+    @property
+    def shares(self) -> np.ndarray:
+        """A row's noise weight is in proportion to its chance of being drawn by the other side."""
+        return self.noise_weights / (self.noise_weights.sum() or 1)
+
+
+class Fixed(NamedTuple):
+    """A table as the other side sees it."""
+
+    table: AnyArray  # the bits of bfloat16 rows, perhaps with padding after the last
+    noise: Noise | list[np.ndarray]  # one term for all blocks, or the rows that each has drawn
+    whitener: AnyArray | None = None
+
+
+class Side(Protocol):
+    """The document vectors or the n-gram vectors."""
+
+    noise_weights: np.ndarray
+    spans: list[slice]
+    """The blocks. Each has one noise term."""
+
+    def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
+        """Takes one step of each length. Returns the fit and the penalty before the last one."""
+
+    def table(self) -> AnyArray:
+        """For `Fixed`."""
+
+    def moments(self) -> Moments:
+        """Of the rows, by their shares."""
+
+    def rows(self) -> np.ndarray: ...
+
+    def state(self) -> list[np.ndarray]:
+        """The rows and then, with momentum, their velocities: all in pieces of any size."""
+
+    def restore(self, state: RowStream) -> None:
+        """Takes its `state` from the stream."""

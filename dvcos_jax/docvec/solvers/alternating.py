@@ -1,0 +1,200 @@
+"""The fast solver: improve every n-gram against the documents, then the reverse, and repeat.
+
+With `n_dw` the count of n-gram w in document d, `n_d` its row sum, `P` the noise distribution and
+k negatives, the expectation of equations 6 and 7 summed over all pairs is
+
+    sum_dw n_dw softplus(-z_dw)  +  k sum_dw n_d P(w) softplus(z_dw)
+
+With one table fixed, that is an independent loss for each row of the other (see `step`).
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.common.allocator import return_freed_memory
+from dvcos_jax.docvec.backends import Backend
+from dvcos_jax.docvec.backends.row_stream import RowStream
+from dvcos_jax.docvec.backends.side import Fixed, Problem, Side, Start
+from dvcos_jax.docvec.core import noise
+from dvcos_jax.docvec.kernels.cosine import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
+from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.solvers.protocol import (
+    NOISE_EXPONENT,
+    OnEpoch,
+    Reached,
+    Settings,
+    Trained,
+    diverged,
+    typical,
+    warn_of_no_fit,
+)
+
+# The lengths of the n-grams' and the documents' steps, and the documents' momentum.
+_PLAIN_STEPS, _PLAIN_MOMENTUM = (0.4, 0.15), 0.7
+_WHITENED_FIRST, _WHITENED_LAST, _WHITENED_MOMENTUM = (2.0, 0.8), (0.2, 0.06), 0.5
+
+
+def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
+    epochs = 10 if _whitens(given["objective"], given["sampled_noise"]) else 32
+    rate = 2.0 if given["objective"] == Objective(spherical=False) else 1.0
+    return {"epochs": epochs, "learning_rate": rate, "annealing": True, "negatives": 2.0}
+
+
+def train(
+    counts: sparse.csr_array,
+    settings: Settings,
+    backend: Backend,
+    on_epoch: OnEpoch,
+    resumed: Reached | None = None,
+) -> tuple[Trained, np.ndarray]:
+    """See `Solver.train`. It is fastest with the most frequent n-grams in the first columns."""
+    rng = np.random.default_rng(settings.seed)
+
+    def random_rows(span: slice) -> np.ndarray:
+        rows = rng.random((span.stop - span.start, settings.dimensions), np.float32)
+        rows -= 0.5
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        return rows
+
+    whitens = _whitens(settings.objective, settings.sampled_noise)
+    momentum = _WHITENED_MOMENTUM if whitens else _PLAIN_MOMENTUM
+    documents = document_side(counts, settings, backend, random_rows, momentum)
+    ngrams = ngram_side(counts, settings, backend, random_rows)
+    total = float(counts.data.sum(dtype=np.float64))
+    seeds = rng.integers(2**63, size=(settings.epochs, 2)).tolist()
+
+    losses, done = list[float](), 0
+    if resumed:
+        losses, done, state = resumed.losses.copy(), resumed.epochs, RowStream(resumed.state())
+        documents.restore(state)
+        ngrams.restore(state)
+        del state
+    for epoch, (ngram_step, document_step) in list(enumerate(schedule(settings).tolist()))[done:]:
+        start, ngram_penalty = ngrams.improve(
+            freeze(documents, ngrams, settings, seeds[epoch][0]), ngram_step
+        )
+        fit, document_penalty = documents.improve(
+            freeze(ngrams, documents, settings, seeds[epoch][1]), document_step
+        )
+        if not losses:
+            losses.append((start + ngram_penalty + document_penalty) / total)
+        losses.append((fit + ngram_penalty + document_penalty) / total)
+        _check_progress(losses, settings)
+        return_freed_memory()
+        reached = Reached(losses, epoch + 1, lambda: documents.state() + ngrams.state())
+        on_epoch(reached, documents.rows)
+
+    table, vectors = np.asarray(ngrams.table())[: counts.shape[1]], documents.rows()
+    if settings.sampled_noise:
+        term: noise.Noise = noise.stored_sample(table, ngrams.noise_weights, rng)
+    else:
+        term = ngrams.moments()
+    return Trained(table, term, typical(vectors)), vectors
+
+
+def embed(
+    counts: sparse.csr_array, trained: Trained, settings: Settings, backend: Backend
+) -> np.ndarray:
+    """See `Solver.embed`. This is the documents' half of an epoch, repeated."""
+    if counts.shape[0] == 0:
+        return np.empty((0, settings.dimensions), np.float32)
+    known = np.diff(counts.indptr) > 0
+
+    def start(span: slice) -> np.ndarray:
+        return known[span, None] * trained.start
+
+    documents = document_side(counts, settings, backend, start, EMBEDDING_MOMENTUM)
+    fixed = Fixed(backend.place(trained.ngrams), trained.noise)
+    documents.improve(fixed, *(EMBEDDING_STEPS * np.linalg.norm(trained.start)).tolist())
+    return documents.rows()
+
+
+def schedule(settings: Settings) -> np.ndarray:
+    """`[epochs, 2]`: the length of the n-grams' step and of the documents'.
+
+    Whitened steps fall geometrically, or hold at the middle of that fall. Plain ones hold for half
+    of the run, and annealing then takes them linearly down to a tenth.
+    """
+    if _whitens(settings.objective, settings.sampled_noise):
+        ends = np.log([_WHITENED_FIRST, _WHITENED_LAST])
+        first, last = ends if settings.annealing else [ends.mean(axis=0)] * 2
+        return settings.learning_rate * np.exp(np.linspace(first, last, settings.epochs))
+    shares = np.arange(1, settings.epochs + 1) / settings.epochs
+    factors = np.interp(shares, [0.5, 1], [1, 0.1 if settings.annealing else 1])
+    return np.outer(settings.learning_rate * factors, _PLAIN_STEPS)
+
+
+def document_side(
+    counts: sparse.csr_array, settings: Settings, backend: Backend, start: Start, momentum: float
+) -> Side:
+    """A document meets `k n_d` negatives, and is penalised once for each of its pairs."""
+    lengths = counts.sum(axis=1).astype(np.float64)
+    problem = Problem(
+        counts,
+        objective=settings.objective,
+        noise_weights=settings.negatives * lengths,
+        penalty_weights=lengths,
+        momentum=momentum,
+        block_rows=backend.block_rows // 8,
+    )
+    return backend.side(problem, start)
+
+
+def ngram_side(
+    counts: sparse.csr_array, settings: Settings, backend: Backend, start: Start
+) -> Side:
+    """An n-gram is a negative `k P(w) sum(n_d)` times, and is penalised in either role."""
+    by_ngram = counts.T.tocsr()
+    totals = by_ngram.sum(axis=1).astype(np.float64)
+    chances = totals**NOISE_EXPONENT
+    as_negative = settings.negatives * totals.sum() * chances / chances.sum()
+    problem = Problem(
+        by_ngram,
+        objective=settings.objective.for_ngrams(),
+        noise_weights=as_negative,
+        penalty_weights=totals + as_negative,
+        momentum=0.0,
+        block_rows=backend.block_rows,
+    )
+    return backend.side(problem, start)
+
+
+def freeze(side: Side, moving: Side, settings: Settings, seed: int) -> Fixed:
+    """Holds `side` fixed for a half-epoch in which `moving` improves."""
+    table = side.table()
+    if not settings.sampled_noise:
+        moments = side.moments()
+        whitener = moments.whitener() if _whitens(settings.objective, False) else None
+        return Fixed(table, moments, whitener)
+    cumulative = np.cumsum(side.noise_weights)
+
+    def draw(number: int, span: slice) -> np.ndarray:
+        size = noise.sample_size(moving.noise_weights[span].max())
+        return noise.stratified_rows(cumulative, size, np.random.default_rng([seed, number]))
+
+    return Fixed(table, [draw(*block) for block in enumerate(moving.spans)])
+
+
+def _whitens(objective: Objective, sampled_noise: bool) -> bool:
+    """See `Moments.whitener`. It makes a dot product's vectors classify worse."""
+    return objective.spherical and not sampled_noise
+
+
+def _check_progress(losses: list[float], settings: Settings) -> None:
+    """Judges a run from its loss at the start and after each epoch so far.
+
+    Steps of bounded length seldom overflow. When they are too long the loss swings instead, and
+    still does in the last eighth of the run, where a sound one sets new lows.
+    """
+    finished = len(losses) > settings.epochs
+    recent = losses[-(1 + settings.epochs // 8) :]
+    best = min(losses[: -len(recent)]) if finished else min(losses)
+    if not math.isfinite(losses[-1]) or (finished and max(recent) > best + losses[0] / 20):
+        rise = f"from {best:.4g} to {np.max(recent):.4g} by epoch {len(losses) - 1}"
+        raise diverged(f"the loss rose {rise}", settings)
+    if finished:
+        warn_of_no_fit(losses[-1], settings, "Raise `epochs`")

@@ -1,0 +1,152 @@
+"""The `sgd` solver's input: shuffled (document, n-gram) pairs, each with its negatives.
+
+The counts go to the device once, and it does the shuffling and the drawing.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from dvcos_jax.common.compiling import compiled
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.docvec.backends import AnyArray
+from dvcos_jax.docvec.solvers.protocol import NOISE_EXPONENT
+
+_CHUNK_PAIRS, _ON_AN_ACCELERATOR = 1 << 17, 32  # the latter is a factor
+_MOST_PAIRS = (1 << 31) - (1 << 23)  # JAX counts in 32 bits, and the last chunk is padded
+_MIXING_ROUNDS = 6
+
+
+class Batch(NamedTuple):
+    documents: AnyArray  # `[B]`
+    ngrams: AnyArray  # `[B, 1 + K]`: the document's own, and then the negatives
+    real: AnyArray  # `[B]`: 1, or 0 for padding
+
+
+class _Source(NamedTuple):
+    """The non-zeros' rows and columns, and the noise distribution as Walker's alias table."""
+
+    documents: Array
+    ngrams: Array
+    stays: Array  # the chance that a uniform draw of this n-gram stands
+    aliases: Array  # or else, the one that takes its place
+
+
+class Pairs:
+    """A count of 2.3 gives two pairs an epoch, and a third in three epochs out of ten."""
+
+    def __init__(
+        self, counts: sparse.csr_array, negatives: int, batch_size: int, seed: int, device: Any
+    ) -> None:
+        self._room = int(np.ceil(counts.data).sum(dtype=np.float64))
+        if self._room > _MOST_PAIRS:
+            raise DvcosError(
+                f"These texts have {self._room:,} (text, n-gram) pairs, and sgd takes up to "
+                f"{_MOST_PAIRS:,}. Lower `max_ngram`, or set `solver` to 'alternating'."
+            )
+        totals = np.bincount(counts.indices, counts.data, counts.shape[1])
+        self.chances = totals**NOISE_EXPONENT / np.sum(totals**NOISE_EXPONENT)
+        lengths = counts.sum(axis=1).astype(np.float64)
+        # How often one pair names each document, and each n-gram in either role.
+        self.shares = lengths / lengths.sum(), totals / totals.sum() + negatives * self.chances
+
+        documents = np.repeat(np.arange(counts.shape[0], dtype=np.int32), np.diff(counts.indptr))
+        source = documents, counts.indices.astype(np.int32, copy=False), *alias_table(self.chances)
+        self._source = _Source(*jax.device_put(source, device))
+        self._counts = jax.device_put(counts.data, device)
+        self._varies, self._dealt = bool((counts.data % 1).any()), None
+        self._negatives, self._key = (
+            negatives,
+            jax.random.key(np.random.default_rng(seed).integers(2**31)),
+        )
+        chunk = _CHUNK_PAIRS * (1 if device.platform == "cpu" else _ON_AN_ACCELERATOR)
+        self._shape = -(-min(chunk, self._room) // batch_size), batch_size
+
+    def epoch(self, number: int) -> Iterator[tuple[Batch, int]]:
+        """Chunks of batches, stacked to one shape, each with its number of real pairs."""
+        deal_key, key = jax.random.split(jax.random.fold_in(self._key, number))
+        if self._varies or self._dealt is None:
+            self._dealt = _deal(self._counts, deal_key, self._room)
+        assert self._dealt is not None
+        (cells, total), size = self._dealt, self._shape[0] * self._shape[1]
+        for start in range(0, pairs := int(total), size):
+            chunk = draw(self._source, cells, total, key, start, self._shape, self._negatives)
+            yield chunk, min(size, pairs - start)
+
+
+@partial(jax.jit, static_argnames="room")
+def _deal(counts: Array, key: Array, room: int) -> tuple[Array, Array]:
+    """The non-zero of each of this epoch's pairs, padded to `room`; and how many there are."""
+    extra = jax.random.uniform(key, counts.shape) < counts % 1
+    repeats = counts.astype(jnp.int32) + extra.astype(jnp.int32)
+    return jnp.repeat(jnp.arange(len(counts)), repeats, total_repeat_length=room), repeats.sum()
+
+
+@partial(jax.jit, static_argnames=("shape", "negatives"))
+def draw(
+    source: _Source,
+    cells: Array,
+    total: Array,
+    key: Array,
+    start: int,
+    shape: tuple[int, int],
+    negatives: int,
+) -> Batch:
+    """The epoch's pairs from `start` on."""
+    order_key, noise_key = jax.random.split(key)
+    places = start + jnp.arange(shape[0] * shape[1]).reshape(shape)
+    own = cells[shuffled(jnp.where(places < total, places, 0), total, order_key)]
+    first_key, second_key = jax.random.split(jax.random.fold_in(noise_key, start))
+    tried = jax.random.randint(first_key, (*shape, negatives), 0, len(source.stays))
+    stands = jax.random.uniform(second_key, tried.shape) < source.stays[tried]
+    noise = jnp.where(stands, tried, source.aliases[tried])
+    ngrams = jnp.concatenate([source.ngrams[own][..., None], noise], axis=-1)
+    return Batch(source.documents[own], ngrams, (places < total).astype(jnp.float32))
+
+
+def shuffled(places: Array, total: Array, key: Array) -> Array:
+    """Where a random permutation of `range(total)` takes these places. It needs no sort.
+
+    Each round permutes the numbers below a power of two. One that lands past the end goes again.
+    """
+    end = total.astype(jnp.uint32)
+    bits = 32 - jax.lax.clz(jnp.maximum(end, 2) - 1)
+    words = jax.random.bits(key, (_MIXING_ROUNDS, 2), jnp.uint32)
+
+    def mixed(x: Array) -> Array:
+        for factor, offset in words:
+            x = (x * (factor | 1) + offset) & ((1 << bits) - 1)
+            x ^= x >> (bits + 1) // 2
+        return x
+
+    def again(x: Array) -> Array:
+        return jnp.where(x < end, x, mixed(x))
+
+    landed = jax.lax.while_loop(lambda x: (x >= end).any(), again, mixed(places.astype(jnp.uint32)))
+    return landed.astype(jnp.int32)
+
+
+def alias_table(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`_Source.stays` and `_Source.aliases`, by Vose's method."""
+    stays, aliases = chances * len(chances), np.arange(len(chances), dtype=np.int32)
+    _fill_up(stays, aliases, np.flatnonzero(stays < 1), np.flatnonzero(stays >= 1))
+    return stays.astype(np.float32), aliases
+
+
+@compiled
+def _fill_up(stays: np.ndarray, aliases: np.ndarray, poor: np.ndarray, rich: np.ndarray) -> None:
+    """A rich slot fills poor ones until it is poor itself, and then the next rich one fills it."""
+    giver = 0
+    for taker in poor:
+        while giver < len(rich):
+            aliases[taker] = rich[giver]
+            stays[rich[giver]] -= 1 - stays[taker]
+            if stays[rich[giver]] >= 1:
+                break
+            taker, giver = rich[giver], giver + 1

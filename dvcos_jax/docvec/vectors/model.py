@@ -1,0 +1,105 @@
+"""The trained part of both estimators: from texts to counts and vectors.
+
+It needs neither scikit-learn nor JAX, whose imports would be most of the time of one prediction.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.common import storage
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
+from dvcos_jax.common.strings import Strings
+from dvcos_jax.data.layout import is_remembered
+from dvcos_jax.docvec.vectors.documents import Documents
+from dvcos_jax.docvec.vectors.embedding import Embedding
+from dvcos_jax.text.folding import Folding
+from dvcos_jax.text.tokenizer import Tokenizer
+from dvcos_jax.text.vocabulary import Vocabulary
+
+Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the arrays
+
+
+@dataclass(eq=False)
+class Encoder:
+    vocabulary: Vocabulary
+    embedding: Embedding | None
+    documents: Documents
+    columns: dict[str, Any]  # see `Layout.remembered`
+    width: int | None = None  # how many columns a text joins; format 1 did not record it
+
+    @property
+    def losses(self) -> list[float]:
+        return self.embedding.losses if self.embedding else []
+
+    def embed(self, texts: Sequence[str], backend: str) -> np.ndarray:
+        if self.embedding is None:
+            raise DvcosError("This model has no vectors. Train it with `features` set to 'both'.")
+        return self.embedding.embed(self.vocabulary.count(texts), backend)
+
+    def to_stored(self) -> Stored:
+        vocabulary, (fields, arrays) = self.vocabulary, self.documents.to_stored()
+        vectors, more = self.embedding.to_stored() if self.embedding else (None, {})
+        arrays |= {**more, **Strings.of(vocabulary.words).to_stored("words")}
+        fields |= {"order": vocabulary.order, "tokenizer": _name(vocabulary.tokenizer)}
+        fields |= {"columns": self.columns, "vectors": vectors}
+        fields |= {"tokens": int(vocabulary.folding), "text_width": self.width}
+        return fields, {**arrays, "keys": vocabulary.keys}
+
+    @classmethod
+    def from_stored(
+        cls,
+        fields: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        tokenizer: Tokenizer | None,
+        objective: Callable[..., Any] | None,
+    ) -> "Encoder":
+        storage.require(type(fields["order"]) is int and fields["order"] >= 1, "order")
+        storage.require(isinstance(fields["tokenizer"], str | None), "tokenizer")
+        storage.require(is_remembered(fields["columns"]), "columns")
+        storage.require(bool(fields["vectors"]) == ("ngrams" in arrays), "vectors")
+        _check_tokenizer(fields["tokenizer"], _name(tokenizer))
+        format_1 = fields["format_version"] == 1
+        folding = Folding.LOWER_CASE if format_1 else Folding(fields["tokens"])
+        words = Strings.from_stored(arrays, "words").to_list()
+        return cls(
+            Vocabulary(words, arrays["keys"], fields["order"], tokenizer, folding=folding),
+            fields["vectors"] and Embedding.from_stored(fields["vectors"], arrays, objective),
+            Documents.from_stored(fields, arrays),
+            fields["columns"],
+            None if format_1 else fields["text_width"],
+        )
+
+
+def vectors_of(counts: sparse.csr_array, embedding: Embedding | None, backend: str) -> np.ndarray:
+    """With no embedding, they have no dimensions."""
+    if embedding is None:
+        return np.empty((counts.shape[0], 0), np.float32)
+    return embedding.embed(counts, backend)
+
+
+def warn_of_unknown(unknown: int, texts: int, fate: str) -> None:
+    if unknown:
+        message = f"{unknown:,} of {texts:,} texts have no known n-gram, and get {fate}."
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+
+
+def _name(function: Any) -> str | None:
+    return None if function is None else function_name(function)
+
+
+def _check_tokenizer(trained: str | None, given: str | None) -> None:
+    if trained and not given:
+        raise DvcosError(
+            f"This model was trained with the tokenizer {trained}, and holds no code. "
+            f"Open it in Python, with load(folder, tokenizer=...)."
+        )
+    if given and not trained:
+        raise DvcosError("This model was trained with our tokenizer. Load it without yours.")
+    if trained != given:
+        message = f"Training used the tokenizer {trained}, not {given}."
+        warnings.warn(message, DvcosWarning, stacklevel=5)

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: thin classes over `docvec` and `supervised`."""

@@ -1,0 +1,26 @@
+"""Opens a saved model as its estimator."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dvcos_jax.common import storage
+from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.estimators.vectorizer import DocVectorizer
+from dvcos_jax.saved import open_saved
+from dvcos_jax.text.tokenizer import Tokenizer
+
+
+def open_estimator(
+    contents: storage.Contents,
+    tokenizer: Tokenizer | None = None,
+    objective: Callable[..., Any] | None = None,
+) -> DocClassifier | DocVectorizer:
+    settings, encoder, predictor = open_saved(contents, tokenizer, objective)
+    with storage.interpreting(contents.folder), storage.as_damage():
+        model: DocClassifier | DocVectorizer
+        if predictor is None:
+            model = DocVectorizer(**settings)._with_encoder(encoder)
+        else:
+            model = DocClassifier(**settings)._with_predictor(predictor)
+        model._check_settings()
+        return model

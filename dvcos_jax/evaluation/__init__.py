@@ -1,0 +1,1 @@
+"""Scores models under a named protocol, and compares variants of them."""

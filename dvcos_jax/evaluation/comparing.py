@@ -1,0 +1,159 @@
+"""`compare`: runs variants of a model over several seeds, and keeps what is finished."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from hashlib import sha256
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dvcos_jax.common.errors import DivergedError, DvcosError
+from dvcos_jax.common.paths import as_path
+from dvcos_jax.common.progress import say
+from dvcos_jax.common.recording import record, recorded, require_writable
+from dvcos_jax.data.inputs import Texts, as_rows, whole
+from dvcos_jax.data.records import Corpus, as_text
+from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.estimators.vectorizer import DocVectorizer
+from dvcos_jax.evaluation import protocols as evaluation
+from dvcos_jax.evaluation.comparison import Comparison
+from dvcos_jax.evaluation.corpora import Data, as_corpus
+from dvcos_jax.evaluation.probing import probe
+
+Variant = DocClassifier | DocVectorizer
+
+
+def compare(
+    variants: Mapping[str, Variant],
+    data: Data,
+    *,
+    test: Data | None = None,
+    unlabeled: Texts | str | None = None,
+    seeds: int | Iterable[int] = 3,
+    transductive: bool = False,
+    results: str | os.PathLike[str] | None = None,
+    verbose: bool = True,
+) -> Comparison:
+    """Trains and scores each variant with each seed.
+
+    Args:
+      variants: unfitted models by name. A `DocVectorizer` is scored by a logistic regression on
+        its vectors, whose penalty is cross-validated on the training texts.
+      data: `(texts, labels)`, or a file, folder or benchmark's name as `dvcos train` takes them.
+      test: the same. Without it, a benchmark's own test set or folds are scored, or five folds.
+      unlabeled: more texts for the vectors, or a file of them.
+      seeds: how many, from 0, or which.
+      transductive: whether the vectors also train on the scored texts, as in the paper.
+      results: a JSON file that takes each run as it ends. A run that it holds is not repeated,
+        unless its settings, its functions or the data have changed.
+      verbose: whether to report each run on standard error.
+    """
+    chosen = _checked_seeds(seeds)
+    _check_variants(variants)
+    path = None if results is None else as_path(results)
+    finished = recorded(path) if path else {}
+    corpus = as_corpus(data, test, unlabeled)
+    if corpus.test is None and corpus.folds is None:
+        corpus = replace(corpus, folds=evaluation.deal(corpus.train, 0, verbose).tolist())
+    task = _digest([corpus.train.groups, corpus.folds, bool(transductive), *_contents(corpus)])
+    described = {name: _describe(model, corpus) for name, model in variants.items()}
+
+    runs = []
+    for seed in chosen:  # seed by seed, so that a run cut short has every variant
+        for name, model in variants.items():
+            key = f"{name}/{seed}/{_digest([task, described[name]])}"
+            if key in finished:
+                run = {k: value for k, value in finished[key].items() if k != "machine"}
+            else:
+                if path:
+                    require_writable(path)
+                run = {"variant": name, "seed": seed, "settings": described[name]}
+                run |= _run(clone(model).set_params(random_state=seed), corpus, transductive)
+                if path:
+                    record(path, key, run)
+            outcome = run.get("error") or f"{run['accuracy']:.2%}"
+            say(
+                f"{name}, seed {seed}: {outcome}" + " (finished before)" * (key in finished),
+                verbose,
+            )
+            runs.append(run)
+    return Comparison(runs)
+
+
+def _run(model: Variant, corpus: Corpus, transductive: bool) -> dict[str, Any]:
+    if isinstance(weights := getattr(model, "class_weight", None), Mapping):
+        model.set_params(class_weight={as_text(label): w for label, w in weights.items()})
+    started = time.perf_counter()
+    try:
+        if isinstance(model, DocVectorizer):
+            scores = probe(model, corpus, transductive)
+        elif corpus.test is None:
+            scores = evaluation.cross_validate(model, corpus, transductive)
+        else:
+            scores = evaluation.score(
+                evaluation.fit_corpus(model, corpus, transductive), corpus.test
+            )
+    except DivergedError as error:
+        scores = {"error": str(error)}
+    scores.pop("per_class", None)
+    return scores | {"seconds": round(time.perf_counter() - started, 1)}
+
+
+def _checked_seeds(seeds: Any) -> list[int]:
+    chosen = (
+        list(range(seeds)) if isinstance(seeds, Integral) else as_rows(seeds, "`seeds`", "seeds")
+    )
+    for seed in chosen:
+        whole(0).check("seeds", seed)
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise DvcosError(f"`seeds` must be a count of at least 1, or distinct seeds, not {seeds}.")
+    return list(map(int, chosen))
+
+
+def _check_variants(variants: Any) -> None:
+    example = "as in {'dot': DocVectorizer(objective='dot')}"
+    if not isinstance(variants, Mapping) or not variants:
+        raise DvcosError(f"`variants` must be a dict of models by name, {example}.")
+    for name, model in variants.items():
+        if not (isinstance(name, str) and isinstance(model, Variant)):
+            raise DvcosError(
+                f"The variant {name!r} must be a DocVectorizer or a DocClassifier, named by a "
+                f"string, {example}."
+            )
+        try:
+            model._check_settings()
+        except DvcosError as error:
+            raise DvcosError(f"In the variant {name!r}, {error}") from error
+
+
+def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
+    """The settings as JSON. A function is known by what it gives, since its name may be reused."""
+    settings = model._plain_settings() | {"model": type(model).__name__}
+    for name in ("random_state", "verbose"):
+        del settings[name]
+    if similarity := model._objective().similarity:
+        settings["objective"] = f"function {_digest([f'{x:.4g}' for x in similarity.scores])}"
+    if tokenizer := model.tokenizer:
+        settings["tokenizer"] = (
+            f"function {_digest(list(tokenizer(t)) for t in corpus.train.texts)}"
+        )
+    if isinstance(weights := settings.get("class_weight"), Mapping):
+        settings["class_weight"] = {as_text(label): float(w) for label, w in weights.items()}
+    return settings
+
+
+def _contents(corpus: Corpus) -> list[Any]:
+    parts = corpus.train, corpus.test
+    return [list(corpus.unlabeled), *(part and (list(part.texts), part.labels) for part in parts)]
+
+
+def _digest(values: Iterable[Any]) -> str:
+    digest = sha256()
+    for value in values:
+        digest.update(json.dumps(value, sort_keys=True, default=np.generic.item).encode())
+    return digest.hexdigest()[:10]

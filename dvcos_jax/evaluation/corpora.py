@@ -1,0 +1,56 @@
+"""A corpus from the arguments of a Python call: lists, or the names that the command takes."""
+
+import os
+from dataclasses import replace
+from itertools import chain, compress
+from typing import Any
+
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data import spool
+from dvcos_jax.data.doubts import IN_PYTHON, warn_of_doubtful_labels
+from dvcos_jax.data.inputs import Texts, as_texts
+from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.records import Corpus, Labelled, as_text
+from dvcos_jax.data.sources import read_corpus, read_test, with_unlabeled
+from dvcos_jax.supervised.labels import as_tag_lists
+
+Data = tuple[Texts, Any] | str | os.PathLike[str] | Corpus
+
+
+def as_corpus(data: Data, test: Data | None, unlabeled: Texts | str | None) -> Corpus:
+    """Labels become text. Texts with no label join the unlabelled ones."""
+    if isinstance(data, str | os.PathLike):
+        corpus = read_corpus(os.fspath(data), None, None, Layout())
+    else:
+        corpus = _from_lists(data, "data")
+    layout = Layout(remembered=corpus.columns, tagged=corpus.train.tagged)
+    if isinstance(test, str | os.PathLike):
+        corpus = replace(corpus, test=read_test(os.fspath(test), layout), folds=None)
+    elif test is not None:
+        scored = _from_lists(test, "test")
+        if scored.unlabeled:
+            missing = len(scored.unlabeled)
+            raise DvcosError(f"{missing:,} texts of `test` have no label. Leave them out.")
+        corpus = replace(corpus, test=scored.train, folds=None)
+    if isinstance(unlabeled, str | os.PathLike):
+        return with_unlabeled(corpus, os.fspath(unlabeled), layout)
+    more = [] if unlabeled is None else as_texts(unlabeled, "unlabeled")
+    ids = corpus.unlabeled_ids + [""] * len(more)
+    return replace(corpus, unlabeled=spool.joined(corpus.unlabeled, more), unlabeled_ids=ids)
+
+
+def _from_lists(data: Any, name: str) -> Corpus:
+    if isinstance(data, Corpus):
+        return data
+    if not (isinstance(data, tuple) and len(data) == 2):
+        raise DvcosError(f"`{name}` must be a pair (texts, labels), a file or a benchmark's name.")
+    texts = as_texts(data[0], f"{name}[0]")
+    form, tags, _ = as_tag_lists(data[1], len(texts))
+    known = [tuple(map(as_text, row)) for row in tags if row is not None]
+    if not known:
+        raise DvcosError(f"`{name}` has no labelled text. Give some.")
+    warn_of_doubtful_labels(name, chain.from_iterable(known), IN_PYTHON)
+    labels = [label for (label,) in known] if form == "single" else known
+    rest = list(compress(texts, (row is None for row in tags)))
+    labelled = Labelled(list(compress(texts, (row is not None for row in tags))), labels)
+    return Corpus(labelled, unlabeled=rest, unlabeled_ids=[""] * len(rest))

@@ -1,0 +1,43 @@
+"""Opens the trained parts of a saved model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from dvcos_jax.common import storage
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.docvec.vectors.model import Encoder
+from dvcos_jax.supervised.predictor import Predictor
+from dvcos_jax.text.tokenizer import Tokenizer
+
+_PREDICTS = {"classifier": True, "vectorizer": False}
+
+
+class Saved(NamedTuple):
+    settings: dict[str, Any]
+    encoder: Encoder
+    predictor: Predictor | None
+
+
+def open_saved(
+    contents: storage.Contents,
+    tokenizer: Tokenizer | None = None,
+    objective: Callable[..., Any] | None = None,
+) -> Saved:
+    folder, fields, arrays = contents
+    if fields.get("kind") == storage.MULTITASK:
+        raise DvcosError(f"{folder} is a multitask model. Give one made by `dvcos train`.")
+    with storage.interpreting(folder):
+        predicts = _PREDICTS[fields["kind"]]
+        storage.require(predicts == ("linear_bias" in arrays), "kind")
+        encoder = Encoder.from_stored(fields, arrays, tokenizer, objective)
+        predictor = Predictor.from_stored(fields, arrays, encoder) if predicts else None
+        settings = {**fields["settings"], "tokenizer": tokenizer}
+        settings.setdefault("objective", objective or "cosine")  # a function is not stored
+        if isinstance(settings.get("class_weight"), list):
+            settings["class_weight"] = dict(settings["class_weight"])
+            storage.require(settings["class_weight"].keys() <= {*fields["labels"]}, "class_weight")
+        return Saved(settings, encoder, predictor)
+
+
+def no_classifier(folder: storage.Folder) -> DvcosError:
+    return DvcosError(f"{folder} holds vectors and no classifier. Make one with `dvcos train`.")

@@ -1,0 +1,1 @@
+"""Every setting, declared once. It imports nothing heavy, so that `--help` answers at once."""

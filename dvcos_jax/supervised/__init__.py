@@ -1,0 +1,1 @@
+"""The classifier: everything that learns from labels."""

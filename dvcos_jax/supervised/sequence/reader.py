@@ -1,0 +1,49 @@
+"""The trained network as plain data, so that a model can load without JAX."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dvcos_jax.common.threads import thread_map
+from dvcos_jax.supervised.sequence.batches import Sequences
+
+_PREFIX = "sequence_"
+
+
+class Reader(NamedTuple):
+    parameters: dict[str, np.ndarray]
+    mean: np.ndarray  # of the n-gram vectors
+    whitener: np.ndarray
+
+    def scores(self, sequences: Sequences, texts: np.ndarray, backend: str) -> np.ndarray:
+        """`[texts, scored classes]` for distinct numbered texts, over and above the prior."""
+        import jax
+
+        from dvcos_jax.docvec.backends import choose_backend
+        from dvcos_jax.supervised.sequence import network
+
+        own = jax.device_put(self, choose_backend(backend, alone=True).device)
+        found = np.empty((len(sequences), len(self.parameters["output_bias"])), np.float32)
+
+        def read(group: np.ndarray) -> None:
+            scores = network.score(own.parameters, sequences.batch(group), own.mean, own.whitener)
+            found[group] = np.asarray(scores)[: len(group)]
+
+        thread_map(read, sequences.group(texts))
+        return found[texts]
+
+    def times(self, matrix: np.ndarray) -> "Reader":
+        """A reader whose scores are these, times `matrix`."""
+        names = ("output_kernel", "output_bias")
+        output = {name: np.asarray(self.parameters[name] @ matrix, np.float32) for name in names}
+        return self._replace(parameters=self.parameters | output)
+
+    def to_stored(self) -> dict[str, np.ndarray]:
+        arrays = self.parameters | {"mean": self.mean, "whitener": self.whitener}
+        return {_PREFIX + name: array for name, array in arrays.items()}
+
+    @classmethod
+    def from_stored(cls, arrays: Mapping[str, Any]) -> "Reader | None":
+        own = {k.removeprefix(_PREFIX): v for k, v in arrays.items() if k.startswith(_PREFIX)}
+        return cls(own, own.pop("mean"), own.pop("whitener")) if own else None

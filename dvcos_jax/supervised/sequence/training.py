@@ -1,0 +1,108 @@
+"""Trains the network on fixed n-gram vectors."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from ml_dtypes import bfloat16
+from scipy import sparse
+
+from dvcos_jax.common.progress import step_bar
+from dvcos_jax.docvec.backends import choose_backend
+from dvcos_jax.supervised.linear.scorer import prior_scores, scored_members
+from dvcos_jax.supervised.sequence import network
+from dvcos_jax.supervised.sequence.batches import Batch, Sequences
+from dvcos_jax.supervised.sequence.network import Parameters
+from dvcos_jax.supervised.sequence.reader import Reader
+
+_RATE, _WARM_UP, _WEIGHT_DECAY = 2e-3, 0.04, 0.05
+_DROPPED = 0.2  # the share of tokens that a step does not see
+_COMMONEST, _DAMPING = 1 << 16, 0.3  # the n-grams that the whitener is fitted to, and its damping
+_OPTIMISER = optax.chain(
+    optax.clip_by_global_norm(1.0), optax.scale_by_adam(), optax.add_decayed_weights(_WEIGHT_DECAY)
+)
+
+
+def train_reader(
+    sequences: Sequences,
+    texts: np.ndarray,
+    members: sparse.csr_array,
+    exclusive: bool,
+    epochs: int,
+    seed: int,
+    backend: str,
+    verbose: bool,
+    text_weights: np.ndarray | None = None,
+) -> Reader:
+    """Trains on the numbered `texts`, whose labels and weights are those rows of the others."""
+    text_weights = np.ones(members.shape[0]) if text_weights is None else text_weights
+    members = scored_members(members, exclusive)
+    softmax = exclusive and members.shape[1] > 1
+    prior = prior_scores(members[texts], softmax, text_weights[texts]).astype(np.float32)
+    rng, steps = np.random.default_rng(seed), []
+    for _ in range(epochs):
+        groups = list(sequences.group(rng.permutation(texts)))
+        steps += [groups[i] for i in rng.permutation(len(groups))]
+
+    mean, whitener = whitening(sequences.embedding.ngrams)
+    with (
+        jax.default_device(choose_backend(backend, alone=True).device),
+        step_bar(0, len(steps), verbose) as bar,
+    ):
+        parameters = network.initial(len(mean), len(prior), seed)
+        state, fixed = _OPTIMISER.init(parameters), (mean, whitener, prior, softmax)
+        for group, rate in zip(steps, _rates(len(steps)), strict=True):
+            batch = sequences.batch(group)
+            kept = rng.random((*batch.weights.shape[:2], 1)) >= _DROPPED
+            batch = batch._replace(weights=batch.weights * kept / np.float32(1 - _DROPPED))
+            targets = np.zeros((len(batch.lengths), len(prior)), np.float32)
+            targets[: len(group)] = members[group].toarray()
+            counted = np.zeros(len(batch.lengths), np.float32)
+            counted[: len(group)] = text_weights[group]
+            jax.block_until_ready(parameters)  # so that only one batch waits in memory
+            parameters, state = _step(parameters, state, batch, targets, counted, rate, *fixed)
+            bar.update()
+    return Reader({name: np.asarray(array) for name, array in parameters.items()}, mean, whitener)
+
+
+def whitening(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A mean and a matrix that take the commonest n-grams' vectors to about unit variance."""
+    rows = table[:_COMMONEST].view(bfloat16).astype(np.float64)
+    mean = rows.mean(axis=0)
+    variances, axes = np.linalg.eigh((rows - mean).T @ (rows - mean) / len(rows))
+    spreads = np.sqrt(np.maximum(variances + _DAMPING * variances.mean(), 1e-12))
+    return mean.astype(np.float32), (axes / spreads).astype(np.float32)
+
+
+def _rates(steps: int) -> list[float]:
+    """A linear rise, and then half a cosine down to zero."""
+    shares = (np.arange(steps) + 0.5) / steps
+    return (_RATE * np.minimum(shares / _WARM_UP, (1 + np.cos(np.pi * shares)) / 2)).tolist()
+
+
+@partial(jax.jit, static_argnames="softmax")
+def _step(
+    parameters: Parameters,
+    state: optax.OptState,
+    batch: Batch,
+    targets: Array,
+    counted: Array,
+    rate: float,
+    mean: np.ndarray,
+    whitener: np.ndarray,
+    prior: Array,
+    softmax: bool,
+) -> tuple[Parameters, optax.OptState]:
+    def loss(parameters: Parameters) -> Array:
+        logits = network.score(parameters, batch, mean, whitener) + prior[None]
+        if softmax:
+            losses = optax.softmax_cross_entropy(logits, targets)
+        else:
+            losses = optax.sigmoid_binary_cross_entropy(logits, targets).sum(axis=1)
+        return jnp.where(batch.lengths > 0, counted * losses, 0).mean()
+
+    updates, state = _OPTIMISER.update(jax.grad(loss)(parameters), state, parameters)
+    return jax.tree.map(lambda old, update: old - rate * update, parameters, updates), state

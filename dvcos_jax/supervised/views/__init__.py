@@ -1,0 +1,1 @@
+"""The views of a text that the classifier reads."""
