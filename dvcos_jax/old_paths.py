@@ -21,7 +21,7 @@ _MOVED = {
         "Neighbour": "docvec.vectors.documents.Neighbour",
     },
     "docvec.embedding": {"Embedding": "docvec.vectors.embedding.Embedding"},
-    "docvec.encoder": {"Encoder": "docvec.vectors.model.Encoder"},
+    "docvec.encoder": {"Encoder": "docvec.vectors.model.VectorModel"},
     "docvec.epochs": {"Epoch": "docvec.vectors.epochs.Epoch"},
     "docvec.labels": {"Labels": "supervised.labels.Labels"},
     "docvec.linear": {},

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.docvec.vectors.model import Encoder
+from dvcos_jax.docvec.vectors.model import VectorModel
 from dvcos_jax.supervised.predictor import Predictor
 from dvcos_jax.text.tokenizer import Tokenizer
 
@@ -14,7 +14,7 @@ _PREDICTS = {"classifier": True, "vectorizer": False}
 
 class Saved(NamedTuple):
     settings: dict[str, Any]
-    encoder: Encoder
+    encoder: VectorModel
     predictor: Predictor | None
 
 
@@ -29,7 +29,7 @@ def open_saved(
     with storage.interpreting(folder):
         predicts = _PREDICTS[fields["kind"]]
         storage.require(predicts == ("linear_bias" in arrays), "kind")
-        encoder = Encoder.from_stored(fields, arrays, tokenizer, objective)
+        encoder = VectorModel.from_stored(fields, arrays, tokenizer, objective)
         predictor = Predictor.from_stored(fields, arrays, encoder) if predicts else None
         settings = {**fields["settings"], "tokenizer": tokenizer}
         settings.setdefault("objective", objective or "cosine")  # a function is not stored

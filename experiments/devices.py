@@ -25,7 +25,7 @@ from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.docvec.backends import Backend, choose_backend
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.protocol import Settings
+from dvcos_jax.docvec.solvers.protocol import SolverSettings
 from dvcos_jax.evaluation.protocols import fit_corpus, score
 from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments.random_bert import SHAPES, stacked_gradients
@@ -58,7 +58,7 @@ def launch(commands: Sequence[Sequence[str]], devices: int, **options: Any) -> l
 
 def half_epochs(counts: sparse.csr_array, backend: Backend) -> dict[str, Any]:
     """Each table's move along its rows' gradients, both from the same random start."""
-    settings = Settings("alternating", Objective(True, 4.0), 128, 2.0, False, 1, 1.0, 0)
+    settings = SolverSettings("alternating", Objective(True, 4.0), 128, 2.0, False, 1, 1.0, 0)
     rng = np.random.default_rng(0)
 
     def start(span: slice) -> np.ndarray:

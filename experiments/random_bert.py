@@ -16,7 +16,7 @@ from dvcos_jax.bert.config import config_json
 from dvcos_jax.multitask.batching import Stream
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.preparing import precision
-from dvcos_jax.multitask.steps import Objective, Params, Trainer, batch_loss
+from dvcos_jax.multitask.steps import Params, TaskLoss, Trainer, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import settings_from
 
@@ -55,7 +55,7 @@ def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
 def stacked_gradients(config: BertConfig) -> np.ndarray:
     """What the surgery gets, from all devices, in float32 with no dropout: `[tasks, weights]`."""
     config = replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
-    trainer, stream = Trainer([Objective(_SPEC)] * _TASKS, _SETTINGS), _random_stream(config, 8)
+    trainer, stream = Trainer([TaskLoss(_SPEC)] * _TASKS, _SETTINGS), _random_stream(config, 8)
     params = trainer.start(_random_params(config, "float32", dropout=0)).params
     batches = {task: stream.micro_batches(task) for task in range(_TASKS)}
     with jax.default_matmul_precision("highest"):
@@ -64,7 +64,7 @@ def stacked_gradients(config: BertConfig) -> np.ndarray:
 
 
 def _our_step(config: BertConfig, dtype: str, surgery: str) -> Step:
-    trainer = Trainer([Objective(_SPEC)] * _TASKS, replace(_SETTINGS, surgery=surgery))
+    trainer = Trainer([TaskLoss(_SPEC)] * _TASKS, replace(_SETTINGS, surgery=surgery))
     state, stream = trainer.start(_random_params(config, dtype)), _random_stream(config, _LENGTH)
 
     def step(number: int) -> Any:
@@ -110,7 +110,7 @@ def _gradient_error(config: BertConfig) -> float:
     """Relative to the CPU's, in float32, with the same dropout."""
     bert, (head, *_) = _random_params(config, "float32")
     arguments = bert, head, next(_random_stream(config, 8).micro_batches(0)), jax.random.key(0)
-    gradient = jax.jit(jax.grad(lambda *a: batch_loss(Objective(_SPEC), "mean", *a)))
+    gradient = jax.jit(jax.grad(lambda *a: batch_loss(TaskLoss(_SPEC), "mean", *a)))
     with jax.default_matmul_precision("highest"):
         found, truth = (
             np.asarray(ravel_pytree(gradient(*jax.device_put(arguments, device)))[0])

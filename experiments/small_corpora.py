@@ -9,7 +9,7 @@ from absl import app, flags
 
 from dvcos_jax import DocClassifier, DvcosWarning
 from dvcos_jax.data.records import Corpus, Labelled
-from dvcos_jax.evaluation import protocols as evaluation
+from dvcos_jax.evaluation import protocols
 from experiments import baselines
 from experiments.corpora import SMALL
 from experiments.recording import RESULTS, record
@@ -18,8 +18,8 @@ from experiments.recording import RESULTS, record
 def ours(corpus: Corpus, seed: int) -> dict[str, Any]:
     model = DocClassifier(random_state=seed)
     if corpus.test is None:
-        return evaluation.cross_validate(model, corpus, transductive=False)
-    return evaluation.score(evaluation.fit_corpus(model, corpus, transductive=False), corpus.test)
+        return protocols.cross_validate(model, corpus, transductive=False)
+    return protocols.score(protocols.fit_corpus(model, corpus, transductive=False), corpus.test)
 
 
 def baseline(name: str, corpus: Corpus) -> dict[str, Any]:

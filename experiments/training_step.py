@@ -28,9 +28,9 @@ from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.multitask.checking import CheckedTask, check_tasks, take
 from dvcos_jax.multitask.encoding import tokenize
 from dvcos_jax.multitask.preparing import Prepared, prepare
-from dvcos_jax.multitask.schedules import Source
+from dvcos_jax.multitask.schedules import ExampleSource
 from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.steps import Objective, Params, Trainer
+from dvcos_jax.multitask.steps import Params, TaskLoss, Trainer
 from dvcos_jax.settings.multitask import settings_from
 from experiments.recording import RESULTS, record
 
@@ -38,7 +38,7 @@ Step = Callable[[int], None]
 
 
 def our_step(run: Prepared, params: Params) -> Step:
-    trainer = Trainer([Objective(task.spec) for task in run.tasks], run.settings)
+    trainer = Trainer([TaskLoss(task.spec) for task in run.tasks], run.settings)
     state = trainer.start(params)
 
     def step(number: int) -> None:
@@ -68,7 +68,7 @@ def torch_step(run: Prepared, by_hand: bool = False) -> Step:
 
     def loss_of(number_of_task: int, number: int) -> Any:
         task = run.tasks[number_of_task]
-        examples = take(task.train, run.streams[Source(number_of_task)].rows(number))
+        examples = take(task.train, run.streams[ExampleSource(number_of_task)].rows(number))
         sequences = tokenize(run.tokenizer, task.spec, examples.texts)
         tokens = sequences.pad(shape=(len(sequences), sequences.lengths.max()))
         states = bert(*(torch.tensor(array).long() for array in tokens)).last_hidden_state

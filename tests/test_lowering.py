@@ -9,7 +9,7 @@ from dvcos_jax.docvec.solvers import pairs, sgd
 from dvcos_jax.multitask import Task
 from dvcos_jax.multitask.checking import check_tasks
 from dvcos_jax.multitask.preparing import prepare
-from dvcos_jax.multitask.steps import Objective, Trainer
+from dvcos_jax.multitask.steps import TaskLoss, Trainer
 from dvcos_jax.settings.multitask import settings_from
 from dvcos_jax.supervised.sequence import training
 
@@ -60,7 +60,7 @@ def test_bert_in_bfloat16_with_pcgrad(flat_bert, toy_examples):
     settings = settings_from("cpu", changes)
     tasks = [Task(name, "classification", examples, examples[:2]) for name in "ab"]
     run, params = prepare(check_tasks(tasks, settings.pairs), settings, False)
-    trainer = Trainer([Objective(task.spec) for task in run.tasks], settings)
+    trainer = Trainer([TaskLoss(task.spec) for task in run.tasks], settings)
     state, stack = trainer.start(params), jax.eval_shape(lambda p: trainer._zeros(p, 2), params)
     batch = next(next(iter(run.streams.values())).micro_batches(0))
     assert lowers(trainer._add[0], state.params, stack, batch, 0, 0)

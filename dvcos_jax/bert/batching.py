@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.inputs import whole
+from dvcos_jax.settings.rules import whole
 
 
 class Tokens(NamedTuple):

@@ -9,7 +9,7 @@ import jax
 
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.inputs import POSITIVE, SHARE, one_of, whole
+from dvcos_jax.settings.rules import POSITIVE, SHARE, one_of, whole
 
 
 def _gelu(x: jax.Array) -> jax.Array:

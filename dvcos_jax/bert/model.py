@@ -21,7 +21,7 @@ from dvcos_jax.bert.pooling import POOLINGS
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.forks import refuse_forked_jax
 from dvcos_jax.common.paths import as_path
-from dvcos_jax.data.inputs import SHARE, one_of
+from dvcos_jax.settings.rules import SHARE, one_of
 
 POOLING = one_of("pooler", *POOLINGS)
 

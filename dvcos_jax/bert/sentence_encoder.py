@@ -17,7 +17,8 @@ from dvcos_jax.bert.model import POOLING, Bert
 from dvcos_jax.bert.recipe import Normalize, Recipe, read_recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data.inputs import Texts, as_texts, one_of, whole
+from dvcos_jax.data.inputs import Texts, as_texts
+from dvcos_jax.settings.rules import one_of, whole
 
 _LOADED_WITH = ("name", "revision", "pooling", "normalize", "max_length", "dtype")
 

@@ -15,8 +15,9 @@ from dvcos_jax.bert.checkpoint import Checkpoint, Name, write_json
 from dvcos_jax.bert.tokenizer_files import read_definition, stated_length, tokenizer_config
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.paths import as_path
-from dvcos_jax.data.inputs import Texts, as_texts, whole
+from dvcos_jax.data.inputs import Texts, as_texts
 from dvcos_jax.data.records import COLUMN_BREAK
+from dvcos_jax.settings.rules import whole
 
 _CHUNK = 1024  # texts whose encodings exist at one time, as they are far larger than their ids
 _SHORTEST = 5  # [CLS] a [SEP] b [SEP]

@@ -11,8 +11,8 @@ import numpy as np
 
 from dvcos_jax.cli import reports, streaming
 from dvcos_jax.cli.file_flags import given_layout
-from dvcos_jax.cli.multitask_options import RUN, SETTINGS
 from dvcos_jax.cli.ranking import Ranking
+from dvcos_jax.cli.settings import MULTITASK, RESUMING, given_settings
 from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.common.paths import as_path
@@ -44,7 +44,7 @@ def multitask(options: Namespace) -> None:
     if unknown := [name for name in weights if name not in names]:
         raise DvcosError(f"--weight names {listed(unknown)}, and the tasks are {listed(names)}.")
     tasks = [replace(task, weight=weights.get(task.name, task.weight)) for task in given.tasks]
-    flags = {name: value for name, value in vars(options).items() if name in SETTINGS | RUN}
+    flags = given_settings(options, MULTITASK | RESUMING)
     preset = options.preset or given.preset or "cpu"
     with already_reported():
         model = train(tasks, preset, out=options.out, verbose=True, **given.settings | flags)
@@ -83,7 +83,7 @@ def predict(options: Namespace) -> None:
         likeliest = np.argsort(-found, kind="stable")[: ranking.ranks]
         return ranking.cells([spec.classes[c] for c in likeliest], found[likeliest].tolist())
 
-    def batches() -> Iterator[writers.Batch]:
+    def batches() -> Iterator[writers.RowBatch]:
         cut = unanswered = 0
         for header, rows, texts in stream:
             outputs, count = model._run(parted(texts, stream.layout), spec.name)

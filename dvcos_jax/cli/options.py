@@ -9,7 +9,8 @@ from dvcos_jax import __version__
 from dvcos_jax.cli.distributing import add_distributed_flags
 from dvcos_jax.cli.file_flags import add_file_flags
 from dvcos_jax.cli.multitask_options import EXAMPLE, add_multitask_flags
-from dvcos_jax.cli.settings import SETTINGS
+from dvcos_jax.cli.settings import CLASSIFIER, add_setting_flags
+from dvcos_jax.settings.presets import PRESET_NAMES
 
 
 def parser() -> argparse.ArgumentParser:
@@ -39,12 +40,8 @@ def parser() -> argparse.ArgumentParser:
         if name in ("evaluate", "predict", "embed"):
             command.add_argument("--task", metavar="NAME", help="of a multitask model")
         if name != "multitask":
-            command.add_argument(
-                "--backend",
-                choices=["auto", "cpu", "xla"],
-                default="auto",
-                help="for document vectors: auto takes xla on an accelerator, else the cpu kernel",
-            )
+            add_setting_flags(command, [CLASSIFIER["backend"]])
+            command.set_defaults(backend=CLASSIFIER["backend"].default)
     return top
 
 
@@ -74,10 +71,13 @@ def _train(command: argparse.ArgumentParser) -> None:
     )
     add_file_flags(command, labels=True, training=True)
     settings = command.add_argument_group("settings (defaults in brackets)")
-    for flag, spec in SETTINGS.items():
-        if "type" in spec:
-            spec = spec | {"metavar": "N" if spec["type"] is int else "X"}
-        settings.add_argument(flag, default=argparse.SUPPRESS, **spec)
+    settings.add_argument(
+        "--preset",
+        choices=PRESET_NAMES,
+        default="default",
+        help="Settings that other flags change. accurate is slow, and paper is slower. (default)",
+    )
+    add_setting_flags(settings, (s for s in CLASSIFIER.values() if s.name != "backend"))
 
 
 def _evaluate(command: argparse.ArgumentParser) -> None:

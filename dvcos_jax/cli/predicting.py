@@ -21,7 +21,9 @@ def predict(options: Namespace) -> None:
     streaming.write_predictions(options, stream, _predicted(model, stream, options))
 
 
-def _predicted(model: Predictor, stream: TextStream, options: Namespace) -> Iterator[writers.Batch]:
+def _predicted(
+    model: Predictor, stream: TextStream, options: Namespace
+) -> Iterator[writers.RowBatch]:
     ranking = Ranking(options, model.labels.classes.tolist(), model.encoder.columns)
     as_lists = not model.labels.exclusive and options.top is None  # One cell holds all the tags.
     unknown = unanswered = 0

@@ -33,7 +33,7 @@ def report_written(options: Namespace, documents: int, what: str, **more: int) -
 
 def joined(
     header: list[str], rows: list[list[Any]], names: list[str], added: list[list[Any]]
-) -> writers.Batch:
+) -> writers.RowBatch:
     """The input's columns, and then ours."""
     header = header + [writers.unused(name, header) for name in names]
     return header, [row + cells for row, cells in zip(rows, added, strict=True)]
@@ -46,7 +46,7 @@ def report_unanswered(options: Namespace, count: int, total: int) -> None:
 
 
 def write_predictions(
-    options: Namespace, stream: TextStream, batches: Iterable[writers.Batch]
+    options: Namespace, stream: TextStream, batches: Iterable[writers.RowBatch]
 ) -> None:
     if options.out:
         writers.write_file(as_path(options.out), batches)
@@ -57,7 +57,7 @@ def write_predictions(
         writers.write_text(sys.stdout, ".jsonl" if stream.format == "jsonl" else ".csv", batches)
 
 
-def _print_one_object(batches: Iterable[writers.Batch]) -> None:
+def _print_one_object(batches: Iterable[writers.RowBatch]) -> None:
     records = (writers.as_json(header, row) for header, rows in batches for row in rows)
     first = next(records, None)  # before any output, since most faults show at once
     count = int(first is not None)

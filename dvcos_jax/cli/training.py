@@ -10,15 +10,15 @@ from typing import Any
 from dvcos_jax.cli.file_flags import given_layout
 from dvcos_jax.cli.models import open_classifier, read_scored
 from dvcos_jax.cli.reports import describe_scores
-from dvcos_jax.cli.settings import given_settings
+from dvcos_jax.cli.settings import CLASSIFIER, given_settings
 from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import claimed
-from dvcos_jax.data.inputs import POSITIVE
 from dvcos_jax.data.sources import read_corpus
 from dvcos_jax.estimators.classifier import DocClassifier
-from dvcos_jax.evaluation import protocols as evaluation
+from dvcos_jax.evaluation import protocols
+from dvcos_jax.settings.rules import POSITIVE
 
 
 def train(options: Namespace) -> None:
@@ -28,8 +28,8 @@ def train(options: Namespace) -> None:
 
 def _train(options: Namespace) -> None:
     started = time.perf_counter()
-    settings = {"preset": "default", "backend": options.backend, **given_settings(options)}
-    model = DocClassifier.from_preset(**settings, verbose=True)
+    settings = given_settings(options, CLASSIFIER)
+    model = DocClassifier.from_preset(options.preset, **settings, verbose=True)
     model._check_settings()
     POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
     keeping = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
@@ -45,17 +45,17 @@ def _train(options: Namespace) -> None:
     scores: dict[str, Any] = {}
     if options.validation and not has_test:
         try:
-            scores = evaluation.validate(model, corpus, **keeping)
+            scores = protocols.validate(model, corpus, **keeping)
             say(f"Validation accuracy {scores['accuracy']:.2%}. Training on everything")
         except DvcosError as error:  # the whole corpus may still be enough
             warnings.warn(f"No validation score: {error}", DvcosWarning, stacklevel=1)
 
-    evaluation.fit_corpus(model, corpus, options.transductive, **keeping).save(options.out)
+    protocols.fit_corpus(model, corpus, options.transductive, **keeping).save(options.out)
     say(f"Saved {options.out}", processes.is_first())
     if corpus.test:
-        scores = evaluation.score(model, corpus.test)
+        scores = protocols.score(model, corpus.test)
     elif corpus.folds and options.validation:
-        scores = evaluation.cross_validate(model, corpus, options.transductive)
+        scores = protocols.cross_validate(model, corpus, options.transductive)
     run = {
         "model": options.out,
         "classes": model.classes_.tolist(),
@@ -68,5 +68,5 @@ def _train(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     model = open_classifier(options)
-    scores = evaluation.score(model, read_scored(options, model))
+    scores = protocols.score(model, read_scored(options, model))
     print(json.dumps(scores) if options.json else describe_scores(scores))

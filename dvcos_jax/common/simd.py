@@ -20,15 +20,15 @@ _FLOAT, _INT16, _INT32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
 _FAST = ("fast",)
 
 
-class Row(types.Type):
+class SimdRow(types.Type):
     def __init__(self, width: int) -> None:
         self.width = width
-        super().__init__(f"Row({width})")
+        super().__init__(f"SimdRow({width})")
 
 
-@register_model(Row)
+@register_model(SimdRow)
 class _RowModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, row: Row) -> None:
+    def __init__(self, manager: Any, row: SimdRow) -> None:
         super().__init__(manager, row, ir.VectorType(_FLOAT, row.width))
 
 
@@ -60,7 +60,7 @@ def load(_: Any, array: Any, index: Any, width: Any) -> Lowering:
         bits = builder.shl(bits, _splat(builder, _INT32(16), n))
         return builder.bitcast(bits, ir.VectorType(_FLOAT, n))
 
-    return Row(n)(array, index, width), lower
+    return SimdRow(n)(array, index, width), lower
 
 
 @intrinsic
@@ -78,7 +78,7 @@ def store(_: Any, array: Any, index: Any, row: Any) -> Lowering:
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, width: Any) -> Lowering:
     n = width.literal_value
-    return Row(n)(width), lambda *_: ir.Constant(ir.VectorType(_FLOAT, n), None)
+    return SimdRow(n)(width), lambda *_: ir.Constant(ir.VectorType(_FLOAT, n), None)
 
 
 @intrinsic(prefer_literal=True)

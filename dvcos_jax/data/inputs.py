@@ -1,10 +1,8 @@
-"""Checks what a user passes to an estimator: texts, columns and settings."""
+"""Checks what a user passes to an estimator: texts, and columns of other values."""
 
-import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any
 
 from scipy import sparse
 
@@ -89,32 +87,3 @@ def as_rows(values: Any, name: str, noun: str) -> list[Any]:
     if not isinstance(values, Iterable) or isinstance(values, Mapping | Set):
         raise DvcosError(f"{name} is a {type(values).__name__}, and must be a list of {noun}.")
     return list(values)
-
-
-class Rule(NamedTuple):
-    """The values that a setting takes, as a test and in words."""
-
-    accepts: Callable[[Any], bool]
-    wording: str
-
-    def or_else(self, word: str | None) -> "Rule":
-        return Rule(lambda x: x == word or self.accepts(x), f"{self.wording} or {word!r}")
-
-    def check(self, name: str, value: Any) -> None:
-        if not self.accepts(value):
-            raise DvcosError(f"`{name}` must be {self.wording}, not {value!r}.")
-
-
-def one_of(*choices: Any) -> Rule:
-    return Rule(lambda x: x in choices, f"one of {', '.join(map(repr, choices))}")
-
-
-def whole(low: int, high: float = math.inf) -> Rule:
-    limits = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
-    return Rule(
-        lambda x: isinstance(x, Integral) and low <= int(x) <= high, f"a whole number {limits}"
-    )
-
-
-POSITIVE = Rule(lambda x: isinstance(x, Real) and 0 < float(x) < math.inf, "a positive number")
-SHARE = Rule(lambda x: isinstance(x, Real) and 0 <= float(x) < 1, "at least 0 and under 1")

@@ -14,11 +14,11 @@ from dvcos_jax.data.records import ABSENT, as_text
 from dvcos_jax.data.workbooks import write_workbook
 
 # A header and rows under it. Only JSON Lines can take a header that changes between batches.
-Batch = tuple[list[str], list[list[Any]]]
+RowBatch = tuple[list[str], list[list[Any]]]
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
 
-def write_file(path: Path, batches: Iterable[Batch]) -> None:
+def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
     """All or nothing, in the format of the path's suffix."""
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(SUFFIXES)}.")
@@ -31,7 +31,7 @@ def write_file(path: Path, batches: Iterable[Batch]) -> None:
                 write_text(file, suffix, batches)
 
 
-def write_text(file: TextIO, suffix: str, batches: Iterable[Batch]) -> None:
+def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:
     if suffix == ".jsonl":
         for header, rows in batches:
             file.writelines(f"{as_json(header, row)}\n" for row in rows)
@@ -67,7 +67,7 @@ class _UnixLines:
         self._file.write(row.removesuffix("\r\n") + "\n")
 
 
-def _under_one_header(batches: Iterable[Batch]) -> Iterator[list[list[Any]]]:
+def _under_one_header(batches: Iterable[RowBatch]) -> Iterator[list[list[Any]]]:
     first = None
     for header, rows in batches:
         if first is None:

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dvcos_jax.data.inputs import one_of
 from dvcos_jax.docvec.similarity import Similarity
+from dvcos_jax.settings.rules import one_of
 
 __all__ = ["Objective", "pair_losses", "softmax_losses"]
 

@@ -1,9 +1,8 @@
 """What the two estimators share: the vectors' settings, and the steps from texts to vectors."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -19,18 +18,20 @@ from dvcos_jax.common.memory import explaining_exhaustion, require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.threads import one_blas_thread
 from dvcos_jax.data.frames import remembered_columns
-from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, as_column, as_many_texts, one_of, whole
+from dvcos_jax.data.inputs import Texts, as_column, as_many_texts
 from dvcos_jax.data.records import COLUMN_BREAK
 from dvcos_jax.docvec.vectors.documents import Neighbour
 from dvcos_jax.docvec.vectors.embedding import Embedding
 from dvcos_jax.docvec.vectors.epochs import Callback, watcher
-from dvcos_jax.docvec.vectors.model import Encoder, Stored, warn_of_unknown
+from dvcos_jax.docvec.vectors.model import Stored, VectorModel, warn_of_unknown
 from dvcos_jax.docvec.vectors.training_set import TrainingSet
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
+from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.presets import preset_settings
+from dvcos_jax.settings.rules import POSITIVE, whole
+from dvcos_jax.settings.vectors import VectorSettings
 from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.ordering import Order
-from dvcos_jax.text.tokenizer import Tokenizer
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, document_frequencies
 
 if TYPE_CHECKING:
@@ -48,57 +49,9 @@ _AUTOMATIC = {
 }
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class DocEstimator(BaseEstimator):
-    """The settings are described in `DocVectorizer`."""
-
-    objective: str | Callable[[Any, Any], Any] = "cosine"
-    solver: str = "alternating"
-    dimensions: int = 128
-    max_ngram: int = 3
-    min_documents: int | str = "auto"
-    max_vocabulary: int | None = 5_000_000
-    tokenizer: Tokenizer | None = None
-    epochs: int | str = "auto"
-    learning_rate: float | str = "auto"
-    annealing: bool | str = "auto"
-    batch_size: int | str = "auto"
-    alpha: float = 4.0
-    l2: float = 0.01
-    negatives: float | str = "auto"
-    noise: str = "auto"
-    keep_texts: bool = False
-    backend: str = "auto"
-    random_state: int | np.random.RandomState | np.random.Generator | None = 0
-    verbose: bool = False
-
+class DocEstimator(VectorSettings, BaseEstimator):
     _stage = None  # See `Checkpointing`. Validation names its own.
     _KIND: ClassVar[str]
-    _RULES: ClassVar[Mapping[str, Rule]] = {
-        "objective": Rule(
-            lambda x: callable(x) or x in ("cosine", "dot", "l2r"),
-            "one of 'cosine', 'dot', 'l2r', or a function of two vectors",
-        ),
-        "solver": one_of("alternating", "sgd"),
-        "dimensions": whole(2, 2048),
-        "max_ngram": whole(1, 8),
-        "min_documents": whole(1).or_else("auto"),
-        "max_vocabulary": whole(1, 2**31 - 1).or_else(None),
-        "tokenizer": Rule(callable, "a function from a text to its tokens").or_else(None),
-        "epochs": whole(1).or_else("auto"),
-        "learning_rate": POSITIVE.or_else("auto"),
-        "annealing": one_of(True, False, "auto"),
-        "batch_size": whole(1, 1 << 20).or_else("auto"),
-        "alpha": POSITIVE,
-        "l2": POSITIVE,
-        "negatives": POSITIVE.or_else("auto"),
-        "noise": one_of("auto", "moments", "sampled"),
-        "keep_texts": one_of(True, False),
-        "backend": one_of("auto", "cpu", "xla"),
-        "random_state": Rule(
-            lambda x: isinstance(x, _GENERATORS) or whole(0).accepts(x), whole(0).wording
-        ).or_else(None),
-    }
 
     @classmethod
     def from_preset(cls, preset: str, **settings: Any) -> Self:
@@ -108,7 +61,7 @@ class DocEstimator(BaseEstimator):
         network. `"paper"` is the column of the paper's Table 2 for `objective`.
         """
         chosen = preset_settings(preset, settings)
-        return cls(**{name: chosen[name] for name in chosen if name in cls._RULES} | settings)
+        return cls(**{name: chosen[name] for name in chosen if name in declared(cls)} | settings)
 
     def transform(self, X: Texts) -> np.ndarray:
         """Vectors `[texts, dimensions]` in float32. A text's vector depends on no other text."""
@@ -161,14 +114,6 @@ class DocEstimator(BaseEstimator):
 
     def _label_of(self, row: int) -> Any:
         return None
-
-    def _check_settings(self) -> None:
-        for name, rule in self._RULES.items():
-            rule.check(name, getattr(self, name))
-        if self.solver == "sgd" and self.negatives != "auto" and float(self.negatives) % 1:
-            raise DvcosError(f"`negatives` must be a whole number for sgd, not {self.negatives}.")
-        if callable(self.objective) and self.noise == "moments":
-            raise DvcosError("Your own `objective` has no closed form. Set `noise` to 'auto'.")
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.Generator):
@@ -314,7 +259,7 @@ class DocEstimator(BaseEstimator):
     def _text_width(self) -> int | None:
         return self._encoder.width or len(self._encoder.columns.get("text", ())) or None
 
-    def _with_encoder(self, encoder: Encoder) -> Self:
+    def _with_encoder(self, encoder: VectorModel) -> Self:
         self._encoder, self.loss_curve_ = encoder, encoder.losses
         return self
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,21 +17,23 @@ from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.frames import column_names
-from dvcos_jax.data.inputs import POSITIVE, Rule, Texts, one_of, whole
+from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec.vectors.documents import Documents
 from dvcos_jax.docvec.vectors.epochs import Callback
-from dvcos_jax.docvec.vectors.model import Encoder, Stored
+from dvcos_jax.docvec.vectors.model import Stored, VectorModel
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
-from dvcos_jax.estimators import base as estimator
-from dvcos_jax.estimators import figures
+from dvcos_jax.estimators import base, figures
 from dvcos_jax.estimators.base import DocEstimator
+from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.settings.declaring import documented
+from dvcos_jax.settings.rules import Rule, whole
 from dvcos_jax.supervised.folds import stack_folds
 from dvcos_jax.supervised.given import Given, as_weights, read_given
 from dvcos_jax.supervised.label_weights import label_weights, labels_checksum, unlabelled_rows
 from dvcos_jax.supervised.linear import regressions
 from dvcos_jax.supervised.linear.scorer import class_sizes, fit_scorer, weights_of
 from dvcos_jax.supervised.predictor import Explanation, Prediction, Predictor
-from dvcos_jax.supervised.sequence.batches import Sequences
+from dvcos_jax.supervised.sequence.batches import NgramSequences
 from dvcos_jax.supervised.sequence.reader import Reader
 from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.ordering import order_of
@@ -46,45 +48,22 @@ _SEQUENCE_EPOCHS = 4
 _TO_STACK, _TO_CALIBRATE = 5000, 1000  # held-out texts, for three regressions and for one
 
 
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class DocClassifier(ClassifierMixin, DocEstimator):
+class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
     """Regressions on document vectors, an NB-weighted bag of n-grams and TF-IDF, stacked.
 
-    It takes every setting of `DocVectorizer`, and these.
-
     Args:
-      features: `"both"`, or the `"vectors"` or the `"bag"` (with TF-IDF) alone.
-      label_weights: whether n-grams that tell the classes apart count for more in the vectors.
-        `"auto"` is on from 10,000 labelled texts.
-      sequence_epochs: passes of a network that reads the n-gram vectors in order, and joins the
-        stack. With 0 there is none. `"auto"` is 4 from 10,000 labelled texts, and 0 below that.
-      C: a factor on the inverse strength of each regression's L2 penalty.
-      class_weight: `"balanced"`, or a weight for each label. It multiplies the label's odds.
+      {settings}
 
     Attributes:
       classes_: the labels in the order of `predict_proba`'s columns: sorted, or as in a matrix.
       loss_curve_: the vectors' loss at each epoch.
     """
 
-    features: str = "both"
-    label_weights: bool | str = "auto"
-    sequence_epochs: int | str = 0
-    C: float = 1.0
-    class_weight: Mapping[Any, float] | str | None = None
+    _KIND = "classifier"
 
-    _KIND: ClassVar[str] = "classifier"
-    _RULES: ClassVar[Mapping[str, Rule]] = {
-        **DocEstimator._RULES,
-        "features": one_of("both", "vectors", "bag"),
-        "label_weights": one_of(True, False, "auto"),
-        "sequence_epochs": whole(0).or_else("auto"),
-        "C": POSITIVE,
-        "class_weight": Rule(lambda x: isinstance(x, Mapping), "a dict")
-        .or_else("balanced")
-        .or_else(None),
-    }
-
-    @estimator.fitting()
+    @base.fitting()
     def fit(
         self,
         X: Texts,
@@ -138,7 +117,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
             vocabulary, counts = self._count(texts, 1, for_longer, folding)
         self._require_memory(counts, rows, classes)
 
-        recipe = regressions.Recipe(
+        recipe = regressions.RegressionRecipe(
             counts[rows], vocabulary.words, self.features != "vectors", joined, self.C
         )
         # A held-out label would flatter the vectors or the network when the stack is fitted.
@@ -160,7 +139,9 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         else:
             counts, vectors = counts[rows], np.empty((len(texts), 0), np.float32)
         if embedding and passes:
-            sequences = Sequences(vocabulary.positions(texts[: all_members.shape[0]]), embedding)
+            sequences = NgramSequences(
+                vocabulary.positions(texts[: all_members.shape[0]]), embedding
+            )
             reader = self._fit_reader(sequences, rest, given, passes, seed)
             in_order = reader.scores(sequences, rows[held], self.backend)
 
@@ -173,8 +154,8 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         found = scorer.probabilities(held_out, labels.exclusive) * np.exp(shifts)
         confusion = figures.confusion(members[held], found)
         documents = Documents.of(given.ids, vectors, texts if self.keep_texts else None)
-        columns, width = column_names(X, y), estimator.width_of(texts)
-        encoder = Encoder(vocabulary, embedding, documents, columns, width)
+        columns, width = column_names(X, y), base.width_of(texts)
+        encoder = VectorModel(vocabulary, embedding, documents, columns, width)
         seen = prints[rows], np.delete(prints, rows)
         return self._with_predictor(
             Predictor(
@@ -251,14 +232,6 @@ class DocClassifier(ClassifierMixin, DocEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if self.sequence_epochs and self.features == "bag":
-            raise DvcosError(
-                "The sequence network reads vectors, and the bag has none. Set `features` to "
-                "'both', or `sequence_epochs` to 0."
-            )
-
     def _sequence_passes(self, many: bool) -> int:
         if self.sequence_epochs != "auto":
             return int(self.sequence_epochs)
@@ -268,7 +241,7 @@ class DocClassifier(ClassifierMixin, DocEstimator):
 
     def _fit_reader(
         self,
-        sequences: Sequences,
+        sequences: NgramSequences,
         rows: np.ndarray,
         given: Given,
         epochs: int,

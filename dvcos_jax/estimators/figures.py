@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.docvec.vectors.model import Encoder
+from dvcos_jax.docvec.vectors.model import VectorModel
 from dvcos_jax.supervised.labels import membership
 from dvcos_jax.supervised.predictor import Predictor
 
@@ -20,7 +20,7 @@ def confusion(truth: sparse.csr_array, probabilities: np.ndarray) -> sparse.csr_
     return sparse.csr_array(truth.T @ top, dtype=np.int64)
 
 
-def draw_vectorizer(encoder: Encoder) -> "Figure":
+def draw_vectorizer(encoder: VectorModel) -> "Figure":
     return _draw(encoder, np.full(len(encoder.documents.vectors), -1), [], None, [], "")
 
 
@@ -44,7 +44,7 @@ def draw_classifier(model: Predictor, found: np.ndarray | None, y: Any) -> "Figu
 
 
 def _draw(
-    encoder: Encoder,
+    encoder: VectorModel,
     shades: np.ndarray,
     known: list[str],
     counts: sparse.csr_array | None,

@@ -12,44 +12,22 @@ from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec.vectors.documents import Documents
 from dvcos_jax.docvec.vectors.epochs import Callback
-from dvcos_jax.docvec.vectors.model import Encoder, warn_of_unknown
+from dvcos_jax.docvec.vectors.model import VectorModel, warn_of_unknown
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
-from dvcos_jax.estimators import base as estimator
-from dvcos_jax.estimators import figures
+from dvcos_jax.estimators import base, figures
+from dvcos_jax.settings.declaring import documented
 from dvcos_jax.text.ordering import order_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator.DocEstimator):
+@documented
+class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocEstimator):
     """Document vectors, trained by predicting each document's n-grams.
 
     Args:
-      objective: `"cosine"`, `"dot"`, `"l2r"` (the dot product with an L2 penalty), or a JAX
-        function from a document's vector and an n-gram's to their score.
-      solver: `"alternating"`, which is fast, or the paper's `"sgd"`.
-      dimensions: the length of a vector.
-      max_ngram: n-grams have from 1 to this many words.
-      min_documents: an n-gram gets a vector if this many texts hold it. `"auto"` is 2 under 5,000
-        texts, 3 under 20,000, and 5 from there on.
-      max_vocabulary: the most n-grams, or `None`. Past it the rarest stay out, with a warning.
-      tokenizer: a function from a text to its tokens, in place of ours.
-      epochs: passes over the corpus. `"auto"` is 10 for a cosine and 32 for other objectives, or
-        for `"sgd"` follows the corpus's size.
-      learning_rate: a factor on the alternating solver's step lengths, or the rate of `"sgd"`.
-        `"auto"` follows the solver and the objective.
-      annealing: whether the rate falls during the run. `"auto"` is on, but for a cosine in `"sgd"`.
-      batch_size: pairs in a step of `"sgd"`.
-      alpha: the scale of the cosine. Only `"cosine"` uses it.
-      l2: the strength of the penalty. Only `"l2r"` uses it.
-      negatives: noise n-grams for each true one. `"auto"` is 2, or 5 for `"sgd"`.
-      noise: the noise term in closed form (`"moments"`) or `"sampled"`. `"auto"` takes the closed
-        form for the cosine alone, since it can be far off for dot products.
-      keep_texts: whether the model keeps its training texts, for `similar` to show.
-      backend: `"cpu"` (numba), `"xla"`, or `"auto"`: XLA where JAX has an accelerator.
-      random_state: the seed, or a NumPy generator to draw it from. `None` is NumPy's global one.
-      verbose: whether to show progress on standard error.
+      {settings}
 
     Attributes:
       loss_curve_: the loss at each epoch, for each unit of weighted count.
@@ -58,7 +36,7 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
 
     _KIND = "vectorizer"
 
-    @estimator.fitting()
+    @base.fitting()
     def fit(
         self,
         X: Texts,
@@ -80,7 +58,7 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
         """
         checkpointing = Checkpointing(checkpoints, checkpoint_minutes)
         texts = self._training_texts(X, checkpointing)
-        ids, threshold = estimator.document_ids(ids, len(texts)), self._threshold(texts)
+        ids, threshold = base.document_ids(ids, len(texts)), self._threshold(texts)
         vocabulary, counts = self._count(texts, threshold, threshold, checkpointing.folding())
         weights = np.ones(len(vocabulary), np.float32)
         training = self._training_set(texts, order_of(texts), counts, weights, vocabulary.folding)
@@ -88,8 +66,8 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, estimator
         embedding, vectors = self._fit_embedding(training, self._seed(), callback, checkpointing)
         kept = texts if self.keep_texts else None
         documents, columns = Documents.of(ids, vectors, kept), column_names(X)
-        width = estimator.width_of(texts)
-        return self._with_encoder(Encoder(vocabulary, embedding, documents, columns, width))
+        width = base.width_of(texts)
+        return self._with_encoder(VectorModel(vocabulary, embedding, documents, columns, width))
 
     def fit_transform(
         self,

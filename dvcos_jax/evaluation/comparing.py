@@ -16,14 +16,15 @@ from dvcos_jax.common.errors import DivergedError, DvcosError
 from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.recording import record, recorded, require_writable
-from dvcos_jax.data.inputs import Texts, as_rows, whole
+from dvcos_jax.data.inputs import Texts, as_rows
 from dvcos_jax.data.records import Corpus, as_text
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.vectorizer import DocVectorizer
-from dvcos_jax.evaluation import protocols as evaluation
+from dvcos_jax.evaluation import protocols
 from dvcos_jax.evaluation.comparison import Comparison
 from dvcos_jax.evaluation.corpora import Data, as_corpus
 from dvcos_jax.evaluation.probing import probe
+from dvcos_jax.settings.rules import whole
 
 Variant = DocClassifier | DocVectorizer
 
@@ -59,7 +60,7 @@ def compare(
     finished = recorded(path) if path else {}
     corpus = as_corpus(data, test, unlabeled)
     if corpus.test is None and corpus.folds is None:
-        corpus = replace(corpus, folds=evaluation.deal(corpus.train, 0, verbose).tolist())
+        corpus = replace(corpus, folds=protocols.deal(corpus.train, 0, verbose).tolist())
     task = _digest([corpus.train.groups, corpus.folds, bool(transductive), *_contents(corpus)])
     described = {name: _describe(model, corpus) for name, model in variants.items()}
 
@@ -93,11 +94,9 @@ def _run(model: Variant, corpus: Corpus, transductive: bool) -> dict[str, Any]:
         if isinstance(model, DocVectorizer):
             scores = probe(model, corpus, transductive)
         elif corpus.test is None:
-            scores = evaluation.cross_validate(model, corpus, transductive)
+            scores = protocols.cross_validate(model, corpus, transductive)
         else:
-            scores = evaluation.score(
-                evaluation.fit_corpus(model, corpus, transductive), corpus.test
-            )
+            scores = protocols.score(protocols.fit_corpus(model, corpus, transductive), corpus.test)
     except DivergedError as error:
         scores = {"error": str(error)}
     scores.pop("per_class", None)

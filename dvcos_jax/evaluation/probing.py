@@ -12,7 +12,7 @@ from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.docvec.vectors import statistics
 from dvcos_jax.docvec.vectors.epochs import Epoch
 from dvcos_jax.estimators.vectorizer import DocVectorizer
-from dvcos_jax.evaluation import protocols as evaluation
+from dvcos_jax.evaluation import protocols
 
 
 def probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str,
         return int(np.sum(statistics.classify(known, classes[~held], new, "auto") == classes[held]))
 
     def unseen(held: np.ndarray) -> np.ndarray:
-        part = corpus if corpus.test else evaluation.split(corpus, held)
+        part = corpus if corpus.test else protocols.split(corpus, held)
         return model.fit(spool.joined(part.train.texts, part.unlabeled)).transform(texts)
 
     scored = int(np.sum(tests))

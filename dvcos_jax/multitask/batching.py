@@ -19,7 +19,7 @@ _CALL = 64  # what one more micro-batch costs, in tokens
 _FEW_BATCHES = 100  # so few do not repay a second compilation
 
 
-class Batch(NamedTuple):
+class TaskBatch(NamedTuple):
     inputs: Packed | np.ndarray  # or a frozen encoder's vectors `[examples, parts, width]`
     targets: np.ndarray
     shares: np.ndarray  # of the whole batch's loss; 0 for a copy that only fills the shape
@@ -60,13 +60,13 @@ class Stream:
         rows = rows[rows >= 0]
         return rows[np.argsort(-self._lengths[rows].max(axis=1), kind="stable")]
 
-    def micro_batches(self, number: int) -> Iterator[Batch]:
+    def micro_batches(self, number: int) -> Iterator[TaskBatch]:
         left = self.rows(number)
         share = np.float32(1 / len(left))
         while len(left):
             inputs, taken = self._take(left)
             shares = (np.arange(self._size) < taken.sum()) * share
-            yield Batch(inputs, self._targets[np.resize(left[taken], self._size)], shares)
+            yield TaskBatch(inputs, self._targets[np.resize(left[taken], self._size)], shares)
             left = left[~taken]
 
     def count_tokens(self, number: int) -> int:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data import course
-from dvcos_jax.data.inputs import one_of
 from dvcos_jax.multitask.tasks import Task
+from dvcos_jax.settings.rules import one_of
 
 TASKS = {
     "sst": ("classification", course.sst),

@@ -14,11 +14,12 @@ from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.data.doubts import IN_A_TASK, warn_of_doubtful_labels
 from dvcos_jax.data.examples import ANY_SCORE, Examples
 from dvcos_jax.data.frames import column_names, remembered_columns
-from dvcos_jax.data.inputs import POSITIVE, Rule, as_column, as_text_rows, as_texts
+from dvcos_jax.data.inputs import as_column, as_text_rows, as_texts
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.multitask.tasks import KIND, Task, TaskSpec
 from dvcos_jax.settings.multitask import PAIRS
+from dvcos_jax.settings.rules import POSITIVE, Rule
 
 _FEWEST_TO_SPLIT, _MOST_HELD_OUT = 20, 2000
 _FUNCTION = Rule(callable, "a function").or_else(None)

@@ -20,7 +20,7 @@ from dvcos_jax.multitask.batching import Stream
 from dvcos_jax.multitask.checking import CheckedTask, prints_of, sample_of
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
 from dvcos_jax.multitask.heads import make_head
-from dvcos_jax.multitask.schedules import Source, Step, plan
+from dvcos_jax.multitask.schedules import ExampleSource, Step, plan
 from dvcos_jax.multitask.scoring import targets_of
 from dvcos_jax.multitask.steps import Params, training_devices
 from dvcos_jax.settings.multitask import Settings
@@ -39,7 +39,7 @@ class Prepared:
     settings: Settings
     tokenizer: BertTokenizer
     frozen: Bert | None
-    streams: dict[Source, Stream]
+    streams: dict[ExampleSource, Stream]
     steps: list[Step]
     samples: dict[int, Dev]  # of the dev sets, which are scored after each epoch
     seen: list[np.ndarray]
@@ -68,11 +68,11 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
         say(f"Embedding {len(sequences):,} texts of {task.spec.name}", verbose)
         return vectors_of(bert, settings.pooling, sequences, task.spec.parts, verbose)
 
-    sources = {Source(i): task.train for i, task in enumerate(tasks)}
-    sources |= {Source(i, True): task.first for i, task in enumerate(tasks) if task.first}
+    sources = {ExampleSource(i): task.train for i, task in enumerate(tasks)}
+    sources |= {ExampleSource(i, True): task.first for i, task in enumerate(tasks) if task.first}
     steps = plan({source: len(examples.texts) for source, examples in sources.items()}, settings)
     planned = Counter(source for step in steps for source, _ in step.draws)
-    if idle := [task.spec.name for i, task in enumerate(tasks) if not planned[Source(i)]]:
+    if idle := [task.spec.name for i, task in enumerate(tasks) if not planned[ExampleSource(i)]]:
         raise DvcosError(
             f"Task {idle[0]!r} gets none of the {len(steps)} steps. Raise `steps`, or set "
             f"`schedule` to interleaved."
@@ -141,7 +141,9 @@ def _open_encoder(settings: Settings) -> tuple[Bert, BertTokenizer]:
     return bert, tokenizer
 
 
-def _check_memory(bert: Bert, streams: dict[Source, Stream], tasks: int, remat: bool) -> None:
+def _check_memory(
+    bert: Bert, streams: dict[ExampleSource, Stream], tasks: int, remat: bool
+) -> None:
     """Adam's two moments, each task's gradient and a working one, and the saved activations."""
     config = bert.config
     weights = sum(p.nbytes for p in jax.tree.leaves(bert))

@@ -13,12 +13,12 @@ from dvcos_jax.bert import Bert, BertConfig, BertTokenizer
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, listed
-from dvcos_jax.data.inputs import one_of
 from dvcos_jax.data.layout import is_remembered
 from dvcos_jax.multitask.checking import RANGE
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.tasks import KIND, TaskSpec
 from dvcos_jax.settings.multitask import PAIRS, Settings, check_changes
+from dvcos_jax.settings.rules import one_of
 from dvcos_jax.surgery.masks import path_name
 
 _ENCODER = "encoder/"

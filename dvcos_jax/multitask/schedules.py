@@ -14,19 +14,19 @@ _USUAL_EPOCHS, _MOST_EPOCHS, _ENOUGH_STEPS = 3, 20, 300
 _FROZEN_BATCHES = 5000
 
 
-class Source(NamedTuple):
+class ExampleSource(NamedTuple):
     task: int
     first: bool = False  # whether these are its examples for the first stage
 
 
 class Step(NamedTuple):
-    draws: tuple[tuple[Source, int], ...]  # the numbers of its batches
+    draws: tuple[tuple[ExampleSource, int], ...]  # the numbers of its batches
     rate: float  # a share of the peak learning rate
     epoch: int  # from 1, and 0 in the first stage
     ends_epoch: bool
 
 
-def plan(sizes: Mapping[Source, int], settings: Settings) -> list[Step]:
+def plan(sizes: Mapping[ExampleSource, int], settings: Settings) -> list[Step]:
     """The whole run follows from the seed, so a step's number is all of its data position."""
     early = [
         (source,)
@@ -36,7 +36,7 @@ def plan(sizes: Mapping[Source, int], settings: Settings) -> list[Step]:
     ]
     counted = [min(n, settings.max_examples or n) for s, n in sizes.items() if not s.first]
     first: list[Any] = [(sources, 0, False) for sources in early]
-    taken: Counter[Source] = Counter()
+    taken: Counter[ExampleSource] = Counter()
     steps = []
     for stage in (first, list(_main_stage(counted, settings))):
         for (sources, *place), rate in zip(stage, rates(len(stage), settings), strict=True):
@@ -53,7 +53,7 @@ def long_enough_for_heads(sizes: Sequence[int], settings: Settings) -> Settings:
     if not settings.frozen or settings.epochs or settings.steps:
         return settings
     steps = _FROZEN_BATCHES * (1 if settings.schedule == "interleaved" else len(sizes))
-    usual = plan({Source(task): size for task, size in enumerate(sizes)}, settings)
+    usual = plan({ExampleSource(task): size for task, size in enumerate(sizes)}, settings)
     return settings if len(usual) >= steps else replace(settings, steps=steps)
 
 
@@ -72,7 +72,7 @@ def annealed_shares(sizes: Sequence[int], epoch: int, epochs: int) -> np.ndarray
 
 def _main_stage(
     sizes: list[int], settings: Settings
-) -> Iterator[tuple[tuple[Source, ...], int, bool]]:
+) -> Iterator[tuple[tuple[ExampleSource, ...], int, bool]]:
     """Under any schedule, an epoch has as many batches as the tasks hold together."""
     batches = np.array([-(-size // settings.batch_size) for size in sizes])
     together = settings.schedule == "interleaved"
@@ -91,7 +91,7 @@ def _main_stage(
         else:
             turns = rng.permutation(_in_proportion(annealed_shares(sizes, epoch, epochs), count))
         for number, tasks in enumerate(turns.tolist(), 1):
-            yield tuple(map(Source, tasks)), epoch + 1, number == count
+            yield tuple(map(ExampleSource, tasks)), epoch + 1, number == count
 
 
 def _in_proportion(shares: np.ndarray, count: int) -> np.ndarray:

@@ -21,7 +21,7 @@ from dvcos_jax.bert import Bert
 from dvcos_jax.bert.packing import Packed
 from dvcos_jax.common import devices
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.multitask.batching import Batch
+from dvcos_jax.multitask.batching import TaskBatch
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import Settings
@@ -36,7 +36,7 @@ class Params(NamedTuple):
     heads: tuple[Any, ...]
 
 
-class State(NamedTuple):
+class TrainingState(NamedTuple):
     params: Params
     adam: Any
     surgery: Any
@@ -48,7 +48,7 @@ class Info(NamedTuple):
     conflict: tuple[jax.Array, jax.Array] | None  # the norms and cosines of the tasks' gradients
 
 
-class Objective(NamedTuple):
+class TaskLoss(NamedTuple):
     spec: TaskSpec
     weight: float = 1.0
     loss: Callable[..., Any] | None = None
@@ -57,7 +57,7 @@ class Objective(NamedTuple):
 class Trainer:
     """Holds the compiled functions, and the stack of gradients that they pass around."""
 
-    def __init__(self, objectives: Sequence[Objective], settings: Settings) -> None:
+    def __init__(self, objectives: Sequence[TaskLoss], settings: Settings) -> None:
         self._tasks, self._frozen = len(objectives), settings.frozen
         self.mesh = devices.mesh_of(training_devices(settings))
         whole = NamedSharding(self.mesh, devices.REPEATED)
@@ -80,14 +80,20 @@ class Trainer:
         self._zeros = jax.jit(_zeros, static_argnums=1, out_shardings=whole)
         self._stack: Any = None
 
-    def start(self, params: Params) -> State:
+    def start(self, params: Params) -> TrainingState:
         """The state owns `params`, which the first step donates."""
-        state = State(params, self._adam.init(params), self._surgery and self._surgery.init(params))
+        state = TrainingState(
+            params, self._adam.init(params), self._surgery and self._surgery.init(params)
+        )
         return devices.repeat(self.mesh, state)
 
     def step(
-        self, state: State, batches: Mapping[int, Iterable[Batch]], number: int, rate: float
-    ) -> tuple[State, Info]:
+        self,
+        state: TrainingState,
+        batches: Mapping[int, Iterable[TaskBatch]],
+        number: int,
+        rate: float,
+    ) -> tuple[TrainingState, Info]:
         """`batches` has the micro-batches of each task in this step."""
         apart = self._surgery is not None and len(batches) > 1
         losses = self._accumulate(state.params, batches, number, self._tasks if apart else 1)
@@ -100,7 +106,7 @@ class Trainer:
         return self._surgery is None and self._tasks > 1 and not self._frozen
 
     def probe(
-        self, params: Params, batches: Mapping[int, Iterable[Batch]], number: int
+        self, params: Params, batches: Mapping[int, Iterable[TaskBatch]], number: int
     ) -> tuple[jax.Array, jax.Array]:
         """The norms and cosines of the tasks' gradients, with no update."""
         encoders = []
@@ -110,7 +116,7 @@ class Trainer:
             self._stack = None
         return _conflict(encoders)
 
-    def share_out(self, batch: Batch) -> Batch:
+    def share_out(self, batch: TaskBatch) -> TaskBatch:
         """Gives each device its rows of the tokens."""
         packed, size = batch.inputs, self.mesh.size
         if size == 1:
@@ -123,7 +129,7 @@ class Trainer:
         return batch._replace(inputs=Packed(ids, types, positions, owners, packed.starts))
 
     def _accumulate(
-        self, params: Params, batches: Mapping[int, Iterable[Batch]], number: int, slots: int
+        self, params: Params, batches: Mapping[int, Iterable[TaskBatch]], number: int, slots: int
     ) -> dict[int, jax.Array]:
         if self._stack is None or len(jax.tree.leaves(self._stack)[0]) != slots:
             self._stack = self._zeros(params, slots)
@@ -142,7 +148,7 @@ def training_devices(settings: Settings) -> list[Any]:
 
 
 def batch_loss(
-    objective: Objective, pooling: str, encoder: Any, head: Any, batch: Batch, key: jax.Array
+    objective: TaskLoss, pooling: str, encoder: Any, head: Any, batch: TaskBatch, key: jax.Array
 ) -> jax.Array:
     spec, rows = objective.spec, len(batch.targets)
     encoder_key, head_key = jax.random.split(key)
@@ -166,12 +172,12 @@ def batch_loss(
 
 def _add(
     task: int,
-    objective: Objective,
+    objective: TaskLoss,
     pooling: str,
     key: jax.Array,
     params: Params,
     stack: Params,
-    batch: Batch,
+    batch: TaskBatch,
     number: int,
     part: int,
 ) -> tuple[Params, jax.Array]:
@@ -201,8 +207,8 @@ def _add(
 
 
 def _update(
-    settings: Settings, adam: Any, combine: Any, state: State, stack: Params, rate: float
-) -> tuple[State, Params, jax.Array, Any]:
+    settings: Settings, adam: Any, combine: Any, state: TrainingState, stack: Params, rate: float
+) -> tuple[TrainingState, Params, jax.Array, Any]:
     tasks, conflict = len(jax.tree.leaves(stack)[0]), None
     if tasks == 1:
         grads, surgery_state = jax.tree.map(lambda g: g[0], stack), state.surgery
@@ -226,7 +232,7 @@ def _update(
     peaks = settings.learning_rate, settings.head_learning_rate or usual
     branches = zip(peaks, state.params, directions, strict=True)
     params = Params(*(jax.tree.map(partial(moved, peak), *trees) for peak, *trees in branches))
-    state = State(params, adam_state, surgery_state)
+    state = TrainingState(params, adam_state, surgery_state)
     return state, jax.tree.map(jnp.zeros_like, stack), norm, conflict
 
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.examples import ANY_SCORE, read_examples
 from dvcos_jax.data.files import File
-from dvcos_jax.data.inputs import Rule, one_of
 from dvcos_jax.data.layout import FORMATS, QUOTES, Layout, PairLayout
 from dvcos_jax.data.records import as_text
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
 from dvcos_jax.multitask.checking import check_options, naming
 from dvcos_jax.multitask.tasks import Task
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
+from dvcos_jax.settings.rules import Rule, one_of
 
 _TEXT = Rule(lambda x: isinstance(x, str) and bool(x), "text in quotes")
 _TEXTS = Rule(

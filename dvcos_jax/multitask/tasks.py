@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from dvcos_jax.data.inputs import one_of
+from dvcos_jax.settings.rules import one_of
 
 KIND = one_of("classification", "pair_classification", "scored_pairs")
 

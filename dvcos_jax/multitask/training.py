@@ -15,18 +15,18 @@ from dvcos_jax.common import devices, processes, storage
 from dvcos_jax.common.memory import explaining_exhaustion
 from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say, step_bar
-from dvcos_jax.data.inputs import POSITIVE, whole
 from dvcos_jax.multitask.checking import check_tasks
 from dvcos_jax.multitask.encoding import vectors_of
 from dvcos_jax.multitask.journal import Journal
 from dvcos_jax.multitask.model import MultitaskModel
 from dvcos_jax.multitask.preparing import Prepared, identity, prepare
 from dvcos_jax.multitask.saved import TrainedTask
-from dvcos_jax.multitask.schedules import Source, long_enough_for_heads
+from dvcos_jax.multitask.schedules import ExampleSource, long_enough_for_heads
 from dvcos_jax.multitask.scoring import predictions, scores_of
-from dvcos_jax.multitask.steps import Objective, Params, State, Trainer
+from dvcos_jax.multitask.steps import Params, TaskLoss, Trainer, TrainingState
 from dvcos_jax.multitask.tasks import Task
-from dvcos_jax.settings.multitask import settings_from
+from dvcos_jax.settings.declaring import check
+from dvcos_jax.settings.multitask import Resuming, settings_from
 
 if TYPE_CHECKING:
     from dvcos_jax.multitask.workspace import Workspace
@@ -43,8 +43,8 @@ def train(
     *,
     out: storage.Folder | None = None,
     restart: bool = False,
-    checkpoint_minutes: float = 5,
-    keep_checkpoints: int = 2,
+    checkpoint_minutes: float = Resuming.checkpoint_minutes,
+    keep_checkpoints: int = Resuming.keep_checkpoints,
     verbose: bool = False,
     **settings: Any,
 ) -> MultitaskModel:
@@ -64,8 +64,7 @@ def train(
     from dvcos_jax.multitask.workspace import Workspace, can_resume  # Orbax is slow to import.
 
     chosen = settings_from(preset, settings)
-    POSITIVE.check("checkpoint_minutes", checkpoint_minutes)
-    whole(1).check("keep_checkpoints", keep_checkpoints)
+    check(Resuming(bool(restart), checkpoint_minutes, keep_checkpoints))
     checked = check_tasks(tasks, chosen.pairs)
     with ExitStack() as stack:
         stack.enter_context(explaining_exhaustion(_LESS_MEMORY))
@@ -93,7 +92,7 @@ def train(
 class _Loop:
     def __init__(self, run: Prepared, workspace: "Workspace", verbose: bool) -> None:
         self.run, self.workspace, self.verbose = run, workspace, verbose
-        objectives = [Objective(t.spec, float(t.given.weight), t.given.loss) for t in run.tasks]
+        objectives = [TaskLoss(t.spec, float(t.given.weight), t.given.loss) for t in run.tasks]
         self.trainer = Trainer(objectives, run.settings)
         self.best = -math.inf
 
@@ -116,13 +115,15 @@ class _Loop:
                 if number % _LOG_EVERY == 0 or step.ends_epoch:
                     self._take_stock(state, number, journal, bar)
 
-    def _take_stock(self, state: State, number: int, journal: Journal, bar: tqdm) -> None:
+    def _take_stock(self, state: TrainingState, number: int, journal: Journal, bar: tqdm) -> None:
         run, step = self.run, self.run.steps[number - 1]
         record = journal.record(number, step.epoch, step.rate)
         every = max(_PROBE_EVERY, round(len(run.steps) / _PROBES, -1))
         if self.trainer.needs_probe and (number % every == 0 or step.ends_epoch):
             tasks = range(len(run.tasks))
-            batches = {task: run.streams[Source(task)].micro_batches(number) for task in tasks}
+            batches = {
+                task: run.streams[ExampleSource(task)].micro_batches(number) for task in tasks
+            }
             record |= journal.conflict(*self.trainer.probe(state.params, batches, number))
         bar.set_postfix({name: f"{loss:.3f}" for name, loss in record["losses"].items()}, False)
         bar.update(number - bar.n)

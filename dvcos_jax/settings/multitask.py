@@ -1,53 +1,100 @@
-"""A run's settings, their rules, and the presets."""
+"""The settings of a multitask run, and its presets."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from typing import Any
 
-import numpy as np
-
 from dvcos_jax.common.errors import DvcosError, listed
-from dvcos_jax.data.inputs import POSITIVE, SHARE, Rule, one_of, whole
+from dvcos_jax.settings.declaring import declared, setting
+from dvcos_jax.settings.rules import POSITIVE, SHARE, SWITCH, Rule, one_of, whole
 
 PAIRS = one_of("joint", "towers", "report")
-_SWITCH = Rule(lambda x: isinstance(x, bool), "true or false")
-_NAMED_SURGERY = one_of("sum", "pcgrad", "mgda", "cagrad", "upgrad")
+# "sum" is the plain sum. Each other name is that of a factory in `dvcos_jax.surgery`.
+SURGERIES = ("sum", "pcgrad", "mgda", "cagrad", "upgrad")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are the preset `cpu`. docs/multitask.md describes each."""
+    """All that the weights depend on, beside the tasks. The defaults are the preset `cpu`."""
 
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    frozen: bool = False
-    pooling: str = "mean"
-    pairs: str = "towers"
-    cosine: bool = True
-    max_length: int | None = 256
-    dropout: float = 0.1
-    encoder_dropout: float | None = None
-    schedule: str = "annealed"
-    surgery: str | Callable[..., Any] = "sum"
-    epochs: int | None = None
-    steps: int | None = None
-    max_examples: int | None = 8000
-    first_epochs: int = 5
-    batch_size: int = 32
-    micro_batch_tokens: int | None = None
-    learning_rate: float = 7e-5
-    head_learning_rate: float | None = 1e-3
-    warmup: float = 0.1
-    decay: bool = True
-    weight_decay: float = 0.01
-    clip: float | None = 1.0
-    dtype: str = "auto"
-    remat: bool = False
-    seed: int = 0
+    encoder: str = setting(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        Rule(lambda x: isinstance(x, str), "a folder or a Hugging Face name"),
+        "A BERT's folder, or its Hugging Face name.",
+    )
+    frozen: bool = setting(False, SWITCH, "Whether to train only the heads.")
+    pooling: str = setting(
+        "mean", one_of("mean", "cls", "pooler", "max"), "How the tokens' vectors become one."
+    )
+    pairs: str = setting(
+        "towers",
+        PAIRS,
+        "How a pair is read: as one joint sequence, or as two with our head or the report's.",
+    )
+    cosine: bool = setting(True, SWITCH, "Whether the head of two sequences gets their cosine.")
+    max_length: int | None = setting(
+        256, whole(1).or_else(None), "Texts are cut to this many tokens."
+    )
+    dropout: float = setting(0.1, SHARE, "The rate of dropout in the heads.")
+    encoder_dropout: float | None = setting(
+        None, SHARE.or_else(None), "The rate of dropout in the encoder; by default, its own."
+    )
+    schedule: str = setting(
+        "annealed", one_of("annealed", "interleaved", "sequential"), "How the tasks take turns."
+    )
+    surgery: str | Callable[..., Any] = setting(
+        "sum",
+        one_of(*SURGERIES).or_any(callable, "a function that makes a surgery"),
+        "How the tasks' gradients are combined.",
+    )
+    epochs: int | None = setting(
+        None, whole(1).or_else(None), "The number of epochs. Each ends with a dev score."
+    )
+    steps: int | None = setting(
+        None, whole(1).or_else(None), "The length of the run, which the epochs share."
+    )
+    max_examples: int | None = setting(
+        8000, whole(1).or_else(None), "The most examples that a task adds to an epoch's length."
+    )
+    first_epochs: int = setting(5, whole(1), "Passes over the examples of a first stage.")
+    batch_size: int = setting(32, whole(1), "The examples of one task in a step.")
+    micro_batch_tokens: int | None = setting(
+        None, whole(1).or_else(None), "A larger batch is accumulated in parts of this many tokens."
+    )
+    learning_rate: float = setting(7e-5, POSITIVE, "The encoder's peak rate.")
+    head_learning_rate: float | None = setting(
+        1e-3, POSITIVE.or_else(None), "The heads' peak rate."
+    )
+    warmup: float = setting(0.1, SHARE, "The share of the steps in which the rate rises.")
+    decay: bool = setting(True, SWITCH, "Whether the rate then falls to zero.")
+    weight_decay: float = setting(0.01, SHARE, "AdamW's decay of the weights.")
+    clip: float | None = setting(
+        1.0, POSITIVE.or_else(None), "The largest norm of the combined gradient."
+    )
+    dtype: str = setting(
+        "auto", one_of("auto", "float32", "bfloat16"), "The precision of the matrix products."
+    )
+    remat: bool = setting(False, SWITCH, "Whether to recompute layers, which saves memory.")
+    seed: int = setting(0, whole(0, 2**32 - 1), "The random seed.")
 
     def stored(self) -> dict[str, Any]:
-        """As JSON, which cannot hold a function."""
+        """Returns the settings as JSON, which cannot hold a function.
+
+        The keys are the public names of the settings, so they never change.
+        """
         return vars(self) | ({"surgery": "custom"} if callable(self.surgery) else {})
+
+
+@dataclass(frozen=True)
+class Resuming:
+    """How a run keeps its checkpoints. None of this changes the trained weights."""
+
+    restart: bool = setting(
+        False, one_of(True, False), "Whether to discard an unfinished run in the model's folder."
+    )
+    checkpoint_minutes: float = setting(5, POSITIVE, "The time between checkpoints.")
+    keep_checkpoints: int = setting(2, whole(1), "How many checkpoints to keep until the run ends.")
 
 
 PRESETS = {
@@ -77,52 +124,42 @@ PRESETS = {
         clip=None,
     ),
 }
-_RULES = {
-    **dict.fromkeys(("frozen", "cosine", "decay", "remat"), _SWITCH),
-    **dict.fromkeys(("dropout", "warmup", "weight_decay"), SHARE),
-    **dict.fromkeys(
-        ("max_length", "epochs", "steps", "max_examples", "micro_batch_tokens"),
-        whole(1).or_else(None),
-    ),
-    **dict.fromkeys(("first_epochs", "batch_size"), whole(1)),
-    **dict.fromkeys(("head_learning_rate", "clip"), POSITIVE.or_else(None)),
-    "encoder": Rule(lambda x: isinstance(x, str), "a folder or a Hugging Face name"),
-    "pooling": one_of("mean", "cls", "pooler", "max"),
-    "pairs": PAIRS,
-    "encoder_dropout": SHARE.or_else(None),
-    "schedule": one_of("annealed", "interleaved", "sequential"),
-    "surgery": Rule(lambda x: callable(x) or _NAMED_SURGERY.accepts(x), _NAMED_SURGERY.wording),
-    "learning_rate": POSITIVE,
-    "dtype": one_of("auto", "float32", "bfloat16"),
-    "seed": whole(0, 2**32 - 1),
-}
 
 
 def check_changes(changes: Mapping[str, Any]) -> None:
+    """Raises a `DvcosError` for an unknown setting, or for a value that breaks its rule."""
+    settings = declared(Settings)
     for name, value in changes.items():
-        if name not in _RULES:
-            names = [field.name for field in fields(Settings)]
-            raise DvcosError(f"There is no setting {name!r}. They are {listed(names, 40)}.")
-        _RULES[name].check(name, value)
+        if name not in settings:
+            raise DvcosError(
+                f"There is no setting {name!r}. They are {listed(list(settings), 40)}."
+            )
+        settings[name].rule.check(name, value)
 
 
 def settings_from(preset: str, changes: Mapping[str, Any]) -> Settings:
-    """Surgery needs every task's gradient at each step, so either setting moves the other."""
+    """Returns a preset's settings with the user's changes.
+
+    Surgery needs every task's gradient at each step. So naming a surgery also chooses the
+    interleaved schedule, and naming another schedule also chooses the plain sum.
+    """
     one_of(*PRESETS).check("preset", preset)
-    changes = {name: _plain(value) for name, value in changes.items()}
+    changes = {name: _as_json(value) for name, value in changes.items()}
     check_changes(changes)
     if changes.get("surgery", "sum") != "sum":
         changes.setdefault("schedule", "interleaved")
-    apart = changes.get("schedule", "interleaved") != "interleaved"
-    if apart and changes.setdefault("surgery", "sum") != "sum":
-        raise DvcosError(
-            f"`surgery` needs every task in each step, and the `schedule` "
-            f"{changes['schedule']!r} takes one. Leave out one of the two."
-        )
+    if changes.get("schedule", "interleaved") != "interleaved":
+        changes.setdefault("surgery", "sum")
+        if changes["surgery"] != "sum":
+            raise DvcosError(
+                f"`surgery` needs every task in each step, and the `schedule` "
+                f"{changes['schedule']!r} takes one. Leave out one of the two."
+            )
     return replace(PRESETS[preset], **changes)
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
+    """Turns a path into a string, and one of NumPy's numbers into Python's."""
     if isinstance(value, PathLike):
         return fspath(value)
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if getattr(value, "shape", None) == () else value

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.inputs import one_of
+from dvcos_jax.settings.rules import one_of
 
 _OURS: dict[str, dict[str, Any]] = {
     "default": {},
@@ -27,9 +27,12 @@ _TABLE_2: dict[str, dict[str, Any]] = {
 }
 
 
+PRESET_NAMES = (*_OURS, "paper")
+
+
 def preset_settings(preset: str, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """What the preset sets, before the user's `changes`."""
-    one_of(*_OURS, "paper").check("preset", preset)
+    """Returns what a preset sets. The paper's depends on the objective among the `changes`."""
+    one_of(*PRESET_NAMES).check("preset", preset)
     if preset in _OURS:
         return _OURS[preset]
     objective = changes.get("objective", "cosine")

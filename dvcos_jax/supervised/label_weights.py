@@ -6,7 +6,7 @@ from copy import copy
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.supervised.linear.regressions import Recipe
+from dvcos_jax.supervised.linear.regressions import RegressionRecipe
 from dvcos_jax.supervised.linear.scorer import fit_scorer, scored_members
 from dvcos_jax.supervised.views.naive_bayes import largest_ratios
 from dvcos_jax.text.ordering import Order
@@ -20,7 +20,7 @@ def label_weights(
     members: sparse.csr_array,
     exclusive: bool,
     unlabelled: np.ndarray,
-    recipe: Recipe,
+    recipe: RegressionRecipe,
     text_weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """A weight for each n-gram, by its largest Naive Bayes ratio `|r|` over the classes.
@@ -59,7 +59,7 @@ def _second_class(
     known: sparse.csr_array,
     members: sparse.csr_array,
     new: sparse.csr_array,
-    recipe: Recipe,
+    recipe: RegressionRecipe,
     text_weights: np.ndarray | None,
 ) -> sparse.csr_array:
     """`[new texts, 1]`: 1 where the bag's regression chooses the second of two classes."""

@@ -13,9 +13,10 @@ from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.doubts import IN_PYTHON, warn_of_doubtful_labels
 from dvcos_jax.data.frames import names_of
-from dvcos_jax.data.inputs import POSITIVE, as_rows
+from dvcos_jax.data.inputs import as_rows
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
+from dvcos_jax.settings.rules import POSITIVE
 
 _PLAIN = (str, bool, int, float)
 

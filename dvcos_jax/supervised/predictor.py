@@ -1,4 +1,7 @@
-"""The trained part of `DocClassifier`: from texts to labels. Like `Encoder`, it loads quickly."""
+"""The trained part of `DocClassifier`: from texts to labels.
+
+Like `VectorModel`, it needs neither scikit-learn nor JAX, so that one prediction is quick.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,10 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common import storage
-from dvcos_jax.docvec.vectors.model import Encoder, Stored, vectors_of, warn_of_unknown
+from dvcos_jax.docvec.vectors.model import Stored, VectorModel, vectors_of, warn_of_unknown
 from dvcos_jax.supervised.labels import Labels
 from dvcos_jax.supervised.linear.scorer import Scorer
-from dvcos_jax.supervised.sequence.batches import Sequences
+from dvcos_jax.supervised.sequence.batches import NgramSequences
 from dvcos_jax.supervised.sequence.reader import Reader
 from dvcos_jax.supervised.views.viewer import Views
 
@@ -45,7 +48,7 @@ class Explanation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    encoder: Encoder
+    encoder: VectorModel
     labels: Labels
     scorer: Scorer
     reader: Reader | None
@@ -121,7 +124,7 @@ class Predictor:
 
     @classmethod
     def from_stored(
-        cls, fields: Mapping[str, Any], arrays: Mapping[str, Any], encoder: Encoder
+        cls, fields: Mapping[str, Any], arrays: Mapping[str, Any], encoder: VectorModel
     ) -> "Predictor":
         labels = Labels.from_stored(fields)
 
@@ -142,7 +145,7 @@ class Predictor:
         """The sequence network's part of the scores."""
         if self.reader is None or self.encoder.embedding is None:
             return np.zeros((len(texts), len(self.scorer.bias)), np.float32)
-        sequences = Sequences(self.encoder.vocabulary.positions(texts), self.encoder.embedding)
+        sequences = NgramSequences(self.encoder.vocabulary.positions(texts), self.encoder.embedding)
         return self.reader.scores(sequences, np.arange(len(texts)), backend)
 
     def _view(self, texts: Sequence[str], backend: str) -> tuple[Views, np.ndarray]:

@@ -30,7 +30,7 @@ _BATCH = 4096  # texts that one thread cuts at a time
 _GROUP_CHARACTERS = 1 << 27  # that are in memory together
 
 
-class Tokens(NamedTuple):
+class WordIds(NamedTuple):
     """Word ids of many texts, end to end. Text `i` is `ids[offsets[i]:offsets[i + 1]]`."""
 
     ids: np.ndarray
@@ -51,13 +51,13 @@ def encode(
     word_id: Callable[[str], int],
     tokenizer: Tokenizer | None = None,
     folding: Folding = Folding.PLAIN_FORMS,
-) -> Tokens:
+) -> WordIds:
     """Applies `word_id` to each text's tokens. A `BREAK` stands between a text's columns."""
     ids, offsets = zip(
         *(_encode(group, word_id, tokenizer, folding) for group in _groups(texts)), strict=True
     )
     lengths = np.concatenate(list(map(np.diff, offsets)))
-    return Tokens(np.concatenate(ids), np.append(0, np.cumsum(lengths, dtype=np.int64)))
+    return WordIds(np.concatenate(ids), np.append(0, np.cumsum(lengths, dtype=np.int64)))
 
 
 def _groups(texts: Iterable[str]) -> Iterator[list[str]]:
@@ -77,7 +77,7 @@ def _encode(
     word_id: Callable[[str], int],
     tokenizer: Tokenizer | None,
     folding: Folding,
-) -> Tokens:
+) -> WordIds:
     # The spans are numbered first, so that Python's own code runs only on the distinct ones.
     spans = _our_spans(texts, folding) if tokenizer is None else _users_spans(texts, tokenizer)
     ids, ends = array("i"), array("q", [0])
@@ -91,7 +91,7 @@ def _encode(
         ends.append(len(ids))
     ragged = sparse.csr_array((ids, np.zeros(len(ids), np.int32), ends), shape=(len(ends) - 1, 1))
     found = ragged[spans.numbers]
-    return Tokens(found.data, found.indptr[spans.offsets].astype(np.int64))
+    return WordIds(found.data, found.indptr[spans.offsets].astype(np.int64))
 
 
 def _our_spans(texts: Sequence[str], folding: Folding) -> Spans:

@@ -23,7 +23,7 @@ from dvcos_jax.common.threads import thread_map
 from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.radix import radix_sorted
 from dvcos_jax.text.stacking import stacked
-from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, Tokens, encode
+from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, WordIds, encode
 
 # Sorting is several times faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 17
@@ -73,7 +73,7 @@ class Vocabulary:
         prefix, word = divmod(int(self.keys[column]), len(self.words))
         return (*(self.ngram(prefix - 1) if prefix else ()), self.words[word])
 
-    def _look_up(self, texts: Sequence[str]) -> tuple[Tokens, list["_Chunk"]]:
+    def _look_up(self, texts: Sequence[str]) -> tuple[WordIds, list["_Chunk"]]:
         known = self._word_ids.get
         tokens = encode(texts, lambda word: known(word, UNKNOWN), self.tokenizer, self.folding)
         chunks = _chunks(tokens, len(self.words))
@@ -191,7 +191,7 @@ class _Chunk:
         return packed & (1 << bits) - 1, packed >> bits
 
 
-def _chunks(tokens: Tokens, words: int) -> list[_Chunk]:
+def _chunks(tokens: WordIds, words: int) -> list[_Chunk]:
     ids, offsets = tokens
     cuts = np.searchsorted(offsets, np.arange(_CHUNK_TOKENS, len(ids), _CHUNK_TOKENS))
     return [
@@ -200,7 +200,7 @@ def _chunks(tokens: Tokens, words: int) -> list[_Chunk]:
     ]
 
 
-def _ngram_totals(tokens: Tokens, order: int) -> np.ndarray:
+def _ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
     """How many n-grams each text has, known or not."""
     breaks = np.flatnonzero(tokens.ids == BREAK)
     starts = np.sort(np.append(tokens.offsets[:-1], breaks + 1))
@@ -212,7 +212,7 @@ def _ngram_totals(tokens: Tokens, order: int) -> np.ndarray:
 
 def _frequent_words(
     texts: Sequence[str], min_documents: int, tokenizer: Tokenizer | None, folding: Folding
-) -> tuple[list[str], np.ndarray, Tokens]:
+) -> tuple[list[str], np.ndarray, WordIds]:
     """With the number of texts that hold each."""
     seen: dict[str, int] = defaultdict(count().__next__)
     ids, offsets = encode(texts, seen.__getitem__, tokenizer, folding)
@@ -222,7 +222,7 @@ def _frequent_words(
     old = [seen[word] for word in words]
     renumbered = np.full(len(seen) + 2, UNKNOWN, np.int32)  # the last two for ids below zero
     renumbered[old] = np.arange(len(words))
-    return words, frequencies[old], Tokens(renumbered[ids], offsets)
+    return words, frequencies[old], WordIds(renumbered[ids], offsets)
 
 
 @compiled

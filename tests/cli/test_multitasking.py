@@ -9,8 +9,6 @@ import pytest
 
 from dvcos_jax import load
 from dvcos_jax.cli.main import main
-from dvcos_jax.cli.multitask_options import SETTINGS
-from dvcos_jax.settings.multitask import Settings
 
 pytestmark = pytest.mark.slow
 
@@ -57,10 +55,6 @@ def dvcos(dvcos, run, monkeypatch):
     for path in run[0].iterdir():
         os.symlink(path, path.name)  # noqa: PTH211
     return dvcos
-
-
-def test_every_setting_has_a_flag():
-    assert list(SETTINGS) == list(vars(Settings()))
 
 
 def test_evaluate_repeats_the_runs_score(dvcos, run):

@@ -12,10 +12,10 @@ from dvcos_jax.docvec.backends import choose_backend, widen, xla
 from dvcos_jax.docvec.core import noise
 from dvcos_jax.docvec.objectives import Objective, pair_losses
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.protocol import Settings
+from dvcos_jax.docvec.solvers.protocol import SolverSettings
 from dvcos_jax.text.vocabulary import build_vocabulary
 
-COSINE = Settings("alternating", Objective(True, 4.0), 16, 2.0, False, 32, 1.0, 0)
+COSINE = SolverSettings("alternating", Objective(True, 4.0), 16, 2.0, False, 32, 1.0, 0)
 DOT = replace(COSINE, objective=Objective(False), sampled_noise=True)
 L2R = replace(DOT, objective=Objective(False, l2=0.01))
 

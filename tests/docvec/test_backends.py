@@ -11,7 +11,7 @@ from dvcos_jax.docvec.core.noise import Moments
 from dvcos_jax.docvec.kernels import attraction as kernel
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.protocol import Settings
+from dvcos_jax.docvec.solvers.protocol import SolverSettings
 
 NEGATIVES = 2.0
 OBJECTIVES = ["cosine", "dot", "l2r"]
@@ -55,7 +55,7 @@ DENSE_GRADIENT = jax.jit(jax.value_and_grad(dense_loss, 1))
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
     rng, objective = np.random.default_rng(0), Objective.named(name, alpha=4, l2=0.05)
-    settings = Settings("alternating", objective, 16, NEGATIVES, sampled, 1, 1.0, 0)
+    settings = SolverSettings("alternating", objective, 16, NEGATIVES, sampled, 1, 1.0, 0)
     counts = random_counts(rng)
 
     def start(span):

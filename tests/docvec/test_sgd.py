@@ -13,8 +13,8 @@ from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
 from dvcos_jax.docvec.backends import choose_backend
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import pairs, sgd
-from dvcos_jax.docvec.solvers.pairs import Batch, Pairs
-from dvcos_jax.docvec.solvers.protocol import Settings
+from dvcos_jax.docvec.solvers.pairs import PairBatch, Pairs
+from dvcos_jax.docvec.solvers.protocol import SolverSettings
 
 ALPHA, LAMBDA = 6.0, 0.01
 COUNTS = sparse.csr_array(np.array([[3, 1, 0, 0], [0, 0, 0, 0], [9, 0, 2, 1]], np.float32))
@@ -42,7 +42,7 @@ def appendix_step(name, documents, ngrams, d, ws, rate):
 def test_a_run_at_batch_size_one_is_the_appendix_pair_by_pair(name, rate, monkeypatch):
     monkeypatch.setattr(pairs, "_CHUNK_PAIRS", 7)  # so that an epoch ends within a chunk
     objective, epochs = Objective.named(name, alpha=ALPHA, l2=LAMBDA), 6
-    settings = Settings("sgd", objective, 5, 1.0, True, epochs, rate, 0, batch_size=1)
+    settings = SolverSettings("sgd", objective, 5, 1.0, True, epochs, rate, 0, batch_size=1)
     monkeypatch.setattr(sgd, "warn_of_no_fit", lambda *_: None)
     _, ours = sgd.train(COUNTS, settings, choose_backend("cpu"), lambda *_: None)
 
@@ -62,7 +62,7 @@ def test_a_run_at_batch_size_one_is_the_appendix_pair_by_pair(name, rate, monkey
 def test_a_batch_adds_its_updates_and_leaves_padding_and_other_rows_alone():
     rng = np.random.default_rng(0)
     before = sgd.Tables(*(rng.normal(size=(rows, 5)).astype(np.float32) for rows in (4, 9)))
-    chunk = Batch(
+    chunk = PairBatch(
         np.array([[0, 0, 2, 3]]),
         np.array([[[1, 2, 2], [1, 3, 1], [4, 1, 5], [6, 7, 7]]]),
         np.float32([[1, 1, 1, 0]]),
@@ -85,7 +85,7 @@ def step_arguments(rows):
     def shaped(*shape, dtype=jnp.float32):
         return jax.ShapeDtypeStruct(shape, dtype)
 
-    chunk = Batch(shaped(4, 8, dtype=jnp.int32), shaped(4, 8, 6, dtype=jnp.int32), shaped(4, 8))
+    chunk = PairBatch(shaped(4, 8, dtype=jnp.int32), shaped(4, 8, 6, dtype=jnp.int32), shaped(4, 8))
     tables, rates = (sgd.Tables(*[shaped(rows, *width)] * 2) for width in ([16], []))
     return tables, chunk, 4, rates
 

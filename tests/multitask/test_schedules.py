@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DvcosError
-from dvcos_jax.multitask.schedules import Source, plan, rates
+from dvcos_jax.multitask.schedules import ExampleSource, plan, rates
 from dvcos_jax.settings.multitask import settings_from
 
-SIZES = {Source(0): 1000, Source(1): 32_000, Source(2): 3000}
+SIZES = {ExampleSource(0): 1000, ExampleSource(1): 32_000, ExampleSource(2): 3000}
 
 
 def planned(sizes=SIZES, **changes):
@@ -46,14 +46,18 @@ def test_the_order_of_the_other_schedules():
 
 
 def test_a_first_stage_runs_alone_with_its_own_warm_up():
-    steps = planned(SIZES | {Source(0, True): 95}, steps=20, first_epochs=2, surgery="pcgrad")
-    assert [step.draws for step in steps[:20]] == [((Source(0, True), n),) for n in range(20)]
+    steps = planned(
+        SIZES | {ExampleSource(0, True): 95}, steps=20, first_epochs=2, surgery="pcgrad"
+    )
+    assert [step.draws for step in steps[:20]] == [
+        ((ExampleSource(0, True), n),) for n in range(20)
+    ]
     assert [step.rate for step in steps[:20]] == [step.rate for step in steps[20:]]
 
 
 def test_small_tasks_get_more_epochs_unless_the_user_chose():
-    assert planned({Source(0): 300})[-1].epoch == 10
-    assert planned({Source(0): 300}, epochs=1)[-1].epoch == 1
+    assert planned({ExampleSource(0): 300})[-1].epoch == 10
+    assert planned({ExampleSource(0): 300}, epochs=1)[-1].epoch == 1
 
 
 def test_the_rate_rises_and_falls_in_straight_lines():

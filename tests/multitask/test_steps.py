@@ -15,7 +15,7 @@ from dvcos_jax.multitask.encoding import tokenize
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
 from dvcos_jax.multitask.preparing import precision, prepare
 from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.steps import Objective, Trainer
+from dvcos_jax.multitask.steps import TaskLoss, Trainer
 from dvcos_jax.settings.multitask import settings_from
 
 WEIGHTS = [2.0, 0.5]
@@ -26,7 +26,7 @@ CHANGES |= {"learning_rate": 0.01, "head_learning_rate": 0.01, "weight_decay": 0
 def start(tasks, flat_bert, **changes):
     settings = settings_from("cpu", CHANGES | {"encoder": flat_bert} | changes)
     run, params = prepare(check_tasks(tasks[::2], settings.pairs), settings, False)
-    objectives = [Objective(task.spec, w) for task, w in zip(run.tasks, WEIGHTS, strict=True)]
+    objectives = [TaskLoss(task.spec, w) for task, w in zip(run.tasks, WEIGHTS, strict=True)]
     return run, params, Trainer(objectives, settings)
 
 
@@ -100,7 +100,7 @@ def test_a_probe_gives_the_gradients_cosine_and_changes_no_step(tasks, flat_bert
 def test_one_compilation_a_shape_and_new_dropout_at_each_step(tasks, flat_bert):
     run, params, _ = start(tasks, flat_bert, encoder_dropout=0.2, steps=60, schedule="sequential")
     traces, spec = [], run.tasks[0].spec
-    objective = Objective(spec, loss=lambda *a: traces.append(1) or usual_loss(spec, *a))
+    objective = TaskLoss(spec, loss=lambda *a: traces.append(1) or usual_loss(spec, *a))
     trainer = Trainer([objective], replace(run.settings, weight_decay=0))
     state, shapes, losses = trainer.start(params), set(), set()
     for number in range(40):

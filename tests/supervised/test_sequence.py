@@ -9,7 +9,7 @@ from scipy import special
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
 from dvcos_jax.supervised.sequence import network, training
-from dvcos_jax.supervised.sequence.batches import WINDOW, Sequences, padded_length
+from dvcos_jax.supervised.sequence.batches import WINDOW, NgramSequences, padded_length
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("usual_promotion")]
 
@@ -83,7 +83,7 @@ def test_the_bag_alone_is_refused():
 def test_a_batch_holds_every_token_of_every_text(model):
     texts = ["zebra ayr", "", "w1 " * 20_000 + "cork", "bath"]
     vocabulary, embedding = model._encoder.vocabulary, model._encoder.embedding
-    sequences, met = Sequences(vocabulary.positions(texts), embedding), {}
+    sequences, met = NgramSequences(vocabulary.positions(texts), embedding), {}
     word_of = {
         row.tobytes(): vocabulary.words[column]
         for row, column in zip(embedding.ngrams, embedding.columns, strict=True)

@@ -6,7 +6,7 @@ from dvcos_jax import DocClassifier
 from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.supervised.label_weights import label_weights, unlabelled_rows
 from dvcos_jax.supervised.labels import membership
-from dvcos_jax.supervised.linear.regressions import Recipe
+from dvcos_jax.supervised.linear.regressions import RegressionRecipe
 from dvcos_jax.text.ordering import order_of
 
 WORDS = ["good", "bad", "fine", "poor", "film"]
@@ -24,7 +24,10 @@ UNLABELLED = [[1, 0, 1, 0, 0]] * 2 + [[1, 0, 0, 0, 1]] + [[0, 1, 0, 1, 0]] * 2 +
 )
 def test_enough_unlabelled_texts_set_the_weights(unlabelled, joined, expected):
     counts = sparse.csr_array(LABELLED + UNLABELLED, dtype=np.float32)
-    members, recipe = membership([[1]] * 3 + [[0]] * 3, [0, 1]), Recipe(counts, WORDS, 0, joined, 1)
+    members, recipe = (
+        membership([[1]] * 3 + [[0]] * 3, [0, 1]),
+        RegressionRecipe(counts, WORDS, 0, joined, 1),
+    )
     found = label_weights(counts, np.arange(6), members, True, 6 + np.arange(unlabelled), recipe)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 

@@ -26,7 +26,7 @@ from dvcos_jax.docvec.solvers.protocol import (
     NOISE_EXPONENT,
     OnEpoch,
     Reached,
-    Settings,
+    SolverSettings,
     Trained,
     diverged,
     typical,
@@ -46,7 +46,7 @@ def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, An
 
 def train(
     counts: sparse.csr_array,
-    settings: Settings,
+    settings: SolverSettings,
     backend: Backend,
     on_epoch: OnEpoch,
     resumed: Reached | None = None,
@@ -97,7 +97,7 @@ def train(
 
 
 def embed(
-    counts: sparse.csr_array, trained: Trained, settings: Settings, backend: Backend
+    counts: sparse.csr_array, trained: Trained, settings: SolverSettings, backend: Backend
 ) -> np.ndarray:
     """See `Solver.embed`. This is the documents' half of an epoch, repeated."""
     if counts.shape[0] == 0:
@@ -113,7 +113,7 @@ def embed(
     return documents.rows()
 
 
-def schedule(settings: Settings) -> np.ndarray:
+def schedule(settings: SolverSettings) -> np.ndarray:
     """`[epochs, 2]`: the length of the n-grams' step and of the documents'.
 
     Whitened steps fall geometrically, or hold at the middle of that fall. Plain ones hold for half
@@ -129,7 +129,11 @@ def schedule(settings: Settings) -> np.ndarray:
 
 
 def document_side(
-    counts: sparse.csr_array, settings: Settings, backend: Backend, start: Start, momentum: float
+    counts: sparse.csr_array,
+    settings: SolverSettings,
+    backend: Backend,
+    start: Start,
+    momentum: float,
 ) -> Side:
     """A document meets `k n_d` negatives, and is penalised once for each of its pairs."""
     lengths = counts.sum(axis=1).astype(np.float64)
@@ -145,7 +149,7 @@ def document_side(
 
 
 def ngram_side(
-    counts: sparse.csr_array, settings: Settings, backend: Backend, start: Start
+    counts: sparse.csr_array, settings: SolverSettings, backend: Backend, start: Start
 ) -> Side:
     """An n-gram is a negative `k P(w) sum(n_d)` times, and is penalised in either role."""
     by_ngram = counts.T.tocsr()
@@ -163,7 +167,7 @@ def ngram_side(
     return backend.side(problem, start)
 
 
-def freeze(side: Side, moving: Side, settings: Settings, seed: int) -> Fixed:
+def freeze(side: Side, moving: Side, settings: SolverSettings, seed: int) -> Fixed:
     """Holds `side` fixed for a half-epoch in which `moving` improves."""
     table = side.table()
     if not settings.sampled_noise:
@@ -184,7 +188,7 @@ def _whitens(objective: Objective, sampled_noise: bool) -> bool:
     return objective.spherical and not sampled_noise
 
 
-def _check_progress(losses: list[float], settings: Settings) -> None:
+def _check_progress(losses: list[float], settings: SolverSettings) -> None:
     """Judges a run from its loss at the start and after each epoch so far.
 
     Steps of bounded length seldom overflow. When they are too long the loss swings instead, and

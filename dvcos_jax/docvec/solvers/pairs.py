@@ -23,7 +23,7 @@ _MOST_PAIRS = (1 << 31) - (1 << 23)  # JAX counts in 32 bits, and the last chunk
 _MIXING_ROUNDS = 6
 
 
-class Batch(NamedTuple):
+class PairBatch(NamedTuple):
     documents: AnyArray  # `[B]`
     ngrams: AnyArray  # `[B, 1 + K]`: the document's own, and then the negatives
     real: AnyArray  # `[B]`: 1, or 0 for padding
@@ -68,7 +68,7 @@ class Pairs:
         chunk = _CHUNK_PAIRS * (1 if device.platform == "cpu" else _ON_AN_ACCELERATOR)
         self._shape = -(-min(chunk, self._room) // batch_size), batch_size
 
-    def epoch(self, number: int) -> Iterator[tuple[Batch, int]]:
+    def epoch(self, number: int) -> Iterator[tuple[PairBatch, int]]:
         """Chunks of batches, stacked to one shape, each with its number of real pairs."""
         deal_key, key = jax.random.split(jax.random.fold_in(self._key, number))
         if self._varies or self._dealt is None:
@@ -97,7 +97,7 @@ def draw(
     start: int,
     shape: tuple[int, int],
     negatives: int,
-) -> Batch:
+) -> PairBatch:
     """The epoch's pairs from `start` on."""
     order_key, noise_key = jax.random.split(key)
     places = start + jnp.arange(shape[0] * shape[1]).reshape(shape)
@@ -107,7 +107,7 @@ def draw(
     stands = jax.random.uniform(second_key, tried.shape) < source.stays[tried]
     noise = jnp.where(stands, tried, source.aliases[tried])
     ngrams = jnp.concatenate([source.ngrams[own][..., None], noise], axis=-1)
-    return Batch(source.documents[own], ngrams, (places < total).astype(jnp.float32))
+    return PairBatch(source.documents[own], ngrams, (places < total).astype(jnp.float32))
 
 
 def shuffled(places: Array, total: Array, key: Array) -> Array:

@@ -30,7 +30,7 @@ OnEpoch = Callable[[Reached, Callable[[], np.ndarray]], None]
 
 
 @dataclass(frozen=True)
-class Settings:
+class SolverSettings:
     solver: str
     objective: Objective
     dimensions: int
@@ -60,7 +60,7 @@ class Solver(Protocol):
     def train(
         self,
         counts: sparse.csr_array,
-        settings: Settings,
+        settings: SolverSettings,
         backend: Backend,
         on_epoch: OnEpoch,
         resumed: Reached | None = None,
@@ -68,7 +68,7 @@ class Solver(Protocol):
         """Returns the documents' vectors too."""
 
     def embed(
-        self, counts: sparse.csr_array, trained: Trained, settings: Settings, backend: Backend
+        self, counts: sparse.csr_array, trained: Trained, settings: SolverSettings, backend: Backend
     ) -> np.ndarray:
         """Each row's vector, which depends on no other row. An empty row gets zeros."""
 
@@ -79,13 +79,13 @@ def typical(vectors: np.ndarray) -> np.ndarray:
     return mean / np.linalg.norm(mean) * np.linalg.norm(vectors, axis=1).mean()
 
 
-def diverged(cause: str, settings: Settings) -> DivergedError:
+def diverged(cause: str, settings: SolverSettings) -> DivergedError:
     return DivergedError(
         f"Training diverged: {cause}. Lower `learning_rate`, which is {settings.learning_rate:g}."
     )
 
 
-def warn_of_no_fit(loss: float, settings: Settings, remedy: str) -> None:
+def warn_of_no_fit(loss: float, settings: SolverSettings, remedy: str) -> None:
     at_zero = (1 + settings.negatives) * math.log(2)
     if loss > 10 * at_zero:
         message = f"The vectors exploded: the loss is {loss:.3g}. Lower `learning_rate`."

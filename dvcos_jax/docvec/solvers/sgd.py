@@ -19,11 +19,11 @@ from dvcos_jax.docvec.backends.row_stream import RowStream
 from dvcos_jax.docvec.core import noise
 from dvcos_jax.docvec.objectives import Objective, stacked_loss
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.pairs import Batch, Pairs
+from dvcos_jax.docvec.solvers.pairs import PairBatch, Pairs
 from dvcos_jax.docvec.solvers.protocol import (
     OnEpoch,
     Reached,
-    Settings,
+    SolverSettings,
     Trained,
     diverged,
     typical,
@@ -61,7 +61,7 @@ def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, An
 
 def train(
     counts: sparse.csr_array,
-    settings: Settings,
+    settings: SolverSettings,
     backend: Backend,
     on_epoch: OnEpoch,
     resumed: Reached | None = None,
@@ -110,7 +110,7 @@ def random_rows(rows: int, dimensions: int, rng: np.random.Generator) -> np.ndar
 
 
 def run_epoch(
-    objective: Objective, tables: Tables, chunks: Iterable[tuple[Batch, int]], rates: Tables
+    objective: Objective, tables: Tables, chunks: Iterable[tuple[PairBatch, int]], rates: Tables
 ) -> tuple[Tables, float]:
     """Returns the mean loss of a pair too, each taken just before its step."""
     losses: list[Array] = []
@@ -125,7 +125,7 @@ def run_epoch(
 
 @partial(jax.jit, donate_argnames="tables")
 def take_steps(
-    objective: Objective, tables: Tables, chunk: Batch, steps: int, rates: Tables
+    objective: Objective, tables: Tables, chunk: PairBatch, steps: int, rates: Tables
 ) -> tuple[Tables, Array]:
     """A step for each of the chunk's first batches. Only the rows that a batch names are written.
 
@@ -159,7 +159,7 @@ def take_steps(
     return tables, total
 
 
-def _damping(shares: np.ndarray, settings: Settings) -> np.ndarray:
+def _damping(shares: np.ndarray, settings: SolverSettings) -> np.ndarray:
     """A row that most batches name several times takes the mean of its updates, on average.
 
     They are all worked out from one old value, so their sum would overshoot.

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.docvec.kernels import cosine as cosine_on_cpu
+from dvcos_jax.docvec.kernels import cosine
 from dvcos_jax.text.columns import take_columns
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Embedding:
         if objective["spherical"] and not settings["sampled_noise"] and _is_cpu(backend):
             moments = self.noise["mean"], self.noise["covariance"]
             alpha, negatives = objective["scale"], settings["negatives"]
-            return cosine_on_cpu.embed(weighted, self.ngrams, self.start, moments, alpha, negatives)
+            return cosine.embed(weighted, self.ngrams, self.start, moments, alpha, negatives)
         from dvcos_jax.docvec.vectors import training as solving
 
         return solving.embed(weighted, self, backend)

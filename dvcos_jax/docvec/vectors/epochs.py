@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.inputs import POSITIVE, as_rows
+from dvcos_jax.data.inputs import as_rows
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.docvec.vectors import statistics
+from dvcos_jax.settings.rules import POSITIVE
 
 
 @dataclass(frozen=True, eq=False)

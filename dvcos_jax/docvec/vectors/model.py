@@ -25,7 +25,7 @@ Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the
 
 
 @dataclass(eq=False)
-class Encoder:
+class VectorModel:
     vocabulary: Vocabulary
     embedding: Embedding | None
     documents: Documents
@@ -57,7 +57,7 @@ class Encoder:
         arrays: Mapping[str, Any],
         tokenizer: Tokenizer | None,
         objective: Callable[..., Any] | None,
-    ) -> "Encoder":
+    ) -> "VectorModel":
         storage.require(type(fields["order"]) is int and fields["order"] >= 1, "order")
         storage.require(isinstance(fields["tokenizer"], str | None), "tokenizer")
         storage.require(is_remembered(fields["columns"]), "columns")

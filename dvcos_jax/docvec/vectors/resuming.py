@@ -22,7 +22,7 @@ from dvcos_jax.common.errors import RestartWarning
 from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.replacing import replacing
 from dvcos_jax.docvec.backends.row_stream import RowStream
-from dvcos_jax.docvec.solvers.protocol import Reached, Settings
+from dvcos_jax.docvec.solvers.protocol import Reached, SolverSettings
 from dvcos_jax.docvec.vectors.training_set import TrainingSet
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing, Description
 from dvcos_jax.text.folding import Folding
@@ -42,7 +42,7 @@ class Keeper:
         self,
         checkpointing: Checkpointing,
         training: TrainingSet,
-        settings: Settings,
+        settings: SolverSettings,
         automatic: Collection[str],
     ) -> None:
         self.settings, self._checkpointing, self._training = settings, checkpointing, training

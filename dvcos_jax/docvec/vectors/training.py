@@ -16,7 +16,7 @@ from dvcos_jax.docvec.backends import Backend, choose_backend
 from dvcos_jax.docvec.core.noise import Moments, Sample
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating, sgd
-from dvcos_jax.docvec.solvers.protocol import Reached, Settings, Solver, Trained
+from dvcos_jax.docvec.solvers.protocol import Reached, Solver, SolverSettings, Trained
 from dvcos_jax.docvec.vectors.embedding import Embedding
 from dvcos_jax.docvec.vectors.epochs import Watcher
 from dvcos_jax.docvec.vectors.resuming import Keeper
@@ -34,13 +34,13 @@ def fit_embedding(
     watch: Watcher,
     checkpointing: Checkpointing,
 ) -> Embedding:
-    """`given` has the fields of `Settings`, less those that the solver is to choose."""
+    """`given` has the fields of `SolverSettings`, less those that the solver is to choose."""
     refuse_forked_jax()
     solver, objective = SOLVERS[given["solver"]], given["objective"]
     weighted, columns, weights = training.counts, training.columns, training.weights
     defaults = solver.defaults(weighted, given)
     automatic = defaults.keys() - given.keys()
-    keeper = Keeper(checkpointing, training, Settings(**defaults | dict(given)), automatic)
+    keeper = Keeper(checkpointing, training, SolverSettings(**defaults | dict(given)), automatic)
     settings = keeper.settings
     chosen = choose_backend(backend, objective.similarity is not None, alone=solver is sgd)
     return_freed_memory()
@@ -64,7 +64,7 @@ def fit_embedding(
 
 def embed(weighted: sparse.csr_array, model: Embedding, backend: str) -> np.ndarray:
     objective = Objective(**model.settings["objective"], similarity=model.similarity)
-    settings = replace(Settings(**model.settings), objective=objective)
+    settings = replace(SolverSettings(**model.settings), objective=objective)
     noise = Sample(**model.noise) if settings.sampled_noise else Moments(**model.noise)
     trained = Trained(model.ngrams, noise, model.start)
     chosen = choose_backend(backend, model.similarity is not None, alone=True)
@@ -91,7 +91,7 @@ def _train(
     return trained, losses
 
 
-def _require_room(counts: sparse.csr_array, settings: Settings, backend: Backend) -> None:
+def _require_room(counts: sparse.csr_array, settings: SolverSettings, backend: Backend) -> None:
     """Beyond the counts themselves. docs/scale.md explains the sums."""
     (texts, ngrams), width = counts.shape, settings.dimensions
     purpose = f"Training {texts + ngrams:,} vectors of {width:,} dimensions"

@@ -36,7 +36,7 @@ class Regressions(NamedTuple):
         return np.stack(products, axis=-1) @ self.covers + self.biases
 
 
-class Recipe:
+class RegressionRecipe:
     """What all fits to parts of one corpus share. `words` name the first columns of its counts."""
 
     def __init__(
@@ -54,7 +54,7 @@ def fit_regressions(
     counts: sparse.csr_array,
     vectors: np.ndarray,
     members: sparse.csr_array,
-    recipe: Recipe,
+    recipe: RegressionRecipe,
     text_weights: np.ndarray | None = None,
 ) -> Regressions:
     texts, classes = members.shape
@@ -104,7 +104,7 @@ def fit_regressions(
 
 
 def _features(
-    views: Views, spelled: sparse.csr_array | None, recipe: Recipe
+    views: Views, spelled: sparse.csr_array | None, recipe: RegressionRecipe
 ) -> tuple[list[sparse.csr_array], list[int]]:
     """The rows that each regression reads, and the width that each view takes in them."""
     words = views.words if spelled is None else views.words @ spelled

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from dvcos_jax.supervised.linear.logistic import log_odds
-from dvcos_jax.supervised.linear.regressions import Recipe, fit_regressions
+from dvcos_jax.supervised.linear.regressions import RegressionRecipe, fit_regressions
 from dvcos_jax.supervised.linear.stack import fit_stack
 from dvcos_jax.supervised.views.viewer import Viewer, Views
 
@@ -84,7 +84,7 @@ def fit_scorer(
     members: sparse.csr_array,
     exclusive: bool,
     folds: Sequence[np.ndarray],
-    recipe: Recipe,
+    recipe: RegressionRecipe,
     other: np.ndarray | None = None,
     text_weights: np.ndarray | None = None,
 ) -> tuple[Scorer, np.ndarray, np.ndarray | None]:

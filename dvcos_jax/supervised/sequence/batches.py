@@ -13,7 +13,7 @@ _SHORTEST, _FINER_FROM = 32, 128
 _MOST_TEXTS, _MOST_TOKENS = 32, 1 << 14
 
 
-class Batch(NamedTuple):
+class TokenBatch(NamedTuple):
     """Padding comes after a text's tokens, and after the last text."""
 
     ngrams: np.ndarray  # `[texts, tokens, orders, D]`: the bfloat16 bits of those that start here
@@ -28,7 +28,7 @@ def padded_length(length: int) -> int:
     return between if power > _FINER_FROM and length <= between else power
 
 
-class Sequences:
+class NgramSequences:
     """The texts of `positions`, in the vectors of an embedding."""
 
     def __init__(self, positions: Positions, embedding: Embedding) -> None:
@@ -48,7 +48,7 @@ class Sequences:
             alike, size = texts[self._padded[texts] == length], _batch_size(length)
             yield from np.split(alike, range(size, len(alike), size))
 
-    def batch(self, texts: np.ndarray) -> Batch:
+    def batch(self, texts: np.ndarray) -> TokenBatch:
         (found, offsets), length = self._positions, int(self._padded[texts[0]])
         columns = np.full((_batch_size(length), length, found.shape[1]), -1, np.int32)
         lengths = np.zeros(len(columns), np.int32)
@@ -58,7 +58,7 @@ class Sequences:
         rows = self._row_of[np.clip(columns, -1, len(self._row_of) - 1)]
         # Label weights in full leave too little of the plain words, which carry the order.
         weights = np.sqrt(self.embedding.weights[rows]) * (rows >= 0)
-        return Batch(self.embedding.ngrams.take(rows, axis=0), weights, lengths)
+        return TokenBatch(self.embedding.ngrams.take(rows, axis=0), weights, lengths)
 
 
 def _batch_size(length: int) -> int:

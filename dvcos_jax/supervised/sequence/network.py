@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx, traverse_util
 from jax import Array
 
-from dvcos_jax.supervised.sequence.batches import WINDOW, Batch
+from dvcos_jax.supervised.sequence.batches import WINDOW, TokenBatch
 
 Parameters = Mapping[str, Array | np.ndarray]
 _HIDDEN, _STATE = 128, 64
@@ -64,7 +64,7 @@ def initial(dimensions: int, scores: int, seed: int) -> Parameters:
     return traverse_util.flatten_dict(nnx.to_pure_dict(state), sep="_")
 
 
-def inputs_of(batch: Batch, mean: np.ndarray, whitener: np.ndarray) -> Array:
+def inputs_of(batch: TokenBatch, mean: np.ndarray, whitener: np.ndarray) -> Array:
     """`[texts, tokens, D]`: the weighted sum of the n-grams that start at each token, whitened."""
     rows = jax.lax.bitcast_convert_type(batch.ngrams, jnp.bfloat16).astype(jnp.float32)
     parts = batch.weights[..., None] * (rows - mean.reshape(1, 1, 1, -1))
@@ -78,7 +78,9 @@ def apply(parameters: Parameters, inputs: Array, lengths: Array) -> Array:
 
 
 @jax.jit
-def score(parameters: Parameters, batch: Batch, mean: np.ndarray, whitener: np.ndarray) -> Array:
+def score(
+    parameters: Parameters, batch: TokenBatch, mean: np.ndarray, whitener: np.ndarray
+) -> Array:
     return apply(parameters, inputs_of(batch, mean, whitener), jnp.asarray(batch.lengths))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dvcos_jax.common.threads import thread_map
-from dvcos_jax.supervised.sequence.batches import Sequences
+from dvcos_jax.supervised.sequence.batches import NgramSequences
 
 _PREFIX = "sequence_"
 
@@ -16,7 +16,7 @@ class Reader(NamedTuple):
     mean: np.ndarray  # of the n-gram vectors
     whitener: np.ndarray
 
-    def scores(self, sequences: Sequences, texts: np.ndarray, backend: str) -> np.ndarray:
+    def scores(self, sequences: NgramSequences, texts: np.ndarray, backend: str) -> np.ndarray:
         """`[texts, scored classes]` for distinct numbered texts, over and above the prior."""
         import jax
 

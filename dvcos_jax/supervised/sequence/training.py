@@ -14,7 +14,7 @@ from dvcos_jax.common.progress import step_bar
 from dvcos_jax.docvec.backends import choose_backend
 from dvcos_jax.supervised.linear.scorer import prior_scores, scored_members
 from dvcos_jax.supervised.sequence import network
-from dvcos_jax.supervised.sequence.batches import Batch, Sequences
+from dvcos_jax.supervised.sequence.batches import NgramSequences, TokenBatch
 from dvcos_jax.supervised.sequence.network import Parameters
 from dvcos_jax.supervised.sequence.reader import Reader
 
@@ -27,7 +27,7 @@ _OPTIMISER = optax.chain(
 
 
 def train_reader(
-    sequences: Sequences,
+    sequences: NgramSequences,
     texts: np.ndarray,
     members: sparse.csr_array,
     exclusive: bool,
@@ -87,7 +87,7 @@ def _rates(steps: int) -> list[float]:
 def _step(
     parameters: Parameters,
     state: optax.OptState,
-    batch: Batch,
+    batch: TokenBatch,
     targets: Array,
     counted: Array,
     rate: float,

@@ -5,7 +5,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
 from dvcos_jax.supervised.labels import membership
-from dvcos_jax.supervised.linear.regressions import Recipe, fit_regressions
+from dvcos_jax.supervised.linear.regressions import RegressionRecipe, fit_regressions
 from dvcos_jax.supervised.views import naive_bayes
 from dvcos_jax.supervised.views.spelling import spellings
 from dvcos_jax.supervised.views.viewer import centre_and_scale
@@ -35,7 +35,7 @@ def test_the_folded_weights_equal_scikit_learns_regressions_on_the_views(joined)
         TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, :10]).toarray(),
         centred / np.linalg.norm(centred, axis=1).mean(),
     ]
-    recipe = Recipe(rows, list("abcdefghij"), use_bag=True, joined=joined, C=0.5)
+    recipe = RegressionRecipe(rows, list("abcdefghij"), use_bag=True, joined=joined, C=0.5)
     found = fit_regressions(rows, vectors, members, recipe).scores(rows, vectors)[:, 0]
     for scores, plan in zip(found.T, recipe.plans, strict=True):
         features = np.hstack([*(views[v] * C**0.5 for v, C in plan.items()), np.ones((200, 1))])

@@ -1,0 +1,46 @@
+"""The settings that `DocClassifier` adds to those of the vectors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.settings.declaring import setting
+from dvcos_jax.settings.rules import POSITIVE, one_of, whole
+from dvcos_jax.settings.vectors import VectorSettings
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ClassifierSettings(VectorSettings):
+    features: str = setting(
+        "both",
+        one_of("both", "vectors", "bag"),
+        "What the classifier reads: the vectors, the bag of n-grams with TF-IDF, or both.",
+    )
+    label_weights: bool | str = setting(
+        "auto",
+        one_of(True, False, "auto"),
+        "Whether n-grams that tell the classes apart count for more in the vectors. With auto they "
+        "do from 10,000 labelled texts.",
+    )
+    sequence_epochs: int | str = setting(
+        0,
+        whole(0).or_else("auto"),
+        "Passes of a slow network that reads the n-gram vectors in order. With 0 there is none. "
+        "auto is 4 from 10,000 labelled texts, and 0 below that.",
+    )
+    C: float = setting(1.0, POSITIVE, "A factor on the inverse of each regression's L2 penalty.")
+    class_weight: Mapping[Any, float] | str | None = setting(
+        None,
+        one_of("balanced").or_else(None).or_any(lambda x: isinstance(x, Mapping), "a dict"),
+        "A factor on each label's odds. balanced counts rare classes as much as common ones. In "
+        "Python, it may be a dict of weights.",
+    )
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.sequence_epochs and self.features == "bag":
+            raise DvcosError(
+                "The sequence network reads vectors, and the bag has none. Set `features` to "
+                "'both', or `sequence_epochs` to 0."
+            )

@@ -1,0 +1,65 @@
+"""Rules for the values of settings and arguments. One rule serves Python, flags and TOML files."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+from dvcos_jax.common.errors import DvcosError
+
+
+class Rule(NamedTuple):
+    """The values that a setting takes.
+
+    Attributes:
+      accepts: tests a value.
+      wording: completes the sentence "The setting must be ...".
+      parse: turns a flag's text into a value, as `int` does.
+      choices: the values that a flag can name, if there are only a few. A rule whose choices
+        include both `True` and `False` makes a pair of flags, `--name` and `--no-name`.
+      words: further values beside those that `parse` reads, such as `"auto"` or `None`.
+    """
+
+    accepts: Callable[[Any], bool]
+    wording: str
+    parse: Callable[[str], Any] = str
+    choices: tuple[Any, ...] = ()
+    words: tuple[str | None, ...] = ()
+
+    def or_else(self, word: str | None) -> "Rule":
+        """Returns a rule that takes one more value."""
+        return self._replace(
+            accepts=lambda x: x == word or self.accepts(x),
+            wording=f"{self.wording} or {word!r}",
+            words=(*self.words, word),
+        )
+
+    def or_any(self, accepts: Callable[[Any], bool], wording: str) -> "Rule":
+        """Returns a rule that also takes a kind of object that only Python can give."""
+        return self._replace(
+            accepts=lambda x: accepts(x) or self.accepts(x), wording=f"{self.wording}, or {wording}"
+        )
+
+    def check(self, name: str, value: Any) -> None:
+        """Raises a `DvcosError` unless the rule accepts the value."""
+        if not self.accepts(value):
+            raise DvcosError(f"`{name}` must be {self.wording}, not {value!r}.")
+
+
+def one_of(*choices: Any) -> Rule:
+    wording = f"one of {', '.join(map(repr, choices))}"
+    return Rule(lambda x: x in choices, wording, choices=choices)
+
+
+def whole(low: int, high: float = math.inf) -> Rule:
+    limits = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
+    return Rule(
+        lambda x: isinstance(x, Integral) and low <= int(x) <= high, f"a whole number {limits}", int
+    )
+
+
+POSITIVE = Rule(
+    lambda x: isinstance(x, Real) and 0 < float(x) < math.inf, "a positive number", float
+)
+SHARE = Rule(lambda x: isinstance(x, Real) and 0 <= float(x) < 1, "at least 0 and under 1", float)
+SWITCH = Rule(lambda x: isinstance(x, bool), "true or false", choices=(True, False))
