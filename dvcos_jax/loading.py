@@ -15,7 +15,7 @@ def load(
     objective: Callable[..., Any] | None = None,
     heads: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Any:
-    """The `DocClassifier`, `DocVectorizer` or `MultitaskModel` that was saved in `folder`.
+    """Opens the `DocClassifier`, `DocVectorizer` or `MultitaskModel` that was saved in `folder`.
 
     A saved model holds no code. So document vectors trained with a `tokenizer` or an `objective` of
     your own need it again, and a multitask model needs your own `heads`, by task.
@@ -23,7 +23,8 @@ def load(
     contents = storage.load(folder)
     kind = contents.fields.get("kind")
     for_vectors = {"tokenizer": tokenizer, "objective": objective}
-    for name, given in (for_vectors if kind == storage.MULTITASK else {"heads": heads}).items():
+    for_other_kinds = for_vectors if kind == storage.MULTITASK else {"heads": heads}
+    for name, given in for_other_kinds.items():
         if kind and given:
             raise DvcosError(
                 f"{folder} holds a {kind} model, which takes no `{name}`. Leave it out."

@@ -26,7 +26,7 @@ _MOVED = {
     "docvec.labels": {"Labels": "supervised.labels.Labels"},
     "docvec.linear": {},
     "docvec.linear.scorer": {"Scorer": "supervised.linear.scorer.Scorer"},
-    "docvec.linear.views": {"Viewer": "supervised.views.viewer.Viewer"},
+    "docvec.linear.views": {"Viewer": "supervised.views.table.Format1Viewer"},
     "docvec.predictor": {
         "Explanation": "supervised.predictor.Explanation",
         "Prediction": "supervised.predictor.Prediction",

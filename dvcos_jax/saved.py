@@ -1,4 +1,4 @@
-"""Opens the trained parts of a saved model."""
+"""Opens the trained parts of a saved classifier or vectorizer, without scikit-learn or JAX."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ _PREDICTS = {"classifier": True, "vectorizer": False}
 
 class Saved(NamedTuple):
     settings: dict[str, Any]
-    encoder: VectorModel
+    vector_model: VectorModel
     predictor: Predictor | None
 
 
@@ -23,20 +23,21 @@ def open_saved(
     tokenizer: Tokenizer | None = None,
     objective: Callable[..., Any] | None = None,
 ) -> Saved:
+    """Rebuilds the parts. A model holds no code, so a user's own functions are given again."""
     folder, fields, arrays = contents
     if fields.get("kind") == storage.MULTITASK:
         raise DvcosError(f"{folder} is a multitask model. Give one made by `dvcos train`.")
     with storage.interpreting(folder):
         predicts = _PREDICTS[fields["kind"]]
         storage.require(predicts == ("linear_bias" in arrays), "kind")
-        encoder = VectorModel.from_stored(fields, arrays, tokenizer, objective)
-        predictor = Predictor.from_stored(fields, arrays, encoder) if predicts else None
+        vector_model = VectorModel.from_stored(fields, arrays, tokenizer, objective)
+        predictor = Predictor.from_stored(fields, arrays, vector_model) if predicts else None
         settings = {**fields["settings"], "tokenizer": tokenizer}
         settings.setdefault("objective", objective or "cosine")  # a function is not stored
         if isinstance(settings.get("class_weight"), list):
             settings["class_weight"] = dict(settings["class_weight"])
             storage.require(settings["class_weight"].keys() <= {*fields["labels"]}, "class_weight")
-        return Saved(settings, encoder, predictor)
+        return Saved(settings, vector_model, predictor)
 
 
 def no_classifier(folder: storage.Folder) -> DvcosError:

@@ -53,7 +53,7 @@ def compare_back_ends(corpus: Corpus, epochs: int) -> dict[str, Any]:
     vectors = []
     for backend in ("cpu", "xla"):
         result[backend] = timed_fit(model := DocClassifier(backend=backend, epochs=epochs), corpus)
-        vectors.append(model._encoder.documents.vectors)
+        vectors.append(model._vector_model.documents.vectors)
     cosines = np.sum(vectors[0] * vectors[1], axis=1)[vectors[0].any(axis=1)]
     return result | {"mean_cosine": float(cosines.mean())}
 

@@ -85,7 +85,7 @@ def work(source: str, backend: str, out: str) -> None:
     assert corpus.test is not None
     found = half_epochs(build_vocabulary(corpus.train.texts, 2, 2)[1], choose_backend(backend))
     model = fit_corpus(DocClassifier(backend=backend), corpus, transductive=False)
-    found["vectors"] = model._encoder.documents.vectors
+    found["vectors"] = model._vector_model.documents.vectors
     found["accuracy"] = score(model, corpus.test)["accuracy"]
     if backend == "xla":
         found["bert"] = stacked_gradients(SHAPES["tiny"])

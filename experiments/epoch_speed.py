@@ -108,7 +108,7 @@ def main(_: list[str]) -> None:
     texts = sorted(set(all_texts(corpus)))
     for order in (1, 3):
         model = DocVectorizer(max_ngram=order, dimensions=_WIDTH, backend="cpu")
-        seconds, encoder = our_epoch(model, texts), model._encoder
+        seconds, encoder = our_epoch(model, texts), model._vector_model
         assert encoder.embedding is not None
         counts = encoder.vocabulary.count(texts)[:, encoder.embedding.columns]
         record(path, f"order {order}", {"epoch_seconds": seconds, **floor(counts)})

@@ -88,7 +88,7 @@ def gensims_rate(training: list[str], texts: list[str]) -> dict[str, Any]:
 def repeatability(folder: str, training: list[str], texts: list[str]) -> dict[str, Any]:
     """Stored vectors were made before the save, in another process and in one large batch."""
     model = load(folder)
-    stored, together = model._encoder.documents.vectors, model.transform(texts)
+    stored, together = model._vector_model.documents.vectors, model.transform(texts)
     again = model.transform(training)
     alone = np.vstack([model.transform([text]) for text in texts[:200]])
     nearest = np.concatenate([(p @ stored.T).argmax(axis=1) for p in np.array_split(again, 50)])

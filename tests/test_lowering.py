@@ -37,7 +37,7 @@ def lowers(function, *arguments, **options):
         (xla, "weighted_sums", {}),
         (pairs, "_deal", {"solver": "sgd"}),
         (pairs, "draw", {"solver": "sgd"}),
-        (sgd, "take_steps", {"solver": "sgd"}),
+        (sgd, "_take_steps_in_place", {"solver": "sgd"}),
         (training, "_step", {"sequence_epochs": 1, "backend": "cpu"}),
     ],
 )

@@ -18,7 +18,7 @@ from dvcos_jax.supervised.predictor import Explanation, Prediction
 from dvcos_jax.surgery.transformation import TaskStatistics
 
 LIST = Path(__file__).with_name("public.txt")
-MODULES = ("", ".bert", ".multitask", ".surgery", ".docvec.objectives", ".cli.main")
+MODULES = ("", ".bert", ".multitask", ".surgery", ".docvec.objectives", ".docvec.core", ".cli.main")
 RETURNED = (Comparison, Epoch, Explanation, Neighbour, Prediction, TaskStatistics)
 # These come from a call, and their constructors are not public.
 MADE_FOR_USERS = ("BertOutput", "BertTokenizer", "MultitaskModel", "Objective", "Sequences")
@@ -26,6 +26,7 @@ MADE_FOR_USERS = ("BertOutput", "BertTokenizer", "MultitaskModel", "Objective", 
 INTERNAL = {
     "BertTokenizer": "definition pad_id",
     "Objective": "for_ngrams l2 penalty project scale score similarity spherical swapped",
+    "Sample": "under",
     "Sequences": "ids max_length offsets pad_id type_ids",
 }
 

@@ -67,7 +67,7 @@ def _multitask(options: Namespace) -> _Embedder:
 
 def _document_vectors(options: Namespace) -> _Embedder:
     saved = import_quickly("dvcos_jax.saved").open_saved(storage.load(options.model))
-    model = saved.encoder
+    model = saved.vector_model
     from dvcos_jax.docvec.vectors.model import warn_of_unknown
 
     def vectors_of(texts: list[str]) -> tuple[np.ndarray, int]:

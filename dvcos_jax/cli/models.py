@@ -24,5 +24,5 @@ def open_classifier(options: Namespace) -> DocClassifier:
 
 
 def read_scored(options: Namespace, model: DocClassifier) -> Labelled:
-    layout = given_layout(options, model._encoder.columns)
+    layout = given_layout(options, model._vector_model.columns)
     return read_test(options.source, replace(layout, tagged=not model._predictor.labels.exclusive))

@@ -17,14 +17,14 @@ from dvcos_jax.supervised.predictor import Prediction, Predictor
 def predict(options: Namespace) -> None:
     if (model := open_saved(storage.load(options.model)).predictor) is None:
         raise no_classifier(options.model)
-    stream = streaming.open_stream(options, model.encoder.columns)
+    stream = streaming.open_stream(options, model.vector_model.columns)
     streaming.write_predictions(options, stream, _predicted(model, stream, options))
 
 
 def _predicted(
     model: Predictor, stream: TextStream, options: Namespace
 ) -> Iterator[writers.RowBatch]:
-    ranking = Ranking(options, model.labels.classes.tolist(), model.encoder.columns)
+    ranking = Ranking(options, model.labels.classes.tolist(), model.vector_model.columns)
     as_lists = not model.labels.exclusive and options.top is None  # One cell holds all the tags.
     unknown = unanswered = 0
     for header, rows, texts in stream:

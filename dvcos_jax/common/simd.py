@@ -16,6 +16,7 @@ from numba.extending import intrinsic, models, register_model
 
 Lowering = tuple[Any, Callable[..., Any]]
 CACHE_LINE = 64
+LANES = 8  # classes whose regressions run side by side in one register
 _FLOAT, _INT16, _INT32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
 _FAST = ("fast",)
 

@@ -41,7 +41,13 @@ class Objective:
 
     @classmethod
     def named(cls, name: str, *, alpha: float, l2: float) -> "Objective":
-        """`cosine` (equation 6, which takes `alpha`), `dot` (7) or `l2r` (8, which takes `l2`)."""
+        """Returns one of the paper's three objectives.
+
+        Args:
+          name: `"cosine"` (equation 6), `"dot"` (7), or `"l2r"` (8).
+          alpha: the scale of the cosine. The other two ignore it.
+          l2: the strength of the penalty of `"l2r"`. The other two ignore it.
+        """
         one_of("cosine", "dot", "l2r").check("name", name)
         return {
             "cosine": cls(spherical=True, scale=float(alpha)),
@@ -50,7 +56,7 @@ class Objective:
         }[name]
 
     def project(self, vector: Array) -> Array:
-        """The part of a vector that the score sees."""
+        """Returns the part of a vector that the score sees: for a cosine, its direction."""
         return unit(vector) if self.spherical else vector
 
     def score(self, a: Array, b: Array) -> Array:
@@ -63,7 +69,7 @@ class Objective:
         return self.scale * dot(a, b)
 
     def for_ngrams(self) -> "Objective":
-        """The same objective, with the n-gram as the score's first argument."""
+        """Returns the same objective, with the n-gram as the score's first argument."""
         return replace(self, swapped=True) if self.similarity else self
 
     def penalty(self, vector: Array) -> Array:
@@ -81,7 +87,7 @@ def _inverse_length(vector: Array) -> Array:
 
 
 def pair_loss(objective: Objective, document: Array, ngram: Array, negatives: Array) -> Array:
-    """Equations 6 to 8, for vectors `[D]`, `[D]` and `[K, D]`.
+    """Returns the loss of equations 6 to 8, for vectors `[D]`, `[D]` and `[K, D]`.
 
         -log sig(z(d, w)) - sum_k log sig(-z(d, n_k)) + lambda / 2 (|d|^2 + |w|^2 + sum_k |n_k|^2)
 
@@ -91,7 +97,7 @@ def pair_loss(objective: Objective, document: Array, ngram: Array, negatives: Ar
 
 
 def stacked_loss(objective: Objective, document: Array, ngrams: Array) -> Array:
-    """`pair_loss` for `[1 + K, D]`: the true n-gram, then the negatives.
+    """Returns `pair_loss` for n-grams `[1 + K, D]`: the true n-gram, then the negatives.
 
     On a CPU, its gradient takes half the time that it would with the two apart.
     """
@@ -103,18 +109,53 @@ def stacked_loss(objective: Objective, document: Array, ngrams: Array) -> Array:
 
 
 def softmax_loss(objective: Objective, document: Array, target: Array, ngrams: Array) -> Array:
-    """`-log p(target | document)` over all n-grams `[W, D]`: equation 2 or 5, with no penalty."""
+    """Returns `-log p(target | document)` over n-grams `[W, D]`: equation 2 or 5, unpenalised."""
     scores = jax.vmap(objective.score, (None, 0))(document, ngrams)
     return jax.nn.logsumexp(scores) - scores[target]
 
 
 @jax.jit
 def pair_losses(objective: Objective, documents: Array, ngrams: Array, negatives: Array) -> Array:
-    """`pair_loss` for a batch: `[B, D]`, `[B, D]` and `[B, K, D]` give `[B]`."""
+    """Returns the negative-sampling loss of each (document, n-gram) pair: equations 6 to 8.
+
+        -log sig(z(d, w)) - sum_k log sig(-z(d, n_k)) + lambda / 2 (|d|^2 + |w|^2 + sum_k |n_k|^2)
+
+    Args:
+      objective: the score `z` and the penalty `lambda`.
+      documents: `[B, D]`.
+      ngrams: `[B, D]`, the n-gram that each document holds.
+      negatives: `[B, K, D]`, n-grams drawn as noise.
+
+    Returns:
+      The losses `[B]`.
+
+    Example:
+      >>> zeros, objective = jnp.zeros((1, 4)), Objective.named("dot", alpha=1, l2=0)
+      >>> round(float(pair_losses(objective, zeros, zeros, jnp.zeros((1, 2, 4)))[0]), 3)  # 3 log 2
+      2.079
+    """
     return jax.vmap(partial(pair_loss, objective))(documents, ngrams, negatives)
 
 
 @jax.jit
 def softmax_losses(objective: Objective, documents: Array, targets: Array, ngrams: Array) -> Array:
-    """`softmax_loss` for a batch: `[B, D]`, `[B]` and `[W, D]` give `[B]`."""
+    """Returns the full softmax loss of each pair: equation 2 or 5, with no penalty.
+
+        log sum_w exp z(d, w) - z(d, target)
+
+    Args:
+      objective: the score `z`.
+      documents: `[B, D]`.
+      targets: `[B]`, the row of `ngrams` that each document holds.
+      ngrams: `[W, D]`, all the n-grams.
+
+    Returns:
+      The losses `[B]`.
+
+    Example:
+      >>> zeros, objective = jnp.zeros((1, 4)), Objective.named("dot", alpha=1, l2=0)
+      >>> losses = softmax_losses(objective, zeros, jnp.array([0]), jnp.ones((10, 4)))
+      >>> round(float(losses[0]), 3)  # log 10
+      2.303
+    """
     return jax.vmap(partial(softmax_loss, objective), (0, 0, None))(documents, targets, ngrams)

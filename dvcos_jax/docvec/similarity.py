@@ -38,6 +38,7 @@ class Similarity:
         return {"name": function_name(self.function), "scores": list(self.scores)}
 
     def check_against(self, stored: Mapping[str, Any]) -> None:
+        """Refuses a function that gives other scores than the one that trained a saved model."""
         tolerance = 1e-4 * np.abs(stored["scores"]).max()
         if not np.allclose(self.scores, stored["scores"], rtol=1e-3, atol=tolerance):
             raise DvcosError(
@@ -47,6 +48,7 @@ class Similarity:
 
 
 def _checked_scores(function: Callable[[Array, Array], Array], dimensions: int) -> np.ndarray:
+    """Scores the fixed pairs, and refuses a function that could not train."""
     # RandomState's stream is frozen, so a saved model meets the same pairs under any NumPy.
     first, other = np.random.RandomState(0).normal(size=(2, len(_PROBE_LENGTHS), dimensions))
     sizes = np.array(_PROBE_LENGTHS)[:, None] / np.sqrt(dimensions)

@@ -15,11 +15,12 @@ def open_estimator(
     tokenizer: Tokenizer | None = None,
     objective: Callable[..., Any] | None = None,
 ) -> DocClassifier | DocVectorizer:
-    settings, encoder, predictor = open_saved(contents, tokenizer, objective)
+    """Returns the estimator that was saved, fitted, with its settings."""
+    settings, vector_model, predictor = open_saved(contents, tokenizer, objective)
     with storage.interpreting(contents.folder), storage.as_damage():
         model: DocClassifier | DocVectorizer
         if predictor is None:
-            model = DocVectorizer(**settings)._with_encoder(encoder)
+            model = DocVectorizer(**settings)._with_vector_model(vector_model)
         else:
             model = DocClassifier(**settings)._with_predictor(predictor)
         model._check_settings()

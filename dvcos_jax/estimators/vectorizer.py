@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.inputs import Texts
-from dvcos_jax.docvec.vectors.documents import Documents
+from dvcos_jax.docvec.vectors import counting
+from dvcos_jax.docvec.vectors.documents import Documents, document_ids
 from dvcos_jax.docvec.vectors.epochs import Callback
 from dvcos_jax.docvec.vectors.model import VectorModel, warn_of_unknown
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
@@ -24,7 +25,17 @@ if TYPE_CHECKING:
 
 @documented
 class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocEstimator):
-    """Document vectors, trained by predicting each document's n-grams.
+    """Turns texts into vectors, which are trained by predicting each document's n-grams.
+
+    A document's vector `d` and its n-grams' vectors `w` are drawn together, and noise n-grams `n`
+    are pushed away (Thongtan and Phienthrakul 2019). For the cosine, `z = alpha * cos`:
+
+        loss = -log sig(z(d, w)) - sum_n log sig(-z(d, n))
+
+    Example:
+      >>> texts = ["a good film", "a good story", "a bad film", "a bad story"]
+      >>> DocVectorizer(dimensions=16).fit(texts).transform(["a good film"]).shape
+      (1, 16)
 
     Args:
       {settings}
@@ -56,18 +67,22 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
             resumes from them, and `save` to that folder removes them.
           checkpoint_minutes: the time between them.
         """
+        from dvcos_jax.docvec.vectors.training import train_vectors  # This imports JAX.
+
         checkpointing = Checkpointing(checkpoints, checkpoint_minutes)
         texts = self._training_texts(X, checkpointing)
-        ids, threshold = base.document_ids(ids, len(texts)), self._threshold(texts)
-        vocabulary, counts = self._count(texts, threshold, threshold, checkpointing.folding())
-        weights = np.ones(len(vocabulary), np.float32)
-        training = self._training_set(texts, order_of(texts), counts, weights, vocabulary.folding)
-        del counts
-        embedding, vectors = self._fit_embedding(training, self._seed(), callback, checkpointing)
-        kept = texts if self.keep_texts else None
-        documents, columns = Documents.of(ids, vectors, kept), column_names(X)
-        width = base.width_of(texts)
-        return self._with_encoder(VectorModel(vocabulary, embedding, documents, columns, width))
+        ids = document_ids(ids, len(texts))
+
+        threshold = counting.vector_threshold(len(texts), self)
+        folding = checkpointing.folding()
+        vocabulary, counts = counting.count(texts, self, threshold, threshold, folding)
+        training = counting.training_set(counts, order_of(texts), folding, self)
+        del counts  # The solver needs the room.
+        embedding, vectors = train_vectors(training, self, self._seed(), callback, checkpointing)
+
+        documents = Documents.of(ids, vectors, texts if self.keep_texts else None)
+        model = VectorModel(vocabulary, embedding, documents, column_names(X), base.width_of(texts))
+        return self._with_vector_model(model)
 
     def fit_transform(
         self,
@@ -79,7 +94,7 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
         checkpoints: Folder | None = None,
         checkpoint_minutes: float = 5,
     ) -> np.ndarray:
-        """The same as `fit`, then `transform`. `X` is read once, so it may be a generator."""
+        """Does `fit` and then `transform`. `X` is read once, so it may be a generator."""
         self.fit(
             X,
             ids=ids,
@@ -87,18 +102,18 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
             checkpoints=checkpoints,
             checkpoint_minutes=checkpoint_minutes,
         )
-        vectors = self._encoder.documents.vectors.copy()
+        vectors = self._vector_model.documents.vectors.copy()
         warn_of_unknown(int((~vectors.any(axis=1)).sum()), len(vectors), "zeros")
         return vectors
 
     def transform(self, X: Texts) -> np.ndarray:
-        """Vectors `[texts, dimensions]` in float32. A text's vector depends on no other text."""
+        """Returns vectors `[texts, dimensions]` in float32. Each depends on no other text."""
         return super().transform(X)  # `set_output` wraps only a method of the class itself
 
     def plot(self) -> "Figure":
-        """The training documents' vectors, and the loss curve."""
+        """Draws the training documents' vectors, and the loss curve."""
         check_is_fitted(self)
-        return figures.draw_vectorizer(self._encoder)
+        return figures.draw_vectorizer(self._vector_model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -107,4 +122,4 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
 
     @property
     def _n_features_out(self) -> int:
-        return int(self._encoder.documents.vectors.shape[1])
+        return int(self._vector_model.documents.vectors.shape[1])

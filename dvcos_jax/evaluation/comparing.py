@@ -18,15 +18,41 @@ from dvcos_jax.common.progress import say
 from dvcos_jax.common.recording import record, recorded, require_writable
 from dvcos_jax.data.inputs import Texts, as_rows
 from dvcos_jax.data.records import Corpus, as_text
+from dvcos_jax.docvec.vectors.training import objective_of
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.evaluation.comparison import Comparison
 from dvcos_jax.evaluation.corpora import Data, as_corpus
 from dvcos_jax.evaluation.probing import probe
+from dvcos_jax.settings.declaring import identifying
 from dvcos_jax.settings.rules import whole
 
 Variant = DocClassifier | DocVectorizer
+# The settings of release 0.1. A later one is part of a run's key only where it is not the default.
+_FIRST_SETTINGS = {
+    *(
+        "objective",
+        "solver",
+        "dimensions",
+        "max_ngram",
+        "min_documents",
+        "max_vocabulary",
+        "epochs",
+    ),
+    *(
+        "learning_rate",
+        "annealing",
+        "batch_size",
+        "alpha",
+        "l2",
+        "negatives",
+        "noise",
+        "keep_texts",
+    ),
+    *("backend", "random_state", "verbose", "features", "label_weights", "sequence_epochs", "C"),
+    "class_weight",
+}
 
 
 def compare(
@@ -53,6 +79,15 @@ def compare(
       results: a JSON file that takes each run as it ends. A run that it holds is not repeated,
         unless its settings, its functions or the data have changed.
       verbose: whether to report each run on standard error.
+
+    Returns:
+      A table of each variant's accuracy over the seeds.
+
+    Example:
+      >>> texts = [f"a {mood} film, take {n}" for n in range(10) for mood in ("good", "bad")]
+      >>> variants = {"bag": DocClassifier(features="bag")}
+      >>> compare(variants, (texts, ["pos", "neg"] * 10), seeds=1, verbose=False).rows[0]["mean"]
+      1.0
     """
     chosen = _checked_seeds(seeds)
     _check_variants(variants)
@@ -78,15 +113,15 @@ def compare(
                 if path:
                     record(path, key, run)
             outcome = run.get("error") or f"{run['accuracy']:.2%}"
-            say(
-                f"{name}, seed {seed}: {outcome}" + " (finished before)" * (key in finished),
-                verbose,
-            )
+            if key in finished:
+                outcome += " (finished before)"
+            say(f"{name}, seed {seed}: {outcome}", verbose)
             runs.append(run)
     return Comparison(runs)
 
 
 def _run(model: Variant, corpus: Corpus, transductive: bool) -> dict[str, Any]:
+    """Trains and scores one model. A run that diverges gives an `error` in place of its scores."""
     if isinstance(weights := getattr(model, "class_weight", None), Mapping):
         model.set_params(class_weight={as_text(label): w for label, w in weights.items()})
     started = time.perf_counter()
@@ -104,9 +139,8 @@ def _run(model: Variant, corpus: Corpus, transductive: bool) -> dict[str, Any]:
 
 
 def _checked_seeds(seeds: Any) -> list[int]:
-    chosen = (
-        list(range(seeds)) if isinstance(seeds, Integral) else as_rows(seeds, "`seeds`", "seeds")
-    )
+    listed = range(int(seeds)) if isinstance(seeds, Integral) else seeds
+    chosen = as_rows(listed, "`seeds`", "seeds")
     for seed in chosen:
         whole(0).check("seeds", seed)
     if not chosen or len(set(chosen)) < len(chosen):
@@ -131,11 +165,15 @@ def _check_variants(variants: Any) -> None:
 
 
 def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
-    """The settings as JSON. A function is known by what it gives, since its name may be reused."""
-    settings = model._plain_settings() | {"model": type(model).__name__}
+    """Returns a variant's settings as JSON, by which a finished run is found again.
+
+    A function is known by what it gives, since its name may be reused.
+    """
+    settings = identifying(model._plain_settings(), model, _FIRST_SETTINGS)
+    settings["model"] = type(model).__name__
     for name in ("random_state", "verbose"):
         del settings[name]
-    if similarity := model._objective().similarity:
+    if similarity := objective_of(model).similarity:
         settings["objective"] = f"function {_digest([f'{x:.4g}' for x in similarity.scores])}"
     if tokenizer := model.tokenizer:
         settings["tokenizer"] = (

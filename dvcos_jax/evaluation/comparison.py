@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """It prints as a table. `pandas.DataFrame` takes `rows` or `runs`.
+    """The results of `compare`, which print as a table. `pandas.DataFrame` takes `rows` or `runs`.
 
     Attributes:
       runs: for each variant and seed, its settings, scores and seconds, or its `error`.
@@ -40,7 +40,9 @@ class Comparison:
     def __repr__(self) -> str:
         cells = [["Variant", "Seeds", "Accuracy, %", "Std", "Min", "Max", "Seconds"]]
         for row in self.rows:
-            seeds = f"{row['seeds']}" + f" ({row['diverged']} diverged)" * bool(row["diverged"])
+            seeds = str(row["seeds"])
+            if row["diverged"]:
+                seeds += f" ({row['diverged']} diverged)"
             figures = (row[name] for name in ("mean", "std", "min", "max"))
             percents = ["-" if figure is None else f"{100 * figure:.2f}" for figure in figures]
             cells.append([row["variant"], seeds, *percents, f"{row['seconds']:.0f}"])

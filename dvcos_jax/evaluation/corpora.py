@@ -18,7 +18,7 @@ Data = tuple[Texts, Any] | str | os.PathLike[str] | Corpus
 
 
 def as_corpus(data: Data, test: Data | None, unlabeled: Texts | str | None) -> Corpus:
-    """Labels become text. Texts with no label join the unlabelled ones."""
+    """Reads the arguments. Labels become strings, and texts with none join the unlabelled ones."""
     if isinstance(data, str | os.PathLike):
         corpus = read_corpus(os.fspath(data), None, None, Layout())
     else:

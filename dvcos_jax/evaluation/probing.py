@@ -16,8 +16,9 @@ from dvcos_jax.evaluation import protocols
 
 
 def probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str, Any]:
-    """On the test set, or else pooled over the folds."""
-    train, test = corpus.train, corpus.test or Labelled([], [])
+    """Scores the vectors on the test set, or else pooled over the corpus's folds."""
+    train = corpus.train
+    test = corpus.test or Labelled([], [])
     if any(isinstance(label, tuple) for label in train.labels + test.labels):
         raise DvcosError("Vectors are scored on one label a text. For tags, use a DocClassifier.")
     names = sorted(set(train.labels))
@@ -32,10 +33,12 @@ def probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str,
         tests = [folds == fold for fold in np.unique(folds[folds >= 0])]
 
     def right(vectors: np.ndarray, held: np.ndarray) -> int:
+        """Counts the held-out texts that a regression on the other texts labels rightly."""
         known, new = vectors[: len(held)][~held], vectors[: len(held)][held]
         return int(np.sum(statistics.classify(known, classes[~held], new, "auto") == classes[held]))
 
     def unseen(held: np.ndarray) -> np.ndarray:
+        """Returns every text's vector, from a model that never saw the held-out ones."""
         part = corpus if corpus.test else protocols.split(corpus, held)
         return model.fit(spool.joined(part.train.texts, part.unlabeled)).transform(texts)
 

@@ -30,7 +30,7 @@ _FEW_TEXTS, _FEW_CHARACTERS = 500, 300_000
 
 
 class Outcomes(NamedTuple):
-    """One entry for each scored text. Labels are text."""
+    """What a model made of each scored text, with the labels as strings."""
 
     truth: list[tuple[str, ...]]
     chosen: list[tuple[str, ...]]
@@ -43,20 +43,24 @@ class Outcomes(NamedTuple):
 def fit_corpus(
     model: DocClassifier, corpus: Corpus, transductive: bool, **options: Any
 ) -> DocClassifier:
-    """Test labels never reach `fit`, and test texts only if `transductive`. The `options` do."""
-    train, ids = corpus.train, None
+    """Fits the model to the corpus, and passes the `options` on to `fit`.
+
+    Test labels never reach `fit`, and test texts do only if the protocol is `transductive`.
+    """
+    train = corpus.train
+    ids = None
     extra = corpus.test if transductive and corpus.test else Labelled([], [])
     unlabeled = spool.joined(corpus.unlabeled, extra.texts)
     if train.ids is not None:
         ids = train.ids + corpus.unlabeled_ids + (extra.ids or [""] * len(extra.texts))
     with already_reported():
         model.fit(train.texts, train.labels, unlabeled, groups=train.groups, ids=ids, **options)
-    model._encoder.columns = corpus.columns
+    model._vector_model.columns = corpus.columns
     return model
 
 
 def score(model: DocClassifier, test: Labelled) -> dict[str, Any]:
-    """The scores, with the protocol as read off the texts that the model was trained on."""
+    """Scores the model, and names the protocol by which of the texts its training saw."""
     return report(predict(model, test), model._predictor.labels.exclusive)
 
 
@@ -80,7 +84,7 @@ def validate(model: DocClassifier, corpus: Corpus, **options: Any) -> dict[str, 
 
 
 def deal(rows: Labelled, seed: int, verbose: bool) -> np.ndarray:
-    """One of five folds for each row, or a negative number for a row that cannot be held out."""
+    """Gives each row one of five folds, or a negative number if it cannot be held out."""
     tags = _as_tags(rows.labels)
     members = membership(tags, sorted(set(chain.from_iterable(tags))))
     folds, _ = assign_folds(fingerprints(rows.texts), members, rows.groups, _VALIDATION_FOLDS, seed)
@@ -108,7 +112,7 @@ def _pooled(
     transductive: bool,
     **options: Any,
 ) -> dict[str, Any]:
-    """Each fold trains a model from nothing."""
+    """Trains a new model for each of the numbered folds, and scores all their outcomes together."""
     parts = []
     for place, fold in enumerate(numbers, 1):
         part = split(corpus, folds == fold)
@@ -123,14 +127,14 @@ def _pooled(
 
 
 def predict(model: DocClassifier, test: Labelled) -> Outcomes:
+    """Predicts the test texts, and notes which of them training saw."""
     names = np.array(list(map(as_text, model.classes_.tolist())), object)
     true_labels = model._predictor.labels.truth(test.labels, len(test.texts))
     truth = [tuple(map(as_text, tags or ())) for tags in true_labels]
-    probabilities, prints = model.predict_proba(test.texts), fingerprints(test.texts)
-    labelled, unlabelled = (
-        np.isin(prints, model._predictor.seen_labelled),
-        np.isin(prints, model._predictor.seen_unlabelled),
-    )
+    probabilities = model.predict_proba(test.texts)
+    prints = fingerprints(test.texts)
+    labelled = np.isin(prints, model._predictor.seen_labelled)
+    unlabelled = np.isin(prints, model._predictor.seen_unlabelled)
     return Outcomes(
         truth,
         [tuple(names[row]) for row in model._predictor.labels.choose(probabilities)],
@@ -142,16 +146,23 @@ def predict(model: DocClassifier, test: Labelled) -> Outcomes:
 
 
 def report(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
+    """Returns the scores that `--json` prints."""
     names = sorted(set(chain(*outcomes.truth, *outcomes.chosen)))
     truth, chosen = (membership(rows, names).astype(bool).toarray() for rows in outcomes[:2])
     right = np.array([top in tags for top, tags in zip(outcomes.top, outcomes.truth, strict=True)])
-    labelled, unlabelled = sum(outcomes.seen_with_label), sum(outcomes.seen_without_label)
-    protocol = "transductive" if labelled + unlabelled == len(right) else "inductive"
+    labelled = sum(outcomes.seen_with_label)
+    unlabelled = sum(outcomes.seen_without_label)
+    if labelled == len(right):
+        protocol = "training set"
+    elif labelled + unlabelled == len(right):
+        protocol = "transductive"
+    else:
+        protocol = "inductive"
     return {
         **metrics.classification_scores(truth, chosen, names),
         **({} if exclusive else metrics.tagging_scores(truth, chosen, right)),
         "calibration_error": metrics.calibration_error(np.array(outcomes.confidence), right),
-        "protocol": "training set" if labelled == len(right) else protocol,
+        "protocol": protocol,
         "seen_with_label": labelled,
         "seen_without_label": unlabelled,
     }

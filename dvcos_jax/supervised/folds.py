@@ -24,8 +24,9 @@ def stack_folds(
     wanted: int,
     seed: int,
 ) -> list[np.ndarray]:
-    """The rows of enough folds to hold out about `wanted` texts: all five, in a small corpus."""
-    texts, wanted = len(prints), min(wanted, _HELD_OUT_SCORES // len(classes) + 1)
+    """Returns the rows of enough folds to hold out about `wanted` texts: in a small corpus, all."""
+    texts = len(prints)
+    wanted = min(wanted, _HELD_OUT_SCORES // len(classes) + 1)
     count = max(_FOLDS, math.ceil(texts / (2 * wanted)))
     fold_of, unsplit = assign_folds(prints, members, groups, count, seed)
     if len(unsplit):
@@ -34,8 +35,9 @@ def stack_folds(
             f"{listed(classes[unsplit].tolist())}. Add more texts for them."
         )
         warnings.warn(message, DvcosWarning, stacklevel=3)
-    needed = range(min(count, math.ceil(wanted * count / texts)))
-    return [rows for fold in needed if len(rows := np.flatnonzero(fold_of == fold))]
+    needed = min(count, math.ceil(wanted * count / texts))
+    folds = [np.flatnonzero(fold_of == fold) for fold in range(needed)]
+    return [rows for rows in folds if len(rows)]
 
 
 def assign_folds(
@@ -45,14 +47,16 @@ def assign_folds(
     folds: int,
     seed: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A fold for each text, from its fingerprint; the order of the rows makes no difference.
+    """Gives each text a fold by its fingerprint, so that the rows' order makes no difference.
 
-    Each class is spread evenly, where a text of several counts for its rarest. The classes that
-    cannot be split stay in training, and are returned too.
+    Rows that must stay together make a unit, and whole units are dealt, the largest first. Each
+    class is spread evenly, and a unit of several classes counts for its rarest. A class that lies
+    within one unit cannot be split, so it stays in training. Such classes are returned too.
     """
     unit = _units(prints, groups)
     by_unit = _indicator(unit).T @ members
-    sizes, rarity = np.bincount(unit), 1 / np.maximum(members.sum(axis=0), 1)
+    sizes = np.bincount(unit)
+    rarity = 1 / np.maximum(members.sum(axis=0), 1)
     stratum = sparse.csr_array(by_unit * rarity[None, :]).argmax(axis=1)
     unsplit = np.flatnonzero((by_unit > 0).sum(axis=0) == 1)
     pinned = by_unit[:, unsplit].sum(axis=1) > 0
@@ -63,14 +67,17 @@ def assign_folds(
     draw[np.argsort(first_print)] = np.random.default_rng(seed).permutation(len(sizes))
 
     fold_of = np.full(len(sizes), NEVER_HELD_OUT)
-    in_class, in_all = [[0] * folds for _ in rarity], [0] * folds
-    for u in np.lexsort((draw, -sizes)).tolist():
-        if not pinned[u]:
-            counts, size = in_class[stratum[u]], int(sizes[u])
-            # Ties go to the last fold, so that the first gets none of the largest units.
-            fold_of[u] = fold = -min(zip(counts, in_all, range(0, -folds, -1), strict=True))[2]
-            counts[fold] += size
-            in_all[fold] += size
+    in_class = [[0] * folds for _ in rarity]
+    in_all = [0] * folds
+    for dealt in np.lexsort((draw, -sizes)).tolist():
+        if pinned[dealt]:
+            continue
+        in_own_class = in_class[stratum[dealt]]
+        # Ties go to the last fold, so that the first gets none of the largest units.
+        _, _, minus_fold = min(zip(in_own_class, in_all, range(0, -folds, -1), strict=True))
+        fold_of[dealt] = fold = -minus_fold
+        in_own_class[fold] += int(sizes[dealt])
+        in_all[fold] += int(sizes[dealt])
     return fold_of[unit], unsplit
 
 

@@ -4,37 +4,45 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.data import spool
 from dvcos_jax.data.frames import names_of, remembered_columns
 from dvcos_jax.data.inputs import Texts, as_column, as_many_texts
-from dvcos_jax.estimators.base import document_ids
+from dvcos_jax.docvec.vectors.documents import document_ids
 from dvcos_jax.supervised.labels import Labels, as_tag_lists, read_labels
-from dvcos_jax.text.ordering import Order
+from dvcos_jax.supervised.targets import Targets
+from dvcos_jax.text.ordering import Order, order_of
 
 
 class Given(NamedTuple):
-    """`texts` and `ids` cover `X` and then `unlabeled`. The other columns cover only `X`."""
+    """The training data. Its first four fields cover `unlabeled` too, after `X`."""
 
     texts: Sequence[str]
     ids: list[Any]
+    order: Order
+    prints: np.ndarray  # the texts' fingerprints
     labels: Labels
-    members: sparse.csr_array  # `[texts, classes]`
+    targets: Targets  # Its weights have a mean of 1 over the labelled texts.
     labelled: np.ndarray  # whether each text has an answer, which may be that no tag applies
     groups: list[Any]
-    weights: np.ndarray | None  # with a mean of 1 over the labelled texts; `None` if all are equal
 
-    def sorted_labelled_rows(self, order: Order) -> np.ndarray:
-        """Sorted, the same rows give the same model in whatever order they come."""
-        tags = np.split(self.members.indices, self.members.indptr[1:-1])
-        weights = np.ones(len(tags)) if self.weights is None else self.weights
+    def sorted_labelled_rows(self) -> np.ndarray:
+        """Sorts the labelled rows, so that they give the same model in whatever order they come."""
+        members = self.targets.members
+        tags = np.split(members.indices, members.indptr[1:-1])
+        weights = self.targets.text_weights()
 
         def key(row: int) -> tuple[Any, ...]:
-            return order.places[row], tags[row].tolist(), weights[row]
+            return self.order.places[row], tags[row].tolist(), weights[row]
 
         return np.array(sorted(np.flatnonzero(self.labelled).tolist(), key=key))
+
+    def class_shifts(self, class_weight: Any) -> np.ndarray:
+        """Returns what `class_weight` adds to each class's score."""
+        sizes = self.targets.take(self.sorted_labelled_rows()).class_sizes()
+        return self.labels.log_weights(class_weight, sizes, int(self.labelled.sum()))
 
 
 def read_given(
@@ -46,7 +54,7 @@ def read_given(
     ids: Iterable[Any] | None,
     sample_weight: Any,
 ) -> Given:
-    """`texts` are those of `X`. The rows of weight 0 are left out, as if they were never given."""
+    """Checks the arguments. `texts` are those of `X`, and the rows of weight 0 are left out."""
     size = len(texts)
     form, tags, columns = as_tag_lists(y, size)
     unlabeled = [] if unlabeled is None else remembered_columns(unlabeled, names_of(X), "unlabeled")
@@ -58,14 +66,17 @@ def read_given(
     kept = np.flatnonzero(weights).tolist()
     labels, members, labelled = read_labels(form, [tags[row] for row in kept], columns)
     weights = weights[kept]
+    relative = weights / np.sort(weights[labelled]).mean() if np.ptp(weights[labelled]) else None
+    all_texts = spool.joined(spool.taken(texts, kept), more)
     return Given(
-        spool.joined(spool.taken(texts, kept), more),
-        [ids[row] for row in kept] + ids[size:],
-        labels,
-        members,
-        labelled,
-        [groups[row] for row in kept],
-        weights / np.sort(weights[labelled]).mean() if np.ptp(weights[labelled]) else None,
+        texts=all_texts,
+        ids=[ids[row] for row in kept] + ids[size:],
+        order=order_of(all_texts),
+        prints=fingerprints(all_texts),
+        labels=labels,
+        targets=Targets(members, labels.exclusive, relative),
+        labelled=labelled,
+        groups=[groups[row] for row in kept],
     )
 
 

@@ -39,14 +39,18 @@ class Labels:
         return self.form == "single"
 
     def choose(self, probabilities: np.ndarray) -> np.ndarray:
-        """The likeliest class; or each tag that is likelier than not, and at least one if every
-        training text had one."""
+        """Marks each text's predicted classes in a boolean matrix.
+
+        That is the likeliest class; or each tag that is likelier than not, and at least one if
+        every training text had one.
+        """
         chosen = (probabilities > 0.5) & (not self.exclusive)
         if self.always_tagged:
             chosen[np.arange(len(chosen)), probabilities.argmax(axis=1)] = True
         return chosen
 
     def decode(self, chosen: np.ndarray) -> np.ndarray:
+        """Turns what `choose` gives into labels, in the form that the user gave."""
         if self.exclusive:
             return self.classes[chosen.argmax(axis=1)]
         if self.form == "matrix":
@@ -82,13 +86,14 @@ class Labels:
         return truth
 
     def place(self, label: Any, name: str) -> int:
+        """Returns a label's column. An error calls the argument that gave the label `name`."""
         classes, label = self.classes.tolist(), self.meant_by(label)
         if label not in classes:
             raise DvcosError(f"{name} names {label!r}, which is not among {listed(classes)}.")
         return classes.index(label)
 
     def log_weights(self, class_weight: Any, sizes: np.ndarray, texts: int) -> np.ndarray:
-        """What `class_weight` adds to each class's score. The classes have `sizes` of the texts."""
+        """Returns what `class_weight` adds to each score, for classes of `sizes` among `texts`."""
         if class_weight == "balanced":
             others = 1 if self.exclusive else np.maximum(texts - sizes, 1)
             return np.log(others / np.maximum(sizes, 1))
@@ -124,8 +129,10 @@ class Labels:
 def read_labels(
     form: str, rows: list[list[Any] | None], columns: list[Any]
 ) -> tuple[Labels, sparse.csr_array, np.ndarray]:
-    """Takes what `as_tag_lists` gives. Returns the classes, the members `[texts, classes]`, and
-    which rows have a label at all."""
+    """Finds the classes in what `as_tag_lists` gives, and warns of doubtful ones.
+
+    Returns the classes, the members `[texts, classes]`, and which rows have a label at all.
+    """
     texts = len(rows)
     present = np.array([row is not None for row in rows])
     if not present.any():
@@ -158,12 +165,20 @@ def read_labels(
 
 
 def membership(rows: Sequence[Iterable[Any]], classes: Sequence[Any]) -> sparse.csr_array:
+    """Returns a matrix `[rows, classes]`, with a 1 for each of a row's labels."""
     place = {label: i for i, label in enumerate(classes)}
     places = [sorted({place[label] for label in row}) for row in rows]
     indices = np.fromiter(chain.from_iterable(places), np.int32)
     offsets = np.cumsum([0, *map(len, places)])
     ones = np.ones(len(indices), np.float32)
     return sparse.csr_array((ones, indices, offsets), shape=(len(rows), len(classes)))
+
+
+def confusion_counts(members: sparse.csr_array, probabilities: np.ndarray) -> sparse.csr_array:
+    """Counts the texts by `[true label or tag, likeliest label]`."""
+    likeliest = probabilities.argmax(axis=1)[:, None].tolist()
+    chosen = membership(likeliest, range(probabilities.shape[1]))
+    return sparse.csr_array(members.T @ chosen, dtype=np.int64)
 
 
 def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], list[Any]]:
@@ -215,6 +230,7 @@ def _plain(label: Any) -> Any:
 
 
 def _sorted(labels: set[Any]) -> list[Any]:
+    """Sorts labels, even where they mix types that Python cannot compare."""
     try:
         return sorted(labels)
     except TypeError:
@@ -222,8 +238,9 @@ def _sorted(labels: set[Any]) -> list[Any]:
 
 
 def _array(labels: list[Any]) -> np.ndarray:
-    """Of NumPy's own type where that changes no label."""
-    if len(kinds := set(map(type, labels))) == 1 and kinds.pop() in _PLAIN:
+    """Returns an array of NumPy's own type where that changes no label, and else of objects."""
+    kinds = set(map(type, labels))
+    if len(kinds) == 1 and kinds.pop() in _PLAIN:
         array = np.array(labels)
         if list(map(repr, array.tolist())) == list(map(repr, labels)):
             return array

@@ -138,9 +138,8 @@ def test_flags_reach_the_model(dvcos):
 
 
 def test_every_setting_has_a_flag():
-    assert {*settings._FLAG_OF, "tokenizer", "backend", "verbose"} - {"preset"} == set(
-        DocClassifier().get_params()
-    )
+    flagged = {name for name, setting in settings.CLASSIFIER.items() if setting.flag}
+    assert flagged | {"tokenizer", "verbose"} == set(DocClassifier().get_params())
 
 
 @pytest.mark.parametrize(

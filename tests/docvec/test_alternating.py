@@ -8,8 +8,9 @@ from scipy import sparse
 
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.common import threads
-from dvcos_jax.docvec.backends import choose_backend, widen, xla
+from dvcos_jax.docvec.backends import choose_backend, xla
 from dvcos_jax.docvec.core import noise
+from dvcos_jax.docvec.core.tables import widen
 from dvcos_jax.docvec.objectives import Objective, pair_losses
 from dvcos_jax.docvec.solvers import alternating
 from dvcos_jax.docvec.solvers.protocol import SolverSettings

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax.docvec.backends import choose_backend, cpu, pieces, widen
+from dvcos_jax.docvec.backends import choose_backend, cpu, pieces
 from dvcos_jax.docvec.core.noise import Moments
+from dvcos_jax.docvec.core.tables import widen
 from dvcos_jax.docvec.kernels import attraction as kernel
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating

@@ -11,9 +11,10 @@ from scipy.special import expit
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
 from dvcos_jax.docvec.backends import choose_backend
+from dvcos_jax.docvec.core import PairBatch
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import pairs, sgd
-from dvcos_jax.docvec.solvers.pairs import PairBatch, Pairs
+from dvcos_jax.docvec.solvers.pairs import Pairs
 from dvcos_jax.docvec.solvers.protocol import SolverSettings
 
 ALPHA, LAMBDA = 6.0, 0.01
@@ -92,7 +93,7 @@ def step_arguments(rows):
 
 @pytest.mark.parametrize("objective", [Objective(True, ALPHA), Objective(False, l2=LAMBDA)])
 def test_the_tables_are_updated_in_place(objective):
-    compiled = sgd.take_steps.lower(objective, *step_arguments(100_000)).compile()
+    compiled = sgd._take_steps_in_place.lower(objective, *step_arguments(100_000)).compile()
     memory = compiled.memory_analysis()
     assert memory.alias_size_in_bytes == 2 * 100_000 * 16 * 4
     assert memory.temp_size_in_bytes < 100_000

@@ -51,13 +51,15 @@ def test_unlabelled_texts_teach_words_that_no_label_covers(topics):
 def test_label_weights_favour_telling_words_once_labels_are_many(
     topics, monkeypatch, many, weighted
 ):
-    monkeypatch.setattr("dvcos_jax.estimators.classifier._MANY_LABELS", many)
+    monkeypatch.setattr("dvcos_jax.supervised.planning._MANY_LABELS", many)
     train, test = topics(120), topics(100, 1)
     model = small().fit(train.texts, train.labels)
 
     def weight(word):
-        column = model._encoder.vocabulary.words.index(word)
-        return model._encoder.embedding.weights[model._encoder.embedding.columns == column].item()
+        column = model._vector_model.vocabulary.words.index(word)
+        return model._vector_model.embedding.weights[
+            model._vector_model.embedding.columns == column
+        ].item()
 
     assert (weight("catsx1") > 1.5 * weight("w1")) == weighted
     assert model.score(test.texts, test.labels) > 0.95
@@ -98,7 +100,7 @@ def test_the_end_of_a_long_text_decides(classifier):
 
 
 def test_hundreds_of_classes_stay_within_the_budget_of_weights(topics, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.supervised.linear.regressions.MOST_WEIGHTS", 200 * 3100)
+    monkeypatch.setattr("dvcos_jax.supervised.views.protocol.MOST_WEIGHTS", 200 * 3100)
     classes = [f"c{i}" for i in range(200)]
     train, test = topics(1200, 0, classes), topics(200, 1, classes)
     model = small(features="bag").fit(train.texts, train.labels)

@@ -28,7 +28,7 @@ def test_spooled_texts_in_small_groups_with_wide_offsets_give_the_same_model(
     monkeypatch.setattr(training_set, "_GROUP", 300)
     monkeypatch.setattr(stacking, "_MOST_IN_32_BITS", 100)
     model = fitted()
-    assert model._encoder.vocabulary.count(more).indptr.dtype == np.int64
+    assert model._vector_model.vocabulary.count(more).indptr.dtype == np.int64
     np.testing.assert_array_equal(model.predict_proba(iter(more)), usual)
 
 
@@ -36,7 +36,7 @@ def test_a_bound_on_the_vocabulary_is_kept_aloud(topics):
     train, model = topics(120), DocClassifier(dimensions=16, max_vocabulary=200)
     with pytest.warns(DvcosWarning, match=r"`max_vocabulary`.*in \d+ texts or more"):
         model.fit(train.texts, train.labels)
-    assert 90 <= len(model._encoder.vocabulary) <= 200
+    assert 90 <= len(model._vector_model.vocabulary) <= 200
     assert model.score(topics(40, seed=1).texts, topics(40, seed=1).labels) > 0.9
     with pytest.raises(DvcosError, match=r"`max_vocabulary`.*Raise it"):
         DocVectorizer(max_vocabulary=1).fit(["a b", "a b"])

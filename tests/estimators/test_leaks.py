@@ -61,7 +61,7 @@ def test_test_words_enter_the_vocabulary_only_when_transductive(topics, transduc
     test = topics(20, 1)
     test = Labelled([f"{text} zebra" for text in test.texts], test.labels)
     model = fit(Corpus(topics(60), test), transductive)
-    assert ("zebra" in model._encoder.vocabulary.words) == transductive
+    assert ("zebra" in model._vector_model.vocabulary.words) == transductive
     assert evaluation.score(model, test)["protocol"] == ("inductive", "transductive")[transductive]
 
 

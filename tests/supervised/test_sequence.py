@@ -69,7 +69,7 @@ def test_a_text_with_no_known_word_gets_the_prior(model):
 
 @pytest.mark.parametrize(("many", "reads"), [(40, True), (41, False)])
 def test_the_accurate_preset_has_a_network_only_for_many_labels(many, reads, monkeypatch, capsys):
-    monkeypatch.setattr("dvcos_jax.estimators.classifier._MANY_LABELS", many)
+    monkeypatch.setattr("dvcos_jax.supervised.planning._MANY_LABELS", many)
     model = DocClassifier.from_preset("accurate", dimensions=16, max_ngram=1, verbose=True)
     assert bool(model.fit(*journeys(40, 0)).explain("ayr bath").sequence) == reads
     assert ("No sequence network" in capsys.readouterr().err) != reads
@@ -82,7 +82,7 @@ def test_the_bag_alone_is_refused():
 
 def test_a_batch_holds_every_token_of_every_text(model):
     texts = ["zebra ayr", "", "w1 " * 20_000 + "cork", "bath"]
-    vocabulary, embedding = model._encoder.vocabulary, model._encoder.embedding
+    vocabulary, embedding = model._vector_model.vocabulary, model._vector_model.embedding
     sequences, met = NgramSequences(vocabulary.positions(texts), embedding), {}
     word_of = {
         row.tobytes(): vocabulary.words[column]

@@ -6,7 +6,8 @@ from dvcos_jax import DocClassifier
 from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.supervised.label_weights import label_weights, unlabelled_rows
 from dvcos_jax.supervised.labels import membership
-from dvcos_jax.supervised.linear.regressions import RegressionRecipe
+from dvcos_jax.supervised.targets import Targets
+from dvcos_jax.supervised.views.protocol import RegressionRecipe
 from dvcos_jax.text.ordering import order_of
 
 WORDS = ["good", "bad", "fine", "poor", "film"]
@@ -24,11 +25,9 @@ UNLABELLED = [[1, 0, 1, 0, 0]] * 2 + [[1, 0, 0, 0, 1]] + [[0, 1, 0, 1, 0]] * 2 +
 )
 def test_enough_unlabelled_texts_set_the_weights(unlabelled, joined, expected):
     counts = sparse.csr_array(LABELLED + UNLABELLED, dtype=np.float32)
-    members, recipe = (
-        membership([[1]] * 3 + [[0]] * 3, [0, 1]),
-        RegressionRecipe(counts, WORDS, 0, joined, 1),
-    )
-    found = label_weights(counts, np.arange(6), members, True, 6 + np.arange(unlabelled), recipe)
+    targets = Targets(membership([[1]] * 3 + [[0]] * 3, [0, 1]), exclusive=True)
+    recipe = RegressionRecipe.of(counts, WORDS, False, joined, 1)
+    found = label_weights(counts, np.arange(6), targets, 6 + np.arange(unlabelled), recipe)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
@@ -39,9 +38,9 @@ def test_unlabelled_texts_count_once_and_never_as_copies_of_labelled_ones():
 
 
 def test_the_models_own_labels_give_random_ones_no_confidence(topics, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.estimators.classifier._MANY_LABELS", 400)
+    monkeypatch.setattr("dvcos_jax.supervised.planning._MANY_LABELS", 400)
     rows, model = topics(400), DocClassifier(dimensions=16)
     labels = np.random.default_rng(0).permutation(rows.labels)
     model.fit(rows.texts, labels, unlabeled=topics(400, 2).texts)
-    assert model._encoder.embedding.weights.min() == pytest.approx(1 / 8, rel=0.01)
+    assert model._vector_model.embedding.weights.min() == pytest.approx(1 / 8, rel=0.01)
     assert model.predict_proba(topics(200, 1).texts).max(axis=1).mean() < 0.6

@@ -7,11 +7,10 @@ A back end holds a `Side` in blocks of rows, and supplies one piece of maths: ea
 and the gradient of that sum in the row. Both vectors are already projected (see `Objective`),
 so a built-in score is a scaled dot product.
 
-Rows and sums are float32. A table holds the bits of bfloat16 numbers as uint16: numba has no such
-float, and XLA on a CPU would convert the whole table to float32 on every call.
+Rows and sums are float32, and a fixed table is bfloat16 (see `core.tables`).
 """
 
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -19,11 +18,8 @@ import numpy as np
 from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.forks import refuse_forked_jax
-
-if TYPE_CHECKING:
-    from dvcos_jax.docvec.backends.side import Problem, Side, Start
-
-AnyArray = jax.Array | np.ndarray
+from dvcos_jax.docvec.backends.side import Problem, Side, Start
+from dvcos_jax.docvec.core.tables import AnyArray
 
 
 class Backend(Protocol):
@@ -35,21 +31,18 @@ class Backend(Protocol):
     block_rows: int
     """The rows in a block of n-grams. Documents, which are longer, get an eighth as many."""
 
-    def side(self, problem: "Problem", start: "Start") -> "Side": ...
+    def side(self, problem: Problem, start: Start) -> Side:
+        """Puts one table's rows and their counts into this back end's memory."""
 
     def place(self, table: np.ndarray) -> AnyArray:
-        """A stored table, in this back end's memory."""
-
-
-def widen(bits: AnyArray) -> AnyArray:
-    """Rows of a table as float32, of which bfloat16 is the upper half."""
-    return (bits.astype(np.uint32) << 16).view(np.float32)
+        """Puts a stored table into this back end's memory."""
 
 
 def choose_backend(name: str, own_score: bool = False, alone: bool = False) -> Backend:
-    """`cpu`, `xla`, or for `auto` the numba kernel, unless XLA has an accelerator or is needed.
+    """Returns the named back end. `auto` takes XLA where it has an accelerator or is needed.
 
-    XLA takes the devices of every process, or if it works `alone`, those of this one.
+    XLA is needed for a user's `own_score`, and to share work among processes. It takes the devices
+    of every process, or if it works `alone`, only those of this one.
     """
     refuse_forked_jax()
     if name == "cpu" and own_score:

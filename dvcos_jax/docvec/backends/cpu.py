@@ -7,17 +7,20 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from dvcos_jax.common.threads import thread_map
-from dvcos_jax.docvec.backends import widen
 from dvcos_jax.docvec.backends.row_stream import RowStream
 from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
 from dvcos_jax.docvec.core import noise
 from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
+from dvcos_jax.docvec.core.tables import widen
 from dvcos_jax.docvec.kernels import attraction as kernel
 
+_step_in_place = jax.jit(step, donate_argnames="state")
 _BLOCK_NONZEROS = 1 << 20  # a block takes no further row once it holds this many
 
 
 class CpuBackend:
+    """A `Backend` that runs the numba kernel."""
+
     name = "cpu"
     block_rows = 2048
 
@@ -34,6 +37,8 @@ class CpuBackend:
 
 @dataclass
 class _Block:
+    """The rows that one thread improves at a time, padded so that all blocks have one shape."""
+
     span: slice
     nonzeros: kernel.Nonzeros
     weights: Weights
@@ -45,13 +50,16 @@ class _Block:
 
 
 class CpuSide:
-    """See `Side`."""
+    """A `Side` in blocks of rows."""
 
     def __init__(self, problem: Problem, start: Start, device: object) -> None:
-        self._problem, self._device, self.noise_weights = problem, device, problem.noise_weights
-        self.spans, padded = _spans(problem.counts.indptr, problem.block_rows), self._padded
+        self._problem = problem
+        self._device = device
+        self._held = ("rows", "velocity") if problem.momentum else ("rows",)  # of each `State`
         self._blocks: list[_Block] = []
-        shares, self._held = problem.shares, State._fields[: 1 + bool(problem.momentum)]
+        self.noise_weights = problem.noise_weights
+        self.spans = _spans(problem.counts.indptr, problem.block_rows)
+        shares, padded = problem.shares, self._padded
         for span, nonzeros in zip(
             self.spans, kernel.split(problem.counts, self.spans), strict=True
         ):
@@ -67,14 +75,15 @@ class CpuSide:
         table = np.asarray(fixed.table)
 
         def improve_block(number: int) -> Loss:
-            block, term = self._blocks[number], fixed.noise
+            block = self._blocks[number]
+            term = fixed.noise
             if isinstance(term, list):
                 term = noise.Sample(widen(table[term[number]]))
             for length in lengths:
                 rows = np.asarray(block.state.rows)
                 pull = kernel.attraction(block.nonzeros, rows, table, objective.scale)
                 del rows  # a view would keep the step from reusing their memory
-                block.state, loss = step(
+                block.state, loss = _step_in_place(
                     objective,
                     term,
                     block.state,
@@ -124,7 +133,7 @@ class CpuSide:
 
 
 def _spans(offsets: np.ndarray, block_rows: int) -> list[slice]:
-    """Heavy rows get shorter spans, or one thread would be left with half of the work."""
+    """Cuts the rows into blocks. Heavy rows get shorter ones, or one thread would do most work."""
     offsets = offsets.astype(np.int64)
     spans, start, rows = [], 0, len(offsets) - 1
     while start < rows:

@@ -3,7 +3,6 @@
 Each row's non-zeros are cut into pieces of one width, and the pieces' results are added up.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,14 +11,15 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from dvcos_jax.docvec.backends import AnyArray, widen
-from dvcos_jax.docvec.objectives import Objective, dot
+from dvcos_jax.docvec import core
+from dvcos_jax.docvec.core.tables import AnyArray, widen
+from dvcos_jax.docvec.objectives import Objective
 
 WIDTH = 16
 
 
 class Pieces(NamedTuple):
-    """Block `b` of the rows has the batches from `bounds[b]` to `bounds[b + 1]`."""
+    """The non-zeros in pieces. Block `b` has the batches from `bounds[b]` to `bounds[b + 1]`."""
 
     columns: AnyArray  # `[batches, pieces, width]`
     counts: AnyArray  # zero where a piece is padded
@@ -28,19 +28,24 @@ class Pieces(NamedTuple):
 
 
 def batch_bounds(lengths: np.ndarray, batch: int) -> np.ndarray:
-    """`Pieces.bounds`, for rows with so many non-zeros: `[blocks, rows]`."""
+    """Returns `Pieces.bounds`. `lengths` has each row's number of non-zeros: `[blocks, rows]`."""
     pieces = (-(-lengths // WIDTH)).sum(axis=1, dtype=np.int64)
     return np.append(0, np.cumsum(-(-pieces // batch)))
 
 
 def cut(counts: sparse.csr_array, lengths: np.ndarray, batch: int, batches: int) -> Pieces:
-    """Pads to so many `batches`. `lengths` is as for `batch_bounds`, with zeros after the end."""
-    bounds, offsets = batch_bounds(lengths, batch), np.cumsum(lengths.sum(axis=1, dtype=np.int64))
+    """Cuts the counts into `batches` batches of `batch` pieces, padded with zero counts.
+
+    `lengths` is as for `batch_bounds`, with zeros after the last row.
+    """
+    bounds = batch_bounds(lengths, batch)
+    offsets = np.cumsum(lengths.sum(axis=1, dtype=np.int64))
     columns = np.zeros((batches, batch, WIDTH), np.int32)
     values = np.zeros((batches, batch, WIDTH), np.float32)
     owners = np.full((batches, batch), lengths.shape[1] - 1, np.int32)
     for own, first, stop in zip(lengths.astype(np.int64), bounds, offsets, strict=False):
-        pieces, source = -(-own // WIDTH), slice(stop - own.sum(), stop)
+        pieces = -(-own // WIDTH)
+        source = slice(stop - own.sum(), stop)
         padding = pieces * WIDTH - own
         places = np.arange(own.sum()) + np.repeat(np.cumsum(padding) - padding, own)
         columns[first:].reshape(-1)[places] = counts.indices[source]
@@ -52,25 +57,16 @@ def cut(counts: sparse.csr_array, lengths: np.ndarray, batch: int, batches: int)
 def attraction(
     pieces: Pieces, block: Array | int, rows: Array, table: Array, objective: Objective
 ) -> tuple[Array, Array]:
-    """The losses `[B]` and gradients `[B, D]` of a block's rows."""
-    each_piece = jax.vmap(jax.value_and_grad(partial(_piece_loss, objective=objective)))
+    """Returns the losses `[B]` and gradients `[B, D]` of a block's rows, summed over the pieces."""
     columns, counts, all_owners, bounds = map(jnp.asarray, pieces)
 
     def add_batch(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         owners = all_owners[batch]
         others = jnp.asarray(table).at[columns[batch]].get(mode="promise_in_bounds")
-        parts = each_piece(rows[owners], others, counts[batch])
+        parts = core.attraction(objective, rows[owners], jnp.asarray(widen(others)), counts[batch])
         return jax.tree.map(
             lambda total, part: total.at[owners].add(part, indices_are_sorted=True), totals, parts
         )
 
     zeros = jnp.zeros(len(rows), jnp.float32), jnp.zeros_like(rows)
     return jax.lax.fori_loop(bounds[block], bounds[block + 1], add_batch, zeros)
-
-
-def _piece_loss(row: Array, others: Array, counts: Array, objective: Objective) -> Array:
-    if objective.similarity:
-        scores = jax.vmap(partial(objective.score, row))(jnp.asarray(widen(others)))
-    else:  # on a CPU, a product and a sum would take three times as long
-        scores = objective.scale * dot(widen(others), row)
-    return jnp.sum(counts * jax.nn.softplus(-scores))

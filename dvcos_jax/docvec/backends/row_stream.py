@@ -6,11 +6,14 @@ import numpy as np
 
 
 class RowStream:
+    """Reads any number of rows at a time from pieces of other sizes."""
+
     def __init__(self, pieces: Iterable[np.ndarray]) -> None:
-        self._pieces, self._rest = iter(pieces), np.empty((0, 0), np.float32)
+        self._pieces = iter(pieces)
+        self._rest = np.empty((0, 0), np.float32)
 
     def take(self, rows: int) -> np.ndarray:
-        """The next so many rows; fewer at the end."""
+        """Returns the next so many rows, or fewer at the end."""
         parts = []
         while rows:
             if not len(self._rest):
@@ -18,5 +21,6 @@ class RowStream:
                     break
                 self._rest = piece
             parts.append(self._rest[:rows])
-            self._rest, rows = self._rest[rows:], rows - len(parts[-1])
+            self._rest = self._rest[rows:]
+            rows -= len(parts[-1])
         return np.concatenate(parts) if parts else self._rest[:0]

@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.docvec.backends import AnyArray
 from dvcos_jax.docvec.backends.row_stream import RowStream
 from dvcos_jax.docvec.core.noise import Moments, Noise
+from dvcos_jax.docvec.core.tables import AnyArray
 from dvcos_jax.docvec.objectives import Objective
 
 # Gives the first values of a span of rows. It is asked for each row once, in order.
@@ -16,7 +16,7 @@ Start = Callable[[slice], np.ndarray]
 
 
 class Problem(NamedTuple):
-    """The loss of each row of `counts`; see `step`."""
+    """All that defines the loss of each row of `counts` (see `core.rows`), and how it moves."""
 
     counts: sparse.csr_array
     objective: Objective
@@ -27,7 +27,7 @@ class Problem(NamedTuple):
 
     @property
     def shares(self) -> np.ndarray:
-        """A row's noise weight is in proportion to its chance of being drawn by the other side."""
+        """Each row's chance of being drawn as noise, which is in proportion to its noise weight."""
         return self.noise_weights / (self.noise_weights.sum() or 1)
 
 
@@ -50,15 +50,15 @@ class Side(Protocol):
         """Takes one step of each length. Returns the fit and the penalty before the last one."""
 
     def table(self) -> AnyArray:
-        """For `Fixed`."""
+        """Returns the rows as a bfloat16 table, for `Fixed`."""
 
     def moments(self) -> Moments:
-        """Of the rows, by their shares."""
+        """Returns the moments of the rows, weighted by their shares."""
 
     def rows(self) -> np.ndarray: ...
 
     def state(self) -> list[np.ndarray]:
-        """The rows and then, with momentum, their velocities: all in pieces of any size."""
+        """Returns the rows and then any velocities, in pieces of any size, for a checkpoint."""
 
     def restore(self, state: RowStream) -> None:
-        """Takes its `state` from the stream."""
+        """Reads back from the stream what `state` gave."""

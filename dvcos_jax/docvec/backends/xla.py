@@ -4,6 +4,7 @@ Row `r` lives on device `r % devices`, which shares out the heavy rows evenly. E
 a whole copy of the fixed table, in 16 bits. An array is `[devices * blocks, rows of a block, ...]`.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,20 +18,24 @@ from jax.sharding import Mesh
 
 from dvcos_jax.common import devices
 from dvcos_jax.common.devices import AXIS, REPEATED, SPLIT
-from dvcos_jax.docvec.backends import AnyArray, pieces, widen
+from dvcos_jax.docvec.backends import pieces
 from dvcos_jax.docvec.backends.pieces import Pieces
 from dvcos_jax.docvec.backends.row_stream import RowStream
 from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
 from dvcos_jax.docvec.core import noise
 from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
+from dvcos_jax.docvec.core.tables import AnyArray, widen
 from dvcos_jax.docvec.objectives import Objective
 
 
 class XlaBackend:
+    """A `Backend` that shares each table's rows among some devices."""
+
     name = "xla"
 
     def __init__(self, shared: list[Any], own_score: bool = False) -> None:
-        self.devices, self._mesh = shared, devices.mesh_of(shared)
+        self.devices = shared
+        self._mesh = devices.mesh_of(shared)
         self.device = self._mesh.local_devices[0]
         # A CPU wants a batch's gathered rows in its cache, and an accelerator wants few launches.
         on_cpu = self.device.platform == "cpu"
@@ -47,13 +52,17 @@ class XlaBackend:
 
 
 class XlaSide:
-    """See `Side`."""
+    """A `Side` whose rows are split over a mesh of devices."""
 
     def __init__(self, problem: Problem, start: Start, mesh: Mesh, batch: int) -> None:
-        self._objective, self._momentum = problem.objective, problem.momentum
-        self._mesh, self.noise_weights = mesh, problem.noise_weights
-        counts, own_rows = problem.counts, -(-problem.block_rows // mesh.size)
-        size, block = counts.shape[0], own_rows * mesh.size
+        self._objective = problem.objective
+        self._momentum = problem.momentum
+        self._mesh = mesh
+        self.noise_weights = problem.noise_weights
+        counts = problem.counts
+        size = counts.shape[0]
+        own_rows = math.ceil(problem.block_rows / mesh.size)  # of a block, on each device
+        block = own_rows * mesh.size
         self.spans = [slice(first, min(first + block, size)) for first in range(0, size, block)]
         self._shape = _rounded_up(len(self.spans)), own_rows
 
@@ -67,7 +76,8 @@ class XlaSide:
 
         self._pieces = devices.split(mesh, cut)
         self._weights = Weights(*map(self._split, (problem.noise_weights, problem.penalty_weights)))
-        self._shares, rows = self._split(problem.shares), start(slice(0, size))
+        self._shares = self._split(problem.shares)
+        rows = start(slice(0, size))
         self._state = State(self._split(rows), self._split(rows[:0]) if problem.momentum else None)
 
     def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
@@ -100,7 +110,7 @@ class XlaSide:
         self._state = jax.tree.map(lambda _: self._split(state.take(size)), self._state)
 
     def _part(self, values: np.ndarray, place: int) -> np.ndarray:
-        """One device's rows, padded with zeros to its blocks."""
+        """Returns one device's rows, padded with zeros to its blocks."""
         own, rest = values[place :: self._mesh.size], values.shape[1:]
         part = np.zeros((*self._shape, *rest), values.dtype)
         part.reshape(-1, *rest)[: len(own)] = own
@@ -117,7 +127,10 @@ class XlaSide:
 @jax.tree_util.register_dataclass
 @dataclass
 class _Draws:
-    """Block `b` has drawn the `sizes[kinds[b]]` rows of the table from `rows[starts[b]]` on."""
+    """Each block's noise sample.
+
+    Block `b` has drawn the `sizes[kinds[b]]` rows of the table from `rows[starts[b]]` on.
+    """
 
     rows: AnyArray
     starts: AnyArray
@@ -128,10 +141,13 @@ class _Draws:
     def of(cls, drawn: list[np.ndarray]) -> "_Draws":
         lengths = np.array(list(map(len, drawn)))
         sizes, kinds = np.unique(lengths, return_inverse=True)
-        rows, starts = np.concatenate(drawn, dtype=np.int32), np.cumsum(lengths) - lengths
+        rows = np.concatenate(drawn, dtype=np.int32)
+        starts = np.cumsum(lengths) - lengths
         return cls(rows, starts.astype(np.int32), kinds.astype(np.int32), tuple(sizes.tolist()))
 
     def apply(self, function: Callable[[noise.Sample], Any], block: Array, table: Array) -> Any:
+        """Calls the function with a block's sample. Each size is a branch of its own."""
+
         def with_size(size: int) -> Any:
             drawn = jax.lax.dynamic_slice_in_dim(self.rows, self.starts[block], size)
             return function(noise.Sample(widen(table[drawn])))
@@ -148,10 +164,14 @@ def improve(
     fixed: tuple[Array, noise.Noise | _Draws, Array | None],
     plan: tuple[int, Array, float],
 ) -> tuple[State, Loss]:
-    """`fixed` is as `Fixed`. The `plan` has the number of blocks, the lengths and the momentum."""
+    """Takes a step of each length for every block, on all the devices at once.
+
+    `fixed` is as `Fixed`. The `plan` has the number of blocks, the lengths and the momentum.
+    """
 
     def on_device(state: State, own: Any, fixed: Any, plan: Any) -> tuple[State, Loss]:
-        (all_weights, nonzeros), (table, term, whitener) = own, fixed
+        all_weights, nonzeros = own
+        table, term, whitener = fixed
         blocks, lengths, momentum = plan
 
         def improve_block(block: Array, carried: tuple[State, Loss]) -> tuple[State, Loss]:
@@ -181,6 +201,8 @@ def improve(
 
 @partial(jax.jit, static_argnames="mesh")
 def table_of(mesh: Mesh, rows: Array) -> Array:
+    """Gathers the rows into a whole bfloat16 table on each device."""
+
     def on_device(rows: Array) -> Array:
         bits = rows.astype(jnp.bfloat16).view(jnp.uint16)
         whole = jax.lax.all_gather(bits, AXIS, axis=2) if mesh.size > 1 else bits
@@ -191,7 +213,7 @@ def table_of(mesh: Mesh, rows: Array) -> Array:
 
 @partial(jax.jit, static_argnames="mesh")
 def weighted_sums(mesh: Mesh, rows: Array, shares: Array) -> tuple[Array, Array]:
-    """`noise.weighted_sums` over all the blocks of all the devices."""
+    """Adds up `noise.weighted_sums` over all the blocks of all the devices."""
 
     def add(totals: tuple[Array, Array], block: tuple[Array, Array]) -> tuple[Any, None]:
         return jax.tree.map(jnp.add, totals, noise.weighted_sums(*block)), None
@@ -209,6 +231,6 @@ def _on_devices(mesh: Mesh, function: Callable[..., Any], inputs: Any, outputs: 
 
 
 def _rounded_up(size: int) -> int:
-    """By at most a quarter, to one of few sizes, so that new texts rarely compile anew."""
+    """Rounds up by at most a quarter, to one of few sizes, so that new texts rarely compile."""
     unit = 1 << max(size.bit_length() - 3, 0)
     return max(-(-size // unit) * unit, 1)

@@ -4,7 +4,7 @@ Negative sampling estimates this from a few draws for each pair. The alternating
 once for each row, and takes it from the table's moments or from one shared sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dvcos_jax.docvec.backends import AnyArray, widen
+from dvcos_jax.docvec.core.tables import AnyArray, widen
 from dvcos_jax.docvec.objectives import Objective, dot
 
 # Each size is one compilation.
@@ -23,13 +23,25 @@ _DAMPING = 0.3  # as a share of the second moment's mean eigenvalue
 
 
 class Moments(NamedTuple):
-    """The weighted mean `[D]` and covariance `[D, D]` of a table."""
+    """The weighted mean `[D]` and covariance `[D, D]` of a table, which stand for its noise."""
 
     mean: AnyArray
     covariance: AnyArray
 
+    @classmethod
+    def of(cls, rows: Array, weights: Array) -> "Moments":
+        """Measures `rows` `[N, D]`, each drawn in proportion to its one of the `weights` `[N]`.
+
+        >>> Moments.of(jnp.array([[0.0], [4.0]]), jnp.array([3.0, 1.0])).covariance.tolist()
+        [[3.0]]
+        """
+        shares = weights / jnp.sum(weights)
+        mean = dot(shares, rows)
+        centred = rows - mean[None, :]
+        return cls(mean, dot((shares[:, None] * centred).T, centred))
+
     def expected_softplus(self, query: Array) -> Array:
-        """An approximation, which takes the score to be normal with mean `m` and variance `v`:
+        """Approximates `E softplus(query . row)`, by a normal score of mean `m` and variance `v`:
 
             E softplus(z) ~ softplus(kappa m) / kappa,    kappa = 1 / sqrt(1 + pi v / 8)
 
@@ -40,7 +52,7 @@ class Moments(NamedTuple):
         return spread * jax.nn.softplus(dot(query, self.mean) / spread)
 
     def whitener(self) -> np.ndarray:
-        """The inverse of the second moment of unit rows, damped.
+        """Returns the damped inverse of the second moment of unit rows, `[D, D]`, outside `jit`.
 
         A row's Hessian is nearly in proportion to that moment. Its few large directions would
         otherwise take up the whole of each step, and the row would swing to and fro along them.
@@ -51,15 +63,19 @@ class Moments(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Rows `[S, D]` drawn from a table by their weights."""
+    """Rows `[S, D]` drawn from a table by their weights, which stand for its noise.
+
+    With a score of your own, `S` must be a multiple of 32.
+    """
 
     rows: AnyArray
 
     def expected_softplus(self, query: Array) -> Array:
+        """Returns the mean of `softplus(query . row)` over the sample."""
         return jnp.mean(jax.nn.softplus(dot(query, self.rows.T)))
 
     def under(self, objective: Objective, row: Array) -> tuple[Array, Array]:
-        """The expectation for any score, and its gradient in `row`.
+        """Returns the expectation for any score, and its gradient in `row`.
 
         It goes piece by piece: a distance, say, holds a whole vector for each pair of rows.
         """
@@ -78,15 +94,31 @@ class Sample(NamedTuple):
 Noise = Moments | Sample
 
 
+def noise_to_stored(noise: Noise) -> dict[str, np.ndarray]:
+    """Returns the arrays that an `Embedding` keeps. Their names must not change."""
+    if isinstance(noise, Sample):
+        return {"rows": np.asarray(noise.rows)}
+    return {"mean": np.asarray(noise.mean), "covariance": np.asarray(noise.covariance)}
+
+
+def noise_from_stored(arrays: Mapping[str, np.ndarray]) -> Noise:
+    if "rows" in arrays:
+        return Sample(arrays["rows"])
+    return Moments(arrays["mean"], arrays["covariance"])
+
+
 @jax.jit
 def weighted_sums(rows: Array, shares: Array) -> tuple[Array, Array]:
-    """One block's part of a table's first and second moments."""
+    """Returns one block's part of a table's first and second moments."""
     return dot(shares, rows), dot((shares[:, None] * rows).T, rows)
 
 
 def weighted_sums_on_host(rows: AnyArray, shares: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """`weighted_sums` in NumPy. XLA would share this long sum among its threads, so that the
-    rounding, and with it the model, would depend on the number of cores."""
+    """Does `weighted_sums` in NumPy.
+
+    XLA would share this long sum among its threads, so that the rounding, and with it the model,
+    would depend on the number of cores.
+    """
     rows, shares = np.asarray(rows), np.asarray(shares)
     return shares @ rows, (shares[:, None] * rows).T @ rows
 
@@ -99,18 +131,19 @@ def moments(sums: Sequence[tuple[AnyArray, AnyArray]]) -> Moments:
 
 
 def stored_sample(table: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Sample:
-    """The one sample that a model keeps for new texts."""
+    """Draws the one sample that a model keeps for new texts."""
     return Sample(widen(table[stratified_rows(np.cumsum(weights), _STORED_SAMPLE, rng)]))
 
 
 def table_moments(table: np.ndarray, weights: np.ndarray) -> Moments:
+    """Measures a bfloat16 table a block at a time, so that it is never widened whole."""
     shares = np.asarray(weights / weights.sum(), np.float32)
     spans = (slice(start, start + _MOMENT_ROWS) for start in range(0, len(table), _MOMENT_ROWS))
     return moments([weighted_sums_on_host(widen(table[span]), shares[span]) for span in spans])
 
 
 def sample_size(weight: float) -> int:
-    """At least twice the weight of a block's heaviest row: with fewer draws, noise drowns it."""
+    """Returns at least twice the weight of a block's heaviest row. Fewer draws would drown it."""
     return next((size for size in SAMPLE_SIZES if size >= 2 * weight), SAMPLE_SIZES[-1])
 
 

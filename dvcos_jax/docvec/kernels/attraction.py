@@ -25,6 +25,7 @@ class Nonzeros(NamedTuple):
 
 
 def split(counts: sparse.csr_array, spans: Sequence[slice]) -> list[Nonzeros]:
+    """Returns the non-zeros of each span of rows. They all share one copy of the counts."""
     offsets = counts.indptr.astype(np.int64)
     columns = counts.indices.astype(np.int32, copy=False)
     values = counts.data.astype(float32, copy=False)
@@ -34,7 +35,9 @@ def split(counts: sparse.csr_array, spans: Sequence[slice]) -> list[Nonzeros]:
 def attraction(
     nonzeros: Nonzeros, rows: np.ndarray, table: np.ndarray, scale: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    losses, gradients = np.empty(len(rows), float32), aligned(rows.shape, np.dtype(float32))
+    """Returns what `core.attraction` does, for sparse counts against a bfloat16 table."""
+    losses = np.empty(len(rows), float32)
+    gradients = aligned(rows.shape, np.dtype(float32))
     rows = rows.view()
     rows.flags.writeable = False  # as JAX's are, so that one compilation serves both
     _kernel(rows.shape[1])(*nonzeros, rows, table, scale, losses, gradients)
@@ -42,7 +45,7 @@ def attraction(
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array that starts on a cache line: rows span fewer lines, and JAX needs no copy."""
+    """Allocates an array on a cache line, so that rows span fewer lines and JAX needs no copy."""
     size = shape[0] * shape[1] * dtype.itemsize
     memory = np.empty(size + simd.CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % simd.CACHE_LINE
@@ -51,7 +54,7 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 @numba.njit(inline="always")
 def _softplus_and_sigmoid(x: float32) -> tuple[float32, float32]:
-    """Both to within 1e-5, in arithmetic that vectorises, which calls to `exp` and `log` do not."""
+    """Returns both to within 1e-5, in arithmetic that vectorises, as `exp` and `log` do not."""
     one = float32(1)
     # e = exp(-|x|), as the 32nd power of a Taylor series.
     t = min(abs(x), float32(30)) * float32(-1 / 32)

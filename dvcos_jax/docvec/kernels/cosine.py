@@ -1,4 +1,4 @@
-"""`alternating.embed` for the default model on a CPU, without JAX.
+"""Embeds new texts for the default model on a CPU, as `alternating.embed` does, without JAX.
 
 Importing JAX and compiling its step would be most of the time of one prediction. The gradient is
 therefore written out here, and a test holds it to the step that JAX differentiates.
@@ -29,12 +29,14 @@ def embed(
     alpha: float,
     negatives: float,
 ) -> np.ndarray:
+    """Returns a unit vector for each row of weighted counts, or zeros for an empty row."""
     vectors = (np.diff(counts.indptr) > 0)[:, None] * start
     noise_weights = negatives * counts.sum(axis=1).astype(np.float32)[:, None]
 
     def settle(job: tuple[slice, kernel.Nonzeros]) -> None:
         span, nonzeros = job
-        rows, velocity = vectors[span], np.zeros_like(vectors[span])
+        rows = vectors[span]
+        velocity = np.zeros_like(rows)
         for length in (EMBEDDING_STEPS * np.linalg.norm(start)).tolist():
             _, gradient = kernel.attraction(nonzeros, rows, table, alpha)
             gradient += noise_weights[span] * alpha * _noise_gradient(alpha * rows, *moments)
@@ -49,7 +51,7 @@ def embed(
 
 
 def _noise_gradient(queries: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Of `Moments.expected_softplus`, which is `s softplus(m / s)`."""
+    """Returns the gradient of `Moments.expected_softplus`, which is `s softplus(m / s)`."""
     product = np.empty_like(queries)
     _multiply(len(mean))(queries, covariance, product)
     s = np.sqrt(1 + np.pi / 8 * np.maximum(_dots(product, queries), 0))
@@ -60,7 +62,7 @@ def _noise_gradient(queries: np.ndarray, mean: np.ndarray, covariance: np.ndarra
 
 @cache
 def _multiply(width: int) -> Callable[..., None]:
-    """BLAS would round a row differently in batches of different sizes."""
+    """Compiles a matrix product. BLAS would round a row differently in batches of other sizes."""
 
     @compiled
     def multiply(rows: np.ndarray, matrix: np.ndarray, product: np.ndarray) -> None:

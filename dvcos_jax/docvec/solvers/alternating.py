@@ -5,7 +5,7 @@ k negatives, the expectation of equations 6 and 7 summed over all pairs is
 
     sum_dw n_dw softplus(-z_dw)  +  k sum_dw n_d P(w) softplus(z_dw)
 
-With one table fixed, that is an independent loss for each row of the other (see `step`).
+With one table fixed, that is an independent loss for each row of the other (see `core.rows`).
 """
 
 import math
@@ -39,6 +39,7 @@ _WHITENED_FIRST, _WHITENED_LAST, _WHITENED_MOMENTUM = (2.0, 0.8), (0.2, 0.06), 0
 
 
 def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Chooses the settings left at "auto". The plain dot product takes longer steps."""
     epochs = 10 if _whitens(given["objective"], given["sampled_noise"]) else 32
     rate = 2.0 if given["objective"] == Objective(spherical=False) else 1.0
     return {"epochs": epochs, "learning_rate": rate, "annealing": True, "negatives": 2.0}
@@ -51,7 +52,10 @@ def train(
     on_epoch: OnEpoch,
     resumed: Reached | None = None,
 ) -> tuple[Trained, np.ndarray]:
-    """See `Solver.train`. It is fastest with the most frequent n-grams in the first columns."""
+    """Trains both tables in turn, as `Solver.train` describes.
+
+    It is fastest with the most frequent n-grams in the first columns.
+    """
     rng = np.random.default_rng(settings.seed)
 
     def random_rows(span: slice) -> np.ndarray:
@@ -67,13 +71,18 @@ def train(
     total = float(counts.data.sum(dtype=np.float64))
     seeds = rng.integers(2**63, size=(settings.epochs, 2)).tolist()
 
-    losses, done = list[float](), 0
+    losses: list[float] = []  # at the start, and then after each epoch
+    done = 0
     if resumed:
-        losses, done, state = resumed.losses.copy(), resumed.epochs, RowStream(resumed.state())
+        losses = resumed.losses.copy()
+        done = resumed.epochs
+        state = RowStream(resumed.state())
         documents.restore(state)
         ngrams.restore(state)
         del state
-    for epoch, (ngram_step, document_step) in list(enumerate(schedule(settings).tolist()))[done:]:
+    step_lengths = schedule(settings).tolist()
+    for epoch in range(done, settings.epochs):
+        ngram_step, document_step = step_lengths[epoch]
         start, ngram_penalty = ngrams.improve(
             freeze(documents, ngrams, settings, seeds[epoch][0]), ngram_step
         )
@@ -88,7 +97,8 @@ def train(
         reached = Reached(losses, epoch + 1, lambda: documents.state() + ngrams.state())
         on_epoch(reached, documents.rows)
 
-    table, vectors = np.asarray(ngrams.table())[: counts.shape[1]], documents.rows()
+    table = np.asarray(ngrams.table())[: counts.shape[1]]
+    vectors = documents.rows()
     if settings.sampled_noise:
         term: noise.Noise = noise.stored_sample(table, ngrams.noise_weights, rng)
     else:
@@ -99,7 +109,7 @@ def train(
 def embed(
     counts: sparse.csr_array, trained: Trained, settings: SolverSettings, backend: Backend
 ) -> np.ndarray:
-    """See `Solver.embed`. This is the documents' half of an epoch, repeated."""
+    """Finds new texts' vectors by repeating the documents' half of an epoch."""
     if counts.shape[0] == 0:
         return np.empty((0, settings.dimensions), np.float32)
     known = np.diff(counts.indptr) > 0
@@ -114,7 +124,7 @@ def embed(
 
 
 def schedule(settings: SolverSettings) -> np.ndarray:
-    """`[epochs, 2]`: the length of the n-grams' step and of the documents'.
+    """Returns the length of the n-grams' step and of the documents' in each epoch: `[epochs, 2]`.
 
     Whitened steps fall geometrically, or hold at the middle of that fall. Plain ones hold for half
     of the run, and annealing then takes them linearly down to a tenth.
@@ -135,7 +145,7 @@ def document_side(
     start: Start,
     momentum: float,
 ) -> Side:
-    """A document meets `k n_d` negatives, and is penalised once for each of its pairs."""
+    """Sets up the documents. Each meets `k n_d` negatives, and is penalised once for each pair."""
     lengths = counts.sum(axis=1).astype(np.float64)
     problem = Problem(
         counts,
@@ -151,7 +161,10 @@ def document_side(
 def ngram_side(
     counts: sparse.csr_array, settings: SolverSettings, backend: Backend, start: Start
 ) -> Side:
-    """An n-gram is a negative `k P(w) sum(n_d)` times, and is penalised in either role."""
+    """Sets up the n-grams.
+
+    Each is a negative `k P(w) sum(n_d)` times, and either role is penalised.
+    """
     by_ngram = counts.T.tocsr()
     totals = by_ngram.sum(axis=1).astype(np.float64)
     chances = totals**NOISE_EXPONENT
@@ -184,7 +197,7 @@ def freeze(side: Side, moving: Side, settings: SolverSettings, seed: int) -> Fix
 
 
 def _whitens(objective: Objective, sampled_noise: bool) -> bool:
-    """See `Moments.whitener`. It makes a dot product's vectors classify worse."""
+    """Whether steps are turned by `Moments.whitener`. It would make dot products classify worse."""
     return objective.spherical and not sampled_noise
 
 

@@ -15,18 +15,12 @@ from scipy import sparse
 
 from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.docvec.backends import AnyArray
+from dvcos_jax.docvec.core.sgd import PairBatch
 from dvcos_jax.docvec.solvers.protocol import NOISE_EXPONENT
 
 _CHUNK_PAIRS, _ON_AN_ACCELERATOR = 1 << 17, 32  # the latter is a factor
 _MOST_PAIRS = (1 << 31) - (1 << 23)  # JAX counts in 32 bits, and the last chunk is padded
 _MIXING_ROUNDS = 6
-
-
-class PairBatch(NamedTuple):
-    documents: AnyArray  # `[B]`
-    ngrams: AnyArray  # `[B, 1 + K]`: the document's own, and then the negatives
-    real: AnyArray  # `[B]`: 1, or 0 for padding
 
 
 class _Source(NamedTuple):
@@ -39,7 +33,10 @@ class _Source(NamedTuple):
 
 
 class Pairs:
-    """A count of 2.3 gives two pairs an epoch, and a third in three epochs out of ten."""
+    """Deals the counts out as pairs, anew for each epoch.
+
+    A count of 2.3 gives two pairs an epoch, and a third in three epochs out of ten.
+    """
 
     def __init__(
         self, counts: sparse.csr_array, negatives: int, batch_size: int, seed: int, device: Any
@@ -60,29 +57,30 @@ class Pairs:
         source = documents, counts.indices.astype(np.int32, copy=False), *alias_table(self.chances)
         self._source = _Source(*jax.device_put(source, device))
         self._counts = jax.device_put(counts.data, device)
-        self._varies, self._dealt = bool((counts.data % 1).any()), None
-        self._negatives, self._key = (
-            negatives,
-            jax.random.key(np.random.default_rng(seed).integers(2**31)),
-        )
+        self._varies = bool((counts.data % 1).any())  # Whole counts need dealing only once.
+        self._dealt = None
+        self._negatives = negatives
+        self._key = jax.random.key(np.random.default_rng(seed).integers(2**31))
         chunk = _CHUNK_PAIRS * (1 if device.platform == "cpu" else _ON_AN_ACCELERATOR)
         self._shape = -(-min(chunk, self._room) // batch_size), batch_size
 
     def epoch(self, number: int) -> Iterator[tuple[PairBatch, int]]:
-        """Chunks of batches, stacked to one shape, each with its number of real pairs."""
+        """Yields chunks of batches, stacked to one shape, each with its number of real pairs."""
         deal_key, key = jax.random.split(jax.random.fold_in(self._key, number))
         if self._varies or self._dealt is None:
             self._dealt = _deal(self._counts, deal_key, self._room)
         assert self._dealt is not None
-        (cells, total), size = self._dealt, self._shape[0] * self._shape[1]
-        for start in range(0, pairs := int(total), size):
+        cells, total = self._dealt
+        pairs = int(total)
+        size = self._shape[0] * self._shape[1]
+        for start in range(0, pairs, size):
             chunk = draw(self._source, cells, total, key, start, self._shape, self._negatives)
             yield chunk, min(size, pairs - start)
 
 
 @partial(jax.jit, static_argnames="room")
 def _deal(counts: Array, key: Array, room: int) -> tuple[Array, Array]:
-    """The non-zero of each of this epoch's pairs, padded to `room`; and how many there are."""
+    """Returns the non-zero behind each of an epoch's pairs, padded to `room`, and their number."""
     extra = jax.random.uniform(key, counts.shape) < counts % 1
     repeats = counts.astype(jnp.int32) + extra.astype(jnp.int32)
     return jnp.repeat(jnp.arange(len(counts)), repeats, total_repeat_length=room), repeats.sum()
@@ -98,7 +96,7 @@ def draw(
     shape: tuple[int, int],
     negatives: int,
 ) -> PairBatch:
-    """The epoch's pairs from `start` on."""
+    """Returns the epoch's shuffled pairs from `start` on, and draws their negatives."""
     order_key, noise_key = jax.random.split(key)
     places = start + jnp.arange(shape[0] * shape[1]).reshape(shape)
     own = cells[shuffled(jnp.where(places < total, places, 0), total, order_key)]
@@ -111,7 +109,7 @@ def draw(
 
 
 def shuffled(places: Array, total: Array, key: Array) -> Array:
-    """Where a random permutation of `range(total)` takes these places. It needs no sort.
+    """Returns where a random permutation of `range(total)` takes these places, with no sort.
 
     Each round permutes the numbers below a power of two. One that lands past the end goes again.
     """
@@ -133,8 +131,9 @@ def shuffled(places: Array, total: Array, key: Array) -> Array:
 
 
 def alias_table(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`_Source.stays` and `_Source.aliases`, by Vose's method."""
-    stays, aliases = chances * len(chances), np.arange(len(chances), dtype=np.int32)
+    """Works out `_Source.stays` and `_Source.aliases`, by Vose's method."""
+    stays = chances * len(chances)
+    aliases = np.arange(len(chances), dtype=np.int32)
     _fill_up(stays, aliases, np.flatnonzero(stays < 1), np.flatnonzero(stays >= 1))
     return stays.astype(np.float32), aliases
 

@@ -13,8 +13,14 @@ from dvcos_jax.common.errors import DivergedError, DvcosWarning
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.core.noise import Noise
 from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.similarity import Similarity
+from dvcos_jax.settings.declaring import identifying
 
-NOISE_EXPONENT = 0.75
+NOISE_EXPONENT = 0.75  # An n-gram is drawn as noise in proportion to this power of its count.
+_IN_FORMAT_1 = {
+    *("solver", "objective", "dimensions", "negatives", "sampled_noise", "epochs"),
+    *("learning_rate", "seed", "annealing", "batch_size"),
+}
 
 
 class Reached(NamedTuple):
@@ -25,12 +31,19 @@ class Reached(NamedTuple):
     state: Callable[[], Iterable[np.ndarray]]  # the rows of the tables and velocities, in pieces
 
 
+# A solver calls this after each epoch.
 # It also takes a function that copies out the documents' vectors.
 OnEpoch = Callable[[Reached, Callable[[], np.ndarray]], None]
 
 
 @dataclass(frozen=True)
 class SolverSettings:
+    """The settings of one run, with nothing left at "auto".
+
+    A field takes the user's setting of the same name. A new one needs a default that keeps the
+    earlier behaviour, since saved models and checkpoints lack it.
+    """
+
     solver: str
     objective: Objective
     dimensions: int
@@ -41,6 +54,58 @@ class SolverSettings:
     seed: int
     annealing: bool = True
     batch_size: int = 0  # of `sgd`
+
+    def to_stored(self) -> dict[str, Any]:
+        """Returns the settings as JSON. The names belong to format 1, and must not change."""
+        objective = self.objective
+        return {
+            "solver": self.solver,
+            "objective": {
+                "spherical": objective.spherical,
+                "scale": objective.scale,
+                "l2": objective.l2,
+            },
+            "dimensions": self.dimensions,
+            "negatives": self.negatives,
+            "sampled_noise": self.sampled_noise,
+            "epochs": self.epochs,
+            "learning_rate": self.learning_rate,
+            "seed": self.seed,
+            "annealing": self.annealing,
+            "batch_size": self.batch_size,
+            **self.later_settings(),
+        }
+
+    @classmethod
+    def from_stored(
+        cls, stored: Mapping[str, Any], similarity: Similarity | None
+    ) -> "SolverSettings":
+        """Reads what `to_stored` gave. A user's `similarity` is code, so it is not stored."""
+        later = {name: value for name, value in stored.items() if name not in _IN_FORMAT_1}
+        objective = stored["objective"]
+        return cls(
+            solver=stored["solver"],
+            objective=Objective(
+                objective["spherical"], objective["scale"], objective["l2"], similarity
+            ),
+            dimensions=stored["dimensions"],
+            negatives=stored["negatives"],
+            sampled_noise=stored["sampled_noise"],
+            epochs=stored["epochs"],
+            learning_rate=stored["learning_rate"],
+            seed=stored["seed"],
+            annealing=stored.get("annealing", True),
+            batch_size=stored.get("batch_size", 0),
+            **later,
+        )
+
+    def later_settings(self) -> dict[str, Any]:
+        """Returns the settings that came after format 1, where they differ from their defaults.
+
+        They go by their public names, which never change.
+        """
+        values = identifying(vars(self), self, _IN_FORMAT_1)
+        return {name: value for name, value in values.items() if name not in _IN_FORMAT_1}
 
 
 class Trained(NamedTuple):
@@ -55,7 +120,7 @@ class Solver(Protocol):
     """A module with these three functions. `counts` is `[documents, n-grams]`, already weighted."""
 
     def defaults(self, counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Values for the settings that a user may leave at "auto". `given` has the others."""
+        """Returns values for the settings that may be "auto". `given` has the others."""
 
     def train(
         self,
@@ -65,16 +130,19 @@ class Solver(Protocol):
         on_epoch: OnEpoch,
         resumed: Reached | None = None,
     ) -> tuple[Trained, np.ndarray]:
-        """Returns the documents' vectors too."""
+        """Trains from the start or from where a run had `resumed`.
+
+        Returns the trained n-grams, and the documents' vectors too.
+        """
 
     def embed(
         self, counts: sparse.csr_array, trained: Trained, settings: SolverSettings, backend: Backend
     ) -> np.ndarray:
-        """Each row's vector, which depends on no other row. An empty row gets zeros."""
+        """Returns each row's vector, which depends on no other row. An empty row gets zeros."""
 
 
 def typical(vectors: np.ndarray) -> np.ndarray:
-    """See `Trained.start`."""
+    """Returns the vectors' mean direction, at their mean length. New texts start from it."""
     mean = vectors.mean(axis=0)
     return mean / np.linalg.norm(mean) * np.linalg.norm(vectors, axis=1).mean()
 
@@ -86,6 +154,7 @@ def diverged(cause: str, settings: SolverSettings) -> DivergedError:
 
 
 def warn_of_no_fit(loss: float, settings: SolverSettings, remedy: str) -> None:
+    """Compares the last loss with that of all-zero vectors, and warns unless it is lower."""
     at_zero = (1 + settings.negatives) * math.log(2)
     if loss > 10 * at_zero:
         message = f"The vectors exploded: the loss is {loss:.3g}. Lower `learning_rate`."

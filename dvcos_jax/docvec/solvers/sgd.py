@@ -6,7 +6,7 @@ A step adds up the updates of a mini-batch, so the learning rate is the paper's 
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,10 @@ from scipy import sparse
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.backends.row_stream import RowStream
 from dvcos_jax.docvec.core import noise
-from dvcos_jax.docvec.objectives import Objective, stacked_loss
+from dvcos_jax.docvec.core.sgd import PairBatch, Tables, take_steps
+from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.pairs import PairBatch, Pairs
+from dvcos_jax.docvec.solvers.pairs import Pairs
 from dvcos_jax.docvec.solvers.protocol import (
     OnEpoch,
     Reached,
@@ -37,14 +38,13 @@ _FEWEST_STEPS, _CACHED_NUMBERS = 64, 1 << 17  # in an epoch, and in a batch
 embed = alternating.embed
 
 
-class Tables(NamedTuple):
-    documents: Array
-    ngrams: Array
+_take_steps_in_place = jax.jit(take_steps, donate_argnames="tables")
 
 
 def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
-    """See `Solver.defaults`. The constants were chosen on validation splits."""
-    pairs, dimensions = float(counts.data.sum(dtype=np.float64)), given["dimensions"]
+    """Chooses the settings left at "auto". The constants were chosen on validation splits."""
+    pairs = float(counts.data.sum(dtype=np.float64))
+    dimensions = given["dimensions"]
     # A CPU wants a batch's rows in its cache, and an accelerator wants few launches.
     largest = 1024
     if jax.default_backend() == "cpu":
@@ -66,13 +66,16 @@ def train(
     on_epoch: OnEpoch,
     resumed: Reached | None = None,
 ) -> tuple[Trained, np.ndarray]:
-    """See `Solver.train`."""
-    rng, objective = np.random.default_rng(settings.seed), settings.objective
+    """Trains both tables on shuffled pairs, as `Solver.train` describes."""
+    rng = np.random.default_rng(settings.seed)
+    objective = settings.objective
     pairs = Pairs(
         counts, int(settings.negatives), settings.batch_size, settings.seed, backend.device
     )
-    drawn = partial(random_rows, dimensions=settings.dimensions, rng=rng)
-    starts = map(RowStream(resumed.state()).take if resumed else drawn, counts.shape)
+    if resumed:
+        starts = map(RowStream(resumed.state()).take, counts.shape)
+    else:
+        starts = map(partial(random_rows, dimensions=settings.dimensions, rng=rng), counts.shape)
     tables = Tables(*(jax.device_put(rows, backend.device) for rows in starts))
     damping = Tables(*(jax.device_put(_damping(s, settings), backend.device) for s in pairs.shares))
 
@@ -89,7 +92,8 @@ def train(
         on_epoch(reached, partial(np.array, tables.documents))
     warn_of_no_fit(losses[-1], settings, "Change `learning_rate`, or raise `epochs`")
 
-    table, vectors = np.asarray(_stored(objective, tables.ngrams)), np.array(tables.documents)
+    table = np.asarray(_stored(objective, tables.ngrams))
+    vectors = np.array(tables.documents)
     start = typical(np.asarray(jax.vmap(objective.project)(tables.documents)))
     del tables
     if settings.sampled_noise:
@@ -102,7 +106,7 @@ def train(
 
 
 def random_rows(rows: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
-    """Uniform within 0.5 / dimensions of zero: the paper's 0.001, at its 500 dimensions."""
+    """Draws uniformly within 0.5 / dimensions of zero: the paper's 0.001, at its 500 dimensions."""
     table = rng.random((rows, dimensions), np.float32)
     table -= 0.5
     table /= dimensions
@@ -112,56 +116,22 @@ def random_rows(rows: int, dimensions: int, rng: np.random.Generator) -> np.ndar
 def run_epoch(
     objective: Objective, tables: Tables, chunks: Iterable[tuple[PairBatch, int]], rates: Tables
 ) -> tuple[Tables, float]:
-    """Returns the mean loss of a pair too, each taken just before its step."""
+    """Returns the new tables, and the pairs' mean loss, each taken just before its step."""
     losses: list[Array] = []
     total = 0
     for chunk, size in chunks:
         jax.block_until_ready(losses[-2:-1])  # the host stays only a little ahead of the device
-        tables, loss = take_steps(objective, tables, chunk, -(-size // chunk.real.shape[1]), rates)
+        steps = math.ceil(size / chunk.real.shape[1])
+        tables, loss = _take_steps_in_place(objective, tables, chunk, steps, rates)
         losses.append(loss)
         total += size
     return tables, sum(map(float, losses)) / max(total, 1)
 
 
-@partial(jax.jit, donate_argnames="tables")
-def take_steps(
-    objective: Objective, tables: Tables, chunk: PairBatch, steps: int, rates: Tables
-) -> tuple[Tables, Array]:
-    """A step for each of the chunk's first batches. Only the rows that a batch names are written.
-
-    `rates` has a learning rate for each row.
-
-    Each turn of the loop ends by reading the next batch's rows. If it began by reading its own,
-    XLA could fuse the read into the write, and would then copy the whole table at every step.
-    """
-
-    def places(number: Array | int) -> Tables:
-        return Tables(jnp.asarray(chunk.documents[number]), jnp.asarray(chunk.ngrams[number]))
-
-    def read(tables: Tables, number: Array | int) -> Tables:
-        return jax.tree.map(lambda table, at: table.at[at].get(mode="clip"), tables, places(number))
-
-    def descend(table: Array, at: Array, rates: Array, gradients: Array) -> Array:
-        return table.at[at].add(-rates[at][..., None] * gradients)
-
-    def batch_loss(rows: Tables, real: Array) -> Array:
-        losses = jax.vmap(partial(stacked_loss, objective))(*rows)
-        return jnp.sum(real * losses)
-
-    def step(number: Array, state: tuple[Tables, Tables, Array]) -> tuple[Tables, Tables, Array]:
-        tables, rows, total = state
-        loss, gradients = jax.value_and_grad(batch_loss)(rows, chunk.real[number])
-        tables = jax.tree.map(descend, tables, places(number), rates, gradients)
-        return tables, read(tables, number + 1), total + loss
-
-    start = tables, read(tables, 0), jnp.zeros((), jnp.float32)
-    tables, _, total = jax.lax.fori_loop(0, steps, step, start)
-    return tables, total
-
-
 def _damping(shares: np.ndarray, settings: SolverSettings) -> np.ndarray:
-    """A row that most batches name several times takes the mean of its updates, on average.
+    """Returns a factor on each row's rate, by the row's share of the pairs.
 
+    A row that most batches name several times takes the mean of its updates, on average.
     They are all worked out from one old value, so their sum would overshoot.
     """
     return np.asarray(1 / np.maximum(1, (settings.batch_size - 1) * shares), np.float32)
@@ -173,7 +143,7 @@ def _stored(objective: Objective, ngrams: Array) -> Array:
 
 
 def _rate_limits(objective: Objective, dimensions: int) -> tuple[float, float]:
-    """From how steep the score is at the starting vectors, and at vectors of length 1.
+    """Returns the highest safe rates for the starting vectors, and for vectors of length 1.
 
     A cosine is steepest at the short starting vectors. One long step there leaves a vector so long
     that it hardly turns again. A dot product grows steeper with its vectors, and can explode.

@@ -1,6 +1,6 @@
 """What a model keeps of its training documents, and the search among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.strings import Strings
+from dvcos_jax.data.inputs import as_column
 
 
 class Neighbour(NamedTuple):
@@ -22,7 +23,10 @@ class Neighbour(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    """In the order given to `fit`. Ids are only names: all whole numbers, or else strings."""
+    """The training documents, in the order given to `fit`.
+
+    Ids are only names. They are kept as strings, and are `numbered` if all were whole numbers.
+    """
 
     ids: Strings
     numbered: bool
@@ -38,7 +42,7 @@ class Documents:
         return cls(Strings.of(map(str, ids)), numbered, vectors, kept)
 
     def nearest(self, vector: np.ndarray, k: int) -> dict[int, Neighbour]:
-        """By row, the most similar first. Similarity is the cosine, whatever the objective."""
+        """Returns the `k` nearest by their rows, in order of the cosine, whatever the objective."""
         lengths = np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
         rows = np.flatnonzero(lengths)
         cosines = (self.vectors @ vector)[rows] / lengths[rows] / np.linalg.norm(vector)
@@ -55,7 +59,8 @@ class Documents:
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays = {"document_vectors": self.vectors, **self.ids.to_stored("document_ids")}
-        arrays |= self.texts.to_stored("document_texts") if self.texts else {}
+        if self.texts:
+            arrays |= self.texts.to_stored("document_texts")
         return {"numbered_ids": self.numbered}, arrays
 
     @classmethod
@@ -68,3 +73,8 @@ class Documents:
             arrays["document_vectors"],
             Strings.from_stored(arrays, "document_texts") if kept else None,
         )
+
+
+def document_ids(ids: Iterable[Any] | None, texts: int) -> list[Any]:
+    """Checks the ids that a user gave. By default, a text's id is its place."""
+    return list(range(texts)) if ids is None else as_column(ids, "ids", texts)

@@ -19,41 +19,70 @@ from dvcos_jax.text.columns import take_columns
 if TYPE_CHECKING:
     from dvcos_jax.docvec.similarity import Similarity
 
-_ARRAYS, _NOISE = ("columns", "weights", "ngrams", "start"), "noise_"
+_NOISE_ARRAYS = {"mean": "noise_mean", "covariance": "noise_covariance", "rows": "noise_rows"}
 
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
-    """Row i is the vocabulary's `columns[i]`, with weight `weights[i]`. See `solver.Trained`."""
+    """The n-gram vectors, with all else that it takes to embed a new text.
+
+    Attributes:
+      columns: the vocabulary's column for each row of `ngrams`.
+      weights: a factor on the counts of each of those n-grams.
+      ngrams: `[n-grams, D]`, the bits of bfloat16 numbers.
+      start: `[D]`, where a new text's vector starts from.
+      noise: the noise term's arrays: `mean` and `covariance`, or sampled `rows`.
+      settings: what `SolverSettings.to_stored` gives.
+      losses: the loss at each epoch.
+      similarity: the user's own score, if there is one.
+    """
 
     columns: np.ndarray
     weights: np.ndarray
     ngrams: np.ndarray
     start: np.ndarray
     noise: dict[str, np.ndarray]
-    settings: dict[str, Any]  # the fields of `solver.Settings`
+    settings: dict[str, Any]
     losses: list[float]
     similarity: "Similarity | None"
 
     def embed(self, counts: sparse.csr_array, backend: str) -> np.ndarray:
+        """Returns the vectors `[texts, D]` for raw counts over the whole vocabulary."""
         weighted = weigh(take_columns(counts, self.columns), self.weights, self.settings["solver"])
         return self.embed_weighted(weighted, backend)
 
     def embed_weighted(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
-        settings, objective = self.settings, self.settings["objective"]
-        if objective["spherical"] and not settings["sampled_noise"] and _is_cpu(backend):
+        """Returns the vectors for counts that `weigh` has prepared."""
+        objective = self.settings["objective"]
+        if objective["spherical"] and not self.settings["sampled_noise"] and _is_cpu(backend):
             moments = self.noise["mean"], self.noise["covariance"]
-            alpha, negatives = objective["scale"], settings["negatives"]
+            alpha, negatives = objective["scale"], self.settings["negatives"]
             return cosine.embed(weighted, self.ngrams, self.start, moments, alpha, negatives)
-        from dvcos_jax.docvec.vectors import training as solving
+        return self.embed_in_jax(weighted, backend)
 
-        return solving.embed(weighted, self, backend)
+    def embed_in_jax(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
+        """Runs the solver's own steps, which any objective and any device can take."""
+        from dvcos_jax.docvec.core.noise import noise_from_stored
+        from dvcos_jax.docvec.solvers import running
+        from dvcos_jax.docvec.solvers.protocol import SolverSettings, Trained
+
+        trained = Trained(self.ngrams, noise_from_stored(self.noise), self.start)
+        settings = SolverSettings.from_stored(self.settings, self.similarity)
+        return running.embed(weighted, trained, settings, backend)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        arrays = {name: getattr(self, name) for name in _ARRAYS}
-        arrays |= {_NOISE + name: array for name, array in self.noise.items()}
-        own = {"similarity": self.similarity.to_stored()} if self.similarity else {}
-        return {"settings": self.settings, "losses": self.losses, **own}, arrays
+        """Returns the fields and arrays to save. Their names must not change."""
+        fields = {"settings": self.settings, "losses": self.losses}
+        if self.similarity:
+            fields["similarity"] = self.similarity.to_stored()
+        arrays = {
+            "columns": self.columns,
+            "weights": self.weights,
+            "ngrams": self.ngrams,
+            "start": self.start,
+            **{_NOISE_ARRAYS[name]: array for name, array in self.noise.items()},
+        }
+        return fields, arrays
 
     @classmethod
     def from_stored(
@@ -62,20 +91,22 @@ class Embedding:
         arrays: Mapping[str, Any],
         function: Callable[..., Any] | None,
     ) -> "Embedding":
-        noise = {k.removeprefix(_NOISE): v for k, v in arrays.items() if k.startswith(_NOISE)}
+        """Reads what `to_stored` gave. `function` is the user's own score, given again."""
         storage.require(_fits(fields["settings"], fields["losses"], arrays), "vectors")
-        similarity = _similarity(fields, function)
         return cls(
-            **{name: arrays[name] for name in _ARRAYS},
-            noise=noise,
+            columns=arrays["columns"],
+            weights=arrays["weights"],
+            ngrams=arrays["ngrams"],
+            start=arrays["start"],
+            noise={name: arrays[saved] for name, saved in _NOISE_ARRAYS.items() if saved in arrays},
             settings=fields["settings"],
             losses=fields["losses"],
-            similarity=similarity,
+            similarity=_similarity(fields, function),
         )
 
 
 def weigh(counts: sparse.csr_array, weights: np.ndarray, solver: str) -> sparse.csr_array:
-    """In place. The square root keeps a repeated n-gram from ruling its document."""
+    """Weights the counts in place. A square root keeps a repeated n-gram from ruling its text."""
     if solver != "sgd":  # which follows the paper
         np.sqrt(counts.data, out=counts.data)
     counts.data *= weights[counts.indices]
@@ -102,6 +133,7 @@ def _fits(settings: Mapping[str, Any], losses: Any, arrays: Mapping[str, Any]) -
 def _similarity(
     fields: Mapping[str, Any], function: Callable[..., Any] | None
 ) -> "Similarity | None":
+    """Checks that the user gave the function of training again, if and only if there was one."""
     stored = fields.get("similarity")
     if stored and function is None:
         raise DvcosError(
@@ -120,7 +152,10 @@ def _similarity(
 
 
 def _is_cpu(backend: str) -> bool:
-    """JAX finds an accelerator only through a plug-in. With none, there is no need to ask it."""
+    """Whether the back end is our CPU kernel.
+
+    JAX finds an accelerator only through a plug-in. With none, there is no need to import it.
+    """
     if backend == "auto" and any(map(find_spec, ("jax_plugins", "libtpu"))):
         import jax
 

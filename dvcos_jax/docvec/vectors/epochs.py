@@ -29,7 +29,7 @@ class Epoch:
     vectors: np.ndarray
 
     def accuracy(self, labels: Iterable[Any], test: Any, C: float | str = 1.0) -> float:
-        """The paper's score: that of a logistic regression on the vectors as they are.
+        """Scores a logistic regression on the vectors as they are, as the paper does.
 
         Args:
           labels: one for each text from the first, or `None` for a text that has none.
@@ -45,14 +45,15 @@ class Epoch:
             raise DvcosError(f"`test` must pick from the {len(held):,} labels: {error}.") from error
         if not held.any() or not labelled[held].all():
             raise DvcosError("`test` must pick some rows, and only rows that have a label.")
-        train, scored = np.flatnonzero(labelled & ~held), np.flatnonzero(held)
+        train = np.flatnonzero(labelled & ~held)
+        scored = np.flatnonzero(held)
         predicted = statistics.classify(
             self.vectors[train], classes[train], self.vectors[scored], C
         )
         return float(np.mean(predicted == classes[scored]))
 
     def statistics(self, labels: Iterable[Any]) -> dict[str, float]:
-        """The paper's Table 3, over the labelled rows. `labels` is as for `accuracy`.
+        """Measures the labelled rows as the paper's Table 3 does. `labels` is as for `accuracy`.
 
         `same` and `different` are the mean cosines within and across classes; `norm` is the mean
         length.
@@ -61,6 +62,7 @@ class Epoch:
         return statistics.summarise(self.vectors[np.flatnonzero(labelled)], classes[labelled])
 
     def _classes(self, labels: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns which rows have a label, and a number for each row's class."""
         rows = as_rows(labels, "`labels`", "labels")
         if len(rows) > len(self.vectors):
             raise DvcosError(
@@ -80,7 +82,11 @@ Watcher = Callable[[int, float, Callable[[], np.ndarray]], None]
 
 
 def watcher(callback: Callback | None, places: np.ndarray) -> Watcher:
-    """One that calls back. `places` has the solver's row for each text."""
+    """Wraps the user's callback in a function for the solver to call after each epoch.
+
+    The solver keeps one row for each distinct text, in sorted order. `places[i]` is the row of
+    text `i`, so the callback gets the vectors in the order in which the texts were given.
+    """
     if not (callback is None or callable(callback)):
         raise DvcosError(
             f"`callback` must be a function that takes an epoch, not {callback!r:.40}."

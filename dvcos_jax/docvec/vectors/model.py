@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
@@ -26,6 +25,8 @@ Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the
 
 @dataclass(eq=False)
 class VectorModel:
+    """The vocabulary, the n-gram vectors if there are any, and the training documents."""
+
     vocabulary: Vocabulary
     embedding: Embedding | None
     documents: Documents
@@ -42,13 +43,22 @@ class VectorModel:
         return self.embedding.embed(self.vocabulary.count(texts), backend)
 
     def to_stored(self) -> Stored:
-        vocabulary, (fields, arrays) = self.vocabulary, self.documents.to_stored()
-        vectors, more = self.embedding.to_stored() if self.embedding else (None, {})
-        arrays |= {**more, **Strings.of(vocabulary.words).to_stored("words")}
-        fields |= {"order": vocabulary.order, "tokenizer": _name(vocabulary.tokenizer)}
-        fields |= {"columns": self.columns, "vectors": vectors}
-        fields |= {"tokens": int(vocabulary.folding), "text_width": self.width}
-        return fields, {**arrays, "keys": vocabulary.keys}
+        """Returns the fields and arrays to save. Their names must not change."""
+        vocabulary = self.vocabulary
+        fields, arrays = self.documents.to_stored()
+        fields |= {
+            "order": vocabulary.order,
+            "tokenizer": _name(vocabulary.tokenizer),
+            "columns": self.columns,
+            "vectors": None,
+            "tokens": int(vocabulary.folding),
+            "text_width": self.width,
+        }
+        arrays |= {"keys": vocabulary.keys, **Strings.of(vocabulary.words).to_stored("words")}
+        if self.embedding:
+            fields["vectors"], embedding_arrays = self.embedding.to_stored()
+            arrays |= embedding_arrays
+        return fields, arrays
 
     @classmethod
     def from_stored(
@@ -75,14 +85,8 @@ class VectorModel:
         )
 
 
-def vectors_of(counts: sparse.csr_array, embedding: Embedding | None, backend: str) -> np.ndarray:
-    """With no embedding, they have no dimensions."""
-    if embedding is None:
-        return np.empty((counts.shape[0], 0), np.float32)
-    return embedding.embed(counts, backend)
-
-
 def warn_of_unknown(unknown: int, texts: int, fate: str) -> None:
+    """Warns of texts that have no known n-gram. Their `fate` is what they get instead."""
     if unknown:
         message = f"{unknown:,} of {texts:,} texts have no known n-gram, and get {fate}."
         warnings.warn(message, DvcosWarning, stacklevel=3)

@@ -45,8 +45,11 @@ class Keeper:
         settings: SolverSettings,
         automatic: Collection[str],
     ) -> None:
-        self.settings, self._checkpointing, self._training = settings, checkpointing, training
-        self._automatic, self._saved = sorted(automatic), monotonic()
+        self.settings = settings
+        self._checkpointing = checkpointing
+        self._training = training
+        self._automatic = sorted(automatic)
+        self._saved = monotonic()
         self._folder: Path | None = None
         if processes.several():
             processes.require_same(self._describe())
@@ -63,6 +66,7 @@ class Keeper:
             yield
 
     def restore(self) -> Reached | None:
+        """Reads the last whole checkpoint of this run, if there is one."""
         if self._folder is None or not processes.from_first(self._folder.is_dir()):
             return None
         from dvcos_jax.common import checkpoints  # Orbax takes a second to import.
@@ -75,7 +79,7 @@ class Keeper:
         return Reached(found.history, found.step, lambda: arrays)
 
     def save_if_due(self, reached: Reached) -> None:
-        """Every process must ask, since all of them hold parts of the state."""
+        """Writes a checkpoint if it is time. Every process must call, since each holds a part."""
         due = monotonic() - self._saved >= 60 * self._checkpointing.minutes
         if self._folder is None or not processes.from_first(due):
             return
@@ -122,7 +126,7 @@ class Keeper:
         warnings.warn(message, RestartWarning, stacklevel=2)
 
     def _describe(self) -> Description:
-        """The keys are saved, and a message shows them where two runs differ."""
+        """Describes this run. The keys are saved, and a message shows those that differ."""
         settings, training = self.settings, self._training
         objective = settings.objective
         return {
@@ -140,6 +144,7 @@ class Keeper:
             "tokens": int(training.folding),
             "texts or n-grams": [*map(int, training.counts.shape), training.counts_checksum],
             "label weights": training.labels_checksum,
+            **settings.later_settings(),
         }
 
     def _write_description(self) -> None:
@@ -154,6 +159,8 @@ class Keeper:
         Its hash took in sgd's automatic batch size, which depends on the device.
         """
         settings, counts = self.settings, self._training.counts
+        if settings.later_settings():
+            return {}
         objective = settings.objective
         sums = [zlib.crc32(array) for array in (counts.data, counts.indices, counts.indptr)]
         own = objective.similarity and [f"{score:.4g}" for score in objective.similarity.scores]
@@ -176,7 +183,9 @@ class Keeper:
 
 
 def _differences(own: Description, earlier: Description) -> list[str]:
-    different = [name for name, value in own.items() if earlier.get(name) != value]
+    """Names what two runs differ in. A later setting is missing where it has its default."""
+    names = [name for name in own | earlier if name not in ("stage", "automatic")]
+    different = [name for name in names if earlier.get(name) != own.get(name)]
     # A function is known by its scores, whose last digits depend on the device.
     scores, earlier_scores = own["own objective"], earlier.get("own objective", [])
     if "own objective" in different and len(scores) == len(earlier_scores):

@@ -11,7 +11,10 @@ _FOLDS = 3
 
 
 def classify(known: np.ndarray, classes: np.ndarray, new: np.ndarray, C: float | str) -> np.ndarray:
-    """Logistic regression. With `C="auto"`, the vectors' scale makes no difference."""
+    """Labels the `new` vectors by a logistic regression on the `known` ones.
+
+    With `C="auto"` the penalty is cross-validated, and the vectors' scale makes no difference.
+    """
     sizes = np.unique(classes, return_counts=True)[1]
     if len(sizes) < 2:
         raise DvcosError("The training rows have fewer than two classes. Label more of them.")
@@ -29,7 +32,10 @@ def classify(known: np.ndarray, classes: np.ndarray, new: np.ndarray, C: float |
 
 
 def summarise(vectors: np.ndarray, classes: np.ndarray) -> dict[str, float]:
-    """Over all pairs of non-zero rows, from each class's sum of unit vectors."""
+    """Returns the mean cosines within and across classes, and the mean length.
+
+    The means are over all pairs of non-zero rows, and follow from each class's sum of unit vectors.
+    """
     lengths = np.linalg.norm(vectors, axis=1).astype(np.float64)
     kept = lengths > 0
     units, classes = vectors[kept] / lengths[kept, None], classes[kept]
@@ -37,7 +43,8 @@ def summarise(vectors: np.ndarray, classes: np.ndarray) -> dict[str, float]:
     if len(names) < 2 or sizes.max() < 2:
         raise DvcosError("Statistics need two classes, and one with two texts. Label more texts.")
     sums = np.array([units[classes == name].sum(axis=0) for name in names])
-    within, pairs = np.sum(sums**2), np.sum(sizes**2)
+    within = np.sum(sums**2)
+    pairs = np.sum(sizes**2)
     return {
         "same": float((within - len(units)) / (pairs - len(units))),
         "different": float((np.sum(sums.sum(axis=0) ** 2) - within) / (len(units) ** 2 - pairs)),

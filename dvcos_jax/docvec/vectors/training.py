@@ -1,7 +1,7 @@
-"""Runs a solver: to train an `Embedding`, or on new texts."""
+"""Trains the n-gram vectors: picks the solver's settings, runs it, and keeps its checkpoints."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,105 +10,116 @@ from scipy import sparse
 from dvcos_jax.common import devices
 from dvcos_jax.common.allocator import return_freed_memory
 from dvcos_jax.common.forks import refuse_forked_jax
-from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import epoch_bar, say
 from dvcos_jax.docvec.backends import Backend, choose_backend
-from dvcos_jax.docvec.core.noise import Moments, Sample
+from dvcos_jax.docvec.core.noise import noise_to_stored
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.solvers import alternating, sgd
-from dvcos_jax.docvec.solvers.protocol import Reached, Solver, SolverSettings, Trained
+from dvcos_jax.docvec.similarity import Similarity
+from dvcos_jax.docvec.solvers.protocol import Reached, SolverSettings, Trained
+from dvcos_jax.docvec.solvers.running import SOLVERS, require_room
 from dvcos_jax.docvec.vectors.embedding import Embedding
-from dvcos_jax.docvec.vectors.epochs import Watcher
+from dvcos_jax.docvec.vectors.epochs import Callback, Watcher, watcher
 from dvcos_jax.docvec.vectors.resuming import Keeper
 from dvcos_jax.docvec.vectors.training_set import TrainingSet
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
+from dvcos_jax.settings.declaring import declared
+from dvcos_jax.settings.vectors import VectorSettings
 
-SOLVERS: Mapping[str, Solver] = {"alternating": alternating, "sgd": sgd}
+
+def objective_of(settings: VectorSettings) -> Objective:
+    """Returns the objective that the settings name. A user's own function is checked first."""
+    if callable(settings.objective):
+        similarity = Similarity.of(settings.objective, int(settings.dimensions))
+        return Objective(spherical=False, similarity=similarity)
+    return Objective.named(settings.objective, alpha=settings.alpha, l2=settings.l2)
 
 
-def fit_embedding(
+def train_vectors(
     training: TrainingSet,
-    given: Mapping[str, Any],
-    backend: str,
-    verbose: bool,
-    watch: Watcher,
+    settings: VectorSettings,
+    seed: int,
+    callback: Callback | None,
     checkpointing: Checkpointing,
-) -> Embedding:
-    """`given` has the fields of `SolverSettings`, less those that the solver is to choose."""
+) -> tuple[Embedding, np.ndarray]:
+    """Trains or resumes, and returns the embedding with a vector for each training text.
+
+    Those vectors are found anew against the finished n-grams, just as a new text's will be.
+    """
     refuse_forked_jax()
-    solver, objective = SOLVERS[given["solver"]], given["objective"]
-    weighted, columns, weights = training.counts, training.columns, training.weights
-    defaults = solver.defaults(weighted, given)
+    watch = watcher(callback, training.places)
+    counts = training.counts
+    given = _given_to_the_solver(settings, seed)
+    defaults = SOLVERS[settings.solver].defaults(counts, given)
     automatic = defaults.keys() - given.keys()
-    keeper = Keeper(checkpointing, training, SolverSettings(**defaults | dict(given)), automatic)
-    settings = keeper.settings
-    chosen = choose_backend(backend, objective.similarity is not None, alone=solver is sgd)
+    keeper = Keeper(checkpointing, training, SolverSettings(**defaults | given), automatic)
+
+    # sgd runs on one device, whatever other processes there are.
+    backend = choose_backend(
+        settings.backend, own_score=callable(settings.objective), alone=settings.solver == "sgd"
+    )
     return_freed_memory()
-    _require_room(weighted, settings, chosen)
-    how = f"{chosen.name} back end" + f" on {devices.describe(chosen.devices)}" * (
-        chosen.name == "xla"
-    )
-    if solver is sgd:
-        how = f"sgd at rate {settings.learning_rate:.3g} on {chosen.device.device_kind}"
-    say(f"Vectors: {weighted.shape[0]:,} distinct texts, {len(columns):,} n-grams, {how}", verbose)
-
+    require_room(counts, keeper.settings, backend)
+    texts, ngrams = counts.shape
+    how = _describe(keeper.settings, backend)
+    say(f"Vectors: {texts:,} distinct texts, {ngrams:,} n-grams, {how}", settings.verbose)
     with keeper.claimed():
-        trained, losses = _train(weighted, keeper, chosen, verbose, watch)
-    noise = {name: np.asarray(array) for name, array in trained.noise._asdict().items()}
-    plain = {field.name: getattr(settings, field.name) for field in fields(settings)}
-    plain["objective"] = {name: getattr(objective, name) for name in ("spherical", "scale", "l2")}
-    return Embedding(
-        columns, weights, trained.ngrams, trained.start, noise, plain, losses, objective.similarity
+        trained, losses = _run_epochs(counts, keeper, backend, settings.verbose, watch)
+
+    embedding = Embedding(
+        columns=training.columns,
+        weights=training.weights,
+        ngrams=trained.ngrams,
+        start=trained.start,
+        noise=noise_to_stored(trained.noise),
+        settings=keeper.settings.to_stored(),
+        losses=losses,
+        similarity=keeper.settings.objective.similarity,
     )
+    return embedding, embedding.embed_weighted(counts, settings.backend)[training.places]
 
 
-def embed(weighted: sparse.csr_array, model: Embedding, backend: str) -> np.ndarray:
-    objective = Objective(**model.settings["objective"], similarity=model.similarity)
-    settings = replace(SolverSettings(**model.settings), objective=objective)
-    noise = Sample(**model.noise) if settings.sampled_noise else Moments(**model.noise)
-    trained = Trained(model.ngrams, noise, model.start)
-    chosen = choose_backend(backend, model.similarity is not None, alone=True)
-    return SOLVERS[settings.solver].embed(weighted, trained, settings, chosen)
+def _given_to_the_solver(settings: VectorSettings, seed: int) -> dict[str, Any]:
+    """Returns the fields of `SolverSettings`, less those that the solver is to choose."""
+    sampled_noise = settings.noise == "sampled"
+    if settings.noise == "auto":
+        sampled_noise = settings.objective != "cosine"
+    given = {"objective": objective_of(settings), "sampled_noise": sampled_noise, "seed": seed}
+    # Every other field is the user's setting of the same name, as a plain Python value.
+    for field in fields(SolverSettings):
+        if field.name in declared(settings) and field.name not in given:
+            value = getattr(settings, field.name)
+            plain_type: Any = field.type if field.type in (bool, int, float) else lambda same: same
+            if value != "auto":
+                given[field.name] = plain_type(value)
+    return given
 
 
-def _train(
+def _describe(settings: SolverSettings, backend: Backend) -> str:
+    if settings.solver == "sgd":
+        return f"sgd at rate {settings.learning_rate:.3g} on {backend.device.device_kind}"
+    if backend.name == "xla":
+        return f"xla back end on {devices.describe(backend.devices)}"
+    return f"{backend.name} back end"
+
+
+def _run_epochs(
     counts: sparse.csr_array, keeper: Keeper, backend: Backend, verbose: bool, watch: Watcher
 ) -> tuple[Trained, list[float]]:
     """Runs the epochs that are left, and returns the loss of every epoch too."""
-    settings, resumed = keeper.settings, keeper.restore()
-    losses = resumed.losses[-resumed.epochs :] if resumed else []
-    say(f"Resuming after epoch {len(losses)} of {settings.epochs}", verbose and bool(losses))
-    known = np.diff(counts.indptr)[:, None] > 0
+    settings = keeper.settings
+    resumed = keeper.restore()
+    losses = []
+    if resumed:
+        losses = resumed.losses[-resumed.epochs :]
+        say(f"Resuming after epoch {len(losses)} of {settings.epochs}", verbose)
+    has_ngrams = np.diff(counts.indptr)[:, None] > 0
     with epoch_bar(len(losses), settings.epochs, verbose) as advance:
 
         def on_epoch(reached: Reached, vectors: Callable[[], np.ndarray]) -> None:
             losses.append(reached.losses[-1])
             keeper.save_if_due(reached)
             advance(losses[-1])
-            watch(reached.epochs, losses[-1], lambda: known * vectors())
+            watch(reached.epochs, losses[-1], lambda: has_ngrams * vectors())
 
         trained, _ = SOLVERS[settings.solver].train(counts, settings, backend, on_epoch, resumed)
     return trained, losses
-
-
-def _require_room(counts: sparse.csr_array, settings: SolverSettings, backend: Backend) -> None:
-    """Beyond the counts themselves. docs/scale.md explains the sums."""
-    (texts, ngrams), width = counts.shape, settings.dimensions
-    purpose = f"Training {texts + ngrams:,} vectors of {width:,} dimensions"
-    remedy = "Lower `dimensions`, `max_ngram` or `max_vocabulary`."
-    if settings.solver == "sgd":
-        pairs = counts.data.sum(dtype=np.float64)
-        on_device = 6 * width * (texts + ngrams) + 12 * counts.nnz + 12 * pairs
-        on_host = 4 * width * ngrams
-    elif backend.name == "cpu":
-        on_device, on_host = width * (14 * texts + 6 * ngrams) + 8 * counts.nnz, 0
-    else:
-        shared = width * (8 * texts + 4 * ngrams) + 2 * 12 * counts.nnz
-        on_device = shared / len(backend.devices) + 2 * width * max(texts, ngrams)
-        on_host = 8 * counts.nnz + 8 * width * max(texts, ngrams)
-    if backend.device.platform == "cpu":
-        on_host += on_device * sum(
-            d.process_index == backend.device.process_index for d in backend.devices
-        )
-    require_memory(on_host, purpose, remedy)
-    devices.require_device_memory(backend.device, on_device, purpose, remedy)

@@ -35,15 +35,18 @@ class TrainingSet(NamedTuple):
         solver: str,
         folding: Folding,
     ) -> "TrainingSet":
-        """Many copies of a text would draw the n-grams to it, so each text has one row."""
+        """Takes the `columns` of each distinct text's counts, and weights them.
+
+        Many copies of a text would draw the n-grams to it, so each text has one row.
+        """
         ends = np.cumsum(np.diff(counts.indptr)[order.firsts], dtype=np.int64)
         groups = np.split(order.firsts, np.searchsorted(ends, range(_GROUP, ends[-1], _GROUP)))
         sums = [0, 0, 0]
 
         def weighted(rows: np.ndarray) -> sparse.csr_array:
             part = take_columns(counts[rows], columns)
-            places, lengths = part.indices, np.diff(part.indptr)
-            arrays = part.data, np.asarray(places, np.int32), np.asarray(lengths, np.int32)
+            lengths = np.diff(part.indptr)
+            arrays = part.data, np.asarray(part.indices, np.int32), np.asarray(lengths, np.int32)
             sums[:] = [zlib.crc32(a.data, total) for a, total in zip(arrays, sums, strict=True)]
             return weigh(part, weights, solver)
 

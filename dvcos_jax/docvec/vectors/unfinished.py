@@ -34,7 +34,7 @@ class Checkpointing(NamedTuple):
         return {run: _read_description(run) for run in sorted({step.parent for step in steps})}
 
     def folding(self) -> Folding:
-        """A run that began with format 1's tokens can only finish with them."""
+        """Returns the rules for tokens. A run that began with format 1's must finish with them."""
         runs = self.runs().values() if processes.is_first() else ()
         old = any(run is None or run["tokens"] == Folding.LOWER_CASE for run in runs)
         return Folding.LOWER_CASE if processes.from_first(old) else Folding.PLAIN_FORMS

@@ -17,8 +17,9 @@ from scipy import sparse
 from dvcos_jax.common import simd
 from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.errors import DvcosWarning
+from dvcos_jax.common.simd import LANES
+from dvcos_jax.supervised.targets import log_odds
 
-LANES = 8
 _TOLERANCE = 3e-3
 _MAX_PASSES = 2000
 
@@ -51,7 +52,8 @@ def fit_logistic(
         features.indices.astype(np.int32, copy=False),
         features.data.astype(float32, copy=False),
     )
-    rng, sweep = np.random.default_rng(0), _sweep(len(lanes))
+    rng = np.random.default_rng(0)
+    sweep = _sweep(len(lanes))
     for _ in range(_MAX_PASSES):
         order = rng.permutation(texts)
         if sweep(order, *rows, squares, signs, costs, duals, weights, bias) < _TOLERANCE:
@@ -62,13 +64,10 @@ def fit_logistic(
     return weights[:, :used], bias[:used]
 
 
-def log_odds(members: np.ndarray, texts: float) -> np.ndarray:
-    """Of so many members among so many texts; finite even for none or for all."""
-    return np.log(np.maximum(members, 0.5) / np.maximum(texts - members, 0.5))
-
-
 @cache
 def _sweep(lanes: int) -> Callable[..., float]:
+    """Compiles one pass over the texts, with the number of lanes as a constant."""
+
     @compiled
     def sweep(
         order: np.ndarray,
@@ -86,7 +85,8 @@ def _sweep(lanes: int) -> Callable[..., float]:
 
         `w = sum_i costs_i duals_i y_i x_i`. At the optimum, a dual is the chance of a wrong label.
         """
-        worst, spilled = 0.0, np.empty((3, lanes), float32)
+        worst = 0.0
+        spilled = np.empty((3, lanes), float32)  # Single lanes are read and written through this.
         for i in order:
             score, squared_length = simd.zeros(lanes), simd.zeros(lanes)
             for j in range(offsets[i], offsets[i + 1]):

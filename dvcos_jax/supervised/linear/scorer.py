@@ -1,36 +1,45 @@
-"""The stacked regressions, folded into one set of weights on the views."""
+"""The stacked regressions, folded into one set of weights on the views.
+
+The regressions and the stack are all linear, so a prediction needs only one product for each view.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from dvcos_jax.supervised.linear.logistic import log_odds
-from dvcos_jax.supervised.linear.regressions import RegressionRecipe, fit_regressions
-from dvcos_jax.supervised.linear.stack import fit_stack
-from dvcos_jax.supervised.views.viewer import Viewer, Views
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.supervised.inputs import Inputs
+from dvcos_jax.supervised.linear.regressions import fit_regressions
+from dvcos_jax.supervised.linear.stack import Stack, fit_stack
+from dvcos_jax.supervised.targets import Targets
+from dvcos_jax.supervised.views.protocol import RegressionRecipe, Rows, View
+from dvcos_jax.supervised.views.table import VIEWS
 
-_USUAL_WEIGHTS = np.array([0.5, 1.0, 0.4])  # of the regressions on the three views
-_USUAL_SHARE = 0.7  # of a member that is no regression
+_SEQUENCE_SHARE = 0.7  # of the stack's usual weight, where there is a sequence network
 
 
 class Scorer(NamedTuple):
-    """A column for each scored class. Of two exclusive classes, only the second is scored."""
+    """Gives a score for each scored class (see `Targets.scored`)."""
 
-    viewer: Viewer
-    weights: list[np.ndarray]  # for each view
+    views: tuple[View, ...]
+    weights: list[np.ndarray]  # for each view, `[features, scored classes]`
     bias: np.ndarray
-    prior: np.ndarray  # the scores of a text that no view sees anything in
+    prior: np.ndarray  # the scores of a blank text
     damping: np.ndarray  # `[1]`; see `Stack`
 
-    def scores(self, views: Views, other: np.ndarray | float = 0.0) -> np.ndarray:
-        """`other` is the part of the score that no view gives; see `fit_scorer`."""
-        products = (view @ weights for view, weights in zip(views, self.weights, strict=True))
-        return np.where(views.blank()[:, None], self.prior, sum(products, self.bias) + other)
+    def rows(self, inputs: Inputs) -> list[Rows]:
+        """Returns each view's features of the texts."""
+        return [view.rows(inputs) for view in self.views]
+
+    def scores(self, rows: Sequence[Rows], from_sequence: np.ndarray | float = 0.0) -> np.ndarray:
+        """Returns `[texts, scored classes]`, with the sequence network's part added."""
+        products = (own @ weights for own, weights in zip(rows, self.weights, strict=True))
+        return np.where(blank(rows)[:, None], self.prior, sum(products, self.bias) + from_sequence)
 
     def probabilities(self, scores: np.ndarray, exclusive: bool) -> np.ndarray:
-        """`[texts, classes]`."""
+        """Returns `[texts, classes]`, which has two columns for a single score."""
         if scores.shape[1] == 1:
             return special.expit(np.hstack([-scores, scores]))
         if exclusive:
@@ -44,100 +53,110 @@ class Scorer(NamedTuple):
         return self._replace(bias=self.bias + shifts, prior=self.prior + shifts)
 
     def to_stored(self) -> dict[str, np.ndarray]:
-        arrays = dict(zip(Views._fields, self.weights, strict=True))
-        arrays |= self.viewer._asdict() | {name: getattr(self, name) for name in self._fields[2:]}
-        return {f"linear_{name}": array for name, array in arrays.items()}
+        """Returns the arrays to save. Their names belong to format 1, and must not change."""
+        arrays = {
+            "linear_bias": self.bias,
+            "linear_prior": self.prior,
+            "linear_damping": self.damping,
+        }
+        for view, weights in zip(self.views, self.weights, strict=True):
+            arrays |= {f"linear_{view.name}": weights, **view.to_stored()}
+        return arrays
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Any]) -> "Scorer":
-        def stored(names: Sequence[str]) -> list[np.ndarray]:
-            return [arrays[f"linear_{name}"] for name in names]
-
-        viewer = Viewer(*stored(Viewer._fields))
-        return cls(viewer, stored(Views._fields), *stored(cls._fields[2:]))
-
-
-def scored_members(members: sparse.csr_array, exclusive: bool) -> sparse.csr_array:
-    return members[:, 1:] if exclusive and members.shape[1] == 2 else members
-
-
-def class_sizes(members: sparse.csr_array, text_weights: np.ndarray | None) -> np.ndarray:
-    weights = np.ones(members.shape[0]) if text_weights is None else text_weights
-    return members.T @ np.asarray(weights, np.float64)
-
-
-def prior_scores(
-    members: sparse.csr_array, softmax: bool, text_weights: np.ndarray | None = None
-) -> np.ndarray:
-    sizes = class_sizes(members, text_weights)
-    texts = members.shape[0] if text_weights is None else text_weights.sum()
-    return np.log(sizes) - np.log(sizes).mean() if softmax else log_odds(sizes, texts)
+    def from_stored(cls, view_names: Sequence[str], arrays: Mapping[str, Any]) -> "Scorer":
+        kinds = {kind.name: kind for kind in VIEWS}
+        for name in view_names:
+            if name not in kinds:
+                raise DvcosError(
+                    f"This model reads its texts through the view {name!r}, which this version "
+                    f"lacks. Upgrade dvcos_jax."
+                )
+        return cls(
+            views=tuple(kinds[name].from_stored(arrays) for name in view_names),
+            weights=[arrays[f"linear_{name}"] for name in view_names],
+            bias=arrays["linear_bias"],
+            prior=arrays["linear_prior"],
+            damping=arrays["linear_damping"],
+        )
 
 
-def weights_of(text_weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
-    return None if text_weights is None else text_weights[rows]
+class FittedScorer(NamedTuple):
+    scorer: Scorer
+    held_out_scores: np.ndarray  # the final scores of the folds' texts
+    # This matrix takes the sequence network's own scores to its part of the final ones.
+    sequence_mixing: np.ndarray | None
+
+
+def blank(rows: Sequence[Rows]) -> np.ndarray:
+    """Says of each text whether it is blank, which means that no view sees anything in it."""
+    seen = [
+        own.any(axis=1) if isinstance(own, np.ndarray) else np.diff(own.indptr) > 0 for own in rows
+    ]
+    return ~np.any(seen, axis=0)
 
 
 def fit_scorer(
-    counts: sparse.csr_array,
-    vectors: np.ndarray,
-    members: sparse.csr_array,
-    exclusive: bool,
+    inputs: Inputs,
+    targets: Targets,
     folds: Sequence[np.ndarray],
     recipe: RegressionRecipe,
-    other: np.ndarray | None = None,
-    text_weights: np.ndarray | None = None,
-) -> tuple[Scorer, np.ndarray, np.ndarray | None]:
-    """Fits the stack to the `folds`' rows, each scored by regressions that never saw its label,
-    and then the regressions to everything. Returns the final scores of the folds' rows too.
+    sequence_scores: np.ndarray | None = None,
+) -> FittedScorer:
+    """Fits the regressions to all the texts, and the stack to those of the `folds`.
 
-    `other` holds one more member's scores for those rows. The last result is then the matrix that
-    takes that member's scores to its part of the final ones.
+    A fold's texts are scored by regressions that never saw their labels. `sequence_scores` are
+    the sequence network's for the same texts, if there is such a network.
     """
-    members = scored_members(members, exclusive)
-    texts, classes = members.shape
-    softmax = exclusive and classes > 1
-    prior = prior_scores(members, softmax, text_weights)
+    targets = targets.scored()
+    classes = targets.members.shape[1]
+    fold_scores = [_held_out_scores(inputs, targets, fold, recipe) for fold in folds]
+    regressions = fit_regressions(inputs, targets, recipe)
 
-    held_out = [np.empty((0, classes, len(recipe.plans)), np.float32)]
-    for rows in folds:
-        rest = np.setdiff1d(np.arange(texts), rows)
-        rest_weights = weights_of(text_weights, rest)
-        partial = fit_regressions(counts[rest], vectors[rest], members[rest], recipe, rest_weights)
-        held_out.append(partial.scores(counts[rows], vectors[rows]))
-        del partial
-    viewer, weights, biases, covers = fit_regressions(
-        counts, vectors, members, recipe, text_weights
-    )
-
-    used = np.array([view.any() for view in weights]) @ covers > 0
+    # A regression whose views are empty has learnt nothing, and stays out of the stack.
+    used = np.array([weights.any() for weights in regressions.weights]) @ regressions.covers > 0
     if not used.any():
         used[0] = True
-    scores = np.concatenate(held_out)[:, :, used]
-    held = np.concatenate([np.empty(0, int), *folds])
-    truth = members[held].toarray() > 0
-    usual = _USUAL_WEIGHTS[used] if used.sum() > 1 else np.ones(1)
-    if other is not None:
-        scores = np.dstack([scores, other])
-        usual = np.append((1 - _USUAL_SHARE) * usual, _USUAL_SHARE)
-    stack = fit_stack(scores, truth, usual, prior, softmax, weights_of(text_weights, held))
-    final = stack.scores(scores)
+    no_scores = np.empty((0, classes, len(used)), np.float32)
+    scores = np.concatenate([no_scores, *fold_scores])[:, :, used]
+    usual = regressions.usual_weights[used] if used.sum() > 1 else np.ones(1)
+    if sequence_scores is not None:
+        scores = np.dstack([scores, sequence_scores])
+        usual = np.append((1 - _SEQUENCE_SHARE) * usual, _SEQUENCE_SHARE)
 
-    def folded(matrix: np.ndarray, factor: float) -> np.ndarray:
-        matrix *= factor
-        if stack.mixing is not None:
-            matrix = matrix @ stack.mixing.astype(np.float32)
-        if softmax:  # so that a weight tells for or against a class, beside the average one
-            matrix -= matrix.mean(axis=1, keepdims=True)
-        return matrix
+    prior, softmax = targets.prior_scores(), targets.softmax
+    held = targets.take(np.concatenate([np.empty(0, int), *folds]))
+    stack = fit_stack(scores, held.members.toarray() > 0, usual, prior, softmax, held.weights)
+    held_out_scores = stack.scores(scores)
 
-    on_other = None
-    if other is not None:
-        on_other = folded(np.eye(classes, dtype=np.float32), float(stack.weights[-1]))
+    sequence_mixing = None
+    if sequence_scores is not None:
+        identity = np.eye(classes, dtype=np.float32)
+        sequence_mixing = _through_stack(identity, float(stack.weights[-1]), stack, softmax)
         stack = stack._replace(weights=stack.weights[:-1])
-    for view, factor in enumerate((covers[:, used] @ stack.weights).tolist()):
-        weights[view] = folded(weights[view], factor)
-    bias = stack.scores(biases[:, used])
-    prior = np.where(prior > 0, prior / stack.damping, prior)
-    scorer = Scorer(viewer, weights, bias - softmax * bias.mean(), prior, np.array([stack.damping]))
-    return scorer, final, on_other
+    weights = regressions.weights
+    for place, factor in enumerate((regressions.covers[:, used] @ stack.weights).tolist()):
+        weights[place] = _through_stack(weights[place], factor, stack, softmax)
+    bias = stack.scores(regressions.biases[:, used])
+    if softmax:
+        bias = bias - bias.mean()
+    undamped_prior = np.where(prior > 0, prior / stack.damping, prior)
+    scorer = Scorer(regressions.views, weights, bias, undamped_prior, np.array([stack.damping]))
+    return FittedScorer(scorer, held_out_scores, sequence_mixing)
+
+
+def _held_out_scores(
+    inputs: Inputs, targets: Targets, fold: np.ndarray, recipe: RegressionRecipe
+) -> np.ndarray:
+    rest = np.setdiff1d(np.arange(targets.members.shape[0]), fold)
+    return fit_regressions(inputs.take(rest), targets.take(rest), recipe).scores(inputs.take(fold))
+
+
+def _through_stack(weights: np.ndarray, factor: float, stack: Stack, softmax: bool) -> np.ndarray:
+    """Folds the stack into a matrix of weights, in place where it can."""
+    weights *= factor
+    if stack.mixing is not None:
+        weights = weights @ stack.mixing.astype(np.float32)
+    if softmax:  # A weight then tells for or against a class, beside the average class.
+        weights -= weights.mean(axis=1, keepdims=True)
+    return weights

@@ -15,7 +15,7 @@ _MOST_CLASSES_TO_MIX = 64
 
 
 class Stack(NamedTuple):
-    """The final scores are `(regressions' scores @ weights) @ mixing + bias`.
+    """A linear model over the regressions: `(their scores @ weights) @ mixing + bias`.
 
     A tag's log odds are its score, times `damping` where that is above zero. A rare tag's score
     climbs steeply, and the slope that suits its many misses would overrate its few hits.
@@ -39,8 +39,9 @@ def fit_stack(
     softmax: bool,
     text_weights: np.ndarray | None = None,
 ) -> Stack:
-    """`scores` is `[texts, classes, regressions]` and `truth` is `[texts, classes]`.
+    """Finds the stack that best predicts the held-out texts' labels from the regressions' scores.
 
+    `scores` is `[texts, classes, regressions]` and `truth` is `[texts, classes]`.
     The weights stay near the `usual` ones where the texts say little. The classes share a
     `softmax`, or each has a sigmoid. `prior` holds the scores of a text that tells nothing.
     """
@@ -48,7 +49,8 @@ def fit_stack(
     if len(scores) < 2:
         return Stack(usual, None, prior)
     counted = np.ones((len(truth), 1)) if text_weights is None else text_weights[:, None]
-    tagged, flat = classes > 1 and not softmax, scores.reshape(-1, count).astype(np.float64)
+    tagged = classes > 1 and not softmax
+    flat = scores.reshape(-1, count).astype(np.float64)
     # A bias of its own for each class, one for all, and one in proportion to the prior.
     shared = np.stack([np.full(classes, 3.0), prior - prior.mean()], axis=1)
 
@@ -56,7 +58,10 @@ def fit_stack(
         return prior + offsets[:classes] + shared @ offsets[classes:]
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, offsets, extra = parameters[:count], parameters[count:-1], parameters[-1] - 1
+        """Returns the penalised loss and its gradient."""
+        weights = parameters[:count]
+        offsets = parameters[count:-1]
+        extra = parameters[-1] - 1  # the damping, less one
         logits = (flat @ weights).reshape(truth.shape) + bias_of(offsets)
         above = np.nonzero((logits > 0) & tagged)
         undamped = logits[above]
@@ -65,7 +70,8 @@ def fit_stack(
         on_damping = slopes[above] @ undamped + _TOWARDS_NO_DAMPING * extra
         slopes[above] *= 1 + extra
 
-        unusual, by_class = weights - usual, slopes.sum(axis=0)
+        unusual = weights - usual
+        by_class = slopes.sum(axis=0)
         penalty = _TOWARDS_USUAL * unusual @ unusual + offsets @ offsets
         penalty += _TOWARDS_NO_DAMPING * extra**2
         on_weights = slopes.ravel() @ flat + _TOWARDS_USUAL * unusual
@@ -74,7 +80,8 @@ def fit_stack(
 
     start = np.hstack([usual, np.zeros(classes + 2), 1])
     lowest = np.full(len(start), -np.inf)
-    lowest[:count], lowest[-1] = _LEAST_WEIGHT * usual, _LEAST_DAMPING
+    lowest[:count] = _LEAST_WEIGHT * usual
+    lowest[-1] = _LEAST_DAMPING
     # What all classes share is as many times stiffer as there are classes.
     units = np.full(len(start), classes**-0.5)
     units[count : count + classes] = 1
@@ -87,7 +94,8 @@ def fit_stack(
 
 def _with_mixing(stack: Stack, scores: np.ndarray, truth: np.ndarray, counted: np.ndarray) -> Stack:
     """Lets each class borrow from the others' scores, as three stars does from two and four."""
-    logits, classes = stack.scores(scores), truth.shape[1]
+    logits = stack.scores(scores)
+    classes = truth.shape[1]
     centring = np.eye(classes) - 1 / classes
     centred = logits @ centring
     mean = centred.mean(axis=0)
@@ -110,7 +118,7 @@ def _with_mixing(stack: Stack, scores: np.ndarray, truth: np.ndarray, counted: n
 def _cross_entropy(
     logits: np.ndarray, truth: np.ndarray, counted: np.ndarray, softmax: bool
 ) -> tuple[float, np.ndarray]:
-    """The sum over the texts, each `counted` so many times, and its gradient in the logits."""
+    """Returns the sum over the texts, each `counted` so often, and its gradient in the logits."""
     if softmax:
         logs = special.log_softmax(logits, axis=1)
         return -(counted * logs)[truth].sum(), counted * (np.exp(logs) - truth)
@@ -124,14 +132,15 @@ def _minimise(
     lowest: np.ndarray,
     units: np.ndarray | float,
 ) -> np.ndarray:
-    """L-BFGS, which converges sooner in `units` that even out the curvature."""
+    """Runs L-BFGS, which converges sooner in `units` that even out the curvature."""
     from scipy import optimize
 
     def rescaled(x: np.ndarray) -> tuple[float, np.ndarray]:
         loss, gradient = objective(x * units)
         return loss, gradient * units
 
-    bounds, options = optimize.Bounds(lowest / units, np.inf), {"maxiter": 200, "ftol": 1e-8}
+    bounds = optimize.Bounds(lowest / units, np.inf)
+    options = {"maxiter": 200, "ftol": 1e-8}
     found = optimize.minimize(
         rescaled, start / units, jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )

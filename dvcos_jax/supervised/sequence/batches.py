@@ -14,7 +14,7 @@ _MOST_TEXTS, _MOST_TOKENS = 32, 1 << 14
 
 
 class TokenBatch(NamedTuple):
-    """Padding comes after a text's tokens, and after the last text."""
+    """Texts of one padded length. Padding follows each text's tokens, and the last text."""
 
     ngrams: np.ndarray  # `[texts, tokens, orders, D]`: the bfloat16 bits of those that start here
     weights: np.ndarray  # `[texts, tokens, orders]`: zero where there is no vector
@@ -22,17 +22,18 @@ class TokenBatch(NamedTuple):
 
 
 def padded_length(length: int) -> int:
-    """32, 64, 128, 192, 256, 384 and so on. Each is one compilation."""
+    """Rounds up to 32, 64, 128, 192, 256, 384 and so on. Each length is one compilation."""
     power = max(_SHORTEST, 1 << (length - 1).bit_length())
     between = power // 4 * 3
     return between if power > _FINER_FROM and length <= between else power
 
 
 class NgramSequences:
-    """The texts of `positions`, in the vectors of an embedding."""
+    """Makes batches of the texts of `positions`, as sequences of an embedding's vectors."""
 
     def __init__(self, positions: Positions, embedding: Embedding) -> None:
-        self._positions, self.embedding = positions, embedding
+        self._positions = positions
+        self.embedding = embedding
         # The last place takes every column that is negative or beyond the embedding's.
         self._row_of = np.full(embedding.columns.max() + 2, -1, np.int32)
         self._row_of[embedding.columns] = np.arange(len(embedding.columns))
@@ -45,11 +46,14 @@ class NgramSequences:
     def group(self, texts: np.ndarray) -> Iterator[np.ndarray]:
         """Deals the numbered texts, in their order, into groups that make one batch each."""
         for length in np.unique(self._padded[texts]).tolist():
-            alike, size = texts[self._padded[texts] == length], _batch_size(length)
+            alike = texts[self._padded[texts] == length]
+            size = _batch_size(length)
             yield from np.split(alike, range(size, len(alike), size))
 
     def batch(self, texts: np.ndarray) -> TokenBatch:
-        (found, offsets), length = self._positions, int(self._padded[texts[0]])
+        """Returns the batch of one of the groups that `group` gives."""
+        found, offsets = self._positions
+        length = int(self._padded[texts[0]])
         columns = np.full((_batch_size(length), length, found.shape[1]), -1, np.int32)
         lengths = np.zeros(len(columns), np.int32)
         for place, text in enumerate(texts.tolist()):

@@ -1,4 +1,7 @@
-"""The network: a layer on each token, a GRU each way over windows of them, and two poolings."""
+"""The sequence network, which reads a text's n-gram vectors in order.
+
+It has a layer on each token, a GRU each way over windows of tokens, and two poolings.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -14,6 +17,17 @@ from dvcos_jax.supervised.sequence.batches import WINDOW, TokenBatch
 Parameters = Mapping[str, Array | np.ndarray]
 _HIDDEN, _STATE = 128, 64
 _NEAR_AN_END = 6  # windows; the attention is told how near each is to the start and to the end
+# Each parameter's saved name, which must not change, with its place in `Network`.
+_PATHS = {
+    "attention_kernel": ("attention", "kernel"),
+    "gates_bias": ("gates", "bias"),
+    "gates_kernel": ("gates", "kernel"),
+    "output_bias": ("output", "bias"),
+    "output_kernel": ("output", "kernel"),
+    "recurrent": ("recurrent",),
+    "token_bias": ("token", "bias"),
+    "token_kernel": ("token", "kernel"),
+}
 
 
 class Network(nnx.Module):
@@ -26,11 +40,12 @@ class Network(nnx.Module):
         self.output = nnx.Linear(4 * _STATE, scores, rngs=rngs)
 
     def __call__(self, inputs: Array, lengths: Array) -> Array:
-        """Scores `[texts, scores]` of `inputs` `[texts, tokens, D]`. Padding changes nothing."""
+        """Takes `inputs` `[texts, tokens, D]` to `[texts, scores]`. Padding changes nothing."""
         texts, tokens, _ = inputs.shape
         real = (jnp.arange(tokens)[None] < lengths[:, None])[..., None]
         hidden = jnp.where(real, jax.nn.relu(self.token(inputs)), 0)
-        windows, real = hidden.reshape(texts, -1, WINDOW, _HIDDEN).mean(axis=2), real[:, ::WINDOW]
+        windows = hidden.reshape(texts, -1, WINDOW, _HIDDEN).mean(axis=2)
+        real = real[:, ::WINDOW]
         states = self._read_both_ways(windows, real)
 
         place = jnp.cumsum(real, axis=1, dtype=jnp.float32)
@@ -41,12 +56,13 @@ class Network(nnx.Module):
         return self.output(jnp.concatenate([attended, highest], axis=1))
 
     def _read_both_ways(self, windows: Array, real: Array) -> Array:
-        """One scan takes both directions, and their input gates are one product before it."""
+        """Runs a GRU each way, both in one scan. Their input gates are one product before it."""
         recurrent = self.recurrent[...]
 
         def advance(state: Array, window: tuple[Array, Array]) -> tuple[Array, Array]:
             given, present = window
-            (update, reset, new), own = jnp.split(given, 3, 2), jnp.split(state @ recurrent, 3, 2)
+            update, reset, new = jnp.split(given, 3, 2)
+            own = jnp.split(state @ recurrent, 3, 2)
             share = jnp.where(present, jax.nn.sigmoid(update + own[0] - 1), 0)
             state += share * (jnp.tanh(new + jax.nn.sigmoid(reset + own[1]) * own[2]) - state)
             return state, state
@@ -60,12 +76,14 @@ class Network(nnx.Module):
 
 
 def initial(dimensions: int, scores: int, seed: int) -> Parameters:
+    """Returns random parameters, under their saved names."""
     state = nnx.state(Network(dimensions, scores, nnx.Rngs(seed % 2**32)))
-    return traverse_util.flatten_dict(nnx.to_pure_dict(state), sep="_")
+    by_path = traverse_util.flatten_dict(nnx.to_pure_dict(state))
+    return {name: by_path[path] for name, path in _PATHS.items()}
 
 
 def inputs_of(batch: TokenBatch, mean: np.ndarray, whitener: np.ndarray) -> Array:
-    """`[texts, tokens, D]`: the weighted sum of the n-grams that start at each token, whitened."""
+    """Sums and whitens the weighted n-grams that start at each token: `[texts, tokens, D]`."""
     rows = jax.lax.bitcast_convert_type(batch.ngrams, jnp.bfloat16).astype(jnp.float32)
     parts = batch.weights[..., None] * (rows - mean.reshape(1, 1, 1, -1))
     return sum(jnp.unstack(parts, axis=2)) @ whitener
@@ -73,7 +91,8 @@ def inputs_of(batch: TokenBatch, mean: np.ndarray, whitener: np.ndarray) -> Arra
 
 def apply(parameters: Parameters, inputs: Array, lengths: Array) -> Array:
     definition = _definition(inputs.shape[2], len(parameters["output_bias"]))
-    network = nnx.merge(definition, traverse_util.unflatten_dict(dict(parameters), sep="_"))
+    by_path = {path: parameters[name] for name, path in _PATHS.items()}
+    network = nnx.merge(definition, traverse_util.unflatten_dict(by_path))
     return network(inputs, lengths)
 
 

@@ -12,12 +12,14 @@ _PREFIX = "sequence_"
 
 
 class Reader(NamedTuple):
-    parameters: dict[str, np.ndarray]
+    """A trained sequence network."""
+
+    parameters: dict[str, np.ndarray]  # by their saved names; see `network`
     mean: np.ndarray  # of the n-gram vectors
     whitener: np.ndarray
 
     def scores(self, sequences: NgramSequences, texts: np.ndarray, backend: str) -> np.ndarray:
-        """`[texts, scored classes]` for distinct numbered texts, over and above the prior."""
+        """Scores distinct numbered texts, over and above the prior: `[texts, scored classes]`."""
         import jax
 
         from dvcos_jax.docvec.backends import choose_backend
@@ -34,16 +36,19 @@ class Reader(NamedTuple):
         return found[texts]
 
     def times(self, matrix: np.ndarray) -> "Reader":
-        """A reader whose scores are these, times `matrix`."""
+        """Returns a reader whose scores are these, times `matrix`."""
         names = ("output_kernel", "output_bias")
         output = {name: np.asarray(self.parameters[name] @ matrix, np.float32) for name in names}
         return self._replace(parameters=self.parameters | output)
 
     def to_stored(self) -> dict[str, np.ndarray]:
-        arrays = self.parameters | {"mean": self.mean, "whitener": self.whitener}
-        return {_PREFIX + name: array for name, array in arrays.items()}
+        arrays = {_PREFIX + name: array for name, array in self.parameters.items()}
+        return arrays | {"sequence_mean": self.mean, "sequence_whitener": self.whitener}
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, Any]) -> "Reader | None":
         own = {k.removeprefix(_PREFIX): v for k, v in arrays.items() if k.startswith(_PREFIX)}
-        return cls(own, own.pop("mean"), own.pop("whitener")) if own else None
+        if not own:
+            return None
+        mean, whitener = own.pop("mean"), own.pop("whitener")
+        return cls(own, mean, whitener)

@@ -1,4 +1,4 @@
-"""Trains the network on fixed n-gram vectors."""
+"""Trains the sequence network, while the n-gram vectors stay fixed."""
 
 from functools import partial
 
@@ -8,15 +8,14 @@ import numpy as np
 import optax
 from jax import Array
 from ml_dtypes import bfloat16
-from scipy import sparse
 
 from dvcos_jax.common.progress import step_bar
 from dvcos_jax.docvec.backends import choose_backend
-from dvcos_jax.supervised.linear.scorer import prior_scores, scored_members
 from dvcos_jax.supervised.sequence import network
 from dvcos_jax.supervised.sequence.batches import NgramSequences, TokenBatch
 from dvcos_jax.supervised.sequence.network import Parameters
 from dvcos_jax.supervised.sequence.reader import Reader
+from dvcos_jax.supervised.targets import Targets
 
 _RATE, _WARM_UP, _WEIGHT_DECAY = 2e-3, 0.04, 0.05
 _DROPPED = 0.2  # the share of tokens that a step does not see
@@ -29,20 +28,18 @@ _OPTIMISER = optax.chain(
 def train_reader(
     sequences: NgramSequences,
     texts: np.ndarray,
-    members: sparse.csr_array,
-    exclusive: bool,
+    targets: Targets,
     epochs: int,
     seed: int,
     backend: str,
     verbose: bool,
-    text_weights: np.ndarray | None = None,
 ) -> Reader:
-    """Trains on the numbered `texts`, whose labels and weights are those rows of the others."""
-    text_weights = np.ones(members.shape[0]) if text_weights is None else text_weights
-    members = scored_members(members, exclusive)
-    softmax = exclusive and members.shape[1] > 1
-    prior = prior_scores(members[texts], softmax, text_weights[texts]).astype(np.float32)
-    rng, steps = np.random.default_rng(seed), []
+    """Trains the network on the numbered `texts`, whose labels are those rows of `targets`."""
+    targets = targets.scored()
+    text_weights = targets.text_weights()
+    prior = targets.take(texts).prior_scores().astype(np.float32)
+    rng = np.random.default_rng(seed)
+    steps = []
     for _ in range(epochs):
         groups = list(sequences.group(rng.permutation(texts)))
         steps += [groups[i] for i in rng.permutation(len(groups))]
@@ -53,23 +50,24 @@ def train_reader(
         step_bar(0, len(steps), verbose) as bar,
     ):
         parameters = network.initial(len(mean), len(prior), seed)
-        state, fixed = _OPTIMISER.init(parameters), (mean, whitener, prior, softmax)
+        state = _OPTIMISER.init(parameters)
+        fixed = mean, whitener, prior, targets.softmax
         for group, rate in zip(steps, _rates(len(steps)), strict=True):
             batch = sequences.batch(group)
             kept = rng.random((*batch.weights.shape[:2], 1)) >= _DROPPED
             batch = batch._replace(weights=batch.weights * kept / np.float32(1 - _DROPPED))
-            targets = np.zeros((len(batch.lengths), len(prior)), np.float32)
-            targets[: len(group)] = members[group].toarray()
+            truth = np.zeros((len(batch.lengths), len(prior)), np.float32)
+            truth[: len(group)] = targets.members[group].toarray()
             counted = np.zeros(len(batch.lengths), np.float32)
             counted[: len(group)] = text_weights[group]
             jax.block_until_ready(parameters)  # so that only one batch waits in memory
-            parameters, state = _step(parameters, state, batch, targets, counted, rate, *fixed)
+            parameters, state = _step(parameters, state, batch, truth, counted, rate, *fixed)
             bar.update()
     return Reader({name: np.asarray(array) for name, array in parameters.items()}, mean, whitener)
 
 
 def whitening(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A mean and a matrix that take the commonest n-grams' vectors to about unit variance."""
+    """Returns a mean and a matrix that take the commonest n-grams to about unit variance."""
     rows = table[:_COMMONEST].view(bfloat16).astype(np.float64)
     mean = rows.mean(axis=0)
     variances, axes = np.linalg.eigh((rows - mean).T @ (rows - mean) / len(rows))
@@ -78,7 +76,7 @@ def whitening(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _rates(steps: int) -> list[float]:
-    """A linear rise, and then half a cosine down to zero."""
+    """Returns each step's rate: a linear rise, and then half a cosine down to zero."""
     shares = (np.arange(steps) + 0.5) / steps
     return (_RATE * np.minimum(shares / _WARM_UP, (1 + np.cos(np.pi * shares)) / 2)).tolist()
 

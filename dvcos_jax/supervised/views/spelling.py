@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.supervised.views.viewer import divide_rows, row_lengths
+from dvcos_jax.supervised.views.scaling import divide_rows, row_lengths
 
 _RUNS = (3, 4, 5)
 _LONGEST_WORD = 30
@@ -18,7 +18,7 @@ _OWN_SHARE = 0.3  # of a word's squared length, where it has runs in common with
 
 
 def spellings(words: Sequence[str]) -> sparse.csr_array:
-    """Unit rows `[words, words + runs]`: the word itself, and its runs that other words have."""
+    """Returns unit rows `[words, words + runs]`: each word, and its runs that other words have."""
     number: dict[str, int] = defaultdict(count().__next__)
     rows = [[number[run] for run in _runs(word)] for word in words]
     offsets = np.cumsum([0, *map(len, rows)])
@@ -33,5 +33,6 @@ def spellings(words: Sequence[str]) -> sparse.csr_array:
 
 
 def _runs(word: str) -> list[str]:
+    """Returns the word's runs of letters. Spaces mark its two ends."""
     edged = f" {word} " if len(word) <= _LONGEST_WORD else ""
     return sorted({edged[i : i + n] for n in _RUNS for i in range(len(edged) - n + 1)})

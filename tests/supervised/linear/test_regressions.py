@@ -4,16 +4,19 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
+from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.supervised.labels import membership
-from dvcos_jax.supervised.linear.regressions import RegressionRecipe, fit_regressions
+from dvcos_jax.supervised.linear.regressions import fit_regressions
+from dvcos_jax.supervised.targets import Targets
 from dvcos_jax.supervised.views import naive_bayes
+from dvcos_jax.supervised.views.dense import centre_and_scale
+from dvcos_jax.supervised.views.protocol import RegressionRecipe
 from dvcos_jax.supervised.views.spelling import spellings
-from dvcos_jax.supervised.views.viewer import centre_and_scale
 
 
 def test_two_equal_classes_get_wang_and_mannings_ratios():
     counts = sparse.csr_array([[3.0, 1, 0, 0], [1, 0, 0, 0], [0, 5, 1, 0], [0, 0, 1, 0]])
-    members, ratios = membership([[0], [0], [], []], [0]), np.log([3, 1, 1 / 3, 1])
+    members, ratios = Targets(membership([[0], [0], [], []], [0]), True), np.log([3, 1, 1 / 3, 1])
     (found,) = naive_bayes.Ratios(counts, members, a=2)
     np.testing.assert_allclose(found[:, 0], ratios, atol=1e-6)
     np.testing.assert_allclose(naive_bayes.largest_ratios(counts, members), abs(ratios), atol=1e-6)
@@ -25,7 +28,8 @@ def test_the_folded_weights_equal_scikit_learns_regressions_on_the_views(joined)
     inside = np.arange(200) % 2 == 1
     counts = rng.poisson(0.3 + 0.3 * np.outer(inside, rng.random(30))).astype(np.float32)
     vectors = (rng.normal(3, 1, (200, 4)) + 0.5 * inside[:, None]).astype(np.float32)
-    rows, members = sparse.csr_array(counts), sparse.csr_array(inside[:, None], dtype=np.float32)
+    rows = sparse.csr_array(counts)
+    members = Targets(sparse.csr_array(inside[:, None], dtype=np.float32), exclusive=True)
 
     ((ratios,),) = (block.T for block in naive_bayes.Ratios(rows, members, a=1 + joined))
     bag, centred = (counts > 0) * ratios, vectors - vectors.mean(axis=0)
@@ -35,9 +39,12 @@ def test_the_folded_weights_equal_scikit_learns_regressions_on_the_views(joined)
         TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, :10]).toarray(),
         centred / np.linalg.norm(centred, axis=1).mean(),
     ]
-    recipe = RegressionRecipe(rows, list("abcdefghij"), use_bag=True, joined=joined, C=0.5)
-    found = fit_regressions(rows, vectors, members, recipe).scores(rows, vectors)[:, 0]
-    for scores, plan in zip(found.T, recipe.plans, strict=True):
+    recipe = RegressionRecipe.of(rows, list("abcdefghij"), use_bag=True, joined=joined, C=0.5)
+    inputs = Inputs(rows, vectors)
+    found = fit_regressions(inputs, members, recipe).scores(inputs)[:, 0]
+    # For each regression, the views that it reads and the inverse penalty on each.
+    plans = [{0: 3.5, 1: 0.25, 2: 1.5}] if joined else [{0: 5}, {1: 5}, {2: 1.5}]
+    for scores, plan in zip(found.T, plans, strict=True):
         features = np.hstack([*(views[v] * C**0.5 for v, C in plan.items()), np.ones((200, 1))])
         features[:, -1] *= max(plan.values()) ** 0.5  # our bias is penalised too
         peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky")

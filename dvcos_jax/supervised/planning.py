@@ -1,0 +1,80 @@
+"""Decides, from the settings and the number of labels, which parts a classifier gets."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dvcos_jax.common.progress import say
+from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.supervised.folds import stack_folds
+from dvcos_jax.supervised.given import Given
+
+# From here on, one held-out fold is enough, which label weights need. For two classes, one
+# regression on all the views then does better than a stack of three.
+_MANY_LABELS = 10_000
+_SEQUENCE_EPOCHS = 4
+_TO_STACK, _TO_CALIBRATE = 5000, 1000  # held-out texts, for three regressions and for one
+
+
+class Plan(NamedTuple):
+    """The choices for one fit.
+
+    Attributes:
+      labelled: the rows of the texts that have labels, sorted by text.
+      folds: the places within `labelled` that are held out, in turn, to fit the stack.
+      joined: whether one regression reads all the views.
+      use_label_weights: whether the labels weight the n-grams while the vectors train.
+      sequence_epochs: passes of the sequence network, or 0 for none.
+    """
+
+    labelled: np.ndarray
+    folds: list[np.ndarray]
+    joined: bool
+    use_label_weights: bool
+    sequence_epochs: int
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """The rows of all the folds' texts."""
+        return self.labelled[self._held_places()]
+
+    @property
+    def not_held_out(self) -> np.ndarray:
+        """The rows whose labels the vectors and the sequence network may learn from.
+
+        A held-out label would flatter them when the stack is fitted.
+        """
+        return np.delete(self.labelled, self._held_places())
+
+    def _held_places(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, int), *self.folds])
+
+
+def plan_fit(given: Given, settings: ClassifierSettings, seed: int) -> Plan:
+    labelled = given.sorted_labelled_rows()
+    labels = given.labels
+    many_labels = len(labelled) >= _MANY_LABELS
+    joined = many_labels and labels.exclusive and len(labels.classes) == 2
+
+    texts_to_hold_out = _TO_CALIBRATE if joined else _TO_STACK
+    groups = [given.groups[row] for row in labelled]
+    members = given.targets.members[labelled]
+    prints = given.prints[labelled]
+    folds = stack_folds(prints, members, groups, labels.classes, texts_to_hold_out, seed)
+
+    wants_weights = many_labels if settings.label_weights == "auto" else settings.label_weights
+    use_label_weights = bool(wants_weights) and settings.features != "bag"
+    sequence_epochs = _sequence_epochs(settings, many_labels)
+    if use_label_weights or sequence_epochs:
+        # Both learn from labels and are trained once, so only one fold can be kept from them.
+        folds = folds[:1]
+    return Plan(labelled, folds, joined, use_label_weights, sequence_epochs)
+
+
+def _sequence_epochs(settings: ClassifierSettings, many_labels: bool) -> int:
+    if settings.sequence_epochs != "auto":
+        return int(settings.sequence_epochs)
+    if many_labels:
+        return _SEQUENCE_EPOCHS
+    say(f"No sequence network: it helps from {_MANY_LABELS:,} labelled texts", settings.verbose)
+    return 0

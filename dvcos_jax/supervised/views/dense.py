@@ -1,0 +1,59 @@
+"""The vectors: a text's document vector, less the mean of the training texts' vectors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from dvcos_jax.supervised.inputs import Inputs
+from dvcos_jax.supervised.targets import Targets
+from dvcos_jax.supervised.views.protocol import (
+    Design,
+    RegressionRecipe,
+    Rows,
+)
+from dvcos_jax.text.vocabulary import Vocabulary
+
+_C = 3.0
+_USUAL_WEIGHT = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class DenseView:
+    """A `View` of `(vector - centre) * scale`. The scale, `[1]`, makes the mean length 1."""
+
+    name: ClassVar[str] = "vectors"
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, inputs: Inputs, targets: Targets, recipe: RegressionRecipe) -> tuple[Self, Design]:
+        return cls(*centre_and_scale(inputs.vectors)), Design(_C, _USUAL_WEIGHT)
+
+    def rows(self, inputs: Inputs) -> np.ndarray:
+        has_vector = inputs.vectors.any(axis=1, keepdims=True)
+        return has_vector * (inputs.vectors - self.centre) * self.scale
+
+    def explain(self, row: Rows, weights: np.ndarray, vocabulary: Vocabulary) -> float:
+        return float(row[0] @ weights)
+
+    def to_stored(self) -> dict[str, np.ndarray]:
+        return {"linear_centre": self.centre, "linear_scale": self.scale}
+
+    @classmethod
+    def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(arrays["linear_centre"], arrays["linear_scale"])
+
+
+def centre_and_scale(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Measures the vectors that are not zero. A text with no known n-gram has a zero vector."""
+    known = vectors[vectors.any(axis=1)]
+    if not len(known):
+        return np.zeros(vectors.shape[1], np.float32), np.zeros(1, np.float32)
+    centre = known.mean(axis=0, dtype=np.float64).astype(np.float32)
+    spread = np.linalg.norm(known - centre, axis=1).mean()
+    length = np.linalg.norm(known, axis=1).mean()
+    # Vectors that differ only by rounding tell nothing, and must not be magnified.
+    scale = 1 / spread if spread > 1e-4 * length else 0
+    return centre, np.array([scale], np.float32)

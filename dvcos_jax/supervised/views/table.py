@@ -1,0 +1,25 @@
+"""The views that the classifier reads. To add one, write its module and list it in `VIEWS`."""
+
+from typing import Any
+
+from dvcos_jax.supervised.views.bag import BagView
+from dvcos_jax.supervised.views.dense import DenseView
+from dvcos_jax.supervised.views.protocol import View
+from dvcos_jax.supervised.views.words import WordsView
+
+VIEWS: list[type[View]] = [
+    BagView,
+    WordsView,
+    DenseView,
+]
+# A manifest of format 1 does not list its views, and always has these.
+FORMAT_1_VIEWS = ["bag", "words", "vectors"]
+
+
+class Format1Viewer:
+    """Stands for the class that held all three views in a pickle of format 1. See `old_paths`."""
+
+    def __new__(cls, *arrays: Any) -> Any:
+        bag_columns, ratio_squares, word_columns, idf, centre, scale = arrays
+        bag = BagView(bag_columns, ratio_squares)
+        return bag, WordsView(word_columns, idf), DenseView(centre, scale)
