@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from dvcos_jax import old_paths
+from dvcos_jax.common import forks
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.importing import import_quickly
 from dvcos_jax.common.version import VERSION
@@ -25,6 +26,7 @@ _LAZY = {
 }
 
 old_paths.install()
+forks.watch_forks()
 
 
 def __getattr__(name: str) -> Any:

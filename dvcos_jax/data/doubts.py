@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from dvcos_jax.common.errors import DvcosWarning, listed
 from dvcos_jax.data.cells import cell
+from dvcos_jax.data.formulas import unguarded
 from dvcos_jax.data.records import Row, Table, as_text
 from dvcos_jax.data.spellings import plain_value
 
@@ -42,7 +43,7 @@ IN_A_TASK = Remedies("Leave those rows out", None)
 
 # What data sets, R, pandas, spreadsheets and databases write where there is no label.
 _PLACEHOLDERS = {"-", "--", "?", "-1", "-100", "na", "n/a", "#n/a", "<na>", "nan", "null", r"\n"}
-_NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+(,\d+)?")
+_DECIMAL_COMMA = re.compile(r"[^,\d]*(\d+),(\d+)[^,\d]*")  # as in 0,5 or 1,5 %
 _TEXT_COLUMNS = {"title", "subject", "headline", "summary", "description", "abstract"}
 _SAMPLED_ROWS = 200
 
@@ -94,7 +95,7 @@ def _alike_spellings(labels: list[Hashable]) -> Iterator[str]:
 
 def _gist(label: str) -> str:
     """Returns the label without its case, spacing, invisible characters and final full stop."""
-    label = unicodedata.normalize("NFKC", label).casefold()
+    label = unicodedata.normalize("NFKC", unguarded(label)).casefold()
     label = "".join(c for c in label if unicodedata.category(c) != "Cf")
     label = re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", label)
     return " ".join(label.split()).removesuffix(".0").rstrip(".")
@@ -123,12 +124,25 @@ def _joined_tags(labels: list[str], remedy: str | None) -> Iterator[str]:
     if remedy is None:
         return
     for mark in ",;|#/ ":
-        if mark == "," and all(_NUMBER_WITH_COMMA.fullmatch(x) for x in labels if mark in x):
+        if mark == "," and _are_decimal(labels):
             continue
         if joined := _joined_by(mark, labels):
             how = _filled(remedy, mark)
             yield f"{joined[0]!r} is read as one class. If it is several tags, {how}."
             return
+
+
+def _are_decimal(labels: list[str]) -> bool:
+    """Whether the commas in these labels are decimal commas, and not between numbered tags.
+
+    Tags such as 1,2 and 2,3 have several endings, and each of their numbers is a label alone too.
+    """
+    numbers = [_DECIMAL_COMMA.fullmatch(label) for label in labels if "," in label]
+    if not all(numbers):
+        return False
+    parts = [number.groups() for number in numbers if number]
+    several_endings = len({ending for _, ending in parts}) > 1
+    return not (several_endings and set(chain.from_iterable(parts)) <= set(labels))
 
 
 def _joined_by(mark: str, labels: list[str]) -> list[str]:

@@ -1,12 +1,11 @@
 """Keeps a spreadsheet from running a cell of a CSV file as a formula, in a way that we can undo.
 
-A spreadsheet runs a cell that starts with one of `=+-@`, unless an apostrophe leads. A cell that
-already has such apostrophes gets one more, so that `unguarded` restores every cell exactly.
+A spreadsheet runs a cell that starts with one of `=+-@`, unless an apostrophe leads.
 """
 
 import re
 
-_FORMULA = re.compile(r"'*(?!([-+]?[\d.,]+([eE][-+]?\d+)?|[-+]+)\Z)(\s*[-+=@]|[\t\r])")
+_FORMULA = re.compile(r"(?!([-+]?[\d.,]+([eE][-+]?\d+)?|[-+]+)\Z)(\s*[-+=@]|[\t\r])")
 
 
 def guarded(cell: str) -> str:
@@ -14,4 +13,4 @@ def guarded(cell: str) -> str:
 
 
 def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell

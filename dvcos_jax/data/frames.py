@@ -4,7 +4,7 @@ A trained model takes the columns that it remembers. An empty cell is an empty t
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,16 +30,29 @@ def names_of(table: Any) -> list[str]:
     return names if all(isinstance(name, str) for name in names) else []
 
 
-def remembered_columns(X: Any, known: Sequence[str], name: str) -> Any:
-    """Narrows a frame to the `known` columns of training. Anything else passes through."""
+def remembered_columns(
+    X: Any, remembered: Mapping[str, Any], name: str, strict: bool = True
+) -> Any:
+    """Narrows a frame to the text columns of training. Anything else passes through.
+
+    A frame that lacks them is used whole, with a warning, if it has as many columns or if the check
+    is not `strict`. `remembered` is as in `Layout`, and `name` is the argument's, for messages.
+    """
+    known = remembered.get("text")
     if not (known and hasattr(X, "columns")):
         return X
     given = list(map(str, X.columns))
+    headless = remembered.get("numbered") and not names_of(X)
+    if headless and len(given) > len(known):
+        # The command counts such columns from 1, where pandas counts them from 0.
+        given = [str(number) for number in range(1, len(given) + 1)]
+    elif headless and len(given) == len(known):
+        return X
     matches = [Column("text", column).matches(given) for column in known]
     if all(len(places) == 1 for places in matches):
         return np.asarray(X, object)[:, [place for (place,) in matches]]
     difference = f"{name} has the columns {listed(given)}, and training had {listed(known)}."
-    if len(given) != len(known):
+    if strict and len(given) != len(known):
         raise DvcosError(f"{difference} Select the columns of the texts, or rename them.")
     if names_of(X):
         warnings.warn(difference, DvcosWarning, stacklevel=4)

@@ -1,9 +1,11 @@
 """Checks what a user passes to an estimator: texts, and columns of other values."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
@@ -21,10 +23,13 @@ def as_texts(texts: Texts, name: str) -> list[str]:
 
 
 def as_text_rows(texts: Any, name: str, noun: str) -> list[Any]:
-    """Returns the rows of a list as they are, and those of a frame or an array as text."""
+    """Returns the rows of a list as they are, and those of a frame or a column as text."""
     if len(getattr(texts, "shape", ())) in (1, 2) and not sparse.issparse(texts):
         return cells_as_text(texts, name)
-    return as_rows(texts, name, noun)
+    rows = as_rows(texts, name, noun)
+    if any(isinstance(row, float) and math.isnan(row) for row in rows):  # a column, as a list
+        return cells_as_text(np.fromiter(rows, object, len(rows)), name)
+    return rows
 
 
 def as_many_texts(texts: Texts, name: str) -> Sequence[str]:

@@ -7,7 +7,7 @@ like any other. `None` says that the row is unlabelled.
 import ast
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
@@ -43,6 +43,19 @@ def read_answers(table: Table, rows: list[Row], places: list[int], layout: Layou
     return _from_one_column(table, rows, places[0], marks, layout)
 
 
+def as_in_training(labels: list[Any] | None, remembered: Mapping[str, Any]) -> list[Any] | None:
+    """Reads one row's labels from Python by the flags that a model remembers of its file."""
+    if labels is None or len(labels) != 1:
+        return labels
+    (label,) = labels
+    marks = {plain_value(mark.strip()) for mark in remembered.get("missing_label", ())}
+    if _is_null(label, marks):
+        return None
+    if (separator := remembered.get("tag_separator")) and isinstance(label, str):
+        return [tag.strip() for tag in split_tags(label, separator, False) if tag.strip()]
+    return labels
+
+
 def indicator_columns(table: Table, rows: list[Row]) -> list[str]:
     """Returns the names of the columns that hold only zeros and ones, or their equivalents."""
 
@@ -64,11 +77,13 @@ def _from_one_column(
     values = _as_lists([None if _is_null(v, marks) else v for v in values], rows[0].where)
 
     separator, column = layout.separator_of_tags(), table.header[place]
+    texts = [value.strip() for value in values if isinstance(value, str)]
+    all_bracketed = all(map(_BRACKETED.fullmatch, filter(None, texts)))
     answers: list[Answer] = []
     empty_cells, spelled_out = [], False
     for number, (row, value) in enumerate(zip(rows, values, strict=True)):
         if separator and isinstance(value, str):
-            value = _split(value, separator)
+            value = split_tags(value, separator, all_bracketed)
         items = value if isinstance(value, list) else [value]
         tags = tuple(dict.fromkeys(filter(None, (one_value(x, row.where, column) for x in items))))
         marked = bool(tags) and marks.issuperset(map(plain_value, tags))
@@ -84,7 +99,7 @@ def _from_one_column(
         tagged = several or spelled_out or bool(separator and empty_cells)
     if not tagged:
         return Answers([tags or None for tags in answers], False, typed)
-    if spelled_out or not any(answers):
+    if spelled_out or not (layout.tagged or any(answers)):
         # A file that writes [] for no tag leaves a cell empty where it has no answer.
         for number in empty_cells:
             answers[number] = None
@@ -174,10 +189,14 @@ def _are_indicators(lists: Sequence[Any]) -> bool:
     return width > 1 and all(len(row) == width and all(x in (0, 1) for x in row) for row in lists)
 
 
-def _split(text: str, separator: str) -> list[str]:
-    """Splits a cell into tags. Brackets around the whole cell, as in [a, b], belong to no tag."""
+def split_tags(text: str, separator: str, all_bracketed: bool) -> list[str]:
+    """Splits a cell into tags. Brackets around a list, as in [a, b], belong to no tag.
+
+    Brackets around a single tag, as in (none), are part of it unless the column is `all_bracketed`.
+    """
     text = text.strip()
-    if not _BRACKETED.fullmatch(text):
+    is_list = all_bracketed or separator in text or len(text) == 2
+    if not (is_list and _BRACKETED.fullmatch(text)):
         return text.split(separator)
     parts = filter(None, map(str.strip, text[1:-1].split(separator)))
     return [part[1:-1] if re.fullmatch(_QUOTED, part) else part for part in parts]

@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,6 +12,7 @@ from dvcos_jax.data.formulas import unguarded
 from dvcos_jax.data.records import TypedLabel, as_text
 
 _TYPED = re.compile(r"true|false|-?\d+\.0", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[0-9]{1,15}(\.[0-9]+)?")
 _VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 
 
@@ -19,8 +20,8 @@ def label_matcher(classes: Sequence[Any]) -> Callable[[Any], Any]:
     """Gives the class that a label stands for, or else the label itself."""
     values = Counter(plain_value(as_text(c)) for c in classes)
     by_value = {value: c for c in classes if values[value := plain_value(as_text(c))] == 1}
-    label_of = {spell(c): c for spell in (str, as_text) for c in classes}
-    label_of |= {c: c for c in classes}
+    label_of: dict[Any, Any] = {spell(c): c for spell in (str, as_text) for c in classes}
+    label_of |= _by_number(classes) | {c: c for c in classes}
 
     def match(label: Any) -> Any:
         if label in label_of:
@@ -28,6 +29,15 @@ def label_matcher(classes: Sequence[Any]) -> Callable[[Any], Any]:
         return by_value.get(plain_value(as_text(label)), label)
 
     return match
+
+
+def _by_number(classes: Sequence[Any]) -> dict[float, Any]:
+    """Maps a number to the one class that spells it, as pandas reads "+1", "01" and "0.50"."""
+    spellings = defaultdict(list)
+    for name in classes:
+        if isinstance(name, str) and _NUMBER.fullmatch(name):
+            spellings[float(name)].append(name)
+    return {number: names[0] for number, names in spellings.items() if len(names) == 1}
 
 
 def plain_value(label: str) -> str:

@@ -128,9 +128,7 @@ class DocEstimator(VectorSettings, BaseEstimator):
         """Returns the texts to predict for. Of a data frame, it takes the columns of training."""
         check_is_fitted(self)
         self._check_settings()
-        texts = as_many_texts(
-            remembered_columns(X, self._vector_model.columns.get("text", ()), "X"), "X"
-        )
+        texts = as_many_texts(remembered_columns(X, self._vector_model.columns, "X"), "X")
         trained, given = self._text_width(), width_of(texts)
         if given > 1 and trained not in (given, None):
             message = (

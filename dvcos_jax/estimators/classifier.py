@@ -127,7 +127,8 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
         """Returns scores `[texts, classes]`; for two exclusive classes, the second's log odds."""
         texts = self._new_texts(X)
         scores = self._predictor.scores(texts, self.backend)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        two_classes = self._predictor.labels.exclusive and scores.shape[1] == 1
+        return scores[:, 0] if two_classes else scores
 
     def predict_proba(self, X: Texts) -> np.ndarray:
         """Returns probabilities `[texts, classes]`. A text with no known n-gram gets the prior."""
@@ -158,7 +159,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
         Labels are matched as the command matches them, so 2 is right where the model has "2".
         """
         found, labels = self.predict_proba(X), self._predictor.labels
-        truth = labels.truth(y, len(found))
+        truth = labels.truth(y, len(found), self._vector_model.columns)
         scored = [row for row, tags in enumerate(truth) if tags is not None]
         if not scored:
             raise DvcosError("No text has a label. Score some labelled texts.")

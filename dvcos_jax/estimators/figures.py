@@ -28,7 +28,9 @@ def draw_classifier(model: Predictor, found: np.ndarray | None, y: Any) -> "Figu
     known = list(map(str, classes))
     counts, title = model.confusion, "Held-out training texts"
     if found is not None:
-        truth = [tags or [] for tags in model.labels.truth(y, len(found))]
+        truth = [
+            tags or [] for tags in model.labels.truth(y, len(found), model.vector_model.columns)
+        ]
         classes += sorted({tag for tags in truth for tag in tags} - set(classes), key=str)
         found = np.pad(found, [(0, 0), (0, len(classes) - found.shape[1])])
         counts, title = (

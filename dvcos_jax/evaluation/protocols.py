@@ -129,7 +129,7 @@ def _pooled(
 def predict(model: DocClassifier, test: Labelled) -> Outcomes:
     """Predicts the test texts, and notes which of them training saw."""
     names = np.array(list(map(as_text, model.classes_.tolist())), object)
-    true_labels = model._predictor.labels.truth(test.labels, len(test.texts))
+    true_labels = model._predictor.labels.truth(test.labels, len(test.texts), {})
     truth = [tuple(map(as_text, tags or ())) for tags in true_labels]
     probabilities = model.predict_proba(test.texts)
     prints = fingerprints(test.texts)

@@ -118,7 +118,7 @@ def _check(task: Task, pairs: str) -> CheckedTask:
 
 def as_inputs(texts: Any, name: str, paired: bool, columns: Mapping[str, Any]) -> list[Any]:
     """Returns strings, or pairs of them. Of a data frame, it takes the `columns` of training."""
-    texts = remembered_columns(texts, columns.get("text", ()), name)
+    texts = remembered_columns(texts, columns, name)
     if not paired:
         return as_texts(texts, name)
     rows = as_text_rows(texts, name, "pairs")

@@ -8,7 +8,7 @@ import numpy as np
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.data import spool
-from dvcos_jax.data.frames import names_of, remembered_columns
+from dvcos_jax.data.frames import column_names, remembered_columns
 from dvcos_jax.data.inputs import Texts, as_column, as_many_texts
 from dvcos_jax.docvec.vectors.documents import document_ids
 from dvcos_jax.supervised.labels import Labels, as_tag_lists, read_labels
@@ -57,8 +57,8 @@ def read_given(
     """Checks the arguments. `texts` are those of `X`, and the rows of weight 0 are left out."""
     size = len(texts)
     form, tags, columns = as_tag_lists(y, size)
-    unlabeled = [] if unlabeled is None else remembered_columns(unlabeled, names_of(X), "unlabeled")
-    more = as_many_texts(unlabeled, "unlabeled")
+    unlabeled = remembered_columns(unlabeled, column_names(X), "unlabeled", strict=False)
+    more = as_many_texts([] if unlabeled is None else unlabeled, "unlabeled")
     ids = document_ids(ids, size + len(more))
     groups = [None] * size if groups is None else as_column(groups, "groups", size)
     weights = np.ones(size) if sample_weight is None else as_weights(sample_weight, size)

@@ -14,6 +14,7 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.doubts import IN_PYTHON, warn_of_doubtful_labels
 from dvcos_jax.data.frames import names_of
 from dvcos_jax.data.inputs import as_rows
+from dvcos_jax.data.label_cells import as_in_training
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.settings.rules import POSITIVE
@@ -68,13 +69,20 @@ class Labels:
             return classes[label]
         return meant
 
-    def truth(self, y: Any, texts: int) -> list[list[Any] | None]:
-        """Returns each scored text's labels as this model spells them, or `None` if it has none."""
-        _, rows, columns = as_tag_lists(y, texts)
+    def truth(self, y: Any, texts: int, remembered: Mapping[str, Any]) -> list[list[Any] | None]:
+        """Returns each scored text's labels as this model spells them, or `None` if it has none.
+
+        `remembered` is what the model keeps of its training file; see `Layout`.
+        """
+        form, rows, columns = as_tag_lists(y, texts)
+        if form == "single":
+            rows = [as_in_training(row, remembered) for row in rows]
         classes = self.classes.tolist()
         match, numbers = label_matcher(classes), list(range(len(classes)))
-        by_place = len(columns) == len(classes) and numbers in (columns, classes)
-        if by_place and set(map(match, columns)) != set(classes):
+        # A matrix's columns are matched by name where they can be, and else by their places.
+        matched = set(map(match, columns)) & set(classes)
+        unnamed = numbers in (columns, classes) and len(matched) < len(classes)
+        if len(columns) == len(classes) and (unnamed or not matched):
             match = dict(zip(columns, classes, strict=True)).__getitem__
         truth = [tags and list(map(match, tags)) for tags in rows]
         if self.exclusive and (several := next((t for t in truth if t and len(t) > 1), None)):
@@ -120,7 +128,7 @@ class Labels:
     def from_stored(cls, fields: Mapping[str, Any]) -> "Labels":
         classes, form, always = fields["labels"], fields["label_form"], fields["always_tagged"]
         plain = isinstance(classes, list) and all(type(label) in _PLAIN for label in classes)
-        storage.require(plain and len(set(classes)) == len(classes) > 1, "labels")
+        storage.require(plain and len(set(classes)) == len(classes) > 0, "labels")
         storage.require(form in ("single", "tags", "matrix"), "label_form")
         storage.require(always is True or (always is False and form != "single"), "always_tagged")
         return cls(_array(classes), form, always)
@@ -142,12 +150,7 @@ def read_labels(
         warnings.warn(message, DvcosWarning, stacklevel=3)
 
     classes = columns or _sorted(set(chain.from_iterable(filter(None, rows))))
-    if len(classes) == 1 and [] in rows:
-        raise DvcosError(
-            f"The only tag is {listed(classes)}. Give each text one label instead: that one, or "
-            f"another such as 'other'."
-        )
-    if len(classes) < 2:
+    if len(classes) + ([] in rows) < 2:  # One tag is enough, if some texts lack it.
         raise DvcosError(
             f"Every text has the label {listed(classes) or '[]'}, and a classifier needs at least "
             f"two classes. Add texts of another class, or check that these are the labels."

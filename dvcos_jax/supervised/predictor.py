@@ -103,8 +103,8 @@ class Predictor:
         (chances,) = self.probabilities(scores)
         place = int(chances.argmax()) if label is None else self.labels.place(label, "`label`")
         column, sign = place, 1
-        if (
-            scores.shape[1] == 1
+        if scores.shape[1] < len(
+            chances
         ):  # The one score is the second class's, and tells against the first.
             column, sign = 0, 1 if place else -1
 

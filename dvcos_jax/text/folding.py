@@ -14,6 +14,7 @@ _OTHER_SHAPES = re.compile("[\ufb00-\ufdff\ufe70-\ufefe\uff00-\uffef\U0001d400-\
 _OPTIONAL_MARKS = re.compile(
     "["
     "\u0610-\u061a\u064b-\u0652\u0656-\u065f\u0670\u06d6-\u06dc\u06df-\u06e4"  # Arabic vowels
+    "\u08e4-\u08fe"  # and those of the Quran and of African languages
     "\u0640"  # tatweel, which only stretches an Arabic word
     "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"  # Hebrew points
     "\u00ad\u2060\ufeff"  # soft hyphens and word joiners
@@ -49,6 +50,7 @@ def _plain_forms(text: str) -> str:
     text = _OTHER_SHAPES.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
     text = _OPTIONAL_MARKS.sub("", text).replace("\N{ZERO WIDTH SPACE}", " ")
     text = unicodedata.normalize("NFC", text.casefold())
+    text = text.replace("\N{ARABIC LETTER ALEF WASLA}", "\N{ARABIC LETTER ALEF}")
     # A capital I is a dotless i in Turkish and a dotted one elsewhere. A text does not say which
     # language it is in, so all four letters become one.
     text = text.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")

@@ -56,6 +56,7 @@ def test_columns_of_tags_give_the_model_of_a_data_frame(dvcos, frame):
     )
     assert command.score(frame, frame[NAMES]) == python.score(frame, frame[NAMES[::-1]]) == 1
     assert python.score(frame, frame[NAMES].to_numpy()) == 1
+    assert python.score(frame, frame[NAMES].set_axis(["a", "b"], axis=1)) == 1
     assert python.explain("login", 0).label == "login"
     python.save("python")
     assert json.loads(dvcos("evaluate python wide.csv --json").out)["accuracy"] == 1
@@ -115,3 +116,40 @@ def test_a_doubtful_label_is_reported_once(dvcos, topics, write_csv):
     assert dvcos("train marked.csv --features bag --out model").err.count("as a class") == 1
     dvcos("train marked.csv --features bag --no-validation --missing-label -1 --out model")
     assert load("model").classes_.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "flags"),
+    [
+        (("+1", "-1"), ""),
+        (("0.50", "1.00", "02"), ""),
+        (("0", "1", "-1"), "--missing-label=-1"),
+        (("a", "b", "a;b"), "--tag-separator ';'"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.* are not scored")
+def test_labels_as_pandas_reads_them_get_the_commands_score(
+    dvcos, topics, write_csv, classes, flags
+):
+    write_csv("a.csv", topics(60, classes=classes))
+    told = dvcos(f"train a.csv --test a.csv --features bag --out model --json {flags}").out
+    table = pd.read_csv("a.csv")
+    assert load("model").score(table, table.label) == json.loads(told)["accuracy"] > 0.9
+
+
+def test_a_frame_with_no_header_is_counted_as_the_command_counts(dvcos, frame):
+    frame.to_csv("a.csv", index=False, header=False)
+    dvcos("train a.csv --no-header --text 1 --label 2 --features bag --no-validation --out model")
+    table = pd.read_csv("a.csv", header=None)
+    assert load("model").score(table, table[1]) == load("model").score(table[[0]], table[1]) == 1
+
+
+def test_one_tag_is_enough_where_other_texts_have_none(frame, tmp_path):
+    tags = [["login"] * flag for flag in frame.login]
+    DocClassifier(features="bag", class_weight="balanced").fit(frame.text, tags).save(tmp_path)
+    model = load(tmp_path)
+    assert model.predict(frame.text).tolist() == tags
+    assert (
+        model.predict_proba(["login"]).shape == model.decision_function(["login"]).shape == (1, 1)
+    )
+    assert model.explain("login w1").ngrams["login"] > 0

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocVectorizer, DvcosError
-from dvcos_jax.common import forks, processes, storage
+from dvcos_jax.common import processes, storage
 
 SAVER = """
 import sys, numpy
@@ -84,7 +84,6 @@ def test_a_running_fit_keeps_its_checkpoints_and_refuses_only_its_twin(
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_predicts_and_is_told_to_spawn_for_training(classifier, topics):
-    forks.refuse_forked_jax()
     texts = topics(20).texts
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(classifier.predict, [texts]).get(60).tolist() == topics(20).labels

@@ -89,6 +89,11 @@ def test_brackets_and_quotes_belong_to_no_tag(tags, brackets, separator, spell):
     assert found.rows == list(map(tuple, tags))
 
 
+def test_a_single_tag_keeps_its_brackets_beside_plain_ones(read):
+    found = read("text,tags\np,a;b\nq,(none)\nr,[a; c]\n", tag_separator=";").train.labels
+    assert found == [("a", "b"), ("(none)",), ("a", "c")]
+
+
 def told_of(read, labels, **layout):
     with warnings.catch_warnings(record=True, action="always") as caught:
         read(pd.DataFrame({"text": "t", "label": labels}).to_csv(index=False), **layout)
@@ -101,6 +106,7 @@ def told_of(read, labels, **layout):
         (["[a]", "[b]", "[a, b]"], "--tag-separator ','"),
         (["a", "b", "a#b"], "--tag-separator '#'"),
         (["1", "2", "1,2,3"], "--tag-separator ','"),
+        (["1", "2", "3", "1,2", "2,3"], "--tag-separator ','"),
         (["a", "b", "c", "a b", "b c"], "--tag-separator ' '"),
         (["very good", "very  good", "bad"], "'very  good' and 'very good'"),
         (["very_good", "very good", "bad"], "'very good' and 'very_good'"),
@@ -117,6 +123,8 @@ def test_a_doubtful_label_is_named_with_its_flag(read, labels, told):
     "labels",
     [
         ["0", "0,5", "1", "1,5"],
+        ["0,5 %", "1,5 %", "2,5 %"],
+        ["1", "1,5", "2", "2,5", "5"],
         ["C", "C#", "F#"],
         [-1, 1],
         [-2, -1, 0, 1],

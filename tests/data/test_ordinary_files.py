@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 import threading
+from zipfile import ZipFile
 
 import openpyxl
 import pandas as pd
@@ -27,6 +28,8 @@ DOCUMENTS = {
     **{name: FRAME.to_json(orient=name) for name in ("columns", "index", "split", "table")},
     "wrapped": json.dumps({"total": 2, "links": [{"rel": "next"}], "data": RECORDS}),
     "wrapped and indented": json.dumps({"data": RECORDS}, indent=1),
+    "wrapped with a message": json.dumps({"data": RECORDS, "message": "OK"}),
+    "wrapped twice": json.dumps({"result": {"items": RECORDS}}),
     "a list for each column": json.dumps(FRAME.to_dict("list")),
     "indented records": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
 }
@@ -44,7 +47,12 @@ def test_a_json_document_with_two_tables_names_them(read):
 
 @pytest.mark.parametrize(
     "content",
-    ["__label__neg slow, dull\n__label__pos fine\n", FRAME.to_json(orient="records", lines=True)],
+    [
+        "__label__neg slow, dull\n__label__pos fine\n",
+        '"__label__neg slow, dull"\n__label__pos fine\n',
+        "slow, dull __label__neg\nfine __label__pos\n",
+        FRAME.to_json(orient="records", lines=True),
+    ],
 )
 def test_another_format_under_the_name_of_a_csv(read, content):
     assert read(content, "a.csv").train == ROWS
@@ -110,16 +118,41 @@ def test_parquet_times_that_python_cannot_hold_are_text(tmp_path):
 @given(st.text("'=+-@ \t1.a", max_size=5))
 def test_a_guarded_cell_is_inert_and_comes_back(cell):
     written = formulas.guarded(cell)
-    assert formulas.unguarded(written) == cell
+    assert formulas.unguarded(written) == formulas.unguarded(cell)
+    assert formulas.unguarded(cell) == cell or cell.startswith("'")
     assert not written.lstrip().startswith(("=", "@", "+a", "-a"))
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.xlsx"])
 def test_we_read_back_what_we_write(read, tmp_path, name):
-    rows = Labelled(["=1+1", "'@me", "- a point"], ["+ve", "-ve", "'+x"])
+    rows = Labelled(["=1+1", "@me", "- a point"], ["+ve", "-ve", "'x"])
     cells = list(map(list, zip(rows.texts, rows.labels, strict=True)))
-    writers.write_file(tmp_path / name, [(["=t", "label"], cells)])
-    assert read(None, name, text=["=t"]).train == rows
+    writers.write_file(tmp_path / name, [(["=t", "prediction"], cells)])
+    assert read(None, name, text=["=t"], label="prediction").train == rows
+
+
+def test_an_apostrophe_stays_in_a_file_that_we_did_not_write(read):
+    assert read("text,label\n'@me,a\nb,c\n").train.texts == ["'@me", "b"]
+
+
+@pytest.mark.parametrize("mark", "\t;|")
+@pytest.mark.parametrize("row", ['"late{} again",x', 'x,"late{} again"'])
+def test_a_mark_within_quotes_is_no_separator(read, mark, row):
+    text, label = ("1", "2") if row.startswith('"') else ("2", "1")
+    corpus = read(f"{row.format(mark)}\n" * 30, header=False, text=[text], label=label)
+    assert corpus.train == Labelled([f"late{mark} again"] * 30, ["x"] * 30)
+
+
+def test_a_workbook_that_openpyxl_refuses_is_still_read(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["text", "label", "note"], ["a", "x", "#N/A"]):
+        book.active.append(row)
+    book.save(tmp_path / "plain.xlsx")
+    with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(tmp_path / "a.xlsx", "w") as odd:
+        for name in plain.namelist():
+            odd.writestr(name, plain.read(name).replace(b'<family val="2"', b'<family val="34"'))
+    with pytest.warns(DvcosWarning, match="#N/A are read as empty cells"):
+        assert read(None, "a.xlsx").train == Labelled(["a"], ["x"])
 
 
 def through(tmp_path, cells, name):

@@ -133,3 +133,13 @@ def test_the_heavier_of_two_opposite_labels_wins(frame, settings, usual_promotio
 def test_bad_weights_are_refused(frame, weights):
     with pytest.raises(DvcosError, match="sample_weight"):
         bag().fit(frame.body, frame.pet, sample_weight=weights)
+
+
+def test_a_column_as_a_list_may_hold_nan(frame):
+    with pytest.warns(DvcosWarning, match="1 of 60 rows have no text"):
+        bag().fit([np.nan, *frame.body[1:]], frame.pet)
+
+
+def test_unlabelled_texts_may_have_fewer_columns(frame):
+    with pytest.warns(DvcosWarning, match="unlabeled has the columns 'body'"):
+        bag().fit(frame[["title", "body"]], frame.pet, unlabeled=frame[["body"]])

@@ -10,6 +10,7 @@ SAME_WORDS = {
     "dotted capital": ("İyi", "iyi"),
     "dotless capital": ("KIRIK", "kırık"),
     "arabic vowels": ("كِتَابٌ", "كتاب"),
+    "alef wasla": ("ٱلْحَمْدُ", "الحمد"),
     "tatweel": ("كتـــاب", "كتاب"),
     "presentation forms": ("ﻛﺘﺎﺏ", "كتاب"),
     "hebrew points": ("שָׁלוֹם", "שלום"),

@@ -19,7 +19,8 @@ _BY_SUFFIX = {
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
 }
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$')
-_FASTTEXT_START = re.compile(rf"\s*{plain.LABEL}[^\s,;|]+\s")
+_FASTTEXT_LABEL = re.compile(rf'(^"?|\s){plain.LABEL}[^\s,;|]+(\s|$)')
+_QUOTED_LINE = re.compile(r'"((?:[^"]|"")*)"\s*')
 
 
 def open_table(source: str, layout: Layout) -> Table:
@@ -58,11 +59,18 @@ def _tell_misnamed(lines: Iterator[str], layout: Layout) -> tuple[str, Iterator[
     """Tells fastText's lines and JSON from a table, in a file whose name ends in `.csv`."""
     early = grids.through_first(lines, str.strip)
     first = early[-1] if early else ""
-    kind = "csv"
-    if not delimited.has_header(early, layout):
-        kind = "jsonl" if _JSON_START.match(first) else kind
-        kind = "fasttext" if _FASTTEXT_START.match(first) else kind
-    return kind, chain(early, lines)
+    lines = chain(early, lines)
+    if _JSON_START.match(first) and not delimited.has_header(early, layout):
+        return "jsonl", lines
+    if _FASTTEXT_LABEL.search(first):
+        return "fasttext", map(_without_quotes, lines)
+    return "csv", lines
+
+
+def _without_quotes(line: str) -> str:
+    """Undoes the quotes that a spreadsheet puts around a whole line which holds a comma."""
+    quoted = _QUOTED_LINE.fullmatch(line)
+    return quoted[1].replace('""', '"') if quoted else line
 
 
 def _tell_format(file: File, lines: Iterator[str], layout: Layout) -> tuple[str, Iterator[str]]:

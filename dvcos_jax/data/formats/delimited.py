@@ -41,7 +41,7 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
         )
     rows = _rows(file.name, chain(early[start.line :], lines), start, layout.quote)
     first = next(rows)
-    where, header = first[0].where, grids.names(_unguarded(first[0]).cells)
+    where, header = first[0].where, grids.names(first[0].cells)
     if start.titled:
         grids.warn_of_title(where)
     if not layout.header:
@@ -50,7 +50,10 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
     rows = _whole(rows, header, start.separator, gaps)
     if layout.quote is None:
         rows = quotes.without_doubts(rows, header, start.separator, layout)
-    data = grids.counting_spills((_unguarded(row) for row, _ in rows), header)
+    data = grids.counting_spills((row for row, _ in rows), header)
+    if "prediction" in header:  # `predict` wrote this file, and guarded its formulas.
+        header = list(map(unguarded, header))
+        data = map(_unguarded, data)
     return Table("csv", where, header, data, gaps=gaps, separator=start.separator)
 
 
@@ -110,21 +113,27 @@ def _find_start(early: list[str], layout: Layout) -> _Start | None:
     return _Start(-line, separator, roles, titled=-line > filled[0])
 
 
-def _merit_without_header(lines: list[str], separator: str, layout: Layout) -> tuple[bool, ...]:
-    """Ranks a separator by whether it splits every row, and splits them alike.
+def _merit_without_header(lines: list[str], separator: str, layout: Layout) -> tuple[int, ...]:
+    """Ranks a separator by whether it splits every row, agrees with the quotes, and splits evenly.
 
-    Stray quotes can hide the true separator, so it is also tried with quotes as plain text. Where
-    two fit as well, the comma loses, since prose has more commas than tabs, semicolons or bars.
+    Stray quotes can hide the true separator, so where the quotes do not fit it, they are taken as
+    plain text. Where two fit as well, the comma loses, since prose has more commas than the others.
     """
-
-    def fit(quote: str | None) -> tuple[bool, bool]:
-        widths = [len(row) for row in _reader(lines, separator, quote, strict=False)]
-        if quote != "none" and len(widths) > 1 and widths[-1] < widths[0]:
-            widths.pop()  # These lines may end within a quoted text.
-        return min(widths) > 1, min(widths) > 1 and len(set(widths)) == 1
-
-    splits, evenly = max(fit(layout.quote), fit(layout.quote or "none"))
-    return splits, splits and separator == "\t", evenly, splits and separator != ","
+    rows: list[list[str]] = []
+    quotes_fit = True
+    try:
+        rows.extend(_reader(lines, separator, layout.quote, strict=True))
+    except csv.Error as error:
+        # The lines are only the start of a longer file, and may end within a quoted text.
+        cut_short = len(lines) > grids.HEADER_WITHIN // 2 and "end of data" in str(error)
+        quotes_fit = cut_short and bool(rows)
+    if not quotes_fit:
+        rows = list(_reader(lines, separator, "none", strict=False))
+    widths = set(map(len, rows))
+    if min(widths) == 1:
+        return (0,)
+    split_quotes = sum(cell.count('"') % 2 for row in rows for cell in row)
+    return 1, quotes_fit, len(widths) == 1, -split_quotes, separator == "\t", separator != ","
 
 
 def _reader(lines: Iterable[str], separator: str, quote: str | None, strict: bool) -> Any:

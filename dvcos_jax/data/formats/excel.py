@@ -14,9 +14,6 @@ from dvcos_jax.data.formats import grids
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import CellError, Gaps, Row, Table
 
-# An error's cell, or a negative number, which is how a date before 1900 is kept.
-_MAY_BE_MISREAD = re.compile(rb'\bt="e"|<v>-')
-
 
 def read(file: File, layout: Layout) -> Table:
     with file.open() as stream:
@@ -25,7 +22,7 @@ def read(file: File, layout: Layout) -> Table:
     starts = {name: _find_header(rows, layout) for name, rows in sheets.items()}
     sheet = _choose(file.name, {name: roles for name, (roles, _) in starts.items()}, layout.sheet)
     rows, start = sheets[sheet], starts[sheet][1]
-    _restore_errors_and_old_dates(content, sheet, rows)
+    _restore_errors_and_old_dates(file.name, content, sheet, rows)
     if any(map(_is_filled, rows[:start])):
         grids.warn_of_title(rows[start].where)
     header, gaps = grids.names(rows[start].cells), Gaps()
@@ -69,30 +66,50 @@ def _plain(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
 
 
-def _restore_errors_and_old_dates(content: bytes, sheet: str, rows: list[Row]) -> None:
+def _restore_errors_and_old_dates(name: str, content: bytes, sheet: str, rows: list[Row]) -> None:
     """Corrects the cells of an `.xlsx` sheet that calamine gives as blanks and as times of day.
 
-    openpyxl reads those rightly. It is far slower, so it runs only where there may be some.
+    openpyxl reads those rightly. It is slower and stricter, so it runs only where it is needed.
     """
-    doubtful = any(c == "" or isinstance(c, datetime.time) for row in rows for c in row.cells)
-    if not (doubtful and zipfile.is_zipfile(io.BytesIO(content))):
+    if not _may_be_misread(content, rows):
         return
+    try:
+        with warnings.catch_warnings(action="ignore"):  # It warns of features that we do not read.
+            _restore_from_openpyxl(content, sheet, rows)
+    except Exception:  # openpyxl refuses an unusual workbook with errors of many classes.
+        message = (
+            f"{name}: errors such as #N/A are read as empty cells, and dates before 1900 as times "
+            f"of day. To keep them, save the file again as an ordinary Excel workbook."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+
+
+def _may_be_misread(content: bytes, rows: list[Row]) -> bool:
+    """Looks in the sheets' XML for the signs of a cell that calamine has misread."""
+    signs = []
+    if any(cell == "" for row in rows for cell in row.cells):
+        signs.append(b' t="e"')
+    if any(isinstance(cell, datetime.time) for row in rows for cell in row.cells):
+        signs.append(b"<v>-")  # A date before 1900 is kept as a negative number.
+    if not (signs and zipfile.is_zipfile(io.BytesIO(content))):
+        return False
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        parts = [n for n in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", n)]
-        if not any(_MAY_BE_MISREAD.search(archive.read(part)) for part in parts):
-            return
+        sheets = [n for n in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", n)]
+        return any(sign in xml for xml in map(archive.read, sheets) for sign in signs)
+
+
+def _restore_from_openpyxl(content: bytes, sheet: str, rows: list[Row]) -> None:
     from openpyxl import load_workbook
 
-    with warnings.catch_warnings(action="ignore"):  # It warns of features that we do not read.
-        grid = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[sheet]
-        grid.reset_dimensions()  # Some programs state a wrong size.
-        for row, cells in zip(rows, grid.iter_rows(), strict=False):
-            for place, (ours, theirs) in enumerate(zip(row.cells, cells, strict=False)):
-                if theirs.data_type == "e":
-                    row.cells[place] = CellError(theirs.value)
-                elif isinstance(ours, datetime.time) and type(theirs.value) is datetime.datetime:
-                    midnight = theirs.value.time() == datetime.time()
-                    row.cells[place] = theirs.value.date() if midnight else theirs.value
+    grid = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[sheet]
+    grid.reset_dimensions()  # Some programs state a wrong size.
+    for row, cells in zip(rows, grid.iter_rows(), strict=False):
+        for place, (ours, theirs) in enumerate(zip(row.cells, cells, strict=False)):
+            if ours == "" and theirs.data_type == "e":
+                row.cells[place] = CellError(theirs.value)
+            elif isinstance(ours, datetime.time) and type(theirs.value) is datetime.datetime:
+                midnight = theirs.value.time() == datetime.time()
+                row.cells[place] = theirs.value.date() if midnight else theirs.value
 
 
 def _find_header(rows: list[Row], layout: Layout) -> tuple[int, int]:

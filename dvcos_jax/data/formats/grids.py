@@ -55,7 +55,7 @@ def is_data(row: Row, header: list[str], remedy: str) -> bool:
         return False
     if any(cells[len(header) :]):
         raise DvcosError(
-            f"{row.where}: the row has {len(cells)} fields and the header names {width(header)}. "
+            f"{row.where}: the row has {len(cells)} fields and the header names {len(header)}. "
             f"{remedy}"
         )
     return any(cells) or any(isinstance(cell, CellError) for cell in row.cells)

@@ -8,18 +8,22 @@ from typing import Any
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.layout import Layout
 
-
-def is_record(value: Any, layout: Layout) -> bool:
-    """Whether a JSON value is an object with one text, and so not a whole table."""
-    return isinstance(value, dict) and any(
-        not isinstance(value[key], list | dict) for key in _text_keys(value, layout)
-    )
+# A wrapper's own keys often have these names, which in a record would be the text's.
+_WRAPPERS_KEYS = {"message", "description", "comment"}
 
 
-def records_within(document: Any, layout: Layout, name: str) -> list[Any] | None:
+def may_be_table(value: Any, layout: Layout) -> bool:
+    """Whether a JSON value may be a whole table. An object with a text of its own is a record."""
+    if not isinstance(value, dict):
+        return False
+    texts = _text_keys(value, layout)
+    if not texts:
+        return any(isinstance(inner, list | dict) for inner in value.values())
+    return not layout.text and {*texts} <= _WRAPPERS_KEYS and bool(_arrays(value, layout))
+
+
+def records_within(document: dict[str, Any], layout: Layout, name: str) -> list[Any] | None:
     """Returns the table's records, or `None` if the document has no layout that we know."""
-    if not isinstance(document, dict):
-        return None
     values = list(document.values())
     columns: Any = document.get("columns")
     rows: Any = document.get("data")
@@ -27,18 +31,30 @@ def records_within(document: Any, layout: Layout, name: str) -> list[Any] | None
         if all(len(row) == len(set(columns)) == len(columns) for row in rows):
             return [dict(zip(columns, row, strict=True)) for row in rows]
         return None
-    arrays = [key for key, value in document.items() if _is_list_of(value, dict)]
-    with_texts = [key for key in arrays if is_record(document[key][0], layout)]
-    if len(arrays := with_texts or arrays) > 1:
+    arrays = _arrays(document, layout) or {
+        key: value for key, value in document.items() if _is_list_of(value, dict)
+    }
+    if len(arrays) > 1:
         raise DvcosError(
-            f"{name} is one JSON object with several arrays of records: {listed(arrays)}. Save "
-            f"each array in a file of its own."
+            f"{name} is one JSON object with several arrays of records: {listed(list(arrays))}. "
+            f"Save each array in a file of its own."
         )
     if arrays:
-        return list(document[arrays[0]])
-    if _is_list_of(values, dict) and is_record(values[0], layout):  # pandas' "index"
+        return arrays.popitem()[1]
+    if _is_list_of(values, dict) and _text_keys(values[0], layout):  # pandas' "index"
         return values
     return _from_columns(document)
+
+
+def _arrays(document: dict[str, Any], layout: Layout) -> dict[str, list[Any]]:
+    """Finds the arrays of records with texts, in the object and in the objects within it."""
+    found: dict[str, list[Any]] = {}
+    for key, value in document.items():
+        if isinstance(value, dict):
+            found |= {f"{key}.{inner}": array for inner, array in _arrays(value, layout).items()}
+        elif _is_list_of(value, dict) and _text_keys(value[0], layout):
+            found[key] = value
+    return found
 
 
 def _from_columns(document: dict[str, Any]) -> list[Any] | None:
@@ -53,8 +69,10 @@ def _from_columns(document: dict[str, Any]) -> list[Any] | None:
 
 
 def _text_keys(record: dict[str, Any], layout: Layout) -> list[str]:
+    """Returns the keys that could be the text's, and hold a single value."""
     keys = list(record)
-    return [keys[place] for place in layout.text_columns(keys)[0].matches(keys)]
+    named = (keys[place] for place in layout.text_columns(keys)[0].matches(keys))
+    return [key for key in named if not isinstance(record[key], list | dict)]
 
 
 def _is_list_of(value: Any, kind: type) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.files import File
-from dvcos_jax.data.formats.json_tables import is_record, records_within
+from dvcos_jax.data.formats.json_tables import may_be_table, records_within
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import ABSENT, Row, Table
 
@@ -44,7 +44,7 @@ def _records(file: File, lines: Iterator[str], layout: Layout) -> Iterator[tuple
     if first is None:
         return
     held = [first]
-    if not is_record(first[1], layout):  # A pipe's first record must not wait for its second.
+    if may_be_table(first[1], layout):  # A pipe's first record must not wait for its second.
         held += islice(values, 1)
         if len(held) == 1 and (table := records_within(first[1], layout, file.name)) is not None:
             held = [(first[0], table)]

@@ -39,8 +39,8 @@ class Scorer(NamedTuple):
         return np.where(blank(rows)[:, None], self.prior, sum(products, self.bias) + from_sequence)
 
     def probabilities(self, scores: np.ndarray, exclusive: bool) -> np.ndarray:
-        """Returns `[texts, classes]`, which has two columns for a single score."""
-        if scores.shape[1] == 1:
+        """Returns `[texts, classes]`, which has two columns for one exclusive score."""
+        if exclusive and scores.shape[1] == 1:
             return special.expit(np.hstack([-scores, scores]))
         if exclusive:
             return special.softmax(scores, axis=1)
@@ -48,7 +48,7 @@ class Scorer(NamedTuple):
 
     def shifted(self, shifts: np.ndarray) -> "Scorer":
         """Adds a number to the score of each class, scored or not."""
-        if len(self.bias) == 1:
+        if len(self.bias) < len(shifts):
             shifts = np.diff(shifts)
         return self._replace(bias=self.bias + shifts, prior=self.prior + shifts)
 
