@@ -21,7 +21,6 @@ from scipy import sparse
 from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.text.folding import Folding
-from dvcos_jax.text.radix import radix_sorted
 from dvcos_jax.text.stacking import stacked
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, WordIds, encode
 
@@ -162,7 +161,7 @@ class _Chunk:
         bits = width.bit_length()
         first_cell = self._owners().astype(np.int64) << bits
         found = np.concatenate([(first_cell + c)[c >= 0] for c in self.columns])
-        cells, counts = _runs(radix_sorted(found))
+        cells, counts = _runs(np.sort(found))
         offsets = np.searchsorted(cells, np.arange(len(self.lengths) + 1) << bits)
         columns = cells & (1 << bits) - 1
         return sparse.csr_array(
@@ -187,7 +186,7 @@ class _Chunk:
         if int(keys.max(initial=0)).bit_length() + bits > _PACKED_BITS:
             by_key = np.argsort(keys, kind="stable")
             return starts[by_key], keys[by_key]
-        packed = radix_sorted(keys << bits | starts, bits)
+        packed = np.sort(keys << bits | starts)
         return packed & (1 << bits) - 1, packed >> bits
 
 
@@ -245,9 +244,9 @@ def _frequent_keys(chunks: list[_Chunk], min_documents: int) -> tuple[np.ndarray
 
     def merge(i: int) -> tuple[np.ndarray, np.ndarray]:
         pieces = [part[at[i] : at[i + 1]] for part, at in zip(parts, cuts, strict=True)]
-        keys, frequencies = _runs(radix_sorted(np.concatenate(pieces) - bounds[i]))
+        keys, frequencies = _runs(np.sort(np.concatenate(pieces)))
         often = np.flatnonzero(frequencies >= min_documents)
-        return keys[often] + bounds[i], frequencies[often]
+        return keys[often], frequencies[often]
 
     keys, frequencies = zip(*thread_map(merge, range(len(bounds) - 1)), strict=True)
     return np.concatenate(keys), np.concatenate(frequencies)
