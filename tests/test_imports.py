@@ -1,30 +1,53 @@
-"""Imports point only down the table of docs/development.md."""
+"""The layout of docs/development.md: imports point one way, and each class has its own name."""
 
 import ast
+import subprocess
+import sys
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "dvcos_jax"
-_BASE = {"data", "common"}
-_ALL = {"docvec", "text", "multitask", "bert", "surgery", *_BASE}
-# What each part may import, beside itself. "" is the top of the package.
+TREES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_bytes()
+    )
+    for path in PACKAGE.rglob("*.py")
+}
+_BASE = {"data", "settings", "common"}
+_HALVES = {"supervised", "docvec", "text", "multitask", "bert", "surgery", *_BASE}
+# What each part may import, beside itself.
 BELOW = {
-    "cli": {"", *_ALL},
-    "": _ALL,
-    "docvec": {"text", *_BASE},
-    "multitask": {"bert", "surgery", *_BASE},
+    "common": set(),
+    "surgery": set(),
+    "old_paths": set(),
+    "settings": {"common.errors"},
+    "data": {"settings", "common"},
     "text": _BASE,
     "bert": _BASE,
-    "surgery": set(),
-    "data": {"common"},
-    "common": set(),
+    "docvec": {"text", *_BASE},
+    "multitask": {"bert", "surgery", *_BASE},
+    "supervised": _HALVES,
+    "saved": _HALVES,
+    "estimators": {"saved", *_HALVES},
+    "evaluation": {"estimators", "saved", *_HALVES},
+    "loading": {"estimators", "saved", *_HALVES},
+    "__init__": {"loading", "evaluation", "estimators", "old_paths", "common"},
+    "cli": {"__init__", "loading", "evaluation", "estimators", "saved", *_HALVES},
+    "__main__": {"cli"},
+}
+# Within a part, each layer may import only those before it.
+LAYERS = {
+    "docvec": ["similarity", "objectives", "kernels", "core", "backends", "solvers", "vectors"],
+    "supervised": ["views", "linear"],
 }
 
 
-def imported(source):
-    """Wherever in the file, and by whichever statement."""
-    for node in ast.walk(ast.parse(source)):
+def imported(nodes):
+    """Yields the full name of all that the statements import, wherever in the file they stand."""
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -32,31 +55,83 @@ def imported(source):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def ours(nodes):
+    """Returns the modules of the package that the statements import."""
+    modules = set()
+    for name in imported(nodes):
+        if name.startswith("dvcos_jax."):
+            name = name.removeprefix("dvcos_jax.")
+            modules.add(name if name in TREES else name.rpartition(".")[0] or "__init__")
+    return modules
+
+
+IMPORTS = {module: ours(ast.walk(tree)) for module, tree in TREES.items()}
+
+
+def within(module, *parts):
+    return any(f"{module}.".startswith(f"{part}.") for part in parts)
+
+
 def imports_of(part):
-    paths = (PACKAGE / part).rglob("*.py") if part else PACKAGE.glob("*.py")
-    paths = [path for path in paths if path.name != "__main__.py"]
-    assert paths
-    return {(name, path.name) for path in paths for name in imported(path.read_bytes())}
+    modules = [module for module in TREES if within(module, part)]
+    assert modules
+    return {(module, other) for module in modules for other in IMPORTS[module]}
 
 
-def part_of(name):
-    part = f"{name}.".split(".")[1]
-    return part if part in BELOW else ""
-
-
-def test_every_folder_has_its_place():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == BELOW.keys() - {""}
+def test_every_part_has_its_place():
+    assert {module.partition(".")[0] for module in TREES} == BELOW.keys()
+    in_docvec = {module.split(".")[1] for module in TREES if module.startswith("docvec.")}
+    assert in_docvec == set(LAYERS["docvec"])
 
 
 @pytest.mark.parametrize("part", BELOW)
 def test_imports_point_down(part):
-    allowed = {part, *BELOW[part]}
-    ours = {found for found in imports_of(part) if found[0].split(".")[0] == "dvcos_jax"}
-    assert not {found for found in ours if part_of(found[0]) not in allowed}
+    assert not {pair for pair in imports_of(part) if not within(pair[1], part, *BELOW[part])}
 
 
-@pytest.mark.parametrize("part", BELOW)
-def test_no_part_imports_a_library_that_it_must_do_without(part):
-    barred = {"experiments", "absl", "torch", "transformers", "pandas"}
-    barred |= {"text": {"jax", "flax"}, "surgery": {"flax", "scipy", "sklearn"}}.get(part, set())
-    assert not {found for found in imports_of(part) if found[0].split(".")[0] in barred}
+@pytest.mark.parametrize("part", LAYERS)
+def test_a_layer_imports_no_later_one(part):
+    layers = [f"{part}.{layer}" for layer in LAYERS[part]]
+    for place, layer in enumerate(layers):
+        assert not {pair for pair in imports_of(layer) if within(pair[1], *layers[place + 1 :])}
+
+
+def test_no_modules_import_one_another():
+    """Imports within functions count too."""
+    assert set(TopologicalSorter(IMPORTS).static_order()) == TREES.keys()
+
+
+def test_the_classifier_imports_bert_only_when_it_is_needed():
+    for module, tree in TREES.items():
+        if within(module, "supervised"):
+            assert not [name for name in ours(tree.body) if within(name, "bert", "multitask")]
+
+
+def test_no_two_classes_have_one_name():
+    nodes = (node for tree in TREES.values() for node in ast.walk(tree))
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1]
+
+
+@pytest.mark.parametrize(
+    ("part", "libraries"),
+    [
+        *((part, "experiments absl torch transformers pandas") for part in BELOW),
+        ("settings", "jax scipy sklearn"),
+        ("text", "jax flax"),
+        ("docvec.kernels", "jax"),
+        ("surgery", "flax scipy sklearn"),
+    ],
+)
+def test_no_part_imports_a_library_that_it_must_do_without(part, libraries):
+    trees = (tree for module, tree in TREES.items() if within(module, part))
+    names = {name for tree in trees for name in imported(ast.walk(tree))}
+    assert not [name for name in names if within(name, *libraries.split())]
+
+
+def test_the_settings_need_no_numpy():
+    code = (
+        "import sys, dvcos_jax.settings.classifier, dvcos_jax.settings.multitask;"
+        "sys.exit('numpy' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -7,7 +7,9 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
 
 
 def keep_freed_memory() -> None:
-    """XLA allocates its scratch memory anew at each call. glibc hands blocks that large back to
+    """Stops glibc from handing freed memory back to the kernel.
+
+    XLA allocates its scratch memory anew at each call. glibc hands blocks that large back to
     the kernel, and faulting them in again takes a fifth of a training step.
 
     This holds for the whole process, so only programs call it. It must come before any thread
@@ -19,6 +21,9 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps the small blocks that one stage frees, and no large array can reuse them."""
+    """Hands freed memory back to the kernel.
+
+    glibc would keep the small blocks that one stage frees, and no large array can reuse them.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

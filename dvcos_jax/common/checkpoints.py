@@ -22,13 +22,15 @@ _CHECKSUM, _HISTORY = "checksum", "history.json"
 
 
 class Snapshot(NamedTuple):
+    """What a checkpoint holds. The arrays have no names, and are known by their order."""
+
     step: int
     arrays: Iterable[np.ndarray]
     history: list[Any]  # JSON
 
 
 def save(folder: Path, snapshot: Snapshot, keep: int) -> None:
-    """Writes beside the target and renames. Older ones go only after that."""
+    """Writes a checkpoint whole or not at all, and only then removes all but the last `keep`."""
     staged = folder.absolute() / "staged"
     with writing(folder), _checkpointer() as checkpointer:
         shutil.rmtree(staged, ignore_errors=True)
@@ -42,7 +44,7 @@ def save(folder: Path, snapshot: Snapshot, keep: int) -> None:
 
 
 def latest(folder: Path) -> Snapshot | None:
-    """The last whole checkpoint, whose arrays are read as they are asked for.
+    """Returns the last whole checkpoint, whose arrays are read as they are asked for.
 
     A damaged one is set aside, with a warning.
     """
@@ -56,13 +58,14 @@ def latest(folder: Path) -> Snapshot | None:
 
 
 def steps(folder: Path) -> list[int]:
-    """The newest first."""
+    """Returns the steps that have a checkpoint in the folder, the newest first."""
     names = (path.name.removeprefix("step-") for path in folder.glob("step-*"))
     return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
 
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
+    """Reports a failed write, such as to a full disk, as a `DvcosError`."""
     try:
         yield
     except DvcosError:
@@ -76,8 +79,12 @@ def writing(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _checkpointer() -> Iterator[Any]:
-    """One that waits for no other process. Orbax logs dozens of lines wherever absl is set up."""
-    logger, own = logging.getLogger("absl"), jax.process_index()
+    """Gives an Orbax checkpointer that waits for no other process, and logs only errors.
+
+    Orbax would log dozens of lines wherever absl is set up.
+    """
+    own = jax.process_index()
+    logger = logging.getLogger("absl")
     level = logger.level
     logger.setLevel(logging.ERROR)
     alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
@@ -90,7 +97,7 @@ def _checkpointer() -> Iterator[Any]:
 
 
 def _checksum(folder: Path) -> bytes:
-    """Orbax would fail on a damaged file too, but leave its other reads running."""
+    """Sums a checkpoint's files. Orbax would notice damage too, but leave its reads running."""
     total = 0
     for path in sorted(folder.rglob("[!.]*")):
         if path.is_file() and path.name != _CHECKSUM:
@@ -99,7 +106,7 @@ def _checksum(folder: Path) -> bytes:
 
 
 def _parts(arrays: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
-    """Orbax copies all that it is given."""
+    """Groups the arrays into parts of bounded size, since Orbax copies all that it is given."""
     part: dict[str, np.ndarray] = {}
     for array in arrays:
         part[str(len(part))] = array

@@ -1,4 +1,4 @@
-"""numba, with the options that every kernel here shares."""
+"""Compiles functions with numba, with the options that all our kernels share."""
 
 from collections.abc import Callable
 from typing import Any

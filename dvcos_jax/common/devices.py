@@ -20,8 +20,9 @@ def mesh_of(devices: Sequence[Any]) -> Mesh:
 
 
 def split(mesh: Mesh, part_of: Callable[[int], Any]) -> Any:
-    """A tree of arrays whose first axes join the parts of each device, by its place in the mesh.
+    """Builds a tree of arrays whose first axes are split over the devices.
 
+    `part_of` takes a device's place in the mesh to its part of the tree.
     A process makes only the parts of its own devices, one at a time. They must have one shape.
     """
     parts = [
@@ -50,26 +51,27 @@ def repeat(mesh: Mesh, tree: Any) -> Any:
 
 
 def own_copy(tree: Any) -> Any:
-    """Repeated arrays as this process's first device holds them, to use with no other's help."""
+    """Returns this process's own copy of repeated arrays, which it can use without the others."""
     return jax.tree.map(lambda array: array.addressable_data(0), tree)
 
 
 def gather(array: jax.Array) -> np.ndarray:
-    """A split array, on the host of every process. All of them must ask."""
+    """Brings a split array to the host of every process. All of them must call this."""
     if array.is_fully_addressable:
         return np.asarray(array)
     return multihost_utils.process_allgather(array, tiled=True)
 
 
 def describe(devices: Sequence[Any]) -> str:
+    """Names the devices for a message, as in "4 x cpu in 2 processes"."""
     kinds = Counter(device.device_kind for device in devices)
     processes = len({device.process_index for device in devices})
     told = ", ".join(f"{count} x {kind}" if count > 1 else kind for kind, count in kinds.items())
-    return told + f" in {processes} processes" * (processes > 1)
+    return f"{told} in {processes} processes" if processes > 1 else told
 
 
 def require_device_memory(device: Any, size: float, purpose: str, remedy: str) -> None:
-    """A CPU reports no limit of its own; see `memory`."""
+    """Refuses work that will not fit on an accelerator. For a CPU, use `require_memory`."""
     limit = (device.memory_stats() or {}).get("bytes_limit")
     if limit and size > limit:
         raise DvcosError(

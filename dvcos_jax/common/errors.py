@@ -20,11 +20,11 @@ class RestartWarning(DvcosWarning):
 
 
 def listed(items: Sequence[object], most: int = 10) -> str:
-    """For a message: the first few items, and a count of the rest."""
+    """Lists the first few items for a message, and counts the rest."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(repr, items[:most])) + more
 
 
 def function_name(function: object) -> str:
-    """For a message, and for a saved model, which holds a user's function only by name."""
+    """Names a user's function for a message, or for a saved model, which holds no code."""
     return getattr(function, "__qualname__", type(function).__name__)

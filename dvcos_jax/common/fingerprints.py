@@ -7,12 +7,15 @@ import numpy as np
 
 
 def fingerprints(texts: Iterable[str]) -> np.ndarray:
-    """64 bits for each text, the same whatever its letter case, spacing and sentence marks."""
+    """Hashes each text to 64 bits, whatever its letter case, spacing and sentence marks."""
     return np.frombuffer(b"".join(sha256(_bare(text)).digest()[:8] for text in texts), "<u8")
 
 
 def _bare(text: str) -> bytes:
-    """A text of nothing but marks keeps them. Bytes lose theirs far sooner than a string would."""
+    """Drops a text's case, spacing and marks. A text of nothing but marks keeps them.
+
+    The marks are removed from bytes, which is far quicker than from a string.
+    """
     text = text.lower()
     unmarked = text.encode(errors="surrogatepass").translate(None, b".,;:!?'\"")
     words = unmarked.decode(errors="surrogatepass").split() or text.split()

@@ -6,7 +6,11 @@ from types import ModuleType
 
 
 def import_quickly(name: str) -> ModuleType:
-    """They make many objects and no garbage. Looking for it takes a fifth of the time."""
+    """Imports a module with the garbage collector paused.
+
+    A large library creates many objects as it is imported, and almost no garbage. Searching them
+    for garbage would take a fifth of the import's time.
+    """
     enabled = gc.isenabled()
     gc.disable()
     try:

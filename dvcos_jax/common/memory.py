@@ -14,6 +14,7 @@ _EXHAUSTED = ("resource_exhausted", "out of memory", "bad_alloc", "can't start n
 
 
 def require_memory(size: float, purpose: str, remedy: str) -> None:
+    """Refuses work of `size` bytes that will not fit. The message names its purpose and remedy."""
     free = available_memory()
     if size > free:
         raise DvcosError(
@@ -38,6 +39,7 @@ def is_exhaustion(error: BaseException) -> bool:
 
 
 def available_memory() -> int:
+    """Returns the free bytes of the machine, or of its container if that has fewer."""
     free = psutil.virtual_memory().available
     try:
         return min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)

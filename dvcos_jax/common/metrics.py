@@ -11,8 +11,11 @@ _BINS = 15
 def classification_scores(
     truth: np.ndarray, chosen: np.ndarray, names: Sequence[str]
 ) -> dict[str, Any]:
-    """Fractions. A text is right if all its labels are. The macro F1 averages over every label
-    that is true or predicted somewhere."""
+    """Returns the accuracy, the macro F1, and each class's own scores, all as fractions.
+
+    A text is right if all its labels are. The macro F1 averages over every label that is true or
+    predicted somewhere.
+    """
     hits, true, predicted = (m.sum(axis=0) for m in (truth & chosen, truth, chosen))
     met = np.flatnonzero(true + predicted)
     f1 = 2 * hits / np.maximum(true + predicted, 1)
@@ -35,7 +38,7 @@ def classification_scores(
 def tagging_scores(
     truth: np.ndarray, chosen: np.ndarray, top_is_true: np.ndarray
 ) -> dict[str, Any]:
-    """P@1 is over the texts that have a tag, since no likeliest tag is right for the others."""
+    """Returns P@1 and the micro F1. P@1 is over the texts that have a tag to get right."""
     return {
         "precision_at_1": float(top_is_true.sum() / max(truth.any(axis=1).sum(), 1)),
         "micro_f1": float(2 * (truth & chosen).sum() / max(truth.sum() + chosen.sum(), 1)),
@@ -43,7 +46,7 @@ def tagging_scores(
 
 
 def correlation_scores(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """A correlation is None where either side never varies."""
+    """Returns the correlations and the squared error. A correlation is None for a constant side."""
     from scipy.stats import rankdata
 
     def correlation(a: np.ndarray, b: np.ndarray) -> float | None:
@@ -58,6 +61,6 @@ def correlation_scores(truth: np.ndarray, predicted: np.ndarray) -> dict[str, An
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    """The expected calibration error of the top label, over 15 bins of equal width."""
+    """Returns the expected calibration error of the top label, over 15 bins of equal width."""
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(confidence))

@@ -26,11 +26,15 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
 
 
 def draw_vectors(axes: Axes, vectors: np.ndarray, classes: np.ndarray, names: list[str]) -> None:
-    """The two leading principal components. `classes` has a place in `names`, or -1, for each."""
+    """Draws the vectors' two leading principal components, with the largest classes in colour.
+
+    `classes` has a place in `names` for each vector, or -1 for one that has no class.
+    """
     centred = vectors - vectors.mean(axis=0)
     variances, directions = np.linalg.eigh(np.asarray(centred.T @ centred, np.float64))
     shown = np.random.default_rng(0).permutation(len(vectors))[:_MOST_POINTS]
-    points, classes = centred[shown] @ directions[:, :-3:-1], classes[shown]
+    points = centred[shown] @ directions[:, :-3:-1]
+    classes = classes[shown]
     sizes = np.bincount(classes[classes >= 0], minlength=len(names))
     largest = sorted(np.argsort(-sizes, kind="stable")[: len(_COLOURS)])
     colours = dict(zip(largest, _COLOURS, strict=False))
@@ -44,14 +48,15 @@ def draw_vectors(axes: Axes, vectors: np.ndarray, classes: np.ndarray, names: li
         linewidths=0,
     )
     keys = [(_short(names[c]), colour) for c, colour in colours.items()]
-    keys += [("other classes", rest)] * (len(names) > len(colours))
+    if len(names) > len(colours):
+        keys.append(("other classes", rest))
     if keys:
         marks = [axes.scatter([], [], color=colour) for _, colour in keys]
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.12), "ncols": 3}
         legend = axes.legend(marks, ["x"] * len(keys), fontsize="small", frameon=False, **place)
         _name_entries(legend, (name for name, _ in keys))
     first, second = variances[:-3:-1] / (variances.sum() or 1)
-    sample = f", {len(points):,} of {len(vectors):,}" * (len(points) < len(vectors))
+    sample = f", {len(points):,} of {len(vectors):,}" if len(points) < len(vectors) else ""
     axes.set_title(f"Training documents' vectors{sample}")
     axes.set(xlabel=f"Component 1 ({first:.0%} of variance)", ylabel=f"Component 2 ({second:.0%})")
 
@@ -63,7 +68,7 @@ def draw_losses(axes: Axes, losses: Sequence[float]) -> None:
 
 
 def draw_lines(axes: Axes, lines: Mapping[str, Sequence[tuple[int, float]]]) -> None:
-    """A line's colour follows from its place, so one with no points still takes its turn."""
+    """Draws named lines. A colour follows from a line's place, even if others have no points."""
     drawn = {}
     for number, (name, points) in enumerate(lines.items()):
         if points:
@@ -80,7 +85,8 @@ def draw_confusion(axes: Axes, counts: sparse.csr_array, names: list[str], title
     Of too many classes, those with the lowest recall are shown, the worst first. A last column then
     holds their texts that went to any other class, so that each row still adds up.
     """
-    totals, shown = counts.sum(axis=1), np.arange(len(names))
+    totals = counts.sum(axis=1)
+    shown = np.arange(len(names))
     if len(names) > _MOST_CELLS:
         recalls = np.where(totals > 0, counts.diagonal() / np.maximum(totals, 1), np.inf)
         shown = np.lexsort((-totals, recalls))[:_MOST_CELLS]
@@ -117,7 +123,7 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def _name_entries(legend: Any, names: Iterable[str]) -> None:
-    """Set late, or a name such as _x would be left out."""
+    """Names a legend's entries afterwards, since matplotlib would leave out a name like _x."""
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, **_PLAIN)
 

@@ -17,26 +17,28 @@ _PIECE = 1 << 25  # bytes of a file that are sent at a time
 
 
 def several() -> bool:
+    """Whether this process has joined others."""
     jax = sys.modules.get("jax")
     return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
 
 
 def is_first() -> bool:
+    """Whether this is process 0, as a lone process is."""
     return not several() or _own_number() == 0
 
 
 def from_first(value: Any, source: int = 0) -> Any:
-    """The first process's value, which is JSON. Every process must ask."""
+    """Gives every process the first one's value, which must be JSON. All must call this."""
     return json.loads(_send(json.dumps(value).encode(), source)) if several() else value
 
 
 def require_same(identity: Mapping[str, Any]) -> None:
-    """Processes that train on different things would hang, or give a wrong model in silence."""
+    """Refuses processes that differ in their run. They would hang, or train a wrong model."""
     if not several():
         return
     first, *others = (from_first(identity, p) for p in range(sys.modules["jax"].process_count()))
     for number, other in enumerate(others, 1):
-        if changed := [name for name, value in first.items() if other.get(name) != value]:
+        if changed := [name for name in first | other if other.get(name) != first.get(name)]:
             raise DvcosError(
                 f"Processes 0 and {number} differ in their {', '.join(changed)}. Give every "
                 f"process the same data, settings and seed."
@@ -45,9 +47,9 @@ def require_same(identity: Mapping[str, Any]) -> None:
 
 @contextmanager
 def mirrored(folder: Path) -> Iterator[Path]:
-    """The folder itself for the first process, and a passing copy of it for each other one.
+    """Gives the first process the folder itself, and each other one a temporary copy of it.
 
-    So a run resumes on hosts that share no disk. Every process must ask.
+    So a run resumes on hosts that share no disk. Every process must call this.
     """
     if not several():
         yield folder
@@ -83,6 +85,7 @@ def _copy(path: Path, size: int) -> None:
 
 
 def _send(data: bytes, source: int) -> bytes:
+    """Broadcasts the bytes of process `source`."""
     import numpy as np
     from jax.experimental.multihost_utils import broadcast_one_to_all
 

@@ -1,4 +1,4 @@
-"""Progress, on standard error."""
+"""Reports progress on standard error."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -34,6 +34,7 @@ def epoch_bar(done: int, epochs: int, verbose: bool) -> Iterator[Callable[[float
 
 
 def step_bar(done: int, steps: int, verbose: bool) -> tqdm:
+    """Returns a bar over training steps, of which some may be `done` already."""
     return tqdm(
         initial=done,
         total=steps,

@@ -19,6 +19,7 @@ _PACKAGES = {
 
 
 def recorded(path: Path) -> dict[str, Any]:
+    """Returns the results in a file by their names, or none if there is no file yet."""
     remedy = "Name a new file for the results, or move this one away."
     try:
         results = json.loads(path.read_bytes()) if path.exists() else {}
@@ -50,6 +51,7 @@ def _write(path: Path, results: dict[str, Any]) -> None:
 
 
 def _machine() -> dict[str, Any]:
+    """Describes the hardware, and the versions of the libraries that a result depends on."""
     import jax
 
     cpuinfo = Path("/proc/cpuinfo")

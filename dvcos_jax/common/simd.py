@@ -22,6 +22,8 @@ _FAST = ("fast",)
 
 
 class SimdRow(types.Type):
+    """numba's type for `width` floats that are held in registers."""
+
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(f"SimdRow({width})")
@@ -34,7 +36,7 @@ class _RowModel(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, width: int) -> Any:
-    """The start of row `arguments[1]` of the C-ordered array `arguments[0]`."""
+    """Returns the address of row `arguments[1]` of the C-ordered array `arguments[0]`."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     index = context.cast(builder, arguments[1], signature.args[1], types.intp)
     return builder.gep(array.data, [builder.mul(index, index.type(width))])
@@ -48,7 +50,7 @@ def _splat(builder: Any, scalar: Any, width: int) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, index: Any, width: Any) -> Lowering:
-    """A row of a float32 array, or of a uint16 array that holds bfloat16 bits."""
+    """Loads a row of a float32 array, or of a uint16 array that holds bfloat16 bits."""
     n = width.literal_value
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -113,7 +115,7 @@ def dot(_: Any, a: Any, b: Any) -> Lowering:
 
 @intrinsic
 def add_scaled(_: Any, total: Any, factor: Any, row: Any) -> Lowering:
-    """`total + factor * row`."""
+    """Returns `total + factor * row`."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         scaled = builder.fmul(_splat(builder, arguments[1], row.width), arguments[2], flags=_FAST)
@@ -124,5 +126,5 @@ def add_scaled(_: Any, total: Any, factor: Any, row: Any) -> Lowering:
 
 @intrinsic
 def multiply(_: Any, a: Any, b: Any) -> Lowering:
-    """Element by element."""
+    """Multiplies two rows element by element."""
     return a(a, b), lambda _, builder, __, arguments: builder.fmul(*arguments, flags=_FAST)

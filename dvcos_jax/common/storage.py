@@ -84,6 +84,7 @@ def claimed(folder: Folder, run: str = "run") -> Iterator[None]:
 
 
 def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    """Writes a model whole or not at all, and then removes what earlier saves have left."""
     folder = as_path(folder)
     check_destination(folder)
     with _writing(folder), locked(folder, "save", wait=True):
@@ -153,6 +154,7 @@ def require(sound: object, field: str) -> None:
 
 
 def read_manifest(folder: Folder) -> dict[str, Any]:
+    """Reads a model's manifest without checking it, or says why the folder holds no model."""
     folder = as_path(folder)
     path = folder / MANIFEST
     if path.is_file():
@@ -162,14 +164,14 @@ def read_manifest(folder: Folder) -> dict[str, Any]:
             return manifest
     if (folder / UNFINISHED).is_dir():
         best = folder / UNFINISHED / "best"
-        other = f", or use its best model so far, {best}" * best.is_dir()
+        other = f", or use its best model so far, {best}" if best.is_dir() else ""
         raise DvcosError(f"{folder} holds an unfinished run. Repeat it to resume{other}.")
     cause = f"it has no {MANIFEST} of ours" if folder.is_dir() else "there is no such folder"
     raise DvcosError(f"{folder} is not a model: {cause}. Give a folder written by --out or `save`.")
 
 
 def kind_of(folder: Folder) -> str | None:
-    """None for anything that `load` would refuse at once."""
+    """Returns the kind of model in a folder, or `None` where `load` would refuse it at once."""
     try:
         return read_manifest(folder).get("kind")
     except (DvcosError, OSError):
@@ -213,7 +215,7 @@ def _check_manifest(folder: Path, manifest: dict[str, Any]) -> None:
 
 
 def _manifest_checksum(manifest: Mapping[str, Any]) -> str:
-    """The sum is of the values, so that other line ends or indentation leave it unchanged."""
+    """Sums the manifest's values, so that other line ends or indentation change nothing."""
     values = {name: value for name, value in manifest.items() if name != "checksum"}
     return f"{zlib.crc32(json.dumps(values, sort_keys=True).encode()):08x}"
 

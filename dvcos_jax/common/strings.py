@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Strings:
-    """String `i` is the UTF-8 of `data[offsets[i]:offsets[i + 1]]`."""
+    """A list of strings. String `i` is the UTF-8 of `data[offsets[i]:offsets[i + 1]]`."""
 
     data: np.ndarray
     offsets: np.ndarray

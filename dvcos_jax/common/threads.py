@@ -14,20 +14,22 @@ Result = TypeVar("Result")
 
 @cache
 def cores() -> int:
-    """The cores that this process may use, within its affinity and its container's quota."""
+    """Counts the cores that this process may use, within its affinity and its container's quota."""
     return int(cpu_count())
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map` on every core, in order. An error or Ctrl-C cancels the items not yet begun."""
+    """Maps on every core, and keeps the order. An error or Ctrl-C cancels the items not begun."""
     with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(function, items))
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keeps each matrix product on one thread, so that its rounding is the same on any number of
-    cores. Our own threads share out the work instead."""
+    """Keeps each matrix product on one thread, so that it rounds alike on any number of cores.
+
+    Our own threads share out the work instead.
+    """
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1, "blas"):

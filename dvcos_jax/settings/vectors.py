@@ -18,8 +18,16 @@ def is_generator(value: Any) -> bool:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class VectorSettings:
-    """A setting that has the name of a field of `SolverSettings` is passed on to the solver."""
+class SolverOptions:
+    """Declare here a setting that a solver reads just as the user gave it.
+
+    Both `VectorSettings` and the solvers' own `SolverSettings` inherit these fields.
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class VectorSettings(SolverOptions):
+    """The arguments of `DocVectorizer`."""
 
     objective: str | Callable[[Any, Any], Any] = setting(
         "cosine",

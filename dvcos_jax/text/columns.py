@@ -1,4 +1,4 @@
-"""Some columns of a matrix of counts."""
+"""Selects columns of a matrix of counts."""
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +9,7 @@ _CHUNK = 1 << 18  # non-zeros; their temporaries stay in the cache
 
 
 def take_columns(counts: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
-    """`counts[:, columns]` for distinct columns, on every core, where SciPy uses one."""
+    """Returns `counts[:, columns]` for distinct columns. It uses every core, and SciPy only one."""
     place_of = np.full(counts.shape[1], -1, counts.indices.dtype)
     place_of[columns] = np.arange(len(columns))
 

@@ -16,9 +16,13 @@ class Order(NamedTuple):
 
 
 def order_of(texts: Sequence[str]) -> Order:
-    """Only texts that begin alike are ever in memory together."""
+    """Sorts the texts by their first characters, and then each group that begins alike in full.
+
+    So a corpus that waits on disk is never all in memory.
+    """
     head_of = [text[:_HEAD] for text in texts].__getitem__
-    firsts, places = list[int](), [0] * len(texts)
+    firsts: list[int] = []
+    places = [0] * len(texts)
     for _, alike in groupby(sorted(range(len(texts)), key=head_of), head_of):
         copies = defaultdict(list)
         for row in alike:

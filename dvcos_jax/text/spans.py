@@ -12,7 +12,10 @@ from dvcos_jax.common.threads import thread_map
 
 
 class Spans(NamedTuple):
-    """Text `i` is the spans `numbers[offsets[i]:offsets[i + 1]]` of `distinct`, some empty."""
+    """Texts as numbered spans, which are the pieces between white space. Some may be empty.
+
+    Text `i` is the spans `numbers[offsets[i]:offsets[i + 1]]` of `distinct`.
+    """
 
     distinct: Sequence[str | None]
     numbers: np.ndarray
@@ -20,6 +23,8 @@ class Spans(NamedTuple):
 
 
 def number_spans(batches: Iterable[Strings]) -> Spans:
+    """Cuts batches of texts into spans, a batch on each thread, and numbers them all together."""
+
     # Arrow's own conversions import pandas and refuse lone surrogates, so its buffers are shared.
     def cut(texts: Strings) -> tuple[pa.Array, np.ndarray]:
         buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(texts.data)]

@@ -38,7 +38,7 @@ class WordIds(NamedTuple):
 
 
 def tokenize(text: str, folding: Folding = Folding.PLAIN_FORMS) -> list[str]:
-    """Lower-case words, with inner apostrophes kept, and every other symbol on its own.
+    """Splits a text into plain words, with their inner apostrophes, and single other symbols.
 
     >>> tokenize("Isn't it GREAT?<br />10/10")
     ["isn't", 'it', 'great', '?', '10', '/', '10']
@@ -61,8 +61,9 @@ def encode(
 
 
 def _groups(texts: Iterable[str]) -> Iterator[list[str]]:
-    """At least one."""
-    group, size = list[str](), 0
+    """Yields the texts in groups that fit in memory. Even no texts make one group."""
+    group: list[str] = []
+    size = 0
     for text in texts:
         if size > _GROUP_CHARACTERS:
             yield group
@@ -80,7 +81,8 @@ def _encode(
 ) -> WordIds:
     # The spans are numbered first, so that Python's own code runs only on the distinct ones.
     spans = _our_spans(texts, folding) if tokenizer is None else _users_spans(texts, tokenizer)
-    ids, ends = array("i"), array("q", [0])
+    ids = array("i")
+    ends = array("q", [0])
     for span in spans.distinct:
         if span is None:
             ids.append(BREAK)
@@ -89,6 +91,7 @@ def _encode(
         else:
             ids.extend(map(word_id, _words(span)))
         ends.append(len(ids))
+    # A sparse matrix serves as a ragged array here, from which SciPy gathers each span's ids.
     ragged = sparse.csr_array((ids, np.zeros(len(ids), np.int32), ends), shape=(len(ends) - 1, 1))
     found = ragged[spans.numbers]
     return WordIds(found.data, found.indptr[spans.offsets].astype(np.int64))
@@ -106,6 +109,8 @@ def _our_spans(texts: Sequence[str], folding: Folding) -> Spans:
 
 
 def _users_spans(texts: Sequence[str], tokenizer: Tokenizer) -> Spans:
+    """Makes a span of each of the user's tokens, and one of `None` between two columns."""
+
     def tokens_of(text: str) -> Iterable[str | None]:
         first, *others = (_users_tokens(tokenizer, part) for part in text.split(COLUMN_BREAK))
         return chain(first, *(chain([None], tokens) for tokens in others))

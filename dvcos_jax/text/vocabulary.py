@@ -32,7 +32,7 @@ _STRIDE = 1024  # every so-manyth key is sampled, and every so-manyth of those s
 
 
 class Positions(NamedTuple):
-    """Text `i` has the tokens from `offsets[i]` to `offsets[i + 1]`."""
+    """N-grams in their order. Text `i` has the tokens from `offsets[i]` to `offsets[i + 1]`."""
 
     columns: np.ndarray  # `[tokens, orders]`: of the n-grams that start there; negative if unknown
     offsets: np.ndarray
@@ -53,24 +53,25 @@ class Vocabulary:
         return len(self.keys)
 
     def count(self, texts: Sequence[str]) -> sparse.csr_array:
-        """Counts `[texts, n-grams]`. No n-gram spans an unknown word, two columns or two texts."""
+        """Returns counts `[texts, n-grams]`. No n-gram spans an unknown word or two columns."""
         return self.count_with_coverage(texts)[0]
 
     def count_with_coverage(self, texts: Sequence[str]) -> tuple[sparse.csr_array, np.ndarray]:
-        """The counts, and the share of each text's n-grams that they hold: 0 for an empty text."""
+        """Returns the counts, and the share of each text's n-grams that they hold; 0 if none."""
         tokens, chunks = self._look_up(texts)
         counts = _stack(chunks, len(self))
         return counts, counts.sum(axis=1) / np.maximum(_ngram_totals(tokens, self.order), 1)
 
     def positions(self, texts: Sequence[str]) -> Positions:
-        """The n-grams that `count` counts, in the order of the text."""
+        """Returns the n-grams that `count` counts, in the order of the text."""
         tokens, chunks = self._look_up(texts)
         return Positions(np.vstack([np.stack(c.columns, axis=1) for c in chunks]), tokens.offsets)
 
     def ngram(self, column: int) -> tuple[str, ...]:
-        """The words of a column."""
+        """Returns the words of a column's n-gram."""
         prefix, word = divmod(int(self.keys[column]), len(self.words))
-        return (*(self.ngram(prefix - 1) if prefix else ()), self.words[word])
+        earlier_words = self.ngram(prefix - 1) if prefix else ()
+        return (*earlier_words, self.words[word])
 
     def _look_up(self, texts: Sequence[str]) -> tuple[WordIds, list["_Chunk"]]:
         known = self._word_ids.get
@@ -102,13 +103,15 @@ def build_vocabulary(
     """
     threshold = for_words or min_documents
     words, frequencies, tokens = _frequent_words(texts, threshold, tokenizer, folding)
-    chunks, raised = _chunks(tokens, len(words)), 0
+    chunks = _chunks(tokens, len(words))
+    raised = 0
     keys = np.arange(len(words), dtype=np.int64)
     del tokens
     for length in range(1, order + 1):
         if length > 1:
-            longer = _frequent_keys(chunks, max(min_documents, raised))
-            keys, frequencies = map(np.concatenate, zip((keys, frequencies), longer, strict=True))
+            longer_keys, longer_frequencies = _frequent_keys(chunks, max(min_documents, raised))
+            keys = np.concatenate([keys, longer_keys])
+            frequencies = np.concatenate([frequencies, longer_frequencies])
         if most is not None and len(keys) > most:
             raised = int(np.partition(frequencies, -most - 1)[-most - 1]) + 1
             kept = frequencies >= raised
@@ -122,7 +125,10 @@ def build_vocabulary(
 def _pruned(
     words: list[str], keys: np.ndarray, kept: np.ndarray, chunks: list["_Chunk"]
 ) -> tuple[list[str], np.ndarray]:
-    """Renumbers the chunks too. A kept n-gram's parts are kept, since they are no rarer."""
+    """Returns the kept words and keys under new numbers, and renumbers the chunks too.
+
+    A kept n-gram's parts are always kept, since they are no rarer than it is.
+    """
     column_of = np.append(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), [UNKNOWN] * 2)
     prefixes, lasts = np.divmod(keys[kept], len(words))
     words = list(compress(words, kept))
@@ -139,7 +145,7 @@ class _Chunk:
         self.columns = [ids]
 
     def distinct_keys(self) -> np.ndarray:
-        """The keys of the next order, once for each text that holds them."""
+        """Returns the keys of the next order, once for each text that holds them."""
         starts, keys = self._candidates()
         return keys[_changes(keys) | _changes(self._owners()[starts])]
 
@@ -158,6 +164,7 @@ class _Chunk:
             columns[:] = new[columns]
 
     def counts(self, width: int) -> sparse.csr_array:
+        """Counts the chunk's n-grams, by sorting numbers that each pack a text and a column."""
         bits = width.bit_length()
         first_cell = self._owners().astype(np.int64) << bits
         found = np.concatenate([(first_cell + c)[c >= 0] for c in self.columns])
@@ -170,14 +177,16 @@ class _Chunk:
         )
 
     def _owners(self) -> np.ndarray:
+        """Returns the text that each token belongs to."""
         return np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
 
     def _candidates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Starts and keys of the next order, by key and then by start.
+        """Returns the starts and keys of the next order's n-grams, by key and then by start.
 
         An n-gram is no more common than its two parts, so both must be known.
         """
-        longest, owners = self.columns[-1], self._owners()
+        longest = self.columns[-1]
+        owners = self._owners()
         known = longest >= 0
         starts = np.flatnonzero(known[:-1] & known[1:] & (owners[:-1] == owners[1:]))
         last_words = self.columns[0][len(self.columns) :][starts]
@@ -200,7 +209,7 @@ def _chunks(tokens: WordIds, words: int) -> list[_Chunk]:
 
 
 def _ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
-    """How many n-grams each text has, known or not."""
+    """Counts each text's n-grams, known or not."""
     breaks = np.flatnonzero(tokens.ids == BREAK)
     starts = np.sort(np.append(tokens.offsets[:-1], breaks + 1))
     ends = np.sort(np.append(tokens.offsets[1:], breaks))
@@ -212,7 +221,7 @@ def _ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
 def _frequent_words(
     texts: Sequence[str], min_documents: int, tokenizer: Tokenizer | None, folding: Folding
 ) -> tuple[list[str], np.ndarray, WordIds]:
-    """With the number of texts that hold each."""
+    """Returns the sorted words that are in enough texts, their frequencies, and the texts' ids."""
     seen: dict[str, int] = defaultdict(count().__next__)
     ids, offsets = encode(texts, seen.__getitem__, tokenizer, folding)
     frequencies = np.zeros(len(seen), np.int64)
@@ -228,6 +237,7 @@ def _frequent_words(
 def _count_texts(
     ids: np.ndarray, offsets: np.ndarray, totals: np.ndarray, last: np.ndarray
 ) -> None:
+    """Adds up in `totals` how many texts hold each word. `last` is the last text that did."""
     for text in range(len(offsets) - 1):
         for word in ids[offsets[text] : offsets[text + 1]]:
             if word >= 0 and last[word] != text:
@@ -236,7 +246,10 @@ def _count_texts(
 
 
 def _frequent_keys(chunks: list[_Chunk], min_documents: int) -> tuple[np.ndarray, np.ndarray]:
-    """With the number of texts that hold each. The keys are merged a range at a time."""
+    """Returns the next order's keys that enough texts hold, and how many do.
+
+    The chunks' keys are merged a range at a time, so that each sort stays small.
+    """
     parts = thread_map(_Chunk.distinct_keys, chunks)
     sample = np.sort(np.concatenate([part[::_STRIDE] for part in parts]))
     bounds = np.unique([0, *sample[_STRIDE::_STRIDE], 2**63 - 1])
@@ -253,20 +266,20 @@ def _frequent_keys(chunks: list[_Chunk], min_documents: int) -> tuple[np.ndarray
 
 
 def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The value and the length of each run of equal values."""
+    """Returns the value and the length of each run of equal values."""
     firsts = np.flatnonzero(_changes(values))
     return values[firsts], np.diff(firsts, append=len(values))
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
-    """True at the first value, and at each that differs from the one before."""
+    """Marks the first value, and each that differs from the one before."""
     changes = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=changes[1:])
     return changes
 
 
 def _stack(chunks: list[_Chunk], width: int) -> sparse.csr_array:
-    """Empties the list as it goes."""
+    """Joins the chunks' counts into one matrix. It empties the list as it goes, to save memory."""
     room = sum(np.count_nonzero(columns >= 0) for chunk in chunks for columns in chunk.columns)
 
     def parts() -> Iterator[sparse.csr_array]:
@@ -278,7 +291,7 @@ def _stack(chunks: list[_Chunk], width: int) -> sparse.csr_array:
 
 
 def document_frequencies(counts: sparse.csr_array) -> np.ndarray:
-    """The number of rows that hold each column."""
+    """Counts the rows that hold each column."""
     frequencies = np.zeros(counts.shape[1], np.int64)
     np.add.at(frequencies, counts.indices, 1)  # bincount would copy the indices to 64 bits
     return frequencies

@@ -137,6 +137,7 @@ def step(
       The new state, and the sum of the rows' losses before the move.
 
     Example:
+      >>> from dvcos_jax.docvec.core import Moments
       >>> cosine, table = Objective.named("cosine", alpha=4, l2=0), jnp.eye(3)
       >>> state, ones = State(table[:1]), jnp.ones(1)
       >>> pull = attraction(cosine, state.rows, table[None, 1:2], ones[None])

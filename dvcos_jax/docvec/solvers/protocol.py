@@ -15,6 +15,7 @@ from dvcos_jax.docvec.core.noise import Noise
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.similarity import Similarity
 from dvcos_jax.settings.declaring import identifying
+from dvcos_jax.settings.vectors import SolverOptions
 
 NOISE_EXPONENT = 0.75  # An n-gram is drawn as noise in proportion to this power of its count.
 _IN_FORMAT_1 = {
@@ -36,12 +37,11 @@ class Reached(NamedTuple):
 OnEpoch = Callable[[Reached, Callable[[], np.ndarray]], None]
 
 
-@dataclass(frozen=True)
-class SolverSettings:
+@dataclass
+class SolverSettings(SolverOptions):
     """The settings of one run, with nothing left at "auto".
 
-    A field takes the user's setting of the same name. A new one needs a default that keeps the
-    earlier behaviour, since saved models and checkpoints lack it.
+    A field takes the user's setting of the same name. Declare a new one in `SolverOptions`.
     """
 
     solver: str

@@ -1,0 +1,110 @@
+"""The recipes of docs/development.md: a new setting or view needs only its own lines."""
+
+import argparse
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import pytest
+
+from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning, load
+from dvcos_jax.cli.settings import add_setting_flags
+from dvcos_jax.docvec.solvers.protocol import SolverSettings
+from dvcos_jax.docvec.vectors import training
+from dvcos_jax.settings.declaring import declared, documented, setting
+from dvcos_jax.settings.rules import SHARE
+from dvcos_jax.supervised.views.protocol import Design
+from dvcos_jax.supervised.views.table import VIEWS
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Jitter:
+    """Stands for one more line in `SolverOptions`, which both classes below inherit."""
+
+    jitter: float | None = setting(None, SHARE.or_else(None), "How much to shake.")
+
+
+@documented
+@dataclass(kw_only=True, eq=False, repr=False)
+class WithJitter(Jitter, DocVectorizer):
+    """Args:
+    {settings}
+    """
+
+
+@dataclass
+class SolverWithJitter(Jitter, SolverSettings):
+    pass
+
+
+def test_one_declaration_gives_the_check_the_flag_and_the_docstring():
+    with pytest.raises(DvcosError, match="`jitter` must be at least 0 and under 1 or None, not 2"):
+        WithJitter(jitter=2).fit(["a"])
+    parser = argparse.ArgumentParser()
+    add_setting_flags(parser, declared(WithJitter).values())
+    assert vars(parser.parse_args(["--jitter", "0.5", "--seed", "none"])) == {
+        "jitter": 0.5,
+        "random_state": None,
+    }
+    assert "How much to shake. (none)" in parser.format_help()
+    assert "jitter: How much to shake." in WithJitter.__doc__
+
+
+def test_a_new_setting_counts_towards_a_run_only_where_it_is_set(topics, tmp_path, monkeypatch):
+    def epochs_left(model, minutes=5):
+        epochs = []
+        model.set_params(dimensions=16, epochs=3)
+        model.fit(texts, checkpoints=tmp_path, checkpoint_minutes=minutes, callback=epochs.append)
+        return len(epochs)
+
+    texts = topics(60).texts
+    assert epochs_left(DocVectorizer(), minutes=1e-9) == 3
+    monkeypatch.setattr(training, "SolverSettings", SolverWithJitter)
+    assert epochs_left(WithJitter()) == 0
+    model = WithJitter(jitter=0.5)
+    with pytest.warns(DvcosWarning, match="differs in its jitter"):
+        assert epochs_left(model) == 3
+    stored = model._vector_model.embedding.settings
+    restored = SolverWithJitter.from_stored(stored, None)
+    assert (restored.jitter, "jitter" in replace(restored, jitter=None).to_stored()) == (0.5, False)
+
+
+@dataclass(frozen=True, eq=False)
+class LengthView:
+    name: ClassVar[str] = "length"
+    mean: np.ndarray
+
+    @classmethod
+    def fit(cls, inputs, targets, recipe):
+        return cls(np.log1p(inputs.counts.sum(axis=1)).mean(keepdims=True)), Design(10, 1)
+
+    def rows(self, inputs):
+        return np.float32(np.log1p(inputs.counts.sum(axis=1)) - self.mean)[:, None]
+
+    def explain(self, row, weights, vocabulary):
+        return float(row[0] @ weights)
+
+    def to_stored(self):
+        return {"linear_mean_length": self.mean}
+
+    @classmethod
+    def from_stored(cls, arrays):
+        return cls(arrays["linear_mean_length"])
+
+
+def test_a_new_view_is_trained_saved_and_explained_and_is_refused_where_it_is_unknown(tmp_path):
+    """These texts differ only in their length, which the other views scale away."""
+    texts = ["a " * n for n in range(3, 43)]
+    labels = [len(text) > 44 for text in texts]
+    model = DocClassifier(features="bag")
+    assert model.fit(texts, labels).score(texts, labels) < 0.6
+    VIEWS.append(LengthView)
+    try:
+        model.fit(texts, labels).save(tmp_path)
+        assert load(tmp_path).score(texts, labels) > 0.9
+        parts = load(tmp_path).explain(texts[0])
+        assert parts.score == pytest.approx(parts.bias + parts.vectors + sum(parts.ngrams.values()))
+    finally:
+        VIEWS.remove(LengthView)
+    with pytest.raises(DvcosError, match=r"the view 'length'.*Upgrade"):
+        load(tmp_path)
