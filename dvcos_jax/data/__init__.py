@@ -1,1 +1,1 @@
-"""From users' files and named benchmarks to plain records."""
+"""Reads users' files and named benchmarks into plain records, and writes results back."""

@@ -1,4 +1,4 @@
-"""The named benchmarks, read straight from their archives."""
+"""Reads the named benchmarks straight from their archives."""
 
 import json
 import lzma
@@ -51,7 +51,7 @@ NEWSGROUP_PAIRS = {
 
 
 def imdb() -> Corpus:
-    """IMDB (Maas et al. 2011), by file number, which keeps the reviews of one film together."""
+    """Loads IMDB (Maas et al. 2011) by file number, which keeps one film's reviews together."""
     path = locate(IMDB)
     with _reading(path, IMDB):
         reviews = sorted(
@@ -73,7 +73,7 @@ def imdb() -> Corpus:
 
 
 def polarity() -> Corpus:
-    """Polarity v2.0 (Pang and Lee 2004). Files cv000 to cv099 are the first of its ten folds."""
+    """Loads Polarity v2.0 (Pang and Lee 2004). Files cv000 to cv099 are the first of ten folds."""
     path = locate(POLARITY)
     name = r"((neg|pos)/cv(\d)\d\d_\d+)"
     with _reading(path, POLARITY):
@@ -88,7 +88,7 @@ def polarity() -> Corpus:
 
 
 def newsgroups() -> Corpus:
-    """Six of the 20 Newsgroups (Lang 1995), split by date, with no headers, by post number."""
+    """Loads six of the 20 Newsgroups (Lang 1995), split by date, headerless, by post number."""
     path = locate(NEWSGROUPS)
     groups = "|".join(re.escape(group) for pair in NEWSGROUP_PAIRS.values() for group in pair)
     name = rf"(train|test)/({groups})/(\d+)"
@@ -123,16 +123,25 @@ def _labelled(rows: Iterable[tuple[str, str, str]]) -> Labelled:
 def _members(
     path: Path, pattern: str, encoding: str = "utf-8"
 ) -> Iterator[tuple[re.Match[str], str]]:
-    """The texts of a tar archive whose names match. Nothing is unpacked to disk."""
+    """Yields the match and text of each file in a tar archive whose name matches `pattern`.
+
+    Nothing is unpacked to disk.
+    """
     wanted = re.compile(rf"(?:\./)?{pattern}")
     with tarfile.open(path) as archive:
         for member in archive:
-            if (match := wanted.fullmatch(member.name)) and (file := archive.extractfile(member)):
+            match = wanted.fullmatch(member.name)
+            if not match:
+                continue
+            if file := archive.extractfile(member):
                 yield match, file.read().decode(encoding)
 
 
 def _json_lines(path: Path, pattern: str, name: str) -> Iterator[tuple[re.Match[str], str]]:
-    """The texts of a repacked copy, a record a line, whose `name` matches once it is filled in."""
+    """Yields the match and text of each record in a repacked copy whose name matches `pattern`.
+
+    The copy has a record on each line. `name` is a template, which the record's fields fill in.
+    """
     with lzma.open(path, "rt", encoding="utf-8") as lines:
         for record in map(json.loads, lines):
             if match := re.fullmatch(pattern, name.format_map(record)):
@@ -147,6 +156,7 @@ def _check_sizes(found: Mapping[str, int], expected: Mapping[str, int]) -> None:
 
 @contextmanager
 def _reading(path: Path, source: Source) -> Iterator[None]:
+    """Turns a fault in reading a benchmark's file into an error that says how to replace it."""
     faults = (OSError, EOFError, ValueError, KeyError, tarfile.TarError, lzma.LZMAError, zlib.error)
     try:
         yield

@@ -1,4 +1,4 @@
-"""From a table's cells to texts."""
+"""Takes texts and single values from a table's cells. A `place` is a column's index, from 0."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,7 @@ from dvcos_jax.data.records import ABSENT, COLUMN_BREAK, Row, Table, as_text
 
 
 def text_places(table: Table, layout: Layout) -> list[int]:
+    """Returns the places of the columns that make up a row's text."""
     if isinstance(layout, PairLayout):
         _check_pair(table, layout)
     columns = (Layout() if table.fixed else layout).text_columns(table.header)
@@ -17,6 +18,7 @@ def text_places(table: Table, layout: Layout) -> list[int]:
 
 
 def _check_pair(table: Table, layout: PairLayout) -> None:
+    """Refuses a table that lacks two different columns for a pair of texts."""
     first, second = (column.matches(table.header) for column in layout.text_columns(table.header))
     if not (first and second and first != second):
         raise DvcosError(
@@ -26,6 +28,7 @@ def _check_pair(table: Table, layout: PairLayout) -> None:
 
 
 def text_reader(table: Table, layout: Layout) -> Callable[[Row], str]:
+    """Returns a function that gives a row's text: its text cells, joined by `COLUMN_BREAK`."""
     places = text_places(table, layout)
 
     def text(row: Row) -> str:
@@ -43,14 +46,17 @@ def text_reader(table: Table, layout: Layout) -> Callable[[Row], str]:
 
 
 def cell(row: Row, place: int) -> Any:
+    """Returns the row's cell at `place`, or `ABSENT` if the row is too short."""
     return row.cells[place] if place < len(row.cells) else ABSENT
 
 
 def single(row: Row, place: int, header: list[str]) -> str:
+    """Returns the row's cell at `place` as stripped text. See `one_value`."""
     return one_value(cell(row, place), row.where, header[place])
 
 
 def one_value(value: Any, where: str, column: str) -> str:
+    """Returns a cell as stripped text, and refuses a list, a dict or bytes."""
     if isinstance(value, list | dict | bytes):
         raise DvcosError(
             f"{where}: {column!r} holds a {type(value).__name__}, where a string or a number "

@@ -1,4 +1,4 @@
-"""The data of the CS224N report: SST-5, Quora, STS, CFIMDB and Yelp."""
+"""Loads the data of the CS224N report: SST-5, Quora, STS, CFIMDB and Yelp."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ _SHA256 = {
 
 
 def _copies(name: str) -> tuple[str, ...]:
+    """Returns the names under which `DVCOS_DATA` may hold one of the course's files."""
     return tuple(f"{folder}{name}.csv{end}" for folder in ("cs224n/", "") for end in ("", ".xz"))
 
 
@@ -54,28 +55,30 @@ SOURCES = {
 
 
 class Splits(NamedTuple):
+    """Holds a task's training and dev examples, and its `columns` (see `Layout.remembered`)."""
+
     train: Examples
     dev: Examples | None
     columns: dict[str, Any]
 
 
 def sst() -> Splits:
-    """SST-5 (Socher et al. 2013)."""
+    """Loads SST-5 (Socher et al. 2013)."""
     return _splits("ids-sst", Layout())
 
 
 def cfimdb() -> Splits:
-    """Film reviews that people edited to flip the label (Kaushik, Hovy and Lipton 2020)."""
+    """Loads film reviews that people edited to flip the label (Kaushik, Hovy and Lipton 2020)."""
     return _splits("ids-cfimdb", Layout())
 
 
 def sts() -> Splits:
-    """The course's own split of the STS benchmark (Cer et al. 2017)."""
+    """Loads the course's own split of the STS benchmark (Cer et al. 2017)."""
     return _splits("sts", PairLayout(), STS_RANGE)
 
 
 def quora() -> Splits:
-    """Quora's question pairs (Iyer, Dandekar and Csernai 2017). No pair of dev is in train."""
+    """Loads Quora's question pairs (Iyer, Dandekar and Csernai 2017). No dev pair is in train."""
     train, dev, columns = _splits("quora", PairLayout())
     assert dev is not None
     scored = set(_unordered(dev))
@@ -87,7 +90,7 @@ def quora() -> Splits:
 
 
 def yelp() -> Splits:
-    """A hundredth of Yelp's reviews (Zhang, Zhao and LeCun 2015), labelled 0 to 4 like SST-5."""
+    """Loads a hundredth of Yelp's reviews (Zhang, Zhao and LeCun 2015), labelled 0-4 like SST-5."""
     path = locate(SOURCES["yelp"])
     if path.name == SOURCES["yelp"].name:
         (texts, labels), columns = read_examples(str(path), Layout())
@@ -98,15 +101,19 @@ def yelp() -> Splits:
 
 
 def _splits(name: str, layout: Layout, scores: tuple[float, float] | None = None) -> Splits:
+    """Reads the course's train and dev files for one data set."""
+
     def read(split: str) -> tuple[Examples, dict[str, Any]]:
         path = str(locate(SOURCES[f"{name}-{split}"]))
         (texts, labels), columns = read_examples(path, layout, scores)
         return Examples(texts, labels if scores else list(map(plain_value, labels))), columns
 
-    (train, _), (dev, columns) = read("train"), read("dev")
+    train, _ = read("train")
+    dev, columns = read("dev")
     return Splits(train, dev, columns)
 
 
 def _unordered(pairs: Examples) -> list[frozenset[int]]:
+    """Returns a key for each pair of texts that is the same whichever text comes first."""
     sides = (fingerprints(side).tolist() for side in zip(*pairs.texts, strict=True))
     return list(map(frozenset, zip(*sides, strict=True)))

@@ -1,4 +1,4 @@
-"""The demo corpus: the docstrings of Python's standard library, labelled by subject."""
+"""Builds the demo corpus: the docstrings of Python's standard library, labelled by subject."""
 
 import ast
 import sysconfig
@@ -23,7 +23,7 @@ _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def demo() -> Corpus:
-    """Distinct docstrings of this Python, with one in five held out by a hash of its text."""
+    """Collects this Python's distinct docstrings, and holds out one in five by its text's hash."""
     library = Path(sysconfig.get_path("stdlib"))
     subject_of = {
         text: (subject, name)
@@ -47,7 +47,7 @@ def demo() -> Corpus:
 
 
 def _docstrings(library: Path, module: str) -> Iterator[tuple[str, str]]:
-    """Each one's file and line, and its text. The files are parsed, and none is imported."""
+    """Yields the "file:line" and the text of each docstring of a module, without importing it."""
     for path in sorted([*library.glob(f"{module}.py"), *library.glob(f"{module}/**/*.py")]):
         if "test" in path.relative_to(library).parts:
             continue

@@ -21,11 +21,11 @@ from dvcos_jax.data.spellings import plain_value
 
 
 class DoubtfulLabelWarning(DvcosWarning):
-    """Has a class of its own, so that labels checked in a file are not reported again by `fit`."""
+    """Warns of doubtful labels. It has its own class so that `fit` need not repeat a reader's."""
 
 
 class Remedies(NamedTuple):
-    """How to change the reading of labels.
+    """Holds the advice that a warning gives on how to change the reading of labels.
 
     In each, `{shell}` and `{quoted}` stand for the label or the separator.
     """
@@ -54,6 +54,7 @@ def already_reported() -> AbstractContextManager[None]:
 
 
 def warn_of_doubtful_labels(source: str, labels: Iterable[Hashable], remedies: Remedies) -> None:
+    """Warns of labels that are spelled alike, look like placeholders, or look like joined tags."""
     distinct = sorted(set(labels), key=lambda label: (as_text(label), type(label).__name__))
     doubts = chain(
         _alike_spellings(distinct),
@@ -83,6 +84,7 @@ def warn_of_unused_texts(table: Table, rows: list[Row], texts: list[int], others
 
 
 def _alike_spellings(labels: list[Hashable]) -> Iterator[str]:
+    """Yields a warning if some labels differ only in what `_gist` removes."""
     spellings = defaultdict(list)
     for label in labels:
         spellings[_gist(as_text(label))].append(label)
@@ -102,6 +104,7 @@ def _gist(label: str) -> str:
 
 
 def _placeholders(labels: list[Hashable], remedy: str) -> Iterator[str]:
+    """Yields a warning for each label, such as "n/a", that probably means "no label"."""
     if len(labels) <= 2:  # With two classes, such as -1 and 1, neither can be a placeholder.
         return
     written = {label: plain_value(as_text(label)).lower() for label in labels}
@@ -117,10 +120,12 @@ def _placeholders(labels: list[Hashable], remedy: str) -> Iterator[str]:
 
 
 def _filled(remedy: str, value: str) -> str:
+    """Fills a label or a separator into one of the `Remedies`."""
     return remedy.format(shell=shlex.quote(value), quoted=f"'{value}'")
 
 
 def _joined_tags(labels: list[str], remedy: str | None) -> Iterator[str]:
+    """Yields a warning for the first mark, if any, that seems to join several tags in a label."""
     if remedy is None:
         return
     for mark in ",;|#/ ":
@@ -158,9 +163,14 @@ def _joined_by(mark: str, labels: list[str]) -> list[str]:
 
 
 def _holds_prose(name: str, rows: Collection[Row], place: int) -> bool:
-    """Prose has several words a cell, and unlike a category it seldom repeats."""
+    """Whether a column holds prose: it has several words a cell, and seldom repeats a cell.
+
+    A column with a name such as "title" counts if it holds any text at all.
+    """
     texts = [text for row in rows if isinstance(text := cell(row, place), str) and text.strip()]
-    if not texts or name.casefold() in _TEXT_COLUMNS:
-        return bool(texts)
+    if not texts:
+        return False
+    if name.casefold() in _TEXT_COLUMNS:
+        return True
     words = sum(len(re.findall(r"(?<!\S)[^\W\d_]|[\u0e00-\u9fff]{2}", t[:200])) for t in texts)
     return words >= 3 * len(texts) and len(set(texts)) > len(texts) / 4

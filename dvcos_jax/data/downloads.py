@@ -14,7 +14,7 @@ from dvcos_jax.common.progress import say
 
 @dataclass(frozen=True)
 class Source:
-    """An official download, and the names of repacked copies that `DVCOS_DATA` may hold.
+    """Describes an official download, and names the repacked copies that `DVCOS_DATA` may hold.
 
     A file is known by its `sha256`, or failing that, by the id that git gives it, its `git_blob`.
     """
@@ -33,6 +33,11 @@ def locate(source: Source) -> Path:
             if (path := Path(folder, name).expanduser()).is_file():
                 return path
 
+    return _download(source, folder)
+
+
+def _download(source: Source, folder: str | None) -> Path:
+    """Returns the cached file, fetching it if need be. `folder` is `DVCOS_DATA`, for messages."""
     import pooch
 
     cache = Path(os.environ.get("DVCOS_CACHE") or pooch.os_cache("dvcos_jax")).expanduser()

@@ -24,7 +24,7 @@ class Examples(NamedTuple):
 def read_examples(
     source: str, layout: Layout, scores: tuple[float, float] | None = None
 ) -> tuple[Examples, dict[str, Any]]:
-    """The rows that have a label, and the columns to remember (see `Layout.remembered`).
+    """Returns the rows that have a label, and the columns to remember (see `Layout.remembered`).
 
     A `PairLayout` gives pairs. With a range of `scores`, the labels are numbers within it.
     """
@@ -54,7 +54,7 @@ def read_examples(
 
 
 def parted(texts: list[str], layout: Layout) -> list[Any]:
-    """A reader joins a row's texts. This parts those of a pair again."""
+    """Splits each text of a `PairLayout` back into the two that the reader joined."""
     if isinstance(layout, PairLayout):
         return [tuple(text.split(COLUMN_BREAK)) for text in texts]
     return texts
@@ -82,6 +82,7 @@ def _has_decimal_commas(scores: list[str], separator: str | None) -> bool:
 
 
 def _score(row: Row, text: str, decimal_mark: str, scores: tuple[float, float]) -> float:
+    """Parses a row's score, and refuses one that is no number or is outside the range `scores`."""
     try:
         score = float(text.replace(decimal_mark, "."))
     except ValueError:

@@ -1,4 +1,4 @@
-"""From a file, compressed or not, to its bytes and its lines."""
+"""Opens a file, compressed or not, as bytes or as lines of text."""
 
 import bz2
 import codecs
@@ -28,7 +28,10 @@ codecs.register_error("dvcos_mark", lambda error: (_BAD_BYTES, error.end))  # ty
 
 @dataclass(frozen=True)
 class File:
-    """A file on disk, one in an archive, or a pipe, which is `live`: it opens only once."""
+    """Opens a file on disk, a file in an archive, or a pipe.
+
+    A pipe is `live`: it opens only once, and its next line may be long in coming.
+    """
 
     name: str
     opener: Callable[[], AbstractContextManager[Any]]
@@ -36,27 +39,33 @@ class File:
 
     @classmethod
     def at(cls, path: str | Path) -> "File":
+        """Returns the file at a path, or standard input for `-`. Nothing is opened yet."""
         if path == STANDARD_INPUT:
             return cls("standard input", _open_standard_input, live=True)
         return cls(str(path), lambda: as_path(path).open("rb"), live=_is_pipe(as_path(path)))
 
     @property
     def suffix(self) -> str:
-        """The one that tells the format: `.csv` for `a.CSV.gz`."""
+        """Returns the suffix that tells the format: `.csv` for `a.CSV.gz`."""
         path = PurePath(self.name.lower())
         return (path.with_suffix("") if path.suffix in _DECOMPRESS else path).suffix
 
     @contextmanager
     def open(self) -> Iterator[Any]:
+        """Opens the file as a stream of decompressed bytes."""
         decompress = _DECOMPRESS.get(PurePath(self.name.lower()).suffix, nullcontext)
         with reading(self.name), self.opener() as raw, decompress(raw) as stream:
             yield stream
 
     def lines(self, encoding: str | None) -> Iterator[str]:
-        """Lines with their ends, from UTF-8, or UTF-16 if it is marked so, or `encoding`."""
+        """Yields the lines with their ends, decoded from `encoding`.
+
+        The default is UTF-8, or UTF-16 if the file starts with its byte order mark.
+        """
         with self.open() as stream:
             utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding = encoding or ("utf-16" if utf16 else "utf-8")
+            if not encoding:
+                encoding = "utf-16" if utf16 else "utf-8"
             try:
                 text = io.TextIOWrapper(stream, encoding, "dvcos_mark", newline="")
             except LookupError as error:
@@ -81,6 +90,7 @@ class File:
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
+    """Turns a fault in reading or unpacking the file `name` into a `DvcosError`."""
     try:
         yield
     except _FAULTS as error:
@@ -91,8 +101,11 @@ def reading(name: str) -> Iterator[None]:
 
 
 def _open_standard_input() -> AbstractContextManager[Any]:
-    """Opens a reader of our own. A thread may still wait in it when the command ends, and Python
-    aborts if it finds one waiting in `sys.stdin`."""
+    """Opens standard input with a reader of our own.
+
+    A thread may still wait in the reader when the command ends, and Python aborts if it finds one
+    waiting in `sys.stdin`.
+    """
     try:
         return open(sys.stdin.fileno(), "rb", closefd=False)
     except io.UnsupportedOperation:  # A program has put an object of its own there.
@@ -100,6 +113,6 @@ def _open_standard_input() -> AbstractContextManager[Any]:
 
 
 def _is_pipe(path: Path) -> bool:
-    """As /dev/stdin and a shell's <(command) are."""
+    """Whether the path is a pipe, as /dev/stdin and a shell's <(command) are."""
     with reading(str(path)):
         return path.is_fifo()

@@ -1,4 +1,4 @@
-"""Gives a data frame the treatment that the command gives a file.
+"""Reads a data frame as the command reads a file.
 
 A trained model takes the columns that it remembers. An empty cell is an empty text.
 """
@@ -42,7 +42,7 @@ def remembered_columns(
     if not (known and hasattr(X, "columns")):
         return X
     given = list(map(str, X.columns))
-    headless = remembered.get("numbered") and not names_of(X)
+    headless = remembered.get("numbered") and not names_of(X)  # neither table has names
     if headless and len(given) > len(known):
         # The command counts such columns from 1, where pandas counts them from 0.
         given = [str(number) for number in range(1, len(given) + 1)]

@@ -18,7 +18,10 @@ Texts = Iterable[str] | Iterable[Sequence[str]]
 
 
 def as_texts(texts: Texts, name: str) -> list[str]:
-    """A row of several strings, as in a data frame, is one text with a break between them."""
+    """Checks the texts, and returns them as a list of strings.
+
+    A row of several strings, as in a data frame, becomes one text with a break between them.
+    """
     return list(_checked(as_text_rows(texts, name, "texts"), name))
 
 
@@ -33,16 +36,17 @@ def as_text_rows(texts: Any, name: str, noun: str) -> list[Any]:
 
 
 def as_many_texts(texts: Texts, name: str) -> Sequence[str]:
-    """`as_texts`, which never brings a large corpus into memory if it is not there yet."""
+    """Does what `as_texts` does, but never brings a large corpus into memory that is not there."""
     if isinstance(texts, spool.Spooled):
         deque(_checked(texts, name), maxlen=0)
         return texts
-    return (
-        spool.kept(_checked(texts, name)) if isinstance(texts, Iterator) else as_texts(texts, name)
-    )
+    if isinstance(texts, Iterator):
+        return spool.kept(_checked(texts, name))
+    return as_texts(texts, name)
 
 
 def _checked(rows: Iterable[Any], name: str) -> Iterator[str]:
+    """Yields each row as one text, and refuses rows that differ in their number of columns."""
     widths = {}
     for number, row in enumerate(rows):
         yield _as_text(row, f"{name}[{number}]")
@@ -77,13 +81,15 @@ def within_limit(text: str, name: str) -> str:
 
 
 def as_column(values: Any, name: str, size: int) -> list[Any]:
-    """One value for each text."""
-    if len(rows := as_rows(values, name, name)) != size:
+    """Returns the values as a list, and checks that there is one for each of `size` texts."""
+    rows = as_rows(values, name, name)
+    if len(rows) != size:
         raise DvcosError(f"There are {size:,} texts and {len(rows):,} {name}. Give one for each.")
     return rows
 
 
 def as_rows(values: Any, name: str, noun: str) -> list[Any]:
+    """Returns one column of values as a list. `name` and the plural `noun` word the errors."""
     if isinstance(values, str | bytes):
         raise DvcosError(f"{name} is one string, and must be a list of {noun}. Put it in [ ].")
     shape = getattr(values, "shape", (0,))

@@ -30,6 +30,8 @@ _NO = {"0", "false", "no", "n"}
 
 
 class Answers(NamedTuple):
+    """Holds each row's answer, and what kind of labels the file has."""
+
     rows: list[Answer]
     tagged: bool  # whether a text may have no label or several, rather than exactly one
     typed: bool  # whether a label such as 2 stands for a number, as no cell marks it as text
@@ -51,7 +53,8 @@ def as_in_training(labels: list[Any] | None, remembered: Mapping[str, Any]) -> l
     marks = {plain_value(mark.strip()) for mark in remembered.get("missing_label", ())}
     if _is_null(label, marks):
         return None
-    if (separator := remembered.get("tag_separator")) and isinstance(label, str):
+    separator = remembered.get("tag_separator")
+    if separator and isinstance(label, str):
         return [tag.strip() for tag in split_tags(label, separator, False) if tag.strip()]
     return labels
 
@@ -69,6 +72,10 @@ def indicator_columns(table: Table, rows: list[Row]) -> list[str]:
 def _from_one_column(
     table: Table, rows: list[Row], place: int, marks: set[str], layout: Layout
 ) -> Answers:
+    """Reads a column whose cells each hold one label or several tags.
+
+    `marks` are the labels that mark a row as unlabelled, as --missing-label gives them.
+    """
     values = [cell(row, place) for row in rows]
     untyped = table.format not in ("excel", "jsonl", "parquet")
     typed = untyped or not any(isinstance(value, str) and value for value in values)
@@ -76,18 +83,17 @@ def _from_one_column(
         values = ["" if tags == [] else tags for tags in values]
     values = _as_lists([None if _is_null(v, marks) else v for v in values], rows[0].where)
 
-    separator, column = layout.separator_of_tags(), table.header[place]
+    separator = layout.separator_of_tags()
+    column = table.header[place]
     texts = [value.strip() for value in values if isinstance(value, str)]
     all_bracketed = all(map(_BRACKETED.fullmatch, filter(None, texts)))
     answers: list[Answer] = []
-    empty_cells, spelled_out = [], False
+    empty_cells = []
+    spelled_out = False  # whether some cell says "no tag" outright, as [] does
     for number, (row, value) in enumerate(zip(rows, values, strict=True)):
         if separator and isinstance(value, str):
             value = split_tags(value, separator, all_bracketed)
-        items = value if isinstance(value, list) else [value]
-        tags = tuple(dict.fromkeys(filter(None, (one_value(x, row.where, column) for x in items))))
-        marked = bool(tags) and marks.issuperset(map(plain_value, tags))
-        answers.append(None if value is None or marked else tags)
+        answers.append(_tags_in(value, row.where, column, marks))
         if value == []:
             spelled_out = True
         elif answers[-1] == ():
@@ -108,9 +114,21 @@ def _from_one_column(
     return Answers(answers, True, typed)
 
 
+def _tags_in(value: Any, where: str, column: str, marks: set[str]) -> Answer:
+    """Returns the distinct tags that one cell holds, or `None` if the row is unlabelled."""
+    if value is None:
+        return None
+    items = value if isinstance(value, list) else [value]
+    tags = tuple(dict.fromkeys(filter(None, (one_value(x, where, column) for x in items))))
+    if tags and marks.issuperset(map(plain_value, tags)):
+        return None
+    return tags
+
+
 def _from_tag_columns(
     table: Table, rows: list[Row], places: list[int], marks: set[str]
 ) -> list[Answer]:
+    """Reads columns that each say, with 0 or 1 or the like, whether their tag applies."""
     names = [table.header[place] for place in places]
     flags = [[_as_flag(cell(row, place)) for place in places] for row in rows]
     # Some people type a mark where a tag applies, and nothing where it does not.
@@ -118,7 +136,8 @@ def _from_tag_columns(
     answers: list[Answer] = []
     empty_rows = []
     for number, (row, row_flags) in enumerate(zip(rows, flags, strict=True)):
-        if {*map(_as_flag, marks)}.issuperset(row_flags) or (writes_zeros and not any(row_flags)):
+        all_marked = {*map(_as_flag, marks)}.issuperset(row_flags)
+        if all_marked or (writes_zeros and not any(row_flags)):
             answers.append(None)
             continue
         for name, flag in zip(names, row_flags, strict=True):
@@ -145,6 +164,7 @@ def _warn_of_empty_cells(rows: list[Row], empty: list[int]) -> None:
 
 
 def _is_null(value: Any, marks: set[str]) -> bool:
+    """Whether a cell is absent, is NaN, or is one of the `marks` of an unlabelled row."""
     if value is None or value is ABSENT or value != value:
         return True
     return not isinstance(value, list) and plain_value(as_text(value).strip()) in marks
@@ -176,7 +196,10 @@ def _written_list(value: Any) -> list[Any] | None:
     """Reads a list, tuple or set as Python prints it, or an array as NumPy does, with no commas."""
     if isinstance(value, list):
         return value
-    if not (isinstance(value, str) and _WRITTEN_LIST.fullmatch(value := value.strip())):
+    if not isinstance(value, str):
+        return None
+    value = value.strip()
+    if not _WRITTEN_LIST.fullmatch(value):
         return None
     try:
         return [ast.literal_eval(item) for item in re.findall(_ITEM, value)]
@@ -185,6 +208,7 @@ def _written_list(value: Any) -> list[Any] | None:
 
 
 def _are_indicators(lists: Sequence[Any]) -> bool:
+    """Whether the lists hold only 0 and 1, and all have one length of at least two."""
     width = len(lists[0]) if lists else 0
     return width > 1 and all(len(row) == width and all(x in (0, 1) for x in row) for row in lists)
 

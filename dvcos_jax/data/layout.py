@@ -1,4 +1,8 @@
-"""What the user, or a trained model, knows of a file; and the columns that follow from it."""
+"""Finds a file's columns from what the user, or a trained model, knows of the file.
+
+A column's role is what it is read as: "text", "label", "id" or "group". Each role has a flag of
+that name, and may have usual names, which are recognised without the flag.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,7 +34,11 @@ _LONGEST_NAME = 1000  # A longer cell is a text, and folding its case would only
 
 @dataclass(frozen=True)
 class Column:
-    """The column `named` by the user; else the one `remembered` from training; else a usual one."""
+    """Describes the column wanted for one role.
+
+    It is the column `named` by the user; else the one `remembered` from training; else one with a
+    usual name.
+    """
 
     role: str
     named: str | None = None
@@ -38,26 +46,38 @@ class Column:
     also: tuple[str, ...] = ()  # more usual names
 
     def matches(self, cells: Sequence[str]) -> list[int]:
-        plain, found = [_plain(cell) for cell in cells], []
-        if name := self.named or self.remembered:
-            exact = [i for i, cell in enumerate(cells) if cell == name]
-            found = exact or [i for i, cell in enumerate(plain) if cell == _plain(name)]
-        if found or self.named:
-            return found
-        found = [i for i, cell in enumerate(plain) if cell in self._usual()]
-        found = [i for i in found if plain[i] not in _LAST_RESORTS] or found
-        found = found or [i for i, cell in enumerate(plain) if self._is_usual_pair(cell)]
-        return found or [i for i, cell in enumerate(plain) if cell in _RARER.get(self.role, ())]
+        """Returns the indices of the header's cells that could be this column."""
+        plain = [_plain(cell) for cell in cells]
+        name = self.named or self.remembered
+        if name:
+            found = [i for i, cell in enumerate(cells) if cell == name]
+            if not found:
+                found = [i for i, cell in enumerate(plain) if cell == _plain(name)]
+            if found or self.named:
+                return found
+        return self._usual_matches(plain)
+
+    def _usual_matches(self, plain: list[str]) -> list[int]:
+        """Returns the indices of the cells with the most usual kind of name for this role."""
+        usual = [i for i, cell in enumerate(plain) if cell in self._usual()]
+        if preferred := [i for i in usual if plain[i] not in _LAST_RESORTS]:
+            return preferred
+        if usual:
+            return usual
+        if pairs := [i for i, cell in enumerate(plain) if self._is_usual_pair(cell)]:
+            return pairs
+        return [i for i, cell in enumerate(plain) if cell in _RARER.get(self.role, ())]
 
     def _usual(self) -> list[str]:
         return [*_USUAL[self.role].split(), *self.also]
 
     def _is_usual_pair(self, name: str) -> bool:
-        """As in "review text" and "class label"."""
+        """Whether a name is two usual names together, as in "review text" and "class label"."""
         words = name.split()
         return len(set(words)) == len(words) == 2 and set(words) <= set(self._usual())
 
     def place(self, header: Sequence[str], where: str) -> int:
+        """Returns the index of the one matching column, or raises an error with the remedy."""
         found = self.matches(header)
         if len(found) == 1:
             return found[0]
@@ -69,7 +89,8 @@ class Column:
         elif found:
             rivals = " and ".join(repr(header[i]) for i in found)
             cause = f"the {self.role} column could be {rivals}"
-            remedy += ", or repeat it to join several" * (self.role == "text")
+            if self.role == "text":
+                remedy += ", or repeat it to join several"
         elif self.named:
             cause = f"there is no column {self.named!r}"
         else:
@@ -81,7 +102,9 @@ class Column:
 
 @dataclass(frozen=True)
 class Layout:
-    """One field for each flag. With no `quote`, quotes are double unless the rows cast doubt.
+    """Says how to read a file, with one field for each flag.
+
+    With no `quote`, quotes are double unless the rows cast doubt.
 
     `tagged` says whether the labels are tags, where a model settles that. `remembered` comes from
     training. It has the `text` columns; the `label` column or the `tag_columns`; the
@@ -105,7 +128,10 @@ class Layout:
     remembered: Mapping[str, Any] = field(default_factory=dict)
 
     def text_columns(self, cells: Sequence[str]) -> list[Column]:
-        """A file with some of the remembered columns must have them all."""
+        """Returns the text columns to look for in a header.
+
+        A file with some of the remembered columns must have them all.
+        """
         if self.text:
             return [Column("text", name) for name in self.text]
         columns = [Column("text", name) for name in self._names().get("text", ())]
@@ -122,33 +148,42 @@ class Layout:
         return [Column("label", remembered=self._names().get("label"))]
 
     def separator_of_tags(self) -> str | None:
+        """Returns --tag-separator, or else the one remembered from training."""
         return self.tag_separator or self.remembered.get("tag_separator")
 
     def missing_labels(self) -> Sequence[str]:
+        """Returns the marks of an unlabelled row: --missing-label, or else those remembered."""
         return self.missing_label or self.remembered.get("missing_label", ())
 
     def recognised(self, cells: Sequence[str]) -> int:
-        """How many of the two roles, text and label, these cells name."""
+        """Counts how many of the two roles, text and label, these cells name."""
         has_text = any(column.matches(cells) for column in self.text_columns(cells))
         return has_text + bool(self.label_columns(cells)[0].matches(cells))
 
     def _names(self) -> Mapping[str, Any]:
-        """Column 2 of a file with no header must not make a header of a row that holds a 2."""
-        return {} if self.header and self.remembered.get("numbered") else self.remembered
+        """Returns what is remembered, or nothing if that has numbers and this file has a header.
+
+        Column 2 of a file with no header must not make a header of a row that holds a 2.
+        """
+        if self.header and self.remembered.get("numbered"):
+            return {}
+        return self.remembered
 
 
 class PairLayout(Layout):
-    """For rows of two texts, which stay apart."""
+    """Says how to read a file whose rows have two texts, which stay apart."""
 
     def text_columns(self, cells: Sequence[str]) -> list[Column]:
         if self.text and len(self.text) != 2:
             raise DvcosError(
                 f"A pair has two texts, and {len(self.text)} columns are named. Give --text twice."
             )
+        if self.text:
+            return super().text_columns(cells)
         known = [self._names().get("text", ()), *_USUAL_PAIRS]
         pairs = [[Column("text", name) for name in names] for names in filter(None, known)]
         found = (pair for pair in pairs if all(column.matches(cells) for column in pair))
-        return super().text_columns(cells) if self.text else next(found, pairs[0])
+        return next(found, pairs[0])
 
     def label_columns(self, cells: Sequence[str]) -> list[Column]:
         return [replace(column, also=_PAIR_LABELS) for column in super().label_columns(cells)]
@@ -167,4 +202,5 @@ def is_remembered(columns: Any) -> bool:
 
 
 def _plain(name: str) -> str:
+    """Returns a column's name in lower case, with single spaces for underscores and blanks."""
     return " ".join(name[:_LONGEST_NAME].casefold().replace("_", " ").split())

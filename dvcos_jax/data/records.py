@@ -1,4 +1,4 @@
-"""What every source of text is read into."""
+"""Defines the records that every source of text is read into."""
 
 import datetime
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ ABSENT: Any = object()
 
 @dataclass(frozen=True)
 class CellError:
-    """A spreadsheet's error, such as #N/A. It is no text and no label, and is written back."""
+    """Holds a spreadsheet's error, such as #N/A. It is no text or label, and is written back."""
 
     code: str
 
@@ -36,23 +36,29 @@ class Row(NamedTuple):
 
 @dataclass
 class Gaps:
-    """Counts the rows that are passed over above a kept one. Those at the end shift nothing."""
+    """Counts a table's gaps: the skipped rows, such as blank ones, that lie above a kept row.
+
+    A gap shifts the rows of the output against those of the input. Rows skipped at the end shift
+    nothing, and are not counted. `first` says where the first skipped row is.
+    """
 
     count: int = 0
     first: str = ""
     _passed: int = 0
 
     def note(self, row: Row, kept: bool) -> bool:
+        """Records whether a row is kept, and returns `kept`, so that the call can filter rows."""
         if kept:
             self.count = self._passed
         else:
-            self._passed, self.first = self._passed + 1, self.first or row.where
+            self._passed += 1
+            self.first = self.first or row.where
         return kept
 
 
 @dataclass(frozen=True)
 class Table:
-    """A file of any format, read as it is asked for.
+    """Holds a file of any format as a header and rows, which are read as they are asked for.
 
     JSON records may bring new keys, so `header` can grow, and earlier rows are then shorter. A
     format with no columns of its own is `fixed`: its header is ours, and flags do not apply to it.
@@ -69,7 +75,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Labelled:
-    """Texts and their labels, row by row. The labels are all strings, or all tuples of tags.
+    """Holds texts and their labels, row by row. The labels are all strings, or all tuples of tags.
 
     The empty tuple says that no tag applies to a text.
     """
@@ -81,9 +87,11 @@ class Labelled:
 
     @property
     def tagged(self) -> bool:
+        """Whether the labels are tuples of tags, so that a text may have none or several."""
         return any(isinstance(label, tuple) for label in self.labels[:1])
 
     def take(self, rows: Iterable[int]) -> "Labelled":
+        """Returns the given rows, in the given order."""
         rows = list(rows)
 
         def taken(column: list[Any] | None) -> Any:
@@ -95,7 +103,7 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Corpus:
-    """A training set, with the test set or the folds (one number a row) that score it."""
+    """Holds a training set, with the test set or the folds (one number a row) that score it."""
 
     train: Labelled
     test: Labelled | None = None
@@ -106,7 +114,7 @@ class Corpus:
 
 
 def as_text(value: Any) -> str:
-    """A typed cell as a person would write it, so that the number 2 or 2.0 is the label "2"."""
+    """Returns a cell as a person would write it, so that the number 2 or 2.0 is the label "2"."""
     if value is None or value is ABSENT or isinstance(value, CellError) or value != value:
         return ""
     if isinstance(value, datetime.timedelta):
@@ -119,8 +127,10 @@ def as_text(value: Any) -> str:
 def is_missing(value: Any) -> bool:
     """Whether a value is None, or a NaN of any library."""
     is_array = getattr(value, "ndim", 0) > 0
-    if value is None or is_array or isinstance(value, str | list | tuple):
-        return value is None
+    if value is None:
+        return True
+    if is_array or isinstance(value, str | list | tuple):
+        return False
     try:
         return bool(value != value)
     except TypeError:  # pandas' NA is neither equal nor unequal to itself.

@@ -22,7 +22,11 @@ from dvcos_jax.data.spellings import typed_labels
 
 
 def read_corpus(source: str, test: str | None, unlabeled: str | None, layout: Layout) -> Corpus:
-    """The source, with `test` in place of its own test set or folds, and `unlabeled` added."""
+    """Reads a benchmark or a labelled file to train on.
+
+    The file `test` replaces the source's own test set or folds, and the texts of `unlabeled` are
+    added.
+    """
     if [source, test, unlabeled].count(STANDARD_INPUT) > 1:
         raise DvcosError("Standard input can be read only once. Give the other texts in a file.")
     if source in BENCHMARKS:
@@ -41,6 +45,7 @@ def read_corpus(source: str, test: str | None, unlabeled: str | None, layout: La
 
 
 def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
+    """Returns the corpus with the texts of `source` added to its unlabelled ones."""
     table, rows, texts = _rows_and_texts(source, layout)
     _warn_of_blanks(source, rows, texts)
     return replace(
@@ -51,7 +56,7 @@ def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
 
 
 def read_test(source: str, layout: Layout) -> Labelled:
-    """A benchmark's test set, or the rows of a file that have a label."""
+    """Reads a benchmark's test set, or the rows of a file that have a label."""
     if source not in BENCHMARKS:
         return read_labelled(source, replace(layout, id=None), "are not scored").train
     if (test := BENCHMARKS[source]().test) is None:
@@ -62,7 +67,11 @@ def read_test(source: str, layout: Layout) -> Labelled:
 
 
 def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
-    """Reads every row or fails. A warning counts those with no label, and tells their `fate`."""
+    """Reads every row of a file into a corpus, or fails.
+
+    Rows with no label become the unlabelled texts, and a warning counts them. `fate` ends that
+    warning with what the caller does with them, as in "are not scored".
+    """
     table, rows, texts = _rows_and_texts(source, layout)
     text_places, label_places = text_and_label_places(source, table, rows, layout)
     answers = read_answers(table, rows, label_places, layout)
@@ -80,8 +89,11 @@ def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
     doubts.warn_of_doubtful_labels(source, names, doubts.IN_A_FILE)
     _warn_of_blanks(source, rows, texts)
 
-    labels: list[Any] = [tags if answers.tagged else tags and tags[0] for tags in answers.rows]
-    ids, groups = _ids(table, rows, layout), None
+    labels: list[Any] = answers.rows
+    if not answers.tagged:
+        labels = [tags[0] if tags else None for tags in answers.rows]
+    ids = _ids(table, rows, layout)
+    groups = None
     if layout.group:
         at = Column("group", layout.group).place(table.header, table.where)
         groups = [cells.single(row, at, table.header) or None for row in rows]
@@ -101,8 +113,12 @@ def to_remember(
     if not table.fixed:
         names = [table.header[place] for place in label_places]
         remembered["text"] = [table.header[place] for place in text_places]
-        remembered |= {"label": names[0]} if len(names) == 1 else {"tag_columns": names}
-        remembered |= {"tag_separator": layout.separator_of_tags(), "numbered": not layout.header}
+        if len(names) == 1:
+            remembered["label"] = names[0]
+        else:
+            remembered["tag_columns"] = names
+        remembered["tag_separator"] = layout.separator_of_tags()
+        remembered["numbered"] = not layout.header
     if marks := layout.missing_labels():
         remembered["missing_label"] = list(marks)
     if answers.typed and typed_labels(list({tags[0] for tags in answers.rows if tags})):
@@ -113,7 +129,10 @@ def to_remember(
 def text_and_label_places(
     source: str, table: Table, rows: list[Row], layout: Layout
 ) -> tuple[list[int], list[int]]:
-    """Finds the columns. Where the user named none for the texts, a warning names unused prose."""
+    """Returns the indices of the text columns and of the label columns.
+
+    Where the user named no column for the texts, a warning names other columns that hold prose.
+    """
     if table.format == "lines":
         raise DvcosError(
             f"{source} is plain lines, with no header and no labels. Give a table, or lines that "
@@ -138,6 +157,7 @@ def text_and_label_places(
 
 
 def _offer_tag_columns(table: Table, rows: list[Row]) -> None:
+    """Raises an error that suggests the flags for tags, if several columns hold only 0 and 1."""
     if len(names := indicator_columns(table, rows)) > 1:
         flags = " ".join(f"--label {shlex.quote(name)}" for name in names)
         raise DvcosError(
@@ -148,26 +168,33 @@ def _offer_tag_columns(table: Table, rows: list[Row]) -> None:
 
 
 def all_rows(source: str, layout: Layout) -> tuple[Table, list[Row]]:
+    """Opens a source, and reads all of its rows into memory."""
     table, rows = _opened(source, layout)
     return table, list(rows)
 
 
 def read_texts(source: str, table: Table, rows: list[Row], layout: Layout) -> list[str]:
+    """Returns the rows' texts, and warns of blank ones."""
     texts = list(map(cells.text_reader(table, layout), rows))
     _warn_of_blanks(source, rows, texts)
     return texts
 
 
 def _rows_and_texts(source: str, layout: Layout) -> tuple[Table, list[Row], Sequence[str]]:
-    """The rows give up their texts as they are read, so that a large file is never in memory."""
+    """Reads a source, and returns its table, its rows without their texts, and the texts.
+
+    The texts move to a spool as they are read, so that a large file is never in memory.
+    """
     table, rows = _opened(source, layout)
     if table.format == "jsonl" and File.at(source).live:  # its last record may bring a key
         rows = iter(list(rows))
-    text_of, rest = cells.text_reader(table, layout), []
-    names = Column("id", layout.id), Column("group", layout.group or layout.id)
-    spare = set(cells.text_places(table, layout)).difference(
-        *(c.matches(table.header) for c in names)
-    )
+    text_of = cells.text_reader(table, layout)
+    rest = []
+    # A text column that is also the id or the group keeps its cells.
+    still_needed = Column("id", layout.id), Column("group", layout.group or layout.id)
+    spare = set(cells.text_places(table, layout))
+    for column in still_needed:
+        spare.difference_update(column.matches(table.header))
 
     def take_text(row: Row) -> str:
         rest.append(Row(row.where, [None if i in spare else c for i, c in enumerate(row.cells)]))
@@ -177,6 +204,7 @@ def _rows_and_texts(source: str, layout: Layout) -> tuple[Table, list[Row], Sequ
 
 
 def _opened(source: str, layout: Layout) -> tuple[Table, Iterator[Row]]:
+    """Returns a source's table and its rows. Refuses a source that is missing or has no rows."""
     if source != STANDARD_INPUT and not os.path.exists(as_path(source)):  # noqa: PTH110, as Path can raise
         raise DvcosError(
             f"There is no file {source}. Give a file, a folder, or one of {', '.join(BENCHMARKS)}."
@@ -185,7 +213,7 @@ def _opened(source: str, layout: Layout) -> tuple[Table, Iterator[Row]]:
     if table.format != "jsonl":
         cells.text_places(table, layout)  # a wrong header explains more than the rows under it
     if (first := next(table.rows, None)) is None:
-        below = " below its header" * (not table.fixed)
+        below = "" if table.fixed else " below its header"
         raise DvcosError(f"{source} is empty{below}. Add a row for each text.")
     return table, chain([first], table.rows)
 
@@ -195,7 +223,7 @@ def _warn_of_blanks(source: str, rows: list[Row], texts: Sequence[str]) -> None:
 
 
 def warn_of_rows(source: str, rows: list[Row], faulty: list[bool], fault: str) -> None:
-    """Counts the faulty rows, and names the first."""
+    """Warns of how many rows are faulty, and names the first."""
     if any(faulty):
         first = rows[faulty.index(True)].where.removeprefix(f"{source}, ")
         message = f"{source}: {sum(faulty):,} of {len(rows):,} rows {fault}, first at {first}."
@@ -203,7 +231,7 @@ def warn_of_rows(source: str, rows: list[Row], faulty: list[bool], fault: str) -
 
 
 def _ids(table: Table, rows: list[Row], layout: Layout) -> list[str]:
-    """The cells of the id column; or where there are none, the file's name and the line."""
+    """Returns each row's id: its cell in the id column, or else the file's name and the line."""
     column = Column("id", None if table.fixed else layout.id)
     places = [PurePath(row.where).name for row in rows]
     if not column.named and len(column.matches(table.header)) != 1:

@@ -17,9 +17,13 @@ _VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 
 
 def label_matcher(classes: Sequence[Any]) -> Callable[[Any], Any]:
-    """Gives the class that a label stands for, or else the label itself."""
+    """Returns a function that maps a label to the class that it stands for, or else to itself."""
     values = Counter(plain_value(as_text(c)) for c in classes)
-    by_value = {value: c for c in classes if values[value := plain_value(as_text(c))] == 1}
+    by_value = {}
+    for name in classes:
+        value = plain_value(as_text(name))
+        if values[value] == 1:
+            by_value[value] = name
     label_of: dict[Any, Any] = {spell(c): c for spell in (str, as_text) for c in classes}
     label_of |= _by_number(classes) | {c: c for c in classes}
 
@@ -41,6 +45,7 @@ def _by_number(classes: Sequence[Any]) -> dict[float, Any]:
 
 
 def plain_value(label: str) -> str:
+    """Returns one spelling for a value: "2" for "2.0", "true" for "True", and "=a" for "'=a"."""
     return label.lower().removesuffix(".0") if _TYPED.fullmatch(label) else unguarded(label)
 
 
@@ -59,6 +64,7 @@ def typed_labels(classes: Sequence[Any]) -> dict[Any, Any]:
 
 
 def warn_of_unseen(labels: Iterable[Any], classes: Sequence[Any]) -> None:
+    """Warns of the labels that are not among a model's classes."""
     if strange := sorted(set(labels) - set(classes), key=str):
         message = (
             f"Training never saw these labels, so they count as errors: {listed(strange)}. "

@@ -12,10 +12,12 @@ _IN_MEMORY = 1 << 27
 
 
 class _File:
-    """It has no name, and goes when its last text does."""
+    """Stores texts in a temporary file, which has no name and goes when its last text does."""
 
     def __init__(self) -> None:
-        self._file, self._lock, self._size = tempfile.TemporaryFile(), Lock(), 0  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = Lock()
+        self._size = 0
         weakref.finalize(self, self._file.close)
 
     def append(self, text: str) -> "_Place":
@@ -31,13 +33,15 @@ class _File:
 
 
 class _Place(NamedTuple):
+    """Locates one text in a `_File`, in bytes."""
+
     file: _File
     start: int
     size: int
 
 
 class Spooled(Sequence[str]):
-    """A list of texts that reads each one as it is asked for."""
+    """Acts as a list of texts, and reads those that are on disk as they are asked for."""
 
     def __init__(self, items: Iterable[str | _Place]) -> None:
         self._items = list(items)
@@ -61,21 +65,26 @@ class Spooled(Sequence[str]):
 
 def kept(texts: Iterable[str]) -> Sequence[str]:
     """Reads the texts once. If they all fit in memory, the result is a list."""
-    texts, held, room = iter(texts), [], _IN_MEMORY
+    texts = iter(texts)
+    held = []
+    room = _IN_MEMORY
     for text in texts:
         held.append(text)
-        if (room := room - len(text)) < 0:
+        room -= len(text)
+        if room < 0:
             return Spooled([*held, *_written(texts)])
     return held
 
 
 def joined(*parts: Sequence[str]) -> Sequence[str]:
+    """Concatenates lists of texts, without reading those that are on disk."""
     if not any(isinstance(part, Spooled) for part in parts):
         return [text for part in parts for text in part]
     return Spooled(item for part in parts for item in getattr(part, "_items", part))
 
 
 def taken(texts: Sequence[str], rows: Iterable[int]) -> Sequence[str]:
+    """Selects the texts at `rows`, without reading those that are on disk."""
     if isinstance(texts, Spooled):
         return Spooled(texts._items[row] for row in rows)
     return [texts[row] for row in rows]
@@ -86,6 +95,7 @@ def _text(item: str | _Place) -> str:
 
 
 def _written(texts: Iterator[str]) -> Iterator[_Place]:
+    """Writes the texts to a temporary file, and yields the place of each."""
     file = None
     for text in texts:
         try:

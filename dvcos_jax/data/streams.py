@@ -20,12 +20,18 @@ _PAUSE = 0.2  # seconds
 
 
 class TextStream:
-    """One or more batches of a header, the rows' cells as they stand, and their texts."""
+    """Reads a source in batches, each a header, the rows' cells as they stand, and their texts.
+
+    Even a source with no rows gives one batch. `documents` counts the rows read so far.
+    """
 
     def __init__(self, source: str, layout: Layout) -> None:
-        self._table, self._live = open_table(source, layout), File.at(source).live
+        self._table = open_table(source, layout)
+        self._live = File.at(source).live
         self._text = cells.text_reader(self._table, layout)
-        self.layout, self.format, self.documents = layout, self._table.format, 0
+        self.layout = layout
+        self.format = self._table.format
+        self.documents = 0
         say(f"Reading {self._table.where} as one text a line", self.format == "lines")
 
     def __iter__(self) -> Iterator[tuple[list[str], list[list[Any]], list[str]]]:
@@ -42,7 +48,11 @@ class TextStream:
 
 
 def _batches(rows: Iterator[Row], live: bool) -> Iterator[list[Row]]:
-    """A `live` source also ends a batch when it pauses, so that a slow pipe gets prompt answers."""
+    """Groups rows into batches of a bounded size.
+
+    A `live` source, which is a pipe, also ends a batch when it pauses, so that a slow pipe gets
+    prompt answers.
+    """
     batch, characters = [], 0
     for row in _with_pauses(rows) if live else rows:
         if row is not None:
@@ -56,14 +66,14 @@ def _batches(rows: Iterator[Row], live: bool) -> Iterator[list[Row]]:
 
 
 def _with_pauses(rows: Iterator[Row]) -> Iterator[Row | None]:
-    """The rows, and `None` whenever none has come for a moment."""
+    """Yields the rows, and `None` whenever no row has come for a moment."""
     queue: Queue[Row | Exception] = Queue(256)
 
     def fill() -> None:
         try:
             while True:
                 queue.put(next(rows))
-        except Exception as error:  # the end is one too
+        except Exception as error:  # StopIteration too, which tells the reader of the end
             queue.put(error)
 
     Thread(target=fill, daemon=True).start()

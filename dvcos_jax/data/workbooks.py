@@ -22,12 +22,16 @@ _DIGITS = 15  # that Excel keeps of a number
 
 
 def write_workbook(path: Path, rows: Iterable[list[Any]]) -> None:
-    """Writes a value that Excel cannot hold as text, and counts those in one warning."""
+    """Writes the rows to a new workbook.
+
+    A value that Excel cannot hold is written as text, and one warning counts such cells.
+    """
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError
     from xlsxwriter.utility import xl_rowcol_to_cell
 
-    changed, first_changed = 0, ""
+    changed = 0
+    first_changed = ""
     try:
         with Workbook(path, {"constant_memory": True, "tmpdir": str(path.parent)}) as book:
             sheet = book.add_worksheet()
@@ -35,13 +39,11 @@ def write_workbook(path: Path, rows: Iterable[list[Any]]) -> None:
             for number, row in enumerate(rows):
                 for place, cell in enumerate(row):
                     value = _native(cell)
-                    if value is not None:
+                    if value is None:
+                        overflows = _write_as_text(sheet, number, place, cell)
+                    else:
                         style = next((formats[k] for k in formats if isinstance(value, k)), None)
                         overflows = sheet.write(number, place, value, style)
-                    else:
-                        text = cell.code if isinstance(cell, CellError) else as_text(cell)
-                        text = text.encode(errors="backslashreplace").decode()
-                        overflows = text and sheet.write_string(number, place, text)
                     if overflows:
                         raise DvcosError(
                             f"Row {number + 1:,} does not fit in Excel, which takes 1,048,576 rows "
@@ -59,6 +61,14 @@ def write_workbook(path: Path, rows: Iterable[list[Any]]) -> None:
             f"would round."
         )
         warnings.warn(message, DvcosWarning, stacklevel=2)
+
+
+def _write_as_text(sheet: Any, row: int, place: int, cell: Any) -> bool:
+    """Writes a cell as a string, unless it is empty. Returns whether it overflows the sheet."""
+    text = cell.code if isinstance(cell, CellError) else as_text(cell)
+    if not text:
+        return False
+    return bool(sheet.write_string(row, place, text.encode(errors="backslashreplace").decode()))
 
 
 def _native(cell: Any) -> Any:

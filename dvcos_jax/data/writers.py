@@ -19,7 +19,7 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
 
 def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
-    """All or nothing, in the format of the path's suffix."""
+    """Writes the batches in the format of the path's suffix. A failure leaves no partial file."""
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(SUFFIXES)}.")
     with replacing(path) as staged:
@@ -32,6 +32,7 @@ def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
 
 
 def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:
+    """Writes the batches to an open file as `.csv`, `.tsv` or `.jsonl`, and flushes after each."""
     if suffix == ".jsonl":
         for header, rows in batches:
             file.writelines(f"{as_json(header, row)}\n" for row in rows)
@@ -45,6 +46,7 @@ def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:
 
 
 def as_json(header: list[str], row: list[Any]) -> str:
+    """Returns a row as one JSON object. Absent cells are left out, and NaN becomes null."""
     record: dict[str, Any] = {}
     for name, cell in zip(header, row, strict=True):
         if cell is not ABSENT:
@@ -53,13 +55,15 @@ def as_json(header: list[str], row: list[Any]) -> str:
 
 
 def unused(name: str, taken: Iterable[str]) -> str:
-    """`name`, with as many underscores after it as keep it apart from those taken."""
+    """Returns `name`, with as many underscores after it as keep it apart from those taken."""
     while name in taken:
         name += "_"
     return name
 
 
 class _UnixLines:
+    """Wraps a file so that each row from `csv.writer` ends in a line feed alone."""
+
     def __init__(self, file: TextIO) -> None:
         self._file = file
 
@@ -68,10 +72,12 @@ class _UnixLines:
 
 
 def _under_one_header(batches: Iterable[RowBatch]) -> Iterator[list[list[Any]]]:
+    """Yields each batch's rows, with the header above the first. Refuses a header that changes."""
     first = None
     for header, rows in batches:
         if first is None:
-            first, rows = header, [header, *rows]
+            first = header
+            rows = [header, *rows]
         elif header != first:
             new = next(name for name in header if name not in first)
             raise DvcosError(
@@ -81,6 +87,7 @@ def _under_one_header(batches: Iterable[RowBatch]) -> Iterator[list[list[Any]]]:
 
 
 def _flat(cell: Any) -> Any:
+    """Returns a value that fits in one cell: "" if it is missing, and JSON for a list or a dict."""
     if cell is None or cell is ABSENT or cell != cell:
         return ""
     if isinstance(cell, list | dict):
