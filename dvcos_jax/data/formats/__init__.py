@@ -1,4 +1,4 @@
-"""One module for each format of users' files. `open_table` picks among them."""
+"""Reads users' files, with one module for each format. `open_table` picks among them."""
 
 import os
 import re
@@ -24,16 +24,24 @@ _QUOTED_LINE = re.compile(r'"((?:[^"]|"")*)"\s*')
 
 
 def open_table(source: str, layout: Layout) -> Table:
-    """`source` is a file, a folder, an archive of either, or `-` for standard input."""
+    """Opens a source as a table, in the format that the flags, its name or its first lines show.
+
+    `source` is a file, a folder, an archive of either, or `-` for standard input.
+    """
     path = as_path(source)
     if source != STANDARD_INPUT and not os.path.exists(path):  # noqa: PTH110, as Path can raise
         raise DvcosError(f"There is no file {source}. Check its name and its folder.")
     file = File.at(source)
-    if not file.live and (members := folders.members(path)) is not None:
+    members = None if file.live else folders.members(path)
+    if members is not None:
         if len(members) != 1 or (path.is_dir() and not _is_table(*members.values())):
             return folders.read(source, members, layout)
         (file,) = members.values()
+    return _read_file(file, layout)
 
+
+def _read_file(file: File, layout: Layout) -> Table:
+    """Picks the format of a single file, and hands the file to that format's reader."""
     kind = layout.format or _BY_SUFFIX.get(file.suffix)
     if kind == "excel":
         return excel.read(file, layout)
@@ -74,7 +82,10 @@ def _without_quotes(line: str) -> str:
 
 
 def _tell_format(file: File, lines: Iterator[str], layout: Layout) -> tuple[str, Iterator[str]]:
-    """For a name such as `a.txt`. The first line settles it if it can, so a pipe need not wait."""
+    """Returns the format of a file whose name, such as `a.txt`, tells none, and all its lines.
+
+    The first line settles the format if it can, so that a pipe need not wait.
+    """
     early = grids.through_first(lines, str.strip)
     first = early[-1] if early else ""
     if _JSON_START.match(first):

@@ -1,4 +1,7 @@
-"""CSV, TSV and their kin."""
+"""Reads CSV, TSV and other files whose fields have a separator between them.
+
+The `early` lines are a file's first few, in which we look for the header and the separator.
+"""
 
 import csv
 import re
@@ -15,37 +18,42 @@ from dvcos_jax.data.layout import QUOTES, Layout
 from dvcos_jax.data.records import Gaps, Row, Table
 
 _SEPARATORS = ",\t;|"
-_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's way to name the separator
 _LONGEST_SAMPLE = 1 << 16  # characters of a line that are searched for a header or a separator
 
 _RowAndLines = tuple[Row, list[str]]
 
 
 class _Start(NamedTuple):
+    """Says where a table starts, and which separator splits it."""
+
     line: int
     separator: str
-    roles: int  # how many of text and label the line names
-    titled: bool
+    roles: int  # how many of the text and label columns the line names
+    titled: bool  # whether other text, such as a title, stands above the line
 
 
 def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
+    """Finds the header, the separator and the quotes, and returns the table under the header."""
     early = grids.through_first(lines, _is_filled)
     if not (file.live and has_header(early, layout)):  # a pipe's next lines may be long in coming
         early += islice(lines, grids.HEADER_WITHIN)
-    single = replace(layout, quote="single")
-    if layout.quote is None and not has_header(early, layout) and has_header(early, single):
-        layout = single
+    single_quoted = replace(layout, quote="single")
+    if layout.quote is None and not has_header(early, layout) and has_header(early, single_quoted):
+        layout = single_quoted
     if (start := _find_start(early, layout)) is None:
         raise DvcosError(
             f"{file.name} is empty. Give it a header such as text,label and some rows."
         )
     rows = _rows(file.name, chain(early[start.line :], lines), start, layout.quote)
     first = next(rows)
-    where, header = first[0].where, grids.names(first[0].cells)
+    where = first[0].where
+    header = grids.names(first[0].cells)
     if start.titled:
         grids.warn_of_title(where)
     if not layout.header:
-        header, rows = grids.numbered(len(header)), chain([first], rows)
+        header = grids.numbered(len(header))
+        rows = chain([first], rows)
     gaps = Gaps()
     rows = _whole(rows, header, start.separator, gaps)
     if layout.quote is None:
@@ -58,12 +66,19 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
 
 
 def has_header(early: list[str], layout: Layout) -> bool:
+    """Whether an early line names the text or the label column, or below a title, both."""
     start = _find_start(early, layout)
-    return start is not None and start.roles > start.titled
+    if start is None:
+        return False
+    return start.roles >= (2 if start.titled else 1)
 
 
 def evident_separator(early: list[str]) -> str | None:
-    """One that splits every line alike. In prose, a comma or a semicolon has a space after it."""
+    """Returns a separator that splits every line alike, or `None`.
+
+    A comma or a semicolon counts only if the first line has one with no space after it, unlike
+    prose.
+    """
     filled = [line for line in map(_sample, early) if _is_filled(line)]
     for separator in _SEPARATORS:
         widths = {len(cells) for cells in _reader(filled, separator, None, strict=False)}
@@ -85,16 +100,22 @@ def _sample(line: str) -> str:
 
 
 def _is_filled(line: str) -> bool:
+    """Whether a line holds anything besides separators, quotes and spaces."""
     return bool(line.strip().strip(f"{_SEPARATORS}\"' "))
 
 
 def _find_start(early: list[str], layout: Layout) -> _Start | None:
-    """The early line and the separator that best show the wanted columns."""
+    """Finds the early line and the separator that best show the wanted columns.
+
+    It prefers the line that names the most of them, then the earliest, then the one with the most
+    cells. Returns `None` if no line holds anything.
+    """
     early = list(map(_sample, early))
     filled = [i for i, line in enumerate(early) if _is_filled(line)]
     separators = layout.separator or _SEPARATORS
     if filled and (hint := _HINT.fullmatch(early[filled[0]])):
-        filled, separators = filled[1:], layout.separator or hint[1]
+        filled = filled[1:]
+        separators = layout.separator or hint[1]
     if not filled:
         return None
     if not layout.header:
@@ -103,14 +124,16 @@ def _find_start(early: list[str], layout: Layout) -> _Start | None:
         return _Start(filled[0], separator, roles=0, titled=False)
 
     def merits(separator: str) -> Iterator[tuple[int, int, int, str]]:
+        """Yields each line's rank as the header (roles, earliness, width), then `separator`."""
         rows = [next(_reader([early[i]], separator, layout.quote, strict=False)) for i in filled]
         for line, cells in zip(filled, rows, strict=True):
             width = len(list(filter(str.strip, cells)))
             yield grids.header_merit(cells, rows[0], layout), -line, width, separator
 
     candidates = chain.from_iterable(map(merits, separators))
-    roles, line, _, separator = max(candidates, key=lambda merit: merit[:3])
-    return _Start(-line, separator, roles, titled=-line > filled[0])
+    roles, negated_line, _, separator = max(candidates, key=lambda merit: merit[:3])
+    line = -negated_line
+    return _Start(line, separator, roles, titled=line > filled[0])
 
 
 def _merit_without_header(lines: list[str], separator: str, layout: Layout) -> tuple[int, ...]:
@@ -152,9 +175,11 @@ def _reader(lines: Iterable[str], separator: str, quote: str | None, strict: boo
 def _rows(
     name: str, lines: Iterator[str], start: _Start, quote: str | None
 ) -> Iterator[_RowAndLines]:
+    """Yields each row, with the lines of the file that it was parsed from."""
     taken: list[str] = []
 
     def noting() -> Iterator[str]:
+        """Yields the lines, and keeps those of the current row in `taken`."""
         for line in lines:
             taken.append(line)
             yield line
@@ -175,6 +200,7 @@ def _rows(
 def _whole(
     rows: Iterator[_RowAndLines], header: list[str], separator: str, gaps: Gaps
 ) -> Iterator[_RowAndLines]:
+    """Yields the rows that hold data, counts the others in `gaps`, and refuses a short row."""
     width = grids.width(header)
     remedy = (
         f"Put double quotes around a text that holds {separator!r}, name other quotes with "

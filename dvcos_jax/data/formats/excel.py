@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks."""
+"""Reads Excel and OpenDocument workbooks."""
 
 import datetime
 import io
@@ -16,24 +16,30 @@ from dvcos_jax.data.records import CellError, Gaps, Row, Table
 
 
 def read(file: File, layout: Layout) -> Table:
+    """Picks the sheet that holds the table, and returns the rows under its header."""
     with file.open() as stream:
         content = stream.read()
     sheets = _sheets(file, content)
     starts = {name: _find_header(rows, layout) for name, rows in sheets.items()}
     sheet = _choose(file.name, {name: roles for name, (roles, _) in starts.items()}, layout.sheet)
-    rows, start = sheets[sheet], starts[sheet][1]
+    rows = sheets[sheet]
+    _, start = starts[sheet]
     _restore_errors_and_old_dates(file.name, content, sheet, rows)
     if any(map(_is_filled, rows[:start])):
         grids.warn_of_title(rows[start].where)
-    header, gaps = grids.names(rows[start].cells), Gaps()
-    header = header if layout.header else grids.numbered(len(header))
-    below = rows[start + layout.header :]
+    header = grids.names(rows[start].cells)
+    if layout.header:
+        below = rows[start + 1 :]
+    else:
+        header = grids.numbered(len(header))
+        below = rows[start:]
+    gaps = Gaps()
     data = (r for r in below if gaps.note(r, grids.is_data(r, header, "Name every column.")))
     return Table("excel", rows[start].where, header, grids.counting_spills(data, header), gaps=gaps)
 
 
 def _sheets(file: File, content: bytes) -> dict[str, list[Row]]:
-    """The rows of each sheet that is not empty."""
+    """Returns the rows of each sheet that is not empty."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -62,7 +68,7 @@ def _is_filled(row: Row) -> bool:
 
 
 def _plain(cell: Any) -> Any:
-    """Workbooks keep whole numbers as floats."""
+    """Turns a whole number back into an `int`, since workbooks keep those as floats."""
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
 
 
@@ -99,6 +105,7 @@ def _may_be_misread(content: bytes, rows: list[Row]) -> bool:
 
 
 def _restore_from_openpyxl(content: bytes, sheet: str, rows: list[Row]) -> None:
+    """Copies the errors and the old dates that openpyxl finds into `rows`, in place."""
     from openpyxl import load_workbook
 
     grid = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[sheet]
@@ -113,7 +120,7 @@ def _restore_from_openpyxl(content: bytes, sheet: str, rows: list[Row]) -> None:
 
 
 def _find_header(rows: list[Row], layout: Layout) -> tuple[int, int]:
-    """How many roles the best header names, and its place."""
+    """Returns how many of the text and label columns the best header names, and its row's index."""
     filled = (place for place, row in enumerate(rows) if _is_filled(row))
     early = list(islice(filled, grids.HEADER_WITHIN if layout.header else 1))
     merits = [grids.header_merit(rows[i].cells, rows[early[0]].cells, layout) for i in early]
@@ -121,6 +128,10 @@ def _find_header(rows: list[Row], layout: Layout) -> tuple[int, int]:
 
 
 def _choose(name: str, roles: dict[str, int], named: str | None) -> str:
+    """Returns the `named` sheet, or else the one whose header names the most wanted columns.
+
+    `roles` says, for each sheet, how many of the text and label columns its header names.
+    """
     if not roles:
         raise DvcosError(f"{name} is empty. Give it a header such as text, label and some rows.")
     if named is None:

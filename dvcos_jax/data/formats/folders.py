@@ -1,4 +1,4 @@
-"""A file for each text, in a folder for each class; on disk, or in a zip or tar archive."""
+"""Reads a file for each text, in a folder for each class; on disk, or in a zip or tar archive."""
 
 import io
 import os
@@ -18,7 +18,7 @@ _TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
 
 
 def members(path: Path) -> dict[PurePath, File] | None:
-    """The files of a folder or an archive, by their paths within it. `None` for any other file."""
+    """Returns the files of a folder or an archive by their inner paths, or else `None`."""
     with reading(str(path)):
         if path.is_dir():
             return {inner: File.at(path / inner) for inner in _walk(path) if _is_visible(inner)}
@@ -35,7 +35,7 @@ def members(path: Path) -> dict[PurePath, File] | None:
 
 
 def read(name: str, files: dict[PurePath, File], layout: Layout) -> Table:
-    """A file's label is its first folder. A file in no folder has none."""
+    """Reads each file as one text, labelled by its first folder. A file in none has no label."""
     if not files:
         raise DvcosError(f"{name} holds no files. Give a file, or a folder of class folders.")
     for inner, file in files.items():
@@ -62,6 +62,8 @@ def _is_visible(path: PurePath) -> bool:
 
 
 def _walk(top: Path) -> Iterator[PurePath]:
+    """Yields the relative path of every file under `top`. A folder that cannot be read raises."""
+
     def fail(error: OSError) -> None:
         raise error
 

@@ -1,4 +1,4 @@
-"""What delimited files and spreadsheets share: finding the header, and the rows under it."""
+"""Finds the header, and checks the rows under it, in both delimited files and spreadsheets."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,11 +13,12 @@ Item = TypeVar("Item")
 
 
 def names(cells: Iterable[Any]) -> list[str]:
+    """Returns the cells as stripped text."""
     return [as_text(cell).strip() for cell in cells]
 
 
 def numbered(width: int) -> list[str]:
-    """The header of a table that has none."""
+    """Returns the header for a table that has none: "1", "2" and so on."""
     return [str(number) for number in range(1, width + 1)]
 
 
@@ -32,14 +33,18 @@ def through_first(items: Iterator[Item], wanted: Callable[[Item], Any]) -> list[
 
 
 def header_merit(cells: Sequence[Any], top: Sequence[Any], layout: Layout) -> int:
-    """How many roles `cells` name, if they can be the header of a table whose first row is `top`.
+    """Scores a row as the header: 1 for naming the text column, and 1 for the label column.
 
-    A row's cells may be usual names too, so the row on top must look like a title to give way.
+    `top` is the table's first row. The cells of a row of data may be usual names too, so a lower
+    row scores 0 unless `top` looks like a title: it is narrower, or names neither column where the
+    lower row names both.
     """
     filled, top_filled = (list(filter(None, names(row))) for row in (cells, top))
     named = layout.recognised(filled)
-    wider = len(filled) > len(top_filled)
-    return named * (cells is top or wider or (named, layout.recognised(top_filled)) == (2, 0))
+    if cells is top or len(filled) > len(top_filled):
+        return named
+    top_named = layout.recognised(top_filled)
+    return named if named == 2 and top_named == 0 else 0
 
 
 def warn_of_title(where: str) -> None:
@@ -48,7 +53,10 @@ def warn_of_title(where: str) -> None:
 
 
 def is_data(row: Row, header: list[str], remedy: str) -> bool:
-    """False for a blank row or a repeated header. A cell past the header's end is an error."""
+    """Whether a row holds data, and is neither blank nor a repeated header.
+
+    A cell past the header's end is an error, whose message ends with `remedy`.
+    """
     cells = names(row.cells)
     if cells == header and cells != numbered(len(cells)):
         warnings.warn(f"{row.where}: skipped a repeated header.", DvcosWarning, stacklevel=2)
@@ -66,10 +74,13 @@ def counting_spills(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
 
     A spreadsheet saves unnamed columns where a text once spilled over its separators.
     """
-    named, count, first = width(header), 0, ""
+    named = width(header)
+    count = 0
+    first = ""
     for row in rows:
         if any(names(row.cells[named:])):
-            count, first = count + 1, first or row.where
+            count += 1
+            first = first or row.where
         yield row
     if count:
         message = (
@@ -81,5 +92,5 @@ def counting_spills(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
 
 
 def width(header: Sequence[str]) -> int:
-    """Up to the last named column."""
+    """Counts a header's columns, up to the last one that has a name."""
     return max((number for number, name in enumerate(header, 1) if name), default=0)

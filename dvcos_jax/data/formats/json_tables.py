@@ -31,9 +31,9 @@ def records_within(document: dict[str, Any], layout: Layout, name: str) -> list[
         if all(len(row) == len(set(columns)) == len(columns) for row in rows):
             return [dict(zip(columns, row, strict=True)) for row in rows]
         return None
-    arrays = _arrays(document, layout) or {
-        key: value for key, value in document.items() if _is_list_of(value, dict)
-    }
+    arrays = _arrays(document, layout)
+    if not arrays:
+        arrays = {key: value for key, value in document.items() if _is_list_of(value, dict)}
     if len(arrays) > 1:
         raise DvcosError(
             f"{name} is one JSON object with several arrays of records: {listed(list(arrays))}. "
@@ -76,4 +76,5 @@ def _text_keys(record: dict[str, Any], layout: Layout) -> list[str]:
 
 
 def _is_list_of(value: Any, kind: type) -> bool:
+    """Whether the value is a list that is not empty, and whose items are all of this kind."""
     return isinstance(value, list) and bool(value) and all(isinstance(x, kind) for x in value)

@@ -1,4 +1,4 @@
-"""JSON Lines, and the same records as one JSON document."""
+"""Reads JSON Lines, and the same records as one JSON document."""
 
 import json
 import re
@@ -17,6 +17,10 @@ _SPACE = re.compile(r"\s*")
 
 
 def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
+    """Returns the records as a table, with a column for each key.
+
+    A pipe can be read only once, so its header grows as new keys come.
+    """
     header: list[str] = []
     if not file.live:  # a first pass finds every key
         deque(_rows(file, lines, header, layout), maxlen=0)
@@ -28,6 +32,7 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
 
 
 def _rows(file: File, lines: Iterator[str], header: list[str], layout: Layout) -> Iterator[Row]:
+    """Yields each record as a row, and adds the keys that are new to `header` in place."""
     for where, record in _records(file, lines, layout):
         if not isinstance(record, dict):
             raise DvcosError(
@@ -46,8 +51,10 @@ def _records(file: File, lines: Iterator[str], layout: Layout) -> Iterator[tuple
     held = [first]
     if may_be_table(first[1], layout):  # A pipe's first record must not wait for its second.
         held += islice(values, 1)
-        if len(held) == 1 and (table := records_within(first[1], layout, file.name)) is not None:
-            held = [(first[0], table)]
+        if len(held) == 1:
+            table = records_within(first[1], layout, file.name)
+            if table is not None:
+                held = [(first[0], table)]
     for line, value in chain(held, values):
         if isinstance(value, list):
             yield from ((f"{file.name}, record {i}", record) for i, record in enumerate(value, 1))
@@ -68,9 +75,11 @@ def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
 def _parse(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
     """Yields the values that follow one another in `text`, which starts at `line`."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
-    first_line, start, end = line, 0, 0
+    first_line = line
+    start = end = 0
     while (following := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, start = line + text.count("\n", start, following), following
+        line += text.count("\n", start, following)
+        start = following
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
@@ -84,7 +93,8 @@ def _parse(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """`json` would keep the last value of a repeated key, in silence."""
-    if len(record := dict(pairs)) < len(pairs):
+    """Builds an object, and refuses a repeated key, whose last value `json` would silently keep."""
+    record = dict(pairs)
+    if len(record) < len(pairs):
         raise ValueError(f"the key {Counter(k for k, _ in pairs).most_common(1)[0][0]!r} repeats")
     return record

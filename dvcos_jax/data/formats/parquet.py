@@ -1,4 +1,4 @@
-"""Parquet, a batch of rows at a time."""
+"""Reads Parquet, a batch of rows at a time."""
 
 import io
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ def read(file: File) -> Table:
 
 
 def _records(file: File) -> Iterator[list[Any]]:
-    """The columns' names, and then each row."""
+    """Yields the columns' names, and then each row."""
     import pyarrow.parquet
 
     with file.open() as stream:
@@ -41,6 +41,7 @@ def _values(column: Any) -> list[Any]:
 
 
 def _with_times_as_text(kind: Any) -> Any:
+    """Returns an Arrow type with a string in place of each time within it, at any depth."""
     import pyarrow as pa
 
     if pa.types.is_temporal(kind):

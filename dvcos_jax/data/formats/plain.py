@@ -1,4 +1,7 @@
-"""A text on each line, bare or with fastText's labels. A blank line is a row, so rows line up."""
+"""Reads a text from each line, bare or with fastText's labels.
+
+A blank line is a row too, so that the rows of the output line up with the input's.
+"""
 
 import re
 from collections.abc import Iterator
@@ -19,6 +22,7 @@ def read_lines(file: File, lines: Iterator[str]) -> Table:
 
 
 def read_fasttext(file: File, lines: Iterator[str]) -> Table:
+    """Reads lines whose words that start with `__label__` are labels, and the rest the text."""
     rows = (
         Row(where, [_LABELS.sub("", line).strip(), _LABELS.findall(line) if line.strip() else None])
         for where, (line,) in read_lines(file, lines).rows

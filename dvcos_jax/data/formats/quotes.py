@@ -15,29 +15,39 @@ from dvcos_jax.data.records import Row
 def without_doubts(
     rows: Iterator[tuple[Row, list[str]]], header: list[str], separator: str, layout: Layout
 ) -> Iterator[tuple[Row, list[str]]]:
-    """Passes on each row with its lines. Some doubts show only at the end of the file."""
+    """Passes on each row with its lines, and raises if the quotes look misread.
+
+    Some doubts show only at the end of the file.
+    """
     texts = layout.text_columns(header)[0].matches(header)[:1]
     labels = layout.label_columns(header)[0].matches(header)[:1]
-    single_quoted, first = {*texts, *labels}, None
-    known: set[str] = set()
+    single_quoted = {*texts, *labels}  # the columns whose cells have all stood in single quotes
+    first = None
+    known: set[str] = set()  # the labels seen
     label_like = []  # for each row over several lines, what stands where the labels would
-    row_like, quotes_on_purpose = None, False
+    row_like = None  # the first row whose lines each look like a row, and how many those are
+    quotes_on_purpose = False  # whether some row needs its quotes
     for row, lines in rows:
-        first = first or row
+        if first is None:
+            first = row
         single_quoted = {i for i in single_quoted if re.fullmatch(r"(?s)'.*'\s*", row.cells[i])}
         known.update(row.cells[i].strip() for i in labels)
-        width, filled = len(row.cells), list(filter(str.strip, lines))
+        width = len(row.cells)
+        filled = list(filter(str.strip, lines))
         if len(filled) > 1 and width > 1 and all(n.count(separator) >= width - 1 for n in filled):
             if separator == "\t":
                 raise DvcosError(_joined(row, len(filled)))
             for label in labels:
-                label -= width * ([label] > texts)  # the text may hold separators
-                label_like.append((row, [line.split(separator)[label].strip() for line in filled]))
+                # The text may hold separators, so a label after it is counted from the line's end.
+                place = label - width if [label] > texts else label
+                label_like.append((row, [line.split(separator)[place].strip() for line in filled]))
         if len(filled) > 1 and all(_tight(line, separator) >= width - 1 for line in filled):
-            row_like = row_like or (row, len(filled))
+            if row_like is None:
+                row_like = (row, len(filled))
         elif len(lines) > 1 or lines[0].count(separator) >= width:
             quotes_on_purpose = True
-        quotes_on_purpose = quotes_on_purpose or any('""' in line for line in lines)
+        if not quotes_on_purpose:
+            quotes_on_purpose = any('""' in line for line in lines)
         yield row, lines
 
     if first and single_quoted:
@@ -56,11 +66,12 @@ def without_doubts(
 
 
 def _tight(line: str, separator: str) -> int:
-    """Separators with no space after them, unlike those of prose."""
+    """Counts the separators with no space after them, unlike those of prose."""
     return len(re.findall(rf"{re.escape(separator)}(?=\S)", line))
 
 
 def _joined(row: Row, lines: int) -> str:
+    """Returns the message for a row whose quotes may have joined several rows."""
     return (
         f"{row.where}: quotes join {lines} lines that each look like a row. Pass --quote none if "
         f"they are rows, or --quote double if they are one text."
