@@ -1,4 +1,4 @@
-"""The flags by which `train` and `multitask` run as several processes, under `jax.distributed`."""
+"""Lets `train` and `multitask` run as several processes, under `jax.distributed`."""
 
 import argparse
 import os
@@ -29,10 +29,11 @@ def add_distributed_flags(command: argparse.ArgumentParser) -> None:
 def joining(options: argparse.Namespace) -> Iterator[None]:
     """Waits for the other processes, if the flags ask for any. Only the first prints results."""
     named = [getattr(options, name, None) for name in ("coordinator", "processes", "process_id")]
-    if named == [None] * 3 and not getattr(options, "distributed", False):
+    any_named = any(value is not None for value in named)
+    if not (any_named or getattr(options, "distributed", False)):
         yield
         return
-    how = {} if named == [None] * 3 else _by_name(options)
+    how = _by_name(options) if any_named else {}
     import jax
 
     try:
@@ -52,6 +53,7 @@ def joining(options: argparse.Namespace) -> Iterator[None]:
 
 
 def _by_name(options: argparse.Namespace) -> dict[str, Any]:
+    """Checks the three flags that name the processes, and returns them as JAX's arguments."""
     address, count, number = options.coordinator, options.processes, options.process_id
     if None in (address, count, number):
         raise DvcosError("--coordinator, --processes and --process-id go together. Give all three.")

@@ -1,4 +1,4 @@
-"""`dvcos embed`, with a saved model or a BERT checkpoint. Each imports only what it needs."""
+"""Runs `dvcos embed` with a saved model or a BERT checkpoint, importing only what it needs."""
 
 import os
 from argparse import Namespace
@@ -18,16 +18,22 @@ from dvcos_jax.common.replacing import replacing
 
 
 class _Embedder(NamedTuple):
-    columns: Mapping[str, Any]
+    """Gives every kind of model one interface for `embed`."""
+
+    columns: Mapping[str, Any]  # see `Layout.remembered`
     embed: Callable[[list[str]], tuple[np.ndarray, int]]  # also counts the texts to warn of
-    warn: Callable[[int, int], None]
+    warn: Callable[[int, int], None]  # takes that count, and the number of texts
 
 
 def embed(options: Namespace) -> None:
+    """Writes each text's vector to a `.npy` file, a batch at a time."""
     if Path(options.out).suffix.lower() != ".npy":
         raise DvcosError(f"Vectors are written in NumPy's format. End {options.out} in .npy.")
-    model, doubtful = _open(options), 0
-    stream, width = open_stream(options, model.columns), model.embed([])[0].shape[1]
+    model = _open(options)
+    stream = open_stream(options, model.columns)
+    no_vectors, _ = model.embed([])
+    width = no_vectors.shape[1]
+    doubtful = 0
     with replacing(as_path(options.out)) as staged, staged.open("wb") as file:
         # NumPy pads the header so that the number of rows can be filled in afterwards.
         header = {"descr": "<f4", "fortran_order": False, "shape": (0, width)}
@@ -43,20 +49,28 @@ def embed(options: Namespace) -> None:
 
 
 def _open(options: Namespace) -> _Embedder:
+    """Opens the model: document vectors, a multitask model, or a BERT checkpoint."""
     folder = as_path(options.model)
-    ours, theirs = folder / storage.MANIFEST, folder / "config.json"
-    exists, kind = os.path.lexists, storage.kind_of(options.model)
+    kind = storage.kind_of(options.model)
     if options.task and kind != storage.MULTITASK:
         raise DvcosError(f"{options.model} is not a multitask model. Leave out --task.")
-    if not exists(folder) or (exists(theirs) and not exists(ours)):
+    if _is_checkpoint(folder):
         return _checkpoint(options)
     if options.pooling or options.max_length:
         raise DvcosError("--pooling and --max-length are for a BERT checkpoint. Leave them out.")
     return _multitask(options) if kind == storage.MULTITASK else _document_vectors(options)
 
 
+def _is_checkpoint(folder: Path) -> bool:
+    """Whether this names a BERT checkpoint, on disk or on Hugging Face, and no model of ours."""
+    if not os.path.lexists(folder):
+        return True
+    has_config = os.path.lexists(folder / "config.json")
+    return has_config and not os.path.lexists(folder / storage.MANIFEST)
+
+
 def _multitask(options: Namespace) -> _Embedder:
-    """The tasks share one encoder, so a task only says which columns to read."""
+    """Opens a multitask model. Its tasks share one encoder, so --task only picks the columns."""
     model = import_quickly("dvcos_jax.multitask").MultitaskModel._load(options.model)
     specs = [model._task(name).spec for name in ([options.task] if options.task else model.tasks)]
     if options.task and specs[0].pairs and not options.text:

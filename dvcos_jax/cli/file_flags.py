@@ -1,4 +1,4 @@
-"""The flags that say how to read a file."""
+"""Declares the flags that say how to read a file, and turns them into a `Layout`."""
 
 import argparse
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from dvcos_jax.data.layout import FORMATS, QUOTES, Layout
 
 
 def add_file_flags(command: argparse.ArgumentParser, labels: bool, training: bool = False) -> None:
+    """Adds the flags for reading texts, and on request those for `labels` and for `training`."""
     add = command.add_argument_group("reading files (most need none of these)").add_argument
     add("--text", action="append", metavar="COLUMN", help="the texts; repeat it to join columns")
     if labels:
@@ -41,7 +42,7 @@ def given_layout(
     remembered: Mapping[str, Any] | None = None,
     kind: type[Layout] = Layout,
 ) -> Layout:
-    """The flags, and what a model has `remembered` of its training file."""
+    """Builds a layout from the flags and from what a model `remembered` of its training file."""
     flags = {field.name: getattr(options, field.name, None) for field in fields(Layout)}
     given = {name: value for name, value in flags.items() if value is not None}
     return kind(**given, remembered=remembered or {})

@@ -1,4 +1,4 @@
-"""`dvcos similar`, `dvcos explain` and `dvcos plot`."""
+"""Runs `dvcos similar`, `dvcos explain` and `dvcos plot`."""
 
 import json
 from argparse import Namespace
@@ -8,11 +8,13 @@ from dvcos_jax.cli.models import open_classifier, open_model, read_scored
 from dvcos_jax.cli.reports import columns, one_line, write_plot
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.records import as_text
+from dvcos_jax.supervised.predictor import Explanation
 
 _EXCERPT = 100  # characters
 
 
 def similar(options: Namespace) -> None:
+    """Prints the training documents nearest to a text, leaving out columns that are empty."""
     neighbours = open_model(options).similar(options.query, options.top)
     if options.json:
         print(json.dumps({"neighbours": [found._asdict() for found in neighbours]}))
@@ -28,6 +30,7 @@ def similar(options: Namespace) -> None:
 
 
 def explain(options: Namespace) -> None:
+    """Prints how much each n-gram, and each other part of the model, adds to a text's score."""
     model = open_classifier(options)
     label_of = {as_text(label): label for label in model.classes_.tolist()}
     if options.explained is not None and options.explained not in label_of:
@@ -36,17 +39,25 @@ def explain(options: Namespace) -> None:
     if options.json:
         print(json.dumps(found._asdict()))
         return
+    print(f"{one_line(as_text(found.label))}, with probability {found.probability:.3f}\n")
+    print(columns(_explanation_rows(found, options.top), right=1))
+
+
+def _explanation_rows(found: Explanation, top: int) -> list[list[str]]:
+    """Lists the `top` n-grams for and against, the other parts of the score, and their sum."""
     ranked = list(found.ngrams.items())
-    shown = [pair for pair in ranked[: options.top] if pair[1] > 0]
-    shown += [pair for pair in ranked[::-1][: options.top] if pair[1] < 0]
+    shown = [pair for pair in ranked[:top] if pair[1] > 0]
+    shown += [pair for pair in ranked[::-1][:top] if pair[1] < 0]
     rows = [[f"{part:+.3f}", "for" if part > 0 else "against", ngram] for ngram, part in shown]
     if others := len(ranked) - len(shown):
         rest = sum(found.ngrams.values()) - sum(part for _, part in shown)
         rows.append([f"{rest:+.3f}", "", f"({others:,} other n-grams)"])
-    for name in ("vectors", *["sequence"] * bool(found.sequence), "bias", "score"):
-        rows.append([f"{getattr(found, name):+.3f}", "=" * (name == "score"), f"({name})"])
-    print(f"{one_line(as_text(found.label))}, with probability {found.probability:.3f}\n")
-    print(columns(rows, right=1))
+    rows.append([f"{found.vectors:+.3f}", "", "(vectors)"])
+    if found.sequence:
+        rows.append([f"{found.sequence:+.3f}", "", "(sequence)"])
+    rows.append([f"{found.bias:+.3f}", "", "(bias)"])
+    rows.append([f"{found.score:+.3f}", "=", "(score)"])
+    return rows
 
 
 def plot(options: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""The entry point: runs a command, and turns faults into one line on standard error."""
+"""Runs a `dvcos` command, and turns its faults into one line on standard error."""
 
 import atexit
 import gc
@@ -33,19 +33,21 @@ _OTHER_MEMORY = "Free some, or pass --backend cpu. BERT leaves a GPU alone with 
 
 
 class _Stopped(BaseException):
-    """A signal asks the command to end. Its one argument is the signal's number."""
+    """Unwinds the command when a signal asks it to end. Its one argument is the signal's number."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs `dvcos` in this process, and returns its status. Wrong flags raise `SystemExit`."""
     status = _run(parser().parse_args(arguments))
-    if status and processes.several():  # JAX would wait at the exit for those who wait for us
+    if status and processes.several():
+        # At a normal exit JAX would wait for the other processes, which are waiting for this one.
         sys.stderr.flush()
         os._exit(status)
     return status
 
 
 def _run(options: Namespace) -> int:
+    """Runs the parsed command, reports its faults, and returns the exit status."""
     atexit.register(gc.freeze)  # or Python spends half a second on garbage as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
@@ -75,8 +77,10 @@ def _run(options: Namespace) -> int:
     except _Stopped as stopped:
         return 128 + int(stopped.args[0])
     except KeyboardInterrupt:
-        again = ". Repeat the command to resume from its last checkpoint."
-        say("dvcos: interrupted" + again * (options.command in ("train", "multitask")))
+        if options.command in ("train", "multitask"):
+            say("dvcos: interrupted. Repeat the command to resume from its last checkpoint.")
+        else:
+            say("dvcos: interrupted")
         return 130
     return 0
 
@@ -105,7 +109,11 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _module(options: Namespace) -> str:
-    """Each kind of model has its own, so that a command imports only that half of the library."""
+    """Returns the name of the module in `dvcos_jax.cli` that runs the command.
+
+    Document vectors and multitask models each have their own, so that a command imports only the
+    part of the library that it needs.
+    """
     if options.command in ("evaluate", "predict", "plot"):
         from dvcos_jax.common import storage
 

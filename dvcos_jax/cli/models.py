@@ -24,5 +24,6 @@ def open_classifier(options: Namespace) -> DocClassifier:
 
 
 def read_scored(options: Namespace, model: DocClassifier) -> Labelled:
+    """Reads the labelled texts to score, with the columns and the kind of labels of training."""
     layout = given_layout(options, model._vector_model.columns)
     return read_test(options.source, replace(layout, tagged=not model._predictor.labels.exclusive))

@@ -1,4 +1,7 @@
-"""The flags of `dvcos multitask`. One that is not given keeps the file's or the preset's value."""
+"""Declares the flags of `dvcos multitask`.
+
+A flag that is not given keeps the task file's or the preset's value.
+"""
 
 import argparse
 

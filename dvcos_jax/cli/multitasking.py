@@ -1,4 +1,4 @@
-"""`dvcos multitask`, and `evaluate`, `predict` and `plot` with the model that it saves."""
+"""Runs `dvcos multitask`, and `evaluate`, `predict` and `plot` with the model that it saves."""
 
 import json
 import time
@@ -22,28 +22,21 @@ from dvcos_jax.data import writers
 from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.examples import parted, read_examples
 from dvcos_jax.data.layout import Layout, PairLayout
-from dvcos_jax.multitask import MultitaskModel, benchmark_tasks, train
+from dvcos_jax.multitask import MultitaskModel, Task, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
 from dvcos_jax.multitask.model import allowed_scores
 from dvcos_jax.multitask.task_file import TaskFile, read_task_file
 
 
 def multitask(options: Namespace) -> None:
+    """Trains one model on all the tasks, saves it, and prints its dev scores."""
     started = time.perf_counter()
     if processes.is_first():
         with claimed(options.out):  # `train` claims it again, but only once the files are read.
             pass
     say(f"Reading {options.source}")
-    if options.source in NAMES:
-        given = TaskFile(benchmark_tasks(options.source, yelp=options.yelp), None, {})
-    elif options.yelp:
-        raise DvcosError('--yelp is for cs224n and sst. In a task, write first = "FILE".')
-    else:
-        given = read_task_file(as_path(options.source))
-    weights, names = dict(options.weight or ()), [task.name for task in given.tasks]
-    if unknown := [name for name in weights if name not in names]:
-        raise DvcosError(f"--weight names {listed(unknown)}, and the tasks are {listed(names)}.")
-    tasks = [replace(task, weight=weights.get(task.name, task.weight)) for task in given.tasks]
+    given = _read_tasks(options)
+    tasks = _weighted_tasks(given, options)
     flags = given_settings(options, MULTITASK | RESUMING)
     preset = options.preset or given.preset or "cpu"
     with already_reported():
@@ -59,9 +52,28 @@ def multitask(options: Namespace) -> None:
     print(json.dumps(run) if options.json else reports.describe_tasks(model.scores))
 
 
+def _read_tasks(options: Namespace) -> TaskFile:
+    """Reads the benchmark or the task file that the command names."""
+    if options.source in NAMES:
+        return TaskFile(benchmark_tasks(options.source, yelp=options.yelp), None, {})
+    if options.yelp:
+        raise DvcosError('--yelp is for cs224n and sst. In a task, write first = "FILE".')
+    return read_task_file(as_path(options.source))
+
+
+def _weighted_tasks(given: TaskFile, options: Namespace) -> list[Task]:
+    """Returns the tasks, with the weights that --weight gives in place of their own."""
+    weights = dict(options.weight or ())
+    names = [task.name for task in given.tasks]
+    if unknown := [name for name in weights if name not in names]:
+        raise DvcosError(f"--weight names {listed(unknown)}, and the tasks are {listed(names)}.")
+    return [replace(task, weight=weights.get(task.name, task.weight)) for task in given.tasks]
+
+
 def evaluate(options: Namespace) -> None:
     model = _open(options)
-    spec, model._verbose = model._task(options.task).spec, True
+    spec = model._task(options.task).spec
+    model._verbose = True
     layout = given_layout(options, spec.columns, PairLayout if spec.pairs else Layout)
     examples, _ = read_examples(options.source, layout, allowed_scores(spec))
     scores = model.evaluate(*examples, task=spec.name)
@@ -78,17 +90,20 @@ def predict(options: Namespace) -> None:
     ours = ranking.names() if spec.classes else ["prediction"]
 
     def cells(found: np.ndarray) -> list[Any]:
+        """Returns one text's added cells, from its score or its probability for each class."""
         if not spec.classes:
             return [round(float(found), 6)]
         likeliest = np.argsort(-found, kind="stable")[: ranking.ranks]
         return ranking.cells([spec.classes[c] for c in likeliest], found[likeliest].tolist())
 
     def batches() -> Iterator[writers.RowBatch]:
+        """Yields each batch with its predictions, then reports cut and unanswered texts."""
         cut = unanswered = 0
         for header, rows, texts in stream:
             outputs, count = model._run(parted(texts, stream.layout), spec.name)
             added = list(map(cells, outputs))
-            cut, unanswered = cut + count, unanswered + sum(row[0] is None for row in added)
+            cut += count
+            unanswered += sum(row[0] is None for row in added)
             yield streaming.joined(header, rows, ours, added)
         model.tokenizer._warn_of_cuts(cut, stream.documents)
         streaming.report_unanswered(options, unanswered, stream.documents)

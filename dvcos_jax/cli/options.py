@@ -1,4 +1,4 @@
-"""The command line's grammar. It imports nothing heavy, so that `--help` answers at once."""
+"""Declares the commands and their flags. It imports nothing heavy, so `--help` answers at once."""
 
 import argparse
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from dvcos_jax.settings.presets import PRESET_NAMES
 
 
 def parser() -> argparse.ArgumentParser:
+    """Builds the parser of `dvcos`, with a subcommand for each of `COMMANDS`."""
     top = argparse.ArgumentParser(
         prog="dvcos",
         description="Train and use text classifiers: document vectors, or a multitask BERT.",
@@ -22,27 +23,33 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"dvcos {__version__}")
     commands = top.add_subparsers(dest="command", required=True)
-    for name, (_, summary, example, add_arguments) in COMMANDS.items():
+    for name, spec in COMMANDS.items():
         command = commands.add_parser(
             name,
-            help=summary,
-            description=summary,
-            epilog=f"Example:\n  dvcos {name} {example}",
+            help=spec.summary,
+            description=spec.summary,
+            epilog=f"Example:\n  dvcos {name} {spec.example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        if name not in ("train", "multitask"):
-            command.add_argument("model", metavar="DIR", help="a saved model")
-        add_arguments(command)
-        if name in ("train", "multitask"):
-            add_distributed_flags(command)
-        command.add_argument("--json", action="store_true", help="print one JSON object")
-        if name in ("evaluate", "predict", "embed"):
-            command.add_argument("--task", metavar="NAME", help="of a multitask model")
-        if name != "multitask":
-            add_setting_flags(command, [CLASSIFIER["backend"]])
-            command.set_defaults(backend=CLASSIFIER["backend"].default)
+        _add_arguments(command, name)
     return top
+
+
+def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
+    """Adds a command's own arguments, among those that it shares with other commands."""
+    trains = name in ("train", "multitask")
+    if not trains:
+        command.add_argument("model", metavar="DIR", help="a saved model")
+    COMMANDS[name].add_arguments(command)
+    if trains:
+        add_distributed_flags(command)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    if name in ("evaluate", "predict", "embed"):
+        command.add_argument("--task", metavar="NAME", help="of a multitask model")
+    if name != "multitask":
+        add_setting_flags(command, [CLASSIFIER["backend"]])
+        command.set_defaults(backend=CLASSIFIER["backend"].default)
 
 
 def _train(command: argparse.ArgumentParser) -> None:
@@ -129,6 +136,8 @@ def _plot(command: argparse.ArgumentParser) -> None:
 
 
 class Command(NamedTuple):
+    """Describes a subcommand: the module that runs it, its help, and how to add its flags."""
+
     module: str  # which has a function of the command's name
     summary: str
     example: str
@@ -183,12 +192,14 @@ COMMANDS = {
 
 
 def _count(text: str) -> int:
+    """Parses a whole number of at least 1."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
 
 
 def _share(text: str) -> float:
+    """Parses a number from 0 to 1."""
     with suppress(ValueError):
         if 0 <= float(text) <= 1:
             return float(text)

@@ -1,4 +1,4 @@
-"""`dvcos predict`."""
+"""Runs `dvcos predict` with a classifier on document vectors."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ def predict(options: Namespace) -> None:
 def _predicted(
     model: Predictor, stream: TextStream, options: Namespace
 ) -> Iterator[writers.RowBatch]:
+    """Yields each batch with its predictions added, and then reports the texts that got none."""
     ranking = Ranking(options, model.labels.classes.tolist(), model.vector_model.columns)
     as_lists = not model.labels.exclusive and options.top is None  # One cell holds all the tags.
     unknown = unanswered = 0
@@ -42,5 +43,6 @@ def _predicted(
 
 
 def _as_lists(prediction: Prediction) -> list[Any]:
+    """Returns a text's cells for tags: the tags, their probabilities, and `known_share`."""
     probabilities = [round(p, 6) for p in prediction.probabilities]
     return [prediction.labels, probabilities, round(prediction.known, 4)]

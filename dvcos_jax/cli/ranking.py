@@ -1,4 +1,4 @@
-"""The columns that `dvcos predict` adds for a model's likeliest labels, in both halves."""
+"""Builds the columns that `dvcos predict` adds for the likeliest labels of any kind of model."""
 
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
@@ -24,8 +24,10 @@ class Ranking:
 
     def names(self, between: Sequence[str] = ()) -> list[str]:
         """Returns the columns' names. The model's own columns stand `between` our two groups."""
-        suggestions = self._numbered("suggestion", "suggestion_probability") * self._suggests
-        return [*self._numbered("prediction", "probability"), *between, *suggestions]
+        names = [*self._numbered("prediction", "probability"), *between]
+        if self._suggests:
+            names += self._numbered("suggestion", "suggestion_probability")
+        return names
 
     def cells(
         self, labels: Sequence[Any], probabilities: Sequence[float], between: Sequence[Any] = ()
@@ -33,14 +35,18 @@ class Ranking:
         """Returns one text's cells, from its `ranks` likeliest labels in order."""
         ranked = list(zip(labels, probabilities, strict=True))
         sure = [(label, chance) for label, chance in ranked if chance >= self._least]
-        suggestions = self._padded([] if sure else ranked) * self._suggests
-        return [*self._padded(sure), *between, *suggestions]
+        cells = [*self._padded(sure), *between]
+        if self._suggests:
+            cells += self._padded([] if sure else ranked)
+        return cells
 
     def _numbered(self, label: str, probability: str) -> list[str]:
+        """Returns the two names for each rank, as in prediction, probability, prediction_2."""
         suffixes = ["", *(f"_{rank}" for rank in range(2, self.ranks + 1))]
         return [f"{name}{suffix}" for suffix in suffixes for name in (label, probability)]
 
     def _padded(self, ranked: list[tuple[Any, float]]) -> list[Any]:
+        """Returns a label and a probability for each rank, with `None` for the ranks not given."""
         cells: list[Any] = []
         for label, chance in ranked:
             cells += [self._typed.get(label, label), round(float(chance), 6)]

@@ -1,4 +1,4 @@
-"""Results in words and columns, for a terminal."""
+"""Lays out results in words and columns, for a terminal."""
 
 import json
 from argparse import Namespace
@@ -12,17 +12,28 @@ _PROTOCOLS = {
     "transductive": "scored texts trained on, without their labels",
     "training set": "these texts were trained on, with their labels",
 }
-_FEW_CLASSES, _MOST_CLASSES = 20, 50
+_FEW_CLASSES = 20  # More than these are sorted by their F1.
+_MOST_CLASSES = 50  # No more than these are listed.
 
 
 def describe_scores(scores: dict[str, Any]) -> str:
+    """Returns the report on one scored set: its metrics, how it was scored, and each class."""
     if not scores:
         return "No score. Pass --test FILE, or run `dvcos evaluate`."
-    protocol, folds, tagged = scores["protocol"], scores.get("folds", 1), "micro_f1" in scores
+    lines = [*_metric_lines(scores), *_protocol_lines(scores)]
+    if "per_class" in scores:
+        lines += ["", _per_class(scores["per_class"])]
+    return "\n".join(lines)
+
+
+def _metric_lines(scores: dict[str, Any]) -> list[str]:
+    """Returns a line for each metric that the scores have."""
+    tagged = "micro_f1" in scores
     if "pearson" in scores:
         lines = [f"{key.title():<11}{_correlation(scores[key])}" for key in ("pearson", "spearman")]
     else:
-        lines = [f"accuracy   {scores['accuracy']:.2%}" + " (every tag of a text right)" * tagged]
+        meaning = " (every tag of a text right)" if tagged else ""
+        lines = [f"accuracy   {scores['accuracy']:.2%}{meaning}"]
     if tagged:
         lines += [
             f"P@1        {scores['precision_at_1']:.2%} (the likeliest tag of a tagged text right)",
@@ -30,42 +41,49 @@ def describe_scores(scores: dict[str, Any]) -> str:
         ]
     if "macro_f1" in scores:
         lines.append(f"macro F1   {scores['macro_f1']:.2%}")
-    lines += [
-        f"documents  {scores['documents']:,}"
-        + " held out for validation" * ("validation" in scores)
-        + f", over {folds} folds" * (folds > 1),
-        f"protocol   {protocol} ({_PROTOCOLS[protocol]})",
-    ]
-    copies = scores["seen_with_label"] + scores.get("seen_without_label", 0) * (
-        protocol == "inductive"
-    )
+    return lines
+
+
+def _protocol_lines(scores: dict[str, Any]) -> list[str]:
+    """Returns lines on how many texts were scored, and on whether training saw them."""
+    documents = f"documents  {scores['documents']:,}"
+    if "validation" in scores:
+        documents += " held out for validation"
+    folds = scores.get("folds", 1)
+    if folds > 1:
+        documents += f", over {folds} folds"
+    protocol = scores["protocol"]
+    lines = [documents, f"protocol   {protocol} ({_PROTOCOLS[protocol]})"]
+
+    copies = scores["seen_with_label"]
+    if protocol == "inductive":
+        copies += scores.get("seen_without_label", 0)
     if copies and protocol != "training set":
         lines.append(
             f"overlap    {copies:,} of them also occur in the training data, "
             f"{scores['seen_with_label']:,} with a label"
         )
-    if "per_class" in scores:
-        lines += ["", _per_class(scores["per_class"])]
-    return "\n".join(lines)
+    return lines
 
 
 def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:
+    """Returns a table of each task's dev score."""
     if not tasks:
         return "No score. Give a task a dev file, or run `dvcos evaluate`."
     rows = [["task", "dev score", "documents", "also in training", "protocol"]]
-    for name, s in tasks.items():
-        scored = "pearson" in s
-        score = (
-            f"Pearson {_correlation(s['pearson'])}" if scored else f"accuracy {s['accuracy']:.2%}"
-        )
-        rows.append(
-            [name, score, f"{s['documents']:,}", f"{s['seen_with_label']:,}", s["protocol"]]
-        )
+    for name, scores in tasks.items():
+        if "pearson" in scores:
+            score = f"Pearson {_correlation(scores['pearson'])}"
+        else:
+            score = f"accuracy {scores['accuracy']:.2%}"
+        counts = [f"{scores['documents']:,}", f"{scores['seen_with_label']:,}"]
+        rows.append([name, score, *counts, scores["protocol"]])
     epoch = next(iter(tasks.values()))["epoch"]
     return f"{columns(rows, right=0)}\n\nThe dev sets chose this model, from epoch {epoch}."
 
 
 def write_plot(figure: Any, options: Namespace) -> None:
+    """Saves the figure to --out, or else in the model's folder, and prints its path."""
     from dvcos_jax.common.plots import save_figure
 
     out = as_path(options.out) if options.out else as_path(options.model) / "plot.png"
@@ -92,19 +110,23 @@ def _per_class(scores: dict[str, dict[str, Any]]) -> str:
 
 
 def columns(rows: Sequence[Sequence[str]], right: int | None = None) -> str:
-    """The first `right` columns, by default all but the last, are aligned on the right."""
+    """Lays out rows as aligned columns of text.
+
+    The first `right` columns, by default all but the last, are aligned on the right.
+    """
     cells = [list(map(one_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     right = len(widths) - 1 if right is None else right
-    aligned = (
-        (str.rjust if i < right else str.ljust)(cell, widths[i])
-        for row in cells
-        for i, cell in enumerate(row)
-    )
-    lines = ("  ".join(next(aligned) for _ in widths).rstrip() for _ in cells)
+    lines = []
+    for row in cells:
+        aligned = [
+            cell.rjust(widths[i]) if i < right else cell.ljust(widths[i])
+            for i, cell in enumerate(row)
+        ]
+        lines.append("  ".join(aligned).rstrip())
     return "\n".join(lines)
 
 
 def one_line(text: str) -> str:
-    """Users' text, with nothing in it that a terminal would act on."""
+    """Returns users' text on one line, with nothing in it that a terminal would act on."""
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())

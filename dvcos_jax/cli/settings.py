@@ -10,7 +10,9 @@ from dvcos_jax.settings.declaring import Setting, declared, flag_of
 from dvcos_jax.settings.multitask import Resuming, Settings
 from dvcos_jax.settings.rules import Rule
 
-CLASSIFIER, MULTITASK, RESUMING = map(declared, (ClassifierSettings, Settings, Resuming))
+CLASSIFIER = declared(ClassifierSettings)
+MULTITASK = declared(Settings)
+RESUMING = declared(Resuming)
 # Messages name these too. They are arguments of a call, and no settings of a model.
 _ARGUMENTS = ("preset", "task", "pooling", "max_length", "checkpoint_minutes")
 
@@ -19,7 +21,9 @@ def add_setting_flags(group: Any, settings: Iterable[Setting], show_defaults: bo
     """Adds a flag for each setting. One that is not given stays out of the parsed options."""
     for setting in settings:
         if setting.flag:
-            told = setting.help + f" ({setting.default})".lower() * show_defaults
+            told = setting.help
+            if show_defaults:
+                told += f" ({setting.default})".lower()
             group.add_argument(
                 setting.flag,
                 dest=setting.name,
@@ -40,6 +44,7 @@ def argument_for(rule: Rule) -> dict[str, Any]:
 
 
 def given_settings(options: argparse.Namespace, settings: Mapping[str, Setting]) -> dict[str, Any]:
+    """Returns those of the settings whose flags are in the parsed options."""
     return {name: value for name, value in vars(options).items() if name in settings}
 
 
@@ -55,6 +60,7 @@ def with_flags(message: str, command: str) -> str:
 
 
 def _parser(rule: Rule) -> Callable[[str], Any]:
+    """Returns a function that parses a flag's text as one of the rule's words, or as a value."""
     words = {str(word).lower(): word for word in rule.words}
 
     def parse(text: str) -> Any:

@@ -1,4 +1,4 @@
-"""The two ends of a command that passes over a file a batch at a time."""
+"""Opens the input, and writes the output, of a command that reads a file a batch at a time."""
 
 import json
 import sys
@@ -18,13 +18,19 @@ from dvcos_jax.data.streams import TextStream
 def open_stream(
     options: Namespace, remembered: Mapping[str, Any], kind: type[Layout] = Layout
 ) -> TextStream:
-    source, out = as_path(options.source), as_path(options.out or "")
+    """Opens the command's source, and refuses an --out that would overwrite it.
+
+    `remembered` is what the model keeps of its training file (see `Layout.remembered`).
+    """
+    source = as_path(options.source)
+    out = as_path(options.out or "")
     if out.is_file() and source.is_file() and out.samefile(source):
         raise DvcosError(f"--out {out} is the file being read. Choose another name.")
     return TextStream(options.source, given_layout(options, remembered, kind))
 
 
 def report_written(options: Namespace, documents: int, what: str, **more: int) -> None:
+    """Says how much went to --out. With --json, the printed object also has the keys of `more`."""
     if options.json:
         print(json.dumps({"out": options.out, "documents": documents, **more}))
     else:
@@ -34,12 +40,13 @@ def report_written(options: Namespace, documents: int, what: str, **more: int) -
 def joined(
     header: list[str], rows: list[list[Any]], names: list[str], added: list[list[Any]]
 ) -> writers.RowBatch:
-    """The input's columns, and then ours."""
+    """Appends our columns to the input's. A name that the input has already gets underscores."""
     header = header + [writers.unused(name, header) for name in names]
     return header, [row + cells for row, cells in zip(rows, added, strict=True)]
 
 
 def report_unanswered(options: Namespace, count: int, total: int) -> None:
+    """Says how many texts got no label, if --min-confidence is given."""
     say(
         f"{count:,} of {total:,} texts have no label at that confidence", options.min_confidence > 0
     )
@@ -48,6 +55,7 @@ def report_unanswered(options: Namespace, count: int, total: int) -> None:
 def write_predictions(
     options: Namespace, stream: TextStream, batches: Iterable[writers.RowBatch]
 ) -> None:
+    """Writes the batches to --out, or else to standard output as JSON, JSON Lines or CSV."""
     if options.out:
         writers.write_file(as_path(options.out), batches)
         report_written(options, stream.documents, "predictions")
@@ -58,6 +66,7 @@ def write_predictions(
 
 
 def _print_one_object(batches: Iterable[writers.RowBatch]) -> None:
+    """Prints all the rows as one JSON object, without holding them in memory."""
     records = (writers.as_json(header, row) for header, rows in batches for row in rows)
     first = next(records, None)  # before any output, since most faults show at once
     count = int(first is not None)

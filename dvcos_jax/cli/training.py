@@ -1,4 +1,4 @@
-"""`dvcos train` and `dvcos evaluate`."""
+"""Runs `dvcos train` and `dvcos evaluate`."""
 
 import json
 import time
@@ -15,6 +15,7 @@ from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import claimed
+from dvcos_jax.data.records import Corpus
 from dvcos_jax.data.sources import read_corpus
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.evaluation import protocols
@@ -22,6 +23,7 @@ from dvcos_jax.settings.rules import POSITIVE
 
 
 def train(options: Namespace) -> None:
+    """Trains, scores and saves a classifier, while the first process holds a claim on --out."""
     with claimed(options.out) if processes.is_first() else nullcontext():
         _train(options)
 
@@ -32,12 +34,8 @@ def _train(options: Namespace) -> None:
     model = DocClassifier.from_preset(options.preset, **settings, verbose=True)
     model._check_settings()
     POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
-    keeping = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
-    say(f"Reading {options.source}")
-    corpus = read_corpus(options.source, options.test, options.unlabeled, given_layout(options))
-    if "text" in (columns := corpus.columns):
-        labels = columns.get("tag_columns") or [columns["label"]]
-        say(f"Texts from {listed(columns['text'])}, labels from {listed(labels)}")
+    checkpointing = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
+    corpus = _read_corpus(options)
     has_test = bool(corpus.test or corpus.folds)
     if options.transductive and not has_test:
         raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")
@@ -45,12 +43,12 @@ def _train(options: Namespace) -> None:
     scores: dict[str, Any] = {}
     if options.validation and not has_test:
         try:
-            scores = protocols.validate(model, corpus, **keeping)
+            scores = protocols.validate(model, corpus, **checkpointing)
             say(f"Validation accuracy {scores['accuracy']:.2%}. Training on everything")
         except DvcosError as error:  # the whole corpus may still be enough
             warnings.warn(f"No validation score: {error}", DvcosWarning, stacklevel=1)
 
-    protocols.fit_corpus(model, corpus, options.transductive, **keeping).save(options.out)
+    protocols.fit_corpus(model, corpus, options.transductive, **checkpointing).save(options.out)
     say(f"Saved {options.out}", processes.is_first())
     if corpus.test:
         scores = protocols.score(model, corpus.test)
@@ -64,6 +62,17 @@ def _train(options: Namespace) -> None:
         "seconds": round(time.perf_counter() - started, 1),
     }
     print(json.dumps(scores | run) if options.json else describe_scores(scores))
+
+
+def _read_corpus(options: Namespace) -> Corpus:
+    """Reads the files that the command names, and says which columns were used."""
+    say(f"Reading {options.source}")
+    corpus = read_corpus(options.source, options.test, options.unlabeled, given_layout(options))
+    columns = corpus.columns
+    if "text" in columns:
+        labels = columns.get("tag_columns") or [columns["label"]]
+        say(f"Texts from {listed(columns['text'])}, labels from {listed(labels)}")
+    return corpus
 
 
 def evaluate(options: Namespace) -> None:
