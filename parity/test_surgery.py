@@ -7,7 +7,7 @@ import torch
 from torchjd import aggregation, linalg
 
 from dvcos_jax import surgery
-from dvcos_jax.surgery.rules import pcgrad_weights
+from dvcos_jax.surgery.methods.pcgrad import pcgrad_weights
 
 TASKS = pytest.mark.parametrize("tasks", range(2, 9))
 # TorchJD's default regularises UPGrad, so here it is set to be exact.

@@ -7,6 +7,7 @@ Every device holds all the weights and reads some of a micro-batch's rows. The s
 each device too, so XLA sums each task's gradient across the devices before it is added.
 """
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -251,6 +252,13 @@ def _conflict(encoders: list[Bert]) -> tuple[jax.Array, jax.Array]:
 
 
 def _make_surgery(method: Any, key: jax.Array) -> optax.GradientTransformation:
-    if method == "pcgrad":
-        return surgery.pcgrad(key, shared=_SHARED)
-    return (method if callable(method) else getattr(surgery, method))(shared=_SHARED)
+    """Builds the surgery from the user's own factory, or from the name of one of ours.
+
+    A named factory gets the run's `key` if it has an argument of that name.
+    """
+    if callable(method):
+        return method(shared=_SHARED)
+    factory = getattr(surgery, method)
+    if "key" in inspect.signature(factory).parameters:
+        return factory(key=key, shared=_SHARED)
+    return factory(shared=_SHARED)

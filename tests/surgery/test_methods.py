@@ -9,7 +9,7 @@ import pytest
 from scipy import optimize
 
 from dvcos_jax import surgery
-from dvcos_jax.surgery.rules import pcgrad_weights
+from dvcos_jax.surgery.methods.pcgrad import pcgrad_weights
 
 METHODS = {
     "pcgrad": surgery.pcgrad(jax.random.key(0)),
