@@ -1,19 +1,23 @@
 """A BERT's shape, under the names of transformers' `config.json`."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
 
+from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture, architecture_of
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.rules import POSITIVE, SHARE, one_of, whole
 
 
 def _gelu(x: jax.Array) -> jax.Array:
-    """Exact. `jax.nn.gelu` goes through erfc, which costs more and is no closer to BERT's."""
+    """Computes the exact GELU, `x (1 + erf(x / sqrt(2))) / 2`.
+
+    `jax.nn.gelu` goes through erfc, which costs more and is no closer to BERT's.
+    """
     return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
 
 
@@ -26,13 +30,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
     "swish": jax.nn.silu,
 }
-# Settings that change what the same weights compute, and the one value of each that is built.
-_ASSUMED = {
-    "model_type": "bert",
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "add_cross_attention": False,
-}
+# The fields that are not named here are sizes, which must be at least 1.
 _RULES = {
     "hidden_act": one_of(*ACTIVATIONS),
     "hidden_dropout_prob": SHARE,
@@ -45,7 +43,14 @@ _RULES = {
 
 @dataclass(frozen=True)
 class BertConfig:
-    """The defaults are those of `bert-base-uncased`."""
+    """Holds an encoder's sizes and rates. The defaults are those of `bert-base-uncased`.
+
+    `model_type` names the architecture, which decides how checkpoints are read and written.
+
+    >>> config = BertConfig(hidden_size=32, num_attention_heads=4)
+    >>> config.num_hidden_layers, config.model_type
+    (12, 'bert')
+    """
 
     vocab_size: int = 30522
     hidden_size: int = 768
@@ -60,34 +65,61 @@ class BertConfig:
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
     pad_token_id: int | None = 0
+    model_type: str = "bert"  # A pickle that lacks this field finds the default on the class.
 
     def __post_init__(self) -> None:
+        rules = _RULES | {"model_type": one_of(*ARCHITECTURES)}
         for name, value in vars(self).items():
-            _RULES.get(name, whole(1)).check(name, value)
+            rules.get(name, whole(1)).check(name, value)
         if self.hidden_size % self.num_attention_heads:
             raise DvcosError(
                 f"`hidden_size` ({self.hidden_size}) must be a multiple of `num_attention_heads` "
                 f"({self.num_attention_heads})."
             )
 
+    @property
+    def _architecture(self) -> Architecture:
+        return ARCHITECTURES[self.model_type]
+
+    @property
+    def _longest_sequence(self) -> int:
+        """The number of tokens that the encoder has positions for."""
+        return self.max_position_embeddings - self._architecture.position_offset
+
 
 def read_config(checkpoint: Checkpoint) -> BertConfig:
+    """Reads a checkpoint's config.json, and refuses an encoder that `Bert` does not compute."""
     stated = checkpoint.json("config.json", required=True)
+    architecture = architecture_of(stated)
     with checkpoint.reading("config.json"):
-        for name, assumed in _ASSUMED.items():
-            if (found := stated.get(name)) not in (assumed, None):
-                raise DvcosError(
-                    f"{checkpoint.name} has another architecture: its {name} is {found!r}, and "
-                    f"BERT's is {assumed!r}. Choose a BERT, such as bert-base-uncased or "
-                    f"sentence-transformers/all-MiniLM-L6-v2."
-                )
+        model_type = stated.get("model_type")
+        if model_type is None:
+            model_type = "bert"
+        elif str(model_type) not in ARCHITECTURES:
+            raise _another_architecture(checkpoint, "model_type", model_type, "bert")
+        for key, assumed in architecture.assumed_config.items():
+            if stated.get(key) not in (assumed, None):
+                raise _another_architecture(checkpoint, key, stated[key], assumed)
+    values = {name: stated[key] for name, key in architecture.config_keys.items() if key in stated}
     try:
-        return BertConfig(
-            **{f.name: stated[f.name] for f in fields(BertConfig) if f.name in stated}
-        )
+        return BertConfig(**values, model_type=model_type)
     except DvcosError as error:
         raise DvcosError(f"config.json of {checkpoint.name}: {error}") from error
 
 
 def config_json(config: BertConfig) -> dict[str, Any]:
-    return {"architectures": ["BertModel"], "model_type": "bert", **asdict(config)}
+    """Returns the contents of config.json, under the keys of the config's architecture."""
+    architecture = config._architecture
+    return {
+        "architectures": [architecture.model_class],
+        "model_type": config.model_type,
+        **{key: getattr(config, name) for name, key in architecture.config_keys.items()},
+    }
+
+
+def _another_architecture(checkpoint: Checkpoint, key: str, found: Any, assumed: Any) -> DvcosError:
+    return DvcosError(
+        f"{checkpoint.name} has another architecture: its {key} is {found!r}, and "
+        f"BERT's is {assumed!r}. Choose a BERT, such as bert-base-uncased or "
+        f"sentence-transformers/all-MiniLM-L6-v2."
+    )

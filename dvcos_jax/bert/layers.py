@@ -38,15 +38,19 @@ class Embeddings(nnx.Module):
 
         self.words = table(config.vocab_size)
         self.positions = table(config.max_position_embeddings)
-        self.segments = table(config.type_vocab_size)
+        has_segments = config._architecture.has_segments
+        self.segments = table(config.type_vocab_size) if has_segments else None
         self.norm = _norm(config, rngs)
         self.rate = config.hidden_dropout_prob
 
     def __call__(
         self, ids: jax.Array, segments: jax.Array, positions: jax.Array, seed: jax.Array | None
     ) -> jax.Array:
-        """`[L], [L], [L] -> [L, H]`."""
-        summed = self.words(ids) + self.segments(segments) + self.positions(positions)
+        """Takes three arrays of row numbers, each `[L]`, to the first hidden states `[L, H]`."""
+        summed = self.words(ids)
+        if self.segments is not None:
+            summed += self.segments(segments)
+        summed += self.positions(positions)
         return dropout(self.norm(summed), self.rate, seed)
 
 

@@ -102,7 +102,7 @@ class Bert(nnx.Module):
         **options: Any,
     ) -> Self:
         refuse_forked_jax()
-        pooler = weights.has_pooler(tensors)
+        pooler = weights.has_pooler(config._architecture, tensors)
         shapes = nnx.eval_shape(lambda: cls(config, rngs=nnx.Rngs(0), pooler=pooler, **options))
         return weights.filled(shapes, tensors, source, ignore)
 
@@ -169,7 +169,9 @@ class Bert(nnx.Module):
         seeds: jax.Array | None,
         positions: jax.Array | None = None,
     ) -> BertOutput:
-        positions = jnp.arange(len(ids)) if positions is None else positions
+        if positions is None:
+            positions = jnp.arange(len(ids))
+        positions += self.config._architecture.position_offset
         apply = jax.checkpoint(_apply) if self.remat else _apply
         states = [self.embeddings(ids, types, positions, None if seeds is None else seeds[-1, 0])]
         for i, layer in enumerate(self.layers):
@@ -194,7 +196,7 @@ class Bert(nnx.Module):
 
     def _checked_inputs(self, ids: Any, mask: Any, types: Any) -> tuple[jax.Array, ...]:
         ids = _checked_ids(ids, "input_ids", self.config.vocab_size)
-        limit = self.config.max_position_embeddings
+        limit = self.config._longest_sequence
         if ids.ndim not in (1, 2) or not 0 < ids.shape[-1] <= limit:
             raise DvcosError(
                 f"`input_ids` has the shape {ids.shape}, and must be [batch, length] or [length] "

@@ -112,7 +112,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         POOLING.or_else(None).check("pooling", self.pooling)
         one_of(True, False, None).check("normalize", self.normalize)
         checkpoint = Checkpoint.find(self.name, self.revision)
-        positions = read_config(checkpoint).max_position_embeddings
+        positions = read_config(checkpoint)._longest_sequence
         recipe = read_recipe(checkpoint)
         length = self.max_length
         if length is None and recipe.max_length:

@@ -1,12 +1,12 @@
-"""The files that describe a checkpoint's tokenizer, reduced to one `tokenizer.json`."""
+"""Reduces the files that describe a checkpoint's tokenizer to one `tokenizer.json`."""
 
 import math
 from typing import Any
 
+from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture, architecture_of
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.common.errors import DvcosError
 
-_SPECIAL = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
 # tokenizer_config.json overrides the normaliser's settings, as it does in transformers.
 _OVERRIDES = {
     "do_lower_case": "lowercase",
@@ -18,11 +18,15 @@ _USUAL_LENGTH = 512
 
 
 def read_definition(checkpoint: Checkpoint, lowercase: bool) -> tuple[dict[str, Any], int]:
-    """The definition, and the id of padding. `lowercase` adds that step before the tokenizer's."""
+    """Returns the contents of the tokenizer's tokenizer.json, and the id of padding.
+
+    With `lowercase`, texts are lower-cased before the tokenizer's own normaliser sees them.
+    """
     with checkpoint.reading("the tokenizer"):
         config = checkpoint.json("tokenizer_config.json")
         stated = checkpoint.json("special_tokens_map.json") | config
-        special = {role: _content(stated.get(role) or usual) for role, usual in _SPECIAL.items()}
+        usual = architecture_of(checkpoint.json("config.json")).special_tokens
+        special = {role: _content(stated.get(role) or token) for role, token in usual.items()}
         definition = checkpoint.json("tokenizer.json") or _wordpiece(checkpoint, config, special)
         # Some files keep the padding and the cut of their last use in training.
         definition |= {"padding": None, "truncation": None}
@@ -37,20 +41,33 @@ def read_definition(checkpoint: Checkpoint, lowercase: bool) -> tuple[dict[str, 
 
 
 def stated_length(checkpoint: Checkpoint) -> tuple[int, float]:
-    """The usual limit on tokens, and the most that the model has positions for."""
+    """Returns the checkpoint's usual limit on tokens, and the most that it has positions for."""
     with checkpoint.reading("the tokenizer"):
-        most = checkpoint.json("config.json").get("max_position_embeddings", math.inf)
+        config = checkpoint.json("config.json")
+        architecture = architecture_of(config)
+        positions = config.get(architecture.config_keys.get("max_position_embeddings"), math.inf)
+        most = positions - architecture.position_offset
         usual = min(checkpoint.json("tokenizer_config.json").get("model_max_length") or most, most)
-        return int(usual) if usual < 1e9 else _USUAL_LENGTH, most  # 1e30 stands for "not set"
+        if usual >= 1e9:  # transformers writes 1e30 for "not set".
+            return _USUAL_LENGTH, most
+        return int(usual), most
 
 
 def tokenizer_config(definition: dict[str, Any], max_length: int, pad_id: int) -> dict[str, Any]:
+    """Returns the tokenizer_config.json with which transformers loads an exported tokenizer."""
     added = {token["id"]: token["content"] for token in definition["added_tokens"]}
+
+    def special_tokens(architecture: Architecture) -> dict[str, str]:
+        usual = architecture.special_tokens
+        return {role: token for role, token in usual.items() if token in added.values()}
+
+    # A definition names no architecture, so take the one whose special tokens it has most of.
+    special = max(map(special_tokens, ARCHITECTURES.values()), key=len)
     return {
         "tokenizer_class": "PreTrainedTokenizerFast",  # which takes tokenizer.json as it is
         "model_max_length": max_length,
         "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
-        **{role: token for role, token in _SPECIAL.items() if token in added.values()},
+        **special,
         "pad_token": added.get(pad_id),
     }
 
@@ -62,6 +79,7 @@ def _content(token: str | dict[str, Any]) -> str:
 def _wordpiece(
     checkpoint: Checkpoint, config: dict[str, Any], special: dict[str, str]
 ) -> dict[str, Any]:
+    """Builds the definition of BERT's WordPiece tokenizer from vocab.txt."""
     if not checkpoint.has("vocab.txt"):
         raise DvcosError(
             f"{checkpoint.name} has neither tokenizer.json nor vocab.txt. Put the tokenizer there "
@@ -77,15 +95,24 @@ def _wordpiece(
     vocabulary = {token: number for number, token in enumerate(lines)}
     added = {token: vocabulary[token] for token in special.values() if token in vocabulary}
     added |= checkpoint.json("added_tokens.json")
-    first, last = special["cls_token"], special["sep_token"]
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
+    first = special["cls_token"]
+    last = special["sep_token"]
+
+    def added_token(token: str) -> dict[str, Any]:
+        is_special = token in special.values()
+        return {
+            "id": added[token],
+            "content": token,
+            "special": is_special,
+            "normalized": not is_special,
+            "single_word": False,
+            "lstrip": False,
+            "rstrip": False,
+        }
+
     return {
         "version": "1.0",
-        "added_tokens": [
-            {"id": number, "content": token, "special": own, "normalized": not own, **flags}
-            for token, number in sorted(added.items(), key=lambda item: item[1])
-            for own in [token in special.values()]
-        ],
+        "added_tokens": [added_token(token) for token in sorted(added, key=added.__getitem__)],
         "normalizer": {
             "type": "BertNormalizer",
             "clean_text": True,

@@ -1,10 +1,10 @@
-"""Weights in transformers' names and layout: read strictly, and written back."""
+"""Reads an encoder's weights strictly, and writes them back, in transformers' names and layout."""
 
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,33 +12,17 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.replacing import replacing
 
-Model = TypeVar("Model")
-_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_THEIR_MODULES = {
-    "embeddings.words": "embeddings.word_embeddings",
-    "embeddings.positions": "embeddings.position_embeddings",
-    "embeddings.segments": "embeddings.token_type_embeddings",
-    "embeddings.norm": "embeddings.LayerNorm",
-    "attention.query": "attention.self.query",
-    "attention.key": "attention.self.key",
-    "attention.value": "attention.self.value",
-    "attention.output": "attention.output.dense",
-    "attention_norm": "attention.output.LayerNorm",
-    "expand": "intermediate.dense",
-    "contract": "output.dense",
-    "output_norm": "output.LayerNorm",
-    "pooler": "pooler.dense",
-}
-# The heads of pretraining, and two buffers that hold no weights.
-_UNUSED = ("cls.", "embeddings.position_ids", "embeddings.token_type_ids")
-_TASK_HEADS = ("classifier.", "qa_outputs.")
+_FILE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 
 
 def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    """Reads all of a checkpoint's tensors, from its one file or from its shards."""
     files = [_FILE]
     if not checkpoint.has(_FILE):
         if not checkpoint.has(_INDEX):
@@ -55,34 +39,65 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     return tensors
 
 
-def has_pooler(tensors: Mapping[str, np.ndarray]) -> bool:
-    return any(_usual_name(name).startswith("pooler.") for name in tensors)
+def has_pooler(architecture: Architecture, tensors: Mapping[str, np.ndarray]) -> bool:
+    """Tells whether the tensors include the dense layer on the first token."""
+    if "pooler" not in architecture.module_names:
+        return False
+    branch = architecture.module_names["pooler"].partition(".")[0]
+    return any(_usual_name(architecture, name).startswith(f"{branch}.") for name in tensors)
 
 
 def filled(
-    shapes: Model, tensors: Mapping[str, np.ndarray], source: str, ignore: Sequence[str]
-) -> Model:
-    """The model of those `shapes` with the tensors as its weights, or an error with every fault."""
+    shapes: Any, tensors: Mapping[str, np.ndarray], source: str, ignore: Sequence[str]
+) -> Any:
+    """Returns a `Bert` with the tensors as its weights, or raises one error with every fault.
+
+    Args:
+      shapes: a `Bert` from `nnx.eval_shape`, which has shapes in place of weights.
+      tensors: the weights, under the checkpoint's names.
+      source: the checkpoint's name, for messages.
+      ignore: the prefixes of unknown weights to skip.
+    """
+    architecture = shapes.config._architecture
     leaves, tree = jax.tree.flatten_with_path(shapes)
-    wanted = {_their_name(path): _relaid(path, np.broadcast_to(0, x.shape)) for path, x in leaves}
-    given = {_usual_name(name): name for name in sorted(tensors)}
-    skipped = (*_UNUSED, *([ignore] if isinstance(ignore, str) else ignore))
+    wanted = {
+        _their_name(architecture, path): _relaid(path, np.broadcast_to(0, leaf.shape)).shape
+        for path, leaf in leaves
+    }
+    given = {_usual_name(architecture, name): name for name in sorted(tensors)}
+    found = {name: tensors[given[name]] for name in wanted if name in given}
+
+    used = {given[name] for name in found}
+    ignored = [ignore] if isinstance(ignore, str) else ignore
+    skipped = (*architecture.unused_weights, *ignored)
     extra = [
         name
-        for name in sorted(tensors)
-        if not (_usual_name(name) in wanted and given[_usual_name(name)] == name)
-        and not (name.startswith(skipped) or _usual_name(name).startswith(skipped))
+        for name in sorted(tensors.keys() - used)
+        if not (name.startswith(skipped) or _usual_name(architecture, name).startswith(skipped))
     ]
-    found = {name: tensors[given[name]] for name in wanted if name in given}
+    unknown = [name for name in extra if not name.startswith(architecture.task_heads)]
+    _refuse_faults(source, wanted, found, unknown)
+    if extra:
+        message = f"{source} has a task's head, which is not loaded: {listed(extra)}."
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+
+    arrays = (_relaid(path, found[_their_name(architecture, path)]) for path, _ in leaves)
+    return jax.tree.unflatten(tree, [jax.device_put(array.astype(np.float32)) for array in arrays])
+
+
+def _refuse_faults(
+    source: str,
+    wanted: Mapping[str, tuple[int, ...]],
+    found: Mapping[str, np.ndarray],
+    unknown: list[str],
+) -> None:
     faults = {
-        "Missing": [name for name in wanted if name not in given],
-        "Unknown (`ignore` skips them by prefix)": [
-            name for name in extra if not name.startswith(_TASK_HEADS)
-        ],
+        "Missing": [name for name in wanted if name not in found],
+        "Unknown (`ignore` skips them by prefix)": unknown,
         "In a shape other than config.json implies": [
-            f"{name}: {array.shape} for {wanted[name].shape}"
+            f"{name}: {array.shape} for {wanted[name]}"
             for name, array in found.items()
-            if array.shape != wanted[name].shape
+            if array.shape != wanted[name]
         ],
         "Not finite floating-point numbers": [
             name
@@ -95,25 +110,23 @@ def filled(
             f"The weights of {source} do not fit its BERT. {' '.join(told)} Use a whole, "
             f"unquantised checkpoint with its own config.json."
         )
-    if extra:
-        message = f"{source} has a task's head, which is not loaded: {listed(extra)}."
-        warnings.warn(message, DvcosWarning, stacklevel=2)
-    arrays = (_relaid(path, found[_their_name(path)]) for path, _ in leaves)
-    return jax.tree.unflatten(tree, [jax.device_put(array.astype(np.float32)) for array in arrays])
 
 
 def as_tensors(model: Any) -> dict[str, np.ndarray]:
+    """Returns a `Bert`'s weights in the names and the layout of its architecture's checkpoints."""
+    architecture = model.config._architecture
     # safetensors scrambles an array that is not contiguous.
     return {
-        _their_name(path): np.ascontiguousarray(_relaid(path, np.asarray(array)))
+        _their_name(architecture, path): np.ascontiguousarray(_relaid(path, np.asarray(array)))
         for path, array in jax.tree.leaves_with_path(model)
     }
 
 
 def check_destination(folder: Path) -> None:
-    """A `config.json` is a common name, and one that is not a BERT's is somebody's work."""
+    """Refuses a folder whose config.json is not an encoder's, and so is somebody else's work."""
     config = Checkpoint(str(folder), folder).json("config.json")
-    if config and not (isinstance(config, dict) and config.get("model_type") == "bert"):
+    is_an_encoders = isinstance(config, dict) and str(config.get("model_type")) in ARCHITECTURES
+    if config and not is_an_encoders:
         raise DvcosError(
             f"{folder} holds a config.json that is not a BERT's, so it will not be replaced. "
             f"Choose another folder."
@@ -121,6 +134,7 @@ def check_destination(folder: Path) -> None:
 
 
 def write_tensors(folder: Path, tensors: dict[str, np.ndarray]) -> None:
+    """Replaces the folder's model.safetensors, whole or not at all."""
     with replacing(folder / _FILE) as staged:
         staged.touch()
         mode = staged.stat().st_mode  # safetensors ignores the umask
@@ -132,22 +146,28 @@ def write_tensors(folder: Path, tensors: dict[str, np.ndarray]) -> None:
 
 
 def _keys(path: jax.tree_util.KeyPath) -> list[str]:
-    """Without the last step, which leads into the NNX variable."""
+    """Returns a weight's path as strings, without the last step into the NNX variable."""
     return [jax.tree_util.keystr((key,), simple=True) for key in path[:-1]]
 
 
-def _their_name(path: jax.tree_util.KeyPath) -> str:
+def _their_name(architecture: Architecture, path: jax.tree_util.KeyPath) -> str:
+    """Returns the checkpoint's name for the weight at `path` in a `Bert`."""
     *module, leaf = _keys(path)
     prefix = ""
     if module[0] == "layers":
-        prefix, module = f"encoder.layer.{module[1]}.", module[2:]
-    return f"{prefix}{_THEIR_MODULES['.'.join(module)]}.{'bias' if leaf == 'bias' else 'weight'}"
+        prefix = architecture.layer_prefix.format(module[1])
+        module = module[2:]
+    suffix = "bias" if leaf == "bias" else "weight"
+    return f"{prefix}{architecture.module_names['.'.join(module)]}.{suffix}"
 
 
 def _relaid(path: jax.tree_util.KeyPath, array: np.ndarray) -> np.ndarray:
-    """In either direction: a Flax kernel is the transpose of a torch weight."""
+    """Converts between the two layouts, either way: a Flax kernel is a torch weight transposed."""
     return array.T if _keys(path)[-1] == "kernel" else array
 
 
-def _usual_name(name: str) -> str:
-    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name.removeprefix("bert.")))
+def _usual_name(architecture: Architecture, name: str) -> str:
+    """Drops a weight's prefix, and renames the `gamma` and `beta` of old checkpoints."""
+    name = name.removeprefix(architecture.weight_prefix)
+    name = re.sub(r"\.gamma$", ".weight", name)
+    return re.sub(r"\.beta$", ".bias", name)

@@ -130,7 +130,7 @@ def precision(device: Any) -> str:
 
 def _open_encoder(settings: Settings) -> tuple[Bert, BertTokenizer]:
     checkpoint = Checkpoint.find(settings.encoder)
-    positions = read_config(checkpoint).max_position_embeddings
+    positions = read_config(checkpoint)._longest_sequence
     length = min(settings.max_length or positions, positions)
     tokenizer = BertTokenizer._from_checkpoint(checkpoint, length)
     dtype = precision(jax.devices()[0]) if settings.dtype == "auto" else settings.dtype
