@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ from dvcos_jax.bert import Bert, BertTokenizer, Sequences
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.bert.config import read_config
 from dvcos_jax.common.devices import describe
-from dvcos_jax.common.errors import DvcosError, function_name
+from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
@@ -103,22 +102,6 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
     frozen, encoder = (bert, None) if settings.frozen else (None, bert)
     prepared = Prepared(tasks, settings, tokenizer, frozen, streams, steps, samples, seen)
     return prepared, Params(encoder, heads)
-
-
-def identity(tasks: list[CheckedTask], settings: Settings) -> dict[str, Any]:
-    """What a resumed run must share with the first. Functions can only be compared by name."""
-
-    def name(function: Any) -> str | None:
-        return function and function_name(function)
-
-    data = sha256()
-    for task in tasks:
-        data.update(ascii((task.train, task.dev, task.first)).encode())
-    options = [
-        f"{t.name} {t.kind} {float(t.weight)} {t.range} {t.pairs} {name(t.head)} {name(t.loss)}"
-        for t in (task.given for task in tasks)
-    ]
-    return settings.stored() | {"tasks": options, "examples": data.hexdigest()}
 
 
 def precision(device: Any) -> str:

@@ -1,4 +1,8 @@
-"""A multitask model's parts, to and from `common.storage`."""
+"""Writes a multitask model to a folder and reads it back, through `common.storage`.
+
+Every stored name is spelled out here, or for the encoder's weights in its architecture. The names
+belong to format 1 and must not change, so after renaming a field, change only its side of a table.
+"""
 
 import json
 from collections.abc import Callable, Mapping
@@ -15,13 +19,64 @@ from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.layout import is_remembered
 from dvcos_jax.multitask.checking import RANGE
-from dvcos_jax.multitask.heads import make_head
+from dvcos_jax.multitask.heads import DifferenceHead, LinearHead, TowerHead, make_head
+from dvcos_jax.multitask.identity import FORMAT_1_SETTINGS
 from dvcos_jax.multitask.tasks import KIND, TaskSpec
+from dvcos_jax.settings.declaring import identifying
 from dvcos_jax.settings.multitask import PAIRS, Settings, check_changes
 from dvcos_jax.settings.rules import one_of
 from dvcos_jax.surgery.masks import path_name
 
 _ENCODER = "encoder/"
+# Each table goes from a name in the code to the name on disk.
+_TASK_KEYS = {
+    "name": "name",
+    "kind": "kind",
+    "pairs": "pairs",
+    "classes": "classes",
+    "range": "range",
+    "range_is_stated": "range_is_stated",
+    "custom_head": "custom_head",
+    "columns": "columns",
+}
+_CONFIG_KEYS = {
+    "vocab_size": "vocab_size",
+    "hidden_size": "hidden_size",
+    "num_hidden_layers": "num_hidden_layers",
+    "num_attention_heads": "num_attention_heads",
+    "intermediate_size": "intermediate_size",
+    "max_position_embeddings": "max_position_embeddings",
+    "type_vocab_size": "type_vocab_size",
+    "hidden_act": "hidden_act",
+    "hidden_dropout_prob": "hidden_dropout_prob",
+    "attention_probs_dropout_prob": "attention_probs_dropout_prob",
+    "initializer_range": "initializer_range",
+    "layer_norm_eps": "layer_norm_eps",
+    "pad_token_id": "pad_token_id",
+}
+# These came after format 1, and are written only where they differ from their defaults.
+_LATER_CONFIG_KEYS = {"model_type": "model_type"}
+_TOKENIZER_KEYS = {"max_length": "max_length", "pad_id": "pad_id"}
+_HEAD_ARRAYS: dict[type, dict[str, str]] = {
+    LinearHead: {
+        "linear.kernel": "linear.kernel",
+        "linear.bias": "linear.bias",
+    },
+    TowerHead: {
+        "linear.kernel": "linear.kernel",
+        "linear.bias": "linear.bias",
+        "cosine.kernel": "cosine.kernel",
+        "cosine.bias": "cosine.bias",
+    },
+    DifferenceHead: {
+        "first.kernel": "first.kernel",
+        "first.bias": "first.bias",
+        "second.kernel": "second.kernel",
+        "second.bias": "second.bias",
+        "output.kernel": "output.kernel",
+        "output.bias": "output.bias",
+    },
+}
 
 
 class TrainedTask(NamedTuple):
@@ -31,6 +86,8 @@ class TrainedTask(NamedTuple):
 
 
 class Parts(NamedTuple):
+    """All that a saved model holds, in the order of `MultitaskModel`'s fields."""
+
     bert: Bert
     tokenizer: BertTokenizer
     settings: dict[str, Any]
@@ -40,71 +97,101 @@ class Parts(NamedTuple):
 
 
 def write(folder: storage.Folder, parts: Parts) -> None:
+    """Saves a model's parts in the folder, whole or not at all."""
     bert, tokenizer, settings, scores, history, tasks = parts
     arrays = {_ENCODER + name: array for name, array in as_tensors(bert).items()}
-    for name, text in (("tokenizer", tokenizer.definition), ("history", json.dumps(history))):
-        arrays[name] = np.frombuffer(text.encode(), np.uint8)
-    for number, (_, head, seen) in enumerate(tasks.values()):
-        arrays[f"seen/{number}"] = seen
-        arrays |= {name: np.asarray(p, np.float32) for name, p in _named(head, number).items()}
+    arrays["tokenizer"] = np.frombuffer(tokenizer.definition.encode(), np.uint8)
+    arrays["history"] = np.frombuffer(json.dumps(history).encode(), np.uint8)
+    for number, task in enumerate(tasks.values()):
+        arrays[f"seen/{number}"] = task.seen
+        for name, weights in _named(task.head, number).items():
+            arrays[name] = np.asarray(weights, np.float32)
     fields = {
-        "settings": settings,
-        "tasks": [asdict(task.spec) for task in tasks.values()],
+        "settings": identifying(settings, Settings, FORMAT_1_SETTINGS),
+        "tasks": [_to_stored(vars(task.spec), _TASK_KEYS) for task in tasks.values()],
         "scores": scores,
-        "bert": asdict(bert.config),
-        "tokenizer": {"max_length": tokenizer.max_length, "pad_id": tokenizer.pad_id},
+        "bert": _stored_config(bert.config),
+        "tokenizer": {key: getattr(tokenizer, name) for name, key in _TOKENIZER_KEYS.items()},
     }
     storage.save(folder, storage.MULTITASK, fields, arrays)
 
 
 def read(contents: storage.Contents, custom: Mapping[str, Callable[..., Any]]) -> Parts:
-    """The encoder comes back in float32, whatever it was trained in."""
+    """Rebuilds a model's parts. The encoder comes back in float32, whatever it was trained in.
+
+    `custom` has the function that makes the head, for each task whose head is the user's own.
+    """
     folder, fields, arrays = contents
     with storage.interpreting(folder):
         with storage.as_damage():
-            specs = list(map(_spec, fields["tasks"]))
-            config, settings = BertConfig(**fields["bert"]), Settings(**fields["settings"])
+            specs = list(map(_read_spec, fields["tasks"]))
+            config = BertConfig(**_from_stored(fields["bert"], _CONFIG_KEYS | _LATER_CONFIG_KEYS))
+            settings = Settings(**fields["settings"])
             _check_fields(fields, specs, arrays)
-        if set(wanted := [spec.name for spec in specs if spec.custom_head]) != set(custom):
+        wanted = [spec.name for spec in specs if spec.custom_head]
+        if set(wanted) != set(custom):
             raise DvcosError(
                 f"A saved model holds no code, and the tasks of {folder} with a head of your own "
                 f"are: {listed(wanted) or 'none'}. In Python, pass just those, as in "
                 f"load(folder, heads={{task: head}})."
             )
+
         tasks = {}
         for number, spec in enumerate(specs):
             head = make_head(spec, config.hidden_size, settings, custom.get(spec.name), 0)
             head = _filled(head, number, arrays, spec)
             tasks[spec.name] = TrainedTask(spec, head, arrays[f"seen/{number}"].copy())
         tensors = {k.removeprefix(_ENCODER): v for k, v in arrays.items() if k.startswith(_ENCODER)}
+        definition = arrays["tokenizer"].tobytes().decode()
+        later_settings = {k: v for k, v in settings.stored().items() if k not in FORMAT_1_SETTINGS}
         return Parts(
             Bert._from_tensors(config, tensors, str(folder)),
-            BertTokenizer(arrays["tokenizer"].tobytes().decode(), **fields["tokenizer"]),
-            fields["settings"],
+            BertTokenizer(definition, **_from_stored(fields["tokenizer"], _TOKENIZER_KEYS)),
+            fields["settings"] | later_settings,
             fields["scores"],
             json.loads(arrays["history"].tobytes()),
             tasks,
         )
 
 
-def _spec(stored: dict[str, Any]) -> TaskSpec:
-    ends = stored["range"] and tuple(stored["range"])
-    spec = replace(TaskSpec(**stored), classes=tuple(stored["classes"]), range=ends)
+def _to_stored(values: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
+    """Renames fields for the manifest. A field with no key is an error, so that none is lost."""
+    return {keys[name]: value for name, value in values.items()}
+
+
+def _from_stored(stored: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
+    names = {key: name for name, key in keys.items()}
+    return {names[key]: value for key, value in stored.items()}
+
+
+def _stored_config(config: BertConfig) -> dict[str, Any]:
+    values = identifying(asdict(config), BertConfig, _CONFIG_KEYS)
+    return _to_stored(values, _CONFIG_KEYS | _LATER_CONFIG_KEYS)
+
+
+def _read_spec(stored: dict[str, Any]) -> TaskSpec:
+    """Rebuilds a task's spec from the manifest, and reports one that is unsound as damage."""
+    spec = TaskSpec(**_from_stored(stored, _TASK_KEYS))
+    # JSON has turned the tuples into lists, which `jit` cannot hash.
+    spec = replace(spec, classes=tuple(spec.classes), range=spec.range and tuple(spec.range))  # type: ignore[arg-type]
+
     KIND.check("kind", spec.kind)
-    (one_of(None) if spec.kind == "classification" else PAIRS).check("pairs", spec.pairs)
+    pairs_rule = one_of(None) if spec.kind == "classification" else PAIRS
+    pairs_rule.check("pairs", spec.pairs)
     if spec.kind == "scored_pairs":
         RANGE.check("range", spec.range)
     else:
         plain = all(isinstance(label, str | int | float) for label in spec.classes)
         storage.require(plain and len(set(spec.classes)) == len(spec.classes) > 1, "classes")
-    switches = isinstance(spec.range_is_stated, bool) and isinstance(spec.custom_head, bool)
-    named = isinstance(spec.name, str) and is_remembered(spec.columns)
-    storage.require(switches and named and bool(spec.classes) != bool(spec.range), "tasks")
+    storage.require(isinstance(spec.range_is_stated, bool), "tasks")
+    storage.require(isinstance(spec.custom_head, bool), "tasks")
+    storage.require(isinstance(spec.name, str) and is_remembered(spec.columns), "tasks")
+    storage.require(bool(spec.classes) != bool(spec.range), "tasks")
     return spec
 
 
 def _check_fields(fields: dict[str, Any], specs: list[TaskSpec], arrays: Mapping[str, Any]) -> None:
-    """A surgery of the user's own is saved as "custom", which is no setting's value."""
+    # A surgery of the user's own is saved as "custom", which is no setting's value.
     check_changes({name: x for name, x in fields["settings"].items() if name != "surgery"})
     trained_tasks = sum(name.startswith("seen/") for name in arrays)
     storage.require(len({spec.name for spec in specs}) == len(specs) == trained_tasks, "tasks")
@@ -113,13 +200,24 @@ def _check_fields(fields: dict[str, Any], specs: list[TaskSpec], arrays: Mapping
 
 
 def _named(head: Any, number: int) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(head)
-    return {f"head/{number}/{path_name(path)[1:-1]}": leaf for path, leaf in leaves}
+    """Returns the weights of task `number`'s head by their stored names, in the order of its leaves.
+
+    A head of the user's own is stored under its attributes' names.
+    """
+    stored_names = _HEAD_ARRAYS.get(type(head))
+    named = {}
+    for path, leaf in jax.tree.leaves_with_path(head):
+        attribute = path_name(path)[1:-1]  # without its quotes
+        name = attribute if stored_names is None else stored_names[attribute]
+        named[f"head/{number}/{name}"] = leaf
+    return named
 
 
 def _filled(head: Any, number: int, arrays: Mapping[str, np.ndarray], spec: TaskSpec) -> Any:
+    """Returns the head of task `number` with its saved weights in place of its initial ones."""
     wanted = _named(head, number)
     found = {name: a.shape for name, a in arrays.items() if name.startswith(f"head/{number}/")}
+    # A scalar is stored with one axis.
     fits = found == {name: p.shape or (1,) for name, p in wanted.items()}
     storage.require(fits or spec.custom_head, "tasks")
     if not fits:

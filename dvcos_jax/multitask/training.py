@@ -17,9 +17,10 @@ from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.multitask.checking import check_tasks
 from dvcos_jax.multitask.encoding import vectors_of
+from dvcos_jax.multitask.identity import identity
 from dvcos_jax.multitask.journal import Journal
 from dvcos_jax.multitask.model import MultitaskModel
-from dvcos_jax.multitask.preparing import Prepared, identity, prepare
+from dvcos_jax.multitask.preparing import Prepared, prepare
 from dvcos_jax.multitask.saved import TrainedTask
 from dvcos_jax.multitask.schedules import ExampleSource, long_enough_for_heads
 from dvcos_jax.multitask.scoring import predictions, scores_of
@@ -69,22 +70,28 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(explaining_exhaustion(_LESS_MEMORY))
         folder = as_path(stack.enter_context(TemporaryDirectory()) if out is None else out)
-        if first := processes.is_first():
+        is_first = processes.is_first()
+        writes_out = is_first and out is not None
+        if is_first:
             stack.enter_context(storage.claimed(folder))
-        same = identity(checked, chosen)
+
+        unfinished = folder / storage.UNFINISHED
+        run_identity = identity(checked, chosen)
         # A frozen run of format 1 was not lengthened, and must finish as it began.
-        resumes = first and not restart and can_resume(folder / storage.UNFINISHED, same)
+        resumes = is_first and not restart and can_resume(unfinished, run_identity)
         if not processes.from_first(resumes):
             chosen = long_enough_for_heads([len(task.train.texts) for task in checked], chosen)
-            same |= chosen.stored()
-        processes.require_same(same | {"`restart`": restart})
+            run_identity["steps"] = chosen.steps
+        processes.require_same(chosen.stored() | run_identity | {"`restart`": restart})
+
         run, params = prepare(checked, chosen, verbose)
-        minutes = checkpoint_minutes if first and out is not None else math.inf
-        place = stack.enter_context(processes.mirrored(folder / storage.UNFINISHED))
-        workspace = Workspace(place, same, minutes, keep_checkpoints, restart)
+        minutes = checkpoint_minutes if writes_out else math.inf
+        place = stack.enter_context(processes.mirrored(unfinished))
+        workspace = Workspace(place, run_identity, minutes, keep_checkpoints, restart)
         _Loop(run, workspace, verbose).train(params)
+
         model = _scored_best(run, workspace, verbose)
-        if first and out is not None:
+        if writes_out:
             _publish(model, workspace, folder)
     return model
 

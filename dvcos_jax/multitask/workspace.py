@@ -11,6 +11,7 @@ import jax
 from dvcos_jax.common import checkpoints
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.replacing import replacing
+from dvcos_jax.multitask.identity import differences
 
 LOG = "metrics.jsonl"
 
@@ -72,6 +73,7 @@ class Workspace:
 
 
 def can_resume(folder: Path, identity: dict[str, Any]) -> bool:
+    """Tells whether the folder holds a checkpoint of a run with this identity."""
     return bool(checkpoints.steps(folder)) and not _differences(folder, identity)
 
 
@@ -79,5 +81,5 @@ def _differences(folder: Path, identity: dict[str, Any]) -> list[str]:
     try:
         earlier = json.loads((folder / "run.json").read_text())
     except (OSError, ValueError):
-        earlier = {}
-    return [name for name, value in identity.items() if earlier.get(name) != value]
+        earlier = dict.fromkeys(identity)
+    return differences(earlier, identity)

@@ -1,0 +1,86 @@
+"""A new setting leaves released checkpoints and saved models as they are."""
+
+import json
+import shutil
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import pytest
+
+from dvcos_jax import DvcosError, load
+from dvcos_jax.multitask import Task, saved
+from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.identity import FORMAT_1_SETTINGS, identity
+from dvcos_jax.multitask.workspace import Workspace, can_resume
+from dvcos_jax.settings.declaring import setting
+from dvcos_jax.settings.multitask import Settings
+from dvcos_jax.settings.rules import whole
+
+SAVED = Path(__file__).parents[1] / "saved"
+TEXTS = ["A good film", "a good story", "a bad film", "a bad story"]
+
+
+@dataclass(frozen=True)
+class LaterSettings(Settings):
+    patience: int | None = setting(3, whole(1).or_else(None), "A setting of a later release.")
+
+
+def identity_with(**changes):
+    """The identity of the run in `cut-multitask`, under the later settings."""
+    examples = {"mood": (TEXTS, [1, 1, 0, 0]), "kind": (TEXTS, [0, 1, 0, 1])}
+    tasks = [Task(name, "classification", rows, rows) for name, rows in examples.items()]
+    released = {"surgery": "pcgrad", "schedule": "interleaved", "steps": 20, "epochs": 1}
+    settings = LaterSettings(encoder="encoder", **released, **changes)
+    return identity(check_tasks(tasks, settings.pairs), settings)
+
+
+@pytest.fixture(params=["format-1", "format-2"])
+def released(request):
+    return SAVED / request.param
+
+
+@pytest.fixture
+def run(released, tmp_path):
+    return shutil.copytree(released / "cut-multitask" / "unfinished-run", tmp_path / "run")
+
+
+@pytest.fixture
+def later_release(monkeypatch):
+    monkeypatch.setattr(saved, "Settings", LaterSettings)
+    monkeypatch.setattr("dvcos_jax.settings.multitask.Settings", LaterSettings)
+
+
+def test_a_released_checkpoint_resumes_at_the_default(run):
+    assert can_resume(run, identity_with())
+    Workspace(run, identity_with(), 1, 1, restart=False)
+
+
+@pytest.mark.parametrize("other", [5, None])
+def test_another_value_is_refused_in_either_direction(run, other):
+    with pytest.raises(DvcosError, match=r"differs in its patience\."):
+        Workspace(run, identity_with(patience=other), 1, 1, restart=False)
+
+    (run / "run.json").write_text(json.dumps(identity_with(patience=other)))
+    assert can_resume(run, identity_with(patience=other))
+    with pytest.raises(DvcosError, match=r"differs in its patience\."):
+        Workspace(run, identity_with(), 1, 1, restart=False)
+
+
+def test_a_released_model_opens_and_is_saved_again_as_it_was(released, later_release, tmp_path):
+    model = load(released / "multitask")
+    assert model.settings["patience"] == 3
+    model.save(tmp_path / "again")
+    before = json.loads((released / "multitask" / "manifest.json").read_text())
+    after = json.loads((tmp_path / "again" / "manifest.json").read_text())
+    for key in ("settings", "tasks", "bert", "tokenizer", "arrays"):
+        assert after[key] == before[key]
+
+    model.settings["patience"] = 5
+    model.save(tmp_path / "other")
+    assert load(tmp_path / "other").settings["patience"] == 5
+
+
+def test_the_listed_settings_are_those_of_format_1():
+    stored = json.loads((SAVED / "format-1" / "multitask" / "manifest.json").read_text())
+    assert tuple(stored["settings"]) == FORMAT_1_SETTINGS
+    assert set(FORMAT_1_SETTINGS) <= {field.name for field in fields(Settings)}
