@@ -25,22 +25,11 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.multitask.batching import TaskBatch
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.multitask.updates import Params, TrainingState, count_slots, update
 from dvcos_jax.settings.multitask import Settings
 from dvcos_jax.surgery.gram import gram_matrix, norms_and_cosines
 
-_FROZEN_RATE = 1e-3
 _SHARED = {"encoder": True, "heads": False}
-
-
-class Params(NamedTuple):
-    encoder: Bert | None  # none if it is frozen
-    heads: tuple[Any, ...]
-
-
-class TrainingState(NamedTuple):
-    params: Params
-    adam: Any
-    surgery: Any
 
 
 class Info(NamedTuple):
@@ -76,8 +65,11 @@ class Trainer:
             )
             for task, objective in enumerate(objectives)
         ]
-        update = partial(_update, settings, self._adam, self._surgery)
-        self._update = jax.jit(update, donate_argnums=(0, 1), out_shardings=whole)
+        self._update = jax.jit(
+            partial(update, settings, self._adam, self._surgery),
+            donate_argnums=(0, 1),
+            out_shardings=whole,
+        )
         self._zeros = jax.jit(_zeros, static_argnums=1, out_shardings=whole)
         self._stack: Any = None
 
@@ -132,7 +124,7 @@ class Trainer:
     def _accumulate(
         self, params: Params, batches: Mapping[int, Iterable[TaskBatch]], number: int, slots: int
     ) -> dict[int, jax.Array]:
-        if self._stack is None or len(jax.tree.leaves(self._stack)[0]) != slots:
+        if self._stack is None or count_slots(self._stack) != slots:
             self._stack = self._zeros(params, slots)
         losses: dict[int, jax.Array] = {}
         for task, parts in batches.items():
@@ -184,7 +176,7 @@ def _add(
 ) -> tuple[Params, jax.Array]:
     for word in (number, task, part):
         key = jax.random.fold_in(key, word)
-    slot = task % len(jax.tree.leaves(stack)[0])
+    slot = task % count_slots(stack)
     encoder, table, ids = params.encoder, None, None
     if encoder is not None:
         # The words' table is half of MiniLM. With the batch's rows in its place, the gradient
@@ -205,36 +197,6 @@ def _add(
 
     encoder, head = jax.tree.map(add, (stack.encoder, stack.heads[task]), grads)
     return Params(encoder, (*stack.heads[:task], head, *stack.heads[task + 1 :])), value
-
-
-def _update(
-    settings: Settings, adam: Any, combine: Any, state: TrainingState, stack: Params, rate: float
-) -> tuple[TrainingState, Params, jax.Array, Any]:
-    tasks, conflict = len(jax.tree.leaves(stack)[0]), None
-    if tasks == 1:
-        grads, surgery_state = jax.tree.map(lambda g: g[0], stack), state.surgery
-    else:
-        grads, surgery_state = combine.update(stack, state.surgery)
-        conflict = surgery_state.norms[:tasks], surgery_state.cosines[:tasks, :tasks]
-    norm = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(grads)))
-    if settings.clip:
-        shrink = settings.clip / jnp.maximum(norm, settings.clip)
-        grads = jax.tree.map(lambda g: g * shrink, grads)
-    with jax.numpy_dtype_promotion("standard"):  # Adam raises floats to integer powers
-        directions, adam_state = adam.update(grads, state.adam)
-
-    def moved(peak: float, p: jax.Array, direction: jax.Array) -> jax.Array:
-        """AdamW. Biases and scales do not decay."""
-        return p - peak * rate * (
-            direction + settings.weight_decay * p if p.ndim > 1 else direction
-        )
-
-    usual = _FROZEN_RATE if settings.frozen else settings.learning_rate
-    peaks = settings.learning_rate, settings.head_learning_rate or usual
-    branches = zip(peaks, state.params, directions, strict=True)
-    params = Params(*(jax.tree.map(partial(moved, peak), *trees) for peak, *trees in branches))
-    state = TrainingState(params, adam_state, surgery_state)
-    return state, jax.tree.map(jnp.zeros_like, stack), norm, conflict
 
 
 def _words(bert: Any) -> jax.Array:
