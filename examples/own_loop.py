@@ -1,4 +1,7 @@
-"""Your own heads and training loop over `Bert`, with PCGrad: python examples/own_loop.py [NAME]"""
+"""Trains your own heads over `Bert` with PCGrad, in your own loop.
+
+python examples/own_loop.py [NAME]
+"""
 
 import sys
 from functools import partial
@@ -14,6 +17,7 @@ from dvcos_jax.surgery import pcgrad, stacked_value_and_grad, task_statistics
 
 NAME = sys.argv[1] if len(sys.argv) > 1 else "sentence-transformers/all-MiniLM-L6-v2"
 tokenizer = BertTokenizer.from_pretrained(NAME)
+# Each task has one batch of (tokens, labels).
 moods = tokenizer(["cats are lovely", "dogs are awful"]), np.array([1, 0])
 matches = tokenizer(["cats nap", "cats nap"], ["cats doze", "dogs bark"]), np.array([1, 0])
 
@@ -32,9 +36,8 @@ def loss(task: int, model: Model, batch: Any, key: jax.Array) -> jax.Array:
 
 @nnx.jit
 def step(model: Model, optimizer: nnx.Optimizer, batches: Any, key: jax.Array) -> jax.Array:
-    losses, grads = stacked_value_and_grad([partial(loss, 0), partial(loss, 1)])(
-        model, batches, key
-    )
+    value_and_grad = stacked_value_and_grad([partial(loss, 0), partial(loss, 1)])
+    losses, grads = value_and_grad(model, batches, key)  # Both have a first axis of tasks.
     optimizer.update(model, grads)
     return losses
 

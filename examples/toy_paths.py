@@ -27,25 +27,29 @@ METHODS = {
 
 
 def losses(point: jax.Array) -> jax.Array:
+    """Returns the two tasks' losses at a point of the plane."""
     offsets = point[None, :] - CENTRES
     return jnp.einsum("ti,tij,tj->t", offsets, CURVATURES, offsets) / 2
 
 
 def paths(method: optax.GradientTransformation) -> np.ndarray:
-    """`[starts, steps, 2]`. A Jacobian is already the tasks' gradients, stacked."""
+    """Returns the points that the method visits from each start, as `[starts, steps, 2]`."""
     tx = optax.chain(method, optax.sgd(0.01))
 
     def step(carry: tuple[jax.Array, optax.OptState], _: None) -> tuple[tuple, jax.Array]:
         point, state = carry
+        # A Jacobian is already the tasks' gradients, stacked.
         update, state = tx.update(jax.jacobian(losses)(point), state)
         return (point + update, state), point
 
-    return np.asarray(
-        jax.vmap(lambda x: jax.lax.scan(step, (x, tx.init(x)), length=2000)[1])(STARTS)
-    )
+    def path_from(start: jax.Array) -> jax.Array:
+        return jax.lax.scan(step, (start, tx.init(start)), length=2000)[1]
+
+    return np.asarray(jax.vmap(path_from)(jnp.asarray(STARTS)))
 
 
 def best_compromise(share: float) -> np.ndarray:
+    """Returns the point that minimises `share * first_loss + (1 - share) * second_loss`."""
     weighted = np.array([share, 1 - share])[:, None, None] * CURVATURES
     return np.linalg.solve(weighted.sum(axis=0), np.einsum("tij,tj->i", weighted, CENTRES))
 

@@ -1,4 +1,4 @@
-"""From the tasks' loss functions to their stacked gradients."""
+"""Computes several tasks' gradients from their losses, stacked as a surgery takes them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,9 +16,12 @@ def stacked_value_and_grad(
     has_aux: bool = False,
     micro_batches: int | Sequence[int] = 1,
 ) -> Callable[..., tuple[Any, Any]]:
-    """`jax.value_and_grad` for several tasks, with the gradients stacked for a surgery.
+    """Does what `jax.value_and_grad` does for several tasks, and stacks the gradients.
 
-        values, grads = stacked_value_and_grad([loss_a, loss_b])(params, [batch_a, batch_b], key)
+    >>> losses = [lambda p, batch: p @ batch, lambda p, batch: -p @ batch]
+    >>> values, grads = stacked_value_and_grad(losses)(jnp.ones(2), [jnp.ones(2), jnp.ones(2)])
+    >>> values.tolist(), grads.tolist()
+    ([2.0, -2.0], [[1.0, 1.0], [-1.0, -1.0]])
 
     Args:
       losses: for each task, `loss(params, batch)`; or `loss(params, batch, key)` if a key is
@@ -52,11 +55,15 @@ def stacked_value_and_grad(
             if count == 1:
                 results.append(gradient(params, batch, *keys))
             else:
-                inputs = _cut(batch, count, task), *(jax.random.split(k, count) for k in keys)
+                part_keys = [jax.random.split(task_key, count) for task_key in keys]
+                inputs = (_cut(batch, count, task), *part_keys)
                 results.append(_accumulated(gradient, params, inputs, count))
         values = jnp.stack([value.astype(wide(value)) for (value, _), _ in results])
         grads = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(grad for _, grad in results))
-        return ((values, tuple(aux for (_, aux), _ in results)) if has_aux else values), grads
+        if has_aux:
+            auxes = tuple(aux for (_, aux), _ in results)
+            return (values, auxes), grads
+        return values, grads
 
     return evaluate
 
@@ -66,8 +73,11 @@ def _with_aux(loss: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _cut(batch: Any, count: int, task: int) -> Any:
+    """Reshapes each leaf of a batch from `[rows, ...]` to `[count, rows / count, ...]`."""
+
     def cut(path: jax.tree_util.KeyPath, leaf: Any) -> jax.Array:
-        if not (shape := jnp.shape(leaf)) or shape[0] % count:
+        shape = jnp.shape(leaf)
+        if not shape or shape[0] % count:
             raise ValueError(
                 f"The batch of task {task} has the shape {shape} at {path_name(path)}, which does "
                 f"not cut into {count} equal micro-batches. Make its rows a multiple of {count}."
@@ -78,6 +88,8 @@ def _cut(batch: Any, count: int, task: int) -> Any:
 
 
 def _accumulated(gradient: Callable[..., Any], params: Any, inputs: Any, count: int) -> Any:
+    """Runs `gradient` on each micro-batch in turn, and averages in at least float32."""
+
     def add(total: Any, part: Any) -> tuple[Any, Any]:
         outputs, grads = gradient(params, *part)
         return jax.tree.map(lambda a, b: a + b.astype(a.dtype), total, grads), outputs

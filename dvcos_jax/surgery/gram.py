@@ -1,4 +1,4 @@
-"""All that touches whole gradients: their Gram matrix, and their weighted sum."""
+"""The only two operations on whole gradients: their Gram matrix, and their weighted sum."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ _PIECE = 1 << 14  # columns, so that a piece of every task stays in the cache
 
 
 def gram_matrix(stacks: Iterable[jax.Array], tasks: int) -> jax.Array:
-    """`G[i, j] = g_i . g_j` in float32, over all the leaves, each of shape `[tasks, ...]`."""
+    """Returns `G[i, j] = g_i . g_j` in float32, summed over leaves of the shape `[tasks, ...]`."""
     gram = jnp.zeros((tasks, tasks), jnp.float32)
     for stack in stacks:
         rows = stack.reshape(tasks, stack.size // tasks)
@@ -27,35 +27,42 @@ def _products(rows: jax.Array) -> jax.Array:
 
 
 def _products_in_pieces(rows: jax.Array) -> jax.Array:
-    """On a CPU one long product is several times slower, and copies 16-bit rows to widen them."""
+    """Computes `_products` over a few columns at a time.
+
+    On a CPU one long product is several times slower, and copies 16-bit rows to widen them.
+    """
     pieces = rows.shape[1] // _PIECE
 
     def add(piece: jax.Array, gram: jax.Array) -> jax.Array:
-        pinned, piece = jax.lax.optimization_barrier((rows, piece))  # or XLA hoists that copy
+        # Without the barrier, XLA hoists that copy out of the loop and widens the whole rows.
+        pinned, piece = jax.lax.optimization_barrier((rows, piece))
         return gram + _products(jax.lax.dynamic_slice_in_dim(pinned, piece * _PIECE, _PIECE, 1))
 
     return jax.lax.fori_loop(0, pieces, add, _products(rows[:, pieces * _PIECE :]))
 
 
 def weighted_sum(weights: jax.Array, stack: jax.Array) -> jax.Array:
-    """`sum_i weights[i] stack[i]`, added in at least float32 and returned in the stack's type."""
+    """Returns `sum_i weights[i] stack[i]` in the stack's type, added up in at least float32."""
     dtype = wide(stack)
     terms = [w * row.astype(dtype) for w, row in zip(weights.astype(dtype), stack, strict=True)]
     return sum(terms[1:], terms[0]).astype(stack.dtype)
 
 
 def norms_and_cosines(gram: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A zero gradient has the cosine 0 with every gradient, itself included."""
+    """Returns the gradients' norms `[tasks]` and cosines `[tasks, tasks]`, from their Gram matrix.
+
+    A zero gradient has the cosine 0 with every gradient, itself included.
+    """
     norms = jnp.sqrt(jnp.diag(gram))
     inverse = reciprocal(norms)
     return norms, jnp.clip(gram * inverse[:, None] * inverse[None, :], -1, 1)
 
 
 def reciprocal(x: jax.Array) -> jax.Array:
-    """`1 / x`, and 0 at 0."""
+    """Returns `1 / x`, and 0 where `x` is 0."""
     return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
 
 
 def wide(array: jax.Array) -> jnp.dtype:
-    """The type in which to add such numbers up."""
+    """Returns the type in which to add up the array's numbers: float32, or its own if wider."""
     return array.dtype if array.dtype.itemsize > 4 else jnp.dtype(jnp.float32)

@@ -10,10 +10,11 @@ Mask = Any | Callable[[Any], Any] | None
 
 
 def shared_leaves(mask: Mask, params: Any) -> list[bool]:
-    """One flag for each leaf. `mask` is a prefix of `params`, or a function that gives one.
+    """Returns a flag for each leaf of `params`, which says whether the tasks share it.
 
-    The trees are matched by their keys and not by their containers' types. So a plain dict can
-    mask an NNX model, and one mask serves `nnx.Optimizer`, which unwraps the variables.
+    `mask` is a tree of booleans that is a prefix of `params`, or a function that gives one. The
+    trees are matched by their keys and not by their containers' types. So a plain dict can mask an
+    NNX model, and one mask serves `nnx.Optimizer`, which unwraps the variables.
     """
     paths = [_keys(path) for path, _ in jax.tree.leaves_with_path(params)]
     if mask is None:
@@ -27,12 +28,16 @@ def shared_leaves(mask: Mask, params: Any) -> list[bool]:
                 f"`shared` holds {flag!r:.40} at {_name(keys)}, and takes only True or False: one "
                 f"for a whole parameter, or for a whole branch of the tree."
             )
+    # A leaf's owner is the branch of the mask that covers it.
     owners = [next((keys for keys in flags if path[: len(keys)] == keys), None) for path in paths]
     missing = [_name(path) for path, owner in zip(paths, owners, strict=True) if owner is None]
     unknown = [_name(keys) for keys in flags if keys not in owners]
-    if missing or unknown:
-        faults = [f"it says nothing of {', '.join(missing[:5])}"] * bool(missing)
-        faults += [f"it names {', '.join(unknown[:5])}, which they lack"] * bool(unknown)
+    faults = []
+    if missing:
+        faults.append(f"it says nothing of {', '.join(missing[:5])}")
+    if unknown:
+        faults.append(f"it names {', '.join(unknown[:5])}, which they lack")
+    if faults:
         raise ValueError(
             f"`shared` does not fit the parameters: {'; '.join(faults)}. Give True or False for "
             f"each branch, as in {{'encoder': True, 'heads': False}}."
@@ -41,6 +46,7 @@ def shared_leaves(mask: Mask, params: Any) -> list[bool]:
 
 
 def path_name(path: jax.tree_util.KeyPath) -> str:
+    """Returns a leaf's path for a message, in quotes, as in `'encoder.kernel'`."""
     return _name(_keys(path))
 
 

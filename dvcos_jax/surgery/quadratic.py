@@ -1,4 +1,4 @@
-"""The one small quadratic program behind MGDA, CAGrad and UPGrad."""
+"""Solves the one small quadratic program behind MGDA, CAGrad and UPGrad."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ def definite(cosines: jax.Array) -> jax.Array:
 
 
 def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
-    """The `x >= 0` that minimises `x'ax / 2 - b'x`, for a positive definite `a`.
+    """Returns the `x >= 0` that minimises `x'ax / 2 - b'x`, for a positive definite `a`.
 
     This is the active-set method of Lawson and Hanson. It ends at the exact solution, after about
     one step for each positive entry, so no step size or count of iterations needs tuning.
@@ -31,7 +31,7 @@ def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
     size = len(b)
 
     def descent(search: _Search) -> jax.Array:
-        """How fast each entry that is held at zero would lower the value, beyond rounding."""
+        """Returns how fast each entry held at zero would lower the value, beyond rounding."""
         rounding = _FLAT * (jnp.abs(b) + jnp.abs(a) @ search.x)
         return jnp.where(search.free, 0, b - a @ search.x - rounding)
 
@@ -40,8 +40,10 @@ def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
         return (search.steps < 8 * size) & (~search.settled | (descent(search).max() > 0))
 
     def step(search: _Search) -> _Search:
-        x, places = search.x, jnp.arange(size)
-        free = search.free | (search.settled & (places == descent(search).argmax()))
+        x = search.x
+        # Once x is settled, free the held entry that would lower the value fastest.
+        steepest = jnp.arange(size) == descent(search).argmax()
+        free = search.free | (search.settled & steepest)
         system = jnp.where(free[:, None] & free[None, :], a, jnp.eye(size, dtype=a.dtype))
         goal = jnp.linalg.solve(system, jnp.where(free, b, 0))
         # Go towards the goal until an entry reaches zero, and hold that one there.
@@ -49,9 +51,8 @@ def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
         reach = jnp.where(crossing, x / jnp.where(crossing, x - goal, 1), 1)
         free &= ~(crossing & (reach == reach.min()))
         x = jnp.where(crossing.any(), x + reach.min() * (goal - x), goal)
-        return _Search(
-            jnp.where(free, jnp.maximum(x, 0), 0), free, ~crossing.any(), search.steps + 1
-        )
+        x = jnp.where(free, jnp.maximum(x, 0), 0)
+        return _Search(x, free, settled=~crossing.any(), steps=search.steps + 1)
 
     start = _Search(jnp.zeros_like(b), jnp.zeros(size, bool), jnp.array(True), jnp.array(0))
     return jax.lax.while_loop(unfinished, step, start).x

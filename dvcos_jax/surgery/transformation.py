@@ -1,4 +1,4 @@
-"""The factory that makes an optax transformation of a rule, and the state that it keeps."""
+"""Makes an optax transformation of a rule: a function that gives each task's gradient a weight."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +30,10 @@ class _Shapes:
 
 
 class SurgeryState(NamedTuple):
-    """`norms`, `cosines` and `weights` describe the last update, and are zero beyond `tasks`."""
+    """The state that a surgery keeps between updates. `task_statistics` reads it for logging.
+
+    `norms`, `cosines` and `weights` describe the last update, and are zero beyond `tasks`.
+    """
 
     step: jax.Array
     key_data: jax.Array | None  # plain integers, which every checkpoint format can hold
@@ -43,6 +46,8 @@ class SurgeryState(NamedTuple):
 
 
 class TaskStatistics(NamedTuple):
+    """How the tasks' gradients compared in the last update, and the weight that each got."""
+
     norms: jax.Array  # [tasks], of the shared parameters' gradients before the surgery
     cosines: jax.Array  # [tasks, tasks], likewise
     weights: jax.Array  # [tasks], as the rule gave them
@@ -58,8 +63,14 @@ def from_rule(
 ) -> optax.GradientTransformation:
     """Combines the tasks' gradients `g_i` into `sum_i w_i g_i`, with the weights of `rule`.
 
-    `init` takes ordinary parameters. `update` takes gradients stacked on a first axis of tasks,
-    and returns ordinary updates, so it must come first in `optax.chain`.
+    `init` takes ordinary parameters. `update` takes gradients stacked on a first axis of tasks, so
+    `[tasks, *shape]` for a parameter of that shape. It returns ordinary updates, so it must come
+    first in `optax.chain`. This rule scales each gradient to length 1:
+
+    >>> tx = from_rule(lambda gram, key, state: (jnp.diag(gram) ** -0.5, state))
+    >>> update, _ = tx.update(jnp.array([[2.0, 0.0], [0.0, 8.0]]), tx.init(jnp.zeros(2)))
+    >>> [round(x, 3) for x in update.tolist()]
+    [1.0, 1.0]
 
     Args:
       rule: `(gram, key, state) -> (weights, state)`. `gram[i, j]` is `g_i . g_j` over all the
@@ -94,13 +105,12 @@ def from_rule(
     def update(updates: Any, state: SurgeryState, params: Any = None) -> tuple[Any, SurgeryState]:
         tasks = _count_tasks(updates, state.shapes, num_tasks)
         stacks, tree = jax.tree.flatten(jax.tree.map(jnp.asarray, updates))
-        like_params = (
-            jax.tree.unflatten(tree, [stack[0] for stack in stacks])
-            if callable(shared)
-            else updates
-        )
+        like_params = updates
+        if callable(shared):  # A function may look at the shapes, so it gets no axis of tasks.
+            like_params = jax.tree.unflatten(tree, [stack[0] for stack in stacks])
         flags = shared_leaves(shared, like_params)
         gram = gram_matrix((s for s, flag in zip(stacks, flags, strict=True) if flag), tasks)
+
         step_key = None
         if key is not None and state.key_data is not None:
             kept = jax.random.wrap_key_data(state.key_data, impl=jax.random.key_impl(key))
@@ -111,6 +121,7 @@ def from_rule(
             weighted_sum(weights if flag else jnp.ones_like(weights), stack)
             for stack, flag in zip(stacks, flags, strict=True)
         ]
+
         norms, cosines = norms_and_cosines(gram)
         spare = (0, max(len(state.norms) - tasks, 0))
         return jax.tree.unflatten(tree, combined), state._replace(
@@ -126,9 +137,15 @@ def from_rule(
 
 
 def task_statistics(opt_state: Any) -> TaskStatistics:
-    """The last update's `norms`, `cosines` and `weights`, for logging. Call it outside `jit`.
+    """Returns the last update's `norms`, `cosines` and `weights`, for logging.
 
-    `opt_state` is the state of a surgery or of a chain that holds one, or an `nnx.Optimizer`.
+    `opt_state` is the state of a surgery or of a chain that holds one, or an `nnx.Optimizer`. Call
+    this outside `jit`.
+
+    >>> tx = from_rule(lambda gram, key, state: (jnp.ones(2), state))
+    >>> _, state = tx.update(jnp.array([[2.0, 0.0], [-4.0, 0.0]]), tx.init(jnp.zeros(2)))
+    >>> task_statistics(state).cosines.tolist()
+    [[1.0, -1.0], [-1.0, 1.0]]
     """
     nodes = jax.tree.leaves(opt_state, is_leaf=lambda node: isinstance(node, SurgeryState))
     found = [node for node in nodes if isinstance(node, SurgeryState)]
@@ -143,6 +160,7 @@ def task_statistics(opt_state: Any) -> TaskStatistics:
 
 
 def _typed(key: Any) -> jax.Array:
+    """Returns a key of either of JAX's two kinds as a typed key."""
     dtype = getattr(key, "dtype", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and key.shape == ():
         return key
@@ -152,6 +170,7 @@ def _typed(key: Any) -> jax.Array:
 
 
 def _count_tasks(updates: Any, shapes: _Shapes, expected: int | None) -> int:
+    """Returns the number of tasks, after checking that every gradient is stacked by task."""
     leaves = jax.tree.leaves_with_path(updates)
     if len(leaves) != len(shapes.leaves):
         raise ValueError(
@@ -168,7 +187,8 @@ def _count_tasks(updates: Any, shapes: _Shapes, expected: int | None) -> int:
                 f"the shape {shape}, so its gradients must have ({wanted}), not {found}. "
                 f"{_HOW_TO_STACK}"
             )
-        if not jnp.issubdtype(dtype := jnp.result_type(leaf), jnp.floating):
+        dtype = jnp.result_type(leaf)
+        if not jnp.issubdtype(dtype, jnp.floating):
             raise ValueError(
                 f"The gradients at {path_name(path)} are {dtype}. Surgery takes real "
                 f"floating-point numbers, so convert them."
@@ -178,6 +198,7 @@ def _count_tasks(updates: Any, shapes: _Shapes, expected: int | None) -> int:
 
 
 def _checked(result: Any, tasks: int) -> tuple[jax.Array, Any]:
+    """Returns a rule's `(weights, state)`, after checking that each task has one weight."""
     if not isinstance(result, tuple) or len(result) != 2:
         raise ValueError("A rule must return `(weights, state)`, even if its state is None.")
     weights = jnp.asarray(result[0], jnp.float32)
