@@ -1,4 +1,8 @@
-"""BERT in Flax NNX: the model, its checkpoints, its tokenizer, and sentence embeddings."""
+"""BERT in Flax NNX: the model, its checkpoints, its tokenizer, and sentence embeddings.
+
+In the examples, `checkpoint` is a folder or a Hugging Face name, such as
+"sentence-transformers/all-MiniLM-L6-v2".
+"""
 
 from dvcos_jax.bert.batching import Sequences, Tokens, batches
 from dvcos_jax.bert.config import BertConfig

@@ -11,7 +11,7 @@ from dvcos_jax.settings.rules import whole
 
 
 class Tokens(NamedTuple):
-    """The arguments of `Bert`, in order. Each is int32 `[rows, length]`."""
+    """A padded batch: the arguments of `Bert`, in order. Each is int32 `[rows, length]`."""
 
     input_ids: np.ndarray
     attention_mask: np.ndarray
@@ -20,7 +20,10 @@ class Tokens(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
-    """Unpadded sequences, end to end: number `i` is `ids[offsets[i]:offsets[i + 1]]`."""
+    """Holds unpadded sequences end to end: number `i` is `ids[offsets[i]:offsets[i + 1]]`.
+
+    `BertTokenizer.encode` makes them, and `pad` or `batches` turns them into `Tokens`.
+    """
 
     ids: np.ndarray
     type_ids: np.ndarray
@@ -34,43 +37,56 @@ class Sequences:
 
     @property
     def lengths(self) -> np.ndarray:
+        """The number of tokens in each sequence, special tokens included."""
         return np.diff(self.offsets)
 
     def pad(
         self, rows: Sequence[int] | np.ndarray | None = None, shape: tuple[int, int] | None = None
     ) -> Tokens:
-        """The sequences numbered `rows`, by default all, padded to `shape`.
+        """Returns the sequences numbered `rows`, by default all, padded to `shape`.
 
         The default shape has their number, and the least of a few fixed lengths that holds them.
         Rows beyond theirs are all padding.
         """
         rows = np.arange(len(self)) if rows is None else np.asarray(rows, np.int64)
-        starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
+        starts = self.offsets[:-1][rows]
+        ends = self.offsets[1:][rows]
         longest = int((ends - starts).max(initial=0))
         shape = shape or (len(rows), fixed_length(longest, self.max_length))
         if shape[0] < len(rows) or shape[1] < longest:
             raise DvcosError(f"`shape` is {shape}, and must be at least {(len(rows), longest)}.")
+
         places = starts[:, None] + np.arange(shape[1])
         mask = np.zeros(shape, bool)
         mask[: len(rows)] = places < ends[:, None]
-        ids, types = np.full(shape, self.pad_id, np.int32), np.zeros(shape, np.int32)
-        places = places[mask[: len(rows)]]
-        ids[mask], types[mask] = self.ids[places], self.type_ids[places]
+        real_places = places[mask[: len(rows)]]
+        ids = np.full(shape, self.pad_id, np.int32)
+        ids[mask] = self.ids[real_places]
+        types = np.zeros(shape, np.int32)
+        types[mask] = self.type_ids[real_places]
         return Tokens(ids, mask.astype(np.int32), types)
 
 
 def fixed_length(length: int, limit: int) -> int:
-    """Rounds up to 8, 12, 16, 24, 32, 48 and so on, or to `limit`."""
-    power = 1 << (max(length, 8) - 1).bit_length()
-    return min(power * 3 // 4 if 8 < length <= power * 3 // 4 else power, limit)
+    """Rounds a length up to 8, 12, 16, 24, 32, 48 and so on, or to `limit`."""
+    power_of_two = 1 << (max(length, 8) - 1).bit_length()
+    halfway = power_of_two * 3 // 4  # between that power and the one before
+    rounded = halfway if 8 < length <= halfway else power_of_two
+    return min(rounded, limit)
 
 
 def batches(sequences: Sequences, tokens: int = 1024) -> Iterator[tuple[np.ndarray, Tokens]]:
-    """Every sequence once, longest first, as `(rows, batch)`: the numbers, and their `Tokens`.
+    """Yields every sequence once, longest first, in batches of a few fixed shapes.
 
-    A batch has room for about `tokens` tokens, and there is one shape for each fixed length, so a
-    jitted function compiles a few times at most. Only the last batch can have rows of padding,
-    which follow the `len(rows)` real ones. If it is small, it has a power of two of them in all.
+    Each item is `(rows, batch)`: the sequences' numbers, and their `Tokens`. A batch has room for
+    about `tokens` tokens, and there is one shape for each fixed length, so a jitted function
+    compiles a few times at most. Only the last batch can have rows of padding, which follow the
+    `len(rows)` real ones. If that batch is small, its number of rows in all is a power of two.
+
+    >>> from dvcos_jax.bert import BertTokenizer
+    >>> sequences = BertTokenizer.from_pretrained(checkpoint).encode(["cats", "cats and dogs"])
+    >>> [(rows.tolist(), batch.input_ids.shape) for rows, batch in batches(sequences)]
+    [([1, 0], (2, 8))]
     """
     whole(1).check("tokens", tokens)
     lengths = sequences.lengths
@@ -80,7 +96,7 @@ def batches(sequences: Sequences, tokens: int = 1024) -> Iterator[tuple[np.ndarr
         length = fixed_length(int(lengths[order[0]]), sequences.max_length)
         room = max(tokens // length, 1)
         rows, order = order[:room], order[room:]
-        if length not in used:
+        if length not in used:  # Its shape is yet to be compiled, so it may as well be small.
             room = min(room, 1 << (len(rows) - 1).bit_length())
         used.add(length)
         yield rows, sequences.pad(rows, (room, length))

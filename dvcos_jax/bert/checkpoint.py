@@ -22,7 +22,7 @@ _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`name` is what the user gave, for messages."""
+    """A pretrained model's folder. `name` is what the user gave, for messages."""
 
     name: str
     folder: Path
@@ -30,7 +30,10 @@ class Checkpoint:
 
     @classmethod
     def find(cls, name: Name, revision: str | None = None) -> "Checkpoint":
-        """A folder wins over a Hub name. From the Hub, this fetches only the small files."""
+        """Finds a checkpoint, and fetches only its small files if it is on the Hub.
+
+        A folder wins over a Hub name.
+        """
         if not isinstance(name, str | os.PathLike):
             raise DvcosError(f"A checkpoint is a folder or a Hugging Face name, not {name!r:.40}.")
         if name and os.path.isdir(as_path(name)):  # noqa: PTH112, as Path can raise
@@ -55,7 +58,7 @@ class Checkpoint:
         return (self.folder / file).is_file()
 
     def json(self, file: str, required: bool = False) -> Any:
-        """The file's contents, or `{}` if it is absent."""
+        """Returns a JSON file's contents, or `{}` if it is absent and not `required`."""
         if not self.has(file):
             if required:
                 raise DvcosError(
@@ -87,6 +90,7 @@ def write_json(path: Path, contents: Any) -> None:
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    """Fetches the files that match the patterns into the Hub's cache, and returns their folder."""
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils import are_progress_bars_disabled, tqdm
 

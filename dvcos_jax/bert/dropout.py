@@ -10,12 +10,15 @@ import numpy as np
 
 
 def draw_seeds(key: jax.Array, *shape: int) -> jax.Array:
-    """A seed for each of `shape` calls of `dropout`."""
+    """Returns uint32 seeds `[*shape, 2]`, each of which serves one call of `dropout`."""
     return jax.random.bits(key, (*shape, 2), jnp.uint32)
 
 
 def dropout(x: jax.Array, rate: float, seed: jax.Array | None) -> jax.Array:
-    """Zeroes a share `rate` of `x`, and scales the rest to keep the mean. No seed, no dropout."""
+    """Zeroes a share `rate` of `x`, and scales the rest to keep the mean.
+
+    Without a seed, it returns `x` as it is.
+    """
     if seed is None or rate == 0:
         return x
     # Two rounds of MurmurHash3's finaliser, with one word of the seed going into each.

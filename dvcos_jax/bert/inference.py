@@ -16,7 +16,10 @@ def map_sequences(
     tokens: int | None = None,
     verbose: bool = False,
 ) -> np.ndarray:
-    """`function` takes a batch to `[rows, width]`. A batch has room for about `tokens`."""
+    """Returns a function's float32 results for all the sequences, as `[sequences, width]`.
+
+    `function` takes a batch to `[rows, width]`. A batch has room for about `tokens` tokens.
+    """
     refuse_forked_jax()
     if tokens is None:  # a CPU is fastest while a layer's activations fit in its cache
         tokens = 1024 if jax.default_backend() == "cpu" else 16384
@@ -27,11 +30,12 @@ def map_sequences(
     with tqdm(
         total=len(sequences), unit=" texts", disable=not verbose, delay=2, leave=False
     ) as bar:
-        # One batch is under way while the last is fetched.
+        # JAX runs ahead, so start the next batch before waiting for this one's values.
         started = ((rows, function(batch)) for rows, batch in batches(sequences, tokens))
         following = next(started, None)
         while following is not None:
-            (rows, values), following = following, next(started, None)
+            rows, values = following
+            following = next(started, None)
             if results is None:
                 results = np.empty((len(sequences), values.shape[1]), np.float32)
             results[rows] = np.asarray(values)[: len(rows)]

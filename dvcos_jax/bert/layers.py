@@ -1,4 +1,4 @@
-"""BERT's layers (Devlin et al. 2019), each for one sequence.
+"""BERT's layers (Devlin et al. 2019), each for one sequence of length `L` and hidden size `H`.
 
 Only the matrix products and the activation run in `dtype`. The weights, the residual sums, the
 softmax and the normalisations stay in float32.
@@ -22,6 +22,7 @@ def _normal(config: BertConfig) -> Initializer:
 
 
 def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> nnx.Linear:
+    """Returns a dense layer with BERT's initial weights."""
     return nnx.Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
 
 
@@ -32,6 +33,8 @@ def _norm(config: BertConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
 
 
 class Embeddings(nnx.Module):
+    """Adds up the vectors of each token's word, segment and position, and normalises the sum."""
+
     def __init__(self, config: BertConfig, rngs: nnx.Rngs) -> None:
         def table(rows: int) -> nnx.Embed:
             return nnx.Embed(rows, config.hidden_size, embedding_init=_normal(config), rngs=rngs)
@@ -55,15 +58,21 @@ class Embeddings(nnx.Module):
 
 
 class SelfAttention(nnx.Module):
+    """Attention with several heads, in which each token may look at every unmasked token."""
+
     def __init__(self, config: BertConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         self.query, self.key, self.value, self.output = (
             linear(config, config.hidden_size, config.hidden_size, dtype, rngs) for _ in range(4)
         )
-        self.heads, self.rate = config.num_attention_heads, config.attention_probs_dropout_prob
+        self.heads = config.num_attention_heads
+        self.rate = config.attention_probs_dropout_prob
 
     def __call__(self, x: jax.Array, mask: jax.Array, seed: jax.Array | None) -> jax.Array:
-        """`softmax(q k' / sqrt(d)) v` for each head, over the keys in `mask`. `x` is `[L, H]`.
-        `mask` is `[L]`; or `[blocks, queries, keys]`, for equal blocks that attend within."""
+        """Computes `softmax(q k' / sqrt(d)) v` for each head, over the keys that `mask` allows.
+
+        `x` is `[L, H]`. For one sequence, `mask` is `[L]`. For packed rows, it is `[blocks,
+        queries, keys]`: `x` is cut into equal blocks, and a token attends only within its own.
+        """
         mask = mask.reshape(1, 1, 1, -1) if mask.ndim == 1 else mask[:, None]
         shape = len(mask), mask.shape[-1], self.heads, -1
         q, k, v = (f(x).reshape(shape) for f in (self.query, self.key, self.value))
@@ -74,7 +83,9 @@ class SelfAttention(nnx.Module):
 
 
 class EncoderLayer(nnx.Module):
-    SEEDS = 3
+    """One transformer layer: attention, then a feed-forward network, each with a residual sum."""
+
+    SEEDS = 3  # for dropout: on the attention's weights, on its output, and on the network's
 
     def __init__(self, config: BertConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         self.attention = SelfAttention(config, dtype, rngs)
@@ -82,11 +93,13 @@ class EncoderLayer(nnx.Module):
         self.expand = linear(config, config.hidden_size, config.intermediate_size, dtype, rngs)
         self.contract = linear(config, config.intermediate_size, config.hidden_size, dtype, rngs)
         self.output_norm = _norm(config, rngs)
-        self.activation, self.rate = config.hidden_act, config.hidden_dropout_prob
+        self.activation = config.hidden_act
+        self.rate = config.hidden_dropout_prob
 
     def __call__(self, x: jax.Array, mask: jax.Array, seeds: jax.Array | None) -> jax.Array:
-        first, second, third = (None,) * self.SEEDS if seeds is None else seeds
-        attended = self.attention(x, mask, first).astype(x.dtype)
-        x = self.attention_norm(x + dropout(attended, self.rate, second))
+        """Takes hidden states `[L, H]` to the next layer's. Without seeds there is no dropout."""
+        weights_seed, attended_seed, fed_seed = (None,) * self.SEEDS if seeds is None else seeds
+        attended = self.attention(x, mask, weights_seed).astype(x.dtype)
+        x = self.attention_norm(x + dropout(attended, self.rate, attended_seed))
         fed = self.contract(ACTIVATIONS[self.activation](self.expand(x))).astype(x.dtype)
-        return self.output_norm(x + dropout(fed, self.rate, third))
+        return self.output_norm(x + dropout(fed, self.rate, fed_seed))

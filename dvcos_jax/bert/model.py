@@ -27,6 +27,8 @@ POOLING = one_of("pooler", *POOLINGS)
 
 
 class BertOutput(NamedTuple):
+    """What a call of `Bert` returns, under transformers' names."""
+
     last_hidden_state: jax.Array  # [batch, length, hidden]
     pooler_output: jax.Array | None  # [batch, hidden], if the model has a pooler
     hidden_states: tuple[jax.Array, ...] | None  # the embeddings', then each layer's, on request
@@ -34,6 +36,13 @@ class BertOutput(NamedTuple):
 
 class Bert(nnx.Module):
     """BERT's encoder and pooler. Its only variables are parameters, so it is a plain pytree.
+
+    >>> config = BertConfig(10, hidden_size=8, num_hidden_layers=1, num_attention_heads=2)
+    >>> bert = Bert(config, rngs=nnx.Rngs(0))
+    >>> bert([[2, 5, 3]]).last_hidden_state.shape
+    (1, 3, 8)
+    >>> bert.embed([[2, 5, 3]], pooling="mean").shape
+    (1, 8)
 
     Args:
       config: the shape.
@@ -52,7 +61,9 @@ class Bert(nnx.Module):
         remat: bool = False,
         pooler: bool = True,
     ) -> None:
-        self.config, self.dtype, self.remat = config, _checked_dtype(dtype), remat
+        self.config = config
+        self.dtype = _checked_dtype(dtype)
+        self.remat = remat
         self.embeddings = Embeddings(config, rngs)
         self.layers = nnx.List(
             EncoderLayer(config, self.dtype, rngs) for _ in range(config.num_hidden_layers)
@@ -75,6 +86,9 @@ class Bert(nnx.Module):
 
         Every weight must be there in its shape, and an unknown one is an error unless its name
         starts with one of `ignore`. `dropout` replaces both of the checkpoint's rates.
+
+        >>> Bert.from_pretrained(checkpoint, dropout=0.0).config.hidden_dropout_prob
+        0.0
         """
         checkpoint = Checkpoint.find(name, revision)
         return cls._from_checkpoint(checkpoint, dropout, ignore, dtype=dtype, remat=remat)
@@ -122,7 +136,11 @@ class Bert(nnx.Module):
         key: jax.Array | None = None,
         output_hidden_states: bool = False,
     ) -> BertOutput:
-        """The inputs are `[batch, length]`, or `[length]`. Dropout is on when a `key` is given."""
+        """Runs the encoder, and returns a hidden state for each token.
+
+        The inputs are `[batch, length]`, or `[length]` for one sequence. Dropout is on when a `key`
+        is given.
+        """
         inputs = self._checked_inputs(input_ids, attention_mask, token_type_ids)
         return self._mapped(partial(self._encode, output_hidden_states), inputs, key)
 
@@ -135,7 +153,11 @@ class Bert(nnx.Module):
         pooling: str = "mean",
         key: jax.Array | None = None,
     ) -> jax.Array:
-        """One vector for each sequence: `"cls"`, `"pooler"`, or its tokens' `"mean"` or `"max"`."""
+        """Returns one vector for each sequence, as `[batch, hidden]`.
+
+        `pooling` is `"cls"` for the first token's state, `"pooler"` for `tanh(dense(that state))`,
+        or the tokens' `"mean"` or `"max"`. The other arguments are those of a call.
+        """
         self._check_pooling(pooling)
 
         def pooled(ids: jax.Array, mask: jax.Array, *rest: Any) -> jax.Array | None:
@@ -146,7 +168,7 @@ class Bert(nnx.Module):
         return self._mapped(pooled, inputs, key)
 
     def _embed_packed(self, packed: Packed, pooling: str, key: jax.Array | None) -> jax.Array:
-        """What `embed` gives for the same sequences, each in a row of its own.
+        """Returns what `embed` would give for the packed sequences, each in a row of its own.
 
         The rows are laid end to end. Under `vmap`, XLA would copy each layer's activations to
         transpose them for the weights' gradients, which takes an eighth of a step on a CPU.
@@ -162,26 +184,32 @@ class Bert(nnx.Module):
 
     def _encode(
         self,
-        keep: bool,
+        keep_all_states: bool,
         ids: jax.Array,
         mask: jax.Array,
         types: jax.Array,
         seeds: jax.Array | None,
         positions: jax.Array | None = None,
     ) -> BertOutput:
+        """Runs the encoder on one sequence. The last row of `seeds` is the embeddings'."""
         if positions is None:
             positions = jnp.arange(len(ids))
         positions += self.config._architecture.position_offset
         apply = jax.checkpoint(_apply) if self.remat else _apply
-        states = [self.embeddings(ids, types, positions, None if seeds is None else seeds[-1, 0])]
-        for i, layer in enumerate(self.layers):
-            states.append(apply(layer, states[-1], mask, None if seeds is None else seeds[i]))
+        embeddings_seed = None if seeds is None else seeds[-1, 0]
+        states = [self.embeddings(ids, types, positions, embeddings_seed)]
+        for number, layer in enumerate(self.layers):
+            layer_seeds = None if seeds is None else seeds[number]
+            states.append(apply(layer, states[-1], mask, layer_seeds))
         pooled = None if self.pooler is None else jnp.tanh(self.pooler(states[-1][0]))
-        return BertOutput(states[-1], pooled, tuple(states) if keep else None)
+        return BertOutput(states[-1], pooled, tuple(states) if keep_all_states else None)
 
     def _mapped(self, function: Any, inputs: tuple[jax.Array, ...], key: jax.Array | None) -> Any:
+        """Applies a function of one sequence and its seeds to one sequence, or to a batch."""
         batch = inputs[0].shape[:-1]
-        return (jax.vmap(function) if batch else function)(*inputs, self._seeds(key, *batch))
+        if batch:
+            function = jax.vmap(function)
+        return function(*inputs, self._seeds(key, *batch))
 
     def _seeds(self, key: jax.Array | None, *batch: int) -> jax.Array | None:
         if not isinstance(key, jax.Array | None):
@@ -219,12 +247,18 @@ def _apply(layer: EncoderLayer, *inputs: Any) -> jax.Array:
 
 
 def _checked_ids(ids: Any, name: str, size: int) -> jax.Array:
-    """Values cannot be checked under `jit`, where an id that is too large gives NaN."""
+    """Returns the ids as an array, after checking that they are integers from 0 to `size - 1`.
+
+    Values cannot be checked under `jit`, where an id that is too large gives NaN.
+    """
     traced = isinstance(ids, jax.core.Tracer)
     ids = ids if traced else np.asarray(ids)
     if not jnp.issubdtype(ids.dtype, jnp.integer):
         raise DvcosError(f"`{name}` holds {ids.dtype}, not integers. Use a BertTokenizer on texts.")
-    if not traced and len(outside := ids[(ids < 0) | (ids >= size)]):
+    if traced:
+        return ids
+    outside = ids[(ids < 0) | (ids >= size)]
+    if len(outside):
         raise DvcosError(
             f"`{name}` holds {outside[0]}, and this model's run from 0 to {size - 1}. Use the "
             f"checkpoint's own tokenizer."

@@ -1,4 +1,4 @@
-"""From one sequence's hidden states `[L, H]`, and its mask `[L]`, to one vector."""
+"""Poolings, which turn one sequence's hidden states `[length, hidden]` and mask into a vector."""
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,6 @@ POOLINGS = {
 
 
 def unit_length(vectors: jax.Array) -> jax.Array:
-    """Along the last axis. Zero stays zero, with a finite gradient."""
+    """Scales vectors to length 1 along the last axis. Zero stays zero, with a finite gradient."""
     squares = jnp.sum(vectors * vectors, axis=-1, keepdims=True)
     return vectors * jax.lax.rsqrt(jnp.maximum(squares, 1e-24))

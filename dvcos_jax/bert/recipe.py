@@ -1,4 +1,4 @@
-"""What a sentence-transformers checkpoint says to do around its BERT."""
+"""Reads a checkpoint's recipe: what sentence-transformers does before and after its BERT."""
 
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -27,6 +27,8 @@ _ACTIVATIONS: dict[str, Any] = {"Tanh": jnp.tanh, "Identity": lambda x: x, "ReLU
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense:
+    """A step that computes `activation(vectors W' + b)`."""
+
     weight: jax.Array  # [outputs, inputs]
     bias: jax.Array
     activation: str = field(metadata={"static": True})
@@ -38,6 +40,8 @@ class Dense:
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Normalize:
+    """A step that scales each vector to length 1."""
+
     def __call__(self, vectors: jax.Array) -> jax.Array:
         return unit_length(vectors)
 
@@ -45,6 +49,8 @@ class Normalize:
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Shorten:
+    """A step that keeps each vector's first dimensions."""
+
     dimensions: int
 
     def __call__(self, vectors: jax.Array) -> jax.Array:
@@ -52,6 +58,12 @@ class Shorten:
 
 
 class Recipe(NamedTuple):
+    """How a text becomes a vector.
+
+    The text gets the `prompt` in front, and is perhaps lower-cased and cut. After the encoder, the
+    results of the `poolings` are joined end to end, and go through the `steps` in order.
+    """
+
     poolings: tuple[str, ...] = ()  # none if the checkpoint does not say
     steps: tuple[Dense | Normalize | Shorten, ...] = ()
     max_length: int | None = None
@@ -60,40 +72,51 @@ class Recipe(NamedTuple):
 
 
 def read_recipe(checkpoint: Checkpoint) -> Recipe:
-    def refuse(what: str) -> DvcosError:
-        return DvcosError(
-            f"{checkpoint.name} uses {what}, which SentenceEncoder does not have. Choose another "
-            f"checkpoint, or build on Bert.from_pretrained."
-        )
-
-    if not (modules := checkpoint.json("modules.json")):
+    """Reads the checkpoint's recipe, which is empty for a plain BERT with no modules.json."""
+    modules = checkpoint.json("modules.json")
+    if not modules:
         return Recipe()
     with checkpoint.reading("the sentence-transformers settings"):
         kinds = [module["type"].rpartition(".")[2] for module in modules]
         if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
-            raise refuse(f"the modules {', '.join(kinds)}")
+            raise _unsupported(checkpoint, f"the modules {', '.join(kinds)}")
         if modules[0]["path"]:
-            raise refuse(f"a transformer in its folder {modules[0]['path']}")
+            raise _unsupported(checkpoint, f"a transformer in its folder {modules[0]['path']}")
+
         general = checkpoint.json("config_sentence_transformers.json")
-        prompt = (general.get("prompts") or {}).get(general.get("default_prompt_name")) or ""
-        pooling = checkpoint.json(_within(modules[1], "config.json"), required=True)
-        flagged = [name for flag, name in _POOLING_FLAGS.items() if pooling.get(flag)]
-        named = pooling.get("pooling_mode") or flagged or "mean"
-        poolings = (named,) if isinstance(named, str) else tuple(named)
-        if unknown := set(poolings) - set(POOLINGS):
-            raise refuse(f"the pooling {unknown.pop()}")
-        if prompt and not pooling.get("include_prompt", True):
-            raise refuse("a pooling that leaves out the prompt")
-        steps: list[Dense | Normalize | Shorten] = []
-        for kind, module in zip(kinds[2:], modules[2:], strict=True):
-            steps.append(_dense(checkpoint, module) if kind == "Dense" else Normalize())
-            if isinstance(step := steps[-1], Dense) and step.activation not in _ACTIVATIONS:
-                raise refuse(f"the activation {step.activation}")
+        prompts = general.get("prompts") or {}
+        prompt = prompts.get(general.get("default_prompt_name")) or ""
+        poolings = _poolings(checkpoint, modules[1], prompt)
+
+        steps: list[Dense | Normalize | Shorten] = [
+            _dense(checkpoint, module) if kind == "Dense" else Normalize()
+            for kind, module in zip(kinds[2:], modules[2:], strict=True)
+        ]
         if dimensions := general.get("truncate_dim"):
             steps.append(Shorten(dimensions))
+
         bert = checkpoint.json("sentence_bert_config.json")
-        length, lowercase = bert.get("max_seq_length"), bool(bert.get("do_lower_case"))
-        return Recipe(poolings, tuple(steps), length, lowercase, prompt)
+        lowercase = bool(bert.get("do_lower_case"))
+        return Recipe(poolings, tuple(steps), bert.get("max_seq_length"), lowercase, prompt)
+
+
+def _unsupported(checkpoint: Checkpoint, what: str) -> DvcosError:
+    return DvcosError(
+        f"{checkpoint.name} uses {what}, which SentenceEncoder does not have. Choose another "
+        f"checkpoint, or build on Bert.from_pretrained."
+    )
+
+
+def _poolings(checkpoint: Checkpoint, module: dict[str, str], prompt: str) -> tuple[str, ...]:
+    config = checkpoint.json(_within(module, "config.json"), required=True)
+    flagged = [name for flag, name in _POOLING_FLAGS.items() if config.get(flag)]
+    named = config.get("pooling_mode") or flagged or "mean"
+    poolings = (named,) if isinstance(named, str) else tuple(named)
+    if unknown := set(poolings) - set(POOLINGS):
+        raise _unsupported(checkpoint, f"the pooling {unknown.pop()}")
+    if prompt and not config.get("include_prompt", True):
+        raise _unsupported(checkpoint, "a pooling that leaves out the prompt")
+    return poolings
 
 
 def _within(module: dict[str, str], file: str) -> str:
@@ -118,4 +141,7 @@ def _dense(checkpoint: Checkpoint, module: dict[str, str]) -> Dense:
             f"{file} of {checkpoint.name} is more than a plain dense layer. Choose another "
             f"checkpoint, or build on Bert.from_pretrained."
         )
-    return Dense(weight, bias, config.get("activation_function", "Tanh").rpartition(".")[2])
+    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
+    if activation not in _ACTIVATIONS:
+        raise _unsupported(checkpoint, f"the activation {activation}")
+    return Dense(weight, bias, activation)

@@ -31,9 +31,15 @@ class _Parts(NamedTuple):
 
 
 class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Sentence vectors from a BERT checkpoint. As a scikit-learn transformer it needs no fitting.
+    """Turns texts into the sentence vectors of a BERT checkpoint.
 
-    A setting of `None` takes the checkpoint's own, as sentence-transformers does.
+    It is a scikit-learn transformer that needs no fitting. A setting of `None` takes the
+    checkpoint's own, as sentence-transformers does.
+
+    >>> encoder = SentenceEncoder.from_pretrained(checkpoint, pooling="mean", normalize=True)
+    >>> cats, dogs = encoder.encode(["cats nap", "dogs bark"])
+    >>> bool(-1 < cats @ dogs < 1)  # their cosine
+    True
 
     Args:
       name: a folder, or a Hugging Face name.
@@ -73,7 +79,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         return cls(name, **settings).fit()
 
     def encode(self, texts: Texts) -> np.ndarray:
-        """Vectors `[texts, dimensions]` in float32, in the order of the texts."""
+        """Returns float32 vectors `[texts, dimensions]`, in the order of the texts."""
         vectors, truncated = self._encode(as_texts(texts, "texts"))
         self._loaded().tokenizer._warn_of_cuts(truncated, len(vectors))
         return vectors
@@ -84,11 +90,11 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         return self
 
     def transform(self, X: Texts) -> np.ndarray:
-        """The same as `encode`."""
+        """Returns what `encode` does, under scikit-learn's name for it."""
         return self.encode(X)
 
     def _encode(self, texts: list[str]) -> tuple[np.ndarray, int]:
-        """The vectors, and the number of texts that were cut."""
+        """Returns the vectors, and the number of texts that were cut."""
         whole(1).or_else(None).check("batch_tokens", self.batch_tokens)
         _, bert, tokenizer, recipe = self._loaded()
         sequences = tokenizer._encode([recipe.prompt + text for text in texts])
@@ -102,6 +108,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         return vectors, int(sequences.truncated.sum())
 
     def _loaded(self) -> _Parts:
+        """Returns the loaded parts, and loads them anew if a setting that shapes them changed."""
         settings = tuple(getattr(self, name) for name in _LOADED_WITH)
         parts = getattr(self, "_parts", None)
         if parts is None or parts.settings != settings:
@@ -126,8 +133,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
                 message = f"{self.name} states no pooling, so the mean is used. Set `pooling`."
                 warnings.warn(message, DvcosWarning, stacklevel=2)
         if self.normalize is not None:
-            steps = tuple(step for step in recipe.steps if self.normalize or step != Normalize())
-            recipe = recipe._replace(steps=steps + (Normalize(),) * self.normalize)
+            recipe = _with_normalizing(recipe, self.normalize)
         return bert, tokenizer, recipe
 
     @property
@@ -143,6 +149,13 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         tags.input_tags.string, tags.input_tags.one_d_array = True, True
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+
+def _with_normalizing(recipe: Recipe, normalize: bool) -> Recipe:
+    """Adds a last step that normalises, or removes every such step."""
+    if normalize:
+        return recipe._replace(steps=(*recipe.steps, Normalize()))
+    return recipe._replace(steps=tuple(step for step in recipe.steps if step != Normalize()))
 
 
 @partial(jax.jit, static_argnums=0)

@@ -25,7 +25,14 @@ _SHORTEST = 5  # [CLS] a [SEP] b [SEP]
 
 @dataclass(frozen=True)
 class BertTokenizer:
-    """Make one with `from_pretrained`. `max_length` counts the special tokens."""
+    """Turns texts, or pairs of them, into the token ids of a checkpoint.
+
+    Make one with `from_pretrained`. `max_length` counts the special tokens.
+
+    >>> tokenizer = BertTokenizer.from_pretrained(checkpoint)
+    >>> tokenizer(["cats"], pairs=["dogs"]).token_type_ids.tolist()
+    [[0, 0, 0, 1, 1, 0, 0, 0]]
+    """
 
     definition: str = field(repr=False)  # a tokenizer.json with no padding or truncation
     max_length: int
@@ -64,13 +71,14 @@ class BertTokenizer:
         write_json(as_path(folder) / "tokenizer_config.json", config)
 
     def __call__(self, texts: Texts, pairs: Texts | None = None) -> Tokens:
-        """One padded batch, for `bert(*tokens)`. It is `encode(texts, pairs).pad()`."""
+        """Returns one padded batch, for `bert(*tokens)`. It is `encode(texts, pairs).pad()`."""
         return self.encode(texts, pairs).pad()
 
     def encode(self, texts: Texts, pairs: Texts | None = None) -> Sequences:
-        """`[CLS] text [SEP]`, or with each text's second, `[CLS] text [SEP] second [SEP]`.
+        """Returns unpadded sequences: `[CLS] text [SEP]`, or `[CLS] text [SEP] second [SEP]`.
 
-        One that is too long loses its end, or the end of its longer part. A warning counts those.
+        `pairs` holds each text's second. A sequence that is too long loses its end, or the end of
+        its longer part, and a warning counts those.
         """
         seconds = None if pairs is None else as_texts(pairs, "pairs")
         sequences = self._encode(as_texts(texts, "texts"), seconds)
@@ -86,20 +94,31 @@ class BertTokenizer:
                     f"its second."
                 )
             inputs = list(zip(inputs, map(_plain, seconds), strict=True))
-        ids, types = [np.zeros(0, np.int32)], [np.zeros(0, np.int8)]
-        lengths, truncated = [0], np.zeros(len(inputs), bool)
+
+        ids = [np.zeros(0, np.int32)]
+        types = [np.zeros(0, np.int8)]
+        lengths = [0]
+        truncated = np.zeros(len(inputs), bool)
         for start in range(0, len(inputs), _CHUNK):
             found = _engine(self.definition, None).encode_batch(inputs[start : start + _CHUNK])
-            if long := [i for i, encoding in enumerate(found) if len(encoding) > self.max_length]:
+            too_long = [i for i, encoding in enumerate(found) if len(encoding) > self.max_length]
+            if too_long:
                 cutter = _engine(self.definition, self.max_length)
-                cut = cutter.encode_batch([inputs[start + i] for i in long])
-                for i, encoding in zip(long, cut, strict=True):
-                    found[i], truncated[start + i] = encoding, True
+                cut = cutter.encode_batch([inputs[start + i] for i in too_long])
+                for i, encoding in zip(too_long, cut, strict=True):
+                    found[i] = encoding
+                    truncated[start + i] = True
             lengths += map(len, found)
             ids.append(np.fromiter(chain.from_iterable(e.ids for e in found), np.int32))
             types.append(np.fromiter(chain.from_iterable(e.type_ids for e in found), np.int8))
-        arrays = np.concatenate(ids), np.concatenate(types), np.cumsum(lengths), truncated
-        return Sequences(*arrays, self.max_length, self.pad_id)
+        return Sequences(
+            ids=np.concatenate(ids),
+            type_ids=np.concatenate(types),
+            offsets=np.cumsum(lengths),
+            truncated=truncated,
+            max_length=self.max_length,
+            pad_id=self.pad_id,
+        )
 
     def _warn_of_cuts(self, count: int, total: int, what: str = "texts") -> None:
         if count:
@@ -108,8 +127,11 @@ class BertTokenizer:
 
 
 def _plain(text: str) -> str:
-    """BERT would delete a column break and join the words beside it. Half a surrogate pair is no
-    character, and becomes the replacement mark."""
+    """Replaces what the tokenizer would mishandle in a text.
+
+    A column break becomes a space, since BERT would delete it and join the words beside it. Half a
+    surrogate pair is no character, and becomes the replacement mark.
+    """
     text = text.replace(COLUMN_BREAK, " ")
     if text.isascii():
         return text
@@ -118,7 +140,11 @@ def _plain(text: str) -> str:
 
 @lru_cache(maxsize=8)
 def _engine(definition: str, max_length: int | None) -> Any:
-    """tokenizers 1.0 renamed the ways to set truncation and added `compile`. The JSON stayed."""
+    """Builds the `tokenizers` library's tokenizer, which cuts at `max_length` if one is given.
+
+    The cut is set through the JSON, which stayed the same when tokenizers 1.0 renamed the ways to
+    set truncation and added `compile`.
+    """
     if max_length is not None:
         rule = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
         truncation = {"truncation": rule | {"max_length": max_length}}
