@@ -1,9 +1,10 @@
-"""A task's examples as an endless row of batches, each a pure function of its number.
+"""Serves a task's examples as endless batches, each a pure function of its number.
 
 Batches are dealt by length so that all hold about as many tokens, and are packed into rows. So one
 shape fits nearly all of them with little padding, and a second takes those with a long text.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,15 +21,25 @@ _FEW_BATCHES = 100  # so few do not repay a second compilation
 
 
 class TaskBatch(NamedTuple):
+    """A micro-batch: as much of one task's batch as goes through the encoder at once."""
+
     inputs: Packed | np.ndarray  # or a frozen encoder's vectors `[examples, parts, width]`
     targets: np.ndarray
     shares: np.ndarray  # of the whole batch's loss; 0 for a copy that only fills the shape
 
 
 class Stream:
-    """`inputs` are sequences, or a frozen encoder's vectors. A batch has at most `size` examples,
-    and a micro-batch at most `tokens` for each of the `devices`, or else one example. The run will
-    take `planned` batches."""
+    """Gives any batch of one task by its number, shuffling the examples anew for each pass.
+
+    Args:
+      inputs: the examples' sequences, or a frozen encoder's vectors `[examples, parts, width]`.
+      targets: their class numbers or scores.
+      size: the most examples in a batch.
+      tokens: the most tokens in a micro-batch for each device, unless one example has more.
+      planned: how many batches the run will take.
+      seed: the seed of the shuffling.
+      devices: how many devices share the rows of a micro-batch.
+    """
 
     def __init__(
         self,
@@ -40,9 +51,13 @@ class Stream:
         seed: tuple[int, ...],
         devices: int = 1,
     ) -> None:
-        self._inputs, self._targets, self._seed = inputs, targets, seed
-        self._size, self._batches = min(size, len(targets)), -(-len(targets) // size)
-        self._pass: tuple[int, np.ndarray] = (-1, np.zeros(0))
+        self._inputs = inputs
+        self._targets = targets
+        self._seed = seed
+        self._size = min(size, len(targets))
+        self._batches = math.ceil(len(targets) / size)  # in one pass over the examples
+        self._dealt_pass = -1
+        self._dealt = np.zeros((0, 0), int)
         self._lengths = np.zeros((len(targets), 1), int)
         self.shapes: list[tuple[int, int]] = []  # (rows, width), the narrow one first
         if isinstance(inputs, Sequences):
@@ -51,16 +66,18 @@ class Stream:
             self.shapes = _shapes(sample, int(self._lengths.max()), tokens, planned, devices)
 
     def rows(self, number: int) -> np.ndarray:
-        """The batch's examples, longest first."""
-        passes, place = divmod(number, self._batches)
-        if self._pass[0] != passes:
-            rng = np.random.default_rng((*self._seed, passes))
-            self._pass = passes, deal(self._lengths.sum(axis=1), self._batches, rng)
-        rows = self._pass[1][place]
+        """Returns the numbers of the batch's examples, longest first."""
+        this_pass, place = divmod(number, self._batches)
+        if self._dealt_pass != this_pass:
+            rng = np.random.default_rng((*self._seed, this_pass))
+            self._dealt = deal(self._lengths.sum(axis=1), self._batches, rng)
+            self._dealt_pass = this_pass
+        rows = self._dealt[place]
         rows = rows[rows >= 0]
         return rows[np.argsort(-self._lengths[rows].max(axis=1), kind="stable")]
 
     def micro_batches(self, number: int) -> Iterator[TaskBatch]:
+        """Yields the batch in as many micro-batches as its examples need."""
         left = self.rows(number)
         share = np.float32(1 / len(left))
         while len(left):
@@ -70,30 +87,35 @@ class Stream:
             left = left[~taken]
 
     def count_tokens(self, number: int) -> int:
-        """Those that the encoder reads in a batch, padding aside."""
+        """Counts the tokens that the encoder reads in a batch, padding aside."""
         return int(self._lengths[self.rows(number)].sum())
 
     def _take(self, rows: np.ndarray) -> tuple[Packed | np.ndarray, np.ndarray]:
-        """One micro-batch, and which of the examples fit in it."""
+        """Returns one micro-batch's inputs, and a mask of the examples that fit in it."""
         if not isinstance(self._inputs, Sequences):
             return self._inputs[np.resize(rows, self._size)], np.ones(len(rows), bool)
-        lengths, parts = self._lengths[rows], self._lengths.shape[1]
+        lengths = self._lengths[rows]
+        parts = self._lengths.shape[1]
         height, width = next(shape for shape in self.shapes if shape[1] >= lengths.max())
         starts = _starts(lengths, width)
         taken = starts.max(axis=1) < height * width
         numbers = rows[taken, None] * parts + np.arange(parts)
-        numbers, starts = (np.resize(x, self._size * parts) for x in (numbers, starts[taken]))
+        # Copies fill the fixed number of sequences.
+        numbers = np.resize(numbers, self._size * parts)
+        starts = np.resize(starts[taken], self._size * parts)
         return pack(self._inputs, numbers, starts, (height, width)), taken
 
 
 def deal(lengths: np.ndarray, batches: int, rng: np.random.Generator) -> np.ndarray:
-    """`[batches, size]` examples, or -1, with about as many tokens in each batch.
+    """Deals the examples into batches that each hold about as many tokens.
 
-    Each round deals the next longest examples, the longest of them to the emptiest batch. Noise on
-    the order makes the batches differ between passes.
+    The result is `[batches, size]` numbers of examples, with -1 for an empty place. Each round
+    deals the next longest examples, the longest of them to the emptiest batch. Noise on the order
+    makes the batches differ between passes.
     """
     order = np.argsort(-(lengths + 1) * rng.lognormal(0, 0.1, len(lengths)))
-    dealt, totals = np.full((batches, -(-len(lengths) // batches)), -1), np.zeros(batches, int)
+    dealt = np.full((batches, math.ceil(len(lengths) / batches)), -1)
+    totals = np.zeros(batches, int)
     for number, hand in enumerate(np.split(order, range(batches, len(order), batches))):
         hand = hand[np.argsort(-lengths[hand], kind="stable")]
         takers = np.lexsort((rng.random(batches), totals))[: len(hand)]
@@ -109,7 +131,11 @@ def _starts(lengths: np.ndarray, width: int) -> np.ndarray:
 def _shapes(
     sample: list[np.ndarray], longest: int, tokens: int, planned: int, devices: int
 ) -> list[tuple[int, int]]:
-    """Attention's cost grows with the width, so a few long texts get a shape of their own."""
+    """Chooses one or two shapes `(rows, width)` for the micro-batches, the narrow one first.
+
+    Attention's cost grows with the width, so a few long texts get a shape of their own. `sample`
+    has the sequences' lengths `[examples, parts]` for each of some batches.
+    """
     usual = int(np.quantile([batch.max() for batch in sample], _USUAL, method="higher"))
     if planned < _FEW_BATCHES or longest <= usual + _WIDTHS_TRIED:
         return [_cheapest(sample, longest, tokens, devices)]
@@ -119,13 +145,18 @@ def _shapes(
 
 
 def _cheapest(sample: list[np.ndarray], least: int, tokens: int, devices: int) -> tuple[int, int]:
-    """The shape, at least that wide, in which the sample takes the least room. The devices get
-    equal shares of its rows."""
-    parts, costs = sample[0].shape[1], {}
+    """Returns the shape, at least `least` wide, in which the sample takes the least room.
+
+    The devices get equal shares of its rows.
+    """
+    parts = sample[0].shape[1]
+    fewest_rows = math.ceil(parts / devices)  # for each device, so that any one example fits
+    costs = {}
     for width in range(least, least + _WIDTHS_TRIED):
-        needed = np.array([_starts(batch, width).max() // width + 1 for batch in sample])
-        fewest, most = -(-parts // devices), min(tokens // width, -(-needed.max() // devices))
-        for own in range(fewest, max(most, fewest) + 1):
-            height = own * devices
-            costs[height, width] = (own * width + _CALL) * (-(-needed // height)).sum()
+        rows_needed = np.array([_starts(batch, width).max() // width + 1 for batch in sample])
+        most_rows = min(tokens // width, math.ceil(rows_needed.max() / devices))
+        for own_rows in range(fewest_rows, max(most_rows, fewest_rows) + 1):
+            height = own_rows * devices
+            micro_batches = np.ceil(rows_needed / height).sum()
+            costs[height, width] = (own_rows * width + _CALL) * micro_batches
     return min(costs, key=costs.__getitem__)

@@ -1,4 +1,4 @@
-"""The report's tasks, by name."""
+"""Loads by name the tasks of "the report": Stephensen, Seiba and Bhakta's, for CS224N."""
 
 from dataclasses import replace
 
@@ -18,16 +18,20 @@ NAMES = ("cs224n", *TASKS)
 
 
 def benchmark_tasks(name: str = "cs224n", *, yelp: bool = False) -> list[Task]:
-    """`"sst"`, `"quora"`, `"sts"`, `"cfimdb"` or `"yelp"`; or `"cs224n"` for the first three.
+    """Returns a benchmark's tasks, ready for `train`.
 
-    With `yelp`, SST-5 has a first stage on Yelp's reviews, as in the report.
+    Args:
+      name: `"sst"`, `"quora"`, `"sts"`, `"cfimdb"` or `"yelp"`; or `"cs224n"` for the first three.
+      yelp: whether SST-5 has a first stage on Yelp's reviews, as in the report.
     """
     one_of(*NAMES).check("name", name)
     names = ["sst", "quora", "sts"] if name == "cs224n" else [name]
     if yelp and "sst" not in names:
         raise DvcosError("`yelp` is a first stage for SST-5. Use it with cs224n or sst.")
     tasks = list(map(_task, names))
-    return [replace(tasks[0], first=course.yelp().train), *tasks[1:]] if yelp else tasks
+    if yelp:
+        tasks[0] = replace(tasks[0], first=course.yelp().train)
+    return tasks
 
 
 def _task(name: str) -> Task:

@@ -1,4 +1,4 @@
-"""A run's learning curves, and the cosines of its tasks' gradients."""
+"""Draws a run's learning curves, and the cosines of its tasks' gradients."""
 
 from collections import defaultdict
 from typing import Any
@@ -11,19 +11,24 @@ Lines = dict[str, list[tuple[int, float]]]
 
 
 def curves(history: list[dict[str, Any]], tasks: list[str]) -> Figure:
+    """Draws the records of a run's log, with a panel for each quantity that they hold."""
     losses: Lines = {name: [] for name in tasks}
     scores: Lines = {name: [] for name in tasks}
     cosines: Lines = defaultdict(list)
     for record in history:
         for lines, key in ((losses, "losses"), (scores, "dev")):
             for name, value in record.get(key, {}).items():
-                lines[name] += [] if value is None else [(record["step"], value)]
+                if value is not None:
+                    lines[name].append((record["step"], value))
         for name, others in record.get("cosines", {}).items():
             for other, cosine in others.items():
                 cosines[f"{name} and {other}"].append((record["step"], cosine))
+
     panels = [(losses, "Training loss", "Loss")]
-    panels += [(scores, "Dev scores", "Accuracy or Pearson correlation")] * any(scores.values())
-    panels += [(cosines, "The tasks' gradients (below 0, they conflict)", "Cosine")] * bool(cosines)
+    if any(scores.values()):
+        panels.append((scores, "Dev scores", "Accuracy or Pearson correlation"))
+    if cosines:
+        panels.append((cosines, "The tasks' gradients (below 0, they conflict)", "Cosine"))
     figure, axes = plots.panels(len(panels))
     for panel, (lines, title, quantity) in zip(axes, panels, strict=True):
         plots.draw_lines(panel, lines)

@@ -1,4 +1,9 @@
-"""Heads, each for one example: vectors `[1 or 2, width]` and a dropout key to logits."""
+"""The heads, each of which takes one example's vectors and a dropout key to its logits.
+
+The vectors are `[1, width]` for a text or a pair that was read as one sequence, and `[2, width]`
+for a pair `u`, `v` that was read as two. "The report" is Stephensen, Seiba and Bhakta's, for
+CS224N, which the preset of that name follows.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,14 +27,19 @@ _SCORE_SPAN = 5.0  # of STS
 
 
 class LinearHead(nnx.Module):
-    """Linear in the vectors, end to end. With one logit for two classes, the first's is 0, which
-    makes their cross-entropy the report's binary one."""
+    """Applies one linear layer to the vectors, joined end to end.
+
+    With `binary`, it learns one logit for two classes and holds the first's at 0, which makes their
+    cross-entropy the report's binary one.
+    """
 
     def __init__(
         self, inputs: int, outputs: int, rate: float, binary: bool, rngs: nnx.Rngs
     ) -> None:
-        self.linear = nnx.Linear(inputs, outputs - binary, kernel_init=_SMALL, rngs=rngs)
-        self.rate, self.binary = rate, binary
+        learned = outputs - 1 if binary else outputs
+        self.linear = nnx.Linear(inputs, learned, kernel_init=_SMALL, rngs=rngs)
+        self.rate = rate
+        self.binary = binary
 
     def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
         logits = self.linear(_dropped(vectors.reshape(-1), self.rate, key))
@@ -37,24 +47,30 @@ class LinearHead(nnx.Module):
 
 
 class DifferenceHead(nnx.Module):
-    """The report's for scores: `(u - v)^2` and `(cos + 1) / 2`, through 512 and 256 ReLU units."""
+    """Scores a pair as the report does.
+
+    The features `(u - v)^2` and `(cos + 1) / 2` go through layers of 512 and 256 ReLU units.
+    """
 
     def __init__(self, width: int, rate: float, cosine: bool, rngs: nnx.Rngs) -> None:
-        self.first = nnx.Linear(width + cosine, 512, kernel_init=_USUAL, rngs=rngs)
+        inputs = width + 1 if cosine else width
+        self.first = nnx.Linear(inputs, 512, kernel_init=_USUAL, rngs=rngs)
         self.second = nnx.Linear(512, 256, kernel_init=_USUAL, rngs=rngs)
         self.output = nnx.Linear(256, 1, kernel_init=_USUAL, rngs=rngs)
-        self.rate, self.cosine = rate, cosine
+        self.rate = rate
+        self.cosine = cosine
 
     def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
         features = (vectors[0] - vectors[1]) ** 2
         if self.cosine:
-            features = jnp.append(features, (unit_length(vectors).prod(axis=0).sum() + 1) / 2)
+            cosine = unit_length(vectors).prod(axis=0).sum()
+            features = jnp.append(features, (cosine + 1) / 2)
         hidden = _dropped(jax.nn.relu(self.first(features)), self.rate, key)
         return self.output(jax.nn.relu(self.second(hidden)))
 
 
 class TowerHead(nnx.Module):
-    """Linear in `|u - v|`, `u * v` and the cosine, for `u` and `v` of length 1.
+    """Applies a linear layer to `|u - v|`, `u * v` and the cosine, for `u` and `v` of length 1.
 
     Adam moves every weight at about one speed, so the cosine is scaled up to keep pace with the
     hundreds of other features. A score starts as a rising function of it, so that the first steps
@@ -79,7 +95,9 @@ class TowerHead(nnx.Module):
 def make_head(
     spec: TaskSpec, width: int, settings: Settings, custom: Callable[..., Any] | None, seed: int
 ) -> nnx.Module:
-    rngs, rate = nnx.Rngs(seed), settings.dropout
+    """Returns a new head for a task: the user's own, or ours for the way its pairs are read."""
+    rngs = nnx.Rngs(seed)
+    rate = settings.dropout
     if custom:
         return _checked(custom(width, spec.outputs, rngs), spec, width)
     if spec.pairs == "towers":
@@ -91,7 +109,7 @@ def make_head(
 
 
 def outputs_of(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
-    """One example's logits, or its score: `low + (high - low) sigmoid(logit)`."""
+    """Returns one example's logits, or its score: `low + (high - low) sigmoid(logit)`."""
     logits = head(vectors, key)
     if spec.range is None:
         return logits
@@ -100,8 +118,11 @@ def outputs_of(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | N
 
 
 def usual_loss(spec: TaskSpec, outputs: jax.Array, target: jax.Array) -> jax.Array:
-    """Cross-entropy, or squared error. That is on the scale of 0 to 5 whatever the task's own, so
-    that scores out of 100 do not drown the other tasks."""
+    """Returns one example's cross-entropy, or the squared error of its score.
+
+    The error is on the scale of 0 to 5 whatever the task's own, so that scores out of 100 do not
+    drown the other tasks.
+    """
     if spec.range is None:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, target)
     return ((outputs - target) * (_SCORE_SPAN / (spec.range[1] - spec.range[0]))) ** 2
@@ -112,6 +133,7 @@ def _dropped(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
 
 
 def _checked(head: Any, spec: TaskSpec, width: int) -> nnx.Module:
+    """Returns a head of the user's own, after checking its variables and its output's shape."""
     if not isinstance(head, nnx.Module) or jax.tree.leaves(nnx.state(head, nnx.Not(nnx.Param))):
         raise DvcosError(
             f"The `head` of {spec.name!r} must make an nnx.Module whose only variables are "

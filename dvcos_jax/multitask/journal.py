@@ -13,11 +13,16 @@ from dvcos_jax.multitask.steps import Info
 
 
 class Journal:
-    """Figures stay on the device until a record needs them, so that no step waits for one."""
+    """Collects each step's figures, and averages them into a record on request.
+
+    The figures stay on the device until a record needs them, so that no step waits for one. A
+    resumed run counts its tokens and seconds on from the last record of `history`.
+    """
 
     def __init__(self, names: list[str], history: list[dict[str, Any]]) -> None:
         last = history[-1] if history else {}
-        self._names, self._tokens = names, last.get("tokens", 0)
+        self._names = names
+        self._tokens = last.get("tokens", 0)
         self._started = time.monotonic() - last.get("seconds", 0)
         self._pending: list[Info] = []
 
@@ -26,13 +31,14 @@ class Journal:
         self._tokens += tokens
 
     def record(self, step: int, epoch: int, rate: float) -> dict[str, Any]:
-        """The means since the last record."""
-        infos, self._pending = jax.device_get(self._pending), []
-        losses = {
-            name: float(np.mean(found))
-            for task, name in enumerate(self._names)
-            if (found := [info.losses[task] for info in infos if task in info.losses])
-        }
+        """Returns the means since the last record, or raises an error if the run has diverged."""
+        infos = jax.device_get(self._pending)
+        self._pending = []
+        losses = {}
+        for task, name in enumerate(self._names):
+            task_losses = [info.losses[task] for info in infos if task in info.losses]
+            if task_losses:
+                losses[name] = float(np.mean(task_losses))
         norm = float(np.mean([info.norm for info in infos]))
         if not all(map(math.isfinite, [norm, *losses.values()])):
             raise DvcosError(
@@ -49,11 +55,14 @@ class Journal:
             "gradient_norm": norm,
         }
         if conflicts := [info.conflict for info in infos if info.conflict]:
-            record |= self.conflict(*(np.mean(x, axis=0) for x in zip(*conflicts, strict=True)))
+            norms, cosines = zip(*conflicts, strict=True)
+            record |= self.conflict(np.mean(norms, axis=0), np.mean(cosines, axis=0))
         return record
 
     def conflict(self, norms: Any, cosines: Any) -> dict[str, Any]:
-        names, pairs = self._names, dict[str, dict[str, float]]()
+        """Returns the norms and cosines of the tasks' gradients as part of a record, by name."""
+        names = self._names
+        pairs: dict[str, dict[str, float]] = {}
         for i, j in combinations(range(len(names)), 2):
             pairs.setdefault(names[i], {})[names[j]] = float(cosines[i, j])
         return {"norms": dict(zip(names, norms.tolist(), strict=True)), "cosines": pairs}

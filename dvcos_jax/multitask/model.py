@@ -14,8 +14,8 @@ from dvcos_jax.data.examples import ANY_SCORE, Examples
 from dvcos_jax.data.inputs import Texts
 from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask import saved
-from dvcos_jax.multitask.checking import as_examples, as_inputs, matched, prints_of
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
+from dvcos_jax.multitask.examples import as_examples, as_inputs, matched, prints_of
 from dvcos_jax.multitask.scoring import predictions, scores_of
 from dvcos_jax.multitask.tasks import TaskSpec
 
@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class MultitaskModel:
-    """What `train` returns, and `dvcos_jax.load` opens. With one task, `task` may be left out.
+    """Predicts the labels or scores of several tasks, with one encoder and a head for each.
+
+    `train` returns one, and shows its use; `dvcos_jax.load` opens a saved one. With one task, the
+    methods' `task` may be left out.
 
     Attributes:
       bert: the encoder.
@@ -45,40 +48,48 @@ class MultitaskModel:
 
     @property
     def tasks(self) -> list[str]:
+        """The tasks' names, in the order in which they were given."""
         return list(self._tasks)
 
     def classes(self, task: str | None = None) -> list[Any]:
-        """The labels, in the order of `predict_proba`'s columns. A scored task has none."""
+        """Returns the labels, in the order of `predict_proba`'s columns. A scored task has none."""
         return list(self._task(task).spec.classes)
 
     def predict(self, texts: Texts, task: str | None = None) -> np.ndarray:
-        """A label or a score for each text, or for each pair."""
-        spec, found = self._task(task).spec, self._outputs(texts, task)
-        return np.array(spec.classes)[found.argmax(axis=1)] if spec.classes else found
+        """Returns a label or a score for each text, or for each pair."""
+        classes = self._task(task).spec.classes
+        outputs = self._outputs(texts, task)
+        return np.array(classes)[outputs.argmax(axis=1)] if classes else outputs
 
     def predict_proba(self, texts: Texts, task: str | None = None) -> np.ndarray:
-        """The softmax `[texts, classes]`. It is not calibrated."""
-        if not (spec := self._task(task).spec).classes:
+        """Returns the softmax of the logits, as `[texts, classes]`. It is not calibrated."""
+        spec = self._task(task).spec
+        if not spec.classes:
             raise DvcosError(f"{spec.name!r} gives scores, not probabilities. Use predict.")
         return self._outputs(texts, task)
 
     def evaluate(self, texts: Texts, labels: Any, task: str | None = None) -> dict[str, Any]:
-        """`accuracy` and `macro_f1`, or `pearson` and `spearman`, beside `documents`."""
+        """Scores the predictions for some texts against their true labels.
+
+        The result has the count of `documents`, and `accuracy` and `macro_f1` for classes, or
+        `pearson` and `spearman` for scores.
+        """
         spec = self._task(task).spec
-        paired, scores = bool(spec.pairs), allowed_scores(spec)
+        paired = bool(spec.pairs)
+        scores = allowed_scores(spec)
         examples = as_examples((texts, labels), "scored", paired, scores, spec.columns)
         if spec.classes:
             warn_of_unseen(matched(spec, examples), spec.classes)
         return self._score(examples, task)
 
     def embed(self, texts: Texts) -> np.ndarray:
-        """The encoder's pooled vectors, `[texts, width]`."""
+        """Returns the encoder's pooled vectors, as `[texts, width]`."""
         vectors, cut = self._embed(as_inputs(texts, "texts", False, self._text_columns()))
         self.tokenizer._warn_of_cuts(cut, len(vectors))
         return vectors
 
     def plot(self) -> "Figure":
-        """The losses, the dev scores and the cosines of the tasks' gradients."""
+        """Draws the run's losses, its dev scores and the cosines of the tasks' gradients."""
         from dvcos_jax.multitask.figures import curves
 
         return curves(self.history, self.tasks)
@@ -120,6 +131,7 @@ class MultitaskModel:
         return next((task.spec.columns for task in self._tasks.values() if not task.spec.pairs), {})
 
     def _score(self, examples: Examples, task: str | None) -> dict[str, Any]:
+        """Returns a task's scores, and says how many of the examples it was trained on."""
         spec, _, seen = self._task(task)
         copies = np.isin(prints_of(examples), seen)
         return scores_of(spec, self._outputs(examples.texts, task), examples) | {
@@ -134,7 +146,7 @@ class MultitaskModel:
         return found
 
     def _run(self, texts: list[Any], task: str | None) -> tuple[np.ndarray, int]:
-        """The probabilities or the scores, and the number of examples that were cut."""
+        """Returns the probabilities or the scores, and the number of examples that were cut."""
         spec, head, _ = self._task(task)
         sequences = tokenize(self.tokenizer, spec, texts)
         pooling = self.settings["pooling"]
@@ -143,10 +155,17 @@ class MultitaskModel:
         return predictions(spec, head, vectors), int(cut.sum())
 
     def _embed(self, texts: list[str]) -> tuple[np.ndarray, int]:
+        """Returns the pooled vectors, and the number of texts that were cut."""
         sequences = self.tokenizer._encode(texts)
         vectors = vectors_of(self.bert, self.settings["pooling"], sequences, 1, self._verbose)
         return vectors[:, 0], int(sequences.truncated.sum())
 
 
 def allowed_scores(spec: TaskSpec) -> tuple[float, float] | None:
-    return spec.range if spec.range_is_stated or spec.classes else ANY_SCORE
+    """Returns the range in which a task's true scores must lie, or None if it has classes.
+
+    A range that was only inferred from the training scores binds no other examples.
+    """
+    if spec.classes:
+        return None
+    return spec.range if spec.range_is_stated else ANY_SCORE

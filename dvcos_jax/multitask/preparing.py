@@ -1,4 +1,4 @@
-"""Everything that a run needs before its first step: the encoder, the streams and the dev sets."""
+"""Prepares what a run needs before its first step: the encoder, the batches and the dev sets."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,8 +16,9 @@ from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask.batching import Stream
-from dvcos_jax.multitask.checking import CheckedTask, prints_of, sample_of
+from dvcos_jax.multitask.checking import CheckedTask, sample_of
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
+from dvcos_jax.multitask.examples import prints_of
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.schedules import ExampleSource, Step, plan
 from dvcos_jax.multitask.scoring import targets_of
@@ -28,23 +29,31 @@ _DEV_SAMPLE = 2000
 
 
 class Dev(NamedTuple):
+    """A sample of a task's dev set, ready to be scored."""
+
     examples: Examples
-    inputs: Sequences | np.ndarray  # a frozen encoder's vectors
+    inputs: Sequences | np.ndarray  # their tokens, or a frozen encoder's vectors
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """All of a run that stays the same from step to step."""
+
     tasks: list[CheckedTask]
     settings: Settings
     tokenizer: BertTokenizer
-    frozen: Bert | None
+    frozen: Bert | None  # the encoder, if it is not trained
     streams: dict[ExampleSource, Stream]
     steps: list[Step]
     samples: dict[int, Dev]  # of the dev sets, which are scored after each epoch
-    seen: list[np.ndarray]
+    seen: list[np.ndarray]  # the fingerprints of each task's training examples
 
 
 def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tuple[Prepared, Params]:
+    """Opens the encoder, plans the steps and tokenizes the examples.
+
+    Returns the prepared run, and the initial weights of all that it trains.
+    """
     bert, tokenizer = _open_encoder(settings)
     seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(tasks)).tolist()
     heads = tuple(
@@ -53,6 +62,10 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
     )
 
     def inputs(task: CheckedTask, examples: Examples, what: str | None) -> Sequences | np.ndarray:
+        """Returns the examples' tokens, or their vectors if the encoder is frozen.
+
+        `what` names the examples in a warning that some were cut. Without it, none is given.
+        """
         sequences = tokenize(tokenizer, task.spec, examples.texts)
         if sequences.ids.max() >= bert.config.vocab_size:
             raise DvcosError(
@@ -71,14 +84,17 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
     sources |= {ExampleSource(i, True): task.first for i, task in enumerate(tasks) if task.first}
     steps = plan({source: len(examples.texts) for source, examples in sources.items()}, settings)
     planned = Counter(source for step in steps for source, _ in step.draws)
-    if idle := [task.spec.name for i, task in enumerate(tasks) if not planned[ExampleSource(i)]]:
-        raise DvcosError(
-            f"Task {idle[0]!r} gets none of the {len(steps)} steps. Raise `steps`, or set "
-            f"`schedule` to interleaved."
-        )
+    for number, task in enumerate(tasks):
+        if not planned[ExampleSource(number)]:
+            raise DvcosError(
+                f"Task {task.spec.name!r} gets none of the {len(steps)} steps. Raise `steps`, or "
+                f"set `schedule` to interleaved."
+            )
+
     devices = training_devices(settings)
     say(f"Training on {describe(devices)}, in {bert.dtype.name}", verbose)
-    tokens = settings.micro_batch_tokens or (2048 if jax.default_backend() == "cpu" else 8192)
+    on_cpu = jax.default_backend() == "cpu"
+    tokens = settings.micro_batch_tokens or (2048 if on_cpu else 8192)
     streams = {
         source: Stream(
             inputs(tasks[source.task], examples, "first" if source.first else "training"),
@@ -86,26 +102,34 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
             settings.batch_size,
             tokens,
             planned[source],
-            (settings.seed, *map(int, source)),
+            (settings.seed, source.task, int(source.first)),
             len(devices),
         )
         for source, examples in sources.items()
     }
-    if not settings.frozen and jax.default_backend() == "cpu":
+    if on_cpu and not settings.frozen:
         _check_memory(bert, streams, len(tasks), settings.remat)
-    samples = {
-        i: Dev(sample, inputs(task, sample, None))
-        for i, task in enumerate(tasks)
-        if (sample := task.dev and sample_of(task.dev, _DEV_SAMPLE))
-    }
-    seen = [np.concatenate([prints_of(e) for e in (t.train, t.first) if e]) for t in tasks]
-    frozen, encoder = (bert, None) if settings.frozen else (None, bert)
+
+    samples = {}
+    for number, task in enumerate(tasks):
+        if task.dev:
+            sample = sample_of(task.dev, _DEV_SAMPLE)
+            samples[number] = Dev(sample, inputs(task, sample, None))
+    seen = [_training_prints(task) for task in tasks]
+
+    frozen = bert if settings.frozen else None
+    trained = None if settings.frozen else bert
     prepared = Prepared(tasks, settings, tokenizer, frozen, streams, steps, samples, seen)
-    return prepared, Params(encoder, heads)
+    return prepared, Params(trained, heads)
+
+
+def _training_prints(task: CheckedTask) -> np.ndarray:
+    stages = [examples for examples in (task.train, task.first) if examples]
+    return np.concatenate([prints_of(examples) for examples in stages])
 
 
 def precision(device: Any) -> str:
-    """bfloat16 only where the hardware multiplies in it: TPUs, and GPUs from Ampere on."""
+    """Chooses bfloat16 where the hardware multiplies in it: on TPUs, and GPUs from Ampere on."""
     major = str(getattr(device, "compute_capability", "")).partition(".")[0]
     fast = device.platform == "tpu" or (major.isdecimal() and int(major) >= 8)
     return "bfloat16" if fast else "float32"
@@ -127,7 +151,10 @@ def _open_encoder(settings: Settings) -> tuple[Bert, BertTokenizer]:
 def _check_memory(
     bert: Bert, streams: dict[ExampleSource, Stream], tasks: int, remat: bool
 ) -> None:
-    """Adam's two moments, each task's gradient and a working one, and the saved activations."""
+    """Refuses a run that would not fit in the host's memory.
+
+    It counts Adam's two moments, each task's gradient and a working one, and the saved activations.
+    """
     config = bert.config
     weights = sum(p.nbytes for p in jax.tree.leaves(bert))
     widths = 10 * config.hidden_size + 3 * config.intermediate_size

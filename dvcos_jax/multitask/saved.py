@@ -200,7 +200,7 @@ def _check_fields(fields: dict[str, Any], specs: list[TaskSpec], arrays: Mapping
 
 
 def _named(head: Any, number: int) -> dict[str, Any]:
-    """Returns the weights of task `number`'s head by their stored names, in the order of its leaves.
+    """Returns the weights of task `number`'s head by their stored names, in the leaves' order.
 
     A head of the user's own is stored under its attributes' names.
     """

@@ -1,7 +1,9 @@
 """The training step: a jitted gradient for each task, then one jitted surgery and update.
 
 One jit around it all would compile for every combination of the tasks' batch shapes. Here each
-micro-batch adds to a donated stack of gradients, so accumulation comes before the surgery.
+micro-batch adds to a donated stack of gradients, so accumulation comes before the surgery. The
+stack is shaped like the weights, with a first axis of slots: one for each task under a surgery, and
+otherwise one for their sum.
 
 Every device holds all the weights and reads some of a micro-batch's rows. The stack is whole on
 each device too, so XLA sums each task's gradient across the devices before it is added.
@@ -33,12 +35,16 @@ _SHARED = {"encoder": True, "heads": False}
 
 
 class Info(NamedTuple):
+    """One step's figures, for the log."""
+
     losses: dict[int, jax.Array]  # by task, before its weight
     norm: jax.Array  # of the whole gradient, before clipping
     conflict: tuple[jax.Array, jax.Array] | None  # the norms and cosines of the tasks' gradients
 
 
 class TaskLoss(NamedTuple):
+    """How a task enters the total loss: its weight, and the user's own loss if there is one."""
+
     spec: TaskSpec
     weight: float = 1.0
     loss: Callable[..., Any] | None = None
@@ -48,7 +54,8 @@ class Trainer:
     """Holds the compiled functions, and the stack of gradients that they pass around."""
 
     def __init__(self, objectives: Sequence[TaskLoss], settings: Settings) -> None:
-        self._tasks, self._frozen = len(objectives), settings.frozen
+        self._tasks = len(objectives)
+        self._frozen = settings.frozen
         self.mesh = devices.mesh_of(training_devices(settings))
         whole = NamedSharding(self.mesh, devices.REPEATED)
         dropout_key, surgery_key = jax.random.split(jax.random.key(settings.seed))
@@ -74,10 +81,9 @@ class Trainer:
         self._stack: Any = None
 
     def start(self, params: Params) -> TrainingState:
-        """The state owns `params`, which the first step donates."""
-        state = TrainingState(
-            params, self._adam.init(params), self._surgery and self._surgery.init(params)
-        )
+        """Returns the state before the first step. It owns `params`, which that step donates."""
+        surgery_state = None if self._surgery is None else self._surgery.init(params)
+        state = TrainingState(params, self._adam.init(params), surgery_state)
         return devices.repeat(self.mesh, state)
 
     def step(
@@ -87,9 +93,13 @@ class Trainer:
         number: int,
         rate: float,
     ) -> tuple[TrainingState, Info]:
-        """`batches` has the micro-batches of each task in this step."""
-        apart = self._surgery is not None and len(batches) > 1
-        losses = self._accumulate(state.params, batches, number, self._tasks if apart else 1)
+        """Takes step `number`, at a share `rate` of the peak learning rates.
+
+        `batches` has the micro-batches of each task in this step, by the task's number.
+        """
+        needs_surgery = self._surgery is not None and len(batches) > 1
+        slots = self._tasks if needs_surgery else 1
+        losses = self._accumulate(state.params, batches, number, slots)
         state, self._stack, norm, conflict = self._update(state, self._stack, rate)
         return state, Info(losses, norm, conflict)
 
@@ -101,7 +111,7 @@ class Trainer:
     def probe(
         self, params: Params, batches: Mapping[int, Iterable[TaskBatch]], number: int
     ) -> tuple[jax.Array, jax.Array]:
-        """The norms and cosines of the tasks' gradients, with no update."""
+        """Measures the norms and cosines of the tasks' gradients, and changes no weight."""
         encoders = []
         for task, parts in batches.items():
             self._accumulate(params, {task: parts}, number, 1)
@@ -111,7 +121,8 @@ class Trainer:
 
     def share_out(self, batch: TaskBatch) -> TaskBatch:
         """Gives each device its rows of the tokens."""
-        packed, size = batch.inputs, self.mesh.size
+        packed = batch.inputs
+        size = self.mesh.size
         if size == 1:
             return batch
         assert isinstance(packed, Packed)
@@ -124,6 +135,7 @@ class Trainer:
     def _accumulate(
         self, params: Params, batches: Mapping[int, Iterable[TaskBatch]], number: int, slots: int
     ) -> dict[int, jax.Array]:
+        """Adds every micro-batch's gradient to the stack, and returns each task's loss."""
         if self._stack is None or count_slots(self._stack) != slots:
             self._stack = self._zeros(params, slots)
         losses: dict[int, jax.Array] = {}
@@ -136,14 +148,20 @@ class Trainer:
 
 
 def training_devices(settings: Settings) -> list[Any]:
-    """Heads alone are too small to share out."""
+    """Returns all the devices, or one if only heads train, which are too small to share out."""
     return jax.local_devices()[:1] if settings.frozen else jax.devices()
 
 
 def batch_loss(
     objective: TaskLoss, pooling: str, encoder: Any, head: Any, batch: TaskBatch, key: jax.Array
 ) -> jax.Array:
-    spec, rows = objective.spec, len(batch.targets)
+    """Returns a micro-batch's part of its batch's mean loss: `sum_i shares[i] loss_i`.
+
+    With no `encoder`, the batch's inputs are a frozen encoder's vectors.
+    """
+    spec = objective.spec
+    rows = len(batch.targets)
+    loss = objective.loss or partial(usual_loss, spec)
     encoder_key, head_key = jax.random.split(key)
     vectors: Any = batch.inputs
     if encoder is not None:
@@ -151,7 +169,7 @@ def batch_loss(
 
     def example_loss(vectors: jax.Array, target: Any, key: jax.Array) -> jax.Array:
         outputs = outputs_of(spec, head, vectors, key)
-        value = (objective.loss or partial(usual_loss, spec))(outputs, target)
+        value = loss(outputs, target)
         if jnp.shape(value) != ():
             raise DvcosError(
                 f"The `loss` of {spec.name!r} gives the shape {jnp.shape(value)}. It takes one "
@@ -159,7 +177,8 @@ def batch_loss(
             )
         return value
 
-    vectors, keys = vectors.reshape(rows, spec.parts, -1), jax.random.split(head_key, rows)
+    vectors = vectors.reshape(rows, spec.parts, -1)
+    keys = jax.random.split(head_key, rows)
     return jnp.sum(jax.vmap(example_loss)(vectors, batch.targets, keys) * batch.shares)
 
 
@@ -174,23 +193,32 @@ def _add(
     number: int,
     part: int,
 ) -> tuple[Params, jax.Array]:
+    """Adds a micro-batch's weighted gradient to its task's slot, and returns its loss too.
+
+    The step's `number` and the micro-batch's `part` choose the dropout, so a resumed run repeats
+    it.
+    """
     for word in (number, task, part):
         key = jax.random.fold_in(key, word)
     slot = task % count_slots(stack)
-    encoder, table, ids = params.encoder, None, None
+
+    encoder = params.encoder
+    ids = words_in_stack = None
     if encoder is not None:
         # The words' table is half of MiniLM. With the batch's rows in its place, the gradient
         # holds only those.
         assert isinstance(batch.inputs, Packed)
-        ids, table = batch.inputs.ids, _words(stack.encoder)
-        words, places = _words(encoder), jnp.arange(ids.size).reshape(ids.shape)
+        ids = batch.inputs.ids
+        words_in_stack = _words(stack.encoder)
+        words = _words(encoder)
+        places = jnp.arange(ids.size).reshape(ids.shape)
         encoder = jax.tree.map(lambda p: p[ids.ravel()] if p is words else p, encoder)
         batch = batch._replace(inputs=batch.inputs._replace(ids=places))
     loss = partial(batch_loss, objective, pooling)
     value, grads = jax.value_and_grad(loss, (0, 1))(encoder, params.heads[task], batch, key)
 
     def add(total: jax.Array, grad: jax.Array) -> jax.Array:
-        if total is table and ids is not None:
+        if total is words_in_stack and ids is not None:
             return total.at[slot, ids.ravel()].add(objective.weight * grad)
         summed = total[slot] + objective.weight * grad
         return jax.lax.dynamic_update_index_in_dim(total, summed, slot, 0)

@@ -45,13 +45,18 @@ _LAYOUT = {
 
 
 class TaskFile(NamedTuple):
+    """What a TOML file says: the tasks with their examples, a preset, and changes to it."""
+
     tasks: list[Task]
     preset: str | None
     settings: dict[str, Any]
 
 
 def read_task_file(path: Path) -> TaskFile:
-    """Every key is checked before any example is read. Paths start at the file's folder."""
+    """Reads a TOML file of tasks, and their examples.
+
+    Every key is checked before any example is read. Paths start at the file's folder.
+    """
     document = _parse(path)
     with naming(str(path)):
         _check_keys(document, ("preset", "settings", "tasks"))
@@ -64,8 +69,10 @@ def read_task_file(path: Path) -> TaskFile:
         _check_keys(settings, vars(Settings()))
         settings = {name: None if value == "none" else value for name, value in settings.items()}
         check_changes(settings)
-        if "encoder" in settings and (beside := path.parent / settings["encoder"]).is_dir():
-            settings["encoder"] = str(beside)
+        if "encoder" in settings:
+            beside = path.parent / settings["encoder"]
+            if beside.is_dir():
+                settings["encoder"] = str(beside)
     for name, table in tables.items():
         with naming(f"{path}, [tasks.{name}]"):
             _check_task(name, table)
@@ -101,6 +108,7 @@ def _check_keys(table: Any, known: Collection[str]) -> None:
 
 
 def _check_task(name: str, table: Any) -> None:
+    """Checks the keys and values of one task's table, and reads none of its files."""
     if isinstance(table, dict) and "benchmark" in table:
         _check_keys(table, ("benchmark", "weight", "pairs"))
         one_of(*TASKS).check("benchmark", table["benchmark"])
@@ -117,15 +125,12 @@ def _check_task(name: str, table: Any) -> None:
 
 
 def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
+    """Reads one task's files. The columns that `train` is read by are used for the others too."""
     options = _only(table, _OPTIONS)
     if "benchmark" in table:
         return replace(*benchmark_tasks(table["benchmark"]), name=name, **options)
-    kind, given = table["kind"], _only(table, _LAYOUT)
-    if isinstance(given.get("text"), str):
-        given["text"] = [given["text"]]
-    marks = given.get("missing_label", [])
-    given["missing_label"] = list(map(as_text, marks if isinstance(marks, list) else [marks]))
-    layout = (Layout if kind == "classification" else PairLayout)(**given)
+    kind = table["kind"]
+    layout = _layout_of(table)
     scores = options.get("range", ANY_SCORE) if kind == "scored_pairs" else None
     splits: dict[str, Any] = {}
     for split, file in _only(table, _FILES).items():
@@ -134,11 +139,27 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
                 str(folder / Path(file).expanduser()), layout, scores
             )
         except DvcosError as error:
-            keys = ' Here a flag is a key of the task, as in label = "stars" or header = false.'
-            raise DvcosError(f"{error}{keys * (' --' in str(error))}") from error
+            message = str(error)
+            if " --" in message:  # The readers' advice names flags of the command line.
+                message += (
+                    ' Here a flag is a key of the task, as in label = "stars" or header = false.'
+                )
+            raise DvcosError(message) from error
         if split == "train":
             layout = replace(layout, remembered=columns)
     return Task(name, kind, **splits, **options, _columns=layout.remembered)
+
+
+def _layout_of(table: dict[str, Any]) -> Layout:
+    """Returns how the task's files are laid out. A lone value stands for a list of one."""
+    given = _only(table, _LAYOUT)
+    if isinstance(given.get("text"), str):
+        given["text"] = [given["text"]]
+    marks = given.get("missing_label", [])
+    if not isinstance(marks, list):
+        marks = [marks]
+    given["missing_label"] = list(map(as_text, marks))
+    return Layout(**given) if table["kind"] == "classification" else PairLayout(**given)
 
 
 def _only(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

@@ -11,7 +11,13 @@ KIND = one_of("classification", "pair_classification", "scored_pairs")
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One thing to learn. Examples are `(texts, labels)`, and a pair is a row of two texts.
+    """Describes one thing for `train` to learn, with its examples.
+
+    Examples are `(texts, labels)`, and a pair is a row of two texts.
+
+    >>> mood = Task("mood", "classification", (["a good film", "a bad film"], ["pos", "neg"]))
+    >>> pairs = [("cats nap", "cats doze"), ("cats nap", "dogs bark")]
+    >>> near = Task("near", "scored_pairs", (pairs, [4.5, 1.0]), range=(0, 5))
 
     Args:
       name: by which the trained model knows it.
@@ -43,6 +49,8 @@ class Task:
 
 @dataclass(frozen=True)
 class TaskSpec:
+    """What a model keeps of a task: all that its head and its predictions need, and no examples."""
+
     name: str
     kind: str
     pairs: str | None  # none for single texts
@@ -59,8 +67,10 @@ class TaskSpec:
 
     @property
     def outputs(self) -> int:
+        """How many logits the head gives: one for each class, or one for a score."""
         return len(self.classes) or 1
 
     @property
     def metric(self) -> str:
+        """The name of the dev score by which the best epoch is chosen."""
         return "accuracy" if self.classes else "pearson"

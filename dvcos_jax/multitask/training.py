@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _LESS_MEMORY = "Lower `micro_batch_tokens` or `max_length`, or set `remat`."
 _LOG_EVERY = 10  # steps
+# A probe measures how the tasks' gradients conflict, for the log.
 _PROBES = 20  # at most, in a run whose steps never hold two tasks' gradients
 _PROBE_EVERY = 100  # steps, at least
 
@@ -50,6 +51,15 @@ def train(
     **settings: Any,
 ) -> MultitaskModel:
     """Trains one encoder on all the tasks, and returns the epoch with the best mean dev score.
+
+    A step lowers `sum_t weight_t loss_t` over the tasks that its schedule gives it, by AdamW. With
+    a `surgery`, the tasks' gradients for the encoder are combined by that method, and not summed.
+
+    >>> examples = ["cats nap", "dogs bark"], ["cat", "dog"]
+    >>> pet = Task("pet", "classification", train=examples, dev=examples)
+    >>> model = train([pet], encoder=checkpoint, frozen=True, steps=20)
+    >>> model.predict_proba(["cats doze"]).shape
+    (1, 2)
 
     Args:
       tasks: what to learn.
@@ -97,15 +107,22 @@ def train(
 
 
 class _Loop:
+    """Takes a run's steps, and keeps its log, checkpoints and best model in the workspace."""
+
     def __init__(self, run: Prepared, workspace: "Workspace", verbose: bool) -> None:
-        self.run, self.workspace, self.verbose = run, workspace, verbose
+        self.run = run
+        self.workspace = workspace
+        self.verbose = verbose
         objectives = [TaskLoss(t.spec, float(t.given.weight), t.given.loss) for t in run.tasks]
         self.trainer = Trainer(objectives, run.settings)
         self.best = -math.inf
 
     def train(self, params: Params) -> None:
-        run, workspace = self.run, self.workspace
-        done, state = workspace.restore(fresh := self.trainer.start(params))
+        """Trains from `params`, or from the workspace's last checkpoint if it has one."""
+        run = self.run
+        workspace = self.workspace
+        fresh = self.trainer.start(params)
+        done, state = workspace.restore(fresh)
         if done:
             say(f"Resuming after step {done:,} of {len(run.steps):,}", self.verbose)
             jax.tree.map(lambda array: array.delete(), fresh)
@@ -123,10 +140,13 @@ class _Loop:
                     self._take_stock(state, number, journal, bar)
 
     def _take_stock(self, state: TrainingState, number: int, journal: Journal, bar: tqdm) -> None:
-        run, step = self.run, self.run.steps[number - 1]
+        """Logs a record after step `number`, with a probe and dev scores where they are due."""
+        run = self.run
+        step = run.steps[number - 1]
         record = journal.record(number, step.epoch, step.rate)
-        every = max(_PROBE_EVERY, round(len(run.steps) / _PROBES, -1))
-        if self.trainer.needs_probe and (number % every == 0 or step.ends_epoch):
+        # The gap is rounded to tens, since only every tenth step is logged.
+        probe_every = max(_PROBE_EVERY, round(len(run.steps) / _PROBES, -1))
+        if self.trainer.needs_probe and (number % probe_every == 0 or step.ends_epoch):
             tasks = range(len(run.tasks))
             batches = {
                 task: run.streams[ExampleSource(task)].micro_batches(number) for task in tasks
@@ -141,24 +161,31 @@ class _Loop:
 
     def _evaluate(self, params: Params, epoch: int) -> dict[str, float | None]:
         """Scores the dev samples, and keeps the model unless an earlier one was better."""
-        run, scores, dev = self.run, {}, {}
+        run = self.run
+        scores = {}
+        dev = {}
         for task, (examples, inputs) in run.samples.items():
             spec = run.tasks[task].spec
             if not isinstance(inputs, np.ndarray):
                 assert params.encoder is not None
                 inputs = vectors_of(params.encoder, run.settings.pooling, inputs, spec.parts)
             found = scores_of(spec, predictions(spec, params.heads[task], inputs), examples)
-            scores[spec.name], dev[spec.name] = found | {"epoch": epoch}, found[spec.metric]
-        if kept := _merit(scores) >= self.best:
-            self.best = _merit(scores)
-            _model_of(run, params, scores)._save(self.workspace.best)
+            scores[spec.name] = found | {"epoch": epoch}
+            dev[spec.name] = found[spec.metric]
+
         told = ", ".join(f"{name} {score or 0:.3f}" for name, score in dev.items())
-        say(f"Epoch {epoch}: dev {told}" + " (best so far)" * kept, self.verbose and bool(dev))
+        merit = _merit(scores)
+        if merit >= self.best:
+            self.best = merit
+            _model_of(run, params, scores)._save(self.workspace.best)
+            told += " (best so far)"
+        if dev:
+            say(f"Epoch {epoch}: dev {told}", self.verbose)
         return dev
 
 
 def _merit(scores: dict[str, dict[str, Any]]) -> float:
-    """The mean of the accuracies and the correlations."""
+    """Returns the mean of the tasks' accuracies and correlations, which ranks the epochs."""
     found = [task.get("accuracy") or task.get("pearson") or 0 for task in scores.values()]
     return sum(found) / max(len(found), 1)
 
@@ -172,10 +199,14 @@ def _model_of(run: Prepared, params: Params, scores: dict[str, Any]) -> Multitas
 
 
 def _scored_best(run: Prepared, workspace: "Workspace", verbose: bool) -> MultitaskModel:
-    """The scores are those of the model as it loads, so `evaluate` repeats them."""
+    """Loads the best model, and scores it on the whole dev sets.
+
+    The scores are those of the model as it loads, so `evaluate` repeats them.
+    """
     heads = {task.spec.name: task.given.head for task in run.tasks if task.given.head}
     model = MultitaskModel._load(workspace.best, heads)
-    model.history, model._verbose = workspace.history, verbose
+    model.history = workspace.history
+    model._verbose = verbose
     for task in run.tasks:
         if task.dev:
             name = task.spec.name
@@ -186,6 +217,7 @@ def _scored_best(run: Prepared, workspace: "Workspace", verbose: bool) -> Multit
 
 
 def _publish(model: MultitaskModel, workspace: "Workspace", folder: Path) -> None:
+    """Saves the model with its log and its curves, and then removes the unfinished run."""
     from dvcos_jax.common.plots import save_figure
 
     model.save(folder)

@@ -17,15 +17,25 @@ LOG = "metrics.jsonl"
 
 
 class Workspace:
-    """`identity` is all that the run's weights depend on, as JSON. `minutes` pass between
-    checkpoints, and `keep` of them are kept."""
+    """Opens the folder of an unfinished run to resume it, or empties the folder for a new run.
+
+    Args:
+      folder: where the run is kept.
+      identity: all that the run's weights depend on, as JSON. A run with another is refused.
+      minutes: the time between checkpoints.
+      keep: how many checkpoints to keep.
+      restart: whether to discard a run that is in the folder.
+    """
 
     def __init__(
         self, folder: Path, identity: dict[str, Any], minutes: float, keep: int, restart: bool
     ) -> None:
-        self.folder, self.best = folder.absolute(), folder.absolute() / "best"
+        self.folder = folder.absolute()
+        self.best = self.folder / "best"
         self.history: list[dict[str, Any]] = []
-        self._seconds, self._keep, self._saved = minutes * 60, keep, monotonic()
+        self._seconds = minutes * 60
+        self._keep = keep
+        self._saved_at = monotonic()
         with checkpoints.writing(self.folder):
             if not restart and checkpoints.steps(self.folder):
                 self._check_identity(identity)
@@ -44,14 +54,17 @@ class Workspace:
             staged.write_text("".join(json.dumps(record) + "\n" for record in self.history))
 
     def save_if_due(self, step: int, state: Any) -> None:
-        if monotonic() - self._saved >= self._seconds:
+        if monotonic() - self._saved_at >= self._seconds:
             arrays = jax.device_get(jax.tree.leaves(state))
             snapshot = checkpoints.Snapshot(step, arrays, self.history)
             checkpoints.save(self.folder, snapshot, self._keep)
-            self._saved = monotonic()
+            self._saved_at = monotonic()
 
     def restore(self, fresh: Any) -> tuple[int, Any]:
-        """The last whole checkpoint's step and state, on the host; or with none, 0 and `fresh`."""
+        """Returns the last whole checkpoint's step and state, on the host; or else 0 and `fresh`.
+
+        The log goes back to that step too.
+        """
         found = 0, fresh
         if snapshot := checkpoints.latest(self.folder):
             found = snapshot.step, jax.tree.unflatten(jax.tree.structure(fresh), snapshot.arrays)
