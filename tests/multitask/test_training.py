@@ -139,7 +139,7 @@ def test_a_users_rule_sets_the_encoders_update(tasks, flat_bert):
 def test_divergence_is_named_and_saves_nothing(tasks, flat_bert, tmp_path):
     task = replace(tasks[0], loss=lambda logits, label: jnp.sqrt(-1 - logits[0] ** 2))
     with pytest.raises(DvcosError, match=r"diverged by step 3.*`learning_rate`"):
-        train([task], out=tmp_path, encoder=flat_bert, frozen=True)
+        train([task], out=tmp_path, encoder=flat_bert, frozen=True, epochs=3)
     with pytest.raises(DvcosError, match="unfinished run"):
         load(tmp_path)
 
