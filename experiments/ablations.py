@@ -12,8 +12,8 @@ from absl import app, flags
 
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.multitask.encoding import caching
-from experiments import options
-from experiments.multitask_runs import run_once, sampled
+from experiments.shared import options
+from experiments.shared.multitask_runs import run_once, sampled
 
 # Changes to the preset `report`, which is Table 3's system.
 RUNS: dict[str, dict[str, Any]] = {

@@ -15,9 +15,9 @@ from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.evaluation.protocols import fit_corpus, score
 from experiments import sgd_speed
-from experiments.corpora import all_texts
-from experiments.random_bert import SHAPES, compare_steps
-from experiments.recording import RESULTS, record
+from experiments.shared.corpora import all_texts
+from experiments.shared.random_bert import SHAPES, compare_steps
+from experiments.shared.recording import RESULTS, record
 
 _LEAST_COSINE, _LARGEST_ERROR = 0.99, 1e-4
 _PARTS = ["vectors", "sgd", "bert"]

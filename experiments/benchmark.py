@@ -21,8 +21,8 @@ from absl import app, flags
 
 from dvcos_jax.data.records import Labelled
 from dvcos_jax.data.writers import write_file
-from experiments import corpora
-from experiments.recording import RESULTS, record
+from experiments.shared import corpora
+from experiments.shared.recording import RESULTS, record
 
 BENCHMARK = RESULTS / "benchmark.json"
 _OURS, _PEER = "dvcos_jax train --json", "experiments.run_peer --peer"

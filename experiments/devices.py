@@ -28,8 +28,8 @@ from dvcos_jax.docvec.solvers import alternating
 from dvcos_jax.docvec.solvers.protocol import SolverSettings
 from dvcos_jax.evaluation.protocols import fit_corpus, score
 from dvcos_jax.text.vocabulary import build_vocabulary
-from experiments.random_bert import SHAPES, stacked_gradients
-from experiments.recording import RESULTS, record
+from experiments.shared.random_bert import SHAPES, stacked_gradients
+from experiments.shared.recording import RESULTS, record
 
 # The back end, the processes, and the devices of each.
 LAYOUTS = {

@@ -18,7 +18,7 @@ from dvcos_jax.bert import Bert, SentenceEncoder
 from dvcos_jax.common.threads import cores
 from dvcos_jax.data import course
 from dvcos_jax.surgery import pcgrad
-from experiments.recording import RESULTS, record
+from experiments.shared.recording import RESULTS, record
 
 
 def timed(encode: Callable[[list[str]], Any], texts: list[str]) -> float:

@@ -19,11 +19,11 @@ from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.docvec.kernels import attraction as kernel
-from experiments import options
-from experiments.corpora import all_texts, sample
-from experiments.peers import train_doc2vec
-from experiments.recording import record
 from experiments.serving import median_seconds
+from experiments.shared import options
+from experiments.shared.corpora import all_texts, sample
+from experiments.shared.peers import train_doc2vec
+from experiments.shared.recording import record
 
 _WIDTH, _JOBS, _AHEAD = 128, 64, 16
 _DENSE_PRODUCTS = 3  # of a row with a square matrix: the moments, the noise term and the whitener

@@ -12,8 +12,8 @@ from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.vectors.statistics import classify
-from experiments.corpora import all_texts
-from experiments.recording import RESULTS, record, recorded
+from experiments.shared.corpora import all_texts
+from experiments.shared.recording import RESULTS, record, recorded
 
 SIZES = (10, 20, 50, 100, 200, 500, 1000, 2500, 10_000, 25_000)
 

@@ -14,9 +14,9 @@ from sklearn.metrics.pairwise import paired_cosine_distances
 
 from dvcos_jax import DocVectorizer, compare
 from dvcos_jax.data import course
-from experiments import options
-from experiments.corpora import SMALL
-from experiments.recording import record, recorded
+from experiments.shared import options
+from experiments.shared.corpora import SMALL
+from experiments.shared.recording import record, recorded
 
 CORPORA = ("polarity", "athr", "xgraph", "bbcrypt", "sst5", "sts")
 

@@ -18,7 +18,7 @@ from absl import app, flags
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.writers import write_file
 from experiments.benchmark import RUNS, measure
-from experiments.recording import RESULTS, record
+from experiments.shared.recording import RESULTS, record
 
 _CHANGED = 0.1
 

@@ -12,7 +12,7 @@ from typing import Any
 from absl import app, flags
 
 from experiments.benchmark import measure
-from experiments.recording import RESULTS, record
+from experiments.shared.recording import RESULTS, record
 
 RUNS = {
     "cpu": "--preset cpu",

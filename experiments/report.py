@@ -6,13 +6,13 @@ from pathlib import Path
 from absl import app, flags
 
 from dvcos_jax.common.plots import save_figure
-from experiments import multitask_tables, tables
-from experiments.figures import FIGURES
-from experiments.recording import RESULTS
+from experiments.reporting import multitask_tables, paper_tables
+from experiments.reporting.figures import FIGURES
+from experiments.shared.recording import RESULTS
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = ("results-paper.md", "results-bert.md")
-TABLES = {**tables.TABLES, **multitask_tables.TABLES}
+TABLES = {**paper_tables.TABLES, **multitask_tables.TABLES}
 
 
 def filled(page: str, folder: Path) -> str:

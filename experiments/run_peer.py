@@ -5,8 +5,8 @@ from pathlib import Path
 
 from absl import app, flags
 
-from experiments.corpora import LARGE
-from experiments.peers import PEERS, share_right
+from experiments.shared.corpora import LARGE
+from experiments.shared.peers import PEERS, share_right
 from experiments.tune_peers import GRIDS, best_settings, corpus_and_peer
 
 

@@ -20,8 +20,8 @@ from absl import app, flags
 from dvcos_jax import load
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
-from experiments.peers import spaced, train_doc2vec
-from experiments.recording import RESULTS, record
+from experiments.shared.peers import spaced, train_doc2vec
+from experiments.shared.recording import RESULTS, record
 from experiments.tune_peers import best_settings
 
 _REPEATS = 5

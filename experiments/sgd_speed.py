@@ -9,9 +9,9 @@ from absl import app, flags
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.text.vocabulary import build_vocabulary
-from experiments import options
-from experiments.corpora import all_texts, sample
-from experiments.recording import record
+from experiments.shared import options
+from experiments.shared.corpora import all_texts, sample
+from experiments.shared.recording import record
 
 
 def measure(model: DocVectorizer, texts: list[str]) -> dict[str, Any]:

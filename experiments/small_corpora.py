@@ -10,9 +10,9 @@ from absl import app, flags
 from dvcos_jax import DocClassifier, DvcosWarning
 from dvcos_jax.data.records import Corpus, Labelled
 from dvcos_jax.evaluation import protocols
-from experiments import baselines
-from experiments.corpora import SMALL
-from experiments.recording import RESULTS, record
+from experiments.shared import baselines
+from experiments.shared.corpora import SMALL
+from experiments.shared.recording import RESULTS, record
 
 
 def ours(corpus: Corpus, seed: int) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from absl import app, flags
 
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.multitask.encoding import caching
-from experiments import options
-from experiments.multitask_runs import run_once, sampled
+from experiments.shared import options
+from experiments.shared.multitask_runs import run_once, sampled
 
 METHODS = {"sum": "Sum", "pcgrad": "PCGrad", "cagrad": "CAGrad", "mgda": "MGDA", "upgrad": "UPGrad"}
 

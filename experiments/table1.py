@@ -4,8 +4,8 @@ from absl import app, flags
 
 from dvcos_jax import DocVectorizer, compare
 from dvcos_jax.data.benchmarks import imdb
-from experiments import options
-from experiments.corpora import sample
+from experiments.shared import options
+from experiments.shared.corpora import sample
 from experiments.tune_objectives import best_settings
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from absl import app, flags
 
 from dvcos_jax import DocVectorizer, compare
-from experiments import options
-from experiments.corpora import sample
-from experiments.splits import imdb_validation
+from experiments.shared import options
+from experiments.shared.corpora import sample
+from experiments.shared.splits import imdb_validation
 
 GRID: dict[str, list[Any]] = {
     "epochs": [10, 20, 40, 80, 120],

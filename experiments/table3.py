@@ -11,9 +11,9 @@ from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.vectors.epochs import Epoch
-from experiments import options
-from experiments.corpora import all_texts, sample
-from experiments.recording import record
+from experiments.shared import options
+from experiments.shared.corpora import all_texts, sample
+from experiments.shared.recording import record
 
 _POINTS = 1000
 

@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
-from experiments import options
-from experiments.baselines import nb_weighted_bags
-from experiments.corpora import all_texts, sample
-from experiments.recording import record
+from experiments.shared import options
+from experiments.shared.baselines import nb_weighted_bags
+from experiments.shared.corpora import all_texts, sample
+from experiments.shared.recording import record
 from experiments.tune_objectives import best_settings
 
 _C, _LENGTH = 0.1, 10  # the regression's inverse penalty, and the mean length of a centred vector

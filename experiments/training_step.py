@@ -32,7 +32,7 @@ from dvcos_jax.multitask.schedules import ExampleSource
 from dvcos_jax.multitask.scoring import targets_of
 from dvcos_jax.multitask.steps import Params, TaskLoss, Trainer
 from dvcos_jax.settings.multitask import settings_from
-from experiments.recording import RESULTS, record
+from experiments.shared.recording import RESULTS, record
 
 Step = Callable[[int], None]
 

@@ -6,10 +6,10 @@ from typing import Any
 from absl import app, flags
 
 from dvcos_jax import DocVectorizer, compare
-from experiments import options
-from experiments.corpora import sample
-from experiments.recording import RESULTS, finished_runs
-from experiments.splits import imdb_validation
+from experiments.shared import options
+from experiments.shared.corpora import sample
+from experiments.shared.recording import RESULTS, finished_runs
+from experiments.shared.splits import imdb_validation
 
 DOCUMENTS = 10_000
 _SGD_RATES, _ALPHAS = {"learning_rate": (0.025, 0.05, 0.1)}, {"alpha": (3, 4, 6)}

@@ -6,9 +6,9 @@ from typing import Any
 
 from absl import app, flags
 
-from experiments.peers import PEERS, share_right
-from experiments.recording import RESULTS, record, recorded
-from experiments.splits import SPLITS
+from experiments.shared.peers import PEERS, share_right
+from experiments.shared.recording import RESULTS, record, recorded
+from experiments.shared.splits import SPLITS
 
 TUNING = RESULTS / "tune_peers.json"
 # A name is a peer's, on IMDB; or a corpus and a peer.

@@ -9,8 +9,8 @@ from absl import app, flags
 
 from dvcos_jax import DocClassifier
 from dvcos_jax.evaluation.protocols import fit_corpus, score
-from experiments.recording import RESULTS, record
-from experiments.splits import SPLITS
+from experiments.shared.recording import RESULTS, record
+from experiments.shared.splits import SPLITS
 
 
 def main(_: list[str]) -> None:

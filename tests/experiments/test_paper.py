@@ -16,7 +16,7 @@ from experiments import (
     table3,
     table4,
 )
-from experiments.recording import RESULTS
+from experiments.shared.recording import RESULTS
 
 
 @pytest.fixture

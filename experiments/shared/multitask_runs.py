@@ -12,7 +12,7 @@ from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checking import sample_of
 from dvcos_jax.settings.multitask import settings_from
-from experiments.recording import record, recorded
+from experiments.shared.recording import record, recorded
 
 
 def sampled(task: Task, sizes: Mapping[str, int]) -> Task:

@@ -9,7 +9,7 @@ from dvcos_jax.common.recording import recorded
 from dvcos_jax.evaluation.comparison import Comparison
 
 __all__ = ["RESULTS", "by_size", "finished_runs", "record", "recorded"]
-RESULTS = Path(__file__).parent / "results"
+RESULTS = Path(__file__).parents[1] / "results"
 
 
 def by_size(folder: Path, name: str) -> dict[str, Path]:

@@ -6,9 +6,9 @@ from statistics import mean, stdev
 from typing import Any
 
 from dvcos_jax import DocVectorizer
-from experiments import published
-from experiments.options import OBJECTIVES
-from experiments.recording import by_size, finished_runs, recorded
+from experiments.reporting import published
+from experiments.shared.options import OBJECTIVES
+from experiments.shared.recording import by_size, finished_runs, recorded
 
 Rows = Iterator[list[str]]
 NAMES = {"dot": "Dot", "l2r": "L2R", "cosine": "Cosine"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments.recording import RESULTS, recorded
+from experiments.shared.recording import RESULTS, recorded
 
 OBJECTIVES = ("dot", "l2r", "cosine")
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from scipy import stats
 
-from experiments import published
-from experiments.recording import recorded
+from experiments.reporting import published
+from experiments.reporting.paper_tables import Rows, cell, named
+from experiments.shared.recording import recorded
 from experiments.surgery import METHODS
-from experiments.tables import Rows, cell, named
 
 _TASKS = {"sst": "SST-5", "quora": "Quora", "sts": "STS"}
 _SYSTEMS = {

@@ -8,7 +8,7 @@ import numpy as np
 from dvcos_jax.data.benchmarks import imdb, newsgroups
 from dvcos_jax.data.docstrings import demo
 from dvcos_jax.data.records import Corpus
-from experiments.corpora import cooking, hold_out, short_texts
+from experiments.shared.corpora import cooking, hold_out, short_texts
 
 
 def imdb_validation() -> Corpus:

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from experiments import published
-from experiments.recording import by_size, recorded
-from experiments.tables import NAMES, named
+from experiments.reporting import published
+from experiments.reporting.paper_tables import NAMES, named
+from experiments.shared.recording import by_size, recorded
 
 # The benchmark's runs, with their names in the figure.
 _OURS = {"imdb-fast": "fast", "imdb": "default", "imdb-accurate": "accurate"}

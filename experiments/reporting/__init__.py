@@ -1,0 +1,1 @@
+"""Turns the results files into the tables and figures of the docs."""

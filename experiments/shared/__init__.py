@@ -1,0 +1,1 @@
+"""Code that several scripts use. No module here is run by itself."""
