@@ -11,8 +11,8 @@ from typing import Any
 from absl import app, flags
 
 from dvcos_jax.multitask import benchmark_tasks
-from dvcos_jax.multitask.encoding import caching
 from experiments.shared import options
+from experiments.shared.embedding_cache import caching
 from experiments.shared.multitask_runs import run_once, sampled
 
 # Changes to the preset `report`, which is Table 3's system.

@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 from absl import app, flags
 
 from dvcos_jax.multitask import benchmark_tasks
-from dvcos_jax.multitask.encoding import caching
 from experiments.shared import options
+from experiments.shared.embedding_cache import caching
 from experiments.shared.multitask_runs import run_once, sampled
 
 METHODS = {"sum": "Sum", "pcgrad": "PCGrad", "cagrad": "CAGrad", "mgda": "MGDA", "upgrad": "UPGrad"}
