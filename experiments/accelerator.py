@@ -14,8 +14,8 @@ from dvcos_jax.common.devices import describe
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.evaluation.protocols import fit_corpus, score
-from experiments import sgd_speed
 from experiments.shared.corpora import all_texts
+from experiments.shared.measuring import sgd_speed
 from experiments.shared.random_bert import SHAPES, compare_steps
 from experiments.shared.recording import RESULTS, record
 
@@ -73,7 +73,7 @@ def main(_: list[str]) -> None:
     if corpus and "sgd" in options.part:
         changes = {"epochs": 2, "dimensions": options.dimensions, "batch_size": options.batch_size}
         model = DocVectorizer.from_preset("paper", **{k: v for k, v in changes.items() if v})
-        note(f"sgd, {options.source}", sgd_speed.measure(model, all_texts(corpus)))
+        note(f"sgd, {options.source}", sgd_speed(model, all_texts(corpus)))
     if "bert" in options.part:
         note(f"BERT-{options.bert}", result := compare_steps(SHAPES[options.bert], options.steps))
         if not result["gradient_error"] <= _LARGEST_ERROR:

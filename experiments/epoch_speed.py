@@ -19,20 +19,14 @@ from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.docvec.kernels import attraction as kernel
-from experiments.serving import median_seconds
 from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample
+from experiments.shared.measuring import epoch_seconds, median_seconds
 from experiments.shared.peers import train_doc2vec
 from experiments.shared.recording import record
 
 _WIDTH, _JOBS, _AHEAD = 128, 64, 16
 _DENSE_PRODUCTS = 3  # of a row with a square matrix: the moments, the noise term and the whitener
-
-
-def our_epoch(model: DocVectorizer, texts: list[str]) -> float:
-    ends: list[float] = []
-    model.fit(texts, callback=lambda _: ends.append(time.perf_counter()))
-    return float(np.median(np.diff(ends)))
 
 
 def gensims_epoch(texts: list[str]) -> float:
@@ -108,7 +102,7 @@ def main(_: list[str]) -> None:
     texts = sorted(set(all_texts(corpus)))
     for order in (1, 3):
         model = DocVectorizer(max_ngram=order, dimensions=_WIDTH, backend="cpu")
-        seconds, encoder = our_epoch(model, texts), model._vector_model
+        seconds, encoder = epoch_seconds(model, texts), model._encoder
         assert encoder.embedding is not None
         counts = encoder.vocabulary.count(texts)[:, encoder.embedding.columns]
         record(path, f"order {order}", {"epoch_seconds": seconds, **floor(counts)})

@@ -17,7 +17,7 @@ from absl import app, flags
 
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.writers import write_file
-from experiments.benchmark import RUNS, measure
+from experiments.shared.measuring import measure_command, write_labelled
 from experiments.shared.recording import RESULTS, record
 
 _CHANGED = 0.1
@@ -35,9 +35,8 @@ def perturbed(texts: Sequence[str]) -> Iterator[str]:
 def write_corpus(folder: Path, size: int) -> None:
     corpus = imdb()
     assert corpus.test is not None
-    for name, rows in (("train", corpus.train), ("test", corpus.test)):
-        cells = [list(pair) for pair in zip(rows.texts, rows.labels, strict=True)]
-        write_file(folder / f"{name}.jsonl", [(["text", "label"], cells)])
+    write_labelled(folder / "train.jsonl", corpus.train)
+    write_labelled(folder / "test.jsonl", corpus.test)
     others = chain(corpus.unlabeled, perturbed([*corpus.train.texts, *corpus.unlabeled]))
     texts = islice(others, size - len(corpus.train.texts))
     batches = iter(lambda: [[text] for text in islice(texts, 10_000)], [])
@@ -47,11 +46,12 @@ def write_corpus(folder: Path, size: int) -> None:
 def main(_: list[str]) -> None:
     options = flags.FLAGS
     with tempfile.TemporaryDirectory() as folder:
-        with ProcessPoolExecutor(1, get_context("spawn")) as writer:  # see `measure`
+        # A measured command's peak memory starts from this process's, so another one writes.
+        with ProcessPoolExecutor(1, get_context("spawn")) as writer:
             writer.submit(write_corpus, Path(folder), options.documents).result()
-        record(Path(options.results), "imdb", measure(RUNS["imdb"], 0))
+        record(Path(options.results), "imdb", measure_command("dvcos_jax train --json imdb", 0))
         files = "DIR/train.jsonl --test DIR/test.jsonl --unlabeled DIR/unlabeled.jsonl"
-        result = measure(f"dvcos_jax train --json {files.replace('DIR', folder)}", 0)
+        result = measure_command(f"dvcos_jax train --json {files.replace('DIR', folder)}", 0)
         result["command"] = result["command"].replace(f"{folder}/", "")
         record(Path(options.results), f"{options.documents} reviews", result)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from absl import app, flags
 
-from experiments.benchmark import measure
+from experiments.shared.measuring import measure_command
 from experiments.shared.recording import RESULTS, record
 
 RUNS = {
@@ -33,7 +33,7 @@ def run(name: str, seed: int, out: Path) -> dict[str, Any]:
             "tasks": tasks,
         }
     else:
-        result, records = measure(command, seed, str(out)), _read(out / "metrics.jsonl")
+        result, records = measure_command(command, seed, str(out)), _read(out / "metrics.jsonl")
     for task, scores in result["tasks"].items():
         losses = [record["losses"][task] for record in records if task in record["losses"]]
         part = max(len(losses) // (3 if name == "report-start" else 10), 1)

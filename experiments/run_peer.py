@@ -6,8 +6,8 @@ from pathlib import Path
 from absl import app, flags
 
 from experiments.shared.corpora import LARGE
+from experiments.shared.peer_grids import GRIDS, best_settings, corpus_and_peer
 from experiments.shared.peers import PEERS, share_right
-from experiments.tune_peers import GRIDS, best_settings, corpus_and_peer
 
 
 def main(_: list[str]) -> None:

@@ -4,11 +4,9 @@ dvcos train imdb --out model && python -m experiments.serving --model model
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,22 +18,12 @@ from absl import app, flags
 from dvcos_jax import load
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
+from experiments.shared.measuring import median_seconds, seconds
+from experiments.shared.peer_grids import best_settings
 from experiments.shared.peers import spaced, train_doc2vec
 from experiments.shared.recording import RESULTS, record
-from experiments.tune_peers import best_settings
 
-_REPEATS = 5
 _SCRIPT = "import sys, dvcos_jax; dvcos_jax.load(sys.argv[1]).predict([input()])"
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def median_seconds(work: Callable[[], Any]) -> float:
-    return statistics.median(seconds(work) for _ in range(_REPEATS))
 
 
 def one_prediction(folder: str, text: str) -> dict[str, Any]:

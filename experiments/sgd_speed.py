@@ -1,33 +1,13 @@
 """The pairs that `sgd` trains on in a second, at the paper's settings. Use an idle machine."""
 
-import time
-from typing import Any
-
-import numpy as np
 from absl import app, flags
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample
+from experiments.shared.measuring import sgd_speed
 from experiments.shared.recording import record
-
-
-def measure(model: DocVectorizer, texts: list[str]) -> dict[str, Any]:
-    """Whole epochs, with their shuffling and their negatives; not the first, which compiles."""
-    texts, ends = sorted(set(texts)), []
-    _, counts = build_vocabulary(texts, model.max_ngram, int(model.min_documents))
-    pairs, ngrams = int(counts.data.sum(dtype=np.float64)), counts.shape[1]
-    del counts
-    model.fit(texts, callback=lambda _: ends.append(time.perf_counter()))
-    rate = round(pairs / float(np.median(np.diff(ends))))
-    return {
-        "settings": model.get_params(),
-        "ngrams": ngrams,
-        "pairs": pairs,
-        "pairs_a_second": rate,
-    }
 
 
 def main(_: list[str]) -> None:
@@ -39,7 +19,7 @@ def main(_: list[str]) -> None:
             settings = {"objective": objective, "epochs": given.epochs, "random_state": seed}
             model = DocVectorizer.from_preset("paper", **settings)
             texts = all_texts(corpus)
-            record(path, f"{objective}/{seed}", measure(model, texts))
+            record(path, f"{objective}/{seed}", sgd_speed(model, texts))
 
 
 if __name__ == "__main__":

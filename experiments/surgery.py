@@ -14,8 +14,7 @@ from dvcos_jax.multitask import benchmark_tasks
 from experiments.shared import options
 from experiments.shared.embedding_cache import caching
 from experiments.shared.multitask_runs import run_once, sampled
-
-METHODS = {"sum": "Sum", "pcgrad": "PCGrad", "cagrad": "CAGrad", "mgda": "MGDA", "upgrad": "UPGrad"}
+from experiments.shared.options import METHODS
 
 
 def main(_: list[str]) -> None:

@@ -6,7 +6,7 @@ from dvcos_jax import DocVectorizer, compare
 from dvcos_jax.data.benchmarks import imdb
 from experiments.shared import options
 from experiments.shared.corpora import sample
-from experiments.tune_objectives import best_settings
+from experiments.shared.objective_grids import best_settings
 
 
 def model(solver: str, objective: str, order: int) -> DocVectorizer:

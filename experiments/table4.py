@@ -18,8 +18,8 @@ from dvcos_jax.data.records import Corpus
 from experiments.shared import options
 from experiments.shared.baselines import nb_weighted_bags
 from experiments.shared.corpora import all_texts, sample
+from experiments.shared.objective_grids import best_settings
 from experiments.shared.recording import record
-from experiments.tune_objectives import best_settings
 
 _C, _LENGTH = 0.1, 10  # the regression's inverse penalty, and the mean length of a centred vector
 

@@ -2,58 +2,13 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from absl import app, flags
 
+from experiments.shared.peer_grids import GRIDS, TUNING, corpus_and_peer
 from experiments.shared.peers import PEERS, share_right
-from experiments.shared.recording import RESULTS, record, recorded
+from experiments.shared.recording import record, recorded
 from experiments.shared.splits import SPLITS
-
-TUNING = RESULTS / "tune_peers.json"
-# A name is a peer's, on IMDB; or a corpus and a peer.
-GRIDS: dict[str, list[dict[str, Any]]] = {
-    "nbsvm": [{"min_df": df, "C": C} for df in (1, 2) for C in (0.1, 1.0, 10.0)],
-    "fasttext": [
-        {"wordNgrams": n, "epoch": epoch, "lr": lr, "dim": 20, "bucket": 10_000_000}
-        for n in (2, 3)
-        for epoch, lr in ((10, 0.5), (25, 0.5), (25, 1.0), (50, 0.2))
-    ],
-    "cooking-fasttext": [
-        {"loss": loss, "epoch": epoch, "lr": lr, "wordNgrams": n, "minn": 3 * (m > 0), "maxn": m}
-        | {"dim": 50, "bucket": 200_000}
-        for loss, epoch, lr in (("softmax", 25, 1.0), ("softmax", 50, 0.5), ("ova", 50, 0.5))
-        for n, m in ((1, 0), (2, 0), (1, 5))
-    ],
-    "short-fasttext": [
-        {"wordNgrams": n, "epoch": epoch, "lr": lr, "dim": 50}
-        for n in (1, 2)
-        for epoch, lr in ((5, 0.1), (5, 0.5), (15, 0.2))
-    ],
-    "doc2vec": [
-        {"vector_size": size, "epochs": epochs, "negative": 5, "sample": sample, "alpha": alpha}
-        for size, epochs, sample, alpha in (
-            (100, 10, 0, 0.025),
-            (100, 20, 0, 0.025),
-            (100, 10, 1e-4, 0.05),
-            (100, 10, 0, 0.05),
-            (300, 10, 1e-3, 0.025),
-            (100, 20, 1e-3, 0.05),
-            (300, 20, 1e-3, 0.05),
-        )
-    ],
-}
-
-
-def corpus_and_peer(name: str) -> tuple[str, str]:
-    corpus, _, peer = name.rpartition("-")
-    return corpus or "imdb", peer
-
-
-def best_settings(name: str) -> dict[str, Any]:
-    """The settings with the highest recorded validation accuracy."""
-    runs = [run for run in recorded(TUNING).values() if run["peer"] == name]
-    return max(runs, key=lambda run: run["accuracy"])["settings"]
 
 
 def main(_: list[str]) -> None:

@@ -9,8 +9,8 @@ from scipy import stats
 
 from experiments.reporting import published
 from experiments.reporting.paper_tables import Rows, cell, named
+from experiments.shared.options import METHODS
 from experiments.shared.recording import recorded
-from experiments.surgery import METHODS
 
 _TASKS = {"sst": "SST-5", "quora": "Quora", "sts": "STS"}
 _SYSTEMS = {

@@ -8,6 +8,8 @@ from absl import flags
 from experiments.shared.recording import RESULTS, recorded
 
 OBJECTIVES = ("dot", "l2r", "cosine")
+# The surgery methods that are compared, with their names in the table.
+METHODS = {"sum": "Sum", "pcgrad": "PCGrad", "cagrad": "CAGrad", "mgda": "MGDA", "upgrad": "UPGrad"}
 
 
 def define(seeds: int, documents: int | None = None) -> None:

@@ -11,11 +11,11 @@ from experiments import (
     few_labels,
     future_work,
     report,
-    sgd_speed,
     table2,
     table3,
     table4,
 )
+from experiments.shared import measuring
 from experiments.shared.recording import RESULTS
 
 
@@ -71,7 +71,7 @@ def test_relatedness_rises_with_the_cosine(corpus):
 
 def test_speed_counts_each_occurrence():
     model = DocVectorizer(solver="sgd", dimensions=16, max_ngram=2, min_documents=2)
-    assert sgd_speed.measure(model, ["a b a", "a b c"])["pairs"] == 7  # 3 a, 2 b, 2 a b
+    assert measuring.sgd_speed(model, ["a b a", "a b c"])["pairs"] == 7  # 3 a, 2 b, 2 a b
 
 
 def test_the_floor_counts_each_nonzero_from_both_sides(monkeypatch):
