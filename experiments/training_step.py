@@ -14,6 +14,7 @@ if __name__ == "__main__":
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -33,8 +34,10 @@ from dvcos_jax.multitask.scoring import targets_of
 from dvcos_jax.multitask.steps import Params, TaskLoss, Trainer
 from dvcos_jax.settings.multitask import settings_from
 from experiments.shared.recording import RESULTS, record
+from experiments.shared.torch_step import torch_step
 
-Step = Callable[[int], None]
+Step = Callable[[int], Any]
+_RATE = 0.1  # the share of the peak learning rate at which both sides train
 
 
 def our_step(run: Prepared, params: Params) -> Step:
@@ -44,60 +47,31 @@ def our_step(run: Prepared, params: Params) -> Step:
     def step(number: int) -> None:
         nonlocal state
         batches = {s.task: stream.micro_batches(number) for s, stream in run.streams.items()}
-        state, _ = trainer.step(state, batches, number, 0.1)
+        state, _ = trainer.step(state, batches, number, _RATE)
         jax.block_until_ready(state)
 
     return step
 
 
-def torch_step(run: Prepared, by_hand: bool = False) -> Step:
-    """TorchJD's `backward` sends each loss through every task's batch. `by_hand` spares it that,
-    and uses only its aggregator."""
+def peer_step(run: Prepared, by_hand: bool = False) -> Step:
+    """Makes PyTorch's step, on the same checkpoint and the same batches as ours."""
     import torch
-    from torch.nn import functional
-    from torchjd.aggregation import PCGrad
-    from torchjd.autojac import backward, jac_to_grad
     from transformers import BertModel
 
     torch.set_num_threads(cores())
-    settings = run.settings
-    bert = BertModel.from_pretrained(settings.encoder, add_pooling_layer=False).train()
-    heads = [torch.nn.Linear(bert.config.hidden_size, task.spec.outputs) for task in run.tasks]
-    shared, own = list(bert.parameters()), [p for head in heads for p in head.parameters()]
-    optimizer = torch.optim.AdamW(shared + own, 0.1 * settings.learning_rate, eps=1e-6, fused=True)
+    bert = BertModel.from_pretrained(run.settings.encoder, add_pooling_layer=False)
 
-    def loss_of(number_of_task: int, number: int) -> Any:
-        task = run.tasks[number_of_task]
-        examples = take(task.train, run.streams[ExampleSource(number_of_task)].rows(number))
+    def batch_of(task_number: int, number: int) -> tuple[list[Any], Any]:
+        task = run.tasks[task_number]
+        examples = take(task.train, run.streams[ExampleSource(task_number)].rows(number))
         sequences = tokenize(run.tokenizer, task.spec, examples.texts)
         tokens = sequences.pad(shape=(len(sequences), sequences.lengths.max()))
-        states = bert(*(torch.tensor(array).long() for array in tokens)).last_hidden_state
-        logits = heads[number_of_task](functional.dropout(states.mean(1), settings.dropout))
-        targets = torch.tensor(targets_of(task.spec, examples))
-        if task.spec.range:
-            return functional.mse_loss(5 * logits[:, 0].sigmoid(), targets)
-        return functional.cross_entropy(logits, targets.long())
+        inputs = [torch.tensor(array).long() for array in tokens]
+        return inputs, torch.tensor(targets_of(task.spec, examples))
 
-    def step(number: int) -> None:
-        optimizer.zero_grad()
-        losses = [loss_of(task, number) for task in range(len(heads))]
-        if settings.surgery == "sum":
-            torch.stack(losses).sum().backward()
-        elif by_hand:
-            for head, loss in zip(heads, losses, strict=True):
-                loss.backward(inputs=list(head.parameters()), retain_graph=True)
-            rows = [torch.autograd.grad(loss, shared) for loss in losses]
-            for p, grads in zip(shared, zip(*rows, strict=True), strict=True):
-                p.jac = torch.stack(grads)
-            jac_to_grad(shared, PCGrad())
-        else:
-            torch.stack(losses).sum().backward(inputs=own, retain_graph=True)
-            backward(losses, inputs=shared, parallel_chunk_size=1)
-            jac_to_grad(shared, PCGrad())
-        torch.nn.utils.clip_grad_norm_(shared + own, settings.clip)
-        optimizer.step()
-
-    return step
+    outputs = [task.spec.outputs for task in run.tasks]
+    settings = replace(run.settings, learning_rate=_RATE * run.settings.learning_rate)
+    return torch_step(bert, outputs, batch_of, settings, by_hand=by_hand)
 
 
 def of_mean_length(task: CheckedTask, encoder: str) -> CheckedTask:
@@ -121,9 +95,9 @@ def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, An
             step(number)
         return time.perf_counter() - started
 
-    sides = {"ours": our_step(run, params), "torch": torch_step(run)}
+    sides = {"ours": our_step(run, params), "torch": peer_step(run)}
     if surgery != "sum":
-        sides["torch_by_hand"] = torch_step(run, by_hand=True)
+        sides["torch_by_hand"] = peer_step(run, by_hand=True)
     first = seconds(sides["ours"])
     times = [{name: seconds(step) for name, step in sides.items()} for _ in range(rounds)]
     usual = {name: median(turn[name] for turn in times) for name in sides}

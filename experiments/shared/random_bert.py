@@ -19,6 +19,7 @@ from dvcos_jax.multitask.preparing import precision
 from dvcos_jax.multitask.steps import Params, TaskLoss, Trainer, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import settings_from
+from experiments.shared.torch_step import torch_step
 
 SHAPES = {"base": BertConfig(), "tiny": BertConfig(100, 16, 1, 2, 32)}
 _EXAMPLES, _TASKS, _LENGTH = 1024, 2, 64
@@ -33,7 +34,7 @@ def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
     dtype = precision(jax.devices()[0])
     sides = {surgery: _our_step(config, dtype, surgery) for surgery in ("sum", "pcgrad")}
     if find_spec("torch") and find_spec("transformers"):
-        sides["torch"] = _torch_step(config, dtype)
+        sides["torch"] = _peer_step(config, dtype)
 
     def seconds(step: Step) -> float:
         started = time.perf_counter()
@@ -76,34 +77,23 @@ def _our_step(config: BertConfig, dtype: str, surgery: str) -> Step:
     return step
 
 
-def _torch_step(config: BertConfig, dtype: str) -> Step:
-    """The summed loss on one device, with the same dropout, pooling, clipping and AdamW."""
+def _peer_step(config: BertConfig, dtype: str) -> Step:
+    """Makes PyTorch's step on the summed loss, for one device."""
     import torch
     import transformers
 
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
     theirs = transformers.BertConfig(**config_json(config))
-    bert = transformers.BertModel(theirs, add_pooling_layer=False).to(device).train()
-    heads = [torch.nn.Linear(config.hidden_size, 2, device=device) for _ in range(_TASKS)]
-    weights = [p for module in (bert, *heads) for p in module.parameters()]
-    optimizer = torch.optim.AdamW(weights, _SETTINGS.learning_rate, eps=1e-6, fused=True)
+    bert = transformers.BertModel(theirs, add_pooling_layer=False).to(device)
     ids = torch.randint(config.vocab_size, (_EXAMPLES, _LENGTH), device=device)
     labels = torch.randint(2, (_EXAMPLES,), device=device)
 
-    def step(_: int) -> Any:
-        optimizer.zero_grad()
-        for head in heads:
-            rows = torch.randint(_EXAMPLES, (_SETTINGS.batch_size,), device=device)
-            with torch.autocast(device, torch.bfloat16, enabled=dtype == "bfloat16"):
-                vectors = bert(ids[rows]).last_hidden_state.mean(1)
-                logits = head(torch.nn.functional.dropout(vectors, _SETTINGS.dropout))
-                loss = torch.nn.functional.cross_entropy(logits, labels[rows])
-            loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimizer.step()
-        return norm
+    def batch_of(task: int, number: int) -> tuple[list[Any], Any]:
+        rows = torch.randint(_EXAMPLES, (_SETTINGS.batch_size,), device=device)
+        return [ids[rows]], labels[rows]
 
-    return step
+    settings = replace(_SETTINGS, surgery="sum")
+    return torch_step(bert, [2] * _TASKS, batch_of, settings, dtype=dtype)
 
 
 def _gradient_error(config: BertConfig) -> float:
