@@ -1,37 +1,71 @@
-"""Turns the results into the tables and the figures of the docs."""
+"""Rewrites the tables and the figures of the docs from the results files."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from absl import app, flags
 
 from dvcos_jax.common.plots import save_figure
-from experiments.reporting import multitask_tables, paper_tables
+from experiments.reporting import (
+    classifier_tables,
+    duration_table,
+    multitask_tables,
+    paper_tables,
+    scale_tables,
+)
+from experiments.reporting.cells import Rows, Table
 from experiments.reporting.figures import FIGURES
 from experiments.shared.recording import RESULTS
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = ("results-paper.md", "results-bert.md")
-TABLES = {**paper_tables.TABLES, **multitask_tables.TABLES}
+# The pages that hold tables, as paths from the folder of the docs.
+PAGES = (
+    "results.md",
+    "results-paper.md",
+    "results-bert.md",
+    "scale.md",
+    "../README.md",
+    "../experiments/README.md",
+)
+TABLES: Mapping[str, Table] = {
+    table.__name__: table
+    for module in (classifier_tables, paper_tables, multitask_tables, scale_tables, duration_table)
+    for table in module.TABLES
+}
+# A page holds the table NAME between the comments `<!-- NAME -->` and `<!-- end -->`.
+MARKED_TABLE = re.compile(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->")
+
+
+def markdown(table: Rows) -> str:
+    """Writes a table in Markdown, or says "Not run." if it has only a header."""
+    header, *rows = table
+    if not rows:
+        return "Not run."
+    rule = ["---"] * len(header)
+    return "\n".join("| " + " | ".join(row) + " |" for row in (header, rule, *rows))
 
 
 def filled(page: str, folder: Path) -> str:
-    """Rewrites what stands between `<!-- NAME -->` and `<!-- end -->`."""
+    """Returns the page with each marked table made anew from the results in `folder`."""
 
-    def table(match: re.Match[str]) -> str:
-        header, *rows = TABLES[match[1]](folder)
-        lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
-        return "\n".join(
-            [f"<!-- {match[1]} -->", "", *(lines if rows else ["Not run."]), "", "<!-- end -->"]
-        )
+    def rewrite(match: re.Match[str]) -> str:
+        name = match[1]
+        return f"<!-- {name} -->\n\n{markdown(TABLES[name](folder))}\n\n<!-- end -->"
 
-    return re.sub(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->", table, page)
+    return MARKED_TABLE.sub(rewrite, page)
 
 
 def main(_: list[str]) -> None:
     docs, folder = Path(flags.FLAGS.docs), Path(flags.FLAGS.results)
-    for page in (docs / name for name in PAGES):
-        page.write_text(filled(page.read_text("utf-8"), folder), "utf-8")
+    # A folder named by --docs may hold copies of only some of the pages.
+    pages = [docs / name for name in PAGES if (docs / name).exists()]
+    if not pages:
+        raise app.UsageError(f"{docs} holds none of the pages. Set --docs to a copy of docs/.")
+    for page in pages:
+        text = page.read_text("utf-8")
+        if MARKED_TABLE.search(text):
+            page.write_text(filled(text, folder), "utf-8")
     for name, draw in FIGURES.items():
         if figure := draw(folder):
             save_figure(figure, docs / "figures" / f"{name}.png")

@@ -1,4 +1,7 @@
-"""The report's figures, from a folder of results. Each is `None` until its runs are there."""
+"""Draws the docs' figures from a folder of results.
+
+Each function returns `None` if its runs are not in the folder.
+"""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from experiments.reporting import published
-from experiments.reporting.paper_tables import NAMES, named
+from experiments.reporting.cells import runs_of
+from experiments.reporting.paper_tables import NAMES
 from experiments.shared.recording import by_size, recorded
 
 # The benchmark's runs, with their names in the figure.
@@ -18,13 +22,12 @@ _PEERS = {"imdb-nbsvm": "NB-SVM", "imdb-fasttext": "fastText", "imdb-doc2vec": "
 
 
 def principal_components(folder: Path) -> Figure | None:
-    """Figure 2, from the largest run."""
+    """Draws the paper's Figure 2, from the largest run of `table3`."""
     if not (files := by_size(folder, "table3")):
         return None
-    figure, runs = (
-        Figure((10.5, 3.7), dpi=100, layout="constrained"),
-        recorded([*files.values()][-1]),
-    )
+    *_, largest = files.values()
+    runs = recorded(largest)
+    figure = Figure((10.5, 3.7), dpi=100, layout="constrained")
     for axes, (objective, title) in zip(figure.subplots(1, 3), NAMES.items(), strict=True):
         axes.set(title=title, xlabel="Component 1", ylabel="Component 2")
         if run := runs.get(f"{objective}/0"):
@@ -37,9 +40,11 @@ def principal_components(folder: Path) -> Figure | None:
 
 
 def few_labels(folder: Path) -> Figure | None:
-    if not (runs := named(folder / "few_labels.json", "cosine")):
+    """Draws IMDB's accuracy against the number of labels."""
+    if not (runs := runs_of(folder / "few_labels.json", "cosine")):
         return None
-    figure, sizes = Figure((6.5, 4), dpi=100, layout="constrained"), runs[0]["labels"]
+    sizes = runs[0]["labels"]
+    figure = Figure((6.5, 4), dpi=100, layout="constrained")
     axes = figure.subplots()
     for key, title in (("vectors", "Our vectors"), ("tfidf", "TF-IDF")):
         draws = [100 * np.hstack([run[key][place] for run in runs]) for place in range(len(sizes))]
@@ -54,8 +59,9 @@ def few_labels(folder: Path) -> Figure | None:
 
 
 def accuracy_against_time(folder: Path) -> Figure | None:
-    """Each point is the mean over its seeds."""
-    if not named(path := folder / "benchmark.json", "imdb"):
+    """Draws each method's accuracy on IMDB against its time, as means over its seeds."""
+    path = folder / "benchmark.json"
+    if not runs_of(path, "imdb"):
         return None
     figure = Figure((6.5, 4), dpi=100, layout="constrained")
     axes = figure.subplots()
@@ -67,7 +73,7 @@ def accuracy_against_time(folder: Path) -> Figure | None:
         points = {
             title: np.mean([(run["seconds"], 100 * run["accuracy"]) for run in runs], axis=0)
             for name, title in names.items()
-            if (runs := named(path, name))
+            if (runs := runs_of(path, name))
         }
         if points:
             axes.plot(*np.transpose([*points.values()]), "o", c=colour, mfc=fill, label=group)

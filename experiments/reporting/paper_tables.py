@@ -1,147 +1,182 @@
-"""Rows of the report's tables, from a folder of results. The first row is the header."""
+"""Makes the tables of docs/results-paper.md."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from statistics import mean, stdev
+from statistics import mean
 from typing import Any
 
 from dvcos_jax import DocVectorizer
 from experiments.reporting import published
+from experiments.reporting.cells import NOT_RUN, Rows, Run, finished, runs_of, score, titled
 from experiments.shared.options import OBJECTIVES
-from experiments.shared.recording import by_size, finished_runs, recorded
+from experiments.shared.recording import by_size, finished_runs
 
-Rows = Iterator[list[str]]
 NAMES = {"dot": "Dot", "l2r": "L2R", "cosine": "Cosine"}
-_SOLVERS = {"alternating": "`alternating`", "sgd": "`sgd`", "paper": "`sgd` at Table 2's settings"}
+_SOLVERS = ("alternating", "sgd")
+_TABLE_1 = {"alternating": "`alternating`", "sgd": "`sgd`", "paper": "`sgd` at Table 2's settings"}
 _ORDERS = {1: "1", 2: "1 and 2", 3: "1 to 3"}
-_CORPORA = {"polarity": "Polarity", "athr": "AthR", "xgraph": "XGraph", "bbcrypt": "BbCrypt"}
-_NOT_RUN = "not run"
+_CORPORA = {
+    "polarity": "Polarity",
+    "athr": "AthR",
+    "xgraph": "XGraph",
+    "bbcrypt": "BbCrypt",
+    "sst5": "SST-5",
+}
 
 
-def cell(runs: list[dict[str, Any]], key: str = "accuracy", scale: int = 100) -> str:
-    """The mean over seeds and, with several, their standard deviation."""
-    values = [scale * run[key] for run in runs if "error" not in run]
-    if not values:
-        return "diverged" if runs else _NOT_RUN
-    if mean(values) >= 1000:
-        return f"{mean(values):.1e}"
-    spread = f" ± {stdev(values):.2f}" if len(values) > 1 else ""
-    return f"{mean(values):.2f}{spread}" + " (some diverged)" * (len(values) < len(runs))
+def _lead(path: Path, variant: str, key: str = "accuracy") -> float | None:
+    """Finds the cosine's score less the dot product's, in points, if both have run.
+
+    `variant` is the name of the runs, with `{}` in the objective's place.
+    """
+    dot = finished(runs_of(path, variant.format("dot")), key)
+    cosine = finished(runs_of(path, variant.format("cosine")), key)
+    return 100 * (mean(cosine) - mean(dot)) if dot and cosine else None
 
 
-def named(path: Path, name: str) -> list[dict[str, Any]]:
-    """Every seed's latest run of one variant."""
-    runs = {
-        key.split("/")[1]: run for key, run in recorded(path).items() if key.split("/")[0] == name
-    }
-    return list(runs.values())
+def _signed(lead: float | None) -> str:
+    return "" if lead is None else f"{lead:+.2f}"
 
 
-def _lead(dot: list[dict[str, Any]], cosine: list[dict[str, Any]], key: str = "accuracy") -> str:
-    a, b = ([run[key] for run in runs if "error" not in run] for runs in (dot, cosine))
-    return f"{100 * (mean(b) - mean(a)):+.2f}" if a and b else ""
+def _scores_and_lead(path: Path, variant: str, key: str) -> list[str]:
+    """Writes each objective's score, and then the cosine's lead over the dot product."""
+    scores = [score(runs_of(path, variant.format(objective)), key) for objective in OBJECTIVES]
+    return [*scores, _signed(_lead(path, variant, key))]
 
 
 def _files(folder: Path, name: str) -> dict[str, Path]:
-    """With no file, the full size stands in, so that the table says what is missing."""
+    """Finds each sample's file. With none, it names the full size, which shows as not run."""
     return by_size(folder, name) or {"all of IMDB": folder / f"{name}.json"}
 
 
-def _figures(values: Any) -> list[str]:
+def _two_decimals(values: Iterable[float]) -> list[str]:
     return [f"{value:.2f}" for value in values]
 
 
+def _ranked(path: Path, objective: str) -> list[list[Run]]:
+    """Lists the runs of each variant of one objective, from the best variant to the worst."""
+    rows = [row for row in finished_runs(path).rows if row["variant"].split()[0] == objective]
+    rows.sort(key=lambda row: -(row["mean"] or 0))
+    return [runs_of(path, row["variant"]) for row in rows]
+
+
+def verdict(folder: Path) -> Rows:
+    """Sums up the cosine's lead over the dot product, from `table1` and `future_work`."""
+
+    def on_imdb(solver: str) -> str:
+        *_, largest = _files(folder, f"table1-{solver}").values()
+        return _signed(_lead(largest, "{} 3"))
+
+    def on_small_corpora(solver: str) -> str:
+        found = (_lead(folder / f"future-{corpus}.json", solver + " {}") for corpus in _CORPORA)
+        leads = [lead for lead in found if lead is not None]
+        if not leads:
+            return NOT_RUN
+        ahead = sum(lead > 0 for lead in leads)
+        return f"Ahead on {ahead} of {len(leads)}, from {min(leads):+.2f} to {max(leads):+.2f}"
+
+    def on_sts(solver: str) -> str:
+        return _signed(_lead(folder / "future-sts.json", solver + " {}", "pearson"))
+
+    yield ["Cosine less dot, in points", *(f"`{solver}`" for solver in _SOLVERS)]
+    for title, write in (
+        ("IMDB, 1- to 3-grams, each objective tuned alike, one seed", on_imdb),
+        ("Five smaller corpora, default settings, three seeds", on_small_corpora),
+        ("Pearson's correlation on STS, default settings, three seeds", on_sts),
+    ):
+        yield [title, *map(write, _SOLVERS)]
+
+
 def table1(folder: Path) -> Rows:
+    """Compares the objectives at each order of n-grams, for the paper and for each solver."""
     yield ["Vectors", "N-grams", *NAMES.values(), "Cosine less dot"]
-    for order, scores in published.TABLE_1.items():
-        yield [
-            "The paper" * (order == 1),
-            _ORDERS[order],
-            *_figures(scores),
-            f"{scores[2] - scores[0]:+.2f}",
-        ]
+    rows = [
+        [_ORDERS[order], *_two_decimals((dot, l2r, cosine)), _signed(cosine - dot)]
+        for order, (dot, l2r, cosine) in published.TABLE_1.items()
+    ]
+    yield from titled("The paper", rows)
     lines = [(order, words, "accuracy") for order, words in _ORDERS.items()]
-    lines += [(3, "1 to 3, as trained", "trained_accuracy")]
-    for solver, title in _SOLVERS.items():
-        for size, path in _files(folder, f"table1-{solver}").items():
-            if not path.exists():
-                yield [title, "", *[_NOT_RUN] * 3, ""]
-                continue
-            for order, words, key in lines:
-                runs = [named(path, f"{objective} {order}") for objective in OBJECTIVES]
-                cells = [cell(each, key) for each in runs]
-                yield [
-                    f"{title}, {size}" * (order == 1),
-                    words,
-                    *cells,
-                    _lead(runs[0], runs[2], key),
-                ]
+    lines.append((3, "1 to 3, as trained", "trained_accuracy"))
+    for solver, title in _TABLE_1.items():
+        files = by_size(folder, f"table1-{solver}")
+        if not files:
+            yield [title, "", NOT_RUN, NOT_RUN, NOT_RUN, ""]
+        for size, path in files.items():
+            rows = [
+                [words, *_scores_and_lead(path, "{} " + str(order), key)]
+                for order, words, key in lines
+            ]
+            yield from titled(f"{title}, {size}", rows)
 
 
 def tuning(folder: Path) -> Rows:
+    """Shows the best and the worst candidate of each objective."""
     yield ["Solver", "Best of six", "Validation accuracy", "The worst of the six"]
-    for solver in ("alternating", "sgd"):
+    for solver in _SOLVERS:
         for size, path in by_size(folder, f"tuning-{solver}").items():
             for objective in OBJECTIVES:
-                if rows := _ranked(path, objective):
-                    best, worst = (cell(named(path, rows[i]["variant"])) for i in (0, -1))
-                    yield [f"`{solver}`, {size}", f"`{rows[0]['variant']}`", best, worst]
-
-
-def _ranked(path: Path, objective: str) -> list[dict[str, Any]]:
-    rows = (row for row in finished_runs(path).rows if row["variant"].split()[0] == objective)
-    return sorted(rows, key=lambda row: -(row["mean"] or 0))
+                if ranked := _ranked(path, objective):
+                    best, worst = ranked[0], ranked[-1]
+                    winner = best[0]["variant"]
+                    yield [f"`{solver}`, {size}", f"`{winner}`", score(best), score(worst)]
 
 
 def table2(folder: Path) -> Rows:
+    """Sets the winners of our grid search beside the paper's."""
     yield ["Search", "Objective", "Epochs", "Rate", "Annealing", "Alpha or lambda", "Accuracy"]
-
-    def choice(settings: dict[str, Any]) -> list[str]:
-        objective, annealing = settings["objective"], "yes" if settings["annealing"] else "no"
-        own = {"dot": "", "l2r": f"{settings['l2']:g}", "cosine": f"{settings['alpha']:g}"}
-        rate = f"{settings['learning_rate']:g}"
-        return [NAMES[objective], str(settings["epochs"]), rate, annealing, own[objective]]
-
-    for objective in OBJECTIVES:
-        preset = DocVectorizer.from_preset("paper", objective=objective)
-        yield ["The paper" * (objective == "dot"), *choice(preset.get_params()), ""]
-    if not (files := by_size(folder, "table2")):
-        yield ["Ours", *[""] * 5, _NOT_RUN]
+    presets = [DocVectorizer.from_preset("paper", objective=objective) for objective in OBJECTIVES]
+    yield from titled("The paper", [[*_searched(model.get_params()), ""] for model in presets])
+    files = by_size(folder, "table2")
+    if not files:
+        yield ["Ours", "", "", "", "", "", NOT_RUN]
     for size, path in files.items():
-        for objective in OBJECTIVES:
-            if rows := _ranked(path, objective):
-                runs = named(path, rows[0]["variant"])
-                yield [
-                    f"Ours, {size}" * (objective == "dot"),
-                    *choice(runs[0]["settings"]),
-                    cell(runs),
-                ]
+        winners = [ranked[0] for objective in OBJECTIVES if (ranked := _ranked(path, objective))]
+        rows = [[*_searched(runs[0]["settings"]), score(runs)] for runs in winners]
+        yield from titled(f"Ours, {size}", rows)
+
+
+def _searched(settings: dict[str, Any]) -> list[str]:
+    """Writes the settings that Table 2 searches."""
+    objective = settings["objective"]
+    own_setting = {"dot": "", "l2r": f"{settings['l2']:g}", "cosine": f"{settings['alpha']:g}"}
+    return [
+        NAMES[objective],
+        str(settings["epochs"]),
+        f"{settings['learning_rate']:g}",
+        "yes" if settings["annealing"] else "no",
+        own_setting[objective],
+    ]
 
 
 def control(folder: Path) -> Rows:
+    """Shows how the cosine scores at the dot product's settings."""
     yield ["At the dot product's settings", "Dot", "Cosine, alpha 1", "Cosine, alpha 6"]
     yield ["The paper", f"{published.TABLE_1[3][0]:.2f}", "about 50", "about 50"]
     for size, path in _files(folder, "control").items():
-        runs = (named(path, name) for name in ("dot", "cosine 1", "cosine 6"))
-        yield [f"Ours, {size}, as trained", *(cell(each, "trained_accuracy") for each in runs)]
+        variants = (runs_of(path, name) for name in ("dot", "cosine 1", "cosine 6"))
+        yield [f"Ours, {size}, as trained", *(score(runs, "trained_accuracy") for runs in variants)]
 
 
 def table3(folder: Path) -> Rows:
+    """Sets the geometry of our vectors beside the paper's."""
     titles = {
         "same": "Mean cosine within a class",
         "different": "Mean cosine across classes",
         "norm": "Mean length",
         "accuracy": "Accuracy, at `C` = 1",
     }
+    theirs = published.TABLE_3 | {"accuracy": published.TABLE_1[3]}
     yield ["", "", *NAMES.values()]
     for key, title in titles.items():
-        yield [title, "The paper", *_figures(published.TABLE_3.get(key, published.TABLE_1[3]))]
+        yield [title, "The paper", *_two_decimals(theirs[key])]
+        scale = 100 if key == "accuracy" else 1
         for size, path in _files(folder, "table3").items():
-            scale = 100 if key == "accuracy" else 1
-            yield ["", f"Ours, {size}", *(cell(named(path, o), key, scale) for o in OBJECTIVES)]
+            ours = (score(runs_of(path, objective), key, scale) for objective in OBJECTIVES)
+            yield ["", f"Ours, {size}", *ours]
 
 
 def table4(folder: Path) -> Rows:
+    """Scores the vectors joined with the bag: rightly, and with the paper's leak."""
     titles = {
         "bag": "The bag alone",
         "vectors": "The vectors alone",
@@ -152,52 +187,52 @@ def table4(folder: Path) -> Rows:
     yield ["Features", *NAMES.values(), "Cosine, by Zhang and Arefyev"]
     for key, title in titles.items():
         theirs = published.REVISITED.get(key)
-        ours = (cell(named(folder / "table4.json", objective), key) for objective in OBJECTIVES)
+        ours = (score(runs_of(folder / "table4.json", objective), key) for objective in OBJECTIVES)
         yield [title, *ours, f"{theirs:.2f}" if theirs else ""]
-    yield ["The paper's Table 4, which has the leak", *_figures(published.TABLE_4), ""]
+    yield ["The paper's Table 4, which has the leak", *_two_decimals(published.TABLE_4), ""]
 
 
 def future_work(folder: Path) -> Rows:
+    """Compares the objectives and the solvers on the smaller corpora and on STS."""
+
+    def rows(path: Path, title: str, key: str, baselines: list[str]) -> Rows:
+        yield [title, "`alternating`", *_scores_and_lead(path, "alternating {}", key), *baselines]
+        yield ["", "`sgd`", *_scores_and_lead(path, "sgd {}", key), "", ""]
+
     yield ["Corpus", "Solver", *NAMES.values(), "Cosine less dot", "TF-IDF", "NB-SVM"]
-    small = recorded(folder / "small_corpora.json")
-    for corpus, title in (_CORPORA | {"sst5": "SST-5", "sts": "STS, Pearson"}).items():
-        path, key = folder / f"future-{corpus}.json", "pearson" if corpus == "sts" else "accuracy"
-        if corpus == "sts":
-            baselines = [cell(named(path, "tfidf"), key), ""]
-        else:
-            found = (
-                [run for k, run in small.items() if k == f"{corpus}/{b}/0"]
-                for b in ("tfidf", "nbsvm")
-            )
-            baselines = list(map(cell, found))
-        for solver in ("alternating", "sgd"):
-            runs, first = [named(path, f"{solver} {o}") for o in OBJECTIVES], solver != "sgd"
-            cells = [*(cell(each, key) for each in runs), _lead(runs[0], runs[2], key)]
-            yield [title * first, f"`{solver}`", *cells, *(text * first for text in baselines)]
+    small = folder / "small_corpora.json"
+    for corpus, title in _CORPORA.items():
+        baselines = [score(runs_of(small, f"{corpus}/{name}")) for name in ("tfidf", "nbsvm")]
+        yield from rows(folder / f"future-{corpus}.json", title, "accuracy", baselines)
+    sts = folder / "future-sts.json"
+    yield from rows(sts, "STS, Pearson", "pearson", [score(runs_of(sts, "tfidf"), "pearson"), ""])
 
 
 def few_labels(folder: Path) -> Rows:
+    """Gives the accuracy at each number of labels, over all draws of the labels."""
     yield ["Labels", "Vectors", "TF-IDF", "The paper's vectors, by Zhang and Arefyev"]
-    runs = named(folder / "few_labels.json", "cosine")
-    for place, size in enumerate(runs[0]["labels"] if runs else []):
-        draws = ([{"accuracy": x} for r in runs for x in r[k][place]] for k in ("vectors", "tfidf"))
-        yield [f"{size:,}", *map(cell, draws), str(published.FEW_LABELS.get(size, ""))]
+    runs = runs_of(folder / "few_labels.json", "cosine")
+    if not runs:
+        return
+    for place, size in enumerate(runs[0]["labels"]):
+        cells = []
+        for features in ("vectors", "tfidf"):
+            draws = [{"accuracy": accuracy} for run in runs for accuracy in run[features][place]]
+            cells.append(score(draws))
+        yield [f"{size:,}", *cells, str(published.FEW_LABELS.get(size, ""))]
 
 
 def speed(folder: Path) -> Rows:
+    """Gives the pairs that `sgd` trains on in a second, to the nearest thousand."""
+
+    def rate(runs: list[Run]) -> str:
+        return f"{round(mean(finished(runs, 'pairs_a_second')), -3):,.0f}" if runs else NOT_RUN
+
     yield ["Pairs a second", "N-grams", *NAMES.values()]
     for size, path in by_size(folder, "sgd_speed").items():
-        runs = [named(path, objective) for objective in OBJECTIVES]
-        rates = ([run["pairs_a_second"] for run in each] for each in runs)
-        ngrams = next(run["ngrams"] for each in runs for run in each)
-        yield [
-            size,
-            f"{ngrams:,}",
-            *(f"{round(mean(r), -3):,.0f}" if r else _NOT_RUN for r in rates),
-        ]
+        objectives = [runs_of(path, objective) for objective in OBJECTIVES]
+        ngrams = next(runs[0]["ngrams"] for runs in objectives if runs)
+        yield [size, f"{ngrams:,}", *map(rate, objectives)]
 
 
-TABLES: Mapping[str, Callable[[Path], Rows]] = {
-    table.__name__: table
-    for table in (table1, tuning, table2, control, table3, table4, future_work, few_labels, speed)
-}
+TABLES = (verdict, table1, tuning, table2, control, table3, table4, future_work, few_labels, speed)

@@ -10,13 +10,11 @@ from experiments import (
     epoch_speed,
     few_labels,
     future_work,
-    report,
     table2,
     table3,
     table4,
 )
 from experiments.shared import measuring
-from experiments.shared.recording import RESULTS
 
 
 @pytest.fixture
@@ -26,13 +24,6 @@ def corpus(topics):
 
 def small():
     return DocVectorizer(dimensions=16, epochs=12)
-
-
-@pytest.mark.parametrize("name", report.PAGES)
-def test_the_docs_have_the_committed_results(name):
-    page = (report.DOCS / name).read_text("utf-8")
-    assert report.filled(page, RESULTS) == page, "Run python -m experiments.report"
-    assert report.filled(page, RESULTS / "none") != page
 
 
 def test_the_default_grid_is_the_papers():

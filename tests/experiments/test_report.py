@@ -1,0 +1,48 @@
+"""Holds the tables of the docs equal to the committed results."""
+
+import re
+
+import pytest
+
+from experiments import report
+from experiments.reporting import cells
+from experiments.shared.recording import RESULTS, record
+
+PAGES = {name: (report.DOCS / name).read_text("utf-8") for name in report.PAGES}
+# A table's cell that holds one figure, such as `| **93.5%** |` or `| 105 s |`.
+FIGURE = re.compile(r"\| \**[-+]?\d[\d.,e-]*(?:%| s)?\** \|")
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_docs_have_the_committed_results(name):
+    page = PAGES[name]
+    assert report.filled(page, RESULTS) == page, "Run python -m experiments.report"
+    assert report.filled(page, RESULTS / "none") != page
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_no_table_of_figures_is_written_by_hand(name):
+    assert FIGURE.search(PAGES[name])
+    assert not FIGURE.findall(report.MARKED_TABLE.sub("", PAGES[name]))
+
+
+def test_each_table_stands_once_and_on_a_page_that_is_rewritten():
+    def marked(pages):
+        return sorted(name for page in pages for name in report.MARKED_TABLE.findall(page))
+
+    assert marked(PAGES.values()) == sorted(report.TABLES)
+    others = (path for path in report.DOCS.glob("*.md") if path.name not in PAGES)
+    assert not marked(path.read_text("utf-8") for path in others)
+
+
+@pytest.mark.parametrize("folder", [RESULTS, RESULTS / "none"], ids=["committed", "empty"])
+def test_every_row_is_as_wide_as_its_header(folder):
+    widths = {name: set(map(len, table(folder))) for name, table in report.TABLES.items()}
+    assert not [name for name, found in widths.items() if len(found) > 1]
+
+
+def test_a_name_finds_the_latest_run_of_each_seed_and_no_other_name(tmp_path):
+    path = tmp_path / "results.json"
+    for place, key in enumerate(["imdb/0/old", "imdb/1/old", "imdb-fast/0", "imdb/0/new"]):
+        record(path, key, {"place": place})
+    assert [run["place"] for run in cells.runs_of(path, "imdb")] == [3, 1]
