@@ -13,12 +13,20 @@ from dvcos_jax.cli.options import parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
-    path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    path: path.read_text("utf-8")
+    for path in [
+        ROOT / "README.md",
+        ROOT / "experiments/README.md",
+        *sorted(ROOT.glob("docs/*.md")),
+    ]
 }
+# A tutorial's blocks build on each other. Any other page's Python block stands alone.
+TUTORIALS = [ROOT / "docs/tutorial-csv.md", ROOT / "docs/tutorial-loss.md"]
+FENCED = re.compile(r"(?s)```(\w*)\n(.*?)```")
 
 
 def blocks(text, language):
-    return [code for kind, code in re.findall(r"(?s)```(\w*)\n(.*?)```", text) if kind == language]
+    return [code for kind, code in FENCED.findall(text) if kind == language]
 
 
 def commands(text):
@@ -31,6 +39,7 @@ def commands(text):
 EXAMPLES = {
     f"{path.name}-{number}": code
     for path, text in PAGES.items()
+    if path not in TUTORIALS
     for number, code in enumerate(blocks(text, "python"))
 }
 
@@ -49,6 +58,33 @@ def folder(tmp_path, monkeypatch, flat_bert, usual_promotion):
 @pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
 def test_examples_run_and_their_assertions_hold(code, folder):
     exec(code, {})
+
+
+def follow(tutorial):
+    """Runs a tutorial's code and commands in order. Returns how many commands ran."""
+    names, statuses = {}, []
+    for language, code in FENCED.findall(PAGES[tutorial]):
+        if language == "python":
+            exec(code, names)
+        else:
+            statuses += [main(command) for command in commands(f"```{language}\n{code}```")]
+    assert not any(statuses)
+    return len(statuses)
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_a_csv_to_a_shipped_model(folder, monkeypatch):
+    monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
+    assert follow(TUTORIALS[0]) == 4
+    header, *rows = (folder / "routed.csv").read_text().splitlines()
+    assert (header, len(rows)) == ("message,prediction,probability,known_share", 6)
+    assert (folder / "model/plot.png").exists()
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_a_loss_to_a_table(folder):
+    follow(TUTORIALS[1])
+    assert len(json.loads((folder / "runs.json").read_text())) == 4 * 2
 
 
 @pytest.mark.slow
@@ -83,6 +119,19 @@ def test_every_command_in_the_docs_parses():
     found = commands("\n".join(PAGES.values()))
     assert all(parser().parse_args(command).command == command[0] for command in found)
     assert len(found) > 10
+
+
+def test_every_script_that_the_docs_name_exists():
+    names = set(re.findall(r"python -m experiments\.([a-z]\w*)", "\n".join(PAGES.values())))
+    assert len(names) > 15
+    assert not [name for name in names if not (ROOT / f"experiments/{name}.py").exists()]
+
+
+def test_every_test_that_the_method_cites_exists():
+    cited = re.findall(r"pytest tests -k (\w+)", PAGES[ROOT / "docs/method.md"])
+    source = "\n".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    assert cited
+    assert not [words for words in cited if not re.search(rf"def test_\w*{words}", source)]
 
 
 def test_every_link_has_its_target():
