@@ -1,1 +1,1 @@
-"""Scripts behind every figure in the docs. Run each as `python -m experiments.NAME`."""
+"""Holds the scripts behind the docs' figures. Run each as `python -m experiments.NAME`."""

@@ -1,4 +1,4 @@
-"""The multitask report's Tables 1 to 5, and its single-task runs.
+"""Reruns the multitask report's Tables 1 to 5, and its single-task runs.
 
 `--setup frozen` is frozen BERT-base on samples, and `frozen-full` the same on all the data.
 `--setup minilm` fine-tunes MiniLM on a small budget. `--setup base` fine-tunes BERT-base at the
@@ -40,22 +40,30 @@ SETUPS: dict[str, dict[str, Any]] = {
     },
     "base": {},
 }
+# The most examples that a setup takes from each part of a task.
 SAMPLES = {
     "frozen": {"quora train": 6000, "quora dev": 2000, "sst first": 1000, "cfimdb train": 800},
     "minilm": {"quora dev": 2000, "sst first": 512},
 }
 _SINGLE = ("sst", "cfimdb")
-_AFTER_YELP = 1600  # examples an epoch, which leaves the tokens of MiniLM's Yelp stage
+# MiniLM's Table 4 takes fewer examples an epoch, so that with Yelp it sees as many tokens.
+_AFTER_YELP = 1600
 
 
 def usual_runs(setup: str) -> list[str]:
-    """A frozen encoder shares nothing, so `interleaved` would repeat Table 2."""
-    left_out = ("interleaved",) if "frozen" in setup else _SINGLE * (setup == "minilm")
+    """Lists the runs that a setup makes when `--run` is not given."""
+    left_out: tuple[str, ...] = ()
+    if "frozen" in setup:
+        left_out = ("interleaved",)  # A frozen encoder shares nothing, so it would repeat Table 2.
+    elif setup == "minilm":
+        left_out = _SINGLE
     return [name for name in RUNS if name not in left_out]
 
 
 def run(path: Path, setup: str, name: str, seed: int, **changes: Any) -> None:
-    tasks = benchmark_tasks(name if name in _SINGLE else "cs224n", yelp=name == "table4")
+    """Trains one system of `RUNS` under one of `SETUPS`, and records its scores in `path`."""
+    benchmark = name if name in _SINGLE else "cs224n"
+    tasks = benchmark_tasks(benchmark, yelp=name == "table4")
     settings = SETUPS[setup] | RUNS[name] | {"seed": seed}
     if (setup, name) == ("minilm", "table4"):
         settings["max_examples"] = _AFTER_YELP
@@ -65,10 +73,13 @@ def run(path: Path, setup: str, name: str, seed: int, **changes: Any) -> None:
 
 def main(_: list[str]) -> None:
     given = flags.FLAGS
+    usual_seeds = 3 if "frozen" in given.setup else 1
+    names = given.run or usual_runs(given.setup)
+    path = options.results(f"ablations-{given.setup}")
     with caching(Path(given.embeddings)):
-        for seed in range(given.seeds or (3 if "frozen" in given.setup else 1)):
-            for name in given.run or usual_runs(given.setup):
-                run(options.results(f"ablations-{given.setup}"), given.setup, name, seed)
+        for seed in range(given.seeds or usual_seeds):
+            for name in names:
+                run(path, given.setup, name, seed)
 
 
 if __name__ == "__main__":

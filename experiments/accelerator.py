@@ -24,58 +24,73 @@ _PARTS = ["vectors", "sgd", "bert"]
 
 
 def timed_fit(model: DocClassifier, corpus: Corpus) -> dict[str, Any]:
-    """The first epoch compiles, so it is counted as the mean of the others."""
+    """Fits and scores `model`, and times its epochs, its compiling and the whole fit.
+
+    The first epoch compiles, so it is counted as the mean of the others.
+    """
     assert corpus.test is not None
-    compiling, ends = list[float](), list[tuple[float, float]]()
+    compiling: list[float] = []
+    ends: list[float] = []
+    compiled_by_end: list[float] = []
 
     def listen(event: str, duration_secs: float, **_: Any) -> None:
         if event.startswith("/jax/core/compile/"):
             compiling.append(duration_secs)
 
+    def after_epoch(_: Any) -> None:
+        ends.append(time.perf_counter())
+        compiled_by_end.append(sum(compiling))
+
     jax.monitoring.register_event_duration_secs_listener(listen)
     started = time.perf_counter()
-    fit_corpus(
-        model, corpus, False, callback=lambda _: ends.append((time.perf_counter(), sum(compiling)))
-    )
-    epoch = (ends[-1][0] - ends[0][0]) / (len(ends) - 1)
+    fit_corpus(model, corpus, transductive=False, callback=after_epoch)
+    epoch = (ends[-1] - ends[0]) / (len(ends) - 1)
     return {
         "epoch_seconds": epoch,
         "training_seconds": epoch * len(ends),
-        "compiling_seconds": ends[-1][1],
+        "compiling_seconds": compiled_by_end[-1],
         "fit_seconds": time.perf_counter() - started,
         "accuracy": score(model, corpus.test)["accuracy"],
     }
 
 
 def compare_back_ends(corpus: Corpus, epochs: int) -> dict[str, Any]:
+    """Trains the default classifier on each back end, and compares their times and vectors."""
     assert corpus.test is not None
     result: dict[str, Any] = {"epochs": epochs}
     vectors = []
     for backend in ("cpu", "xla"):
-        result[backend] = timed_fit(model := DocClassifier(backend=backend, epochs=epochs), corpus)
-        vectors.append(model._vector_model.documents.vectors)
-    cosines = np.sum(vectors[0] * vectors[1], axis=1)[vectors[0].any(axis=1)]
+        model = DocClassifier(backend=backend, epochs=epochs)
+        result[backend] = timed_fit(model, corpus)
+        vectors.append(model._encoder.documents.vectors)
+    by_kernel, by_xla = vectors
+    has_vector = by_kernel.any(axis=1)
+    cosines = np.sum(by_kernel * by_xla, axis=1)[has_vector]
     return result | {"mean_cosine": float(cosines.mean())}
 
 
 def main(_: list[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too
-    options, faults = flags.FLAGS, []
+    options = flags.FLAGS
+    faults = []
 
     def note(name: str, result: dict[str, Any]) -> None:
         record(Path(options.results), f"{name} on {describe(jax.devices())}", result)
 
     corpus = BENCHMARKS[options.source]() if options.part != ["bert"] else None
     if corpus and "vectors" in options.part:
-        note(options.source, result := compare_back_ends(corpus, options.epochs))
+        result = compare_back_ends(corpus, options.epochs)
+        note(options.source, result)
         if not result["mean_cosine"] >= _LEAST_COSINE:
             faults.append(f"The back ends disagree: their mean cosine is under {_LEAST_COSINE}.")
     if corpus and "sgd" in options.part:
         changes = {"epochs": 2, "dimensions": options.dimensions, "batch_size": options.batch_size}
-        model = DocVectorizer.from_preset("paper", **{k: v for k, v in changes.items() if v})
+        given = {name: value for name, value in changes.items() if value}  # 0 keeps the default
+        model = DocVectorizer.from_preset("paper", **given)
         note(f"sgd, {options.source}", sgd_speed(model, all_texts(corpus)))
     if "bert" in options.part:
-        note(f"BERT-{options.bert}", result := compare_steps(SHAPES[options.bert], options.steps))
+        result = compare_steps(SHAPES[options.bert], options.steps)
+        note(f"BERT-{options.bert}", result)
         if not result["gradient_error"] <= _LARGEST_ERROR:
             faults.append(f"BERT's gradient differs from the CPU's by more than {_LARGEST_ERROR}.")
     if faults:
@@ -86,7 +101,7 @@ if __name__ == "__main__":
     flags.DEFINE_multi_enum("part", _PARTS, _PARTS, "What to run; repeat the flag.")
     flags.DEFINE_enum("source", "imdb", ["imdb", "demo"], "The corpus.")
     flags.DEFINE_integer("epochs", 10, "Passes of the alternating solver.", lower_bound=2)
-    flags.DEFINE_integer("dimensions", 500, "Of sgd's vectors.")
+    flags.DEFINE_integer("dimensions", 500, "The length of sgd's vectors.")
     flags.DEFINE_integer("batch_size", 0, "Pairs in a step of sgd; 0 is the default.")
     flags.DEFINE_enum("bert", "base", list(SHAPES), "The shape of the BERT, of random weights.")
     flags.DEFINE_integer("steps", 50, "Timed multitask steps.")

@@ -1,4 +1,4 @@
-"""`dvcos train` and its peers on the test sets: accuracy, time and peak memory.
+"""Measures the accuracy, time and peak memory of `dvcos train` and its peers on the test sets.
 
 Each run is a new process, timed from its start, through reading its input, training and saving,
 to the last test score. Ours compile their kernel anew each time. Run it on an idle machine.
@@ -12,7 +12,9 @@ from experiments.shared.measuring import measure_command
 from experiments.shared.recording import RESULTS, record
 
 BENCHMARK = RESULTS / "benchmark.json"
-_OURS, _PEER = "dvcos_jax train --json", "experiments.run_peer --peer"
+_OURS = "dvcos_jax train --json"
+_PEER = "experiments.run_peer --peer"
+# Each run's command, after `python -m`. `measure_command` writes the .jsonl files.
 RUNS = {
     "imdb": f"{_OURS} imdb",
     "imdb-transductive": f"{_OURS} imdb --transductive",

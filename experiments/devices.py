@@ -1,4 +1,4 @@
-"""Four CPU devices, two processes and the CPU kernel, each against one device with the same seed.
+"""Compares four CPU devices, two processes and the CPU kernel with one device, at one seed.
 
 Each layout runs in new processes, which talk only over the loopback interface.
 """
@@ -31,7 +31,7 @@ from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments.shared.random_bert import SHAPES, stacked_gradients
 from experiments.shared.recording import RESULTS, record
 
-# The back end, the processes, and the devices of each.
+# Each layout's back end, its number of processes, and the number of devices in each process.
 LAYOUTS = {
     "one device": ("xla", 1, 1),
     "four devices": ("xla", 1, 4),
@@ -41,23 +41,29 @@ LAYOUTS = {
 
 
 def launch(commands: Sequence[Sequence[str]], devices: int, **options: Any) -> list[Any]:
-    """Starts one process for each list of Python's arguments; several are told of each other."""
+    """Starts a Python process for each list of arguments, each with `devices` CPU devices.
+
+    If there are several, they get the flags that join them into one JAX run. `options` go to
+    `Popen`.
+    """
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    together = ["--coordinator", address, "--processes", str(len(commands)), "--process-id"]
-    return [
-        subprocess.Popen(
-            [sys.executable, *command, *[*together, str(number)] * (len(commands) > 1)],
-            env=environment,
-            **options,
-        )
-        for number, command in enumerate(commands)
-    ]
+    started = []
+    for number, command in enumerate(commands):
+        arguments = [sys.executable, *command]
+        if len(commands) > 1:
+            arguments += ["--coordinator", address, "--processes", str(len(commands))]
+            arguments += ["--process-id", str(number)]
+        started.append(subprocess.Popen(arguments, env=environment, **options))
+    return started
 
 
 def half_epochs(counts: sparse.csr_array, backend: Backend) -> dict[str, Any]:
-    """Each table's move along its rows' gradients, both from the same random start."""
+    """Takes one step for each table from the same random start, and returns the rows' `moves`.
+
+    On XLA it also returns `share`, the largest share of the n-grams' rows that one device holds.
+    """
     settings = SolverSettings("alternating", Objective(True, 4.0), 128, 2.0, False, 1, 1.0, 0)
     rng = np.random.default_rng(0)
 
@@ -81,9 +87,11 @@ def half_epochs(counts: sparse.csr_array, backend: Backend) -> dict[str, Any]:
 
 
 def work(source: str, backend: str, out: str) -> None:
+    """Does the work of one process of a layout. Process 0 saves the findings in the file `out`."""
     corpus = BENCHMARKS[source]()
     assert corpus.test is not None
-    found = half_epochs(build_vocabulary(corpus.train.texts, 2, 2)[1], choose_backend(backend))
+    _, counts = build_vocabulary(corpus.train.texts, order=2, min_documents=2)
+    found = half_epochs(counts, choose_backend(backend))
     model = fit_corpus(DocClassifier(backend=backend), corpus, transductive=False)
     found["vectors"] = model._vector_model.documents.vectors
     found["accuracy"] = score(model, corpus.test)["accuracy"]
@@ -94,21 +102,27 @@ def work(source: str, backend: str, out: str) -> None:
 
 
 def run_layout(layout: str, source: str) -> dict[str, np.ndarray]:
+    """Runs one of `LAYOUTS` in new processes, and returns what they found."""
     backend, count, devices = LAYOUTS[layout]
     with tempfile.TemporaryDirectory() as folder:
-        job = json.dumps([source, backend, out := str(Path(folder, "found.npz"))])
+        out = str(Path(folder, "found.npz"))
+        job = json.dumps([source, backend, out])
         started = launch([["-m", "experiments.devices", "--job", job]] * count, devices)
-        if any([process.wait() for process in started]):  # noqa: C419, as all must end
+        statuses = [process.wait() for process in started]
+        if any(statuses):
             raise RuntimeError(f"The run on {layout} failed.")
         with np.load(out) as found:
             return dict(found)
 
 
 def compared(found: Mapping[str, np.ndarray], truth: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """Measures how far one layout's findings are from those of one device."""
+
     def error(name: str) -> float:
         return float(np.linalg.norm(found[name] - truth[name]) / np.linalg.norm(truth[name]))
 
-    cosines = np.sum(found["vectors"] * truth["vectors"], axis=1)[truth["vectors"].any(axis=1)]
+    has_vector = truth["vectors"].any(axis=1)
+    cosines = np.sum(found["vectors"] * truth["vectors"], axis=1)[has_vector]
     result = {"half_epoch_error": error("moves"), "mean_cosine": float(cosines.mean())}
     if "bert" in found:
         result |= {"bert_error": error("bert"), "largest_share_of_rows": float(found["share"])}
@@ -118,23 +132,24 @@ def compared(found: Mapping[str, np.ndarray], truth: Mapping[str, np.ndarray]) -
 def main(_: list[str]) -> None:
     options = flags.FLAGS
     if options.job:
-        address, number = options.coordinator, options["process-id"].value
-        with joining(
-            Namespace(coordinator=address, processes=options.processes, process_id=number)
-        ):
-            return work(*json.loads(options.job))
+        number = options["process-id"].value
+        peers = Namespace(
+            coordinator=options.coordinator, processes=options.processes, process_id=number
+        )
+        with joining(peers):
+            work(*json.loads(options.job))
+        return
     truth = run_layout("one device", options.source)
     for layout in LAYOUTS:
         found = truth if layout == "one device" else run_layout(layout, options.source)
         record(Path(options.results), f"{options.source}, {layout}", compared(found, truth))
-    return None
 
 
 if __name__ == "__main__":
     flags.DEFINE_enum("source", "newsgroups", ["imdb", "newsgroups", "demo"], "The corpus.")
     flags.DEFINE_string("results", str(RESULTS / "devices.json"), "The file for the results.")
     flags.DEFINE_string("job", None, "Set by this script, for the processes that it starts.")
-    flags.DEFINE_string("coordinator", None, "Likewise.")
-    flags.DEFINE_integer("processes", None, "Likewise.")
-    flags.DEFINE_integer("process-id", None, "Likewise.")
+    flags.DEFINE_string("coordinator", None, "Set by this script: the address of process 0.")
+    flags.DEFINE_integer("processes", None, "Set by this script: the number of processes.")
+    flags.DEFINE_integer("process-id", None, "Set by this script: the number of this process.")
     app.run(main)

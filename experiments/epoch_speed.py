@@ -1,6 +1,7 @@
-"""One epoch on all of IMDB: beside gensim's PV-DBOW, and beside this machine's floor for it.
+"""Times one epoch on IMDB, beside gensim's PV-DBOW and beside this machine's floor.
 
-Use an idle machine.
+The floor is the least time that the machine needs for an epoch's reads and arithmetic. Use an idle
+machine.
 """
 
 import time
@@ -25,12 +26,17 @@ from experiments.shared.measuring import epoch_seconds, median_seconds
 from experiments.shared.peers import train_doc2vec
 from experiments.shared.recording import record
 
-_WIDTH, _JOBS, _AHEAD = 128, 64, 16
+_WIDTH = 128  # the length of a vector
+_JOBS = 64  # the pieces of work that the threads share
+_AHEAD = 16  # how many rows ahead a row is prefetched
 _DENSE_PRODUCTS = 3  # of a row with a square matrix: the moments, the noise term and the whitener
 
 
 def gensims_epoch(texts: list[str]) -> float:
-    """At gensim's five negatives and its subsampling, on texts that are already cut into words."""
+    """Times an epoch of gensim, with its five negatives and its subsampling.
+
+    The texts are cut into words before the clock starts.
+    """
     from gensim.models.callbacks import CallbackAny2Vec
 
     ends: list[float] = []
@@ -42,6 +48,7 @@ def gensims_epoch(texts: list[str]) -> float:
 
 @compiled
 def _add_rows(table: np.ndarray, rows: np.ndarray, result: np.ndarray) -> None:
+    """Adds up the given rows of the table, into the one row of `result`."""
     total = simd.zeros(_WIDTH)
     for i in range(len(rows)):
         simd.prefetch(table, rows[min(i + _AHEAD, len(rows) - 1)], _WIDTH)
@@ -50,16 +57,18 @@ def _add_rows(table: np.ndarray, rows: np.ndarray, result: np.ndarray) -> None:
 
 
 def _on_threads(work: Callable[[Any], Any], jobs: list[Any]) -> float:
+    """Times `work` on all the jobs, spread over the threads."""
     return median_seconds(lambda: thread_map(work, jobs))
 
 
 def reading_seconds(table: np.ndarray, rows: np.ndarray) -> float:
-    """To fetch these rows of the table, and do no more than add them up."""
+    """Times fetching these rows of the table, with no more work than adding them up."""
     add = partial(_add_rows, table, result=np.empty((1, _WIDTH), np.float32))
     return _on_threads(add, np.array_split(rows.astype(np.int32), _JOBS))
 
 
 def kernel_seconds(table: np.ndarray, counts: sparse.csr_array) -> float:
+    """Times the CPU kernel on every non-zero of `counts`."""
     cuts = np.searchsorted(counts.indptr, np.linspace(0, counts.nnz, _JOBS + 1))
     spans = [slice(*ends) for ends in pairwise(np.unique([*cuts, counts.shape[0]]))]
     rows = np.full((counts.shape[0], _WIDTH), 0.1, np.float32)
@@ -68,20 +77,25 @@ def kernel_seconds(table: np.ndarray, counts: sparse.csr_array) -> float:
 
 
 def matrix_rate() -> float:
-    """Operations a second, in a large float32 product."""
+    """Measures the machine's operations a second, in a large float32 matrix product."""
     square = np.ones((2048, 2048), np.float32)
     return 2 * len(square) ** 3 / median_seconds(lambda: square @ square)
 
 
 def floor(counts: sparse.csr_array) -> dict[str, Any]:
-    """Each non-zero is one row read, one dot product and one scaled sum, from either side."""
+    """Estimates the least time of an epoch on these counts, and measures its parts.
+
+    Each non-zero costs one row read, one dot product and one scaled sum. It costs them twice: once
+    for the n-grams' step, and once for the documents'.
+    """
     reading = in_kernel = 0.0
     for side in (counts.T.tocsr(), counts):
         table = kernel.aligned((side.shape[1], _WIDTH), np.dtype(np.uint16))
-        table[:] = 0x3C00
+        table[:] = 0x3C00  # the bits of a small bfloat16 number
         reading += reading_seconds(table, side.indices)
         in_kernel += kernel_seconds(table, side)
-    at_random, rate = np.random.default_rng(0).integers(len(table), size=counts.nnz), matrix_rate()
+    at_random = np.random.default_rng(0).integers(len(table), size=counts.nnz)
+    rate = matrix_rate()
     arithmetic = 2 * counts.nnz * 4 * _WIDTH / rate
     dense = _DENSE_PRODUCTS * sum(counts.shape) * 2 * _WIDTH**2 / rate
     return {
@@ -97,12 +111,13 @@ def floor(counts: sparse.csr_array) -> dict[str, Any]:
 
 
 def main(_: list[str]) -> None:
-    corpus, path = sample(imdb(), flags.FLAGS.documents), options.results("epoch_speed")
-    assert corpus.test is not None
+    corpus = sample(imdb(), flags.FLAGS.documents)
+    path = options.results("epoch_speed")
     texts = sorted(set(all_texts(corpus)))
     for order in (1, 3):
         model = DocVectorizer(max_ngram=order, dimensions=_WIDTH, backend="cpu")
-        seconds, encoder = epoch_seconds(model, texts), model._encoder
+        seconds = epoch_seconds(model, texts)
+        encoder = model._encoder
         assert encoder.embedding is not None
         counts = encoder.vocabulary.count(texts)[:, encoder.embedding.columns]
         record(path, f"order {order}", {"epoch_seconds": seconds, **floor(counts)})

@@ -1,4 +1,7 @@
-"""Accuracy on IMDB by the number of labels. The vectors train once, on all texts and no labels."""
+"""Measures the accuracy on IMDB at each number of labels.
+
+The vectors train once, on all the texts and no labels.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -19,16 +22,18 @@ SIZES = (10, 20, 50, 100, 200, 500, 1000, 2500, 10_000, 25_000)
 
 
 def measure(model: DocVectorizer, corpus: Corpus, sizes: list[int], draws: int) -> dict[str, Any]:
-    """Each draw has as many texts of each class. TF-IDF's weights come from all the texts too."""
+    """Scores the vectors and TF-IDF on `draws` random samples of labels at each of the `sizes`.
+
+    A sample has equally many texts of each class. TF-IDF's weights come from all the texts, as the
+    vectors do.
+    """
     assert corpus.test is not None
     labels, truth = np.array(corpus.train.labels), np.array(corpus.test.labels)
     texts = all_texts(corpus)
     vectors = model.fit_transform(texts)
     words = TfidfVectorizer(ngram_range=(1, 2), min_df=5, sublinear_tf=True).fit_transform(texts)
-    test, rng = (
-        slice(len(labels), len(labels) + len(truth)),
-        np.random.default_rng(model.random_state),
-    )
+    test = slice(len(labels), len(labels) + len(truth))
+    rng = np.random.default_rng(model.random_state)
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
     def scores(size: int) -> tuple[float, float]:
@@ -37,7 +42,10 @@ def measure(model: DocVectorizer, corpus: Corpus, sizes: list[int], draws: int) 
         baseline = LogisticRegression(C=30, max_iter=1000).fit(words[rows], labels[rows])
         return float(np.mean(ours == truth)), float(baseline.score(words[test], truth))
 
-    runs = [[scores(size) for _ in range(draws if size < len(labels) else 1)] for size in sizes]
+    runs = []
+    for size in sizes:
+        repeats = draws if size < len(labels) else 1  # All the labels can be drawn in only one way.
+        runs.append([scores(size) for _ in range(repeats)])
     return {
         "settings": model.get_params(),
         "labels": sizes,
@@ -50,7 +58,8 @@ def main(_: list[str]) -> None:
     given = flags.FLAGS
     path = Path(given.results, "few_labels.json")
     for seed in range(given.seeds):
-        if (name := f"cosine/{seed}") not in recorded(path):
+        name = f"cosine/{seed}"
+        if name not in recorded(path):
             model = DocVectorizer(random_state=seed)
             record(path, name, measure(model, imdb(), given.labels, given.draws))
 

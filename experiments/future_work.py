@@ -1,4 +1,4 @@
-"""The corpora that the paper leaves to future work, with its protocol and our default settings.
+"""Runs the corpora that the paper leaves to future work, with its protocol and our defaults.
 
 Their baselines come from `experiments.small_corpora`, except that of STS.
 """
@@ -22,13 +22,17 @@ CORPORA = ("polarity", "athr", "xgraph", "bbcrypt", "sst5", "sts")
 
 
 def relatedness(model: TransformerMixin, train: list[Any], test: list[Any], scores: Any) -> float:
-    """Pearson's r between the test pairs' cosines and their scores. No score is trained on."""
+    """Returns Pearson's r between the cosines of the test pairs and their `scores`.
+
+    The model is fitted to the texts of all the pairs, and to no score.
+    """
     model.fit(sorted({text for pair in train + test for text in pair}))
     first, second = (model.transform(side) for side in zip(*test, strict=True))
     return float(np.corrcoef(-paired_cosine_distances(first, second), scores)[0, 1])
 
 
 def run_sts(variants: dict[str, DocVectorizer], seeds: int, path: Path) -> None:
+    """Scores TF-IDF and each variant on STS's dev pairs, skipping the runs that `path` holds."""
     train, dev, _ = course.sts()
     assert dev is not None
     models = {"tfidf/0": TfidfVectorizer(sublinear_tf=True)} | {
@@ -40,9 +44,8 @@ def run_sts(variants: dict[str, DocVectorizer], seeds: int, path: Path) -> None:
         if name not in recorded(path):
             pearson = relatedness(model, train.texts, dev.texts, dev.labels)
             settings = model.get_params() if isinstance(model, DocVectorizer) else repr(model)
-            record(
-                path, name, {"settings": settings, "pearson": pearson, "documents": len(dev.texts)}
-            )
+            result = {"settings": settings, "pearson": pearson, "documents": len(dev.texts)}
+            record(path, name, result)
 
 
 def main(_: list[str]) -> None:
@@ -57,9 +60,8 @@ def main(_: list[str]) -> None:
         if name == "sts":
             run_sts(variants, given.seeds, path)
         else:
-            print(
-                compare(variants, SMALL[name](), seeds=given.seeds, transductive=True, results=path)
-            )
+            corpus = SMALL[name]()
+            print(compare(variants, corpus, seeds=given.seeds, transductive=True, results=path))
 
 
 if __name__ == "__main__":

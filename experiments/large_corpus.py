@@ -1,4 +1,4 @@
-"""`dvcos train` on a million reviews, beside IMDB itself. Use an idle machine with 3 GB of disk.
+"""Times `dvcos train` on IMDB, and on a million reviews. Use an idle machine with 3 GB of disk.
 
 The labelled and the test reviews are IMDB's. The unlabelled ones are passes over its 75,000
 training reviews. Each pass after the first gives a tenth of the words an ending of its own, so it
@@ -20,10 +20,11 @@ from dvcos_jax.data.writers import write_file
 from experiments.shared.measuring import measure_command, write_labelled
 from experiments.shared.recording import RESULTS, record
 
-_CHANGED = 0.1
+_CHANGED = 0.1  # the share of the words that get a new ending
 
 
 def perturbed(texts: Sequence[str]) -> Iterator[str]:
+    """Yields the texts again and again, giving some words a new ending in each pass."""
     rng = np.random.default_rng(0)
     for number in count(1):
         for words in map(str.split, texts):
@@ -33,6 +34,7 @@ def perturbed(texts: Sequence[str]) -> Iterator[str]:
 
 
 def write_corpus(folder: Path, size: int) -> None:
+    """Writes IMDB's two labelled files, and unlabelled texts to make `size` training texts."""
     corpus = imdb()
     assert corpus.test is not None
     write_labelled(folder / "train.jsonl", corpus.train)

@@ -19,10 +19,15 @@ RUNS = {
     "base": "--preset best --epochs 2 --max-examples 6000",
     "report-start": "--preset report",
 }
-_START_SECONDS = 600
+_START_SECONDS = 600  # how long `report-start` trains
 
 
 def run(name: str, seed: int, out: Path) -> dict[str, Any]:
+    """Makes one of `RUNS` in the folder `out`, and returns its scores, losses and time.
+
+    A task's `first_loss` and `last_loss` are its means over the first and the last tenth of the
+    log, or over thirds for the short `report-start`.
+    """
     command = f"dvcos_jax multitask cs224n --json --restart {RUNS[name]}"
     if name == "report-start":
         records = _start(command, seed, out)
@@ -33,17 +38,19 @@ def run(name: str, seed: int, out: Path) -> dict[str, Any]:
             "tasks": tasks,
         }
     else:
-        result, records = measure_command(command, seed, str(out)), _read(out / "metrics.jsonl")
+        result = measure_command(command, seed, str(out))
+        records = _read(out / "metrics.jsonl")
+    parts = 3 if name == "report-start" else 10
     for task, scores in result["tasks"].items():
         losses = [record["losses"][task] for record in records if task in record["losses"]]
-        part = max(len(losses) // (3 if name == "report-start" else 10), 1)
+        part = max(len(losses) // parts, 1)
         scores.pop("per_class", None)
         scores |= {"first_loss": mean(losses[:part]), "last_loss": mean(losses[-part:])}
     return result | {"training_seconds": records[-1]["seconds"]}
 
 
 def _start(command: str, seed: int, out: Path) -> list[dict[str, Any]]:
-    """The log of a run that is stopped once it has trained for ten minutes."""
+    """Starts a run, stops it once it has trained for ten minutes, and returns its log."""
     arguments = [sys.executable, "-m", *command.split(), "--seed", str(seed), "--out", str(out)]
     log = out / "unfinished-run" / "metrics.jsonl"
     log.unlink(missing_ok=True)
@@ -59,8 +66,11 @@ def _start(command: str, seed: int, out: Path) -> list[dict[str, Any]]:
 
 
 def _read(log: Path) -> list[dict[str, Any]]:
-    """The lines that have been written whole."""
-    return list(map(json.loads, log.read_text().split("\n")[:-1])) if log.exists() else []
+    """Reads the lines of a growing log that have been written whole."""
+    if not log.exists():
+        return []
+    *whole, _unfinished = log.read_text().split("\n")
+    return [json.loads(line) for line in whole]
 
 
 def main(_: list[str]) -> None:

@@ -13,10 +13,12 @@ from experiments.shared.peers import PEERS, share_right
 def main(_: list[str]) -> None:
     options = flags.FLAGS
     source, peer = corpus_and_peer(options.peer)
-    corpus, settings = LARGE[source](), best_settings(options.peer)
+    corpus = LARGE[source]()
+    settings = best_settings(options.peer)
     assert corpus.test is not None
     predicted = PEERS[peer](corpus, Path(options.out), options.seed, **settings)
-    key = "precision_at_1" if isinstance(corpus.test.labels[0], tuple) else "accuracy"
+    tagged = isinstance(corpus.test.labels[0], tuple)
+    key = "precision_at_1" if tagged else "accuracy"
     scores = {key: share_right(corpus.test, predicted), "documents": len(predicted)}
     print(json.dumps({**scores, "protocol": "inductive", "settings": settings}))
 

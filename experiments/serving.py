@@ -1,4 +1,4 @@
-"""A saved IMDB model in use: its speed beside gensim's, one prediction, and repeatable vectors.
+"""Measures a saved IMDB model's speed, beside gensim's, and how exactly its vectors repeat.
 
 dvcos train imdb --out model && python -m experiments.serving --model model
 """
@@ -27,7 +27,10 @@ _SCRIPT = "import sys, dvcos_jax; dvcos_jax.load(sys.argv[1]).predict([input()])
 
 
 def one_prediction(folder: str, text: str) -> dict[str, Any]:
-    """From the start of a new process to its end. The first one compiles the kernel."""
+    """Times one prediction, from the start of a new process to its end.
+
+    The first process has an empty cache, so it also compiles the kernel.
+    """
     with tempfile.TemporaryDirectory() as cache:
 
         def process(*arguments: str) -> Callable[[], Any]:
@@ -40,7 +43,8 @@ def one_prediction(folder: str, text: str) -> dict[str, Any]:
                 check=True,
             )
 
-        command, script = process("-m", "dvcos_jax", "predict"), process("-c", _SCRIPT)
+        command = process("-m", "dvcos_jax", "predict")
+        script = process("-c", _SCRIPT)
         return {
             "first_command_seconds": seconds(command),
             "command_seconds": median_seconds(command),
@@ -49,6 +53,7 @@ def one_prediction(folder: str, text: str) -> dict[str, Any]:
 
 
 def our_rate(folder: str, texts: list[str]) -> dict[str, Any]:
+    """Measures how many texts a second the saved model embeds, and how many it labels."""
     model = load(folder)
     return {
         "texts": len(texts),
@@ -58,7 +63,10 @@ def our_rate(folder: str, texts: list[str]) -> dict[str, Any]:
 
 
 def gensims_rate(training: list[str], texts: list[str]) -> dict[str, Any]:
-    """Five passes, from raw text. Its speed does not depend on how long the model trained."""
+    """Measures how many raw texts a second gensim embeds, at five passes each.
+
+    That speed does not depend on how long the model trained, so it trains for one epoch.
+    """
     settings = best_settings("doc2vec") | {"epochs": 1}
     model = train_doc2vec(training, 0, **settings)
 
@@ -74,9 +82,14 @@ def gensims_rate(training: list[str], texts: list[str]) -> dict[str, Any]:
 
 
 def repeatability(folder: str, training: list[str], texts: list[str]) -> dict[str, Any]:
-    """Stored vectors were made before the save, in another process and in one large batch."""
+    """Measures how far a text's vector changes alone, in another order, and after loading.
+
+    The model's stored vectors were made before it was saved, in another process and in one large
+    batch.
+    """
     model = load(folder)
-    stored, together = model._vector_model.documents.vectors, model.transform(texts)
+    stored = model._encoder.documents.vectors
+    together = model.transform(texts)
     again = model.transform(training)
     alone = np.vstack([model.transform([text]) for text in texts[:200]])
     nearest = np.concatenate([(p @ stored.T).argmax(axis=1) for p in np.array_split(again, 50)])
@@ -92,7 +105,8 @@ def repeatability(folder: str, training: list[str], texts: list[str]) -> dict[st
 
 
 def main(_: list[str]) -> None:
-    folder, results, corpus = flags.FLAGS.model, Path(flags.FLAGS.results), imdb()
+    folder, results = flags.FLAGS.model, Path(flags.FLAGS.results)
+    corpus = imdb()
     assert corpus.test is not None
     training, texts = list(corpus.train.texts), list(corpus.test.texts[:10_000])
     record(results, "one prediction", one_prediction(folder, texts[0]))

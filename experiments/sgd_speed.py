@@ -1,4 +1,7 @@
-"""The pairs that `sgd` trains on in a second, at the paper's settings. Use an idle machine."""
+"""Counts the pairs that `sgd` trains on in a second, at the paper's settings.
+
+Use an idle machine.
+"""
 
 from absl import app, flags
 
@@ -12,13 +15,12 @@ from experiments.shared.recording import record
 
 def main(_: list[str]) -> None:
     given = flags.FLAGS
-    corpus, path = sample(imdb(), given.documents), options.results("sgd_speed")
-    assert corpus.test is not None
+    texts = all_texts(sample(imdb(), given.documents))
+    path = options.results("sgd_speed")
     for seed in range(given.seeds):
         for objective in given.objective:
             settings = {"objective": objective, "epochs": given.epochs, "random_state": seed}
             model = DocVectorizer.from_preset("paper", **settings)
-            texts = all_texts(corpus)
             record(path, f"{objective}/{seed}", sgd_speed(model, texts))
 
 

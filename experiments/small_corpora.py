@@ -1,4 +1,4 @@
-"""The default classifier beside tuned TF-IDF and NB-SVM, on nine smaller corpora."""
+"""Compares the default classifier with tuned TF-IDF and NB-SVM, on nine smaller corpora."""
 
 import warnings
 from pathlib import Path
@@ -16,6 +16,7 @@ from experiments.shared.recording import RESULTS, record
 
 
 def ours(corpus: Corpus, seed: int) -> dict[str, Any]:
+    """Scores the default classifier on the corpus's test set, or else on its folds."""
     model = DocClassifier(random_state=seed)
     if corpus.test is None:
         return protocols.cross_validate(model, corpus, transductive=False)
@@ -23,16 +24,23 @@ def ours(corpus: Corpus, seed: int) -> dict[str, Any]:
 
 
 def baseline(name: str, corpus: Corpus) -> dict[str, Any]:
-    """With folds, it is tuned once, on the first fold's training texts."""
+    """Tunes and scores one baseline.
+
+    On a corpus with folds it is tuned once, on the first fold's training texts.
+    """
     splits = _splits(corpus)
-    settings = baselines.tune(name, splits[0][0])
-    right = np.concatenate(
-        [baselines.predict(name, settings, a, b.texts) == np.array(b.labels) for a, b in splits]
-    )
+    first_train, _ = splits[0]
+    settings = baselines.tune(name, first_train)
+    by_split = [
+        baselines.predict(name, settings, train, test.texts) == np.array(test.labels)
+        for train, test in splits
+    ]
+    right = np.concatenate(by_split)
     return {"accuracy": right.mean(), "documents": len(right), "settings": settings}
 
 
 def _splits(corpus: Corpus) -> list[tuple[Labelled, Labelled]]:
+    """Lists the corpus's pairs of training and test texts: its own split, or one for each fold."""
     if corpus.test is not None:
         return [(corpus.train, corpus.test)]
     folds, take = np.array(corpus.folds), corpus.train.take
@@ -44,13 +52,16 @@ def _splits(corpus: Corpus) -> list[tuple[Labelled, Labelled]]:
 
 def main(_: list[str]) -> None:
     options = flags.FLAGS
+    path = Path(options.results)
     warnings.simplefilter("ignore", DvcosWarning)
     for name in options.corpus:
         corpus = SMALL[name]()
         for method in options.method:
-            for seed in options.seed if method == "ours" else [0]:
-                result = ours(corpus, seed) if method == "ours" else baseline(method, corpus)
-                record(Path(options.results), f"{name}/{method}/{seed}", result)
+            if method == "ours":
+                for seed in options.seed:
+                    record(path, f"{name}/ours/{seed}", ours(corpus, seed))
+            else:
+                record(path, f"{name}/{method}/0", baseline(method, corpus))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Does surgery help? The sum and four methods fine-tune MiniLM on SST-5, Quora and STS.
+"""Compares four surgery methods with the plain sum, by fine-tuning MiniLM on three tasks.
 
 With one seed, every method starts from the same heads and sees the same batches and dropout. A run
 is one epoch, so the dev sets choose nothing.
@@ -21,9 +21,11 @@ def main(_: list[str]) -> None:
     given = flags.FLAGS
     tasks = [sampled(task, {"quora dev": 2000}) for task in benchmark_tasks()]
     shared = {"schedule": "interleaved", "epochs": 1, "steps": given.steps, "max_length": 128}
-    with TemporaryDirectory() as folder, caching(Path(folder)):  # dev is scored twice in a run
+    path = options.results("surgery")
+    # A run scores its dev sets twice with the same weights, and the cache spares the second time.
+    with TemporaryDirectory() as folder, caching(Path(folder)):
         for seed, method in product(range(given.seeds), given.method):
-            path, name = options.results("surgery"), f"{method}/{seed}"
+            name = f"{method}/{seed}"
             run_once(path, name, tasks, "cpu", surgery=method, seed=seed, **shared)
 
 

@@ -1,4 +1,7 @@
-"""Table 1: three objectives by three orders of n-grams, on IMDB, with no labels in the vectors."""
+"""Reruns the paper's Table 1: three objectives by three orders of n-grams, on IMDB.
+
+The vectors train on no labels.
+"""
 
 from absl import app, flags
 
@@ -10,6 +13,7 @@ from experiments.shared.objective_grids import best_settings
 
 
 def model(solver: str, objective: str, order: int) -> DocVectorizer:
+    """Makes the model of one cell, at the paper's settings or at those that tuning chose."""
     if solver == "paper":
         return DocVectorizer.from_preset("paper", objective=objective, max_ngram=order)
     return DocVectorizer(**best_settings(solver, objective), max_ngram=order)
@@ -22,7 +26,8 @@ def main(_: list[str]) -> None:
         for order in given.order
         for objective in given.objective
     }
-    corpus, path = sample(imdb(), given.documents), options.results(f"table1-{given.solver}")
+    corpus = sample(imdb(), given.documents)
+    path = options.results(f"table1-{given.solver}")
     print(compare(variants, corpus, seeds=given.seeds, transductive=True, results=path))
 
 

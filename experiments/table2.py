@@ -1,5 +1,6 @@
-"""Table 2's grid search, on IMDB's training reviews split by film; and section 4.2's control.
+"""Reruns the grid search of the paper's Table 2, and the control of its section 4.2.
 
+Both score IMDB's training reviews, split by film.
 The defaults are the paper's grid of 280 runs. `--flagfile experiments/flags/table2.txt` is smaller.
 """
 
@@ -23,8 +24,10 @@ _OWN_SETTING = {"dot": [], "l2r": ["l2"], "cosine": ["alpha"]}
 
 
 def search(objective: str, grid: dict[str, list[Any]], dimensions: int) -> dict[str, DocVectorizer]:
+    """Makes a model for each point of the grid that applies to `objective`, by name."""
     axes = {name: grid[name] for name in ("epochs", "learning_rate", *_OWN_SETTING[objective])}
-    axes["annealing"], variants = [True, False], {}
+    axes["annealing"] = [True, False]
+    variants = {}
     for values in product(*axes.values()):
         settings = dict(zip(axes, values, strict=True))
         name = " ".join([objective, *(f"{name}={value:g}" for name, value in settings.items())])
@@ -35,7 +38,7 @@ def search(objective: str, grid: dict[str, list[Any]], dimensions: int) -> dict[
 
 
 def control() -> dict[str, DocVectorizer]:
-    """The dot product's settings, with the cosine put in its place."""
+    """Makes the paper's dot-product model, and two copies with the cosine put in its place."""
 
     def dot() -> DocVectorizer:
         return DocVectorizer.from_preset("paper", objective="dot")
@@ -46,9 +49,10 @@ def control() -> dict[str, DocVectorizer]:
 
 def main(_: list[str]) -> None:
     given = flags.FLAGS
-    grid = {
-        name: [(int if name == "epochs" else float)(x) for x in given[name].value] for name in GRID
-    }
+    grid: dict[str, list[Any]] = {}
+    for setting in GRID:
+        parse = int if setting == "epochs" else float
+        grid[setting] = [parse(text) for text in given[setting].value]
     variants = {
         name: model
         for objective in given.objective

@@ -1,4 +1,4 @@
-"""Table 3 and Figure 2: the geometry of `sgd`'s vectors at the paper's settings, on IMDB."""
+"""Reruns the paper's Table 3 and Figure 2: the geometry of `sgd`'s vectors on IMDB."""
 
 from collections import deque
 from typing import Any
@@ -15,14 +15,19 @@ from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample
 from experiments.shared.recording import record
 
-_POINTS = 1000
+_POINTS = 1000  # the reviews that Figure 2 shows
 
 
 def measure(model: DocVectorizer, corpus: Corpus, points: int) -> dict[str, Any]:
+    """Trains `model`, and measures its last epoch's vectors.
+
+    The result also has the first two principal components of `points` random reviews.
+    """
     assert corpus.test is not None
     last: deque[Epoch] = deque(maxlen=1)
     model.fit(all_texts(corpus), callback=last.append)
-    (epoch,), labels = last, corpus.train.labels + corpus.test.labels
+    epoch = last.pop()
+    labels = corpus.train.labels + corpus.test.labels
     shown = np.random.default_rng(0).permutation(len(labels))[:points]
     plane = PCA(2, random_state=0).fit_transform(epoch.vectors[: len(labels)].astype(float))
     return {
@@ -35,11 +40,12 @@ def measure(model: DocVectorizer, corpus: Corpus, points: int) -> dict[str, Any]
 
 
 def main(_: list[str]) -> None:
-    given, path = flags.FLAGS, options.results("table3")
-    corpus = sample(imdb(), given.documents)
+    path = options.results("table3")
+    corpus = sample(imdb(), flags.FLAGS.documents)
     for name, objective, seed in options.unfinished(path):
         model = DocVectorizer.from_preset("paper", objective=objective, random_state=seed)
-        record(path, name, measure(model, corpus, _POINTS * (seed == 0)))
+        points = _POINTS if seed == 0 else 0  # The figure shows only the first seed.
+        record(path, name, measure(model, corpus, points))
 
 
 if __name__ == "__main__":

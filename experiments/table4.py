@@ -1,4 +1,4 @@
-"""Table 4: each objective's vectors joined with the bag of n-grams, and the leak behind 97.42%.
+"""Reruns the paper's Table 4, which joins the vectors with the bag, and the leak behind 97.42%.
 
 THE LEAKED FIGURES ARE NOT RESULTS. The paper's two files listed the reviews in different orders,
 both sorted by class. Each joined row then held two reviews with one label, so the join itself used
@@ -21,11 +21,12 @@ from experiments.shared.corpora import all_texts, sample
 from experiments.shared.objective_grids import best_settings
 from experiments.shared.recording import record
 
-_C, _LENGTH = 0.1, 10  # the regression's inverse penalty, and the mean length of a centred vector
+_C = 0.1  # the regression's inverse penalty
+_LENGTH = 10  # the mean length of a centred vector
 
 
 def shuffled(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """An order in which each row is replaced by a random one of its group."""
+    """Returns an order of the rows that shuffles each group within itself."""
     order = np.arange(len(groups))
     for group in np.unique(groups):
         order[groups == group] = rng.permutation(order[groups == group])
@@ -33,9 +34,12 @@ def shuffled(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def measure(model: DocVectorizer, corpus: Corpus) -> dict[str, Any]:
+    """Scores the bag, the vectors, their right join, and two joins with shuffled vectors."""
     assert corpus.test is not None
-    train, test, rng = corpus.train, corpus.test, np.random.default_rng(model.random_state)
-    labels, cut = np.array(train.labels + test.labels), len(train.labels)
+    train, test = corpus.train, corpus.test
+    rng = np.random.default_rng(model.random_state)
+    labels = np.array(train.labels + test.labels)
+    cut = len(train.labels)  # The training rows come first.
     vectors = model.fit_transform(all_texts(corpus))[: len(labels)]
     vectors -= vectors[:cut].mean(axis=0)
     vectors *= _LENGTH / np.linalg.norm(vectors[:cut], axis=1).mean()
@@ -59,8 +63,8 @@ def measure(model: DocVectorizer, corpus: Corpus) -> dict[str, Any]:
 
 
 def main(_: list[str]) -> None:
-    given, path = flags.FLAGS, options.results("table4")
-    corpus = sample(imdb(), given.documents)
+    path = options.results("table4")
+    corpus = sample(imdb(), flags.FLAGS.documents)
     for name, objective, seed in options.unfinished(path):
         model = DocVectorizer(**best_settings("alternating", objective), random_state=seed)
         record(path, name, measure(model, corpus))

@@ -9,7 +9,8 @@ turns, so that both meet the machine's drift.
 from dvcos_jax.common.allocator import keep_freed_memory
 
 if __name__ == "__main__":
-    keep_freed_memory()  # as the command does, before an import starts a thread. It serves both.
+    # The command does this too. It must come before any import that starts a thread.
+    keep_freed_memory()
 
 import time
 import warnings
@@ -41,6 +42,7 @@ _RATE = 0.1  # the share of the peak learning rate at which both sides train
 
 
 def our_step(run: Prepared, params: Params) -> Step:
+    """Makes our step, as a function of the step's number that waits for the step to end."""
     trainer = Trainer([TaskLoss(task.spec) for task in run.tasks], run.settings)
     state = trainer.start(params)
 
@@ -75,13 +77,14 @@ def peer_step(run: Prepared, by_hand: bool = False) -> Step:
 
 
 def of_mean_length(task: CheckedTask, encoder: str) -> CheckedTask:
-    """Four whole batches."""
+    """Keeps only the training examples of the task's mean length, as four whole batches."""
     lengths = tokenize(BertTokenizer.from_pretrained(encoder), task.spec, task.train.texts).lengths
     rows = np.flatnonzero(lengths == round(lengths.mean()))
     return task._replace(train=take(task.train, np.resize(rows, 128)))
 
 
 def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, Any]:
+    """Times our step and PyTorch's in turns, and returns each one's tokens a second."""
     changes = {"encoder": encoder, "surgery": surgery, "schedule": "interleaved", "pairs": "joint"}
     settings = settings_from("cpu", changes)
     with warnings.catch_warnings(action="ignore"):

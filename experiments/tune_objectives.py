@@ -16,10 +16,8 @@ def main(_: list[str]) -> None:
         for objective in given.objective
         for name, settings in candidates(given.solver, objective).items()
     }
-    corpus, path = (
-        sample(imdb_validation(), given.documents),
-        options.results(f"tuning-{given.solver}"),
-    )
+    corpus = sample(imdb_validation(), given.documents)
+    path = options.results(f"tuning-{given.solver}")
     print(compare(variants, corpus, seeds=given.seeds, transductive=True, results=path))
 
 

@@ -20,9 +20,8 @@ def main(_: list[str]) -> None:
             if f"{name}/{number}" in recorded(TUNING):
                 continue
             with tempfile.TemporaryDirectory() as folder:
-                accuracy = share_right(
-                    corpus.test, PEERS[peer](corpus, Path(folder), 0, **settings)
-                )
+                predicted = PEERS[peer](corpus, Path(folder), 0, **settings)
+            accuracy = share_right(corpus.test, predicted)
             result = {"peer": name, "settings": settings, "seed": 0, "accuracy": accuracy}
             record(TUNING, f"{name}/{number}", result)
 

@@ -1,4 +1,4 @@
-"""TF-IDF logistic regression and NB-SVM for any number of classes, each tuned on training texts."""
+"""Trains and tunes two baselines for any number of classes: TF-IDF regression and NB-SVM."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
@@ -16,13 +16,15 @@ from dvcos_jax.text.vocabulary import build_vocabulary
 
 _TOKENS = {"words": r"(?u)\b\w\w+\b", "words and marks": r"(?u)\w+(?:'\w+)*|[^\w\s]"}
 
-# Gives predictions for each setting of a grid, so that settings can share their features.
+# A baseline takes the training rows, new texts and a list of values for each setting. It yields
+# each combination of settings with its predictions, so that the combinations can share features.
 Baseline = Callable[..., Iterator[tuple[dict[str, Any], np.ndarray]]]
 
 
 def tfidf(
     train: Labelled, texts: Sequence[str], tokens: list[str], order: list[int], C: list[float]
 ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    """Labels `texts` by a logistic regression on TF-IDF, with each combination of settings."""
     for pattern, n in product(tokens, order):
         counter = TfidfVectorizer(
             token_pattern=_TOKENS[pattern], ngram_range=(1, n), min_df=n, sublinear_tf=True
@@ -37,7 +39,11 @@ def tfidf(
 def nbsvm(
     train: Labelled, texts: Sequence[str], order: list[int], C: list[float], beta: list[float]
 ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
-    """Wang and Manning 2012, each class against the rest. `beta` mixes the SVM with Naive Bayes."""
+    """Labels `texts` by NB-SVM (Wang and Manning 2012), with each combination of settings.
+
+    Each class is trained against the rest. `beta` mixes the SVM's weights with Naive Bayes: at 1 it
+    is the SVM alone.
+    """
     classes, targets = np.unique(train.labels, return_inverse=True)
     for n in order:
         counter = CountVectorizer(
@@ -45,7 +51,8 @@ def nbsvm(
         )
         known, new = counter.fit_transform(train.texts), counter.transform(texts)
         scores = np.zeros((len(C), len(beta), len(texts), len(classes)))
-        for target in range(len(classes) == 2, len(classes)):
+        first = 1 if len(classes) == 2 else 0  # Two classes need only one SVM.
+        for target in range(first, len(classes)):
             members = targets == target
             p, q = (1 + np.asarray(known[rows].sum(axis=0))[0] for rows in (members, ~members))
             ratio = np.log(p / p.sum()) - np.log(q / q.sum())
@@ -60,9 +67,13 @@ def nbsvm(
 
 
 def nb_weighted_bags(train: Labelled, texts: Sequence[str]) -> tuple[Any, Any]:
-    """The paper's bag, for the training texts and for others: 1- to 3-grams, each times its `r`."""
+    """Builds the paper's bag of n-grams, for the training texts and for `texts`.
+
+    A bag marks which 1- to 3-grams a text holds, each times its Naive Bayes log-count ratio.
+    """
     vocabulary, counts = build_vocabulary(train.texts, order=3, min_documents=2)
-    known, new, labels = presence(counts), presence(vocabulary.count(texts)), np.array(train.labels)
+    known, new = presence(counts), presence(vocabulary.count(texts))
+    labels = np.array(train.labels)
     q, p = (1 + known[labels == label].sum(axis=0) for label in np.unique(labels))
     ratio = (np.log(p / p.sum()) - np.log(q / q.sum()))[None, :]
     return known * ratio, new * ratio
@@ -75,18 +86,23 @@ BASELINES: Mapping[str, tuple[Baseline, dict[str, list[Any]]]] = {
 
 
 def tune(name: str, train: Labelled) -> dict[str, Any]:
-    """The settings that label the most training texts rightly, over three folds."""
+    """Finds a baseline's settings that label the most training texts rightly, over three folds."""
     baseline, grid = BASELINES[name]
-    folds, right = StratifiedKFold(3, shuffle=True, random_state=0), []
+    folds = StratifiedKFold(3, shuffle=True, random_state=0)
+    right = []
     for inside, outside in folds.split(train.texts, train.labels):
         held = train.take(outside)
         runs = list(baseline(train.take(inside), held.texts, **grid))
         right.append([np.sum(predicted == np.array(held.labels)) for _, predicted in runs])
-    return runs[np.sum(right, axis=0).argmax()][0]
+    settings, _ = runs[np.sum(right, axis=0).argmax()]
+    return settings
 
 
 def predict(
     name: str, settings: dict[str, Any], train: Labelled, texts: Sequence[str]
 ) -> np.ndarray:
+    """Trains a baseline with the given settings, and labels `texts`."""
     grid = {setting: [value] for setting, value in settings.items()}
-    return next(BASELINES[name][0](train, texts, **grid))[1]
+    baseline, _ = BASELINES[name]
+    _, predicted = next(baseline(train, texts, **grid))
+    return predicted

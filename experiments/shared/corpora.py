@@ -1,4 +1,7 @@
-"""The corpora of the experiments, each with a test set or folds. Files come from `DVCOS_DATA`."""
+"""Loads the experiments' corpora, each with a test set or folds.
+
+A corpus that is not one of the library's benchmarks is read from the folder `DVCOS_DATA`.
+"""
 
 import os
 import warnings
@@ -16,12 +19,16 @@ from dvcos_jax.data.sources import read_test
 
 
 def hold_out(rows: Labelled, every: int) -> Corpus:
+    """Splits the rows into a corpus whose test set is one row in `every`."""
     numbers = range(len(rows.texts))
     return Corpus(rows.take(i for i in numbers if i % every), rows.take(numbers[::every]))
 
 
 def sample(corpus: Corpus, documents: int) -> Corpus:
-    """So many texts, half to train and half to test, and none unlabelled. 0 keeps them all."""
+    """Samples `documents` texts: half to train on, half to test, and none unlabelled.
+
+    With 0 it returns the whole corpus.
+    """
     if not documents:
         return corpus
     assert corpus.test is not None
@@ -34,11 +41,13 @@ def sample(corpus: Corpus, documents: int) -> Corpus:
 
 
 def _read(name: str, **layout: str) -> Labelled:
+    """Reads a labelled file from the folder `DVCOS_DATA`."""
     with warnings.catch_warnings(action="ignore"):
         return read_test(str(Path(os.environ["DVCOS_DATA"], name)), Layout(**layout))  # type: ignore[arg-type]
 
 
 def _pair(name: str) -> Corpus:
+    """Loads one of Wang and Manning's pairs of newsgroups."""
     whole = newsgroups()
     assert whole.test is not None
     train, test = (
@@ -49,28 +58,31 @@ def _pair(name: str) -> Corpus:
 
 
 def _course(name: str) -> Corpus:
-    """The test labels are not public, so the development file stands in."""
+    """Loads a CS224N corpus. Its test labels are not public, so the dev file is the test set."""
     train, dev = (_read(f"cs224n/ids-{name}-{split}.csv.xz") for split in ("train", "dev"))
     return Corpus(train, dev)
 
 
 def yelp() -> Corpus:
-    """The sample has no split, so every fifth review is the test set."""
+    """Loads the Yelp sample. It has no split, so every fifth review is the test set."""
     return hold_out(_read("yelp.jsonl.xz", label="stars"), every=5)
 
 
 def cooking() -> Corpus:
+    """Loads the questions of Cooking Stack Exchange, each with its tags."""
     return Corpus(_read("cooking.train.xz"), _read("cooking.valid.xz"))
 
 
 def short_texts(size: int = 200_000, classes: int = 40) -> Corpus:
-    """Runs of 8 to 24 words from IMDB's reviews, in classes whose sizes fall off as 1 / rank.
+    """Cuts runs of 8 to 24 words from IMDB's reviews, in classes whose sizes fall as 1 / rank.
 
     A class is a range of unlabelled reviews' file numbers, and so a set of films. The test set,
     a tenth as large, is cut from other reviews.
     """
-    rng, sources = np.random.default_rng(0), imdb().unlabeled
-    shares, numbers = np.cumsum(1 / np.arange(1, classes + 1)), np.arange(len(sources))
+    rng = np.random.default_rng(0)
+    sources = imdb().unlabeled
+    numbers = np.arange(len(sources))
+    shares = np.cumsum(1 / np.arange(1, classes + 1))
     label_of = np.searchsorted(shares / shares[-1], numbers / len(sources)) + 1
 
     def cut(rows: np.ndarray) -> Labelled:
@@ -78,16 +90,15 @@ def short_texts(size: int = 200_000, classes: int = 40) -> Corpus:
         for words in (sources[row].split() for row in rows):
             start = rng.integers(max(len(words) - 24, 1))
             texts.append(" ".join(words[start : start + rng.integers(8, 25)]))
-        return Labelled(
-            texts, [f"films{label}" for label in label_of[rows]], groups=[*map(str, rows)]
-        )
+        labels = [f"films{label}" for label in label_of[rows]]
+        return Labelled(texts, labels, groups=[str(row) for row in rows])
 
     train, test = numbers[numbers % 10 > 0], numbers[::10]
     return Corpus(cut(rng.choice(train, size)), cut(rng.choice(test, size // 10)))
 
 
 def reviews(size: int = 2000) -> Labelled:
-    """Pairs of a good and a bad review, evenly spread over IMDB's training set."""
+    """Takes pairs of a good and a bad review, evenly spread over IMDB's training set."""
     rows = imdb().train
     starts = np.linspace(0, len(rows.texts) - 2, size // 2, dtype=int) // 2 * 2
     return rows.take(row for start in starts for row in (start, start + 1))
@@ -106,5 +117,5 @@ SMALL: dict[str, Callable[[], Corpus]] = {
 
 
 def all_texts(corpus: Corpus) -> list[str]:
-    """The training, the test and the unlabelled texts."""
+    """Lists the training texts, then the test texts, and then the unlabelled ones."""
     return [*corpus.train.texts, *(corpus.test.texts if corpus.test else ()), *corpus.unlabeled]

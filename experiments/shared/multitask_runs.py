@@ -1,4 +1,4 @@
-"""One multitask run on samples of the report's data, as `ablations` and `surgery` make them."""
+"""Makes and records one multitask run on samples of the data, for `ablations` and `surgery`."""
 
 import json
 import time
@@ -16,16 +16,18 @@ from experiments.shared.recording import record, recorded
 
 
 def sampled(task: Task, sizes: Mapping[str, int]) -> Task:
-    """`sizes` bounds the parts that it names, such as `"quora dev"`."""
+    """Returns the task with its parts cut to the `sizes`, whose keys are like `"quora dev"`."""
     changes: dict[str, Any] = {}
     for part in ("train", "dev", "first"):
-        if (given := getattr(task, part)) and (size := sizes.get(f"{task.name} {part}")):
+        given = getattr(task, part)
+        size = sizes.get(f"{task.name} {part}")
+        if given and size:
             changes[part] = sample_of(Examples(*given), size)
     return replace(task, **changes)
 
 
 def run_once(path: Path, name: str, tasks: Sequence[Task], preset: str, **settings: Any) -> None:
-    """Trains and records, unless the file has this run with the same settings and sizes."""
+    """Trains and records a run, unless `path` already holds it with the same settings and sizes."""
     asked = {
         "settings": settings_from(preset, settings).stored(),
         "examples": {
@@ -35,11 +37,16 @@ def run_once(path: Path, name: str, tasks: Sequence[Task], preset: str, **settin
             if (given := getattr(task, part))
         },
     }
-    if json.loads(json.dumps(asked)).items() <= recorded(path).get(name, {}).items():
+    as_recorded = json.loads(json.dumps(asked))
+    earlier = recorded(path).get(name, {})
+    if as_recorded.items() <= earlier.items():
         return
     started = time.perf_counter()
     model = train(tasks, preset, **settings)
-    scores = {task: s.get("accuracy", s.get("pearson")) or 0.0 for task, s in model.scores.items()}
+    scores = {}
+    for task, found in model.scores.items():
+        score = found.get("accuracy", found.get("pearson"))
+        scores[task] = score or 0.0  # An undefined correlation is None.
     result = {
         **scores,
         "mean": mean(scores.values()),
@@ -52,7 +59,7 @@ def run_once(path: Path, name: str, tasks: Sequence[Task], preset: str, **settin
 
 
 def cosines_of(history: Sequence[dict[str, Any]]) -> dict[str, float]:
-    """The mean over the run, for each pair of tasks."""
+    """Averages, over a run's log, the cosine between the gradients of each pair of tasks."""
     found: dict[str, list[float]] = {}
     for line in history:
         for task, others in line.get("cosines", {}).items():

@@ -5,8 +5,9 @@ from typing import Any
 
 from experiments.shared.recording import RESULTS, finished_runs
 
-DOCUMENTS = 10_000
-_SGD_RATES, _ALPHAS = {"learning_rate": (0.025, 0.05, 0.1)}, {"alpha": (3, 4, 6)}
+DOCUMENTS = 10_000  # the size of the sample that the committed search used
+_SGD_RATES = {"learning_rate": (0.025, 0.05, 0.1)}
+_ALPHAS = {"alpha": (3, 4, 6)}
 GRIDS: dict[str, dict[str, dict[str, Any]]] = {
     "alternating": {
         "dot": {"learning_rate": (2, 4, 8), "negatives": (1, 2)},
@@ -22,7 +23,9 @@ GRIDS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def candidates(solver: str, objective: str) -> dict[str, dict[str, Any]]:
-    grid, found = GRIDS[solver][objective], {}
+    """Lists the settings of each point of an objective's grid, by name."""
+    grid = GRIDS[solver][objective]
+    found = {}
     for values in product(*grid.values()):
         settings = dict(zip(grid, values, strict=True))
         name = " ".join([objective, *(f"{key}={value}" for key, value in settings.items())])
@@ -31,7 +34,7 @@ def candidates(solver: str, objective: str) -> dict[str, dict[str, Any]]:
 
 
 def best_settings(solver: str, objective: str) -> dict[str, Any]:
-    """The candidate with the highest committed validation accuracy."""
+    """Returns the candidate with the highest validation accuracy in the committed results."""
     tried = candidates(solver, objective)
     rows = finished_runs(RESULTS / f"tuning-{solver}-{DOCUMENTS}.json").rows
     best = max((row for row in rows if row["variant"] in tried), key=lambda row: row["mean"] or 0)

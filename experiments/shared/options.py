@@ -1,4 +1,7 @@
-"""Flags that the paper's scripts share. absl adds `--flagfile`; see `experiments/flags/`."""
+"""Defines the flags that several scripts share, and reads them.
+
+absl adds `--flagfile`, which takes the files in `experiments/flags/`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,25 +16,27 @@ METHODS = {"sum": "Sum", "pcgrad": "PCGrad", "cagrad": "CAGrad", "mgda": "MGDA",
 
 
 def define(seeds: int, documents: int | None = None) -> None:
+    """Defines `--objective` and `--seeds`, and the flags of `define_files`."""
     flags.DEFINE_multi_enum("objective", OBJECTIVES, OBJECTIVES, "An objective; repeat the flag.")
     flags.DEFINE_integer("seeds", seeds, "How many seeds.", lower_bound=1)
     define_files(documents)
 
 
 def define_files(documents: int | None = None) -> None:
+    """Defines `--results`, and also `--documents` if it is given a default."""
     flags.DEFINE_string("results", str(RESULTS), "The folder for the results.")
     if documents is not None:
         flags.DEFINE_integer("documents", documents, "A sample of IMDB; 0 is all.", lower_bound=0)
 
 
 def results(name: str) -> Path:
-    """Each size of sample has its own file."""
+    """Returns the path of a results file. Each size of sample has its own file."""
     size = getattr(flags.FLAGS, "documents", 0)
     return Path(flags.FLAGS.results, f"{name}-{size}.json" if size else f"{name}.json")
 
 
 def unfinished(path: Path) -> Iterator[tuple[str, str, int]]:
-    """The name, objective and seed of each run that the flags ask for and the file lacks."""
+    """Yields the name, objective and seed of each run that the flags ask for and `path` lacks."""
     for seed in range(flags.FLAGS.seeds):
         for objective in flags.FLAGS.objective:
             if (name := f"{objective}/{seed}") not in recorded(path):

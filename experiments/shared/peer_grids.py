@@ -5,7 +5,7 @@ from typing import Any
 from experiments.shared.recording import RESULTS, recorded
 
 TUNING = RESULTS / "tune_peers.json"
-# A name is a peer's, on IMDB; or a corpus and a peer.
+# A name is `CORPUS-PEER`, or just `PEER` for IMDB.
 GRIDS: dict[str, list[dict[str, Any]]] = {
     "nbsvm": [{"min_df": df, "C": C} for df in (1, 2) for C in (0.1, 1.0, 10.0)],
     "fasttext": [
@@ -14,10 +14,10 @@ GRIDS: dict[str, list[dict[str, Any]]] = {
         for epoch, lr in ((10, 0.5), (25, 0.5), (25, 1.0), (50, 0.2))
     ],
     "cooking-fasttext": [
-        {"loss": loss, "epoch": epoch, "lr": lr, "wordNgrams": n, "minn": 3 * (m > 0), "maxn": m}
+        {"loss": loss, "epoch": epoch, "lr": lr, "wordNgrams": n, "minn": minn, "maxn": maxn}
         | {"dim": 50, "bucket": 200_000}
         for loss, epoch, lr in (("softmax", 25, 1.0), ("softmax", 50, 0.5), ("ova", 50, 0.5))
-        for n, m in ((1, 0), (2, 0), (1, 5))
+        for n, minn, maxn in ((1, 0, 0), (2, 0, 0), (1, 3, 5))
     ],
     "short-fasttext": [
         {"wordNgrams": n, "epoch": epoch, "lr": lr, "dim": 50}
@@ -40,11 +40,12 @@ GRIDS: dict[str, list[dict[str, Any]]] = {
 
 
 def corpus_and_peer(name: str) -> tuple[str, str]:
+    """Splits a name of `GRIDS` into the corpus's name and the peer's."""
     corpus, _, peer = name.rpartition("-")
     return corpus or "imdb", peer
 
 
 def best_settings(name: str) -> dict[str, Any]:
-    """The settings with the highest recorded validation accuracy."""
+    """Returns a peer's settings with the highest validation accuracy in the committed results."""
     runs = [run for run in recorded(TUNING).values() if run["peer"] == name]
     return max(runs, key=lambda run: run["accuracy"])["settings"]

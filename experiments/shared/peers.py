@@ -1,4 +1,4 @@
-"""The classifiers that we compare with on the large corpora. `nbsvm` takes two classes only.
+"""Runs the peers: the other classifiers that we compare with on the large corpora.
 
 Each trains, saves its model in a folder and labels the test texts, as `dvcos train` does. All
 read text through the paper's tokeniser, and none sees a test text in training.
@@ -20,6 +20,7 @@ from dvcos_jax.data.records import Corpus, Labelled
 
 
 def spaced(text: str) -> str:
+    """Tokenises a text as the paper does: in lower case, with spaces around the punctuation."""
     text = text.lower().replace("<br />", " ")
     for mark in '.",()!?:;':
         text = text.replace(mark, f" {mark} ")
@@ -31,12 +32,15 @@ def _tags(label: str | tuple[str, ...]) -> tuple[str, ...]:
 
 
 def share_right(test: Labelled, predicted: list[str]) -> float:
-    """The accuracy or, with several tags a text, the precision at 1."""
+    """Returns the accuracy or, where a text has several tags, the precision at 1."""
     return float(np.mean([p in _tags(t) for p, t in zip(predicted, test.labels, strict=True)]))
 
 
 def nbsvm(corpus: Corpus, folder: Path, seed: int, *, min_df: int, C: float) -> list[str]:
-    """Wang and Manning 2012 on 1- to 3-grams, with a logistic loss as in Mesnil et al. 2015."""
+    """Runs NB-SVM (Wang and Manning 2012) on 1- to 3-grams, for two classes only.
+
+    Its loss is logistic, as in Mesnil et al. 2015.
+    """
     assert corpus.test is not None
     counter = CountVectorizer(
         preprocessor=spaced,
@@ -46,7 +50,8 @@ def nbsvm(corpus: Corpus, folder: Path, seed: int, *, min_df: int, C: float) -> 
         binary=True,
         min_df=min_df,
     )
-    bag, labels = counter.fit_transform(corpus.train.texts), np.array(corpus.train.labels)
+    bag = counter.fit_transform(corpus.train.texts)
+    labels = np.array(corpus.train.labels)
     q, p = (1 + np.asarray(bag[labels == label].sum(0)) for label in np.unique(labels))
     ratio = np.log(p / p.sum()) - np.log(q / q.sum())
     model = LogisticRegression(C=C, solver="liblinear", dual=True, random_state=seed)
@@ -56,7 +61,7 @@ def nbsvm(corpus: Corpus, folder: Path, seed: int, *, min_df: int, C: float) -> 
 
 
 def fasttext(corpus: Corpus, folder: Path, seed: int, **settings: Any) -> list[str]:
-    """Supervised fastText (Joulin et al. 2017), on shuffled lines."""
+    """Runs supervised fastText (Joulin et al. 2017), on shuffled lines."""
     from fasttext import train_supervised
 
     assert corpus.test is not None
@@ -73,7 +78,7 @@ def fasttext(corpus: Corpus, folder: Path, seed: int, **settings: Any) -> list[s
 
 
 def train_doc2vec(texts: list[str], seed: int, **settings: Any) -> Any:
-    """Gensim's PV-DBOW."""
+    """Trains gensim's PV-DBOW on the texts, in a shuffled order."""
     from gensim.models.doc2vec import Doc2Vec, TaggedDocument
 
     logging.getLogger("gensim").setLevel(logging.WARNING)
@@ -83,7 +88,7 @@ def train_doc2vec(texts: list[str], seed: int, **settings: Any) -> Any:
 
 
 def doc2vec(corpus: Corpus, folder: Path, seed: int, **settings: Any) -> list[str]:
-    """Vectors from the labelled and unlabelled texts, then logistic regression.
+    """Trains Doc2Vec on the labelled and unlabelled texts, and then a logistic regression.
 
     Training texts are inferred as the test texts are, so that both come from one distribution.
     """

@@ -1,4 +1,4 @@
-"""The multitask step on a BERT of random weights and texts, which needs no download."""
+"""Times and checks the multitask step on a BERT of random weights, which needs no download."""
 
 import time
 from collections.abc import Callable
@@ -22,15 +22,22 @@ from dvcos_jax.settings.multitask import settings_from
 from experiments.shared.torch_step import torch_step
 
 SHAPES = {"base": BertConfig(), "tiny": BertConfig(100, 16, 1, 2, 32)}
-_EXAMPLES, _TASKS, _LENGTH = 1024, 2, 64
+_EXAMPLES = 1024
+_TASKS = 2
+_LENGTH = 64  # the most tokens in a text
 _SPEC = TaskSpec("random", "classification", None, (0, 1), None, False, False, {})
 _SETTINGS = settings_from("best", {"surgery": "pcgrad"})
 
-Step = Callable[[int], Any]  # takes a step, and returns something that waits for its end
+# A step takes its number and returns a scalar on the device. Reading that waits for the step.
+Step = Callable[[int], Any]
 
 
 def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
-    """Two tasks of 32 texts a step. All have one length, so padding hinders neither library."""
+    """Times our step with the sum and with PCGrad, and PyTorch's step if that is installed.
+
+    A step has 32 texts of each of two tasks. All the texts have one length, so padding hinders
+    neither library.
+    """
     dtype = precision(jax.devices()[0])
     sides = {surgery: _our_step(config, dtype, surgery) for surgery in ("sum", "pcgrad")}
     if find_spec("torch") and find_spec("transformers"):
@@ -38,10 +45,12 @@ def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
 
     def seconds(step: Step) -> float:
         started = time.perf_counter()
-        float([step(number) for number in range(steps)][-1])
+        norms = [step(number) for number in range(steps)]
+        float(norms[-1])  # This waits for the last step to end.
         return time.perf_counter() - started
 
-    first, again = ({name: seconds(step) for name, step in sides.items()} for _ in range(2))
+    first = {name: seconds(step) for name, step in sides.items()}  # This pass compiles.
+    again = {name: seconds(step) for name, step in sides.items()}
     tokens = steps * _TASKS * _SETTINGS.batch_size * _LENGTH
     return {
         "weights": "random",
@@ -54,9 +63,13 @@ def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
 
 
 def stacked_gradients(config: BertConfig) -> np.ndarray:
-    """What the surgery gets, from all devices, in float32 with no dropout: `[tasks, weights]`."""
+    """Returns the gradients that the surgery gets from all the devices, as `[tasks, weights]`.
+
+    They are computed in float32 with no dropout, so that layouts of devices can be compared.
+    """
     config = replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
-    trainer, stream = Trainer([TaskLoss(_SPEC)] * _TASKS, _SETTINGS), _random_stream(config, 8)
+    trainer = Trainer([TaskLoss(_SPEC)] * _TASKS, _SETTINGS)
+    stream = _random_stream(config, 8)
     params = trainer.start(_random_params(config, "float32", dropout=0)).params
     batches = {task: stream.micro_batches(task) for task in range(_TASKS)}
     with jax.default_matmul_precision("highest"):
@@ -65,8 +78,10 @@ def stacked_gradients(config: BertConfig) -> np.ndarray:
 
 
 def _our_step(config: BertConfig, dtype: str, surgery: str) -> Step:
+    """Makes our step, with the given surgery."""
     trainer = Trainer([TaskLoss(_SPEC)] * _TASKS, replace(_SETTINGS, surgery=surgery))
-    state, stream = trainer.start(_random_params(config, dtype)), _random_stream(config, _LENGTH)
+    state = trainer.start(_random_params(config, dtype))
+    stream = _random_stream(config, _LENGTH)
 
     def step(number: int) -> Any:
         nonlocal state
@@ -97,7 +112,10 @@ def _peer_step(config: BertConfig, dtype: str) -> Step:
 
 
 def _gradient_error(config: BertConfig) -> float:
-    """Relative to the CPU's, in float32, with the same dropout."""
+    """Measures the relative error of the first device's gradient against the CPU's.
+
+    Both are computed in float32, with the same dropout.
+    """
     bert, (head, *_) = _random_params(config, "float32")
     arguments = bert, head, next(_random_stream(config, 8).micro_batches(0)), jax.random.key(0)
     gradient = jax.jit(jax.grad(lambda *a: batch_loss(TaskLoss(_SPEC), "mean", *a)))
@@ -110,12 +128,14 @@ def _gradient_error(config: BertConfig) -> float:
 
 
 def _random_params(config: BertConfig, dtype: str, dropout: float = _SETTINGS.dropout) -> Params:
+    """Makes a BERT and a head for each task, with random weights."""
     settings = replace(_SETTINGS, dropout=dropout)
     heads = (make_head(_SPEC, config.hidden_size, settings, None, i) for i in range(_TASKS))
     return Params(Bert(config, rngs=nnx.Rngs(0), dtype=dtype), tuple(heads))
 
 
 def _random_stream(config: BertConfig, shortest: int) -> Stream:
+    """Makes batches of random texts, of `shortest` to `_LENGTH` tokens, with random labels."""
     rng = np.random.default_rng(0)
     offsets = np.cumsum([0, *rng.integers(shortest, _LENGTH + 1, _EXAMPLES)])
     ids = rng.integers(config.vocab_size, size=offsets[-1])

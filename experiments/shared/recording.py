@@ -1,4 +1,4 @@
-"""Where the scripts' results go."""
+"""Writes and finds the scripts' results files."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,10 @@ RESULTS = Path(__file__).parents[1] / "results"
 
 
 def by_size(folder: Path, name: str) -> dict[str, Path]:
-    """The files that `options.results` made, by their size in words, the largest last."""
+    """Finds the files that `options.results(name)` made, from the smallest sample to the largest.
+
+    A key gives the size in words, such as "2,000 reviews".
+    """
     samples = {
         int(path.stem.rpartition("-")[2]): path for path in folder.glob(f"{name}-[0-9]*.json")
     }
@@ -23,11 +26,12 @@ def by_size(folder: Path, name: str) -> dict[str, Path]:
 
 
 def finished_runs(path: Path) -> Comparison:
-    """What `compare` wrote to a file: the latest run of each variant and seed."""
+    """Reads the latest run of each variant and seed from a file that `compare` wrote."""
     runs = {(run["variant"], run["seed"]): run for run in recorded(path).values()}
     return Comparison(list(runs.values()))
 
 
 def record(path: Path, name: str, result: dict[str, Any]) -> None:
+    """Adds one result to a results file, and prints it."""
     recording.record(path, name, result)
     print(name, json.dumps(result)[:1000], flush=True)

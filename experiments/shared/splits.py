@@ -1,4 +1,4 @@
-"""Validation splits. Settings are chosen on these, never on a test set."""
+"""Makes the validation splits. Settings are chosen on these, and never on a test set."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +12,7 @@ from experiments.shared.corpora import cooking, hold_out, short_texts
 
 
 def imdb_validation() -> Corpus:
-    """IMDB with the last fifth of its training file numbers in place of the test set.
+    """Loads IMDB with the last fifth of its training file numbers in place of the test set.
 
     Neighbouring numbers review the same film and the test set has other films, so a random
     split would reward remembering titles.
@@ -25,14 +25,14 @@ def imdb_validation() -> Corpus:
 
 
 def small_imdb_validation() -> Corpus:
-    """The same validation set, for 2,000 of the training reviews and no unlabelled ones."""
+    """Keeps 2,000 training reviews of `imdb_validation`, its validation set, and no others."""
     corpus = imdb_validation()
     rows = (row for row in range(len(corpus.train.texts)) if row // 2 % 10 == 0)
     return Corpus(corpus.train.take(rows), corpus.test)
 
 
 def short_validation() -> Corpus:
-    """The texts that were cut from every tenth review are held out."""
+    """Splits the short texts, holding out those that were cut from every tenth review."""
     rows = short_texts().train
     held = np.array(rows.groups, int) % 10 == 1
     return Corpus(rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held)))
