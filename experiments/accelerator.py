@@ -62,7 +62,7 @@ def compare_back_ends(corpus: Corpus, epochs: int) -> dict[str, Any]:
     for backend in ("cpu", "xla"):
         model = DocClassifier(backend=backend, epochs=epochs)
         result[backend] = timed_fit(model, corpus)
-        vectors.append(model._encoder.documents.vectors)
+        vectors.append(model._vector_model.documents.vectors)
     by_kernel, by_xla = vectors
     has_vector = by_kernel.any(axis=1)
     cosines = np.sum(by_kernel * by_xla, axis=1)[has_vector]

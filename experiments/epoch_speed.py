@@ -117,7 +117,7 @@ def main(_: list[str]) -> None:
     for order in (1, 3):
         model = DocVectorizer(max_ngram=order, dimensions=_WIDTH, backend="cpu")
         seconds = epoch_seconds(model, texts)
-        encoder = model._encoder
+        encoder = model._vector_model
         assert encoder.embedding is not None
         counts = encoder.vocabulary.count(texts)[:, encoder.embedding.columns]
         record(path, f"order {order}", {"epoch_seconds": seconds, **floor(counts)})

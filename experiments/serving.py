@@ -88,7 +88,7 @@ def repeatability(folder: str, training: list[str], texts: list[str]) -> dict[st
     batch.
     """
     model = load(folder)
-    stored = model._encoder.documents.vectors
+    stored = model._vector_model.documents.vectors
     together = model.transform(texts)
     again = model.transform(training)
     alone = np.vstack([model.transform([text]) for text in texts[:200]])
