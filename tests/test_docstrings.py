@@ -16,7 +16,7 @@ MODULES = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODULES)
-def test_the_examples_hold(name, usual_promotion, tmp_path, monkeypatch):
+def test_the_examples_hold(name, usual_promotion, tmp_path, monkeypatch, flat_bert):
     monkeypatch.chdir(tmp_path)
     module = import_module(name)
     # doctest looks into functions and classes, and a jitted function is neither.
@@ -26,5 +26,5 @@ def test_the_examples_hold(name, usual_promotion, tmp_path, monkeypatch):
         if hasattr(value, "lower") and getattr(value, "__module__", None) == name
     }
     monkeypatch.setattr(module, "__test__", jitted, raising=False)
-    failed, attempted = doctest.testmod(module)
+    failed, attempted = doctest.testmod(module, extraglobs={"checkpoint": flat_bert})
     assert (failed, attempted > 0) == (0, True)

@@ -10,7 +10,7 @@ def keep_freed_memory() -> None:
     """Stops glibc from handing freed memory back to the kernel.
 
     XLA allocates its scratch memory anew at each call. glibc hands blocks that large back to
-    the kernel, and faulting them in again takes a fifth of a training step.
+    the kernel, and faulting them in again slows every training step.
 
     This holds for the whole process, so only programs call it. It must come before any thread
     starts, as NumPy's and pyarrow's do on import: a thread's own arena ignores it.
