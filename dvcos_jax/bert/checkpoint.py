@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,16 @@ class Checkpoint:
                     raise
         return self
 
+    def require_online_for(self, file: str) -> None:
+        """Explains a file that is missing only because the Hub is switched off."""
+        from huggingface_hub import constants
+
+        if self.on_hub and constants.HF_HUB_OFFLINE:
+            raise DvcosError(
+                f"The cache holds no {file} of {self.name}, and HF_HUB_OFFLINE is set. Unset it to "
+                f"download the file, or give a folder that holds a copy."
+            )
+
     def has(self, file: str) -> bool:
         return (self.folder / file).is_file()
 
@@ -91,7 +102,7 @@ def write_json(path: Path, contents: Any) -> None:
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     """Fetches the files that match the patterns into the Hub's cache, and returns their folder."""
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
     from huggingface_hub.utils import are_progress_bars_disabled, tqdm
 
     class Delayed(tqdm):
@@ -101,16 +112,26 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             quiet = are_progress_bars_disabled() or options.get("disable")
             super().__init__(*args, **options | {"delay": 2, "disable": quiet})
 
-    try:
-        return Path(
-            snapshot_download(
-                name,
-                revision=revision,
-                allow_patterns=patterns,
-                ignore_patterns=_OTHER_RUNTIMES,
-                tqdm_class=Delayed,
-            )
+    def fetch(wanted: str | None) -> Path:
+        folder = snapshot_download(
+            name,
+            revision=wanted,
+            allow_patterns=patterns,
+            ignore_patterns=_OTHER_RUNTIMES,
+            tqdm_class=Delayed,
         )
+        return Path(folder)
+
+    try:
+        try:
+            return fetch(revision)
+        except errors.LocalEntryNotFoundError as error:
+            response = getattr(error.__cause__, "response", None)
+            if getattr(response, "status_code", None) != HTTPStatus.NOT_FOUND:
+                raise
+            # A mirror of the Hub may name a commit for a branch that it cannot then list. The
+            # commit that its config.json comes from is the one whose files it holds.
+            return fetch(Path(hf_hub_download(name, "config.json", revision=revision)).parent.name)
     except errors.HFValidationError as error:
         raise DvcosError(
             f"{name} is neither a folder nor a Hugging Face name, such as bert-base-uncased."

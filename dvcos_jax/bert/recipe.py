@@ -127,6 +127,7 @@ def _dense(checkpoint: Checkpoint, module: dict[str, str]) -> Dense:
     config = checkpoint.json(_within(module, "config.json"), required=True)
     file = _within(module, "model.safetensors")
     if not checkpoint.with_weights().has(file):
+        checkpoint.require_online_for(file)
         raise DvcosError(
             f"{checkpoint.name} has no {file}. Other formats, such as pytorch_model.bin, are not "
             f"read: convert it with sentence-transformers, by `SentenceTransformer(name)` and then "

@@ -26,6 +26,7 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     files = [_FILE]
     if not checkpoint.has(_FILE):
         if not checkpoint.has(_INDEX):
+            checkpoint.require_online_for(_FILE)
             raise DvcosError(
                 f"{checkpoint.name} has no {_FILE}. Other formats are not read: convert it with "
                 f"transformers, by `from_pretrained` and then `save_pretrained`."

@@ -1,11 +1,13 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.numpy import load_file, save_file
 
 from dvcos_jax import DvcosError, DvcosWarning
@@ -149,3 +151,26 @@ def test_a_cached_name_loads_offline_and_without_torch(copy, tmp_path):
     )
     environment = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub")}
     subprocess.run([sys.executable, "-c", code], check=True, env=environment)
+
+
+def test_a_mirror_that_cannot_list_its_branch_gives_the_commit_of_its_config(
+    tiny_bert, monkeypatch
+):
+    def snapshot(name, revision, **_):
+        if revision != tiny_bert.name:
+            not_found = OSError()
+            not_found.response = SimpleNamespace(status_code=404)
+            raise LocalEntryNotFoundError("No listing.") from not_found
+        return tiny_bert
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, file, **__: tiny_bert / file)
+    assert Bert.from_pretrained("me/tiny").config.num_hidden_layers == 2
+
+
+def test_weights_that_are_not_cached_offline_are_not_blamed_on_their_format(copy, monkeypatch):
+    (copy / "model.safetensors").unlink()
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: copy)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(DvcosError, match="HF_HUB_OFFLINE is set"):
+        Bert.from_pretrained("me/tiny")
