@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +40,7 @@ class Checkpoint:
             return cls(str(name), as_path(name))
         if os.path.lexists(as_path(name)) or not isinstance(name, str):
             raise DvcosError(f"{name} is not a folder. Give the one that holds config.json.")
-        return cls(name, _download(name, revision, _SETTINGS), on_hub=True)
+        return cls(name, _download(name, _commit_of(name, revision), _SETTINGS), on_hub=True)
 
     def with_weights(self) -> "Checkpoint":
         """Fetches the large files of the same commit, which a snapshot's folder is named for."""
@@ -100,9 +99,25 @@ def write_json(path: Path, contents: Any) -> None:
         staged.write_text(json.dumps(contents, indent=1) + "\n")
 
 
+def _commit_of(name: str, revision: str | None) -> str | None:
+    """Returns the commit that the Hub serves config.json from, or else the revision as it is.
+
+    A mirror of the Hub may name another commit for a branch, whose files it cannot list. The client
+    would then fail, or return whichever of those files happen to be cached.
+    """
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    try:
+        # With no network this fails at once, where the download would wait and try again.
+        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision))
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except Exception:  # `_download` meets the same fault, and explains it or uses the cache.
+        return revision
+
+
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     """Fetches the files that match the patterns into the Hub's cache, and returns their folder."""
-    from huggingface_hub import errors, hf_hub_download, snapshot_download
+    from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils import are_progress_bars_disabled, tqdm
 
     class Delayed(tqdm):
@@ -112,26 +127,16 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             quiet = are_progress_bars_disabled() or options.get("disable")
             super().__init__(*args, **options | {"delay": 2, "disable": quiet})
 
-    def fetch(wanted: str | None) -> Path:
-        folder = snapshot_download(
-            name,
-            revision=wanted,
-            allow_patterns=patterns,
-            ignore_patterns=_OTHER_RUNTIMES,
-            tqdm_class=Delayed,
-        )
-        return Path(folder)
-
     try:
-        try:
-            return fetch(revision)
-        except errors.LocalEntryNotFoundError as error:
-            response = getattr(error.__cause__, "response", None)
-            if getattr(response, "status_code", None) != HTTPStatus.NOT_FOUND:
-                raise
-            # A mirror of the Hub may name a commit for a branch that it cannot then list. The
-            # commit that its config.json comes from is the one whose files it holds.
-            return fetch(Path(hf_hub_download(name, "config.json", revision=revision)).parent.name)
+        return Path(
+            snapshot_download(
+                name,
+                revision=revision,
+                allow_patterns=patterns,
+                ignore_patterns=_OTHER_RUNTIMES,
+                tqdm_class=Delayed,
+            )
+        )
     except errors.HFValidationError as error:
         raise DvcosError(
             f"{name} is neither a folder nor a Hugging Face name, such as bert-base-uncased."

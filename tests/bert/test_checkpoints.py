@@ -1,13 +1,11 @@
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.numpy import load_file, save_file
 
 from dvcos_jax import DvcosError, DvcosWarning
@@ -157,13 +155,10 @@ def test_a_mirror_that_cannot_list_its_branch_gives_the_commit_of_its_config(
     tiny_bert, monkeypatch
 ):
     def snapshot(name, revision, **_):
-        if revision != tiny_bert.name:
-            not_found = OSError()
-            not_found.response = SimpleNamespace(status_code=404)
-            raise LocalEntryNotFoundError("No listing.") from not_found
-        return tiny_bert
+        return tiny_bert if revision == tiny_bert.name else tiny_bert / "incomplete"
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda _: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, file, **__: tiny_bert / file)
     assert Bert.from_pretrained("me/tiny").config.num_hidden_layers == 2
 
