@@ -55,6 +55,7 @@ def vectors(folder):
     return SentenceEncoder(folder, pooling="mean").encode(TEXTS)
 
 
+@pytest.mark.slow
 def test_a_new_architecture_loads(toy, tiny_bert):
     np.testing.assert_allclose(vectors(toy), vectors(tiny_bert), atol=1e-5)
     assert BertTokenizer.from_pretrained(toy).max_length == 128
@@ -73,6 +74,7 @@ def test_a_new_architecture_is_exported_in_its_own_names(toy, tmp_path):
     np.testing.assert_array_equal(vectors(out), vectors(toy))
 
 
+@pytest.mark.slow
 def test_a_multitask_model_keeps_its_architecture(toy, tmp_path):
     examples = TEXTS, [0, 1]
     task = Task("pet", "classification", examples, examples)

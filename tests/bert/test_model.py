@@ -99,6 +99,7 @@ def test_rematerialisation_keeps_less_and_changes_no_gradient(bert, tiny_bert):
     assert kept(remat) < kept(bert) / 4
 
 
+@pytest.mark.slow
 def test_bfloat16_is_near_float32_and_keeps_float32_weights_and_outputs(bert, tiny_bert):
     half = Bert.from_pretrained(tiny_bert, dtype=jnp.bfloat16)
     found, exact = half.embed(IDS, MASK), bert.embed(IDS, MASK)
@@ -107,10 +108,12 @@ def test_bfloat16_is_near_float32_and_keeps_float32_weights_and_outputs(bert, ti
     jax.export.export(jax.jit(jax.grad(loss)), platforms=["cuda", "tpu"])(half)
 
 
+@pytest.mark.slow
 def test_a_row_of_padding_has_finite_gradients(bert):
     assert np.isfinite(flat_gradient(bert, mask=0 * MASK)).all()
 
 
+@pytest.mark.slow
 def test_dropout_needs_a_key_and_differs_between_rows_and_keys(bert, tiny_bert):
     same = np.tile(IDS[0], (2, 1))
     first, again, other = (bert.embed(same, key=jax.random.key(seed)) for seed in (0, 0, 1))
@@ -133,6 +136,7 @@ def test_dropout_masks_have_their_rate_and_no_correlation(rate):
     assert np.abs(at_every_lag[1:]).max() < bound
 
 
+@pytest.mark.slow
 def test_orbax_restores_the_model_and_the_surgery_with_its_key(bert, tmp_path, usual_promotion):
     def start(seed):
         params = nnx.state(bert)  # as for any NNX model: Orbax cannot restore an `nnx.List` itself

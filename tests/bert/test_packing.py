@@ -7,6 +7,7 @@ from dvcos_jax.bert.packing import first_fit, pack
 
 
 @pytest.mark.parametrize("pooling", ["mean", "cls", "pooler", "max"])
+@pytest.mark.slow
 def test_packed_sequences_embed_as_they_do_apart(tiny_bert, pooling):
     bert, tokenizer = Bert.from_pretrained(tiny_bert), BertTokenizer.from_pretrained(tiny_bert)
     sequences = tokenizer.encode(["cats a b c d e", "dogs f g", "", "h"], ["a", "b c", "cats", ""])

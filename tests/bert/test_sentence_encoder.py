@@ -38,6 +38,7 @@ def unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
+@pytest.mark.slow
 def test_results_come_in_the_inputs_order_whatever_the_batches(tiny_bert, states):
     with pytest.warns(DvcosWarning, match="states no pooling"):
         encoder = SentenceEncoder.from_pretrained(tiny_bert, batch_tokens=24)
@@ -47,6 +48,7 @@ def test_results_come_in_the_inputs_order_whatever_the_batches(tiny_bert, states
 
 
 @pytest.mark.parametrize("pooling", [{"pooling_mode_cls_token": True}, {"pooling_mode": "cls"}])
+@pytest.mark.slow
 def test_the_checkpoints_own_settings_apply_unless_overridden(copy, edit, modules, states, pooling):
     modules(pooling, "Normalize")
     edit("sentence_bert_config.json", {"max_seq_length": 6})
@@ -59,6 +61,7 @@ def test_the_checkpoints_own_settings_apply_unless_overridden(copy, edit, module
     np.testing.assert_allclose(vectors, [rows.max(axis=0) for rows in states(TEXTS)], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_prompt_two_poolings_and_a_dense_layer(copy, edit, modules, states):
     modules(
         {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True}, "Dense", "Normalize"
@@ -88,6 +91,7 @@ def test_a_tokenizer_with_more_words_than_the_model(copy, edit):
         SentenceEncoder(copy, pooling="mean").encode(["birds"])
 
 
+@pytest.mark.slow
 def test_in_a_union_with_document_vectors_and_pickled_whole(copy, topics):
     train, test = topics(60), topics(20, 1)
     union = make_union(

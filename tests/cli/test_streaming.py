@@ -111,6 +111,7 @@ def test_the_input_is_not_written_over(dvcos):
     assert "is the file being read" in dvcos("predict model test.csv --out test.csv", status=1).err
 
 
+@pytest.mark.slow
 def test_embed_takes_a_bert_checkpoint_and_counts_its_cuts_once(
     dvcos, tiny_bert, topics, monkeypatch
 ):

@@ -123,6 +123,7 @@ def test_labels_that_differ_only_in_spelling_are_named(dvcos, topics, write_csv)
     assert "different classes: 'Pos.' and 'pos'." in dvcos(f"train typed.csv {SMALL}").err
 
 
+@pytest.mark.slow
 def test_flags_reach_the_model(dvcos):
     dvcos(
         f"train train.csv --objective l2r --seed 7 --no-label-weights --C 2 --backend xla {SMALL}"
@@ -195,6 +196,7 @@ def test_flags_change_the_fast_preset(dvcos):
     assert (load("model").dimensions, load("model").epochs) == (16, 6)
 
 
+@pytest.mark.slow
 def test_flags_change_the_papers_preset(dvcos):
     dvcos(f"train train.csv --test test.csv --preset paper --objective l2r --annealing {SMALL}")
     model = load("model")

@@ -41,6 +41,7 @@ def test_a_shuffle_stays_within_its_groups():
     assert np.mean(order == np.arange(200)) < 0.1
 
 
+@pytest.mark.slow
 def test_the_measures_find_the_toy_topics(corpus):
     geometry = table3.measure(small(), corpus, points=10)
     assert geometry["same"] > geometry["different"]
@@ -60,6 +61,7 @@ def test_relatedness_rises_with_the_cosine(corpus):
     )
 
 
+@pytest.mark.slow
 def test_speed_counts_each_occurrence():
     model = DocVectorizer(solver="sgd", dimensions=16, max_ngram=2, min_documents=2)
     assert measuring.sgd_speed(model, ["a b a", "a b c"])["pairs"] == 7  # 3 a, 2 b, 2 a b

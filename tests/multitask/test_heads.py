@@ -33,6 +33,7 @@ def test_the_reports_paraphrase_loss_is_binary_cross_entropy_of_one_logit():
 
 
 @pytest.mark.parametrize("cosine", [True, False])
+@pytest.mark.slow
 def test_the_reports_similarity_head(cosine):
     spec, head = build("report", (0.0, 5.0), cosine=cosine)
     hidden = np.maximum(dense(head.first, np.append((U - V) ** 2, [(COSINE + 1) / 2] * cosine)), 0)
@@ -52,6 +53,7 @@ def test_towers_ignore_order_and_length_and_start_from_the_cosine():
 
 
 @pytest.mark.parametrize("pairs", ["towers", "report"])
+@pytest.mark.slow
 def test_gradients_are_finite_at_zero_vectors(pairs):
     spec, head = build(pairs, (0.0, 5.0))
     assert np.isfinite(jax.grad(lambda v: outputs_of(spec, head, v, None))(0 * VECTORS)).all()

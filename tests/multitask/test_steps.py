@@ -56,6 +56,7 @@ def truth(tasks, flat_bert):
     return lambda params, number: stacked(params, list(padded(number)))
 
 
+@pytest.mark.slow
 def test_accumulated_steps_equal_optax_on_whole_batches(tasks, flat_bert, truth, usual_promotion):
     run, params, trainer = start(tasks, flat_bert, surgery="cagrad", micro_batch_tokens=40)
     tx = optax.chain(
@@ -81,6 +82,7 @@ def is_matrix(p):
     return p.ndim > 1
 
 
+@pytest.mark.slow
 def test_a_probe_gives_the_gradients_cosine_and_changes_no_step(tasks, flat_bert, truth):
     run, params, trainer = start(tasks, flat_bert)
     leaves = jax.tree.leaves(truth(params, 0)[1].encoder)
@@ -97,6 +99,7 @@ def test_a_probe_gives_the_gradients_cosine_and_changes_no_step(tasks, flat_bert
     np.testing.assert_array_equal(stepped(), before)
 
 
+@pytest.mark.slow
 def test_one_compilation_a_shape_and_new_dropout_at_each_step(tasks, flat_bert):
     run, params, _ = start(tasks, flat_bert, encoder_dropout=0.2, steps=60, schedule="sequential")
     traces, spec = [], run.tasks[0].spec

@@ -102,6 +102,7 @@ def test_pcgrad_draws_a_new_order_for_each_task_and_step():
 
 
 @pytest.mark.parametrize("width", [2, 10])
+@pytest.mark.slow
 def test_mgda_is_the_shortest_convex_combination(width):
     for rows in problems(width=width):
         weights = on_the_simplex(
@@ -119,6 +120,7 @@ def test_upgrad_is_the_mean_projection_onto_the_dual_cone(spread):
 
 
 @pytest.mark.parametrize("width", [2, 10])
+@pytest.mark.slow
 def test_cagrad_is_the_papers_dual_solution(width):
     for rows in problems(width=width):
         rows = rows / np.linalg.norm(rows)
@@ -155,6 +157,7 @@ def test_degenerate_gradients_give_their_closed_forms(name, rows, expected):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_dependent_gradients_of_wild_sizes_give_a_bounded_update(name):
     rng = np.random.default_rng(2)
     for rows in problems(width=2, spread=6):

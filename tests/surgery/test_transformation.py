@@ -53,12 +53,14 @@ def test_only_shared_parameters_are_projected_and_they_are_projected_together(ma
 
 
 @EVERY_METHOD
+@pytest.mark.slow
 def test_with_nothing_shared_every_method_is_the_sum(method):
     tx = method(shared=False)
     np.testing.assert_array_equal(flat(tx.update(GRADS, tx.init(PARAMS))[0]), [0, 3, 0, 1])
 
 
 @EVERY_METHOD
+@pytest.mark.slow
 def test_the_state_keeps_its_shape_in_a_scan_and_lowers_for_accelerators(method, usual_promotion):
     tx = optax.chain(method(), optax.adamw(0.1))
     run = jax.jit(
@@ -70,6 +72,7 @@ def test_the_state_keeps_its_shape_in_a_scan_and_lowers_for_accelerators(method,
 
 @EVERY_METHOD
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+@pytest.mark.slow
 def test_sixteen_bit_gradients_keep_their_type_and_add_up_in_float32(method, dtype):
     rows = np.tile(np.array([[256, 0], [-256, 256]], dtype), 2000)
     tx = method()
@@ -90,6 +93,7 @@ def test_more_tasks_than_the_state_has_room_for():
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize("leaves", [1, 8])
+@pytest.mark.slow
 def test_pcgrad_makes_no_copy_of_the_stacked_gradients(dtype, leaves):
     params = [jax.ShapeDtypeStruct((4096 // leaves, 1024), dtype)] * leaves
     grads = [jax.ShapeDtypeStruct((3, *p.shape), dtype) for p in params]
