@@ -64,7 +64,7 @@ if __name__ == "__main__":
         Path(encoder, "vocab.txt").write_text(words.replace(" ", "\n"))
         config = BertConfig(9, 4, 1, 2, 8, 16, initializer_range=0.5)
         Bert(config, rngs=nnx.Rngs(0)).save_pretrained(encoder)
-        model = train(tasks, encoder=encoder, frozen=True, head_learning_rate=0.01)
+        model = train(tasks, encoder=encoder, frozen=True, epochs=20, head_learning_rate=0.01)
     model.settings["encoder"] = "random"
     model.save(folder)
     (folder / "outputs.json").write_text(json.dumps(outputs(model)) + "\n")
