@@ -61,6 +61,7 @@ def test_pcgrad_resumes_from_a_checkpoint_and_learns_both_tasks(tmp_path, capsys
             head_learning_rate=0.03,
             out=tmp_path / "model",
             checkpoint_minutes=minutes,
+            tensorboard=tmp_path / "board",
             verbose=True,
         )
 
@@ -72,6 +73,7 @@ def test_pcgrad_resumes_from_a_checkpoint_and_learns_both_tasks(tmp_path, capsys
         run(minutes=1e-9)
     trained = run(minutes=5)
     assert "Resuming after" in capsys.readouterr().err
+    assert any((tmp_path / "board").glob("events.out.tfevents.*"))
     loaded = pickle.loads(pickle.dumps(dvcos_jax.load(tmp_path / "model")))
     assert {name: list(loaded.predict(texts, name)) for name in labels} == labels
     np.testing.assert_allclose(loaded.embed(texts), trained.embed(texts), atol=1e-5)

@@ -9,18 +9,28 @@ from dvcos_jax.common.importing import import_quickly
 from dvcos_jax.common.version import VERSION
 
 if TYPE_CHECKING:
+    from dvcos_jax.data.benchmarks import benchmark_texts
     from dvcos_jax.estimators.classifier import DocClassifier
     from dvcos_jax.estimators.vectorizer import DocVectorizer
     from dvcos_jax.evaluation.comparing import compare
     from dvcos_jax.loading import load
 
 __version__ = VERSION
-__all__ = ["DocClassifier", "DocVectorizer", "DvcosError", "DvcosWarning", "compare", "load"]
+__all__ = [
+    "DocClassifier",
+    "DocVectorizer",
+    "DvcosError",
+    "DvcosWarning",
+    "benchmark_texts",
+    "compare",
+    "load",
+]
 
 # JAX and scikit-learn take seconds to import, so the names that need them load on first use.
 _LAZY = {
     "DocClassifier": "dvcos_jax.estimators.classifier",
     "DocVectorizer": "dvcos_jax.estimators.vectorizer",
+    "benchmark_texts": "dvcos_jax.data.benchmarks",
     "compare": "dvcos_jax.evaluation.comparing",
     "load": "dvcos_jax.loading",
 }

@@ -8,9 +8,10 @@ report's full size, where `--run table3` is its Table 5.
 from pathlib import Path
 from typing import Any
 
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax.multitask import benchmark_tasks
+from dvcos_jax.settings.multitask import Settings
 from experiments.shared import options
 from experiments.shared.embedding_cache import caching
 from experiments.shared.multitask_runs import run_once, sampled
@@ -64,11 +65,11 @@ def run(path: Path, setup: str, name: str, seed: int, **changes: Any) -> None:
     """Trains one system of `RUNS` under one of `SETUPS`, and records its scores in `path`."""
     benchmark = name if name in _SINGLE else "cs224n"
     tasks = benchmark_tasks(benchmark, yelp=name == "table4")
-    settings = SETUPS[setup] | RUNS[name] | {"seed": seed}
+    settings = SETUPS[setup] | RUNS[name]
     if (setup, name) == ("minilm", "table4"):
         settings["max_examples"] = _AFTER_YELP
     tasks = [sampled(task, SAMPLES.get(setup, {})) for task in tasks]
-    run_once(path, f"{name}/{seed}", tasks, "report", **settings | changes)
+    run_once(path, name, tasks, "report", seed, **settings | changes)
 
 
 def main(_: list[str]) -> None:
@@ -79,7 +80,7 @@ def main(_: list[str]) -> None:
     with caching(Path(given.embeddings)):
         for seed in range(given.seeds or usual_seeds):
             for name in names:
-                run(path, given.setup, name, seed)
+                run(path, given.setup, name, seed, **options.settings())
 
 
 if __name__ == "__main__":
@@ -88,4 +89,5 @@ if __name__ == "__main__":
     flags.DEFINE_multi_enum("run", None, list(RUNS), "What to run; repeat the flag.")
     flags.DEFINE_integer("seeds", None, "How many; 3 if frozen, else 1.", lower_bound=1)
     flags.DEFINE_string("embeddings", ".embeddings", "A folder for the encoder's vectors.")
-    app.run(main)
+    options.define_settings(Settings)
+    options.run(main, setup="minilm", run=["sst"], steps=3, epochs=1)

@@ -7,17 +7,19 @@ from typing import Any
 
 import jax
 import numpy as np
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax import DocClassifier, DocVectorizer
 from dvcos_jax.common.devices import describe
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.evaluation.protocols import fit_corpus, score
+from dvcos_jax.settings.classifier import ClassifierSettings
+from experiments.shared import options
 from experiments.shared.corpora import all_texts
 from experiments.shared.measuring import sgd_speed
 from experiments.shared.random_bert import SHAPES, compare_steps
-from experiments.shared.recording import RESULTS, record
+from experiments.shared.recording import record
 
 _LEAST_COSINE, _LARGEST_ERROR = 0.99, 1e-4
 _PARTS = ["vectors", "sgd", "bert"]
@@ -60,7 +62,7 @@ def compare_back_ends(corpus: Corpus, epochs: int) -> dict[str, Any]:
     result: dict[str, Any] = {"epochs": epochs}
     vectors = []
     for backend in ("cpu", "xla"):
-        model = DocClassifier(backend=backend, epochs=epochs)
+        model = DocClassifier(backend=backend, epochs=epochs, **options.settings())
         result[backend] = timed_fit(model, corpus)
         vectors.append(model._vector_model.documents.vectors)
     by_kernel, by_xla = vectors
@@ -71,26 +73,26 @@ def compare_back_ends(corpus: Corpus, epochs: int) -> dict[str, Any]:
 
 def main(_: list[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too
-    options = flags.FLAGS
+    given = flags.FLAGS
     faults = []
 
     def note(name: str, result: dict[str, Any]) -> None:
-        record(Path(options.results), f"{name} on {describe(jax.devices())}", result)
+        record(Path(given.results), f"{name} on {describe(jax.devices())}", result)
 
-    corpus = BENCHMARKS[options.source]() if options.part != ["bert"] else None
-    if corpus and "vectors" in options.part:
-        result = compare_back_ends(corpus, options.epochs)
-        note(options.source, result)
+    corpus = BENCHMARKS[given.source]() if given.part != ["bert"] else None
+    if corpus and "vectors" in given.part:
+        result = compare_back_ends(corpus, given.epochs)
+        note(given.source, result)
         if not result["mean_cosine"] >= _LEAST_COSINE:
             faults.append(f"The back ends disagree: their mean cosine is under {_LEAST_COSINE}.")
-    if corpus and "sgd" in options.part:
-        changes = {"epochs": 2, "dimensions": options.dimensions, "batch_size": options.batch_size}
-        given = {name: value for name, value in changes.items() if value}  # 0 keeps the default
-        model = DocVectorizer.from_preset("paper", **given)
-        note(f"sgd, {options.source}", sgd_speed(model, all_texts(corpus)))
-    if "bert" in options.part:
-        result = compare_steps(SHAPES[options.bert], options.steps)
-        note(f"BERT-{options.bert}", result)
+    if corpus and "sgd" in given.part:
+        changes = {"epochs": 2, "dimensions": given.dimensions, "batch_size": given.batch_size}
+        chosen = {name: value for name, value in changes.items() if value}  # 0 keeps the default
+        model = DocVectorizer.from_preset("paper", **options.settings() | chosen)
+        note(f"sgd, {given.source}", sgd_speed(model, all_texts(corpus)))
+    if "bert" in given.part:
+        result = compare_steps(SHAPES[given.bert], given.steps)
+        note(f"BERT-{given.bert}", result)
         if not result["gradient_error"] <= _LARGEST_ERROR:
             faults.append(f"BERT's gradient differs from the CPU's by more than {_LARGEST_ERROR}.")
     if faults:
@@ -105,5 +107,6 @@ if __name__ == "__main__":
     flags.DEFINE_integer("batch_size", 0, "Pairs in a step of sgd; 0 is the default.")
     flags.DEFINE_enum("bert", "base", list(SHAPES), "The shape of the BERT, of random weights.")
     flags.DEFINE_integer("steps", 50, "Timed multitask steps.")
-    flags.DEFINE_string("results", str(RESULTS / "accelerator.json"), "The file for the results.")
-    app.run(main)
+    options.define_files(file="accelerator.json")
+    options.define_settings(ClassifierSettings, but=["backend"])
+    options.run(main, source="demo", epochs=4, bert="tiny", steps=2, dimensions=8)

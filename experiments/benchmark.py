@@ -6,12 +6,13 @@ to the last test score. Ours compile their kernel anew each time. Run it on an i
 
 from pathlib import Path
 
-from absl import app, flags
+from absl import flags
 
+from dvcos_jax.settings.classifier import ClassifierSettings
+from experiments.shared import options
 from experiments.shared.measuring import measure_command
-from experiments.shared.recording import RESULTS, record
+from experiments.shared.recording import record
 
-BENCHMARK = RESULTS / "benchmark.json"
 _OURS = "dvcos_jax train --json"
 _PEER = "experiments.run_peer --peer"
 # Each run's command, after `python -m`. `measure_command` writes the .jsonl files.
@@ -36,19 +37,23 @@ RUNS = {
     "short": f"{_OURS} short.jsonl --test short-test.jsonl",
     "short-validated": f"{_OURS} short.jsonl",
     "short-fasttext": f"{_PEER} short-fasttext",
+    "films-20": f"{_OURS} films-20.jsonl --test films-20-test.jsonl",
+    "films-2000": f"{_OURS} films-2000.jsonl --test films-2000-test.jsonl",
     "reviews": f"{_OURS} reviews.jsonl",
 }
 
 
 def main(_: list[str]) -> None:
-    options = flags.FLAGS
-    for seed in options.seed:
-        for name in options.run:
-            record(Path(options.results), f"{name}/{seed}", measure_command(RUNS[name], seed))
+    given = flags.FLAGS
+    for seed in given.seed:
+        for name in given.run:
+            command = RUNS[name] + options.settings_as_arguments() * RUNS[name].startswith(_OURS)
+            record(Path(given.results), f"{name}/{seed}", measure_command(command, seed))
 
 
 if __name__ == "__main__":
     flags.DEFINE_multi_enum("run", list(RUNS), list(RUNS), "What to run; repeat the flag.")
     flags.DEFINE_multi_integer("seed", [0], "A seed; repeat the flag.")
-    flags.DEFINE_string("results", str(BENCHMARK), "The file that takes the results.")
-    app.run(main)
+    options.define_files(file="benchmark.json")
+    options.define_settings(ClassifierSettings)
+    options.run(main, run=["demo"])

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 from scipy import sparse
 
 from dvcos_jax import DocClassifier
@@ -27,9 +27,11 @@ from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
 from dvcos_jax.docvec.solvers.protocol import SolverSettings
 from dvcos_jax.evaluation.protocols import fit_corpus, score
+from dvcos_jax.settings.classifier import ClassifierSettings
 from dvcos_jax.text.vocabulary import build_vocabulary
+from experiments.shared import options
 from experiments.shared.random_bert import SHAPES, stacked_gradients
-from experiments.shared.recording import RESULTS, record
+from experiments.shared.recording import record
 
 # Each layout's back end, its number of processes, and the number of devices in each process.
 LAYOUTS = {
@@ -86,13 +88,13 @@ def half_epochs(counts: sparse.csr_array, backend: Backend) -> dict[str, Any]:
     return found
 
 
-def work(source: str, backend: str, out: str) -> None:
+def work(source: str, backend: str, out: str, settings: dict[str, Any]) -> None:
     """Does the work of one process of a layout. Process 0 saves the findings in the file `out`."""
     corpus = BENCHMARKS[source]()
     assert corpus.test is not None
     _, counts = build_vocabulary(corpus.train.texts, order=2, min_documents=2)
     found = half_epochs(counts, choose_backend(backend))
-    model = fit_corpus(DocClassifier(backend=backend), corpus, transductive=False)
+    model = fit_corpus(DocClassifier(backend=backend, **settings), corpus, transductive=False)
     found["vectors"] = model._vector_model.documents.vectors
     found["accuracy"] = score(model, corpus.test)["accuracy"]
     if backend == "xla":
@@ -106,7 +108,7 @@ def run_layout(layout: str, source: str) -> dict[str, np.ndarray]:
     backend, count, devices = LAYOUTS[layout]
     with tempfile.TemporaryDirectory() as folder:
         out = str(Path(folder, "found.npz"))
-        job = json.dumps([source, backend, out])
+        job = json.dumps([source, backend, out, options.settings()])
         started = launch([["-m", "experiments.devices", "--job", job]] * count, devices)
         statuses = [process.wait() for process in started]
         if any(statuses):
@@ -130,26 +132,27 @@ def compared(found: Mapping[str, np.ndarray], truth: Mapping[str, np.ndarray]) -
 
 
 def main(_: list[str]) -> None:
-    options = flags.FLAGS
-    if options.job:
-        number = options["process-id"].value
+    given = flags.FLAGS
+    if given.job:
+        number = given["process-id"].value
         peers = Namespace(
-            coordinator=options.coordinator, processes=options.processes, process_id=number
+            coordinator=given.coordinator, processes=given.processes, process_id=number
         )
         with joining(peers):
-            work(*json.loads(options.job))
+            work(*json.loads(given.job))
         return
-    truth = run_layout("one device", options.source)
-    for layout in LAYOUTS:
-        found = truth if layout == "one device" else run_layout(layout, options.source)
-        record(Path(options.results), f"{options.source}, {layout}", compared(found, truth))
+    truth = run_layout("one device", given.source)
+    for layout in ["the kernel"] if given.quick else LAYOUTS:
+        found = truth if layout == "one device" else run_layout(layout, given.source)
+        record(Path(given.results), f"{given.source}, {layout}", compared(found, truth))
 
 
 if __name__ == "__main__":
     flags.DEFINE_enum("source", "newsgroups", ["imdb", "newsgroups", "demo"], "The corpus.")
-    flags.DEFINE_string("results", str(RESULTS / "devices.json"), "The file for the results.")
+    options.define_files(file="devices.json")
     flags.DEFINE_string("job", None, "Set by this script, for the processes that it starts.")
     flags.DEFINE_string("coordinator", None, "Set by this script: the address of process 0.")
     flags.DEFINE_integer("processes", None, "Set by this script: the number of processes.")
     flags.DEFINE_integer("process-id", None, "Set by this script: the number of this process.")
-    app.run(main)
+    options.define_settings(ClassifierSettings, but=["backend"])
+    options.run(main, source="demo")

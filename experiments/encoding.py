@@ -1,53 +1,91 @@
-"""Times `SentenceEncoder` beside sentence-transformers, on every sentence of STS.
+"""Times `SentenceEncoder` beside sentence-transformers and ONNX Runtime, on the sentences of STS.
 
-It needs the `parity` extra. The libraries take turns, so that both meet the machine's drift.
+It needs the `parity` extra. The libraries take turns, so that all meet the machine's drift.
 """
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import jax
 import numpy as np
-from absl import app, flags, logging
+from absl import flags, logging
 
-from dvcos_jax.bert import Bert, SentenceEncoder
+from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
+from dvcos_jax.bert.costs import multiplications
 from dvcos_jax.common.threads import cores
 from dvcos_jax.data import course
 from dvcos_jax.surgery import pcgrad
-from experiments.shared.measuring import seconds
-from experiments.shared.recording import RESULTS, record
+from experiments.shared import options
+from experiments.shared.measuring import matrix_rate, seconds
+from experiments.shared.recording import record
+
+_ONNX_COPIES = {"sentence-transformers/all-MiniLM-L6-v2": "Xenova/all-MiniLM-L6-v2"}
+Encode = Callable[[list[str], int], np.ndarray]  # takes texts and a batch size
 
 
-def compare(name: str, rounds: int) -> dict[str, Any]:
-    """Times both libraries on the checkpoint `name`, the peer at its best batch size."""
+def compare(name: str, rounds: int, stride: int) -> dict[str, Any]:
+    """Times each library on the checkpoint `name`, the peers at their best batch sizes."""
     import torch
     from sentence_transformers import SentenceTransformer
 
     torch.set_num_threads(cores())
     train, dev, _ = course.sts()
     texts = [text for split in (train, dev) if split for pair in split.texts for text in pair]
+    texts = texts[::stride]
     ours = SentenceEncoder.from_pretrained(name)
-    peer = SentenceTransformer(name, device="cpu")
+    _, bert, tokenizer, _ = ours._loaded()
+    model = SentenceTransformer(name, device="cpu")
+    peers: dict[str, Encode] = {"peer": lambda texts, size: model.encode(texts, batch_size=size)}
+    if name in _ONNX_COPIES:
+        peers["onnx"] = _onnx_runtime(_ONNX_COPIES[name], tokenizer)
 
-    def peer_seconds(batch_size: int, texts: list[str]) -> float:
-        return seconds(lambda: peer.encode(texts, batch_size=batch_size))
-
-    best = min((32, 64, 128), key=lambda size: peer_seconds(size, texts[::8]))
-    first = seconds(lambda: ours.encode(texts))
-    our_times, peer_times = [], []
-    for _ in range(rounds):
-        our_times.append(seconds(lambda: ours.encode(texts)))
-        peer_times.append(peer_seconds(best, texts))
-    difference = np.abs(ours.encode(texts[::8]) - peer.encode(texts[::8])).max()
-    return {
-        "sentences": len(texts),
-        "seconds": median(our_times),
-        "first_seconds": first,
-        "peer_seconds": median(peer_times),
-        "peer_batch_size": best,
-        "largest_difference": float(difference),
+    sample = texts[:: max(len(texts) // 600, 1)]
+    result: dict[str, Any] = {"sentences": len(texts)}
+    sides: dict[str, Callable[[], Any]] = {"seconds": partial(ours.encode, texts)}
+    for peer, encode in peers.items():
+        best = min((16, 32, 64), key=lambda size: seconds(partial(encode, sample, size)))
+        sides[f"{peer}_seconds"] = partial(encode, texts, best)
+        result[f"{peer}_batch_size"] = best
+    result["first_seconds"] = seconds(sides["seconds"])
+    turns = [
+        {side: seconds(work) for side, work in sides.items()} | {"matrix_rate": matrix_rate()}
+        for _ in range(rounds)
+    ]
+    found = ours.encode(sample)
+    differences = [np.abs(found - encode(sample, 32)).max() for encode in peers.values()]
+    return result | {
+        **{figure: median(turn[figure] for turn in turns) for figure in turns[0]},
+        "multiplications": multiplications(bert.config, tokenizer.encode(texts).lengths),
+        "largest_difference": float(max(differences)),
     }
+
+
+def _onnx_runtime(name: str, tokenizer: BertTokenizer) -> Encode:
+    """Runs a float32 export on batches that are sorted by length, with MiniLM's pooling."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores()
+    session = onnxruntime.InferenceSession(hf_hub_download(name, "onnx/model.onnx"), options)
+
+    def encode(texts: list[str], size: int) -> np.ndarray:
+        sequences = tokenizer.encode(texts)
+        lengths = sequences.lengths
+        order = np.argsort(lengths)
+        sums = []
+        for rows in np.split(order, range(size, len(order), size)):
+            tokens = sequences.pad(rows, (len(rows), lengths[rows].max()))
+            feed = {key: array.astype(np.int64) for key, array in tokens._asdict().items()}
+            states = session.run(None, feed)[0]
+            sums.append(np.einsum("blh,bl->bh", states, tokens.attention_mask.astype(np.float32)))
+        vectors = np.concatenate(sums)[np.argsort(order)]
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    return encode
 
 
 def surgery_memory(name: str, tasks: int = 3) -> dict[str, Any]:
@@ -65,13 +103,15 @@ def surgery_memory(name: str, tasks: int = 3) -> dict[str, Any]:
 
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)  # Otherwise the peer draws progress bars.
-    options = flags.FLAGS
-    record(Path(options.results), "pcgrad", surgery_memory(options.encoder))
-    record(Path(options.results), options.encoder, compare(options.encoder, options.rounds))
+    given = flags.FLAGS
+    record(Path(given.results), "pcgrad", surgery_memory(given.encoder))
+    result = compare(given.encoder, given.rounds, given.stride)
+    record(Path(given.results), given.encoder, result)
 
 
 if __name__ == "__main__":
     flags.DEFINE_string("encoder", "sentence-transformers/all-MiniLM-L6-v2", "The checkpoint.")
     flags.DEFINE_integer("rounds", 3, "Timed passes of each library.")
-    flags.DEFINE_string("results", str(RESULTS / "encoding.json"), "The file for the results.")
-    app.run(main)
+    flags.DEFINE_integer("stride", 1, "Takes one sentence in so many.")
+    options.define_files(file="encoding.json")
+    options.run(main, stride=100, rounds=1)

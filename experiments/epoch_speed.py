@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 from scipy import sparse
 
 from dvcos_jax import DocVectorizer
@@ -20,6 +20,7 @@ from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.docvec.kernels import attraction as kernel
+from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample
 from experiments.shared.measuring import epoch_seconds, median_seconds
@@ -52,7 +53,7 @@ def _add_rows(table: np.ndarray, rows: np.ndarray, result: np.ndarray) -> None:
     total = simd.zeros(_WIDTH)
     for i in range(len(rows)):
         simd.prefetch(table, rows[min(i + _AHEAD, len(rows) - 1)], _WIDTH)
-        total = simd.add_scaled(total, np.float32(1), simd.load(table, rows[i], _WIDTH))
+        total = total + simd.load_bfloat16(table, rows[i], _WIDTH)
     simd.store(result, 0, total)
 
 
@@ -90,7 +91,7 @@ def floor(counts: sparse.csr_array) -> dict[str, Any]:
     """
     reading = in_kernel = 0.0
     for side in (counts.T.tocsr(), counts):
-        table = kernel.aligned((side.shape[1], _WIDTH), np.dtype(np.uint16))
+        table = simd.aligned((side.shape[1], _WIDTH), np.uint16)
         table[:] = 0x3C00  # the bits of a small bfloat16 number
         reading += reading_seconds(table, side.indices)
         in_kernel += kernel_seconds(table, side)
@@ -115,7 +116,9 @@ def main(_: list[str]) -> None:
     path = options.results("epoch_speed")
     texts = sorted(set(all_texts(corpus)))
     for order in (1, 3):
-        model = DocVectorizer(max_ngram=order, dimensions=_WIDTH, backend="cpu")
+        model = DocVectorizer(max_ngram=order, dimensions=_WIDTH, backend="cpu").set_params(
+            **options.settings()
+        )
         seconds = epoch_seconds(model, texts)
         encoder = model._vector_model
         assert encoder.embedding is not None
@@ -126,4 +129,5 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     options.define_files(documents=0)
-    app.run(main)
+    options.define_settings(VectorSettings, but=["max_ngram", "dimensions"])
+    options.run(main, documents=400)

@@ -3,11 +3,12 @@
 The vectors train once, on all the texts and no labels.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
@@ -15,8 +16,10 @@ from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.vectors.statistics import classify
+from dvcos_jax.settings.vectors import VectorSettings
+from experiments.shared import options
 from experiments.shared.corpora import all_texts
-from experiments.shared.recording import RESULTS, record, recorded
+from experiments.shared.recording import describe, once
 
 SIZES = (10, 20, 50, 100, 200, 500, 1000, 2500, 10_000, 25_000)
 
@@ -57,16 +60,18 @@ def measure(model: DocVectorizer, corpus: Corpus, sizes: list[int], draws: int) 
 def main(_: list[str]) -> None:
     given = flags.FLAGS
     path = Path(given.results, "few_labels.json")
+    corpus = options.sized(imdb())
     for seed in range(given.seeds):
-        name = f"cosine/{seed}"
-        if name not in recorded(path):
-            model = DocVectorizer(random_state=seed)
-            record(path, name, measure(model, imdb(), given.labels, given.draws))
+        model = DocVectorizer(random_state=seed, **options.settings())
+        identity = [*describe(corpus, model), given.labels, given.draws]
+        work = partial(measure, model, corpus, given.labels, given.draws)
+        once(path, str(model.objective), seed, identity, work)
 
 
 if __name__ == "__main__":
     flags.DEFINE_multi_integer("labels", SIZES, "A number of labels; repeat the flag.")
     flags.DEFINE_integer("draws", 10, "Samples of labels at each size.", lower_bound=1)
     flags.DEFINE_integer("seeds", 1, "How many seeds for the vectors.", lower_bound=1)
-    flags.DEFINE_string("results", str(RESULTS), "The folder for the results.")
-    app.run(main)
+    options.define_files()
+    options.define_settings(VectorSettings)
+    options.run(main, labels=[10, 100], draws=2)

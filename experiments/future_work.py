@@ -3,20 +3,23 @@
 Their baselines come from `experiments.small_corpora`, except that of STS.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 from sklearn.base import TransformerMixin
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.pairwise import paired_cosine_distances
 
 from dvcos_jax import DocVectorizer, compare
+from dvcos_jax.common.recording import digest
 from dvcos_jax.data import course
+from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import SMALL
-from experiments.shared.recording import record, recorded
+from experiments.shared.recording import once
 
 CORPORA = ("polarity", "athr", "xgraph", "bbcrypt", "sst5", "sts")
 
@@ -35,23 +38,32 @@ def run_sts(variants: dict[str, DocVectorizer], seeds: int, path: Path) -> None:
     """Scores TF-IDF and each variant on STS's dev pairs, skipping the runs that `path` holds."""
     train, dev, _ = course.sts()
     assert dev is not None
-    models = {"tfidf/0": TfidfVectorizer(sublinear_tf=True)} | {
-        f"{name}/{seed}": DocVectorizer(**model.get_params() | {"random_state": seed})
-        for seed in range(seeds)
-        for name, model in variants.items()
-    }
-    for name, model in models.items():
-        if name not in recorded(path):
-            pearson = relatedness(model, train.texts, dev.texts, dev.labels)
-            settings = model.get_params() if isinstance(model, DocVectorizer) else repr(model)
-            result = {"settings": settings, "pearson": pearson, "documents": len(dev.texts)}
-            record(path, name, result)
+    data = digest([train, dev])
+
+    def score(model: Any, settings: Any) -> dict[str, Any]:
+        pearson = relatedness(model, train.texts, dev.texts, dev.labels)
+        return {"settings": settings, "pearson": pearson, "documents": len(dev.texts)}
+
+    tfidf = TfidfVectorizer(sublinear_tf=True)
+    once(path, "tfidf", 0, data, partial(score, tfidf, repr(tfidf)))
+    for seed in range(seeds):
+        for name, model in variants.items():
+            seeded = DocVectorizer(**model.get_params() | {"random_state": seed})
+            once(
+                path,
+                name,
+                seed,
+                [data, model.get_params()],
+                partial(score, seeded, seeded.get_params()),
+            )
 
 
 def main(_: list[str]) -> None:
     given = flags.FLAGS
     variants = {
-        f"{solver} {objective}": DocVectorizer(solver=solver, objective=objective)
+        f"{solver} {objective}": DocVectorizer(
+            solver=solver, objective=objective, **options.settings()
+        )
         for solver in given.solver
         for objective in given.objective
     }
@@ -69,4 +81,5 @@ if __name__ == "__main__":
     flags.DEFINE_multi_enum("corpus", CORPORA, CORPORA, "A corpus; repeat the flag.")
     solvers = ["alternating", "sgd"]
     flags.DEFINE_multi_enum("solver", solvers, solvers, "A solver; repeat the flag.")
-    app.run(main)
+    options.define_settings(VectorSettings)
+    options.run(main, corpus=["athr"], solver=["alternating"], seeds=1, objective=["cosine"])

@@ -13,12 +13,15 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.writers import write_file
+from dvcos_jax.settings.classifier import ClassifierSettings
+from experiments.shared import options
+from experiments.shared.corpora import sample
 from experiments.shared.measuring import measure_command, write_labelled
-from experiments.shared.recording import RESULTS, record
+from experiments.shared.recording import record
 
 _CHANGED = 0.1  # the share of the words that get a new ending
 
@@ -33,9 +36,11 @@ def perturbed(texts: Sequence[str]) -> Iterator[str]:
             yield " ".join(words)
 
 
-def write_corpus(folder: Path, size: int) -> None:
+def write_corpus(folder: Path, size: int, quick: bool) -> None:
     """Writes IMDB's two labelled files, and unlabelled texts to make `size` training texts."""
     corpus = imdb()
+    if quick:
+        corpus, size = sample(corpus, 400), 1000
     assert corpus.test is not None
     write_labelled(folder / "train.jsonl", corpus.train)
     write_labelled(folder / "test.jsonl", corpus.test)
@@ -46,19 +51,22 @@ def write_corpus(folder: Path, size: int) -> None:
 
 
 def main(_: list[str]) -> None:
-    options = flags.FLAGS
+    given = flags.FLAGS
     with tempfile.TemporaryDirectory() as folder:
         # A measured command's peak memory starts from this process's, so another one writes.
         with ProcessPoolExecutor(1, get_context("spawn")) as writer:
-            writer.submit(write_corpus, Path(folder), options.documents).result()
-        record(Path(options.results), "imdb", measure_command("dvcos_jax train --json imdb", 0))
+            writer.submit(write_corpus, Path(folder), given.documents, given.quick).result()
+        command = f"dvcos_jax train --json{options.settings_as_arguments()}"
+        if not given.quick:
+            record(Path(given.results), "imdb", measure_command(f"{command} imdb", 0))
         files = "DIR/train.jsonl --test DIR/test.jsonl --unlabeled DIR/unlabeled.jsonl"
-        result = measure_command(f"dvcos_jax train --json {files.replace('DIR', folder)}", 0)
+        result = measure_command(f"{command} {files.replace('DIR', folder)}", 0)
         result["command"] = result["command"].replace(f"{folder}/", "")
-        record(Path(options.results), f"{options.documents} reviews", result)
+        record(Path(given.results), f"{given.documents} reviews", result)
 
 
 if __name__ == "__main__":
     flags.DEFINE_integer("documents", 1_000_000, "Reviews to train on.", lower_bound=25_001)
-    flags.DEFINE_string("results", str(RESULTS / "large_corpus.json"), "The file for the results.")
-    app.run(main)
+    options.define_files(file="large_corpus.json")
+    options.define_settings(ClassifierSettings)
+    options.run(main, documents=25_001)

@@ -9,10 +9,12 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from absl import app, flags
+from absl import flags
 
+from dvcos_jax.settings.multitask import Settings
+from experiments.shared import options
 from experiments.shared.measuring import measure_command
-from experiments.shared.recording import RESULTS, record
+from experiments.shared.recording import record
 
 RUNS = {
     "cpu": "--preset cpu",
@@ -28,7 +30,9 @@ def run(name: str, seed: int, out: Path) -> dict[str, Any]:
     A task's `first_loss` and `last_loss` are its means over the first and the last tenth of the
     log, or over thirds for the short `report-start`.
     """
-    command = f"dvcos_jax multitask cs224n --json --restart {RUNS[name]}"
+    source = "sst" if options.is_quick() else "cs224n"
+    command = f"dvcos_jax multitask {source} --json --restart {RUNS[name]}"
+    command += options.settings_as_arguments()
     if name == "report-start":
         records = _start(command, seed, out)
         tasks: dict[str, Any] = {task: {} for task in records[-1]["losses"]}
@@ -74,16 +78,17 @@ def _read(log: Path) -> list[dict[str, Any]]:
 
 
 def main(_: list[str]) -> None:
-    options = flags.FLAGS
-    for name in options.run:
+    given = flags.FLAGS
+    for name in given.run:
         with TemporaryDirectory() as scratch:
-            result = run(name, options.seed, Path(options.models or scratch, name))
-        record(Path(options.results), f"{name}/{options.seed}", result)
+            result = run(name, given.seed, Path(given.models or scratch, name))
+        record(Path(given.results), f"{name}/{given.seed}", result)
 
 
 if __name__ == "__main__":
     flags.DEFINE_multi_enum("run", ["cpu"], list(RUNS), "What to run; repeat the flag.")
     flags.DEFINE_integer("seed", 0, "The seed.")
     flags.DEFINE_string("models", None, "A folder in which to keep the models.")
-    flags.DEFINE_string("results", str(RESULTS / "multitask.json"), "The file for the results.")
-    app.run(main)
+    options.define_files(file="multitask.json")
+    options.define_settings(Settings)
+    options.run(main, steps=3, epochs=1)

@@ -10,6 +10,7 @@ from dvcos_jax.common.plots import save_figure
 from experiments.reporting import (
     classifier_tables,
     duration_table,
+    few_shot_tables,
     multitask_tables,
     paper_tables,
     scale_tables,
@@ -22,6 +23,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 # The pages that hold tables, as paths from the folder of the docs.
 PAGES = (
     "results.md",
+    "results-few-labels.md",
     "results-paper.md",
     "results-bert.md",
     "scale.md",
@@ -30,7 +32,14 @@ PAGES = (
 )
 TABLES: Mapping[str, Table] = {
     table.__name__: table
-    for module in (classifier_tables, paper_tables, multitask_tables, scale_tables, duration_table)
+    for module in (
+        classifier_tables,
+        few_shot_tables,
+        paper_tables,
+        multitask_tables,
+        scale_tables,
+        duration_table,
+    )
     for table in module.TABLES
 }
 # A page holds the table NAME between the comments `<!-- NAME -->` and `<!-- end -->`.

@@ -3,20 +3,21 @@
 import json
 from pathlib import Path
 
-from absl import app, flags
+from absl import flags
 
+from experiments.shared import options
 from experiments.shared.corpora import LARGE
 from experiments.shared.peer_grids import GRIDS, best_settings, corpus_and_peer
 from experiments.shared.peers import PEERS, share_right
 
 
 def main(_: list[str]) -> None:
-    options = flags.FLAGS
-    source, peer = corpus_and_peer(options.peer)
-    corpus = LARGE[source]()
-    settings = best_settings(options.peer)
+    given = flags.FLAGS
+    source, peer = corpus_and_peer(given.peer)
+    corpus = options.sized(LARGE[source]())
+    settings = best_settings(given.peer)
     assert corpus.test is not None
-    predicted = PEERS[peer](corpus, Path(options.out), options.seed, **settings)
+    predicted = PEERS[peer](corpus, Path(given.out), given.seed, **settings)
     tagged = isinstance(corpus.test.labels[0], tuple)
     key = "precision_at_1" if tagged else "accuracy"
     scores = {key: share_right(corpus.test, predicted), "documents": len(predicted)}
@@ -27,4 +28,4 @@ if __name__ == "__main__":
     flags.DEFINE_enum("peer", None, list(GRIDS), "The peer.", required=True)
     flags.DEFINE_string("out", None, "A folder for its model.", required=True)
     flags.DEFINE_integer("seed", 0, "The random seed.")
-    app.run(main)
+    options.run(main)

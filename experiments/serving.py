@@ -13,15 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax import load
 from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
+from experiments.shared import options
 from experiments.shared.measuring import median_seconds, seconds
 from experiments.shared.peer_grids import best_settings
 from experiments.shared.peers import spaced, train_doc2vec
-from experiments.shared.recording import RESULTS, record
+from experiments.shared.recording import record
 
 _SCRIPT = "import sys, dvcos_jax; dvcos_jax.load(sys.argv[1]).predict([input()])"
 
@@ -106,7 +107,7 @@ def repeatability(folder: str, training: list[str], texts: list[str]) -> dict[st
 
 def main(_: list[str]) -> None:
     folder, results = flags.FLAGS.model, Path(flags.FLAGS.results)
-    corpus = imdb()
+    corpus = options.sized(imdb())
     assert corpus.test is not None
     training, texts = list(corpus.train.texts), list(corpus.test.texts[:10_000])
     record(results, "one prediction", one_prediction(folder, texts[0]))
@@ -117,5 +118,5 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_string("model", None, "The folder of `dvcos train imdb`.", required=True)
-    flags.DEFINE_string("results", str(RESULTS / "serving.json"), "The file for the results.")
-    app.run(main)
+    options.define_files(file="serving.json")
+    options.run(main)

@@ -5,19 +5,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax import DocClassifier, DvcosWarning
 from dvcos_jax.data.records import Corpus, Labelled
 from dvcos_jax.evaluation import protocols
-from experiments.shared import baselines
+from dvcos_jax.settings.classifier import ClassifierSettings
+from experiments.shared import baselines, options
 from experiments.shared.corpora import SMALL
-from experiments.shared.recording import RESULTS, record
+from experiments.shared.recording import record
 
 
 def ours(corpus: Corpus, seed: int) -> dict[str, Any]:
     """Scores the default classifier on the corpus's test set, or else on its folds."""
-    model = DocClassifier(random_state=seed)
+    model = DocClassifier(random_state=seed, **options.settings())
     if corpus.test is None:
         return protocols.cross_validate(model, corpus, transductive=False)
     return protocols.score(protocols.fit_corpus(model, corpus, transductive=False), corpus.test)
@@ -51,14 +52,14 @@ def _splits(corpus: Corpus) -> list[tuple[Labelled, Labelled]]:
 
 
 def main(_: list[str]) -> None:
-    options = flags.FLAGS
-    path = Path(options.results)
+    given = flags.FLAGS
+    path = Path(given.results)
     warnings.simplefilter("ignore", DvcosWarning)
-    for name in options.corpus:
+    for name in given.corpus:
         corpus = SMALL[name]()
-        for method in options.method:
+        for method in given.method:
             if method == "ours":
-                for seed in options.seed:
+                for seed in given.seed:
                     record(path, f"{name}/ours/{seed}", ours(corpus, seed))
             else:
                 record(path, f"{name}/{method}/0", baseline(method, corpus))
@@ -69,5 +70,6 @@ if __name__ == "__main__":
     flags.DEFINE_multi_enum("corpus", list(SMALL), list(SMALL), "A corpus; repeat the flag.")
     flags.DEFINE_multi_enum("method", methods, methods, "A method; repeat the flag.")
     flags.DEFINE_multi_integer("seed", [0], "A seed of ours; repeat the flag.")
-    flags.DEFINE_string("results", str(RESULTS / "small_corpora.json"), "The file for the results.")
-    app.run(main)
+    options.define_files(file="small_corpora.json")
+    options.define_settings(ClassifierSettings)
+    options.run(main, corpus=["athr"], method=["ours"])

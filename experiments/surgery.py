@@ -1,4 +1,4 @@
-"""Compares four surgery methods with the plain sum, by fine-tuning MiniLM on three tasks.
+"""Compares surgery methods with the plain sum, by fine-tuning MiniLM on three tasks.
 
 With one seed, every method starts from the same heads and sees the same batches and dropout. A run
 is one epoch, so the dev sets choose nothing.
@@ -8,13 +8,15 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax.multitask import benchmark_tasks
+from dvcos_jax.settings.multitask import SURGERIES, Settings
 from experiments.shared import options
 from experiments.shared.embedding_cache import caching
 from experiments.shared.multitask_runs import run_once, sampled
-from experiments.shared.options import METHODS
+
+_USUAL = ["sum", "pcgrad", "cagrad", "mgda", "upgrad"]
 
 
 def main(_: list[str]) -> None:
@@ -25,13 +27,15 @@ def main(_: list[str]) -> None:
     # A run scores its dev sets twice with the same weights, and the cache spares the second time.
     with TemporaryDirectory() as folder, caching(Path(folder)):
         for seed, method in product(range(given.seeds), given.method):
-            name = f"{method}/{seed}"
-            run_once(path, name, tasks, "cpu", surgery=method, seed=seed, **shared)
+            run_once(
+                path, method, tasks, "cpu", seed, surgery=method, **shared | options.settings()
+            )
 
 
 if __name__ == "__main__":
     options.define_files()
-    flags.DEFINE_multi_enum("method", list(METHODS), list(METHODS), "A method; repeat the flag.")
+    flags.DEFINE_multi_enum("method", _USUAL, SURGERIES, "A method; repeat the flag.")
     flags.DEFINE_integer("seeds", 3, "How many seeds.", lower_bound=1)
     flags.DEFINE_integer("steps", 120, "Steps, each on 32 examples of every task.", lower_bound=1)
-    app.run(main)
+    options.define_settings(Settings, but=["surgery"])
+    options.run(main, method=["pcgrad"], seeds=1, steps=2)

@@ -3,10 +3,11 @@
 The vectors train on no labels.
 """
 
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax import DocVectorizer, compare
 from dvcos_jax.data.benchmarks import imdb
+from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import sample
 from experiments.shared.objective_grids import best_settings
@@ -22,7 +23,9 @@ def model(solver: str, objective: str, order: int) -> DocVectorizer:
 def main(_: list[str]) -> None:
     given = flags.FLAGS
     variants = {
-        f"{objective} {order}": model(given.solver, objective, order)
+        f"{objective} {order}": model(given.solver, objective, order).set_params(
+            **options.settings()
+        )
         for order in given.order
         for objective in given.objective
     }
@@ -36,4 +39,5 @@ if __name__ == "__main__":
     solvers = ["alternating", "sgd", "paper"]
     flags.DEFINE_enum("solver", solvers[0], solvers, "paper is sgd at Table 2's settings.")
     flags.DEFINE_multi_integer("order", [3, 2, 1], "The most words in an n-gram; repeat the flag.")
-    app.run(main)
+    options.define_settings(VectorSettings, but=["max_ngram"])
+    options.run(main, documents=300, order=[1], objective=["cosine"])

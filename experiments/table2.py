@@ -7,9 +7,10 @@ The defaults are the paper's grid of 280 runs. `--flagfile experiments/flags/tab
 from itertools import product
 from typing import Any
 
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax import DocVectorizer, compare
+from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import sample
 from experiments.shared.splits import imdb_validation
@@ -57,9 +58,12 @@ def main(_: list[str]) -> None:
         name: model
         for objective in given.objective
         for name, model in search(objective, grid, given.dimensions).items()
+        if given.annealing in (None, model.annealing)
     }
     corpus = sample(imdb_validation(), given.documents)
     for name, models in (("control", control()), ("table2", variants)):
+        for model in models.values():
+            model.set_params(**options.settings())
         path = options.results(name)
         print(compare(models, corpus, seeds=given.seeds, transductive=True, results=path))
 
@@ -69,4 +73,14 @@ if __name__ == "__main__":
     flags.DEFINE_integer("dimensions", 500, "The length of a vector in the search.")
     for setting, values in GRID.items():
         flags.DEFINE_list(setting, list(map(str, values)), "Values to try, with commas between.")
-    app.run(main)
+    flags.DEFINE_bool("annealing", None, "Keeps only the runs with it, or those without.")
+    options.define_settings(VectorSettings)
+    options.run(
+        main,
+        documents=100,
+        objective=["cosine"],
+        dimensions=16,
+        epochs=["2"],
+        learning_rate=["0.001"],
+        alpha=["6"],
+    )

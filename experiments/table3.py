@@ -1,19 +1,22 @@
 """Reruns the paper's Table 3 and Figure 2: the geometry of `sgd`'s vectors on IMDB."""
 
 from collections import deque
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 from sklearn.decomposition import PCA
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.vectors.epochs import Epoch
+from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample
-from experiments.shared.recording import record
+from experiments.shared.recording import describe, once
 
 _POINTS = 1000  # the reviews that Figure 2 shows
 
@@ -42,12 +45,16 @@ def measure(model: DocVectorizer, corpus: Corpus, points: int) -> dict[str, Any]
 def main(_: list[str]) -> None:
     path = options.results("table3")
     corpus = sample(imdb(), flags.FLAGS.documents)
-    for name, objective, seed in options.unfinished(path):
+    for seed, objective in product(range(flags.FLAGS.seeds), flags.FLAGS.objective):
         model = DocVectorizer.from_preset("paper", objective=objective, random_state=seed)
+        model.set_params(**options.settings())
         points = _POINTS if seed == 0 else 0  # The figure shows only the first seed.
-        record(path, name, measure(model, corpus, points))
+        once(
+            path, objective, seed, describe(corpus, model), partial(measure, model, corpus, points)
+        )
 
 
 if __name__ == "__main__":
     options.define(seeds=1, documents=0)
-    app.run(main)
+    options.define_settings(VectorSettings)
+    options.run(main, documents=100, objective=["cosine"], epochs=3)

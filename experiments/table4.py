@@ -5,21 +5,24 @@ both sorted by class. Each joined row then held two reviews with one label, so t
 the test labels. Shuffling the vectors within each class does the same (Zhang and Arefyev 2022).
 """
 
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.records import Corpus
+from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.baselines import nb_weighted_bags
 from experiments.shared.corpora import all_texts, sample
 from experiments.shared.objective_grids import best_settings
-from experiments.shared.recording import record
+from experiments.shared.recording import describe, once
 
 _C = 0.1  # the regression's inverse penalty
 _LENGTH = 10  # the mean length of a centred vector
@@ -65,11 +68,13 @@ def measure(model: DocVectorizer, corpus: Corpus) -> dict[str, Any]:
 def main(_: list[str]) -> None:
     path = options.results("table4")
     corpus = sample(imdb(), flags.FLAGS.documents)
-    for name, objective, seed in options.unfinished(path):
+    for seed, objective in product(range(flags.FLAGS.seeds), flags.FLAGS.objective):
         model = DocVectorizer(**best_settings("alternating", objective), random_state=seed)
-        record(path, name, measure(model, corpus))
+        model.set_params(**options.settings())
+        once(path, objective, seed, describe(corpus, model), partial(measure, model, corpus))
 
 
 if __name__ == "__main__":
     options.define(seeds=1, documents=0)
-    app.run(main)
+    options.define_settings(VectorSettings)
+    options.run(main, documents=400, objective=["cosine"])

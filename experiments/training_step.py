@@ -1,9 +1,10 @@
 """Times the multitask step beside PyTorch with transformers, and with TorchJD for PCGrad.
 
-It needs the `parity` extra. Both sides get the same batches of SST-5, Quora and STS, the same
-checkpoint and dropout, pairs as one sequence, mean pooling, linear heads, clipping and AdamW. Each
-task's examples all have its mean length, so that padding hinders neither side. The libraries take
-turns, so that both meet the machine's drift.
+It needs the `parity` extra. Both sides take one pass over the same random examples of SST-5, Quora
+and STS, with the same checkpoint and dropout, pairs as one sequence, mean pooling, linear heads,
+clipping and AdamW. Each side batches them in its own way: PyTorch gets them sorted by length,
+which leaves it the least padding, and our trainer packs them. Padding does not count as tokens. The
+libraries take turns, so that both meet the machine's drift.
 """
 
 from dvcos_jax.common.allocator import keep_freed_memory
@@ -22,19 +23,21 @@ from typing import Any
 
 import jax
 import numpy as np
-from absl import app, flags, logging
+from absl import flags, logging
 
-from dvcos_jax.bert import BertTokenizer
+from dvcos_jax.bert.costs import multiplications
 from dvcos_jax.common.threads import cores
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.multitask.checking import CheckedTask, check_tasks, take
 from dvcos_jax.multitask.encoding import tokenize
+from dvcos_jax.multitask.losses import TaskLoss
 from dvcos_jax.multitask.preparing import Prepared, prepare
-from dvcos_jax.multitask.schedules import ExampleSource
 from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.steps import Params, TaskLoss, Trainer
-from dvcos_jax.settings.multitask import settings_from
-from experiments.shared.recording import RESULTS, record
+from dvcos_jax.multitask.steps import Params, Trainer
+from dvcos_jax.settings.multitask import Settings, settings_from
+from experiments.shared import options
+from experiments.shared.measuring import matrix_rate
+from experiments.shared.recording import record
 from experiments.shared.torch_step import torch_step
 
 Step = Callable[[int], Any]
@@ -63,9 +66,15 @@ def peer_step(run: Prepared, by_hand: bool = False) -> Step:
     torch.set_num_threads(cores())
     bert = BertModel.from_pretrained(run.settings.encoder, add_pooling_layer=False)
 
+    size = run.settings.batch_size
+    by_length = [
+        np.argsort(tokenize(run.tokenizer, task.spec, task.train.texts).lengths)
+        for task in run.tasks
+    ]
+
     def batch_of(task_number: int, number: int) -> tuple[list[Any], Any]:
         task = run.tasks[task_number]
-        examples = take(task.train, run.streams[ExampleSource(task_number)].rows(number))
+        examples = take(task.train, by_length[task_number][number * size : (number + 1) * size])
         sequences = tokenize(run.tokenizer, task.spec, examples.texts)
         tokens = sequences.pad(shape=(len(sequences), sequences.lengths.max()))
         inputs = [torch.tensor(array).long() for array in tokens]
@@ -76,21 +85,27 @@ def peer_step(run: Prepared, by_hand: bool = False) -> Step:
     return torch_step(bert, outputs, batch_of, settings, by_hand=by_hand)
 
 
-def of_mean_length(task: CheckedTask, encoder: str) -> CheckedTask:
-    """Keeps only the training examples of the task's mean length, as four whole batches."""
-    lengths = tokenize(BertTokenizer.from_pretrained(encoder), task.spec, task.train.texts).lengths
-    rows = np.flatnonzero(lengths == round(lengths.mean()))
-    return task._replace(train=take(task.train, np.resize(rows, 128)))
+def sampled(task: CheckedTask, size: int) -> CheckedTask:
+    """Keeps so many of the training examples, chosen at random."""
+    rows = np.random.default_rng(0).choice(len(task.train.texts), size, replace=False)
+    return task._replace(train=take(task.train, rows))
 
 
 def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, Any]:
     """Times our step and PyTorch's in turns, and returns each one's tokens a second."""
     changes = {"encoder": encoder, "surgery": surgery, "schedule": "interleaved", "pairs": "joint"}
-    settings = settings_from("cpu", changes)
+    settings = settings_from("cpu", changes | options.settings())
     with warnings.catch_warnings(action="ignore"):
-        tasks = [of_mean_length(task, encoder) for task in check_tasks(benchmark_tasks(), "joint")]
+        tasks = check_tasks(benchmark_tasks(), "joint")
+    tasks = [sampled(task, steps * settings.batch_size) for task in tasks]
     run, params = prepare(tasks, settings, False)
-    tokens = sum(stream.count_tokens(n) for stream in run.streams.values() for n in range(steps))
+    lengths = np.concatenate(
+        [tokenize(run.tokenizer, task.spec, task.train.texts).lengths for task in run.tasks]
+    )
+    tokens = int(lengths.sum())
+    assert params.encoder is not None
+    # The backward pass has two products for each of the forward pass's.
+    products = 3 * multiplications(params.encoder.config, lengths)
 
     def seconds(step: Step) -> float:
         started = time.perf_counter()
@@ -108,6 +123,8 @@ def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, An
         "tokens_a_second": {name: tokens / taken for name, taken in usual.items()},
         "compiling_seconds": first - usual["ours"],
         "tokens": tokens,
+        "multiplications": products,
+        "matrix_rate": matrix_rate(),
         "steps": steps,
         "rounds": rounds,
     }
@@ -115,10 +132,10 @@ def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, An
 
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
-    options = flags.FLAGS
-    for surgery in options.surgery:
-        result = compare(options.encoder, surgery, options.steps, options.rounds)
-        record(Path(options.results), f"{options.encoder} {surgery}", result)
+    given = flags.FLAGS
+    for surgery in given.surgery:
+        result = compare(given.encoder, surgery, given.steps, given.rounds)
+        record(Path(given.results), f"{given.encoder} {surgery}", result)
 
 
 if __name__ == "__main__":
@@ -126,5 +143,8 @@ if __name__ == "__main__":
     flags.DEFINE_multi_enum("surgery", ["sum", "pcgrad"], ["sum", "pcgrad"], "The methods.")
     flags.DEFINE_integer("steps", 4, "Steps in a timed pass, each with 32 examples of each task.")
     flags.DEFINE_integer("rounds", 5, "Timed passes of each library.")
-    flags.DEFINE_string("results", str(RESULTS / "training_step.json"), "The file for the results.")
-    app.run(main)
+    options.define_files(file="training_step.json")
+    options.define_settings(
+        Settings, but=["pairs", "pooling", "schedule", "frozen", "frozen_layers", "lora_rank"]
+    )
+    options.run(main, surgery=["sum"], steps=1, rounds=1, batch_size=4)

@@ -1,8 +1,9 @@
 """Gives each objective the same search, on IMDB's training reviews split by film, for Table 1."""
 
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax import DocVectorizer, compare
+from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import sample
 from experiments.shared.objective_grids import DOCUMENTS, GRIDS, candidates
@@ -12,7 +13,7 @@ from experiments.shared.splits import imdb_validation
 def main(_: list[str]) -> None:
     given = flags.FLAGS
     variants = {
-        name: DocVectorizer(**settings)
+        name: DocVectorizer(**settings | options.settings())
         for objective in given.objective
         for name, settings in candidates(given.solver, objective).items()
     }
@@ -24,4 +25,5 @@ def main(_: list[str]) -> None:
 if __name__ == "__main__":
     options.define(seeds=1, documents=DOCUMENTS)
     flags.DEFINE_enum("solver", "alternating", list(GRIDS), "The solver.")
-    app.run(main)
+    options.define_settings(VectorSettings)
+    options.run(main, documents=200, objective=["cosine"])

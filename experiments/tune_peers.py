@@ -1,31 +1,38 @@
 """Scores a grid of each peer's settings on a validation split, skipping recorded runs."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from absl import app, flags
+from absl import flags
 
-from experiments.shared.peer_grids import GRIDS, TUNING, corpus_and_peer
+from dvcos_jax.data.records import Corpus
+from experiments.shared import options
+from experiments.shared.peer_grids import GRIDS, corpus_and_peer
 from experiments.shared.peers import PEERS, share_right
-from experiments.shared.recording import record, recorded
+from experiments.shared.recording import describe, once
 from experiments.shared.splits import SPLITS
 
 
+def score(name: str, corpus: Corpus, settings: dict[str, Any]) -> dict[str, Any]:
+    assert corpus.test is not None
+    with tempfile.TemporaryDirectory() as folder:
+        predicted = PEERS[corpus_and_peer(name)[1]](corpus, Path(folder), 0, **settings)
+    accuracy = share_right(corpus.test, predicted)
+    return {"peer": name, "settings": settings, "seed": 0, "accuracy": accuracy}
+
+
 def main(_: list[str]) -> None:
+    path = Path(flags.FLAGS.results)
     for name in flags.FLAGS.peers:
-        split, peer = corpus_and_peer(name)
-        corpus = SPLITS[split]()
-        assert corpus.test is not None
-        for number, settings in enumerate(GRIDS[name]):
-            if f"{name}/{number}" in recorded(TUNING):
-                continue
-            with tempfile.TemporaryDirectory() as folder:
-                predicted = PEERS[peer](corpus, Path(folder), 0, **settings)
-            accuracy = share_right(corpus.test, predicted)
-            result = {"peer": name, "settings": settings, "seed": 0, "accuracy": accuracy}
-            record(TUNING, f"{name}/{number}", result)
+        corpus = options.sized(SPLITS[corpus_and_peer(name)[0]]())
+        data = describe(corpus)
+        for settings in GRIDS[name]:
+            once(path, name, 0, [data, settings], partial(score, name, corpus, settings))
 
 
 if __name__ == "__main__":
     flags.DEFINE_list("peers", list(GRIDS), "The peers to tune.")
-    app.run(main)
+    options.define_files(file="tune_peers.json")
+    options.run(main, peers=["nbsvm"])

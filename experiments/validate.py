@@ -4,12 +4,15 @@ python -m experiments.validate --split imdb --settings '{}' --settings '{"C": 0.
 """
 
 import json
+from pathlib import Path
 
-from absl import app, flags
+from absl import flags
 
 from dvcos_jax import DocClassifier
 from dvcos_jax.evaluation.protocols import fit_corpus, score
-from experiments.shared.recording import RESULTS, record
+from dvcos_jax.settings.classifier import ClassifierSettings
+from experiments.shared import options
+from experiments.shared.recording import record
 from experiments.shared.splits import SPLITS
 
 
@@ -18,12 +21,16 @@ def main(_: list[str]) -> None:
         corpus = SPLITS[split]()
         assert corpus.test is not None
         for settings in map(json.loads, flags.FLAGS.settings):
-            model = fit_corpus(DocClassifier(**settings), corpus, transductive=False)
+            model = fit_corpus(
+                DocClassifier(**settings | options.settings()), corpus, transductive=False
+            )
             result = {"settings": model.get_params(), **score(model, corpus.test)}
-            record(RESULTS / "validate.json", f"{split} {json.dumps(settings)}", result)
+            record(Path(flags.FLAGS.results), f"{split} {json.dumps(settings)}", result)
 
 
 if __name__ == "__main__":
     flags.DEFINE_multi_enum("split", ["imdb"], list(SPLITS), "A split; repeat the flag.")
     flags.DEFINE_multi_string("settings", ["{}"], "Settings as JSON; repeat the flag.")
-    app.run(main)
+    options.define_files(file="validate.json")
+    options.define_settings(ClassifierSettings)
+    options.run(main, split=["demo"])

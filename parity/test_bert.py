@@ -8,9 +8,10 @@ import transformers
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
-from dvcos_jax import DvcosError, DvcosWarning
+from dvcos_jax import DvcosWarning
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
 from dvcos_jax.bert.weights import as_tensors
+from dvcos_jax.multitask import Task, train
 
 jax.config.update("jax_default_matmul_precision", "highest")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -125,7 +126,12 @@ def test_sentence_vectors_of_a_newly_saved_pipeline(tmp_path):
     assert_same_vectors(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["distilbert/distilbert-base-uncased", "FacebookAI/roberta-base"])
-def test_other_architectures_are_refused(name):
-    with pytest.raises(DvcosError, match="another architecture"):
-        Bert.from_pretrained(name)
+@pytest.mark.parametrize("pooling", ["max", "pooler"])
+def test_an_exported_multitask_encoder_keeps_its_pooling(tmp_path, pooling):
+    examples = ["a good film", "a bad film"], [1, 0]
+    task = Task("mood", "classification", examples, examples)
+    model = train([task], encoder=MINILM, pooling=pooling, frozen=True, steps=1)
+    model.bert.save_pretrained(tmp_path)
+    model.tokenizer.save_pretrained(tmp_path)
+    theirs = SentenceTransformer(str(tmp_path)).encode(examples[0])
+    np.testing.assert_allclose(model.embed(examples[0]), theirs, atol=1e-4)

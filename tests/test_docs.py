@@ -77,7 +77,7 @@ def test_the_tutorial_goes_from_a_csv_to_a_shipped_model(folder, monkeypatch):
     monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
     assert follow(TUTORIALS[0]) == 4
     header, *rows = (folder / "routed.csv").read_text().splitlines()
-    assert (header, len(rows)) == ("message,prediction,probability,known_share", 6)
+    assert (header, len(rows)) == ("message,prediction,probability,known_share,familiarity", 6)
     assert (folder / "model/plot.png").exists()
 
 

@@ -1,7 +1,10 @@
+import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import optax
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -16,6 +19,17 @@ def test_the_own_loop_lowers_both_losses(monkeypatch, capsys, tiny_bert, usual_p
     run(monkeypatch, "own_loop.py", tiny_bert)
     losses = np.array([line.split()[1:3] for line in capsys.readouterr().out.splitlines()], float)
     assert (losses[-10:].mean(axis=0) < 0.9 * losses[:10].mean(axis=0)).all()
+
+
+def test_the_own_vectors_learn_from_public_names_alone(monkeypatch, topics, usual_promotion):
+    rows = topics(300)
+    monkeypatch.setattr("dvcos_jax.benchmark_texts", lambda _: (rows.texts, rows.labels))
+    monkeypatch.setattr("optax.adam", lambda _, adam=optax.adam: adam(0.1))  # for so few steps
+    assert run(monkeypatch, "own_vectors.py", "")["scores"].mean() > 0.9
+    source = (Path(__file__).parents[1] / "examples" / "own_vectors.py").read_text()
+    assert len(source.splitlines()) <= 40
+    for module, names in re.findall(r"from (dvcos_jax\S*) import (.*)", source):
+        assert set(names.split(", ")) <= set(import_module(module).__all__)
 
 
 def test_every_toy_path_ends_at_a_best_compromise(monkeypatch, tmp_path):

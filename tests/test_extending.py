@@ -81,7 +81,8 @@ class LengthView:
     def rows(self, inputs):
         return np.float32(np.log1p(inputs.counts.sum(axis=1)) - self.mean)[:, None]
 
-    def explain(self, row, weights, vocabulary):
+    def explain(self, text, weights, vocabulary):
+        row = self.rows(text)
         return float(row[0] @ weights)
 
     def to_stored(self):

@@ -34,13 +34,22 @@ BELOW = {
     "estimators": {"saved", *_HALVES},
     "evaluation": {"estimators", "saved", *_HALVES},
     "loading": {"estimators", "saved", *_HALVES},
-    "__init__": {"loading", "evaluation", "estimators", "old_paths", "common"},
+    "__init__": {"loading", "evaluation", "estimators", "old_paths", "data", "common"},
     "cli": {"__init__", "loading", "evaluation", "estimators", "saved", *_HALVES},
     "__main__": {"cli"},
 }
 # Within a part, each layer may import only those before it.
 LAYERS = {
-    "docvec": ["similarity", "objectives", "kernels", "core", "backends", "solvers", "vectors"],
+    "docvec": [
+        "similarity",
+        "host",
+        "objectives",
+        "kernels",
+        "core",
+        "backends",
+        "solvers",
+        "vectors",
+    ],
     "supervised": ["views", "linear"],
 }
 
@@ -127,6 +136,16 @@ def test_no_part_imports_a_library_that_it_must_do_without(part, libraries):
     trees = (tree for module, tree in TREES.items() if within(module, part))
     names = {name for tree in trees for name in imported(ast.walk(tree))}
     assert not [name for name in names if within(name, *libraries.split())]
+
+
+def test_the_default_fit_on_a_cpu_needs_no_jax():
+    code = (
+        "import sys, dvcos_jax;"
+        "model = dvcos_jax.DocClassifier(dimensions=16, backend='cpu');"
+        "model.fit(['a good film', 'a good play', 'a bad film', 'a bad play'], [1, 1, 0, 0]);"
+        "sys.exit(model.predict(['good'])[0] != 1 or 'jax' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_the_settings_need_no_numpy():

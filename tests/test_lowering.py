@@ -5,11 +5,13 @@ import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer
 from dvcos_jax.docvec.backends import xla
-from dvcos_jax.docvec.solvers import pairs, sgd
+from dvcos_jax.docvec.core import pairs
+from dvcos_jax.docvec.solvers import sgd
 from dvcos_jax.multitask import Task
 from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.losses import TaskLoss
 from dvcos_jax.multitask.preparing import prepare
-from dvcos_jax.multitask.steps import TaskLoss, Trainer
+from dvcos_jax.multitask.steps import Trainer
 from dvcos_jax.settings.multitask import settings_from
 from dvcos_jax.supervised.sequence import training
 
@@ -64,4 +66,4 @@ def test_bert_in_bfloat16_with_pcgrad(flat_bert, toy_examples):
     state, stack = trainer.start(params), jax.eval_shape(lambda p: trainer._zeros(p, 2), params)
     batch = next(next(iter(run.streams.values())).micro_batches(0))
     assert lowers(trainer._add[0], state.params, stack, batch, 0, 0)
-    assert lowers(trainer._update, state, stack, 1.0)
+    assert lowers(trainer._update, state, stack, 1.0, [1.0, 1.0])

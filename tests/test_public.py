@@ -1,6 +1,6 @@
 """public.txt lists all that users may rely on. A released line is never removed or narrowed.
 
-After adding to the interface, run this file to rewrite the list.
+After adding to the interface, run this file to add to the list.
 """
 
 import argparse
@@ -13,19 +13,28 @@ from dvcos_jax.cli.options import parser
 from dvcos_jax.docvec.vectors.documents import Neighbour
 from dvcos_jax.docvec.vectors.epochs import Epoch
 from dvcos_jax.evaluation.comparison import Comparison
+from dvcos_jax.multitask.loop import Progress
 from dvcos_jax.settings.multitask import Settings
 from dvcos_jax.supervised.predictor import Explanation, Prediction
-from dvcos_jax.surgery.transformation import TaskStatistics
+from dvcos_jax.surgery.state import TaskStatistics
 
 LIST = Path(__file__).with_name("public.txt")
 MODULES = ("", ".bert", ".multitask", ".surgery", ".docvec.objectives", ".docvec.core", ".cli.main")
-RETURNED = (Comparison, Epoch, Explanation, Neighbour, Prediction, TaskStatistics)
+RETURNED = (Comparison, Epoch, Explanation, Neighbour, Prediction, Progress, TaskStatistics)
 # These come from a call, and their constructors are not public.
-MADE_FOR_USERS = ("BertOutput", "BertTokenizer", "MultitaskModel", "Objective", "Sequences")
+MADE_FOR_USERS = (
+    "BertOutput",
+    "BertTokenizer",
+    "MultitaskModel",
+    "Ngrams",
+    "Objective",
+    "Sequences",
+)
 # Members that other parts of the package need, and that docs/api.md does not offer.
 INTERNAL = {
     "BertTokenizer": "definition pad_id",
-    "Objective": "for_ngrams l2 penalty project scale score similarity spherical swapped",
+    "Objective": "for_ngrams l2 penalty project scale score similarity spherical swapped"
+    " tree_flatten tree_unflatten",
     "Sample": "under",
     "Sequences": "ids max_length offsets pad_id type_ids",
 }
@@ -88,9 +97,12 @@ def surface():
 
 def test_the_public_surface_is_the_listed_one():
     found, listed = set(surface()), set(LIST.read_text("utf-8").splitlines())
-    assert not listed - found, "Programs rely on these."
+    # An argument that has become optional keeps its old line too.
+    widened = {line.replace(", optional)", ")") for line in found}
+    assert not listed - found - widened, "Programs rely on these."
     assert not found - listed, "Make these private, or list them: python tests/test_public.py"
 
 
 if __name__ == "__main__":
-    LIST.write_text("".join(f"{line}\n" for line in surface()), "utf-8")
+    lines = dict.fromkeys([*LIST.read_text("utf-8").splitlines(), *surface()])
+    LIST.write_text("".join(f"{line}\n" for line in lines), "utf-8")

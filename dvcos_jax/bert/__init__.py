@@ -1,5 +1,7 @@
 """BERT in Flax NNX: the model, its checkpoints, its tokenizer, and sentence embeddings.
 
+The same classes load DistilBERT, MPNet, RoBERTa and XLM-RoBERTa.
+
 In the examples, `checkpoint` is a folder or a Hugging Face name, such as
 "sentence-transformers/all-MiniLM-L6-v2".
 """

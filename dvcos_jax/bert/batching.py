@@ -66,6 +66,13 @@ class Sequences:
         types[mask] = self.type_ids[real_places]
         return Tokens(ids, mask.astype(np.int32), types)
 
+    def _take(self, rows: np.ndarray) -> "Sequences":
+        lengths = self.lengths[rows]
+        offsets = np.append(0, np.cumsum(lengths))
+        places = np.arange(offsets[-1]) + np.repeat(self.offsets[rows] - offsets[:-1], lengths)
+        ids, types = self.ids[places], self.type_ids[places]
+        return Sequences(ids, types, offsets, self.truncated[rows], self.max_length, self.pad_id)
+
 
 def fixed_length(length: int, limit: int) -> int:
     """Rounds a length up to 8, 12, 16, 24, 32, 48 and so on, or to `limit`."""

@@ -45,6 +45,8 @@ class Checkpoint:
     def with_weights(self) -> "Checkpoint":
         """Fetches the large files of the same commit, which a snapshot's folder is named for."""
         if self.on_hub:
+            if not any(self.folder.glob("model*.safetensors")):
+                _require_network(self.name, self.folder.name)
             try:
                 _download(self.name, self.folder.name, _WEIGHTS)
             except DvcosError:
@@ -115,6 +117,29 @@ def _commit_of(name: str, revision: str | None) -> str | None:
         return revision
 
 
+def _require_network(name: str, commit: str) -> None:
+    """Raises at once if the Hub cannot be reached for weights that are not in the cache.
+
+    The download would first try five more times, and print two lines for each.
+    """
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=commit))
+    except (errors.HfHubHTTPError, errors.OfflineModeIsEnabled):
+        return  # The network is not at fault, and the steps that follow explain what is.
+    except Exception as error:  # the client's network errors share no narrower base
+        raise DvcosError(
+            f"The weights of {name} are not cached, and cannot be downloaded ({_cause_of(error)}). "
+            f"Check the network, or give a folder that holds a copy."
+        ) from error
+
+
+def _cause_of(error: Exception) -> str:
+    """Returns the first line of what the Hub's client says went wrong."""
+    return str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+
+
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     """Fetches the files that match the patterns into the Hub's cache, and returns their folder."""
     from huggingface_hub import errors, snapshot_download
@@ -151,7 +176,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             f"spelling. For a private or gated model, set HF_TOKEN."
         ) from error
     except Exception as error:  # the client's network errors share no narrower base
-        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        cause = _cause_of(error)
         raise DvcosError(
             f"{name} is not a folder or a cached model, and cannot be downloaded ({cause}). Check "
             f"the name and the network, or give a folder that holds a copy."

@@ -1,7 +1,7 @@
 """A BERT's shape, under the names of transformers' `config.json`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -45,7 +45,8 @@ _RULES = {
 class BertConfig:
     """Holds an encoder's sizes and rates. The defaults are those of `bert-base-uncased`.
 
-    `model_type` names the architecture, which decides how checkpoints are read and written.
+    `model_type` names the architecture: "bert", "distilbert", "mpnet", "roberta" or "xlm-roberta".
+    The fields have BERT's names in all of them.
 
     >>> config = BertConfig(hidden_size=32, num_attention_heads=4)
     >>> config.num_hidden_layers, config.model_type
@@ -71,11 +72,25 @@ class BertConfig:
         rules = _RULES | {"model_type": one_of(*ARCHITECTURES)}
         for name, value in vars(self).items():
             rules.get(name, whole(1)).check(name, value)
+        for name, fixed in self._architecture.fixed_fields.items():
+            if getattr(self, name) != fixed:
+                raise DvcosError(
+                    f"`{name}` must be {fixed} for {self.model_type}, not {getattr(self, name)}."
+                )
+        if self._architecture.positions_skip_padding:
+            whole(0, self.max_position_embeddings - 2).check("pad_token_id", self.pad_token_id)
         if self.hidden_size % self.num_attention_heads:
             raise DvcosError(
                 f"`hidden_size` ({self.hidden_size}) must be a multiple of `num_attention_heads` "
                 f"({self.num_attention_heads})."
             )
+
+    def _with_dropout(self, rate: float | None) -> "BertConfig":
+        """Returns a config with both rates of dropout replaced, or this one for None."""
+        if rate is None:
+            return self
+        SHARE.check("dropout", rate)
+        return replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
 
     @property
     def _architecture(self) -> Architecture:
@@ -84,7 +99,7 @@ class BertConfig:
     @property
     def _longest_sequence(self) -> int:
         """The number of tokens that the encoder has positions for."""
-        return self.max_position_embeddings - self._architecture.position_offset
+        return self.max_position_embeddings - self._architecture.first_position(vars(self))
 
 
 def read_config(checkpoint: Checkpoint) -> BertConfig:
@@ -96,13 +111,12 @@ def read_config(checkpoint: Checkpoint) -> BertConfig:
         if model_type is None:
             model_type = "bert"
         elif str(model_type) not in ARCHITECTURES:
-            raise _another_architecture(checkpoint, "model_type", model_type, "bert")
+            raise _another_architecture(checkpoint, "model_type", model_type, *ARCHITECTURES)
         for key, assumed in architecture.assumed_config.items():
             if stated.get(key) not in (assumed, None):
                 raise _another_architecture(checkpoint, key, stated[key], assumed)
-    values = {name: stated[key] for name, key in architecture.config_keys.items() if key in stated}
     try:
-        return BertConfig(**values, model_type=model_type)
+        return BertConfig(**architecture.config_fields(stated), model_type=model_type)
     except DvcosError as error:
         raise DvcosError(f"config.json of {checkpoint.name}: {error}") from error
 
@@ -117,9 +131,10 @@ def config_json(config: BertConfig) -> dict[str, Any]:
     }
 
 
-def _another_architecture(checkpoint: Checkpoint, key: str, found: Any, assumed: Any) -> DvcosError:
+def _another_architecture(checkpoint: Checkpoint, key: str, found: Any, *known: Any) -> DvcosError:
+    *others, last = map(repr, known)
+    choices = f"{', '.join(others)} or {last}" if others else last
     return DvcosError(
-        f"{checkpoint.name} has another architecture: its {key} is {found!r}, and "
-        f"BERT's is {assumed!r}. Choose a BERT, such as bert-base-uncased or "
-        f"sentence-transformers/all-MiniLM-L6-v2."
+        f"{checkpoint.name} has another architecture: its {key} is {found!r}, and must be "
+        f"{choices}. Choose another encoder, such as sentence-transformers/all-MiniLM-L6-v2."
     )

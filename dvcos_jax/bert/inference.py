@@ -1,44 +1,145 @@
 """Runs a jitted function over many sequences, and gives its rows back in their order."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
-from dvcos_jax.bert.batching import Sequences, Tokens, batches
+from dvcos_jax.bert.batching import Sequences, fixed_length
+from dvcos_jax.bert.model import Bert
+from dvcos_jax.bert.packing import Packed, pack
 from dvcos_jax.common.forks import refuse_forked_jax
+from dvcos_jax.common.progress import text_bar
+from dvcos_jax.common.threads import cores, thread_map
+
+_NARROWEST = 32  # Narrower rows would be harder to fill, and each width is one compilation.
+_MOST_IN_A_ROW = 8
+_BATCHES_FOR_A_CORE = 16  # between two looks at the results
 
 
 def map_sequences(
-    function: Callable[[Tokens], jax.Array],
+    function: Callable[[Packed], jax.Array],
     sequences: Sequences,
     tokens: int | None = None,
     verbose: bool = False,
 ) -> np.ndarray:
     """Returns a function's float32 results for all the sequences, as `[sequences, width]`.
 
-    `function` takes a batch to `[rows, width]`. A batch has room for about `tokens` tokens.
+    `function` takes a batch to `[starts, width]`. A batch has room for about `tokens` tokens.
     """
-    refuse_forked_jax()
-    if tokens is None:  # a CPU is fastest while a layer's activations fit in its cache
-        tokens = 1024 if jax.default_backend() == "cpu" else 16384
     if not len(sequences):
-        width = jax.eval_shape(function, sequences.pad(shape=(1, 1))).shape[1]
+        nothing = np.zeros(0, int)
+        width = jax.eval_shape(function, pack(sequences, nothing, nothing, (1, 1))).shape[1]
         return np.zeros((0, width), np.float32)
     results = None
-    with tqdm(
-        total=len(sequences), unit=" texts", disable=not verbose, delay=2, leave=False
-    ) as bar:
-        # JAX runs ahead, so start the next batch before waiting for this one's values.
-        started = ((rows, function(batch)) for rows, batch in batches(sequences, tokens))
-        following = next(started, None)
-        while following is not None:
-            rows, values = following
-            following = next(started, None)
-            if results is None:
-                results = np.empty((len(sequences), values.shape[1]), np.float32)
-            results[rows] = np.asarray(values)[: len(rows)]
-            bar.update(len(rows))
+    for numbers, _, values in _run(function, sequences, tokens, verbose):
+        if results is None:
+            results = np.empty((len(sequences), values.shape[1]), np.float32)
+        results[numbers] = values[: len(numbers)]
     assert results is not None
     return results
+
+
+def token_states(bert: Bert, sequences: Sequences, verbose: bool) -> np.ndarray:
+    """Returns the last hidden state of each of the sequences' tokens, as `[tokens, hidden]`."""
+    results = np.empty((len(sequences.ids), bert.config.hidden_size), np.float32)
+    for numbers, batch, states in _run(partial(_states, bert), sequences, None, verbose):
+        for number, start in zip(numbers, batch.starts, strict=False):
+            first, end = sequences.offsets[number : number + 2]
+            results[first:end] = states[start : start + end - first]
+    return results
+
+
+@jax.jit
+def _states(bert: Bert, batch: Packed) -> jax.Array:
+    return bert._packed_states(batch, None).reshape(batch.ids.size, -1)
+
+
+def _run(
+    function: Callable[[Packed], jax.Array], sequences: Sequences, tokens: int | None, verbose: bool
+) -> Iterator[tuple[np.ndarray, Packed, np.ndarray]]:
+    """Yields what `packed_batches` does, with the function's values for each batch."""
+    refuse_forked_jax()
+    on_cpu = jax.default_backend() == "cpu"
+    if tokens is None:  # a CPU is fastest while a layer's activations fit in its cache
+        tokens = 512 if on_cpu else 16384
+
+    def start(item: tuple[np.ndarray, Packed]) -> tuple[np.ndarray, Packed, jax.Array]:
+        values = function(item[1])
+        return *item, values.block_until_ready() if on_cpu else values
+
+    # One batch leaves a CPU's cores idle between its products, so several run at once there. An
+    # accelerator runs ahead of the host by itself.
+    start_all: Any = thread_map if on_cpu else map
+    at_once = _BATCHES_FOR_A_CORE * (cores() if on_cpu else 1)
+    batches = packed_batches(sequences, tokens)
+    with text_bar(len(sequences), verbose) as bar:
+        while started := list(start_all(start, list(islice(batches, at_once)))):
+            for numbers, batch, values in started:
+                yield numbers, batch, np.asarray(values)
+                bar.update(len(numbers))
+
+
+def packed_batches(sequences: Sequences, tokens: int) -> Iterator[tuple[np.ndarray, Packed]]:
+    """Yields every sequence once, as `(numbers, batch)`, with one shape for each width.
+
+    A row starts with the longest sequence that is left, and is filled with the longest that fit.
+    The batch's first `len(numbers)` starts are theirs, and copies follow.
+    """
+    waiting = _Waiting(sequences.lengths)
+    narrowest = min(_NARROWEST, tokens, int(sequences.lengths.sum()))
+    used = set()
+    while waiting.lengths:
+        width = fixed_length(max(waiting.lengths[-1], narrowest), sequences.max_length)
+        height = max(tokens // width, 1)
+        numbers, starts = waiting.take(height, width)
+        if width not in used:  # Its shape is yet to be compiled, so it may as well be small.
+            height = min(height, 1 << (starts[-1] // width).bit_length())
+        used.add(width)
+        batch = pack(sequences, np.array(numbers), np.array(starts), (height, width))
+        filled = np.resize(batch.starts, height * _MOST_IN_A_ROW)
+        yield np.array(numbers), batch._replace(starts=filled)
+
+
+class _Waiting:
+    """The sequences that are in no batch yet, by their lengths."""
+
+    def __init__(self, lengths: np.ndarray) -> None:
+        self._numbers: dict[int, list[int]] = {}
+        for number, length in enumerate(lengths.tolist()):
+            self._numbers.setdefault(length, []).append(number)
+        self.lengths = sorted(self._numbers)
+
+    def take(self, height: int, width: int) -> tuple[list[int], list[int]]:
+        """Fills at most `height` rows, and returns the numbers and starts of their sequences."""
+        numbers, starts = [], []
+        for row in range(height):
+            used = 0
+            for _ in range(_MOST_IN_A_ROW):
+                length = self._best_fit(width - used) if used else self._longest()
+                if not length:
+                    break
+                numbers.append(self._numbers[length].pop())
+                starts.append(row * width + used)
+                used += length
+                if not self._numbers[length]:
+                    self.lengths.remove(length)
+        return numbers, starts
+
+    def _longest(self) -> int:
+        return self.lengths[-1] if self.lengths else 0
+
+    def _best_fit(self, room: int) -> int:
+        """Returns the longest length that fills the room, alone or with one more, if there is one.
+
+        Otherwise it returns the longest that fits, or 0.
+        """
+        fitting = self.lengths[: bisect_right(self.lengths, room)]
+        for length in reversed(fitting):
+            if length == room or self._numbers.get(room - length):
+                return length
+        return fitting[-1] if fitting else 0

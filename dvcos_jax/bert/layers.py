@@ -4,7 +4,7 @@ Only the matrix products and the activation run in `dtype`. The weights, the res
 softmax and the normalisations stay in float32.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from flax import nnx
 from dvcos_jax.bert.config import ACTIVATIONS, BertConfig
 from dvcos_jax.bert.dropout import dropout
 from dvcos_jax.bert.initializers import Initializer
+from dvcos_jax.bert.positions import DISTANCE_BUCKETS, distance_buckets
 
 _MASKED = -1e30  # finite, so that a sequence of nothing but padding gives no NaN
 
@@ -57,6 +58,21 @@ class Embeddings(nnx.Module):
         return dropout(self.norm(summed), self.rate, seed)
 
 
+class RelativeBias(nnx.Module):
+    """MPNet's learned score for the distance between two tokens, which every layer shares."""
+
+    def __init__(self, config: BertConfig, rngs: nnx.Rngs) -> None:
+        heads = config.num_attention_heads
+        self.table = nnx.Embed(DISTANCE_BUCKETS, heads, embedding_init=_normal(config), rngs=rngs)
+
+    def __call__(self, length: int) -> jax.Array:
+        """Returns the scores `[heads, queries, keys]` for a row of `length` tokens.
+
+        They serve a packed row too, since packing keeps the distances within each sequence.
+        """
+        return self.table(jnp.asarray(distance_buckets(length))).transpose(2, 0, 1)
+
+
 class SelfAttention(nnx.Module):
     """Attention with several heads, in which each token may look at every unmasked token."""
 
@@ -67,25 +83,37 @@ class SelfAttention(nnx.Module):
         self.heads = config.num_attention_heads
         self.rate = config.attention_probs_dropout_prob
 
-    def __call__(self, x: jax.Array, mask: jax.Array, seed: jax.Array | None) -> jax.Array:
-        """Computes `softmax(q k' / sqrt(d)) v` for each head, over the keys that `mask` allows.
+    def __call__(
+        self, x: jax.Array, mask: jax.Array, bias: jax.Array | None, seed: jax.Array | None
+    ) -> jax.Array:
+        """Computes `softmax(q k' / sqrt(d) + bias) v` for each head, over the unmasked keys.
 
         `x` is `[L, H]`. For one sequence, `mask` is `[L]`. For packed rows, it is `[blocks,
         queries, keys]`: `x` is cut into equal blocks, and a token attends only within its own.
+        `bias` is `[heads, queries, keys]`, the same for each block.
         """
         mask = mask.reshape(1, 1, 1, -1) if mask.ndim == 1 else mask[:, None]
         shape = len(mask), mask.shape[-1], self.heads, -1
         q, k, v = (f(x).reshape(shape) for f in (self.query, self.key, self.value))
         scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=x.dtype)
-        scores = jnp.where(mask, scores * q.shape[-1] ** -0.5, _MASKED)
+        scores *= q.shape[-1] ** -0.5
+        if bias is not None:
+            scores += bias[None]
+        scores = jnp.where(mask, scores, _MASKED)
         weights = dropout(jax.nn.softmax(scores), self.rate, seed).astype(v.dtype)
         return self.output(jnp.einsum("bhqk,bkhd->bqhd", weights, v).reshape(x.shape))
 
 
+class LayerSeeds(NamedTuple):
+    """The seeds of a layer's three dropouts. A dropout that has no seed is off."""
+
+    weights: jax.Array | None = None  # for the attention's weights
+    attended: jax.Array | None = None  # for the attention's output
+    fed: jax.Array | None = None  # for the feed-forward network's output
+
+
 class EncoderLayer(nnx.Module):
     """One transformer layer: attention, then a feed-forward network, each with a residual sum."""
-
-    SEEDS = 3  # for dropout: on the attention's weights, on its output, and on the network's
 
     def __init__(self, config: BertConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         self.attention = SelfAttention(config, dtype, rngs)
@@ -96,10 +124,11 @@ class EncoderLayer(nnx.Module):
         self.activation = config.hidden_act
         self.rate = config.hidden_dropout_prob
 
-    def __call__(self, x: jax.Array, mask: jax.Array, seeds: jax.Array | None) -> jax.Array:
-        """Takes hidden states `[L, H]` to the next layer's. Without seeds there is no dropout."""
-        weights_seed, attended_seed, fed_seed = (None,) * self.SEEDS if seeds is None else seeds
-        attended = self.attention(x, mask, weights_seed).astype(x.dtype)
-        x = self.attention_norm(x + dropout(attended, self.rate, attended_seed))
+    def __call__(
+        self, x: jax.Array, mask: jax.Array, bias: jax.Array | None, seeds: LayerSeeds
+    ) -> jax.Array:
+        """Takes hidden states `[L, H]` to the next layer's."""
+        attended = self.attention(x, mask, bias, seeds.weights).astype(x.dtype)
+        x = self.attention_norm(x + dropout(attended, self.rate, seeds.attended))
         fed = self.contract(ACTIVATIONS[self.activation](self.expand(x))).astype(x.dtype)
-        return self.output_norm(x + dropout(fed, self.rate, fed_seed))
+        return self.output_norm(x + dropout(fed, self.rate, seeds.fed))

@@ -1,7 +1,6 @@
 """`Bert`: the encoder for one sequence, vmapped over a batch."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -15,13 +14,17 @@ from dvcos_jax.bert import weights
 from dvcos_jax.bert.checkpoint import Checkpoint, Name, write_json
 from dvcos_jax.bert.config import BertConfig, config_json, read_config
 from dvcos_jax.bert.dropout import draw_seeds
-from dvcos_jax.bert.layers import Embeddings, EncoderLayer, linear
+from dvcos_jax.bert.layers import Embeddings, EncoderLayer, LayerSeeds, RelativeBias, linear
+from dvcos_jax.bert.origins import ORIGINS, Origin
 from dvcos_jax.bert.packing import Packed, pool_packed
 from dvcos_jax.bert.pooling import POOLINGS
+from dvcos_jax.bert.positions import positions_past_padding
+from dvcos_jax.bert.recipe import write_pooling
+from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.forks import refuse_forked_jax
 from dvcos_jax.common.paths import as_path
-from dvcos_jax.settings.rules import SHARE, one_of
+from dvcos_jax.settings.rules import one_of
 
 POOLING = one_of("pooler", *POOLINGS)
 
@@ -37,6 +40,8 @@ class BertOutput(NamedTuple):
 class Bert(nnx.Module):
     """BERT's encoder and pooler. Its only variables are parameters, so it is a plain pytree.
 
+    It also computes DistilBERT, MPNet, RoBERTa and XLM-RoBERTa, as `config.model_type` says.
+
     >>> config = BertConfig(10, hidden_size=8, num_hidden_layers=1, num_attention_heads=2)
     >>> bert = Bert(config, rngs=nnx.Rngs(0))
     >>> bert([[2, 5, 3]]).last_hidden_state.shape
@@ -49,7 +54,7 @@ class Bert(nnx.Module):
       rngs: for the initial weights.
       dtype: float32 or bfloat16, for the matrix products. Weights and outputs are float32.
       remat: whether to recompute each layer in the backward pass, to save memory.
-      pooler: whether to have the dense layer on `[CLS]`.
+      pooler: whether to have the dense layer on `[CLS]`. DistilBERT never has it.
     """
 
     def __init__(
@@ -69,7 +74,10 @@ class Bert(nnx.Module):
             EncoderLayer(config, self.dtype, rngs) for _ in range(config.num_hidden_layers)
         )
         size = config.hidden_size
-        self.pooler = linear(config, size, size, None, rngs) if pooler else None
+        has_pooler = pooler and "pooler" in config._architecture.module_names
+        self.pooler = linear(config, size, size, None, rngs) if has_pooler else None
+        if config._architecture.has_relative_bias:  # Released pickles have no such attribute.
+            self.relative_bias = RelativeBias(config, rngs)
 
     @classmethod
     def from_pretrained(
@@ -91,18 +99,15 @@ class Bert(nnx.Module):
         0.0
         """
         checkpoint = Checkpoint.find(name, revision)
-        return cls._from_checkpoint(checkpoint, dropout, ignore, dtype=dtype, remat=remat)
+        bert = cls._from_checkpoint(checkpoint, dropout, ignore, dtype=dtype, remat=remat)
+        ORIGINS[bert] = Origin(partial(BertTokenizer._from_checkpoint, checkpoint, None))
+        return bert
 
     @classmethod
     def _from_checkpoint(
         cls, source: Checkpoint, dropout: float | None, ignore: Sequence[str], **options: Any
     ) -> Self:
-        config = read_config(source)
-        if dropout is not None:
-            SHARE.check("dropout", dropout)
-            config = replace(
-                config, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout
-            )
+        config = read_config(source)._with_dropout(dropout)
         tensors = weights.read_tensors(source.with_weights())
         return cls._from_tensors(config, tensors, source.name, ignore, **options)
 
@@ -120,12 +125,29 @@ class Bert(nnx.Module):
         shapes = nnx.eval_shape(lambda: cls(config, rngs=nnx.Rngs(0), pooler=pooler, **options))
         return weights.filled(shapes, tensors, source, ignore)
 
+    def _copy(
+        self, dtype: Any, config: BertConfig | None = None, remat: bool | None = None
+    ) -> Self:
+        """Returns a copy with weights of its own, whose matrix products run in `dtype`."""
+        remat = self.remat if remat is None else remat
+        options = {"dtype": dtype, "remat": remat, "pooler": self.pooler is not None}
+        empty = nnx.eval_shape(
+            lambda: type(self)(config or self.config, rngs=nnx.Rngs(0), **options)
+        )
+        leaves = [jnp.array(leaf, copy=True) for leaf in jax.tree.leaves(self)]
+        return jax.tree.unflatten(jax.tree.structure(empty), leaves)
+
     def save_pretrained(self, folder: Name) -> None:
-        """Writes `config.json` and `model.safetensors`, which transformers' `BertModel` loads."""
+        """Writes `config.json` and `model.safetensors`, which transformers' `AutoModel` loads.
+
+        The encoder of a `MultitaskModel` adds its pooling, in sentence-transformers' files.
+        """
         path = as_path(folder)
         weights.check_destination(path)
         weights.write_tensors(path, weights.as_tensors(self))
         write_json(path / "config.json", config_json(self.config))
+        if (origin := ORIGINS.get(self)) and origin.pooling:
+            write_pooling(path, origin.pooling, self.config.hidden_size, self.pooler)
 
     def __call__(
         self,
@@ -167,8 +189,18 @@ class Bert(nnx.Module):
         inputs = self._checked_inputs(input_ids, attention_mask, token_type_ids)
         return self._mapped(pooled, inputs, key)
 
-    def _embed_packed(self, packed: Packed, pooling: str, key: jax.Array | None) -> jax.Array:
-        """Returns what `embed` would give for the packed sequences, each in a row of its own.
+    def _embed_packed(
+        self, packed: Packed, pooling: str, key: jax.Array | None, pool: Any = pool_packed
+    ) -> jax.Array:
+        """Returns what `embed` would give for the packed sequences, each in a row of its own."""
+        states = self._packed_states(packed, key)
+        if pooling != "pooler":
+            return pool(states, packed, pooling)
+        assert self.pooler is not None
+        return jnp.tanh(self.pooler(pool(states, packed, "cls")))
+
+    def _packed_states(self, packed: Packed, key: jax.Array | None) -> jax.Array:
+        """Returns the last hidden states, as `[rows, width, hidden]`.
 
         The rows are laid end to end. Under `vmap`, XLA would copy each layer's activations to
         transpose them for the weights' gradients, which takes an eighth of a step on a CPU.
@@ -176,11 +208,7 @@ class Bert(nnx.Module):
         mask = packed.owners[:, :, None] == packed.owners[:, None, :]
         ids, types, positions = (array.ravel() for array in packed[:3])
         output = self._encode(False, ids, mask, types, self._seeds(key), positions)
-        states = output.last_hidden_state.reshape(*packed.ids.shape, -1)
-        if pooling != "pooler":
-            return pool_packed(states, packed, pooling)
-        assert self.pooler is not None
-        return jnp.tanh(self.pooler(pool_packed(states, packed, "cls")))
+        return output.last_hidden_state.reshape(*packed.ids.shape, -1)
 
     def _encode(
         self,
@@ -192,15 +220,21 @@ class Bert(nnx.Module):
         positions: jax.Array | None = None,
     ) -> BertOutput:
         """Runs the encoder on one sequence. The last row of `seeds` is the embeddings'."""
+        architecture = self.config._architecture
         if positions is None:
             positions = jnp.arange(len(ids))
-        positions += self.config._architecture.position_offset
+        if architecture.positions_skip_padding:
+            assert self.config.pad_token_id is not None
+            positions = positions_past_padding(ids, positions, self.config.pad_token_id)
+        bias = self.relative_bias(mask.shape[-1]) if architecture.has_relative_bias else None
         apply = jax.checkpoint(_apply) if self.remat else _apply
         embeddings_seed = None if seeds is None else seeds[-1, 0]
         states = [self.embeddings(ids, types, positions, embeddings_seed)]
         for number, layer in enumerate(self.layers):
-            layer_seeds = None if seeds is None else seeds[number]
-            states.append(apply(layer, states[-1], mask, layer_seeds))
+            layer_seeds = LayerSeeds() if seeds is None else LayerSeeds(*seeds[number])
+            if not architecture.drops_attention_output:
+                layer_seeds = layer_seeds._replace(attended=None)
+            states.append(apply(layer, states[-1], mask, bias, layer_seeds))
         pooled = None if self.pooler is None else jnp.tanh(self.pooler(states[-1][0]))
         return BertOutput(states[-1], pooled, tuple(states) if keep_all_states else None)
 
@@ -214,7 +248,7 @@ class Bert(nnx.Module):
     def _seeds(self, key: jax.Array | None, *batch: int) -> jax.Array | None:
         if not isinstance(key, jax.Array | None):
             raise DvcosError(f"`key` must be as from jax.random.key(0), not {key!r:.40}.")
-        shape = (*batch, len(self.layers) + 1, EncoderLayer.SEEDS)
+        shape = (*batch, len(self.layers) + 1, len(LayerSeeds._fields))
         return None if key is None else draw_seeds(key, *shape)
 
     def _check_pooling(self, pooling: str) -> None:

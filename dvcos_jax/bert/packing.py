@@ -71,3 +71,15 @@ def pool_packed(states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
         return jax.vmap(POOLINGS[pooling], (None, 0))(states, masks)
     weights = masks.astype(states.dtype)
     return jnp.matmul(weights / weights.sum(axis=1, keepdims=True), states, precision="highest")
+
+
+def pool_by_row(states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
+    """Gives what `pool_packed` does, and reads only each sequence's own row.
+
+    This is cheaper for a large batch, and dearer to differentiate.
+    """
+    rows, places = jnp.divmod(packed.starts, states.shape[1])
+    if pooling == "cls":
+        return states[rows, places]
+    masks = packed.owners[rows] == packed.starts[:, None]
+    return jax.vmap(POOLINGS[pooling])(states[rows], masks)

@@ -1,15 +1,19 @@
 """Reads a checkpoint's recipe: what sentence-transformers does before and after its BERT."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from safetensors.numpy import load_file
 
-from dvcos_jax.bert.checkpoint import Checkpoint
+from dvcos_jax.bert.checkpoint import Checkpoint, write_json
 from dvcos_jax.bert.pooling import POOLINGS, unit_length
+from dvcos_jax.bert.weights import write_tensors
+from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
 
 # Older files have a flag for each pooling. Several are joined in this order.
@@ -100,9 +104,65 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
         return Recipe(poolings, tuple(steps), bert.get("max_seq_length"), lowercase, prompt)
 
 
+def write_pooling(folder: Path, pooling: str, width: int, pooler: Any) -> None:
+    """Writes the files by which sentence-transformers, and `read_recipe`, know a pooling.
+
+    They have no name for BERT's `pooler`, so it becomes the first token and a dense layer.
+    """
+    modules = {"": "Transformer", "1_Pooling": "Pooling"}
+    if pooling == "pooler":
+        pooling, modules["2_Dense"] = "cls", "Dense"
+        weight, bias = np.array(pooler.kernel[...].T, order="C"), np.array(pooler.bias[...])
+        write_tensors(folder / "2_Dense", {"linear.weight": weight, "linear.bias": bias})
+        sizes = {"in_features": width, "out_features": width}
+        activation = {"activation_function": "torch.nn.modules.activation.Tanh"}
+        write_json(folder / "2_Dense" / "config.json", sizes | activation)
+    flags = {flag: name == pooling for flag, name in _POOLING_FLAGS.items()}
+    write_json(folder / "1_Pooling" / "config.json", {"word_embedding_dimension": width} | flags)
+    listed = [
+        {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for i, (path, kind) in enumerate(modules.items())
+    ]
+    write_json(folder / "modules.json", listed)
+
+
+def to_stored(recipe: Recipe) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Returns what a model saves. The tokenizer holds the length and the lower-casing."""
+    steps: list[dict[str, Any]] = []
+    arrays = {}
+    for number, step in enumerate(recipe.steps):
+        if isinstance(step, Dense):
+            steps.append({"kind": "dense", "activation": step.activation})
+            arrays[f"steps/{number}/weight"] = np.asarray(step.weight)
+            arrays[f"steps/{number}/bias"] = np.asarray(step.bias)
+        elif isinstance(step, Shorten):
+            steps.append({"kind": "shorten", "dimensions": step.dimensions})
+        else:
+            steps.append({"kind": "normalize"})
+    return {"poolings": list(recipe.poolings), "steps": steps, "prompt": recipe.prompt}, arrays
+
+
+def from_stored(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Recipe:
+    steps: list[Dense | Normalize | Shorten] = []
+    for number, step in enumerate(fields["steps"]):
+        if step["kind"] == "dense":
+            storage.require(step["activation"] in _ACTIVATIONS, "steps")
+            weight, bias = (jnp.array(arrays[f"steps/{number}/{n}"]) for n in ("weight", "bias"))
+            steps.append(Dense(weight, bias, step["activation"]))
+        elif step["kind"] == "shorten":
+            steps.append(Shorten(step["dimensions"]))
+        else:
+            storage.require(step["kind"] == "normalize", "steps")
+            steps.append(Normalize())
+    poolings = tuple(fields["poolings"])
+    storage.require(poolings and {*poolings} <= {"pooler", *POOLINGS}, "poolings")
+    storage.require(isinstance(fields["prompt"], str), "prompt")
+    return Recipe(poolings, tuple(steps), prompt=fields["prompt"])
+
+
 def _unsupported(checkpoint: Checkpoint, what: str) -> DvcosError:
     return DvcosError(
-        f"{checkpoint.name} uses {what}, which SentenceEncoder does not have. Choose another "
+        f"{checkpoint.name} uses {what}, which dvcos_jax does not have. Choose another "
         f"checkpoint, or build on Bert.from_pretrained."
     )
 

@@ -1,22 +1,19 @@
-"""`SentenceEncoder`: texts to a pretrained BERT's vectors."""
+"""`SentenceEncoder`: texts to a pretrained encoder's vectors."""
 
+import os
 import warnings
-from functools import partial
 from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from dvcos_jax.bert.batching import Tokens
 from dvcos_jax.bert.checkpoint import Checkpoint, Name
-from dvcos_jax.bert.config import read_config
-from dvcos_jax.bert.inference import map_sequences
 from dvcos_jax.bert.model import POOLING, Bert
-from dvcos_jax.bert.recipe import Normalize, Recipe, read_recipe
+from dvcos_jax.bert.recipe import Normalize, Recipe
+from dvcos_jax.bert.text_encoder import TextEncoder
 from dvcos_jax.bert.tokenizer import BertTokenizer
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common import storage
+from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.data.inputs import Texts, as_texts
 from dvcos_jax.settings.rules import one_of, whole
 
@@ -31,7 +28,7 @@ class _Parts(NamedTuple):
 
 
 class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Turns texts into the sentence vectors of a BERT checkpoint.
+    """Turns texts into the sentence vectors of a BERT, or of one of its relatives.
 
     It is a scikit-learn transformer that needs no fitting. A setting of `None` takes the
     checkpoint's own, as sentence-transformers does.
@@ -42,13 +39,13 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     True
 
     Args:
-      name: a folder, or a Hugging Face name.
+      name: a Hugging Face name, a checkpoint's folder, or that of a model of ours.
       revision: a branch or commit on the Hub.
       pooling: `"mean"`, `"cls"`, `"pooler"` or `"max"`.
       normalize: whether the vectors end with length 1.
       max_length: texts are cut to this many tokens.
       dtype: `"float32"` or `"bfloat16"`, for the matrix products.
-      batch_tokens: the size of a batch; by default 1,024 on a CPU and 16,384 elsewhere.
+      batch_tokens: the size of a batch; by default 512 on a CPU and 16,384 elsewhere.
       verbose: whether to show progress on standard error.
     """
 
@@ -97,14 +94,9 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """Returns the vectors, and the number of texts that were cut."""
         whole(1).or_else(None).check("batch_tokens", self.batch_tokens)
         _, bert, tokenizer, recipe = self._loaded()
-        sequences = tokenizer._encode([recipe.prompt + text for text in texts])
-        if (largest := sequences.ids.max(initial=0)) >= bert.config.vocab_size:
-            raise DvcosError(
-                f"The tokenizer of {self.name} gives the id {largest}, and its model has "
-                f"{bert.config.vocab_size} words. Use the tokenizer that it was trained with."
-            )
-        function = partial(_vectors, recipe.poolings, bert, recipe.steps)
-        vectors = map_sequences(function, sequences, self.batch_tokens, self.verbose)
+        encoder = TextEncoder(str(self.name), bert, tokenizer, recipe)
+        sequences = encoder.sequences(texts)
+        vectors = encoder.vectors(sequences, self.batch_tokens, self.verbose)
         return vectors, int(sequences.truncated.sum())
 
     def _loaded(self) -> _Parts:
@@ -118,14 +110,17 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _load(self) -> tuple[Bert, BertTokenizer, Recipe]:
         POOLING.or_else(None).check("pooling", self.pooling)
         one_of(True, False, None).check("normalize", self.normalize)
-        checkpoint = Checkpoint.find(self.name, self.revision)
-        positions = read_config(checkpoint)._longest_sequence
-        recipe = read_recipe(checkpoint)
-        length = self.max_length
-        if length is None and recipe.max_length:
-            length = min(recipe.max_length, positions)
-        tokenizer = BertTokenizer._from_checkpoint(checkpoint, length, recipe.lowercase)
-        bert = Bert._from_checkpoint(checkpoint, None, (), dtype=self.dtype)
+        if isinstance(self.name, str | os.PathLike) and self.name and storage.kind_of(self.name):
+            encoder = TextEncoder.of_model(self.name)
+            bert = encoder.bert._copy(self.dtype)
+            length = self.max_length or encoder.tokenizer.max_length
+            whole(1, bert.config._longest_sequence).check("max_length", length)
+            tokenizer = encoder.tokenizer._cut_at(length)
+        else:
+            checkpoint = Checkpoint.find(self.name, self.revision)
+            encoder = TextEncoder.of_checkpoint(checkpoint, self.max_length, self.dtype)
+            bert, tokenizer = encoder.bert, encoder.tokenizer
+        recipe = encoder.recipe
         if self.pooling or not recipe.poolings:
             recipe = recipe._replace(poolings=(self.pooling or "mean",))
             bert._check_pooling(*recipe.poolings)
@@ -156,12 +151,3 @@ def _with_normalizing(recipe: Recipe, normalize: bool) -> Recipe:
     if normalize:
         return recipe._replace(steps=(*recipe.steps, Normalize()))
     return recipe._replace(steps=tuple(step for step in recipe.steps if step != Normalize()))
-
-
-@partial(jax.jit, static_argnums=0)
-def _vectors(poolings: tuple[str, ...], bert: Bert, steps: Any, tokens: Tokens) -> jax.Array:
-    # XLA runs the encoder once, however many poolings follow it.
-    vectors = jnp.concatenate([bert.embed(*tokens, pooling=name) for name in poolings], axis=1)
-    for step in steps:
-        vectors = step(vectors)
-    return vectors

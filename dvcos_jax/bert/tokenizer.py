@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from typing import Any, Self
@@ -63,6 +63,10 @@ class BertTokenizer:
             ) from error
         return tokenizer
 
+    def _cut_at(self, max_length: int) -> Self:
+        whole(_SHORTEST).check("max_length", max_length)
+        return replace(self, max_length=int(max_length))
+
     def save_pretrained(self, folder: Name) -> None:
         """Writes `tokenizer.json` and `tokenizer_config.json`, which transformers loads."""
         definition = json.loads(self.definition)
@@ -77,8 +81,9 @@ class BertTokenizer:
     def encode(self, texts: Texts, pairs: Texts | None = None) -> Sequences:
         """Returns unpadded sequences: `[CLS] text [SEP]`, or `[CLS] text [SEP] second [SEP]`.
 
-        `pairs` holds each text's second. A sequence that is too long loses its end, or the end of
-        its longer part, and a warning counts those.
+        Other architectures have special tokens of their own. `pairs` holds each text's second. A
+        sequence that is too long loses its end, or the end of its longer part, and a warning counts
+        those.
         """
         seconds = None if pairs is None else as_texts(pairs, "pairs")
         sequences = self._encode(as_texts(texts, "texts"), seconds)

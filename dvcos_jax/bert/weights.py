@@ -108,7 +108,7 @@ def _refuse_faults(
     }
     if told := [f"{kind}: {listed(names, 40)}." for kind, names in faults.items() if names]:
         raise DvcosError(
-            f"The weights of {source} do not fit its BERT. {' '.join(told)} Use a whole, "
+            f"The weights of {source} do not fit its encoder. {' '.join(told)} Use a whole, "
             f"unquantised checkpoint with its own config.json."
         )
 
@@ -129,7 +129,7 @@ def check_destination(folder: Path) -> None:
     is_an_encoders = isinstance(config, dict) and str(config.get("model_type")) in ARCHITECTURES
     if config and not is_an_encoders:
         raise DvcosError(
-            f"{folder} holds a config.json that is not a BERT's, so it will not be replaced. "
+            f"{folder} holds a config.json that is not an encoder's, so it will not be replaced. "
             f"Choose another folder."
         )
 

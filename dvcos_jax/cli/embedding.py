@@ -1,4 +1,4 @@
-"""Runs `dvcos embed` with a saved model or a BERT checkpoint, importing only what it needs."""
+"""Runs `dvcos embed` with a saved model or a checkpoint, importing only what it needs."""
 
 import os
 from argparse import Namespace
@@ -49,7 +49,7 @@ def embed(options: Namespace) -> None:
 
 
 def _open(options: Namespace) -> _Embedder:
-    """Opens the model: document vectors, a multitask model, or a BERT checkpoint."""
+    """Opens the model: document vectors, a multitask model, or an encoder's checkpoint."""
     folder = as_path(options.model)
     kind = storage.kind_of(options.model)
     if options.task and kind != storage.MULTITASK:
@@ -57,12 +57,12 @@ def _open(options: Namespace) -> _Embedder:
     if _is_checkpoint(folder):
         return _checkpoint(options)
     if options.pooling or options.max_length:
-        raise DvcosError("--pooling and --max-length are for a BERT checkpoint. Leave them out.")
+        raise DvcosError("--pooling and --max-length are for a checkpoint. Leave them out.")
     return _multitask(options) if kind == storage.MULTITASK else _document_vectors(options)
 
 
 def _is_checkpoint(folder: Path) -> bool:
-    """Whether this names a BERT checkpoint, on disk or on Hugging Face, and no model of ours."""
+    """Whether this names a checkpoint, on disk or on Hugging Face, and no model of ours."""
     if not os.path.lexists(folder):
         return True
     has_config = os.path.lexists(folder / "config.json")

@@ -39,11 +39,12 @@ def explain(options: Namespace) -> None:
     if options.json:
         print(json.dumps(found._asdict()))
         return
+    vectors = "(vectors)" if model.encoder is None else "(vectors and encoder)"
     print(f"{one_line(as_text(found.label))}, with probability {found.probability:.3f}\n")
-    print(columns(_explanation_rows(found, options.top), right=1))
+    print(columns(_explanation_rows(found, options.top, vectors), right=1))
 
 
-def _explanation_rows(found: Explanation, top: int) -> list[list[str]]:
+def _explanation_rows(found: Explanation, top: int, vectors: str) -> list[list[str]]:
     """Lists the `top` n-grams for and against, the other parts of the score, and their sum."""
     ranked = list(found.ngrams.items())
     shown = [pair for pair in ranked[:top] if pair[1] > 0]
@@ -52,7 +53,7 @@ def _explanation_rows(found: Explanation, top: int) -> list[list[str]]:
     if others := len(ranked) - len(shown):
         rest = sum(found.ngrams.values()) - sum(part for _, part in shown)
         rows.append([f"{rest:+.3f}", "", f"({others:,} other n-grams)"])
-    rows.append([f"{found.vectors:+.3f}", "", "(vectors)"])
+    rows.append([f"{found.vectors:+.3f}", "", vectors])
     if found.sequence:
         rows.append([f"{found.sequence:+.3f}", "", "(sequence)"])
     rows.append([f"{found.bias:+.3f}", "", "(bias)"])

@@ -20,7 +20,7 @@ from dvcos_jax.cli.settings import with_flags
 from dvcos_jax.common import processes
 from dvcos_jax.common.allocator import keep_freed_memory
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.importing import import_quickly
+from dvcos_jax.common.importing import collecting_seldom, import_quickly
 from dvcos_jax.common.memory import is_exhaustion
 from dvcos_jax.common.progress import say
 
@@ -54,7 +54,12 @@ def _run(options: Namespace) -> int:
     try:
         if options.command == "multitask":
             keep_freed_memory()
-        with _unwinding_on_signals(), joining(options), warnings.catch_warnings():
+        with (
+            _unwinding_on_signals(),
+            joining(options),
+            warnings.catch_warnings(),
+            collecting_seldom(),
+        ):
             module = import_quickly(f"dvcos_jax.cli.{_module(options)}")
             warnings.simplefilter("always", DvcosWarning)
             warnings.showwarning = partial(_show_warning, options.command)

@@ -12,7 +12,8 @@ EXAMPLE = """tasks.toml --out model
 
 where tasks.toml holds, for each task:
   [tasks.mood]
-  kind = "classification"  # or "pair_classification" or "scored_pairs"
+  kind = "classification"  # or multilabel, regression, token_classification,
+                           # pair_classification or scored_pairs
   train = "mood.csv"
   dev = "mood-dev.csv\""""
 
@@ -28,7 +29,7 @@ def add_multitask_flags(command: argparse.ArgumentParser) -> None:
     )
     add("--yelp", action="store_true", help="give SST-5 a first stage on Yelp")
     add("--weight", action="append", type=_weight, metavar="TASK=X", help="a factor on its loss")
-    add_setting_flags(command.add_argument_group("resuming"), RESUMING.values())
+    add_setting_flags(command.add_argument_group("resuming and logging"), RESUMING.values())
     changes = command.add_argument_group("changes to the preset (none lifts a limit)")
     add_setting_flags(changes, MULTITASK.values(), show_defaults=False)
 

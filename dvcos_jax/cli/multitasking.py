@@ -21,11 +21,14 @@ from dvcos_jax.common.storage import claimed
 from dvcos_jax.data import writers
 from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.examples import parted, read_examples
-from dvcos_jax.data.layout import Layout, PairLayout
+from dvcos_jax.data.layout import Layout
 from dvcos_jax.multitask import MultitaskModel, Task, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
 from dvcos_jax.multitask.model import allowed_scores
+from dvcos_jax.multitask.scoring import decoded, predictions
 from dvcos_jax.multitask.task_file import TaskFile, read_task_file
+from dvcos_jax.multitask.tasks import TaskSpec, layout_for
+from dvcos_jax.multitask.words import by_text
 
 
 def multitask(options: Namespace) -> None:
@@ -74,7 +77,7 @@ def evaluate(options: Namespace) -> None:
     model = _open(options)
     spec = model._task(options.task).spec
     model._verbose = True
-    layout = given_layout(options, spec.columns, PairLayout if spec.pairs else Layout)
+    layout = _layout(options, spec)
     examples, _ = read_examples(options.source, layout, allowed_scores(spec))
     scores = model.evaluate(*examples, task=spec.name)
     print(json.dumps(scores) if options.json else reports.describe_scores(scores))
@@ -83,27 +86,35 @@ def evaluate(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     model = _open(options)
     spec = model._task(options.task).spec
-    if not spec.classes and (options.top or options.min_confidence):
-        raise DvcosError(f"{spec.name!r} gives scores. Leave out --top and --min-confidence.")
-    stream = streaming.open_stream(options, spec.columns, PairLayout if spec.pairs else Layout)
+    if (spec.by_word or not spec.classes) and (options.top or options.min_confidence):
+        gives = "a label for each word" if spec.by_word else "scores"
+        raise DvcosError(f"{spec.name!r} gives {gives}. Leave out --top and --min-confidence.")
+    stream = streaming.open_stream(options, spec.columns, type(layout_for(spec.kind)))
     ranking = Ranking(options, spec.classes, spec.columns)
     ours = ranking.names() if spec.classes else ["prediction"]
 
     def cells(found: np.ndarray) -> list[Any]:
-        """Returns one text's added cells, from its score or its probability for each class."""
+        """Returns one text's added cells, from its score or its probabilities."""
         if not spec.classes:
             return [round(float(found), 6)]
-        likeliest = np.argsort(-found, kind="stable")[: ranking.ranks]
+        if spec.by_word:
+            return [decoded(spec, found), _rounded(found.max(axis=1))]
+        likeliest = np.argsort(-found, kind="stable")
+        if spec.has_tags and not options.top:
+            tags = likeliest[found[likeliest] >= (options.min_confidence or 0.5)]
+            return [[spec.classes[c] for c in tags], _rounded(found[tags])]
+        likeliest = likeliest[: ranking.ranks]
         return ranking.cells([spec.classes[c] for c in likeliest], found[likeliest].tolist())
 
     def batches() -> Iterator[writers.RowBatch]:
         """Yields each batch with its predictions, then reports cut and unanswered texts."""
         cut = unanswered = 0
         for header, rows, texts in stream:
-            outputs, count = model._run(parted(texts, stream.layout), spec.name)
-            added = list(map(cells, outputs))
+            outputs, count = model._outputs(parted(texts, stream.layout), spec.name)
+            found = predictions(spec, outputs)
+            added = list(map(cells, by_text(found, texts) if spec.by_word else found))
             cut += count
-            unanswered += sum(row[0] is None for row in added)
+            unanswered += sum(row[0] in (None, []) for row in added)
             yield streaming.joined(header, rows, ours, added)
         model.tokenizer._warn_of_cuts(cut, stream.documents)
         streaming.report_unanswered(options, unanswered, stream.documents)
@@ -120,6 +131,16 @@ def plot(options: Namespace) -> None:
 
 
 def _open(options: Namespace) -> MultitaskModel:
-    if getattr(options, "tag_separator", None):
-        raise DvcosError("A multitask model gives one label a text. Leave out --tag-separator.")
     return MultitaskModel._load(options.model)
+
+
+def _layout(options: Namespace, spec: TaskSpec) -> Layout:
+    if options.tag_separator and not spec.has_tags:
+        raise DvcosError(f"The task {spec.name!r} has no tags. Leave out --tag-separator.")
+    layout = given_layout(options, spec.columns, type(layout_for(spec.kind)))
+    return replace(layout, tagged=spec.has_tags)
+
+
+def _rounded(probabilities: np.ndarray) -> list[float | None]:
+    """Returns a list for one cell. A word that was cut off has no probability."""
+    return [None if np.isnan(p) else round(p, 6) for p in probabilities.tolist()]

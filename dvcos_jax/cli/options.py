@@ -82,7 +82,8 @@ def _train(command: argparse.ArgumentParser) -> None:
         "--preset",
         choices=PRESET_NAMES,
         default="default",
-        help="Settings that other flags change. accurate is slow, and paper is slower. (default)",
+        help="Settings that other flags change. few-shot downloads an encoder and fine-tunes it, "
+        "for up to a few thousand labels. accurate is slow, and paper is slower. (default)",
     )
     add_setting_flags(settings, (s for s in CLASSIFIER.values() if s.name != "backend"))
 
@@ -110,7 +111,7 @@ def _predict(command: argparse.ArgumentParser) -> None:
 def _embed(command: argparse.ArgumentParser) -> None:
     command.add_argument("source", metavar="FILE", help="texts; - is standard input")
     command.add_argument("--out", required=True, metavar="FILE", help="a .npy file, a row a text")
-    add = command.add_argument_group("with a BERT checkpoint (by default, its own)").add_argument
+    add = command.add_argument_group("with a checkpoint (by default, its own)").add_argument
     add("--pooling", choices=["mean", "cls", "pooler", "max"], help="from tokens to one vector")
     add("--max-length", type=_count, metavar="N", help="cut texts to N tokens")
     add_file_flags(command, labels=False)
@@ -153,7 +154,7 @@ COMMANDS = {
     ),
     "multitask": Command(
         "multitasking",
-        "Fine-tune one BERT on several tasks. Repeat the command to resume a run that was cut off.",
+        "Fine-tune one encoder on several tasks. Repeat the command to resume an unfinished run.",
         EXAMPLE,
         add_multitask_flags,
     ),
@@ -166,7 +167,7 @@ COMMANDS = {
     ),
     "embed": Command(
         "embedding",
-        "Write each text's vector. DIR may also be a BERT checkpoint, or its Hugging Face name.",
+        "Write each text's vector. DIR may also be an encoder's folder, or its Hugging Face name.",
         "sentence-transformers/all-MiniLM-L6-v2 new.csv --out vectors.npy",
         _embed,
     ),

@@ -4,14 +4,17 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from dvcos_jax.cli import streaming
 from dvcos_jax.cli.ranking import Ranking
 from dvcos_jax.common import storage
+from dvcos_jax.common.progress import say
 from dvcos_jax.data import writers
 from dvcos_jax.data.streams import TextStream
-from dvcos_jax.docvec.vectors.model import warn_of_unknown
 from dvcos_jax.saved import no_classifier, open_saved
-from dvcos_jax.supervised.predictor import Prediction, Predictor
+from dvcos_jax.supervised.predictor import NEEDS_A_NEW_FIT, Prediction, Predictor
+from dvcos_jax.supervised.reading import warn_of_strangers
 
 
 def predict(options: Namespace) -> None:
@@ -27,18 +30,25 @@ def _predicted(
     """Yields each batch with its predictions added, and then reports the texts that got none."""
     ranking = Ranking(options, model.labels.classes.tolist(), model.vector_model.columns)
     as_lists = not model.labels.exclusive and options.top is None  # One cell holds all the tags.
-    unknown = unanswered = 0
+    last_names = [] if model.familiarity is None else ["familiarity"]
+    say(f"No familiarity column. {NEEDS_A_NEW_FIT}", not last_names)
+    strangers = np.zeros(2, int)
+    unanswered = 0
     for header, rows, texts in stream:
+        reading = model.read(texts, options.backend, verbose=True)
+        scored = reading.scores, reading.known_shares()
         if as_lists:
-            found = model.top(texts, None, options.min_confidence, options.backend)
-            added = list(map(_as_lists, found))
+            added = list(map(_as_lists, model.top(*scored, None, options.min_confidence)))
         else:
-            found = model.top(texts, ranking.ranks, 0, options.backend)
+            found = model.top(*scored, ranking.ranks, 0)
             added = [ranking.cells(p.labels, p.probabilities, [round(p.known, 4)]) for p in found]
-        unknown += sum(not prediction.known for prediction in found)
+        if last_names:
+            for cells, value in zip(added, model.familiarities(reading).tolist(), strict=True):
+                cells.append(round(value, 6))
+        strangers += reading.strangers()
         unanswered += sum(cells[0] in (None, []) for cells in added)
-        yield streaming.joined(header, rows, ranking.names(["known_share"]), added)
-    warn_of_unknown(unknown, stream.documents, "the class prior")
+        yield streaming.joined(header, rows, ranking.names(["known_share"]) + last_names, added)
+    warn_of_strangers(strangers, stream.documents)
     streaming.report_unanswered(options, unanswered, stream.documents)
 
 

@@ -31,6 +31,11 @@ def _metric_lines(scores: dict[str, Any]) -> list[str]:
     tagged = "micro_f1" in scores
     if "pearson" in scores:
         lines = [f"{key.title():<11}{_correlation(scores[key])}" for key in ("pearson", "spearman")]
+    elif "entity_f1" in scores:
+        lines = [
+            f"entity F1  {scores['entity_f1']:.2%} (type, start and end all right)",
+            f"accuracy   {scores['word_accuracy']:.2%} (of the words)",
+        ]
     else:
         meaning = " (every tag of a text right)" if tagged else ""
         lines = [f"accuracy   {scores['accuracy']:.2%}{meaning}"]
@@ -74,6 +79,10 @@ def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:
     for name, scores in tasks.items():
         if "pearson" in scores:
             score = f"Pearson {_correlation(scores['pearson'])}"
+        elif "entity_f1" in scores:
+            score = f"entity F1 {scores['entity_f1']:.2%}"
+        elif "micro_f1" in scores:
+            score = f"micro F1 {scores['micro_f1']:.2%}"
         else:
             score = f"accuracy {scores['accuracy']:.2%}"
         counts = [f"{scores['documents']:,}", f"{scores['seen_with_label']:,}"]

@@ -35,7 +35,7 @@ def add_setting_flags(group: Any, settings: Iterable[Setting], show_defaults: bo
 
 def argument_for(rule: Rule) -> dict[str, Any]:
     """Returns the keywords by which argparse reads a value of the rule's kind."""
-    if {"True", "False"} <= set(map(repr, rule.choices)):
+    if rule.is_switch:
         return {"action": argparse.BooleanOptionalAction}
     if rule.choices:
         return {"choices": list(rule.choices), "type": type(rule.choices[0])}
@@ -61,11 +61,10 @@ def with_flags(message: str, command: str) -> str:
 
 def _parser(rule: Rule) -> Callable[[str], Any]:
     """Returns a function that parses a flag's text as one of the rule's words, or as a value."""
-    words = {str(word).lower(): word for word in rule.words}
 
     def parse(text: str) -> Any:
         try:
-            return words[text] if text in words else rule.parse(text)
+            return rule.value_of(text)
         except ValueError:
             raise argparse.ArgumentTypeError(f"{text!r} is not {rule.wording}") from None
 

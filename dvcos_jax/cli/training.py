@@ -20,11 +20,12 @@ from dvcos_jax.data.sources import read_corpus
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.settings.rules import POSITIVE
+from dvcos_jax.supervised.pretrained import open_encoder, sharing_encoders
 
 
 def train(options: Namespace) -> None:
     """Trains, scores and saves a classifier, while the first process holds a claim on --out."""
-    with claimed(options.out) if processes.is_first() else nullcontext():
+    with claimed(options.out) if processes.is_first() else nullcontext(), sharing_encoders():
         _train(options)
 
 
@@ -36,6 +37,8 @@ def _train(options: Namespace) -> None:
     POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
     checkpointing = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
     corpus = _read_corpus(options)
+    if model.encoder is not None:  # Validation would turn a fault here into a warning.
+        open_encoder(model.encoder, model.fine_tune)
     has_test = bool(corpus.test or corpus.folds)
     if options.transductive and not has_test:
         raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")

@@ -5,6 +5,8 @@ from hashlib import sha256
 
 import numpy as np
 
+_TO_SPACES = bytes.maketrans(b"\t\n\v\f\r\x1c\x1d\x1e\x1f", b" " * 9)  # where `str.split` cuts
+
 
 def fingerprints(texts: Iterable[str]) -> np.ndarray:
     """Hashes each text to 64 bits, whatever its letter case, spacing and sentence marks."""
@@ -17,6 +19,10 @@ def _bare(text: str) -> bytes:
     The marks are removed from bytes, which is far quicker than from a string.
     """
     text = text.lower()
-    unmarked = text.encode(errors="surrogatepass").translate(None, b".,;:!?'\"")
+    unmarked = text.encode(errors="surrogatepass").translate(_TO_SPACES, b".,;:!?'\"")
+    if text.isascii() and (bare := unmarked.strip()):  # This spares a list of all the words.
+        while b"  " in bare:
+            bare = bare.replace(b"  ", b" ")
+        return bare
     words = unmarked.decode(errors="surrogatepass").split() or text.split()
     return " ".join(words).encode(errors="surrogatepass")

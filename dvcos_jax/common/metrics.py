@@ -23,15 +23,17 @@ def classification_scores(
         "accuracy": float((truth == chosen).all(axis=1).mean()),
         "macro_f1": float(f1[met].sum() / max(len(met), 1)),
         "documents": len(truth),
-        "per_class": {
-            names[c]: {
-                "precision": float(hits[c] / max(predicted[c], 1)),
-                "recall": float(hits[c] / max(true[c], 1)),
-                "f1": float(f1[c]),
-                "documents": int(true[c]),
-            }
-            for c in met.tolist()
-        },
+        "per_class": {names[c]: class_scores(hits[c], true[c], predicted[c]) for c in met.tolist()},
+    }
+
+
+def class_scores(hits: int, true: int, predicted: int) -> dict[str, Any]:
+    """Returns one class's scores, from how often it was right, true and predicted."""
+    return {
+        "precision": float(hits / max(predicted, 1)),
+        "recall": float(hits / max(true, 1)),
+        "f1": float(2 * hits / max(true + predicted, 1)),
+        "documents": int(true),
     }
 
 

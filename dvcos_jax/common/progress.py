@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tqdm import tqdm
 
@@ -12,6 +13,21 @@ _BAR = "Training vectors {bar:20} epoch {n}/{total}{postfix}, {remaining} left"
 def say(message: str, verbose: bool = True) -> None:
     if verbose:
         tqdm.write(message, file=sys.stderr)  # above the bar, if there is one
+
+
+def duration(seconds: float) -> str:
+    """Words an estimate of a time.
+
+    >>> duration(20), duration(200), duration(9000)
+    ('under a minute', 'about 3 minutes', 'about 2.5 hours')
+    """
+    if seconds < 55:
+        return "under a minute"
+    if seconds < 90:
+        return "about a minute"
+    if seconds < 5400:
+        return f"about {seconds / 60:.0f} minutes"
+    return f"about {seconds / 3600:.1f} hours"
 
 
 @contextmanager
@@ -43,3 +59,19 @@ def step_bar(done: int, steps: int, verbose: bool) -> tqdm:
         mininterval=0.1 if sys.stderr.isatty() else 10,
         smoothing=0.1,
     )
+
+
+def text_bar(texts: int, verbose: bool) -> tqdm:
+    """Returns a bar over texts, which shows only if the work is slow, and is cleared at its end."""
+    return _passing_bar(texts, verbose, unit=" texts")
+
+
+def fitting_bar(fits: int, verbose: bool) -> tqdm:
+    """Returns such a bar over whole fits of the regressions. It moves by shares of a fit."""
+    bar_format = "Fitting {bar:20} {percentage:.0f}%, {remaining} left"
+    return _passing_bar(fits, verbose, bar_format=bar_format, smoothing=0)
+
+
+def _passing_bar(total: int, verbose: bool, **style: Any) -> tqdm:
+    pause = 0.1 if sys.stderr.isatty() else 10
+    return tqdm(total=total, disable=not verbose, delay=2, leave=False, mininterval=pause, **style)

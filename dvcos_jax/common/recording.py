@@ -2,10 +2,13 @@
 
 import json
 import platform
+from collections.abc import Iterable
+from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from dvcos_jax.common.errors import DvcosError
@@ -15,6 +18,7 @@ from dvcos_jax.common.threads import cores
 _PACKAGES = {
     *("dvcos-jax", "flax", "jax", "numba", "numpy", "scikit-learn"),
     *("fasttext-wheel", "gensim", "sentence-transformers", "torch", "torchjd", "transformers"),
+    *("onnxruntime", "setfit"),
 }
 
 
@@ -32,10 +36,21 @@ def recorded(path: Path) -> dict[str, Any]:
 
 
 def record(path: Path, name: str, result: dict[str, Any]) -> None:
-    """Sets one named result in the file and keeps the others, so a long run saves as it goes."""
-    results = recorded(path)
+    """Sets one named result in the file and keeps the others, so a long run saves as it goes.
+
+    The results stand in the order in which they were made.
+    """
+    results = {key: value for key, value in recorded(path).items() if key != name}
     result = {key: value for key, value in result.items() if key != "per_class"}
     _write(path, results | {name: {**result, "machine": _machine()}})
+
+
+def digest(values: Iterable[Any]) -> str:
+    """Returns a short hash of values that JSON can hold, by which a run is found again."""
+    total = sha256()
+    for value in values:
+        total.update(json.dumps(value, sort_keys=True, default=np.generic.item).encode())
+    return total.hexdigest()[:10]
 
 
 def require_writable(path: Path) -> None:

@@ -31,6 +31,8 @@ MANIFEST = "manifest.json"
 MULTITASK = "multitask"  # the kind that is not document vectors
 UNFINISHED = "unfinished-run"  # the folder in which a run keeps its checkpoints
 VECTORS = "vectors-"  # starts the name of each folder in it that a document-vector solver made
+TUNING = "tuning-"  # of each that the fine-tuning of a classifier's encoder made
+SEQUENCE = "sequence-"  # and of each that its sequence network made
 _LIBRARY = "dvcos_jax"
 _STAGING = ".dvcos-saving-"
 
@@ -98,14 +100,15 @@ def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[s
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def discard_vector_checkpoints(folder: Folder) -> None:
-    """Removes the solvers' checkpoints, except those of a run that is still training."""
+def discard_checkpoints(folder: Folder) -> None:
+    """Removes an estimator's checkpoints, except those of a run that is still training."""
     folder = as_path(folder)
-    for path in list((folder / UNFINISHED).glob(f"{VECTORS}*")):
+    unfinished = folder / UNFINISHED
+    for path in [p for kind in (VECTORS, TUNING, SEQUENCE) for p in unfinished.glob(f"{kind}*")]:
         with suppress(LockedError, OSError), locked(folder, path.stem, wait=False):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     with suppress(OSError):  # there is none, or another run has files in it
-        (folder / UNFINISHED).rmdir()
+        unfinished.rmdir()
 
 
 def load(folder: Folder) -> Contents:

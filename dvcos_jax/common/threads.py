@@ -1,6 +1,6 @@
 """Plain threads, for work that releases the interpreter's lock."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -20,6 +20,8 @@ def cores() -> int:
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Maps on every core, and keeps the order. An error or Ctrl-C cancels the items not begun."""
+    if isinstance(items, Sized) and len(items) == 1:  # A thread would cost more than a small job.
+        return list(map(function, items))
     with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(function, items))
 

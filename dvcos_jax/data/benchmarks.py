@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.docstrings import demo
 from dvcos_jax.data.downloads import Source, locate
 from dvcos_jax.data.records import Corpus, Labelled
+from dvcos_jax.settings.rules import one_of
 
 IMDB = Source(
     name="aclImdb_v1.tar.gz",
@@ -166,3 +168,24 @@ def _reading(path: Path, source: Source) -> Iterator[None]:
             f"{path} is damaged or is not the benchmark ({cause}). "
             f"Remove it, or replace it with {source.url}."
         ) from error
+
+
+def benchmark_texts(name: str, part: str = "train") -> tuple[list[str], list[Any]]:
+    """Returns the texts and the labels of a benchmark, which is downloaded if it is missing.
+
+    >>> texts, labels = benchmark_texts("demo", "test")
+    >>> len(texts) == len(labels) > 100
+    True
+
+    Args:
+      name: one that `dvcos train` takes, such as `"imdb"` or `"polarity"`.
+      part: `"train"`, `"test"` or `"unlabeled"`, whose labels are all None.
+    """
+    one_of(*BENCHMARKS).check("name", name)
+    one_of("train", "test", "unlabeled").check("part", part)
+    corpus = BENCHMARKS[name]()
+    unlabeled = Labelled(corpus.unlabeled, [None] * len(corpus.unlabeled))
+    rows = {"train": corpus.train, "test": corpus.test, "unlabeled": unlabeled}[part]
+    if rows is None or not len(rows.texts):
+        raise DvcosError(f"The benchmark {name} has no {part} texts. Take its 'train' part.")
+    return list(rows.texts), list(rows.labels)

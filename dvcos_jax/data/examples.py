@@ -1,4 +1,4 @@
-"""Reads a task's examples: texts or pairs, each with one label or one score."""
+"""Reads a task's examples: texts or pairs, each with its labels or its score."""
 
 import math
 import re
@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data import doubts, sources
-from dvcos_jax.data.label_cells import read_answers
-from dvcos_jax.data.layout import Layout, PairLayout
-from dvcos_jax.data.records import COLUMN_BREAK, Row
+from dvcos_jax.data.cells import words_in
+from dvcos_jax.data.label_cells import Answer, Answers, read_answers
+from dvcos_jax.data.layout import Layout, PairLayout, WordLayout
+from dvcos_jax.data.records import COLUMN_BREAK, Row, Table
 
 ANY_SCORE = (-math.inf, math.inf)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
@@ -26,23 +27,29 @@ def read_examples(
 ) -> tuple[Examples, dict[str, Any]]:
     """Returns the rows that have a label, and the columns to remember (see `Layout.remembered`).
 
-    A `PairLayout` gives pairs. With a range of `scores`, the labels are numbers within it.
+    A `PairLayout` gives pairs. With a range of `scores`, the labels are numbers within it. A row's
+    label is a tuple for a `WordLayout`, and for a layout that is `tagged`.
     """
-    layout = replace(layout, tagged=False)
+    layout = replace(layout, tagged=bool(layout.tagged))
     table, rows = sources.all_rows(source, layout)
     text_places, label_places = sources.text_and_label_places(source, table, rows, layout)
-    if len(label_places) > 1:
-        raise DvcosError("A task takes one label a text. Name one column with --label.")
-    answers = read_answers(table, rows, label_places, layout)
-    kept = [row for row, tags in zip(rows, answers.rows, strict=True) if tags]
+    if len(label_places) > 1 and not layout.tagged:
+        raise DvcosError("This task takes one column of labels. Name it with --label.")
+    if isinstance(layout, WordLayout):
+        answers = _labels_of_words(table, rows, text_places[0], label_places[0], layout)
+    else:
+        answers = read_answers(table, rows, label_places, layout)
+    kept = [row for row, tags in zip(rows, answers.rows, strict=True) if tags is not None]
     if not kept:
         raise DvcosError(f"{source}: no row has a label. Name the labels' column with --label.")
-    labels: list[Any] = list(map(_one_label, kept, filter(None, answers.rows)))
-    if scores is None:
-        doubts.warn_of_doubtful_labels(source, labels, doubts.IN_A_TASKS_FILE)
-    else:
+    labels: list[Any] = [tags for tags in answers.rows if tags is not None]
+    if not answers.tagged:
+        labels = list(map(_one_label, kept, labels))
+    if scores is not None:
         mark = "," if _has_decimal_commas(labels, table.separator) else "."
         labels = [_score(row, text, mark, scores) for row, text in zip(kept, labels, strict=True)]
+    elif not answers.tagged:
+        doubts.warn_of_doubtful_labels(source, labels, doubts.IN_A_TASKS_FILE)
     unlabelled = [tags is None for tags in answers.rows]
     sources.warn_of_rows(source, rows, unlabelled, "have no label and are skipped")
     texts = parted(sources.read_texts(source, table, kept, layout), layout)
@@ -60,11 +67,29 @@ def parted(texts: list[str], layout: Layout) -> list[Any]:
     return texts
 
 
+def _labels_of_words(
+    table: Table, rows: list[Row], text_place: int, label_place: int, layout: Layout
+) -> Answers:
+    answers: list[Answer] = []
+    for row in rows:
+        words, labels = (words_in(row, place, table.header) for place in (text_place, label_place))
+        if not labels or " ".join(labels) in layout.missing_labels():
+            answers.append(None)
+        elif len(labels) == len(words):
+            answers.append(tuple(labels))
+        else:
+            raise DvcosError(
+                f"{row.where}: the text has {len(words)} words, and {len(labels)} labels. Give "
+                f"each word between spaces one label, as in B-city I-city O."
+            )
+    return Answers(answers, tagged=True, typed=False)
+
+
 def _one_label(row: Row, tags: tuple[str, ...]) -> str:
     if len(tags) > 1:
         raise DvcosError(
-            f"{row.where}: the row has {len(tags)} labels, and a task takes one. Keep one, or use "
-            f"`dvcos train`, which takes several."
+            f"{row.where}: the row has {len(tags)} labels, and this task takes one. Keep one, or "
+            f"train a task whose kind is multilabel."
         )
     return tags[0]
 

@@ -31,7 +31,7 @@ def as_text_rows(texts: Any, name: str, noun: str) -> list[Any]:
         return cells_as_text(texts, name)
     rows = as_rows(texts, name, noun)
     if any(isinstance(row, float) and math.isnan(row) for row in rows):  # a column, as a list
-        return cells_as_text(np.fromiter(rows, object, len(rows)), name)
+        return cells_as_text(as_objects(rows), name)
     return rows
 
 
@@ -78,6 +78,11 @@ def within_limit(text: str, name: str) -> str:
             f"Split it into several texts."
         )
     return text
+
+
+def as_objects(rows: list[Any]) -> np.ndarray:
+    """Returns an array with one object for each row, even where the rows have one length."""
+    return np.fromiter(rows, object, len(rows))
 
 
 def as_column(values: Any, name: str, size: int) -> list[Any]:

@@ -4,7 +4,6 @@ A row's answer is a tuple of labels. The empty tuple says that no tag applies, w
 like any other. `None` says that the row is unlabelled.
 """
 
-import ast
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,15 +14,10 @@ from dvcos_jax.data.cells import cell, one_value
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import ABSENT, Row, Table, as_text
 from dvcos_jax.data.spellings import plain_value
+from dvcos_jax.data.written_lists import QUOTED, written_list
 
 Answer = tuple[str, ...] | None
 
-_QUOTED = r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.)*"'
-_ITEM = rf"{_QUOTED}|-?\d+(?:\.\d*)?"
-_STRINGS = rf"(?:(?:{_QUOTED})(?:[\s,]+|(?=[)}}])))*"
-_WRITTEN_LIST = re.compile(
-    rf"\[\s*(?:(?:{_ITEM})(?:[\s,]+|(?=\])))*\]|\({_STRINGS}\)|\{{{_STRINGS}\}}|set\(\)"
-)
 _BRACKETED = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\([^()]*\)")
 _YES = {"1", "true", "yes", "y", "x"}
 _NO = {"0", "false", "no", "n"}
@@ -182,7 +176,7 @@ def _as_flag(value: Any) -> str:
 def _as_lists(values: list[Any], where: str) -> list[Any]:
     """Reads the lists that pandas writes into cells, and turns rows of 0 and 1 into tags."""
     filled = [number for number, value in enumerate(values) if as_text(value).strip()]
-    lists = {number: _written_list(values[number]) for number in filled}
+    lists = {number: written_list(values[number]) for number in filled}
     if None in lists.values():
         return values
     if _are_indicators(list(lists.values())):
@@ -190,21 +184,6 @@ def _as_lists(values: list[Any], where: str) -> list[Any]:
         warnings.warn(message, DvcosWarning, stacklevel=2)
         lists = {n: [i for i, one in enumerate(row or ()) if one] for n, row in lists.items()}
     return [lists.get(number, value) for number, value in enumerate(values)]
-
-
-def _written_list(value: Any) -> list[Any] | None:
-    """Reads a list, tuple or set as Python prints it, or an array as NumPy does, with no commas."""
-    if isinstance(value, list):
-        return value
-    if not isinstance(value, str):
-        return None
-    value = value.strip()
-    if not _WRITTEN_LIST.fullmatch(value):
-        return None
-    try:
-        return [ast.literal_eval(item) for item in re.findall(_ITEM, value)]
-    except (ValueError, SyntaxError):
-        return None
 
 
 def _are_indicators(lists: Sequence[Any]) -> bool:
@@ -223,4 +202,4 @@ def split_tags(text: str, separator: str, all_bracketed: bool) -> list[str]:
     if not (is_list and _BRACKETED.fullmatch(text)):
         return text.split(separator)
     parts = filter(None, map(str.strip, text[1:-1].split(separator)))
-    return [part[1:-1] if re.fullmatch(_QUOTED, part) else part for part in parts]
+    return [part[1:-1] if re.fullmatch(QUOTED, part) else part for part in parts]

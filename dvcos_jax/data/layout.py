@@ -189,6 +189,15 @@ class PairLayout(Layout):
         return [replace(column, also=_PAIR_LABELS) for column in super().label_columns(cells)]
 
 
+class WordLayout(Layout):
+    """Says how to read a file with a label for each word. A cell may hold a list of either."""
+
+    def text_columns(self, cells: Sequence[str]) -> list[Column]:
+        if len(self.text) > 1:
+            raise DvcosError("The words come from one column. Give --text once.")
+        return [replace(column, also=("tokens", "words")) for column in super().text_columns(cells)]
+
+
 def is_remembered(columns: Any) -> bool:
     """Whether a value from a saved model can be `Layout.remembered`."""
 

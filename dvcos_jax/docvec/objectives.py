@@ -4,25 +4,30 @@ Equation numbers are the paper's. Each loss is written for one (document, n-gram
 functions with plural names are those losses vmapped over a batch of pairs, and jitted.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.docvec.host.terms import Terms
 from dvcos_jax.docvec.similarity import Similarity
-from dvcos_jax.settings.rules import one_of
 
 __all__ = ["Objective", "pair_losses", "softmax_losses"]
 
+Score = Callable[[Array, Array], Array]
 # Scores are compared across devices, so they never take an accelerator's 16- or 19-bit shortcut.
 dot = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 
-@jax.tree_util.register_static
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True)
-class Objective:
+class Objective(Terms):
     """A score `scale * direction(a) . direction(b)`, and an L2 penalty on both vectors.
 
     Attributes:
@@ -33,27 +38,29 @@ class Objective:
       swapped: whether `a` is the n-gram and `b` the document, since a user's score may tell.
     """
 
-    spherical: bool
-    scale: float = 1.0
-    l2: float = 0.0
-    similarity: Similarity | None = None
-    swapped: bool = False
+    @classmethod
+    def _of(cls, terms: Terms) -> "Objective":
+        return cls(**vars(terms))
 
     @classmethod
-    def named(cls, name: str, *, alpha: float, l2: float) -> "Objective":
-        """Returns one of the paper's three objectives.
+    def of(cls, function: Score) -> "Objective":
+        """Returns the objective whose score is `function(document, ngram)`, with no penalty."""
+        return cls(spherical=False, similarity=Similarity(function, ()))
 
-        Args:
-          name: `"cosine"` (equation 6), `"dot"` (7), or `"l2r"` (8).
-          alpha: the scale of the cosine. The other two ignore it.
-          l2: the strength of the penalty of `"l2r"`. The other two ignore it.
-        """
-        one_of("cosine", "dot", "l2r").check("name", name)
-        return {
-            "cosine": cls(spherical=True, scale=float(alpha)),
-            "dot": cls(spherical=False),
-            "l2r": cls(spherical=False, l2=float(l2)),
-        }[name]
+    @staticmethod
+    def _number(value: Any) -> Any:
+        return value if isinstance(value, jax.core.Tracer) else float(value)
+
+    def tree_flatten(self) -> tuple[list[Any], tuple["Objective", tuple[str, ...]]]:
+        """Makes leaves of only those numbers that are traced. The rest is static under `jit`."""
+        names = tuple(name for name in ("scale", "l2") if not isinstance(vars(self)[name], Real))
+        static = replace(self, **dict.fromkeys(names, 0.0))  # type: ignore[arg-type]
+        return [vars(self)[name] for name in names], (static, names)
+
+    @classmethod
+    def tree_unflatten(cls, parts: tuple["Objective", tuple[str, ...]], leaves: Any) -> "Objective":
+        static, names = parts
+        return replace(static, **dict(zip(names, leaves, strict=True)))
 
     def project(self, vector: Array) -> Array:
         """Returns the part of a vector that the score sees: for a cosine, its direction."""
@@ -61,16 +68,13 @@ class Objective:
 
     def score(self, a: Array, b: Array) -> Array:
         if self.similarity:
-            # A zero `a` is padding or an empty text. It has no weight, but must not give a NaN.
-            a = jnp.where(jnp.any(a != 0), a, 1)
+            if self.similarity.scores:
+                # In our solvers a zero `a` is padding or an empty text, and must not give a NaN.
+                a = jnp.where(jnp.any(a != 0), a, 1)
             return self.similarity(b, a) if self.swapped else self.similarity(a, b)
         if self.spherical:  # scaling the product is quicker than scaling the vectors
             return self.scale * dot(a, b) * _inverse_length(a) * _inverse_length(b)
         return self.scale * dot(a, b)
-
-    def for_ngrams(self) -> "Objective":
-        """Returns the same objective, with the n-gram as the score's first argument."""
-        return replace(self, swapped=True) if self.similarity else self
 
     def penalty(self, vector: Array) -> Array:
         return self.l2 / 2 * jnp.sum(vector**2)
@@ -103,7 +107,7 @@ def stacked_loss(objective: Objective, document: Array, ngrams: Array) -> Array:
     """
     scores = jax.vmap(objective.score, (None, 0))(document, ngrams)
     loss = jax.nn.softplus(jnp.where(jnp.arange(len(ngrams)) == 0, -scores, scores)).sum()
-    if objective.l2:
+    if not isinstance(objective.l2, Real) or objective.l2:
         loss += objective.penalty(document) + jax.vmap(objective.penalty)(ngrams).sum()
     return loss
 
@@ -114,14 +118,15 @@ def softmax_loss(objective: Objective, document: Array, target: Array, ngrams: A
     return jax.nn.logsumexp(scores) - scores[target]
 
 
-@jax.jit
-def pair_losses(objective: Objective, documents: Array, ngrams: Array, negatives: Array) -> Array:
+def pair_losses(
+    objective: Objective | Score, documents: Array, ngrams: Array, negatives: Array
+) -> Array:
     """Returns the negative-sampling loss of each (document, n-gram) pair: equations 6 to 8.
 
         -log sig(z(d, w)) - sum_k log sig(-z(d, n_k)) + lambda / 2 (|d|^2 + |w|^2 + sum_k |n_k|^2)
 
     Args:
-      objective: the score `z` and the penalty `lambda`.
+      objective: the score `z` and the penalty `lambda`; or your own `z(document, ngram)`.
       documents: `[B, D]`.
       ngrams: `[B, D]`, the n-gram that each document holds.
       negatives: `[B, K, D]`, n-grams drawn as noise.
@@ -134,17 +139,19 @@ def pair_losses(objective: Objective, documents: Array, ngrams: Array, negatives
       >>> round(float(pair_losses(objective, zeros, zeros, jnp.zeros((1, 2, 4)))[0]), 3)  # 3 log 2
       2.079
     """
-    return jax.vmap(partial(pair_loss, objective))(documents, ngrams, negatives)
+    _check_shapes(documents=(documents, "BD"), ngrams=(ngrams, "BD"), negatives=(negatives, "BKD"))
+    return _run(_pair_losses, objective, documents, ngrams, negatives)
 
 
-@jax.jit
-def softmax_losses(objective: Objective, documents: Array, targets: Array, ngrams: Array) -> Array:
+def softmax_losses(
+    objective: Objective | Score, documents: Array, targets: Array, ngrams: Array
+) -> Array:
     """Returns the full softmax loss of each pair: equation 2 or 5, with no penalty.
 
         log sum_w exp z(d, w) - z(d, target)
 
     Args:
-      objective: the score `z`.
+      objective: the score `z`, which may be a function of your own.
       documents: `[B, D]`.
       targets: `[B]`, the row of `ngrams` that each document holds.
       ngrams: `[W, D]`, all the n-grams.
@@ -158,4 +165,40 @@ def softmax_losses(objective: Objective, documents: Array, targets: Array, ngram
       >>> round(float(losses[0]), 3)  # log 10
       2.303
     """
-    return jax.vmap(partial(softmax_loss, objective), (0, 0, None))(documents, targets, ngrams)
+    _check_shapes(documents=(documents, "BD"), targets=(targets, "B"), ngrams=(ngrams, "WD"))
+    return _run(_softmax_losses, objective, documents, targets, ngrams)
+
+
+@jax.jit
+def _pair_losses(objective: Objective, *arrays: Array) -> Array:
+    return jax.vmap(partial(pair_loss, objective))(*arrays)
+
+
+@jax.jit
+def _softmax_losses(objective: Objective, *arrays: Array) -> Array:
+    return jax.vmap(partial(softmax_loss, objective), (0, 0, None))(*arrays)
+
+
+def _run(losses: Any, objective: Objective | Score, *arrays: Array) -> Array:
+    """Calls jitted losses. A bare function is not compiled, since what it reads may change."""
+    if isinstance(objective, Objective):
+        return losses(objective, *arrays)
+    if not callable(objective):
+        raise DvcosError(
+            f"`objective` must be as from Objective.named('cosine'), or a function of two vectors, "
+            f"not {objective!r:.40}."
+        )
+    return losses.__wrapped__(Objective.of(objective), *map(jnp.asarray, arrays))
+
+
+def _check_shapes(**arguments: tuple[Array, str]) -> None:
+    """Checks arrays against their axes, which are letters. One letter stands for one size."""
+    sizes: dict[str, int] = {}
+    for name, (array, axes) in arguments.items():
+        shape = jnp.shape(array)
+        wanted = ", ".join(str(sizes.get(axis, axis)) for axis in axes)
+        pairs = zip(axes, shape, strict=False)
+        if len(shape) != len(axes) or any(sizes.setdefault(axis, n) != n for axis, n in pairs):
+            raise DvcosError(
+                f"`{name}` has the shape {shape}, and must be [{', '.join(axes)}]: here [{wanted}]."
+            )

@@ -17,8 +17,9 @@ from dvcos_jax.common.threads import one_blas_thread
 from dvcos_jax.data.frames import remembered_columns
 from dvcos_jax.data.inputs import Texts, as_many_texts
 from dvcos_jax.data.records import COLUMN_BREAK
-from dvcos_jax.docvec.vectors.documents import Neighbour
+from dvcos_jax.docvec.vectors.documents import Neighbour, cosines
 from dvcos_jax.docvec.vectors.model import Stored, VectorModel, warn_of_unknown
+from dvcos_jax.docvec.vectors.training import objective_of
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.presets import preset_settings
@@ -37,7 +38,8 @@ class DocEstimator(VectorSettings, BaseEstimator):
         """Makes an estimator with a named set of settings, which `settings` change.
 
         `"fast"` has shorter vectors and fewer epochs. `"accurate"` adds a classifier's sequence
-        network. `"paper"` is the column of the paper's Table 2 for `objective`.
+        network, and `"few-shot"` a fine-tuned encoder. `"paper"` is the column of the paper's
+        Table 2 for `objective`.
         """
         chosen = preset_settings(preset, settings)
         own = {name: value for name, value in chosen.items() if name in declared(cls)}
@@ -51,17 +53,25 @@ class DocEstimator(VectorSettings, BaseEstimator):
         return vectors
 
     def similar(self, text: str, k: int = 5) -> list[Neighbour]:
-        """Returns the `k` training documents whose vectors are nearest to the text's, by cosine."""
+        """Returns the `k` training documents that are nearest to the text, by cosine.
+
+        A classifier compares its encoder's vectors too, or else the letters of short texts.
+        """
         whole(1).check("k", k)
         text = self._one_text(text)
-        (vector,) = self._vector_model.embed([text], self.backend)
-        if not vector.any():
+        similarities = self._similarities(text)
+        if np.isnan(similarities).all():
             raise DvcosError(
                 "No n-gram of the text has a vector. Try a longer text, or train with a lower "
                 "`min_documents`."
             )
-        nearest = self._vector_model.documents.nearest(vector, k)
+        nearest = self._vector_model.documents.nearest(similarities, k)
         return [found._replace(label=self._label_of(row)) for row, found in nearest.items()]
+
+    def ngram_vectors(self) -> tuple[list[str], np.ndarray]:
+        """Returns the n-grams that have a vector, the commonest first, and those vectors."""
+        check_is_fitted(self)
+        return self._vector_model.ngram_vectors()
 
     def save(self, folder: storage.Folder) -> None:
         """Writes the model to a new or empty folder, or over a saved model, all or nothing.
@@ -72,7 +82,7 @@ class DocEstimator(VectorSettings, BaseEstimator):
         self._check_settings()
         if processes.is_first():
             storage.save(folder, self._KIND, *self._to_stored())
-            storage.discard_vector_checkpoints(folder)
+            storage.discard_checkpoints(folder)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -98,6 +108,10 @@ class DocEstimator(VectorSettings, BaseEstimator):
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
 
+    def _similarities(self, text: str) -> np.ndarray:
+        (vector,) = self._vector_model.embed([text], self.backend)
+        return cosines(self._vector_model.documents.vectors, vector)
+
     def _label_of(self, row: int) -> Any:
         return None
 
@@ -116,8 +130,6 @@ class DocEstimator(VectorSettings, BaseEstimator):
         if checkpointing.folder is not None and processes.is_first():
             storage.check_destination(checkpointing.folder)
         if callable(self.objective):
-            from dvcos_jax.docvec.vectors.training import objective_of  # This imports JAX.
-
             objective_of(self)  # A faulty function is refused before the long work.
         texts = as_many_texts(X, "X")
         if not texts:
@@ -126,7 +138,8 @@ class DocEstimator(VectorSettings, BaseEstimator):
 
     def _new_texts(self, X: Texts) -> Sequence[str]:
         """Returns the texts to predict for. Of a data frame, it takes the columns of training."""
-        check_is_fitted(self)
+        if "_vector_model" not in vars(self):  # scikit-learn's check would slow one prediction.
+            check_is_fitted(self)
         self._check_settings()
         texts = as_many_texts(remembered_columns(X, self._vector_model.columns, "X"), "X")
         trained, given = self._text_width(), width_of(texts)

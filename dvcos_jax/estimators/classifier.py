@@ -1,5 +1,6 @@
 """`DocClassifier`: texts to labels."""
 
+import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec.vectors.documents import Documents
 from dvcos_jax.docvec.vectors.epochs import Callback
 from dvcos_jax.docvec.vectors.model import Stored, VectorModel
+from dvcos_jax.docvec.vectors.training import train_vectors
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.estimators import base, figures
 from dvcos_jax.estimators.base import DocEstimator
@@ -25,6 +27,7 @@ from dvcos_jax.settings.classifier import ClassifierSettings
 from dvcos_jax.settings.declaring import documented
 from dvcos_jax.settings.rules import Rule, whole
 from dvcos_jax.supervised import training
+from dvcos_jax.supervised.encoding import encode_training
 from dvcos_jax.supervised.given import as_weights, read_given
 from dvcos_jax.supervised.planning import plan_fit
 from dvcos_jax.supervised.predictor import Explanation, Prediction, Predictor
@@ -36,11 +39,12 @@ if TYPE_CHECKING:
 @documented
 @dataclass(kw_only=True, eq=False, repr=False)
 class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
-    """Classifies or tags texts, with no pretrained weights.
+    """Classifies or tags texts. It needs no pretrained weights, and can use them.
 
     It sees a text in three ways: as a bag of n-grams weighted by Naive Bayes, as the TF-IDF of its
-    words, and as a document vector (see `DocVectorizer`). A logistic regression reads each view,
-    and a stack that is fitted to held-out texts weighs and calibrates their scores.
+    words and their letters, and as a document vector (see `DocVectorizer`). An `encoder` is a
+    fourth. A logistic regression reads each view, and a stack that is fitted to held-out texts
+    weighs and calibrates their scores.
 
     Example:
       >>> texts = ["a good film", "a good story", "a bad film", "a bad story"]
@@ -93,19 +97,21 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
 
         # 1. Choose the model's parts, and the texts to hold out for the stack.
         plan = plan_fit(given, self, seed)
+        encoder = training.open_pretrained(plan, self, hint=self._stage is None)
 
-        # 2. Count the n-grams.
+        # 2. Count the n-grams, and spell out the words.
         vocabulary, counts = training.count_ngrams(given, plan, self, checkpointing)
-        recipe = training.regression_recipe(counts, vocabulary, plan, self)
+        spelling = training.spell_words(counts, vocabulary, plan, self)
+        recipe = training.regression_recipe(vocabulary, plan, self)
 
         # 3. Weight the n-grams by the labels, and train the vectors on all the texts.
         embedding, vectors = None, np.empty((len(given.texts), 0), np.float32)
         if self.features == "bag":
             counts = counts[plan.labelled]
         else:
-            from dvcos_jax.docvec.vectors.training import train_vectors  # This imports JAX.
-
-            weighted = training.weigh_ngrams(counts, vocabulary.folding, given, plan, recipe, self)
+            weighted = training.weigh_ngrams(
+                counts, vocabulary, spelling, given, plan, recipe, self
+            )
             counts = counts[plan.labelled]  # This frees the rest before the solver needs the room.
             embedding, vectors = train_vectors(weighted, self, seed, callback, checkpointing)
             del weighted
@@ -114,26 +120,42 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
         model = VectorModel(vocabulary, embedding, documents, columns, width)
 
         # 4. Train the sequence network on those vectors, if the plan has one.
-        network = training.train_sequence_network(model, given, plan, self, seed)
+        network = training.train_sequence_network(model, given, plan, self, seed, checkpointing)
 
-        # 5. Fit a regression to each view of the texts, and stack them on the held-out texts.
+        # 5. Run the encoder, if there is one, after any fine-tuning.
+        encoding = None
+        if encoder is not None:
+            encoding = encode_training(encoder, given, plan, self, seed, checkpointing)
+
+        # 6. Fit a regression to each view of the texts, and stack them on the held-out texts.
         sizes = f"{len(plan.labelled):,} texts, {len(given.labels.classes):,} classes"
         say(f"Fitting the classifier: {sizes}", self.verbose)
-        return self._with_predictor(
-            training.stack_regressions(model, counts, network, given, plan, recipe, class_shifts)
+        predictor = training.stack_regressions(
+            model,
+            counts,
+            spelling,
+            encoding,
+            network,
+            given,
+            plan,
+            recipe,
+            class_shifts,
+            self.verbose,
         )
+        return self._with_predictor(predictor)
 
     def decision_function(self, X: Texts) -> np.ndarray:
         """Returns scores `[texts, classes]`; for two exclusive classes, the second's log odds."""
         texts = self._new_texts(X)
-        scores = self._predictor.scores(texts, self.backend)
+        scores = self._predictor.scores(texts, self.backend, self.verbose)
         two_classes = self._predictor.labels.exclusive and scores.shape[1] == 1
         return scores[:, 0] if two_classes else scores
 
     def predict_proba(self, X: Texts) -> np.ndarray:
-        """Returns probabilities `[texts, classes]`. A text with no known n-gram gets the prior."""
+        """Returns probabilities `[texts, classes]`. A text with nothing known gets the prior."""
         texts = self._new_texts(X)
-        return self._predictor.probabilities(self._predictor.scores(texts, self.backend))
+        scores = self._predictor.scores(texts, self.backend, self.verbose)
+        return self._predictor.probabilities(scores)
 
     def predict(self, X: Texts) -> np.ndarray:
         """Returns each text's likeliest label, or its tags in the form that `fit` was given."""
@@ -151,7 +173,19 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
         whole(1).or_else(None).check("k", k)
         Rule(lambda x: 0 <= x <= 1, "from 0 to 1").check("min_confidence", min_confidence)
         texts = self._new_texts(X)
-        return self._predictor.top(texts, k, min_confidence, self.backend)
+        scored = self._predictor.scores_and_shares(texts, self.backend, self.verbose)
+        return self._predictor.top(*scored, k, min_confidence)
+
+    def familiarity(self, X: Texts) -> np.ndarray:
+        """Returns a number from 0 to 1 for each text, which is low where it is unlike every class.
+
+        It is the share of held-out training texts that were less familiar. So about 5% of the
+        texts that are like the training texts fall below 0.05.
+        """
+        texts = self._new_texts(X)
+        return self._predictor.familiarities(
+            self._predictor.read(texts, self.backend, self.verbose)
+        )
 
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
         """Returns the share of labelled texts whose label, or whole set of tags, is right.
@@ -195,6 +229,11 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
+    def _similarities(self, text: str) -> np.ndarray:
+        if self._predictor.index is None:
+            return super()._similarities(text)
+        return self._predictor.similarities(text, self.backend)
+
     def _label_of(self, row: int) -> Any:
         return self._predictor.label_of(row)
 
@@ -202,6 +241,9 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, DocEstimator):
         self._predictor = predictor
         self.classes_ = predictor.labels.classes
         return self._with_vector_model(predictor.vector_model)
+
+    def _plain_settings(self) -> dict[str, Any]:
+        return super()._plain_settings() | {"encoder": self.encoder and os.fspath(self.encoder)}
 
     def _to_stored(self) -> Stored:
         fields, arrays = super()._to_stored()

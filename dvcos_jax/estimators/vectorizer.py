@@ -14,6 +14,7 @@ from dvcos_jax.docvec.vectors import counting
 from dvcos_jax.docvec.vectors.documents import Documents, document_ids
 from dvcos_jax.docvec.vectors.epochs import Callback
 from dvcos_jax.docvec.vectors.model import VectorModel, warn_of_unknown
+from dvcos_jax.docvec.vectors.training import train_vectors
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.estimators import base, figures
 from dvcos_jax.settings.declaring import documented
@@ -67,8 +68,6 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
             resumes from them, and `save` to that folder removes them.
           checkpoint_minutes: the time between them.
         """
-        from dvcos_jax.docvec.vectors.training import train_vectors  # This imports JAX.
-
         checkpointing = Checkpointing(checkpoints, checkpoint_minutes)
         texts = self._training_texts(X, checkpointing)
         ids = document_ids(ids, len(texts))

@@ -1,21 +1,18 @@
 """`compare`: runs variants of a model over several seeds, and keeps what is finished."""
 
-import json
 import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from hashlib import sha256
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone
 
 from dvcos_jax.common.errors import DivergedError, DvcosError
 from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say
-from dvcos_jax.common.recording import record, recorded, require_writable
+from dvcos_jax.common.recording import digest, record, recorded, require_writable
 from dvcos_jax.data.inputs import Texts, as_rows
 from dvcos_jax.data.records import Corpus, as_text
 from dvcos_jax.docvec.vectors.training import objective_of
@@ -96,13 +93,13 @@ def compare(
     corpus = as_corpus(data, test, unlabeled)
     if corpus.test is None and corpus.folds is None:
         corpus = replace(corpus, folds=protocols.deal(corpus.train, 0, verbose).tolist())
-    task = _digest([corpus.train.groups, corpus.folds, bool(transductive), *_contents(corpus)])
+    task = digest([corpus.train.groups, corpus.folds, bool(transductive), *_contents(corpus)])
     described = {name: _describe(model, corpus) for name, model in variants.items()}
 
     runs = []
     for seed in chosen:  # seed by seed, so that a run cut short has every variant
         for name, model in variants.items():
-            key = f"{name}/{seed}/{_digest([task, described[name]])}"
+            key = f"{name}/{seed}/{digest([task, described[name]])}"
             if key in finished:
                 run = {k: value for k, value in finished[key].items() if k != "machine"}
             else:
@@ -174,11 +171,9 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
     for name in ("random_state", "verbose"):
         del settings[name]
     if similarity := objective_of(model).similarity:
-        settings["objective"] = f"function {_digest([f'{x:.4g}' for x in similarity.scores])}"
+        settings["objective"] = f"function {digest([f'{x:.4g}' for x in similarity.scores])}"
     if tokenizer := model.tokenizer:
-        settings["tokenizer"] = (
-            f"function {_digest(list(tokenizer(t)) for t in corpus.train.texts)}"
-        )
+        settings["tokenizer"] = f"function {digest(list(tokenizer(t)) for t in corpus.train.texts)}"
     if isinstance(weights := settings.get("class_weight"), Mapping):
         settings["class_weight"] = {as_text(label): float(w) for label, w in weights.items()}
     return settings
@@ -187,10 +182,3 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
 def _contents(corpus: Corpus) -> list[Any]:
     parts = corpus.train, corpus.test
     return [list(corpus.unlabeled), *(part and (list(part.texts), part.labels) for part in parts)]
-
-
-def _digest(values: Iterable[Any]) -> str:
-    digest = sha256()
-    for value in values:
-        digest.update(json.dumps(value, sort_keys=True, default=np.generic.item).encode())
-    return digest.hexdigest()[:10]

@@ -76,7 +76,7 @@ def validate(model: DocClassifier, corpus: Corpus, **options: Any) -> dict[str, 
     folds = deal(train, 0 if model.random_state is None else model._seed(), model.verbose)
     numbers = np.unique(folds[folds >= 0]).tolist()
     characters = sum(map(len, chain(train.texts, corpus.unlabeled)))
-    if len(train.texts) > _FEW_TEXTS or characters > _FEW_CHARACTERS:
+    if len(train.texts) > _FEW_TEXTS or characters > _FEW_CHARACTERS or model.fine_tune:
         numbers = numbers[:1]
     with warnings.catch_warnings(action="ignore", category=DvcosWarning):  # the full fit has them
         warnings.simplefilter("always", RestartWarning)

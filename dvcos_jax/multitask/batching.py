@@ -6,12 +6,16 @@ shape fits nearly all of them with little padding, and a second takes those with
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from dvcos_jax.bert import Sequences
 from dvcos_jax.bert.packing import Packed, first_fit, pack
+from dvcos_jax.multitask.words import WordSequences
+from dvcos_jax.settings.multitask import Settings
 
 _SAMPLE = 100  # batches on which the shapes are chosen
 _USUAL = 0.85  # the share of the batches that the narrow shape must take
@@ -104,6 +108,32 @@ class Stream:
         numbers = np.resize(numbers, self._size * parts)
         starts = np.resize(starts[taken], self._size * parts)
         return pack(self._inputs, numbers, starts, (height, width)), taken
+
+
+class WordStream(Stream):
+    """A `Stream` for a task that labels words. `targets` has a class number for each word.
+
+    Its batches have a target and a share for each token. Only a word's first token has a share.
+    """
+
+    def __init__(self, inputs: WordSequences, targets: np.ndarray, *options: Any) -> None:
+        super().__init__(inputs, np.arange(len(inputs)), *options)
+        by_token = np.full(len(inputs.ids), -1, np.int32)
+        is_read = inputs.firsts >= 0
+        by_token[inputs.firsts[is_read]] = targets[is_read]
+        self._labels = replace(inputs, ids=by_token, pad_id=-1)
+        self._words = np.add.reduceat(by_token >= 0, inputs.offsets[:-1], dtype=int)
+
+    def micro_batches(self, number: int) -> Iterator[TaskBatch]:
+        words = max(self._words[self.rows(number)].sum(), 1)
+        for packed, texts, _ in super().micro_batches(number):
+            assert isinstance(packed, Packed)
+            targets = pack(self._labels, texts, packed.starts, packed.ids.shape).ids.ravel()
+            yield TaskBatch(packed, np.maximum(targets, 0), (targets >= 0) * np.float32(1 / words))
+
+
+def micro_batch_tokens(settings: Settings) -> int:
+    return settings.micro_batch_tokens or (2048 if jax.default_backend() == "cpu" else 8192)
 
 
 def deal(lengths: np.ndarray, batches: int, rng: np.random.Generator) -> np.ndarray:

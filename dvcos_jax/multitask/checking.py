@@ -14,8 +14,8 @@ from dvcos_jax.data.doubts import IN_A_TASK, warn_of_doubtful_labels
 from dvcos_jax.data.examples import ANY_SCORE, Examples
 from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.spellings import warn_of_unseen
-from dvcos_jax.multitask.examples import as_examples, matched, prints_of
-from dvcos_jax.multitask.tasks import KIND, Task, TaskSpec
+from dvcos_jax.multitask.examples import all_labels, as_examples, labels_met, prints_of
+from dvcos_jax.multitask.tasks import KIND, PAIRED, SCORED, TAGS, WORDS, Task, TaskSpec
 from dvcos_jax.settings.multitask import PAIRS
 from dvcos_jax.settings.rules import POSITIVE, Rule
 
@@ -74,32 +74,32 @@ def check_options(task: Task) -> None:
     RANGE.or_else(None).check("range", task.range)
     _FUNCTION.check("head", task.head)
     _FUNCTION.check("loss", task.loss)
-    if task.range and task.kind != "scored_pairs":
-        raise DvcosError("Only scored_pairs have a `range`. Remove it, or change the `kind`.")
-    if task.pairs and task.kind == "classification":
+    if task.range and task.kind not in SCORED:
+        raise DvcosError("Only scores have a `range`. Remove it, or change the `kind`.")
+    if task.pairs and task.kind not in PAIRED:
         raise DvcosError("Single texts have no `pairs`. Remove it, or change the `kind`.")
 
 
 def _check(task: Task, pairs: str) -> CheckedTask:
     check_options(task)
-    paired = task.kind != "classification"
-    scored = task.kind == "scored_pairs"
+    paired = task.kind in PAIRED
+    scored = task.kind in SCORED
     allowed_scores = (task.range or ANY_SCORE) if scored else None
-    train = as_examples(task.train, "train", paired, allowed_scores)
+    train = as_examples(task.train, "train", task.kind, allowed_scores)
     columns = dict(task._columns) or column_names(*task.train)
     dev = first = None
     if task.dev is not None:
-        dev = as_examples(task.dev, "dev", paired, allowed_scores, columns)
+        dev = as_examples(task.dev, "dev", task.kind, allowed_scores, columns)
     if task.first is not None:
-        first = as_examples(task.first, "first", paired, allowed_scores, columns)
+        first = as_examples(task.first, "first", task.kind, allowed_scores, columns)
 
-    if not scored:
+    if not scored and task.kind not in (TAGS, WORDS):
         warn_of_doubtful_labels(f"Task {task.name!r}", train.labels, IN_A_TASK)
-    distinct = set(train.labels)
+    distinct = set(all_labels(task.kind, train.labels))
     if len(distinct) < 2:
         raise DvcosError(
-            f"every training label is {distinct.pop()!r}. Add examples with another, or check "
-            f"which column holds the labels."
+            f"every training label is {next(iter(distinct), None)!r}. Add examples with another, "
+            f"or check which column holds the labels."
         )
 
     score_range = None
@@ -117,8 +117,7 @@ def _check(task: Task, pairs: str) -> CheckedTask:
         columns=columns,
     )
 
-    strange = set(matched(spec, first)) - distinct if first and spec.classes else set()
-    if strange:
+    if first and spec.classes and (strange := {*labels_met(spec, first)} - distinct):
         raise DvcosError(
             f"`first` has the labels {listed(sorted(strange, key=str))}, and `train` has "
             f"{listed(spec.classes)}. Give both the same."
@@ -126,7 +125,7 @@ def _check(task: Task, pairs: str) -> CheckedTask:
     if dev is None:
         train, dev = _hold_out(task.name, train)
     elif spec.classes:
-        warn_of_unseen(matched(spec, dev), spec.classes)
+        warn_of_unseen(labels_met(spec, dev), spec.classes)
     return CheckedTask(task, spec, train, dev, first)
 
 

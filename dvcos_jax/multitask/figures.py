@@ -14,9 +14,10 @@ def curves(history: list[dict[str, Any]], tasks: list[str]) -> Figure:
     """Draws the records of a run's log, with a panel for each quantity that they hold."""
     losses: Lines = {name: [] for name in tasks}
     scores: Lines = {name: [] for name in tasks}
+    weights: Lines = {name: [] for name in tasks}
     cosines: Lines = defaultdict(list)
     for record in history:
-        for lines, key in ((losses, "losses"), (scores, "dev")):
+        for lines, key in ((losses, "losses"), (scores, "dev"), (weights, "weights")):
             for name, value in record.get(key, {}).items():
                 if value is not None:
                     lines[name].append((record["step"], value))
@@ -26,13 +27,15 @@ def curves(history: list[dict[str, Any]], tasks: list[str]) -> Figure:
 
     panels = [(losses, "Training loss", "Loss")]
     if any(scores.values()):
-        panels.append((scores, "Dev scores", "Accuracy or Pearson correlation"))
+        panels.append((scores, "Dev scores", "Accuracy, F1 or Pearson correlation"))
     if cosines:
         panels.append((cosines, "The tasks' gradients (below 0, they conflict)", "Cosine"))
+    if any(weights.values()):
+        panels.append((weights, "The weights that the surgery gave", "Weight"))
     figure, axes = plots.panels(len(panels))
     for panel, (lines, title, quantity) in zip(axes, panels, strict=True):
         plots.draw_lines(panel, lines)
         panel.set(title=title, xlabel="Step", ylabel=quantity)
-    if cosines:
-        axes[-1].axhline(0, color="grey", linewidth=0.8)
+        if lines is cosines:
+            panel.axhline(0, color="grey", linewidth=0.8)
     return figure

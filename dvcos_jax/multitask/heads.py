@@ -5,6 +5,7 @@ for a pair `u`, `v` that was read as two. "The report" is Stephensen, Seiba and 
 CS224N, which the preset of that name follows.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -105,7 +106,11 @@ def make_head(
     if spec.pairs == "report" and spec.range:
         return DifferenceHead(width, rate, settings.cosine, rngs)
     binary = spec.pairs == "report" and spec.outputs == 2
-    return LinearHead(spec.parts * width, spec.outputs, rate, binary, rngs)
+    head = LinearHead(spec.parts * width, spec.outputs, rate, binary, rngs)
+    if spec.has_tags:  # It starts by expecting about one tag a text, and not half of them all.
+        assert head.linear.bias is not None
+        head.linear.bias[...] -= math.log(spec.outputs)
+    return head
 
 
 def outputs_of(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
@@ -118,11 +123,13 @@ def outputs_of(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | N
 
 
 def usual_loss(spec: TaskSpec, outputs: jax.Array, target: jax.Array) -> jax.Array:
-    """Returns one example's cross-entropy, or the squared error of its score.
+    """Returns one example's cross-entropy, summed over any tags, or the squared error of its score.
 
     The error is on the scale of 0 to 5 whatever the task's own, so that scores out of 100 do not
     drown the other tasks.
     """
+    if spec.has_tags:
+        return optax.sigmoid_binary_cross_entropy(outputs, target).sum()
     if spec.range is None:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, target)
     return ((outputs - target) * (_SCORE_SPAN / (spec.range[1] - spec.range[0]))) ** 2

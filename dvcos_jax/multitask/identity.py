@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
+import jax
+
 from dvcos_jax.common.errors import function_name
 from dvcos_jax.multitask.checking import CheckedTask
 from dvcos_jax.multitask.tasks import Task
@@ -55,6 +57,13 @@ def identity(tasks: list[CheckedTask], settings: Settings) -> dict[str, Any]:
         "tasks": [_options_of(task.given) for task in tasks],
         "examples": examples.hexdigest(),
     }
+
+
+def describe_optimizer(optimizer: Any, params: Any) -> str:
+    """Describes a user's optimiser by its state, since a checkpoint can only fill the same one."""
+    state = jax.eval_shape(optimizer.init, params)
+    shapes = [(jax.tree_util.keystr(at), a.shape) for at, a in jax.tree.leaves_with_path(state)]
+    return sha256(ascii(shapes).encode()).hexdigest()[:16]
 
 
 def differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

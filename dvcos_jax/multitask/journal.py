@@ -54,9 +54,10 @@ class Journal:
             "losses": losses,
             "gradient_norm": norm,
         }
-        if conflicts := [info.conflict for info in infos if info.conflict]:
-            norms, cosines = zip(*conflicts, strict=True)
-            record |= self.conflict(np.mean(norms, axis=0), np.mean(cosines, axis=0))
+        if statistics := [info.statistics for info in infos if info.statistics]:
+            norms, cosines, weights = (np.mean(a, axis=0) for a in zip(*statistics, strict=True))
+            record |= self.conflict(norms, cosines)
+            record["weights"] = dict(zip(self._names, weights.tolist(), strict=True))
         return record
 
     def conflict(self, norms: Any, cosines: Any) -> dict[str, Any]:

@@ -1,23 +1,31 @@
 """`MultitaskModel`: a trained encoder with its tokenizer and its heads."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer
+from dvcos_jax.bert.origins import ORIGINS, Origin
 from dvcos_jax.common import processes, storage
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.examples import ANY_SCORE, Examples
-from dvcos_jax.data.inputs import Texts
+from dvcos_jax.data.inputs import Texts, as_objects
 from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask import saved
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
-from dvcos_jax.multitask.examples import as_examples, as_inputs, matched, prints_of
-from dvcos_jax.multitask.scoring import predictions, scores_of
+from dvcos_jax.multitask.examples import as_examples, as_inputs, labels_met, prints_of
+from dvcos_jax.multitask.scoring import (
+    best_temperature,
+    decoded,
+    head_outputs,
+    predictions,
+    scores_of,
+)
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.multitask.words import by_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,6 +54,14 @@ class MultitaskModel:
     _tasks: dict[str, saved.TrainedTask] = field(repr=False)
     _verbose: bool = field(default=False, repr=False)
 
+    def __post_init__(self) -> None:
+        tokenizer = self.tokenizer
+        ORIGINS[self.bert] = Origin(lambda: tokenizer, self.settings["pooling"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
     @property
     def tasks(self) -> list[str]:
         """The tasks' names, in the order in which they were given."""
@@ -56,35 +72,49 @@ class MultitaskModel:
         return list(self._task(task).spec.classes)
 
     def predict(self, texts: Texts, task: str | None = None) -> np.ndarray:
-        """Returns a label or a score for each text, or for each pair."""
-        classes = self._task(task).spec.classes
-        outputs = self._outputs(texts, task)
-        return np.array(classes)[outputs.argmax(axis=1)] if classes else outputs
+        """Returns each example's label or score, or a list of its tags or its words' labels.
+
+        A word that `max_length` cut off gets None.
+        """
+        spec = self._task(task).spec
+        inputs, outputs = self._checked_outputs(texts, task)
+        if not spec.classes:
+            return outputs
+        if not (spec.has_tags or spec.by_word):
+            return np.array(spec.classes)[outputs.argmax(axis=1)]
+        labels = decoded(spec, predictions(spec, outputs))
+        return as_objects(by_text(labels, inputs) if spec.by_word else labels)
 
     def predict_proba(self, texts: Texts, task: str | None = None) -> np.ndarray:
-        """Returns the softmax of the logits, as `[texts, classes]`. It is not calibrated."""
+        """Returns probabilities `[texts, classes]`, or one array `[words, classes]` for each text.
+
+        They are calibrated on the task's dev set, unless the model is from release 0.1.
+        """
         spec = self._task(task).spec
         if not spec.classes:
             raise DvcosError(f"{spec.name!r} gives scores, not probabilities. Use predict.")
-        return self._outputs(texts, task)
+        inputs, outputs = self._checked_outputs(texts, task)
+        found = predictions(spec, outputs)
+        return as_objects(by_text(found, inputs)) if spec.by_word else found
 
     def evaluate(self, texts: Texts, labels: Any, task: str | None = None) -> dict[str, Any]:
         """Scores the predictions for some texts against their true labels.
 
-        The result has the count of `documents`, and `accuracy` and `macro_f1` for classes, or
-        `pearson` and `spearman` for scores.
+        The result has the count of `documents`. It has `accuracy` and `macro_f1` for classes, and
+        `micro_f1` too for tags; `pearson` and `spearman` for scores; and `entity_f1` for words.
         """
         spec = self._task(task).spec
-        paired = bool(spec.pairs)
         scores = allowed_scores(spec)
-        examples = as_examples((texts, labels), "scored", paired, scores, spec.columns)
+        examples = as_examples((texts, labels), "scored", spec.kind, scores, spec.columns)
         if spec.classes:
-            warn_of_unseen(matched(spec, examples), spec.classes)
+            warn_of_unseen(labels_met(spec, examples), spec.classes)
         return self._score(examples, task)
 
     def embed(self, texts: Texts) -> np.ndarray:
         """Returns the encoder's pooled vectors, as `[texts, width]`."""
-        vectors, cut = self._embed(as_inputs(texts, "texts", False, self._text_columns()))
+        vectors, cut = self._embed(
+            as_inputs(texts, "texts", "classification", self._text_columns())
+        )
         self.tokenizer._warn_of_cuts(cut, len(vectors))
         return vectors
 
@@ -130,29 +160,40 @@ class MultitaskModel:
         """Returns the columns of the first task that takes single texts, for `embed`."""
         return next((task.spec.columns for task in self._tasks.values() if not task.spec.pairs), {})
 
-    def _score(self, examples: Examples, task: str | None) -> dict[str, Any]:
-        """Returns a task's scores, and says how many of the examples it was trained on."""
-        spec, _, seen = self._task(task)
+    def _score(
+        self, examples: Examples, task: str | None, calibrate: bool = False
+    ) -> dict[str, Any]:
+        """Returns a task's scores, and says how many of the examples it was trained on.
+
+        With `calibrate`, it also fits the task's temperature to them, which changes no score.
+        """
+        spec, head, seen = self._task(task)
+        _, outputs = self._checked_outputs(examples.texts, task)
+        if calibrate and spec.classes:
+            spec = replace(spec, temperature=best_temperature(spec, outputs, examples))
+            self._tasks[spec.name] = saved.TrainedTask(spec, head, seen)
         copies = np.isin(prints_of(examples), seen)
-        return scores_of(spec, self._outputs(examples.texts, task), examples) | {
+        return scores_of(spec, outputs, examples) | {
             "protocol": "training set" if copies.all() else "inductive",
             "seen_with_label": int(copies.sum()),
         }
 
-    def _outputs(self, texts: Texts, task: str | None) -> np.ndarray:
+    def _checked_outputs(self, texts: Texts, task: str | None) -> tuple[list[Any], np.ndarray]:
+        """Returns the user's texts as checked, and their `_outputs`. It warns of any cut."""
         spec = self._task(task).spec
-        found, cut = self._run(as_inputs(texts, "texts", bool(spec.pairs), spec.columns), task)
-        self.tokenizer._warn_of_cuts(cut, len(found))
-        return found
+        inputs = as_inputs(texts, "texts", spec.kind, spec.columns)
+        outputs, cut = self._outputs(inputs, task)
+        self.tokenizer._warn_of_cuts(cut, len(inputs))
+        return inputs, outputs
 
-    def _run(self, texts: list[Any], task: str | None) -> tuple[np.ndarray, int]:
-        """Returns the probabilities or the scores, and the number of examples that were cut."""
+    def _outputs(self, texts: list[Any], task: str | None) -> tuple[np.ndarray, int]:
+        """Returns the logits or the scores, and the number of examples that were cut."""
         spec, head, _ = self._task(task)
         sequences = tokenize(self.tokenizer, spec, texts)
         pooling = self.settings["pooling"]
         vectors = vectors_of(self.bert, pooling, sequences, spec.parts, self._verbose)
         cut = sequences.truncated.reshape(-1, spec.parts).any(axis=1)
-        return predictions(spec, head, vectors), int(cut.sum())
+        return head_outputs(spec, head, vectors), int(cut.sum())
 
     def _embed(self, texts: list[str]) -> tuple[np.ndarray, int]:
         """Returns the pooled vectors, and the number of texts that were cut."""

@@ -8,21 +8,23 @@ import jax
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
-from dvcos_jax.bert.checkpoint import Checkpoint
-from dvcos_jax.bert.config import read_config
+from dvcos_jax.bert.text_encoder import TextEncoder
 from dvcos_jax.common.devices import describe
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
-from dvcos_jax.multitask.batching import Stream
+from dvcos_jax.multitask.batching import Stream, WordStream, micro_batch_tokens
 from dvcos_jax.multitask.checking import CheckedTask, sample_of
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
 from dvcos_jax.multitask.examples import prints_of
 from dvcos_jax.multitask.heads import make_head
+from dvcos_jax.multitask.opening import open_encoder
 from dvcos_jax.multitask.schedules import ExampleSource, Step, plan
 from dvcos_jax.multitask.scoring import targets_of
 from dvcos_jax.multitask.steps import Params, training_devices
+from dvcos_jax.multitask.trainable import parted
+from dvcos_jax.multitask.words import WordSequences
 from dvcos_jax.settings.multitask import Settings
 
 _DEV_SAMPLE = 2000
@@ -42,19 +44,22 @@ class Prepared:
     tasks: list[CheckedTask]
     settings: Settings
     tokenizer: BertTokenizer
-    frozen: Bert | None  # the encoder, if it is not trained
+    base: Bert | None  # the encoder, unless all of it trains
     streams: dict[ExampleSource, Stream]
     steps: list[Step]
     samples: dict[int, Dev]  # of the dev sets, which are scored after each epoch
     seen: list[np.ndarray]  # the fingerprints of each task's training examples
 
 
-def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tuple[Prepared, Params]:
+def prepare(
+    tasks: list[CheckedTask], settings: Settings, verbose: bool, given: TextEncoder | None = None
+) -> tuple[Prepared, Params]:
     """Opens the encoder, plans the steps and tokenizes the examples.
 
     Returns the prepared run, and the initial weights of all that it trains.
     """
-    bert, tokenizer = _open_encoder(settings)
+    bert, tokenizer = open_encoder(settings, given)
+    trained, base = (None, bert) if settings.frozen else parted(bert, settings)
     seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(tasks)).tolist()
     heads = tuple(
         make_head(task.spec, bert.config.hidden_size, settings, task.given.head, seed)
@@ -94,21 +99,23 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
     devices = training_devices(settings)
     say(f"Training on {describe(devices)}, in {bert.dtype.name}", verbose)
     on_cpu = jax.default_backend() == "cpu"
-    tokens = settings.micro_batch_tokens or (2048 if on_cpu else 8192)
-    streams = {
-        source: Stream(
-            inputs(tasks[source.task], examples, "first" if source.first else "training"),
-            targets_of(tasks[source.task].spec, examples),
-            settings.batch_size,
-            tokens,
-            planned[source],
-            (settings.seed, source.task, int(source.first)),
-            len(devices),
-        )
-        for source, examples in sources.items()
-    }
+
+    def stream(source: ExampleSource, examples: Examples) -> Stream:
+        task = tasks[source.task]
+        found = inputs(task, examples, "first" if source.first else "training")
+        targets = targets_of(task.spec, examples)
+        seed = settings.seed, source.task, int(source.first)
+        sizes = settings.batch_size, micro_batch_tokens(settings), planned[source]
+        if isinstance(found, WordSequences):
+            return WordStream(found, targets, *sizes, seed, len(devices))
+        if task.spec.by_word and isinstance(found, np.ndarray):
+            is_read = ~np.isnan(found[:, 0, 0])
+            found, targets = found[is_read], targets[is_read]
+        return Stream(found, targets, *sizes, seed, len(devices))
+
+    streams = {source: stream(source, examples) for source, examples in sources.items()}
     if on_cpu and not settings.frozen:
-        _check_memory(bert, streams, len(tasks), settings.remat)
+        _check_memory(bert, trained, streams, len(tasks), settings.remat)
 
     samples = {}
     for number, task in enumerate(tasks):
@@ -117,9 +124,7 @@ def prepare(tasks: list[CheckedTask], settings: Settings, verbose: bool) -> tupl
             samples[number] = Dev(sample, inputs(task, sample, None))
     seen = [_training_prints(task) for task in tasks]
 
-    frozen = bert if settings.frozen else None
-    trained = None if settings.frozen else bert
-    prepared = Prepared(tasks, settings, tokenizer, frozen, streams, steps, samples, seen)
+    prepared = Prepared(tasks, settings, tokenizer, base, streams, steps, samples, seen)
     return prepared, Params(trained, heads)
 
 
@@ -128,35 +133,15 @@ def _training_prints(task: CheckedTask) -> np.ndarray:
     return np.concatenate([prints_of(examples) for examples in stages])
 
 
-def precision(device: Any) -> str:
-    """Chooses bfloat16 where the hardware multiplies in it: on TPUs, and GPUs from Ampere on."""
-    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    fast = device.platform == "tpu" or (major.isdecimal() and int(major) >= 8)
-    return "bfloat16" if fast else "float32"
-
-
-def _open_encoder(settings: Settings) -> tuple[Bert, BertTokenizer]:
-    checkpoint = Checkpoint.find(settings.encoder)
-    positions = read_config(checkpoint)._longest_sequence
-    length = min(settings.max_length or positions, positions)
-    tokenizer = BertTokenizer._from_checkpoint(checkpoint, length)
-    dtype = precision(jax.devices()[0]) if settings.dtype == "auto" else settings.dtype
-    bert = Bert._from_checkpoint(
-        checkpoint, settings.encoder_dropout, (), dtype=dtype, remat=settings.remat
-    )
-    bert._check_pooling(settings.pooling)
-    return bert, tokenizer
-
-
 def _check_memory(
-    bert: Bert, streams: dict[ExampleSource, Stream], tasks: int, remat: bool
+    bert: Bert, trained: Any, streams: dict[ExampleSource, Stream], tasks: int, remat: bool
 ) -> None:
     """Refuses a run that would not fit in the host's memory.
 
     It counts Adam's two moments, each task's gradient and a working one, and the saved activations.
     """
     config = bert.config
-    weights = sum(p.nbytes for p in jax.tree.leaves(bert))
+    weights = sum(p.nbytes for p in jax.tree.leaves(trained))
     widths = 10 * config.hidden_size + 3 * config.intermediate_size
     layer = max(
         4 * rows * length * (widths + 3 * config.num_attention_heads * length)

@@ -1,33 +1,32 @@
 """Writes a multitask model to a folder and reads it back, through `common.storage`.
 
-Every stored name is spelled out here, or for the encoder's weights in its architecture. The names
-belong to format 1 and must not change, so after renaming a field, change only its side of a table.
+Every stored name is spelled out here, or for the encoder in `bert.stored`. The names belong to
+format 1 and must not change, so after renaming a field, change only its side of a table.
 """
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dvcos_jax.bert import Bert, BertConfig, BertTokenizer
-from dvcos_jax.bert.weights import as_tensors
+from dvcos_jax.bert import Bert, BertTokenizer
+from dvcos_jax.bert import stored as stored_encoder
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.layout import is_remembered
 from dvcos_jax.multitask.checking import RANGE
 from dvcos_jax.multitask.heads import DifferenceHead, LinearHead, TowerHead, make_head
 from dvcos_jax.multitask.identity import FORMAT_1_SETTINGS
-from dvcos_jax.multitask.tasks import KIND, TaskSpec
+from dvcos_jax.multitask.tasks import KIND, PAIRED, SCORED, TaskSpec
 from dvcos_jax.settings.declaring import identifying
 from dvcos_jax.settings.multitask import PAIRS, Settings, check_changes
-from dvcos_jax.settings.rules import one_of
-from dvcos_jax.surgery.masks import path_name
+from dvcos_jax.settings.rules import POSITIVE, one_of
+from dvcos_jax.surgery.masks import dotted_name
 
-_ENCODER = "encoder/"
 # Each table goes from a name in the code to the name on disk.
 _TASK_KEYS = {
     "name": "name",
@@ -38,25 +37,8 @@ _TASK_KEYS = {
     "range_is_stated": "range_is_stated",
     "custom_head": "custom_head",
     "columns": "columns",
+    "temperature": "temperature",  # from format 2, and only where it is not 1
 }
-_CONFIG_KEYS = {
-    "vocab_size": "vocab_size",
-    "hidden_size": "hidden_size",
-    "num_hidden_layers": "num_hidden_layers",
-    "num_attention_heads": "num_attention_heads",
-    "intermediate_size": "intermediate_size",
-    "max_position_embeddings": "max_position_embeddings",
-    "type_vocab_size": "type_vocab_size",
-    "hidden_act": "hidden_act",
-    "hidden_dropout_prob": "hidden_dropout_prob",
-    "attention_probs_dropout_prob": "attention_probs_dropout_prob",
-    "initializer_range": "initializer_range",
-    "layer_norm_eps": "layer_norm_eps",
-    "pad_token_id": "pad_token_id",
-}
-# These came after format 1, and are written only where they differ from their defaults.
-_LATER_CONFIG_KEYS = {"model_type": "model_type"}
-_TOKENIZER_KEYS = {"max_length": "max_length", "pad_id": "pad_id"}
 _HEAD_ARRAYS: dict[type, dict[str, str]] = {
     LinearHead: {
         "linear.kernel": "linear.kernel",
@@ -99,8 +81,7 @@ class Parts(NamedTuple):
 def write(folder: storage.Folder, parts: Parts) -> None:
     """Saves a model's parts in the folder, whole or not at all."""
     bert, tokenizer, settings, scores, history, tasks = parts
-    arrays = {_ENCODER + name: array for name, array in as_tensors(bert).items()}
-    arrays["tokenizer"] = np.frombuffer(tokenizer.definition.encode(), np.uint8)
+    encoder_fields, arrays = stored_encoder.to_stored(bert, tokenizer)
     arrays["history"] = np.frombuffer(json.dumps(history).encode(), np.uint8)
     for number, task in enumerate(tasks.values()):
         arrays[f"seen/{number}"] = task.seen
@@ -108,10 +89,9 @@ def write(folder: storage.Folder, parts: Parts) -> None:
             arrays[name] = np.asarray(weights, np.float32)
     fields = {
         "settings": identifying(settings, Settings, FORMAT_1_SETTINGS),
-        "tasks": [_to_stored(vars(task.spec), _TASK_KEYS) for task in tasks.values()],
+        "tasks": [_stored_spec(task.spec) for task in tasks.values()],
         "scores": scores,
-        "bert": _stored_config(bert.config),
-        "tokenizer": {key: getattr(tokenizer, name) for name, key in _TOKENIZER_KEYS.items()},
+        **encoder_fields,
     }
     storage.save(folder, storage.MULTITASK, fields, arrays)
 
@@ -125,7 +105,6 @@ def read(contents: storage.Contents, custom: Mapping[str, Callable[..., Any]]) -
     with storage.interpreting(folder):
         with storage.as_damage():
             specs = list(map(_read_spec, fields["tasks"]))
-            config = BertConfig(**_from_stored(fields["bert"], _CONFIG_KEYS | _LATER_CONFIG_KEYS))
             settings = Settings(**fields["settings"])
             _check_fields(fields, specs, arrays)
         wanted = [spec.name for spec in specs if spec.custom_head]
@@ -136,22 +115,26 @@ def read(contents: storage.Contents, custom: Mapping[str, Callable[..., Any]]) -
                 f"load(folder, heads={{task: head}})."
             )
 
+        bert, tokenizer = stored_encoder.from_stored(fields, arrays, str(folder))
         tasks = {}
         for number, spec in enumerate(specs):
-            head = make_head(spec, config.hidden_size, settings, custom.get(spec.name), 0)
+            head = make_head(spec, bert.config.hidden_size, settings, custom.get(spec.name), 0)
             head = _filled(head, number, arrays, spec)
             tasks[spec.name] = TrainedTask(spec, head, arrays[f"seen/{number}"].copy())
-        tensors = {k.removeprefix(_ENCODER): v for k, v in arrays.items() if k.startswith(_ENCODER)}
-        definition = arrays["tokenizer"].tobytes().decode()
         later_settings = {k: v for k, v in settings.stored().items() if k not in FORMAT_1_SETTINGS}
         return Parts(
-            Bert._from_tensors(config, tensors, str(folder)),
-            BertTokenizer(definition, **_from_stored(fields["tokenizer"], _TOKENIZER_KEYS)),
+            bert,
+            tokenizer,
             fields["settings"] | later_settings,
             fields["scores"],
             json.loads(arrays["history"].tobytes()),
             tasks,
         )
+
+
+def _stored_spec(spec: TaskSpec) -> dict[str, Any]:
+    in_format_1 = _TASK_KEYS.keys() - {"temperature"}
+    return _to_stored(identifying(vars(spec), TaskSpec, in_format_1), _TASK_KEYS)
 
 
 def _to_stored(values: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
@@ -164,11 +147,6 @@ def _from_stored(stored: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str
     return {names[key]: value for key, value in stored.items()}
 
 
-def _stored_config(config: BertConfig) -> dict[str, Any]:
-    values = identifying(asdict(config), BertConfig, _CONFIG_KEYS)
-    return _to_stored(values, _CONFIG_KEYS | _LATER_CONFIG_KEYS)
-
-
 def _read_spec(stored: dict[str, Any]) -> TaskSpec:
     """Rebuilds a task's spec from the manifest, and reports one that is unsound as damage."""
     spec = TaskSpec(**_from_stored(stored, _TASK_KEYS))
@@ -176,9 +154,10 @@ def _read_spec(stored: dict[str, Any]) -> TaskSpec:
     spec = replace(spec, classes=tuple(spec.classes), range=spec.range and tuple(spec.range))  # type: ignore[arg-type]
 
     KIND.check("kind", spec.kind)
-    pairs_rule = one_of(None) if spec.kind == "classification" else PAIRS
+    pairs_rule = PAIRS if spec.kind in PAIRED else one_of(None)
     pairs_rule.check("pairs", spec.pairs)
-    if spec.kind == "scored_pairs":
+    POSITIVE.check("temperature", spec.temperature)
+    if spec.kind in SCORED:
         RANGE.check("range", spec.range)
     else:
         plain = all(isinstance(label, str | int | float) for label in spec.classes)
@@ -196,7 +175,6 @@ def _check_fields(fields: dict[str, Any], specs: list[TaskSpec], arrays: Mapping
     trained_tasks = sum(name.startswith("seen/") for name in arrays)
     storage.require(len({spec.name for spec in specs}) == len(specs) == trained_tasks, "tasks")
     storage.require(all(isinstance(s, dict) for s in fields["scores"].values()), "scores")
-    storage.require(all(type(n) is int for n in fields["tokenizer"].values()), "tokenizer")
 
 
 def _named(head: Any, number: int) -> dict[str, Any]:
@@ -207,7 +185,7 @@ def _named(head: Any, number: int) -> dict[str, Any]:
     stored_names = _HEAD_ARRAYS.get(type(head))
     named = {}
     for path, leaf in jax.tree.leaves_with_path(head):
-        attribute = path_name(path)[1:-1]  # without its quotes
+        attribute = dotted_name(path)
         name = attribute if stored_names is None else stored_names[attribute]
         named[f"head/{number}/{name}"] = leaf
     return named

@@ -1,50 +1,107 @@
-"""Computes a head's outputs for many examples, and scores them."""
+"""Computes a head's outputs for many examples, calibrates them, and scores them.
+
+A row is one example, or one word for a task that labels words. A word that was cut off has NaN.
+"""
 
 from functools import partial
+from itertools import chain, compress
 from typing import Any
 
 import jax
 import numpy as np
+from scipy import special
 
-from dvcos_jax.common.metrics import classification_scores, correlation_scores
+from dvcos_jax.common.metrics import classification_scores, correlation_scores, tagging_scores
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.records import as_text
-from dvcos_jax.multitask.examples import matched
+from dvcos_jax.multitask.examples import all_labels, matched
 from dvcos_jax.multitask.heads import outputs_of
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.multitask.words import by_text, entity_scores
 
-_ROWS = 512  # examples in each call of a head, so that it compiles once
+_ROWS = 512  # in each call of a head, so that it compiles once
 
 
-def predictions(spec: TaskSpec, head: Any, vectors: np.ndarray) -> np.ndarray:
-    """Takes vectors `[examples, parts, width]` to probabilities or scores, a row to an example."""
+def head_outputs(spec: TaskSpec, head: Any, vectors: np.ndarray) -> np.ndarray:
+    """Takes vectors `[rows, parts, width]` to logits or scores."""
     padded = np.pad(vectors, ((0, _ROWS - len(vectors) % _ROWS), (0, 0), (0, 0)))
-    pieces = [_predict(spec, head, piece) for piece in np.split(padded, len(padded) // _ROWS)]
+    pieces = [_outputs(spec, head, piece) for piece in np.split(padded, len(padded) // _ROWS)]
     return np.concatenate(pieces)[: len(vectors)]
 
 
+def predictions(spec: TaskSpec, outputs: np.ndarray) -> np.ndarray:
+    """Turns logits into calibrated probabilities, and leaves scores as they are."""
+    if not spec.classes:
+        return outputs
+    logits = outputs / np.float32(spec.temperature)
+    return special.expit(logits) if spec.has_tags else special.softmax(logits, axis=1)
+
+
+def decoded(spec: TaskSpec, probabilities: np.ndarray) -> list[Any]:
+    """Returns each row's likeliest label, or its tags that are likelier than not."""
+    if spec.has_tags:
+        return [list(compress(spec.classes, row)) for row in probabilities > 0.5]
+    return [None if np.isnan(row[0]) else spec.classes[row.argmax()] for row in probabilities]
+
+
 def targets_of(spec: TaskSpec, examples: Examples) -> np.ndarray:
-    """Returns what the loss compares with: each example's class number, or its score."""
+    """Returns what the loss compares with: each row's class number, 0 or 1 by tag, or score."""
     if not spec.classes:
         return np.array(examples.labels, np.float32)
-    numbers = {label: number for number, label in enumerate(spec.classes)}
-    return np.array([numbers[label] for label in matched(spec, examples)], np.int32)
+    truth, _ = _truth(spec, examples)
+    return truth.astype(np.float32) if spec.has_tags else truth.argmax(axis=1).astype(np.int32)
 
 
-def scores_of(spec: TaskSpec, predicted: np.ndarray, examples: Examples) -> dict[str, Any]:
-    """Scores what `predictions` gave against the examples' labels."""
+def scores_of(spec: TaskSpec, outputs: np.ndarray, examples: Examples) -> dict[str, Any]:
+    """Scores what `head_outputs` gave against the examples' labels."""
     if not spec.classes:
-        return correlation_scores(np.array(examples.labels, float), predicted)
-    truth = matched(spec, examples)
-    # A true label that training never saw gets a column after the classes.
-    numbers = {label: i for i, label in enumerate(dict.fromkeys([*spec.classes, *truth]))}
-    columns = np.arange(len(numbers))
-    true = np.array([numbers[label] for label in truth])[:, None] == columns
-    chosen = predicted.argmax(axis=1)[:, None] == columns
-    return classification_scores(true, chosen, list(map(as_text, numbers)))
+        return correlation_scores(np.array(examples.labels, float), outputs)
+    if spec.by_word:
+        found = by_text(decoded(spec, outputs), examples.texts)
+        return entity_scores(matched(spec, examples), found)
+    truth, labels = _truth(spec, examples)
+    names = list(map(as_text, labels))
+    likeliest = outputs.argmax(axis=1)[:, None] == np.arange(len(names))
+    if not spec.has_tags:
+        return classification_scores(truth, likeliest, names)
+    chosen = np.pad(outputs > 0, ((0, 0), (0, len(names) - spec.outputs)))
+    tagging = tagging_scores(truth, chosen, (truth & likeliest).any(axis=1))
+    return classification_scores(truth, chosen, names) | tagging
+
+
+def best_temperature(spec: TaskSpec, logits: np.ndarray, examples: Examples) -> float:
+    """Returns the divisor of the logits under which the examples' labels are likeliest.
+
+    That is temperature scaling (Guo et al. 2017). Its logarithm has a standard normal prior, or a
+    few examples that are all right would make the model certain of everything.
+    """
+    from scipy.optimize import minimize_scalar
+
+    truth = _truth(spec, examples)[0][:, : spec.outputs]
+    usable = np.isfinite(logits[:, 0]) & (truth.any(axis=1) | spec.has_tags)
+    truth, logits = truth[usable], logits[usable].astype(np.float64)
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits * np.exp(-log_temperature)
+        totals = np.logaddexp(0, scaled) if spec.has_tags else special.logsumexp(scaled, axis=1)
+        return totals.sum() - scaled[truth].sum() + log_temperature**2 / 2
+
+    return round(float(np.exp(minimize_scalar(loss, bounds=(-3, 3)).x)), 3)
+
+
+def _truth(spec: TaskSpec, examples: Examples) -> tuple[np.ndarray, list[Any]]:
+    """Returns a boolean `[rows, labels]`, and the labels: the classes, then any unseen ones."""
+    rows = matched(spec, examples)
+    labels = list(dict.fromkeys(chain(spec.classes, all_labels(spec.kind, rows))))
+    if not spec.has_tags:
+        rows = [(label,) for label in all_labels(spec.kind, rows)]
+    numbers = {label: number for number, label in enumerate(labels)}
+    truth = np.zeros((len(rows), len(labels)), bool)
+    places = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    truth[places, [numbers[label] for row in rows for label in row]] = True
+    return truth, labels
 
 
 @partial(jax.jit, static_argnums=0)
-def _predict(spec: TaskSpec, head: Any, vectors: jax.Array) -> jax.Array:
-    outputs = jax.vmap(lambda example: outputs_of(spec, head, example, None))(vectors)
-    return jax.nn.softmax(outputs) if spec.classes else outputs
+def _outputs(spec: TaskSpec, head: Any, vectors: jax.Array) -> jax.Array:
+    return jax.vmap(lambda example: outputs_of(spec, head, example, None))(vectors)

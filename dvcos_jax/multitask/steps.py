@@ -10,7 +10,7 @@ each device too, so XLA sums each task's gradient across the devices before it i
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,11 +25,13 @@ from dvcos_jax.bert.packing import Packed
 from dvcos_jax.common import devices
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.multitask.batching import TaskBatch
-from dvcos_jax.multitask.heads import outputs_of, usual_loss
-from dvcos_jax.multitask.tasks import TaskSpec
-from dvcos_jax.multitask.updates import Params, TrainingState, count_slots, update
+from dvcos_jax.multitask.losses import TaskLoss, add_gradient, loss_of_task
+from dvcos_jax.multitask.trainable import joined
+from dvcos_jax.multitask.updates import ADAM, Params, TrainingState, count_slots, update
 from dvcos_jax.settings.multitask import Settings
 from dvcos_jax.surgery.gram import gram_matrix, norms_and_cosines
+from dvcos_jax.surgery.methods.famo import reads_revisited_losses
+from dvcos_jax.surgery.state import TaskStatistics, surgery_states
 
 _SHARED = {"encoder": True, "heads": False}
 
@@ -39,51 +41,57 @@ class Info(NamedTuple):
 
     losses: dict[int, jax.Array]  # by task, before its weight
     norm: jax.Array  # of the whole gradient, before clipping
-    conflict: tuple[jax.Array, jax.Array] | None  # the norms and cosines of the tasks' gradients
-
-
-class TaskLoss(NamedTuple):
-    """How a task enters the total loss: its weight, and the user's own loss if there is one."""
-
-    spec: TaskSpec
-    weight: float = 1.0
-    loss: Callable[..., Any] | None = None
+    statistics: TaskStatistics | None  # of the surgery
 
 
 class Trainer:
-    """Holds the compiled functions, and the stack of gradients that they pass around."""
+    """Holds the compiled functions, and the stack of gradients that they pass around.
 
-    def __init__(self, objectives: Sequence[TaskLoss], settings: Settings) -> None:
-        self._tasks = len(objectives)
-        self._frozen = settings.frozen
+    `optimizer` is the user's own. `base` is the fixed encoder, where only a part of it trains.
+    """
+
+    def __init__(
+        self,
+        objectives: Sequence[TaskLoss],
+        settings: Settings,
+        optimizer: optax.GradientTransformation | None = None,
+        base: Bert | None = None,
+    ) -> None:
+        self._weights = [objective.weight for objective in objectives]
         self.mesh = devices.mesh_of(training_devices(settings))
-        whole = NamedSharding(self.mesh, devices.REPEATED)
+        self._base = None if base is None or settings.frozen else devices.repeat(self.mesh, base)
+        self._optimizer = optimizer and optax.with_extra_args_support(optimizer)
         dropout_key, surgery_key = jax.random.split(jax.random.key(settings.seed))
-        self._adam = optax.scale_by_adam(eps=1e-6)
+        # Whether the tasks share weights, and yet no step compares their gradients.
+        self.needs_probe = len(objectives) > 1 and not settings.frozen
         self._surgery = None
         # A plain sum needs no gradient for each task, which spares it a seventh of its time.
-        if settings.surgery != "sum" and self._tasks > 1 and not settings.frozen:
+        if settings.surgery != "sum" and self.needs_probe:
             self._surgery = _make_surgery(settings.surgery, surgery_key)
-        self._add = [
-            jax.jit(
-                partial(_add, task, objective, settings.pooling, dropout_key),
-                donate_argnums=1,
-                out_shardings=whole,
-            )
-            for task, objective in enumerate(objectives)
+
+        jit = partial(jax.jit, out_shardings=NamedSharding(self.mesh, devices.REPEATED))
+        of_tasks = [
+            (*numbered, settings.pooling, dropout_key) for numbered in enumerate(objectives)
         ]
-        self._update = jax.jit(
-            partial(update, settings, self._adam, self._surgery),
-            donate_argnums=(0, 1),
-            out_shardings=whole,
+        self._add = [jit(partial(add_gradient, *own), donate_argnums=1) for own in of_tasks]
+        self._loss = [jit(partial(loss_of_task, *own)) for own in of_tasks]
+        self._update = jit(
+            partial(update, settings, self._optimizer, self._surgery), donate_argnums=(0, 1)
         )
-        self._zeros = jax.jit(_zeros, static_argnums=1, out_shardings=whole)
+        self._zeros = jit(_zeros, static_argnums=1)
+        self._joined = jit(joined)
         self._stack: Any = None
 
     def start(self, params: Params) -> TrainingState:
         """Returns the state before the first step. It owns `params`, which that step donates."""
         surgery_state = None if self._surgery is None else self._surgery.init(params)
-        state = TrainingState(params, self._adam.init(params), surgery_state)
+        self.needs_probe &= not surgery_states(surgery_state)
+        revisited = jnp.ones(len(self._weights)) if reads_revisited_losses(surgery_state) else None
+        optimizer_state = (self._optimizer or ADAM).init(params)
+        if self._optimizer:
+            # Its state may hold the weights themselves, and no array can be donated twice.
+            optimizer_state = jax.tree.map(jnp.array, optimizer_state)
+        state = TrainingState(params, optimizer_state, surgery_state, revisited)
         return devices.repeat(self.mesh, state)
 
     def step(
@@ -98,15 +106,25 @@ class Trainer:
         `batches` has the micro-batches of each task in this step, by the task's number.
         """
         needs_surgery = self._surgery is not None and len(batches) > 1
-        slots = self._tasks if needs_surgery else 1
-        losses = self._accumulate(state.params, batches, number, slots)
-        state, self._stack, norm, conflict = self._update(state, self._stack, rate)
-        return state, Info(losses, norm, conflict)
+        revisits = needs_surgery and state.revisited_losses is not None
+        if revisits:
+            batches = {task: list(parts) for task, parts in batches.items()}
+        losses = self._accumulate(
+            state.params, batches, number, len(batches) if needs_surgery else 1
+        )
+        weighted = None
+        if needs_surgery or self._optimizer:
+            weighted = [self._weights[task] * loss for task, loss in losses.items()]
+        state, self._stack, norm, statistics = self._update(state, self._stack, rate, weighted)
+        if revisits:
+            state = state._replace(revisited_losses=self._revisit(state.params, batches, number))
+        return state, Info(losses, norm, statistics)
 
-    @property
-    def needs_probe(self) -> bool:
-        """Whether the tasks share weights, and yet no step compares their gradients."""
-        return self._surgery is None and self._tasks > 1 and not self._frozen
+    def whole(self, params: Params) -> Params:
+        """Returns this process's copy of the weights, with a whole `Bert` unless it is frozen."""
+        if self._base is not None:
+            params = params._replace(encoder=self._joined(params.encoder, self._base))
+        return devices.own_copy(params)
 
     def probe(
         self, params: Params, batches: Mapping[int, Iterable[TaskBatch]], number: int
@@ -142,9 +160,22 @@ class Trainer:
         for task, parts in batches.items():
             for part, batch in enumerate(parts):
                 shared = self.share_out(batch)
-                self._stack, loss = self._add[task](params, self._stack, shared, number, part)
+                self._stack, loss = self._add[task](
+                    params, self._stack, shared, number, part, self._base
+                )
                 losses[task] = losses[task] + loss if part else loss
         return losses
+
+    def _revisit(
+        self, params: Params, batches: Mapping[int, Iterable[TaskBatch]], number: int
+    ) -> jax.Array:
+        """Returns the weighted losses of step `number` under newer weights, with its dropout."""
+        losses = []
+        for task, parts in batches.items():
+            shared = enumerate(map(self.share_out, parts))
+            total = sum(self._loss[task](params, b, number, part, self._base) for part, b in shared)
+            losses.append(self._weights[task] * total)
+        return jnp.stack(losses)
 
 
 def training_devices(settings: Settings) -> list[Any]:
@@ -152,103 +183,29 @@ def training_devices(settings: Settings) -> list[Any]:
     return jax.local_devices()[:1] if settings.frozen else jax.devices()
 
 
-def batch_loss(
-    objective: TaskLoss, pooling: str, encoder: Any, head: Any, batch: TaskBatch, key: jax.Array
-) -> jax.Array:
-    """Returns a micro-batch's part of its batch's mean loss: `sum_i shares[i] loss_i`.
-
-    With no `encoder`, the batch's inputs are a frozen encoder's vectors.
-    """
-    spec = objective.spec
-    rows = len(batch.targets)
-    loss = objective.loss or partial(usual_loss, spec)
-    encoder_key, head_key = jax.random.split(key)
-    vectors: Any = batch.inputs
-    if encoder is not None:
-        vectors = encoder._embed_packed(batch.inputs, pooling, encoder_key)
-
-    def example_loss(vectors: jax.Array, target: Any, key: jax.Array) -> jax.Array:
-        outputs = outputs_of(spec, head, vectors, key)
-        value = loss(outputs, target)
-        if jnp.shape(value) != ():
-            raise DvcosError(
-                f"The `loss` of {spec.name!r} gives the shape {jnp.shape(value)}. It takes one "
-                f"example, and must give one number."
-            )
-        return value
-
-    vectors = vectors.reshape(rows, spec.parts, -1)
-    keys = jax.random.split(head_key, rows)
-    return jnp.sum(jax.vmap(example_loss)(vectors, batch.targets, keys) * batch.shares)
-
-
-def _add(
-    task: int,
-    objective: TaskLoss,
-    pooling: str,
-    key: jax.Array,
-    params: Params,
-    stack: Params,
-    batch: TaskBatch,
-    number: int,
-    part: int,
-) -> tuple[Params, jax.Array]:
-    """Adds a micro-batch's weighted gradient to its task's slot, and returns its loss too.
-
-    The step's `number` and the micro-batch's `part` choose the dropout, so a resumed run repeats
-    it.
-    """
-    for word in (number, task, part):
-        key = jax.random.fold_in(key, word)
-    slot = task % count_slots(stack)
-
-    encoder = params.encoder
-    ids = words_in_stack = None
-    if encoder is not None:
-        # The words' table is half of MiniLM. With the batch's rows in its place, the gradient
-        # holds only those.
-        assert isinstance(batch.inputs, Packed)
-        ids = batch.inputs.ids
-        words_in_stack = _words(stack.encoder)
-        words = _words(encoder)
-        places = jnp.arange(ids.size).reshape(ids.shape)
-        encoder = jax.tree.map(lambda p: p[ids.ravel()] if p is words else p, encoder)
-        batch = batch._replace(inputs=batch.inputs._replace(ids=places))
-    loss = partial(batch_loss, objective, pooling)
-    value, grads = jax.value_and_grad(loss, (0, 1))(encoder, params.heads[task], batch, key)
-
-    def add(total: jax.Array, grad: jax.Array) -> jax.Array:
-        if total is words_in_stack and ids is not None:
-            return total.at[slot, ids.ravel()].add(objective.weight * grad)
-        summed = total[slot] + objective.weight * grad
-        return jax.lax.dynamic_update_index_in_dim(total, summed, slot, 0)
-
-    encoder, head = jax.tree.map(add, (stack.encoder, stack.heads[task]), grads)
-    return Params(encoder, (*stack.heads[:task], head, *stack.heads[task + 1 :])), value
-
-
-def _words(bert: Any) -> jax.Array:
-    return jax.tree.leaves(bert.embeddings.words)[0]
-
-
 def _zeros(params: Params, slots: int) -> Params:
     return jax.tree.map(lambda p: jnp.zeros((slots, *p.shape), p.dtype), params)
 
 
 @jax.jit
-def _conflict(encoders: list[Bert]) -> tuple[jax.Array, jax.Array]:
+def _conflict(encoders: list[Any]) -> tuple[jax.Array, jax.Array]:
     stacks = jax.tree.map(lambda *grads: jnp.concatenate(grads), *encoders)
-    return norms_and_cosines(gram_matrix(jax.tree.leaves(stacks), len(encoders)))
+    return norms_and_cosines(gram_matrix(jax.tree.leaves(stacks), jnp.ones(len(encoders))))
 
 
 def _make_surgery(method: Any, key: jax.Array) -> optax.GradientTransformation:
-    """Builds the surgery from the user's own factory, or from the name of one of ours.
-
-    A named factory gets the run's `key` if it has an argument of that name.
-    """
+    """Builds the surgery from the user's own factory, or from the name of one of ours."""
     if callable(method):
-        return method(shared=_SHARED)
-    factory = getattr(surgery, method)
+        made = method(shared=_SHARED)
+        if not isinstance(made, optax.GradientTransformation):
+            raise DvcosError(f"`surgery` gave {made!r:.40}, and must give an optax transformation.")
+        return optax.with_extra_args_support(made)
+    return named_surgery(method, key, shared=_SHARED)
+
+
+def named_surgery(name: str, key: jax.Array, **options: Any) -> optax.GradientTransformation:
+    """Calls the factory of that name, with the `key` if it has an argument of that name."""
+    factory = getattr(surgery, name)
     if "key" in inspect.signature(factory).parameters:
-        return factory(key=key, shared=_SHARED)
-    return factory(shared=_SHARED)
+        return factory(key=key, **options)
+    return factory(**options)

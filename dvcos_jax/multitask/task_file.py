@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.examples import ANY_SCORE, read_examples
 from dvcos_jax.data.files import File
-from dvcos_jax.data.layout import FORMATS, QUOTES, Layout, PairLayout
+from dvcos_jax.data.layout import FORMATS, QUOTES, Layout
 from dvcos_jax.data.records import as_text
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
 from dvcos_jax.multitask.checking import check_options, naming
-from dvcos_jax.multitask.tasks import Task
+from dvcos_jax.multitask.tasks import SCORED, Task, layout_for
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
 from dvcos_jax.settings.rules import Rule, one_of
 
@@ -27,7 +27,8 @@ _FILES = ("train", "dev", "first")
 _OPTIONS = ("weight", "range", "pairs")
 _LAYOUT = {
     "text": _TEXTS,
-    "label": _TEXT,
+    "label": _TEXTS,
+    "tag_separator": _TEXT,
     "format": one_of(*FORMATS),
     "encoding": _TEXT,
     "separator": Rule(
@@ -131,7 +132,7 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
         return replace(*benchmark_tasks(table["benchmark"]), name=name, **options)
     kind = table["kind"]
     layout = _layout_of(table)
-    scores = options.get("range", ANY_SCORE) if kind == "scored_pairs" else None
+    scores = options.get("range", ANY_SCORE) if kind in SCORED else None
     splits: dict[str, Any] = {}
     for split, file in _only(table, _FILES).items():
         try:
@@ -159,7 +160,7 @@ def _layout_of(table: dict[str, Any]) -> Layout:
     if not isinstance(marks, list):
         marks = [marks]
     given["missing_label"] = list(map(as_text, marks))
-    return Layout(**given) if table["kind"] == "classification" else PairLayout(**given)
+    return layout_for(table["kind"], **given)
 
 
 def _only(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

@@ -4,9 +4,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from dvcos_jax.data.layout import Layout, PairLayout, WordLayout
 from dvcos_jax.settings.rules import one_of
 
-KIND = one_of("classification", "pair_classification", "scored_pairs")
+TAGS, WORDS = "multilabel", "token_classification"
+KIND = one_of("classification", "pair_classification", "scored_pairs", "regression", TAGS, WORDS)
+PAIRED = ("pair_classification", "scored_pairs")
+SCORED = ("scored_pairs", "regression")
+
+
+def layout_for(kind: str, **options: Any) -> Layout:
+    """Returns the way to read a file for a task of this kind."""
+    if kind in PAIRED:
+        return PairLayout(**options)
+    return WordLayout(**options) if kind == WORDS else Layout(**options, tagged=kind == TAGS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +32,9 @@ class Task:
 
     Args:
       name: by which the trained model knows it.
-      kind: `"classification"`, `"pair_classification"` or `"scored_pairs"`.
+      kind: `"classification"` gives a text one label, `"multilabel"` a list of tags, `"regression"`
+        a score, and `"token_classification"` a list with a label for each of its words.
+        `"pair_classification"` and `"scored_pairs"` give a pair a label or a score.
       train: the examples to learn from.
       dev: those that choose the best model. By default a tenth of `train` is held out.
       first: examples to train on alone, before all the tasks, with the same labels.
@@ -30,7 +43,9 @@ class Task:
       pairs: the setting of that name, for this task alone.
       head: `head(width, outputs, rngs)` makes an NNX module, which takes one example's vectors
         `[1 or 2, width]` and a dropout key or `None` to `[outputs]` logits. A score has one logit.
-      loss: `loss(logits, class_number)` or `loss(score, true_score)`, for one example.
+        For words, each word is an example.
+      loss: `loss(logits, class_number)`, `loss(logits, zeros_and_ones)` for tags, or
+        `loss(score, true_score)`, for one example.
     """
 
     name: str
@@ -59,6 +74,17 @@ class TaskSpec:
     range_is_stated: bool
     custom_head: bool
     columns: Mapping[str, Any] = field(compare=False)  # see `Layout.remembered`
+    temperature: float = field(default=1.0, compare=False)  # divides the logits, to calibrate them
+
+    @property
+    def has_tags(self) -> bool:
+        """Whether an example may have any number of the classes."""
+        return self.kind == TAGS
+
+    @property
+    def by_word(self) -> bool:
+        """Whether each word of a text has its own class."""
+        return self.kind == WORDS
 
     @property
     def parts(self) -> int:
@@ -73,4 +99,5 @@ class TaskSpec:
     @property
     def metric(self) -> str:
         """The name of the dev score by which the best epoch is chosen."""
-        return "accuracy" if self.classes else "pearson"
+        usual = "accuracy" if self.classes else "pearson"
+        return {TAGS: "micro_f1", WORDS: "entity_f1"}.get(self.kind, usual)

@@ -1,22 +1,24 @@
-"""The second half of a training step: the surgery, the clipping and AdamW."""
+"""The second half of a training step: the surgery, the clipping and the optimiser."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from dvcos_jax.bert import Bert
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.multitask.trainable import rate_factors
 from dvcos_jax.settings.multitask import Settings
+from dvcos_jax.surgery.state import TaskStatistics, surgery_states, task_statistics
 
+ADAM = optax.scale_by_adam(eps=1e-6)
 _FROZEN_RATE = 1e-3  # the heads' peak rate on a frozen encoder, unless one is set
 
 
 class Params(NamedTuple):
     """The weights that are trained."""
 
-    encoder: Bert | None  # It is None if the encoder is frozen.
+    encoder: Any  # a `Bert`, a part of one as `trainable` describes, or None if it is frozen
     heads: tuple[Any, ...]
 
 
@@ -24,35 +26,45 @@ class TrainingState(NamedTuple):
     """What one step hands to the next. A checkpoint holds its leaves in order, with no names."""
 
     params: Params
-    adam: Any
+    optimizer: Any
     surgery: Any
+    revisited_losses: jax.Array | None = None  # of the last batches after their step, for FAMO
 
 
 def update(
-    settings: Settings, adam: Any, surgery: Any, state: TrainingState, stack: Params, rate: float
-) -> tuple[TrainingState, Params, jax.Array, Any]:
-    """Moves the weights by `p -= peak * rate * (adam(clip(g)) + weight_decay * p)`.
+    settings: Settings,
+    optimizer: Any,
+    surgery: Any,
+    state: TrainingState,
+    stack: Params,
+    rate: float,
+    losses: list[jax.Array] | None = None,
+) -> tuple[TrainingState, Params, jax.Array, TaskStatistics | None]:
+    """Combines the tasks' gradients into `g`, clips it, and moves the weights.
 
     Args:
-      settings: the peak rates, `clip` and `weight_decay`.
-      adam: optax's `scale_by_adam`.
+      settings: `clip`, and those of our AdamW.
+      optimizer: the user's own, or None for that AdamW.
       surgery: the transformation that makes one `g` of the tasks' gradients, or None.
       state: the state before the step.
       stack: the gradients, on a first axis that has a slot for each task, or one for their sum.
       rate: this step's share of the peak rates.
+      losses: the tasks' weighted losses, for a surgery or an optimiser that reads them.
 
     Returns:
       The new state; the stack, zeroed for the next step; the norm of `g` before clipping; and the
-      norms and cosines of the tasks' gradients, or None if they came summed.
+      surgery's statistics, if it has any.
     """
-    slots = count_slots(stack)
-    if slots == 1:
-        grads = jax.tree.map(lambda g: g[0], stack)
-        surgery_state = state.surgery
-        conflict = None
-    else:
-        grads, surgery_state = surgery.update(stack, state.surgery)
-        conflict = surgery_state.norms[:slots], surgery_state.cosines[:slots, :slots]
+    grads = jax.tree.map(lambda g: g[0], stack)
+    statistics = None
+    if count_slots(stack) > 1:
+        extra = {"losses": jnp.array(losses), "revisited_losses": state.revisited_losses}
+        with jax.numpy_dtype_promotion("standard"):
+            combined, surgery_state = surgery.update(stack, state.surgery, state.params, **extra)
+        _check_combined(combined, grads)
+        grads, state = combined, state._replace(surgery=surgery_state)
+        if found := surgery_states(surgery_state):
+            statistics = task_statistics(found[0])
 
     norm = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(grads)))
     if settings.clip:
@@ -62,22 +74,39 @@ def update(
         grads = jax.tree.map(lambda g: g * shrink, grads)
 
     with jax.numpy_dtype_promotion("standard"):  # Adam raises floats to integer powers.
-        directions, adam_state = adam.update(grads, state.adam)
+        if optimizer is None:
+            params, kept = _adamw(settings, state, grads, rate)
+        else:
+            value = jnp.array(losses).sum()
+            changes, kept = optimizer.update(grads, state.optimizer, state.params, value=value)
+            params = optax.apply_updates(state.params, changes)
+    state = state._replace(params=params, optimizer=kept)
+    return state, jax.tree.map(jnp.zeros_like, stack), norm, statistics
+
+
+def _adamw(settings: Settings, state: TrainingState, grads: Params, rate: float) -> tuple[Any, Any]:
+    """Returns the weights `p - peak * rate * (adam(g) + weight_decay * p)`, and Adam's state."""
+    params = state.params
+    directions, adam_state = ADAM.update(grads, state.optimizer)
     # The decay keeps no arrays, so its state is made here and stays out of the checkpoints.
     decay = optax.add_decayed_weights(settings.weight_decay, mask=_which_decay)
-    directions, _ = decay.update(directions, decay.init(state.params), state.params)
+    directions, _ = decay.update(directions, decay.init(params), params)
 
-    def moved(peak: float, weights: jax.Array, direction: jax.Array) -> jax.Array:
-        return weights - peak * rate * direction
-
-    move_encoder = partial(moved, settings.learning_rate)
-    move_heads = partial(moved, _peak_rate_of_heads(settings))
-    params = Params(
-        jax.tree.map(move_encoder, state.params.encoder, directions.encoder),
-        jax.tree.map(move_heads, state.params.heads, directions.heads),
+    factors = rate_factors(params.encoder, settings.layer_decay)
+    peaks = Params(
+        jax.tree.map(lambda factor: factor * settings.learning_rate, factors),
+        jax.tree.map(lambda _: _peak_rate_of_heads(settings), params.heads),
     )
-    state = TrainingState(params, adam_state, surgery_state)
-    return state, jax.tree.map(jnp.zeros_like, stack), norm, conflict
+    moved = jax.tree.map(lambda p, peak, d: p - peak * rate * d, params, peaks, directions)
+    return moved, adam_state
+
+
+def _check_combined(combined: Any, like: Params) -> None:
+    if list(map(jnp.shape, jax.tree.leaves(combined))) != [g.shape for g in jax.tree.leaves(like)]:
+        raise DvcosError(
+            "The `surgery` must take gradients that are stacked by task to updates of the "
+            "parameters' own shapes. Start its chain with a method such as pcgrad."
+        )
 
 
 def count_slots(stack: Params) -> int:

@@ -14,6 +14,7 @@ from dvcos_jax.common.replacing import replacing
 from dvcos_jax.multitask.identity import differences
 
 LOG = "metrics.jsonl"
+_CALIBRATES = "calibrates"  # It stands in run.json beside the identity.
 
 
 class Workspace:
@@ -36,13 +37,15 @@ class Workspace:
         self._seconds = minutes * 60
         self._keep = keep
         self._saved_at = monotonic()
+        self.calibrates = True  # A run of release 0.1 finishes as it would have there, without.
         with checkpoints.writing(self.folder):
             if not restart and checkpoints.steps(self.folder):
                 self._check_identity(identity)
+                self.calibrates = _CALIBRATES in json.loads((self.folder / "run.json").read_text())
                 return
             self.remove()
             with replacing(self.folder / "run.json") as staged:
-                staged.write_text(json.dumps(identity, indent=1))
+                staged.write_text(json.dumps(identity | {_CALIBRATES: True}, indent=1))
 
     def log(self, record: dict[str, Any]) -> None:
         self.history.append(record)
@@ -55,10 +58,15 @@ class Workspace:
 
     def save_if_due(self, step: int, state: Any) -> None:
         if monotonic() - self._saved_at >= self._seconds:
+            self.save(step, state)
+
+    def save(self, step: int, state: Any) -> None:
+        """Writes a checkpoint of this step, unless there is one."""
+        if step not in checkpoints.steps(self.folder):
             arrays = jax.device_get(jax.tree.leaves(state))
             snapshot = checkpoints.Snapshot(step, arrays, self.history)
             checkpoints.save(self.folder, snapshot, self._keep)
-            self._saved_at = monotonic()
+        self._saved_at = monotonic()
 
     def restore(self, fresh: Any) -> tuple[int, Any]:
         """Returns the last whole checkpoint's step and state, on the host; or else 0 and `fresh`.
@@ -95,4 +103,4 @@ def _differences(folder: Path, identity: dict[str, Any]) -> list[str]:
         earlier = json.loads((folder / "run.json").read_text())
     except (OSError, ValueError):
         earlier = dict.fromkeys(identity)
-    return differences(earlier, identity)
+    return [name for name in differences(earlier, identity) if name != _CALIBRATES]

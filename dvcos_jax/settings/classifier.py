@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.declaring import setting
-from dvcos_jax.settings.rules import POSITIVE, one_of, whole
+from dvcos_jax.settings.rules import POSITIVE, SWITCH, Rule, one_of, whole
 from dvcos_jax.settings.vectors import VectorSettings
+
+_NAME_OR_FOLDER = Rule(
+    lambda x: isinstance(x, str | PathLike) and x != "", "a folder or a Hugging Face name"
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -37,8 +42,21 @@ class ClassifierSettings(VectorSettings):
         "Python, it may be a dict of weights.",
     )
 
+    encoder: str | PathLike[str] | None = setting(
+        None,
+        _NAME_OR_FOLDER.or_else(None),
+        "A pretrained encoder to read the texts too: a Hugging Face name, a checkpoint's folder or "
+        "a multitask model's. Without one, nothing is downloaded.",
+    )
+    fine_tune: bool = setting(False, SWITCH, "Whether to train the encoder on the labels.")
+
     def _check_settings(self) -> None:
         super()._check_settings()
+        if self.fine_tune and self.encoder is None:
+            raise DvcosError(
+                "`fine_tune` trains a pretrained encoder, and there is none. Set `encoder`, or set "
+                "`preset` to few-shot."
+            )
         if self.sequence_epochs and self.features == "bag":
             raise DvcosError(
                 "The sequence network reads vectors, and the bag has none. Set `features` to "

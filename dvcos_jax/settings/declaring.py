@@ -9,6 +9,7 @@ import re
 import textwrap
 from collections.abc import Collection, Mapping
 from dataclasses import field, fields
+from functools import cache
 from typing import Any, NamedTuple
 
 from dvcos_jax.settings.rules import Rule
@@ -52,8 +53,16 @@ def flag_of(name: str) -> str:
 
 def check(settings: Any) -> None:
     """Raises a `DvcosError` for the first value of a dataclass that breaks its rule."""
-    for name, declaration in declared(settings).items():
-        declaration.rule.check(name, getattr(settings, name))
+    for name, default, rule, _, _ in _declared_by(settings.__class__):
+        value = getattr(settings, name)
+        # Every prediction checks, and most settings are at their defaults.
+        if type(value) is not type(default) or value != default:
+            rule.check(name, value)
+
+
+@cache
+def _declared_by(cls: Any) -> tuple[Setting, ...]:
+    return tuple(declared(cls).values())
 
 
 def identifying(values: Mapping[str, Any], cls: Any, released: Collection[str]) -> dict[str, Any]:

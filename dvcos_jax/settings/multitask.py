@@ -9,9 +9,15 @@ from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.settings.declaring import declared, setting
 from dvcos_jax.settings.rules import POSITIVE, SHARE, SWITCH, Rule, one_of, whole
 
+SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_LORA_RATE_FACTOR = 10  # on a preset's rate, which is meant for whole matrices
 PAIRS = one_of("joint", "towers", "report")
 # "sum" is the plain sum. Each other name is that of a factory in `dvcos_jax.surgery`.
-SURGERIES = ("sum", "pcgrad", "mgda", "cagrad", "upgrad")
+SURGERIES = (
+    *("sum", "pcgrad", "mgda", "cagrad", "upgrad", "aligned_mtl", "config", "dual_proj"),
+    *("fair_grad", "grad_drop", "grad_vac", "imtl_g", "nash_mtl", "random_weights"),
+    *("uncertainty", "famo", "dwa", "grad_norm"),
+)
 
 
 @dataclass(frozen=True)
@@ -19,9 +25,9 @@ class Settings:
     """All that the weights depend on, beside the tasks. The defaults are the preset `cpu`."""
 
     encoder: str = setting(
-        "sentence-transformers/all-MiniLM-L6-v2",
+        SMALL_ENCODER,
         Rule(lambda x: isinstance(x, str), "a folder or a Hugging Face name"),
-        "A BERT's folder, or its Hugging Face name.",
+        "An encoder's Hugging Face name, its folder, or that of a trained model.",
     )
     frozen: bool = setting(False, SWITCH, "Whether to train only the heads.")
     pooling: str = setting(
@@ -77,6 +83,17 @@ class Settings:
     )
     remat: bool = setting(False, SWITCH, "Whether to recompute layers, which saves memory.")
     seed: int = setting(0, whole(0, 2**32 - 1), "The random seed.")
+    frozen_layers: int = setting(
+        0, whole(0), "How many of the lowest layers stay as they are, with the embeddings."
+    )
+    layer_decay: float = setting(
+        1.0,
+        Rule(lambda x: POSITIVE.accepts(x) and x <= 1, "above 0 and at most 1", float),
+        "A factor on the rate for each layer further from the top.",
+    )
+    lora_rank: int = setting(
+        0, whole(0), "Above 0, only LoRA adapters of this rank train, and are merged at the end."
+    )
 
     def stored(self) -> dict[str, Any]:
         """Returns the settings as JSON, which cannot hold a function.
@@ -88,13 +105,18 @@ class Settings:
 
 @dataclass(frozen=True)
 class Resuming:
-    """How a run keeps its checkpoints. None of this changes the trained weights."""
+    """How a run keeps its checkpoints and its log. None of this changes the trained weights."""
 
     restart: bool = setting(
         False, one_of(True, False), "Whether to discard an unfinished run in the model's folder."
     )
     checkpoint_minutes: float = setting(5, POSITIVE, "The time between checkpoints.")
     keep_checkpoints: int = setting(2, whole(1), "How many checkpoints to keep until the run ends.")
+    tensorboard: Any = setting(
+        None,
+        Rule(lambda x: isinstance(x, str | PathLike) and x != "", "a folder").or_else(None),
+        "A folder for TensorBoard's copy of the log.",
+    )
 
 
 PRESETS = {
@@ -155,7 +177,13 @@ def settings_from(preset: str, changes: Mapping[str, Any]) -> Settings:
                 f"`surgery` needs every task in each step, and the `schedule` "
                 f"{changes['schedule']!r} takes one. Leave out one of the two."
             )
-    return replace(PRESETS[preset], **changes)
+    if changes.get("lora_rank"):
+        changes.setdefault("learning_rate", _LORA_RATE_FACTOR * PRESETS[preset].learning_rate)
+    chosen = replace(PRESETS[preset], **changes)
+    for name in ("frozen_layers", "layer_decay", "lora_rank"):
+        if chosen.frozen and getattr(chosen, name) != getattr(Settings, name):
+            raise DvcosError(f"`frozen` trains no layer, so `{name}` has no use. Leave out one.")
+    return chosen
 
 
 def _as_json(value: Any) -> Any:

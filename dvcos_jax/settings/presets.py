@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.settings.multitask import SMALL_ENCODER
 from dvcos_jax.settings.rules import one_of
 
 _OURS: dict[str, dict[str, Any]] = {
     "default": {},
     "fast": {"dimensions": 32, "epochs": 6},
     "accurate": {"sequence_epochs": "auto"},
+    "few-shot": {"encoder": SMALL_ENCODER, "fine_tune": True},
 }
 _PAPER = {
     "solver": "sgd",

@@ -40,6 +40,25 @@ class Rule(NamedTuple):
             accepts=lambda x: accepts(x) or self.accepts(x), wording=f"{self.wording}, or {wording}"
         )
 
+    @property
+    def is_switch(self) -> bool:
+        """Whether the setting is given by a pair of flags, one for true and one for false."""
+        return {"True", "False"} <= set(map(repr, self.choices))
+
+    def value_of(self, text: str) -> Any:
+        """Parses a flag's text as one of the rule's words, or as a value. It checks nothing."""
+        words = {str(word).lower(): word for word in (*self.choices, *self.words)}
+        return words[text] if text in words else self.parse(text)
+
+    def read(self, name: str, text: str) -> Any:
+        """Returns the value that a flag's text stands for, or raises a `DvcosError`."""
+        try:
+            value = self.value_of(text)
+        except ValueError:
+            value = text
+        self.check(name, value)
+        return value
+
     def check(self, name: str, value: Any) -> None:
         """Raises a `DvcosError` unless the rule accepts the value."""
         if not self.accepts(value):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from dvcos_jax.common.errors import DvcosError
@@ -23,6 +24,12 @@ class SolverOptions:
 
     Both `VectorSettings` and the solvers' own `SolverSettings` inherit these fields.
     """
+
+    noise_exponent: float = setting(
+        0.75,
+        Rule(lambda x: isinstance(x, Real) and 0 <= float(x) <= 2, "a number from 0 to 2", float),
+        "An n-gram is drawn as noise in proportion to this power of its count.",
+    )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -31,16 +31,21 @@ class Given(NamedTuple):
     def sorted_labelled_rows(self) -> np.ndarray:
         """Sorts the labelled rows, so that they give the same model in whatever order they come."""
         members = self.targets.members
-        tags = np.split(members.indices, members.indptr[1:-1])
-        weights = self.targets.text_weights()
+        tags, starts = members.indices.tolist(), members.indptr.tolist()
+        places, weights = self.order.places.tolist(), self.targets.text_weights().tolist()
 
         def key(row: int) -> tuple[Any, ...]:
-            return self.order.places[row], tags[row].tolist(), weights[row]
+            return places[row], tags[starts[row] : starts[row + 1]], weights[row]
 
-        return np.array(sorted(np.flatnonzero(self.labelled).tolist(), key=key))
+        rows = np.flatnonzero(self.labelled)
+        # Python's sort is quick once only the copies of a text are out of order.
+        nearly_sorted = rows[np.argsort(self.order.places[rows], kind="stable")]
+        return np.array(sorted(nearly_sorted.tolist(), key=key))
 
     def class_shifts(self, class_weight: Any) -> np.ndarray:
         """Returns what `class_weight` adds to each class's score."""
+        if class_weight is None:
+            return np.zeros(len(self.labels.classes))
         sizes = self.targets.take(self.sorted_labelled_rows()).class_sizes()
         return self.labels.log_weights(class_weight, sizes, int(self.labelled.sum()))
 

@@ -13,7 +13,7 @@ from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.doubts import IN_PYTHON, warn_of_doubtful_labels
 from dvcos_jax.data.frames import names_of
-from dvcos_jax.data.inputs import as_rows
+from dvcos_jax.data.inputs import as_objects, as_rows
 from dvcos_jax.data.label_cells import as_in_training
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
@@ -56,7 +56,7 @@ class Labels:
             return self.classes[chosen.argmax(axis=1)]
         if self.form == "matrix":
             return chosen.astype(int)
-        return _objects([self.classes[row].tolist() for row in chosen])
+        return as_objects([self.classes[row].tolist() for row in chosen])
 
     def meant_by(self, label: Any) -> Any:
         """Returns the class that a label stands for, or else the label itself.
@@ -247,8 +247,4 @@ def _array(labels: list[Any]) -> np.ndarray:
         array = np.array(labels)
         if list(map(repr, array.tolist())) == list(map(repr, labels)):
             return array
-    return _objects(labels)
-
-
-def _objects(items: list[Any]) -> np.ndarray:
-    return np.fromiter(items, object, len(items))
+    return as_objects(labels)

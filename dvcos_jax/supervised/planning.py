@@ -14,6 +14,7 @@ from dvcos_jax.supervised.given import Given
 _MANY_LABELS = 10_000
 _SEQUENCE_EPOCHS = 4
 _TO_STACK, _TO_CALIBRATE = 5000, 1000  # held-out texts, for three regressions and for one
+_TO_CALIBRATE_TUNED = 250
 
 
 class Plan(NamedTuple):
@@ -54,7 +55,8 @@ def plan_fit(given: Given, settings: ClassifierSettings, seed: int) -> Plan:
     labelled = given.sorted_labelled_rows()
     labels = given.labels
     many_labels = len(labelled) >= _MANY_LABELS
-    joined = many_labels and labels.exclusive and len(labels.classes) == 2
+    two_classes = labels.exclusive and len(labels.classes) == 2
+    joined = many_labels and two_classes and settings.encoder is None
 
     texts_to_hold_out = _TO_CALIBRATE if joined else _TO_STACK
     groups = [given.groups[row] for row in labelled]
@@ -68,6 +70,9 @@ def plan_fit(given: Given, settings: ClassifierSettings, seed: int) -> Plan:
     if use_label_weights or sequence_epochs:
         # Both learn from labels and are trained once, so only one fold can be kept from them.
         folds = folds[:1]
+    if settings.fine_tune:
+        # Each fold costs one more fine-tuning.
+        folds = folds[: 1 if folds and len(folds[0]) >= _TO_CALIBRATE_TUNED else 2]
     return Plan(labelled, folds, joined, use_label_weights, sequence_epochs)
 
 

@@ -1,24 +1,40 @@
 """The trained part of `DocClassifier`: from texts to labels.
 
-Like `VectorModel`, it needs neither scikit-learn nor JAX, so that one prediction is quick.
+Like `VectorModel`, it needs no scikit-learn, and JAX only for an encoder, so it starts quickly.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common import storage
-from dvcos_jax.docvec.vectors.model import Stored, VectorModel, warn_of_unknown
-from dvcos_jax.supervised.inputs import inputs_of
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.docvec.vectors.documents import cosines
+from dvcos_jax.docvec.vectors.model import Stored, VectorModel
+from dvcos_jax.supervised.familiarity import Familiarity
+from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.supervised.labels import Labels
 from dvcos_jax.supervised.linear.scorer import Scorer, blank
+from dvcos_jax.supervised.one_text import OneTextScorer, known_share
+from dvcos_jax.supervised.pretrained import encode
+from dvcos_jax.supervised.reading import Reading, warn_of_strangers
+from dvcos_jax.supervised.search import SearchIndex
 from dvcos_jax.supervised.sequence.batches import NgramSequences
 from dvcos_jax.supervised.sequence.reader import Reader
-from dvcos_jax.supervised.views.protocol import Rows
+from dvcos_jax.supervised.views.encoded import EncoderView
+from dvcos_jax.supervised.views.letters import LettersView
 from dvcos_jax.supervised.views.table import FORMAT_1_VIEWS
+from dvcos_jax.supervised.words_read import WordsRead
+from dvcos_jax.text.typos import Speller
+
+if TYPE_CHECKING:
+    from dvcos_jax.bert.text_encoder import TextEncoder
+
+NEEDS_A_NEW_FIT = "This model is from before familiarity, which needs a new fit. Train it again."
 
 
 class Prediction(NamedTuple):
@@ -40,7 +56,7 @@ class Explanation(NamedTuple):
 
     `ngrams` runs from most for to most against, and `sequence` is zero with no such network.
     Of two classes, the score is the label's log odds; of more, its logit beside the others'. A
-    tag is likelier than not where its score is above zero.
+    tag is likelier than not where its score is above zero. `vectors` includes the encoder's part.
     """
 
     label: Any
@@ -63,21 +79,59 @@ class Predictor:
     seen_labelled: np.ndarray  # the training texts' fingerprints
     seen_unlabelled: np.ndarray
 
-    def scores(self, texts: Sequence[str], backend: str) -> np.ndarray:
+    # A pickle of format 1 has none of the following, and gets these defaults.
+    speller: Speller | None = None
+    pretrained: "TextEncoder | None" = None
+    index: SearchIndex | None = None
+    familiarity: Familiarity | None = None
+
+    def read(self, texts: Sequence[str], backend: str, verbose: bool = False) -> Reading:
+        """Runs every part of the model on the texts."""
+        model = self.vector_model
+        words = WordsRead.of(texts, model.vocabulary, self.speller)
+        inputs = Inputs.without_vectors(words.counts)
+        if model.embedding is not None:
+            inputs = replace(inputs, vectors=model.embedding.embed(words.counts, backend))
+        if any(isinstance(view, LettersView) for view in self.scorer.views):
+            inputs = replace(inputs, letters=words.letters())
+        if self.pretrained is not None:
+            inputs = replace(inputs, encoded=encode(self.pretrained, texts, verbose))
+        rows = self.scorer.rows(inputs)
+        is_blank = blank(rows)
+        from_sequence = self._sequence_scores(texts, backend) * ~is_blank[:, None]
+        scores = self.scorer.scores(rows, from_sequence)
+        return Reading(words, inputs, rows, is_blank, from_sequence, scores)
+
+    def scores(self, texts: Sequence[str], backend: str, verbose: bool = False) -> np.ndarray:
         """Returns `[texts, scored classes]`, and warns of texts that have no known n-gram."""
-        rows, known_shares = self._rows(texts, backend)
-        warn_of_unknown(int((known_shares == 0).sum()), len(texts), "the class prior")
-        return self.scorer.scores(rows, self._sequence_scores(texts, backend))
+        if (scores := self._quick_scores(texts, backend)) is not None:
+            return scores
+        reading = self.read(texts, backend, verbose)
+        warn_of_strangers(reading.strangers(), len(texts))
+        return reading.scores
+
+    def scores_and_shares(
+        self, texts: Sequence[str], backend: str, verbose: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the scores, and the share of each text's n-grams that the model knows."""
+        if (scores := self._quick_scores(texts, backend)) is not None:
+            return scores, np.array([known_share(self.vector_model.vocabulary, texts[0])])
+        reading = self.read(texts, backend, verbose)
+        return reading.scores, reading.known_shares()
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return self.scorer.probabilities(scores, self.labels.exclusive)
 
+    def familiarities(self, reading: Reading) -> np.ndarray:
+        if self.familiarity is None:
+            raise DvcosError(NEEDS_A_NEW_FIT)
+        return self.familiarity.of(self.scorer.views, reading.inputs, reading.rows, reading.scores)
+
     def top(
-        self, texts: Sequence[str], k: int | None, least: float, backend: str
+        self, scores: np.ndarray, known_shares: np.ndarray, k: int | None, least: float
     ) -> list[Prediction]:
         """Returns each text's `k` likeliest labels, less those with a probability under `least`."""
-        rows, known_shares = self._rows(texts, backend)
-        found = self.probabilities(self.scorer.scores(rows, self._sequence_scores(texts, backend)))
+        found = self.probabilities(scores)
         if k is not None:
             counts = np.full(len(found), k)
         elif least > 0 and not self.labels.exclusive:  # The user's threshold replaces one half.
@@ -95,29 +149,29 @@ class Predictor:
     def explain(self, text: str, label: Any, backend: str) -> Explanation:
         """Splits the text's score for `label`, or else for the likeliest label, into its parts."""
         scorer = self.scorer
-        rows, _ = self._rows([text], backend)
-        is_blank = blank(rows)
-        warn_of_unknown(int(is_blank.sum()), 1, "the class prior")
-        from_sequence = self._sequence_scores([text], backend) * ~is_blank[:, None]
-        scores = scorer.scores(rows, from_sequence)
+        reading = self.read([text], backend)
+        warn_of_strangers(reading.strangers(), 1)
+        scores, from_sequence = reading.scores, reading.from_sequence
+        if (as_predicted := self._quick_scores([text], backend)) is not None:
+            scores = as_predicted  # They round differently, and must match `predict_proba`.
         (chances,) = self.probabilities(scores)
         place = int(chances.argmax()) if label is None else self.labels.place(label, "`label`")
         column, sign = place, 1
-        if scores.shape[1] < len(
-            chances
-        ):  # The one score is the second class's, and tells against the first.
+        if scores.shape[1] < len(chances):
+            # The one score is the second class's, and tells against the first.
             column, sign = 0, 1 if place else -1
 
         ngrams: dict[str, float] = {}
         from_vectors = 0.0
-        for view, row, weights in zip(scorer.views, rows, scorer.weights, strict=True):
-            parts = view.explain(row, weights[:, column], self.vector_model.vocabulary)
+        for view, weights in zip(scorer.views, scorer.weights, strict=True):
+            parts = view.explain(reading.inputs, weights[:, column], self.vector_model.vocabulary)
             if isinstance(parts, dict):
                 for name, part in parts.items():
-                    ngrams[name] = ngrams.get(name, 0) + sign * part
+                    typed = reading.words.as_typed(name)
+                    ngrams[typed] = ngrams.get(typed, 0) + sign * part
             else:
                 from_vectors += sign * parts
-        bias = scorer.prior if is_blank[0] else scorer.bias
+        bias = scorer.prior if reading.blank[0] else scorer.bias
         return Explanation(
             label=self.labels.classes.tolist()[place],
             probability=float(chances[place]),
@@ -127,6 +181,16 @@ class Predictor:
             sequence=float(sign * from_sequence[0, column]) + 0.0,  # never -0.0
             ngrams=dict(sorted(ngrams.items(), key=lambda item: -item[1])),
         )
+
+    def similarities(self, text: str, backend: str) -> np.ndarray:
+        """Returns the text's likeness to each training document, in a model that has an index."""
+        assert self.index is not None
+        inputs = self.read([text], backend).inputs
+        model = self.vector_model
+        by_vectors = (
+            cosines(model.documents.vectors, inputs.vectors[0]) if model.embedding else None
+        )
+        return self.index.similarities(inputs, by_vectors)
 
     def label_of(self, document: int) -> Any:
         """Returns a training document's label or tags, or `None` if it had none."""
@@ -151,8 +215,14 @@ class Predictor:
             "confusion_indptr": self.confusion.indptr,
             **self.scorer.to_stored(),
         }
-        if self.reader:
-            arrays |= self.reader.to_stored()
+        for part in (self.reader, self.index, self.familiarity):
+            if part is not None:
+                arrays |= part.to_stored()
+        for described in (self.speller, self.pretrained):
+            if described is not None:
+                own_fields, own_arrays = described.to_stored()
+                fields |= own_fields
+                arrays |= own_arrays
         return fields, arrays
 
     @classmethod
@@ -173,6 +243,11 @@ class Predictor:
         scored = 1 if labels.exclusive and classes == 2 else classes
         storage.require(len(scorer.bias) == scored and confusion.shape[0] == classes, "labels")
         storage.require(not labels.exclusive or np.diff(members.indptr).max() == 1, "label_form")
+        pretrained = None
+        if EncoderView.name in view_names:
+            from dvcos_jax.bert.text_encoder import TextEncoder  # This imports JAX.
+
+            pretrained = TextEncoder.from_stored(fields, arrays)
         return cls(
             vector_model=vector_model,
             labels=labels,
@@ -182,13 +257,35 @@ class Predictor:
             confusion=confusion,
             seen_labelled=arrays["seen_labelled"],
             seen_unlabelled=arrays["seen_unlabelled"],
+            speller=Speller.from_stored(fields, arrays),
+            pretrained=pretrained,
+            index=SearchIndex.from_stored(arrays),
+            familiarity=Familiarity.from_stored(arrays),
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_one_text_scorers"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Opens a pickle. Format 1 called the vector model `encoder`."""
         if "vector_model" not in state:
             state["vector_model"] = state.pop("encoder")
         vars(self).update(state)
+
+    @cached_property
+    def _one_text_scorers(self) -> dict[str, OneTextScorer | None]:
+        """One for each back end that has been asked for a single text."""
+        return {}
+
+    def _quick_scores(self, texts: Sequence[str], backend: str) -> np.ndarray | None:
+        """Scores a single text the quick way, or returns `None` if the texts need `read`."""
+        if len(texts) != 1 or self.reader is not None:
+            return None
+        if backend not in self._one_text_scorers:
+            parts = self.vector_model, self.speller, self.scorer
+            self._one_text_scorers[backend] = OneTextScorer.of(*parts, backend)
+        scorer = self._one_text_scorers[backend]
+        return None if scorer is None else scorer.scores(texts[0])
 
     def _sequence_scores(self, texts: Sequence[str], backend: str) -> np.ndarray:
         """Returns the sequence network's part of the scores, which is zero without one."""
@@ -197,9 +294,3 @@ class Predictor:
             return np.zeros((len(texts), len(self.scorer.bias)), np.float32)
         sequences = NgramSequences(model.vocabulary.positions(texts), model.embedding)
         return self.reader.scores(sequences, np.arange(len(texts)), backend)
-
-    def _rows(self, texts: Sequence[str], backend: str) -> tuple[list[Rows], np.ndarray]:
-        """Returns each view's rows, and the share of each text's n-grams that the model knows."""
-        inputs, known_shares = inputs_of(texts, self.vector_model, backend)
-        rows = self.scorer.rows(inputs)
-        return rows, known_shares * ~blank(rows)

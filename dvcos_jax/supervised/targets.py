@@ -36,6 +36,13 @@ class Targets(NamedTuple):
             return self._replace(members=self.members[:, 1:])
         return self
 
+    def with_untagged_class(self) -> sparse.csr_array:
+        """Returns `members`, with one more class for any texts that have no tag."""
+        untagged = np.diff(self.members.indptr)[:, None] == 0
+        if not untagged.any():
+            return self.members
+        return sparse.hstack([self.members, untagged], format="csr", dtype=self.members.dtype)
+
     def text_weights(self) -> np.ndarray:
         return np.ones(self.members.shape[0]) if self.weights is None else self.weights
 

@@ -1,5 +1,8 @@
 """The steps of training a classifier. `DocClassifier.fit` takes them in the order of this file."""
 
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
 import numpy as np
 from scipy import sparse
 
@@ -10,19 +13,55 @@ from dvcos_jax.docvec.vectors.model import VectorModel
 from dvcos_jax.docvec.vectors.training_set import TrainingSet
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.supervised.encoding import Embedded, Encoding
+from dvcos_jax.supervised.familiarity import Familiarity
 from dvcos_jax.supervised.given import Given
-from dvcos_jax.supervised.inputs import Inputs
+from dvcos_jax.supervised.inputs import Fold, Inputs
 from dvcos_jax.supervised.label_weights import label_weights, labels_checksum, unlabelled_rows
 from dvcos_jax.supervised.labels import confusion_counts
 from dvcos_jax.supervised.linear.scorer import fit_scorer
 from dvcos_jax.supervised.planning import Plan
 from dvcos_jax.supervised.predictor import Predictor
+from dvcos_jax.supervised.pretrained import open_encoder
+from dvcos_jax.supervised.search import SearchIndex
 from dvcos_jax.supervised.sequence.batches import NgramSequences
 from dvcos_jax.supervised.sequence.reader import Reader
 from dvcos_jax.supervised.views import bag, protocol
 from dvcos_jax.supervised.views.protocol import RegressionRecipe
+from dvcos_jax.supervised.views.spelling import spellings
+from dvcos_jax.text.columns import take_columns
 from dvcos_jax.text.folding import Folding
-from dvcos_jax.text.vocabulary import Vocabulary
+from dvcos_jax.text.letters import Letters
+from dvcos_jax.text.typos import Speller
+from dvcos_jax.text.vocabulary import Vocabulary, document_frequencies
+
+if TYPE_CHECKING:
+    from dvcos_jax.bert.text_encoder import TextEncoder
+
+_FEW_LABELS = 5000
+_MOST_WORDS_TO_SPELL = 1_500_000  # pairs of a text and a word; each becomes about twelve runs
+_MOST_WORDS_IN_A_SHORT_TEXT = 60  # distinct ones, on average
+
+
+class Spelling(NamedTuple):
+    """What the words' letters add to a model. Each part is `None` where the model goes without."""
+
+    speller: Speller | None
+    labelled: Letters | None
+    sketches: SearchIndex | None
+
+
+def open_pretrained(plan: Plan, settings: ClassifierSettings, hint: bool) -> "TextEncoder | None":
+    """Opens the encoder, if one is named. Otherwise it may `hint` that few labels call for one."""
+    if settings.encoder is not None:
+        return open_encoder(settings.encoder, settings.fine_tune)
+    if hint and len(plan.labelled) < _FEW_LABELS:
+        message = (
+            f"With {len(plan.labelled):,} labelled texts, a pretrained encoder often helps: try "
+            f"--encoder, or --preset few-shot"
+        )
+        say(message, settings.verbose)
+    return None
 
 
 def count_ngrams(
@@ -39,28 +78,50 @@ def count_ngrams(
     return vocabulary, counts
 
 
-def regression_recipe(
+def spell_words(
     counts: sparse.csr_array, vocabulary: Vocabulary, plan: Plan, settings: ClassifierSettings
+) -> Spelling:
+    """Prepares to mend typos, and spells out the texts unless they are too many."""
+    if settings.features == "vectors":
+        return Spelling(None, None, None)
+    words = vocabulary.words
+    counts = take_columns(counts, np.arange(len(words)))
+    speller = Speller.fit(vocabulary, document_frequencies(counts))
+    labelled = counts[plan.labelled]
+    if labelled.nnz > _MOST_WORDS_TO_SPELL:
+        return Spelling(speller, None, None)
+    are_short = counts.nnz <= _MOST_WORDS_IN_A_SHORT_TEXT * counts.shape[0]
+    if not (are_short and counts.nnz <= _MOST_WORDS_TO_SPELL and settings.features == "both"):
+        return Spelling(speller, Letters.of(words, labelled), None)
+    letters = Letters.of(words, counts)
+    return Spelling(speller, letters.take(plan.labelled), SearchIndex.of_letters(letters))
+
+
+def regression_recipe(
+    vocabulary: Vocabulary, plan: Plan, settings: ClassifierSettings
 ) -> RegressionRecipe:
     use_bag = settings.features != "vectors"
-    labelled = counts[plan.labelled]
-    return RegressionRecipe.of(labelled, vocabulary.words, use_bag, plan.joined, settings.C)
+    return RegressionRecipe(len(vocabulary.words), use_bag, plan.joined, settings.C)
 
 
 def weigh_ngrams(
     counts: sparse.csr_array,
-    folding: Folding,
+    vocabulary: Vocabulary,
+    spelling: Spelling,
     given: Given,
     plan: Plan,
     recipe: RegressionRecipe,
     settings: ClassifierSettings,
 ) -> TrainingSet:
     """Returns what the vectors train on, with the label weights if the plan has them."""
+    folding = vocabulary.folding
     if not plan.use_label_weights:
         return counting.training_set(counts, given.order, folding, settings)
     rows = plan.not_held_out
     targets = given.targets.take(rows)
     unlabelled = unlabelled_rows(given.order, given.prints, plan.labelled)
+    if recipe.joined and spelling.labelled is not None:
+        recipe = recipe._replace(spellings=spellings(vocabulary.words))
     weights = label_weights(counts, rows, targets, unlabelled, recipe)
     training = counting.training_set(counts, given.order, folding, settings, weights)
     checksum = labels_checksum(given.order.places[rows], targets, settings.C)
@@ -68,7 +129,12 @@ def weigh_ngrams(
 
 
 def train_sequence_network(
-    model: VectorModel, given: Given, plan: Plan, settings: ClassifierSettings, seed: int
+    model: VectorModel,
+    given: Given,
+    plan: Plan,
+    settings: ClassifierSettings,
+    seed: int,
+    checkpointing: Checkpointing,
 ) -> tuple[Reader, np.ndarray] | None:
     """Returns the network and its scores for the held-out texts, if the plan has such a network."""
     if not (plan.sequence_epochs and model.embedding):
@@ -85,6 +151,7 @@ def train_sequence_network(
         plan.sequence_epochs,
         seed,
         settings.backend,
+        checkpointing,
         settings.verbose,
     )
     return reader, reader.scores(sequences, plan.held_out, settings.backend)
@@ -93,24 +160,38 @@ def train_sequence_network(
 def stack_regressions(
     model: VectorModel,
     labelled_counts: sparse.csr_array,
+    spelling: Spelling,
+    encoding: Encoding | None,
     network: tuple[Reader, np.ndarray] | None,
     given: Given,
     plan: Plan,
     recipe: RegressionRecipe,
     class_shifts: np.ndarray,
+    verbose: bool,
 ) -> Predictor:
     """Fits the regressions and their stack, and gathers all the trained parts.
 
     `class_shifts` is what `class_weight` adds to each class's score.
     """
     reader, sequence_scores = network or (None, None)
-    inputs = Inputs(labelled_counts, model.documents.vectors[plan.labelled])
+    inputs = Inputs(labelled_counts, model.documents.vectors[plan.labelled], spelling.labelled)
     targets = given.targets.take(plan.labelled)
-    fitted = fit_scorer(inputs, targets, plan.folds, recipe, sequence_scores)
+    index = spelling.sketches
+    if encoding is not None:
+        inputs = _with_encoded(inputs, encoding.embedded)
+        if encoding.documents is not None:
+            index = SearchIndex.of_encoded(encoding.documents)
+    folds = [Fold(held, inputs) for held in plan.folds]
+    if encoding is not None and encoding.by_fold is not None:
+        pairs = zip(plan.folds, encoding.by_fold, strict=True)
+        folds = [Fold(held, _with_encoded(inputs, own)) for held, own in pairs]
+
+    fitted = fit_scorer(inputs, targets, folds, recipe, sequence_scores, verbose)
     if reader is not None and fitted.sequence_mixing is not None:
         reader = reader.times(fitted.sequence_mixing)
 
     held_out = fitted.scorer.probabilities(fitted.held_out_scores, targets.exclusive)
+    held_out_scores = fitted.held_out_scores + class_shifts[-len(fitted.scorer.bias) :]
     held_members = given.targets.members[plan.held_out]
     return Predictor(
         vector_model=model,
@@ -121,7 +202,15 @@ def stack_regressions(
         confusion=confusion_counts(held_members, held_out * np.exp(class_shifts)),
         seen_labelled=given.prints[plan.labelled],
         seen_unlabelled=np.delete(given.prints, plan.labelled),
+        speller=spelling.speller,
+        pretrained=None if encoding is None else encoding.encoder,
+        index=index,
+        familiarity=Familiarity.fit(fitted.scorer.views, inputs, targets, folds, held_out_scores),
     )
+
+
+def _with_encoded(inputs: Inputs, embedded: Embedded) -> Inputs:
+    return replace(inputs, encoded=embedded.labelled, encoded_names=embedded.names)
 
 
 def _require_memory(

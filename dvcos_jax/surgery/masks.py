@@ -50,6 +50,11 @@ def path_name(path: jax.tree_util.KeyPath) -> str:
     return _name(_keys(path))
 
 
+def dotted_name(path: jax.tree_util.KeyPath) -> str:
+    """Returns a leaf's path with dots between its keys, as in `encoder.kernel`."""
+    return ".".join(_keys(path))
+
+
 def _keys(path: jax.tree_util.KeyPath) -> tuple[str, ...]:
     if path and path[-1] == jax.tree_util.GetAttrKey("value"):  # inside an NNX variable
         path = path[:-1]

@@ -1,9 +1,11 @@
-"""Solves the one small quadratic program behind MGDA, CAGrad and UPGrad."""
+"""Solves the small quadratic problems behind the methods. They work on the cosines."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+from dvcos_jax.surgery.gram import reciprocal
 
 _RIDGE = 1e-6  # about ten times float32's rounding
 _FLAT = 1e-6  # a slope counts as zero below this share of the terms that make it up
@@ -20,6 +22,27 @@ def definite(cosines: jax.Array) -> jax.Array:
     """Adds a ridge that outweighs rounding, so that dependent gradients have one solution."""
     deficit = jnp.maximum(-jnp.linalg.eigvalsh(cosines)[0], 0)
     return cosines + (_RIDGE + 2 * deficit) * jnp.eye(len(cosines), dtype=cosines.dtype)
+
+
+def least_squares(cosines: jax.Array, b: jax.Array) -> jax.Array:
+    """Returns the shortest `x` for which `cosines @ x` is nearest to `b`."""
+    values, vectors = spectrum(cosines)
+    return vectors @ (reciprocal(values) * (b @ vectors))
+
+
+def spectrum(cosines: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the rising eigenvalues and their vectors. A value within rounding of 0 is 0."""
+    values, vectors = jnp.linalg.eigh(cosines)
+    return jnp.where(values < _RIDGE * len(values), 0, values), vectors
+
+
+def equal_angles(cosines: jax.Array) -> jax.Array:
+    """Returns the mix of the unit gradients whose dot product with each of them is 1.
+
+    It is zero where the gradients cancel out, since no direction then helps them all.
+    """
+    mix = least_squares(cosines, jnp.diag(cosines))
+    return jnp.where(mix @ cosines @ mix < _FLAT, 0, mix)
 
 
 def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:

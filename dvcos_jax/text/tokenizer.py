@@ -3,6 +3,7 @@
 Saved models depend on these rules: changing one needs a new format version.
 """
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ UNKNOWN, BREAK = -1, -2
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[\w--[{_UNSPACED}]]"
 _TOKEN = regex.compile(rf"{_LETTER}+(?:'{_LETTER}+)*|\X", regex.VERSION1)
+_ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S")  # the same rule, for ASCII alone
 _BATCH = 4096  # texts that one thread cuts at a time
 _GROUP_CHARACTERS = 1 << 27  # that are in memory together
 
@@ -44,6 +46,13 @@ def tokenize(text: str, folding: Folding = Folding.PLAIN_FORMS) -> list[str]:
     ["isn't", 'it', 'great', '?', '10', '/', '10']
     """
     return _words(fold(text, folding))
+
+
+def words_by_column(text: str, tokenizer: Tokenizer | None, folding: Folding) -> list[list[str]]:
+    """Returns the tokens that `encode` finds in each column of one text."""
+    if tokenizer is None:
+        return list(map(_words, fold(text, folding).split(COLUMN_BREAK)))
+    return [list(_users_tokens(tokenizer, column)) for column in text.split(COLUMN_BREAK)]
 
 
 def encode(
@@ -133,4 +142,6 @@ def _users_tokens(tokenizer: Tokenizer, text: str) -> Iterator[str]:
 
 
 def _words(plain: str) -> list[str]:
+    if plain.isascii():
+        return _ASCII_TOKEN.findall(plain)
     return [token for span in plain.split() for token in _TOKEN.findall(span)]

@@ -58,13 +58,17 @@ class Vocabulary:
 
     def count_with_coverage(self, texts: Sequence[str]) -> tuple[sparse.csr_array, np.ndarray]:
         """Returns the counts, and the share of each text's n-grams that they hold; 0 if none."""
-        tokens, chunks = self._look_up(texts)
-        counts = _stack(chunks, len(self))
+        return self.count_tokens(self._tokens(texts))
+
+    def count_tokens(self, tokens: WordIds) -> tuple[sparse.csr_array, np.ndarray]:
+        """Does what `count_with_coverage` does, for texts that are already ids of our words."""
+        counts = _stack(self._look_up(tokens), len(self))
         return counts, counts.sum(axis=1) / np.maximum(_ngram_totals(tokens, self.order), 1)
 
     def positions(self, texts: Sequence[str]) -> Positions:
         """Returns the n-grams that `count` counts, in the order of the text."""
-        tokens, chunks = self._look_up(texts)
+        tokens = self._tokens(texts)
+        chunks = self._look_up(tokens)
         return Positions(np.vstack([np.stack(c.columns, axis=1) for c in chunks]), tokens.offsets)
 
     def ngram(self, column: int) -> tuple[str, ...]:
@@ -73,17 +77,19 @@ class Vocabulary:
         earlier_words = self.ngram(prefix - 1) if prefix else ()
         return (*earlier_words, self.words[word])
 
-    def _look_up(self, texts: Sequence[str]) -> tuple[WordIds, list["_Chunk"]]:
-        known = self._word_ids.get
-        tokens = encode(texts, lambda word: known(word, UNKNOWN), self.tokenizer, self.folding)
+    @cached_property
+    def word_ids(self) -> dict[str, int]:
+        return {word: i for i, word in enumerate(self.words)}
+
+    def _tokens(self, texts: Sequence[str]) -> WordIds:
+        known = self.word_ids.get
+        return encode(texts, lambda word: known(word, UNKNOWN), self.tokenizer, self.folding)
+
+    def _look_up(self, tokens: WordIds) -> list["_Chunk"]:
         chunks = _chunks(tokens, len(self.words))
         for _ in range(1, self.order):
             thread_map(partial(_Chunk.extend, keys=self.keys), chunks)
-        return tokens, chunks
-
-    @cached_property
-    def _word_ids(self) -> dict[str, int]:
-        return {word: i for i, word in enumerate(self.words)}
+        return chunks
 
 
 def build_vocabulary(

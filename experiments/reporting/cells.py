@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from experiments.shared.recording import recorded
+from experiments.shared.recording import latest_alike, recorded
 
 Run = dict[str, Any]
 Rows = Iterator[list[str]]  # The first row is the header.
@@ -17,13 +17,8 @@ NOT_RUN = "not run"
 
 
 def runs_of(path: Path, name: str) -> list[Run]:
-    """Finds the latest run of `name` with each seed."""
-    by_seed = {}
-    for key, run in recorded(path).items():
-        if key == name or key.startswith(f"{name}/"):
-            seed = key.removeprefix(name).removeprefix("/").partition("/")[0]
-            by_seed[seed] = run
-    return list(by_seed.values())
+    """Finds the latest run of `name`, and those that differ from it only in their seeds."""
+    return list(latest_alike(recorded(path), name).values())
 
 
 def finished(runs: list[Run], key: str) -> list[float]:

@@ -4,11 +4,12 @@ from pathlib import Path
 from statistics import mean
 
 from experiments.reporting import published
-from experiments.reporting.cells import NOT_RUN, Rows, bold, number, peak_memory, runs_of
+from experiments.reporting.cells import NOT_RUN, Rows, Run, bold, number, peak_memory, runs_of
 
 _HEADLINES = {
     "imdb": "**dvcos_jax**",
     "imdb-fast": "`--preset fast`",
+    "imdb-accurate": "`--preset accurate`",
     "imdb-nbsvm": "NB-SVM in scikit-learn",
     "imdb-fasttext": "fastText",
     "imdb-doc2vec": "gensim Doc2Vec",
@@ -17,6 +18,7 @@ _HEADLINES = {
 _IMDB = {
     "imdb": "**The default**",
     "imdb-fast": "`--preset fast`",
+    "imdb-accurate": "`--preset accurate`",
     "imdb-transductive": "The default, with the test texts unlabelled in training, as in the paper",
     "imdb-accurate-transductive": "`--preset accurate`, with the test texts likewise",
     "imdb-vectors": "The vectors alone",
@@ -25,7 +27,7 @@ _IMDB = {
     "imdb-fasttext": "fastText",
     "imdb-doc2vec": "gensim Doc2Vec",
 }
-_SMALL = {
+SMALL_CORPORA = {
     "polarity": "Polarity, ten folds",
     "newsgroups": "Six newsgroups",
     "athr": "AthR",
@@ -41,11 +43,14 @@ _OTHER_RUNS = {
     "cooking-fasttext": "The same, by tuned fastText",
     "short": "200,000 runs of 8 to 24 words from IMDB, in 40 unequal sets of films",
     "short-fasttext": "The same, by tuned fastText",
+    "films-20": "10,000 such runs, in 20 equal sets of films",
+    "films-2000": "The same texts in 2,000 classes, each about one film",
     "reviews": "2,000 IMDB reviews, of which a fifth are held out and scored",
     "newsgroups": "Six newsgroups",
     "polarity-transductive": "Polarity's ten folds, with `--transductive`",
     "polarity-sgd": "Polarity's ten folds, with `--solver sgd --features vectors`",
 }
+_COSTS = ("Calibration error", "Seconds", "Peak GiB", "Release")
 # The title, the key and the format of each line of the table for one epoch.
 _EPOCH = (
     ("Non-zeros", "nonzeros", ",.0f"),
@@ -68,7 +73,7 @@ def imdb_headlines(folder: Path) -> Rows:
 
 def imdb(folder: Path) -> Rows:
     """Compares our presets with the peers, and with published figures."""
-    yield ["`NAME`", "Method", "Seeds", "Accuracy, %", "Calibration error", "Seconds", "Peak GiB"]
+    yield ["`NAME`", "Method", "Seeds", "Accuracy, %", *_COSTS]
     for name, title in _IMDB.items():
         runs = runs_of(folder / "benchmark.json", name)
         yield [
@@ -79,9 +84,10 @@ def imdb(folder: Path) -> Rows:
             number(runs, "calibration_error", ".3f"),
             number(runs, "seconds", ".0f"),
             peak_memory(runs),
+            _release(runs),
         ]
     for title, accuracy in published.IMDB.items():
-        yield ["", f"{title}; not run here", "", str(accuracy), "", "", ""]
+        yield ["", f"{title}; not run here", "", str(accuracy), "", "", "", ""]
 
 
 def epoch(folder: Path) -> Rows:
@@ -100,7 +106,7 @@ def small_corpora(folder: Path) -> Rows:
     path = folder / "small_corpora.json"
     yield ["Corpus", "Texts scored", "TF-IDF", "NB-SVM", "Ours", "Lead", "Standard error"]
     leads = []
-    for corpus, title in _SMALL.items():
+    for corpus, title in SMALL_CORPORA.items():
         methods = [runs_of(path, f"{corpus}/{method}") for method in ("tfidf", "nbsvm", "ours")]
         cells = [number(runs, "accuracy", ".2f", 100) for runs in methods]
         if not all(methods):
@@ -126,7 +132,7 @@ def small_corpora(folder: Path) -> Rows:
 
 def other_runs(folder: Path) -> Rows:
     """Lists the benchmark's runs on tags, on many classes and on smaller corpora."""
-    yield ["`NAME`", "Corpus", "Score, %", "Calibration error", "Seconds", "Peak GiB"]
+    yield ["`NAME`", "Corpus", "Score, %", *_COSTS]
     for name, title in _OTHER_RUNS.items():
         runs = runs_of(folder / "benchmark.json", name)
         key = "precision_at_1" if name.startswith("cooking") else "accuracy"
@@ -137,7 +143,15 @@ def other_runs(folder: Path) -> Rows:
             number(runs, "calibration_error", ".3f"),
             number(runs, "seconds", ".0f"),
             peak_memory(runs),
+            _release(runs),
         ]
+
+
+def _release(runs: list[Run]) -> str:
+    """Names the release of ours that made the runs, as in "0.2". A peer's run has none."""
+    ours = (run for run in runs if "dvcos_jax train" in run["command"])
+    versions = {".".join(run["machine"]["dvcos-jax"].split(".")[:2]) for run in ours}
+    return ", ".join(sorted(versions))
 
 
 def serving(folder: Path) -> Rows:
@@ -165,4 +179,17 @@ def serving(folder: Path) -> Rows:
     yield from map(list, figures.items())
 
 
-TABLES = (imdb_headlines, imdb, epoch, small_corpora, other_runs, serving)
+def latency(folder: Path) -> Rows:
+    """Lists the times of one prediction and of one small fit, each beside its peer's."""
+    path = folder / "latency.json"
+    yield ["Job", "Ours", "Beside", "Its time"]
+    for name, text in (("hwu64", "request of HWU64"), ("imdb", "IMDB review")):
+        runs = runs_of(path, name)
+        job = f"One {text}, of about {number(runs, 'words', '.0f')} words, ms"
+        yield [job, number(runs, "ours_ms", ".2f"), "fastText", number(runs, "peer_ms", ".3f")]
+    fit = runs_of(path, "small fit")
+    ours, earlier = (number(fit, f"{side}_seconds", ".1f") for side in ("ours", "baseline"))
+    yield ["`dvcos train` on 640 requests, with validation, s", ours, "Release 0.1", earlier]
+
+
+TABLES = (imdb_headlines, imdb, epoch, small_corpora, other_runs, serving, latency)

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from experiments.reporting import published
 from experiments.reporting.cells import runs_of
 from experiments.reporting.paper_tables import NAMES
-from experiments.shared.recording import by_size, recorded
+from experiments.shared.recording import by_size, latest_alike, recorded
 
 # The benchmark's runs, with their names in the figure.
 _OURS = {"imdb-fast": "fast", "imdb": "default", "imdb-accurate": "accurate"}
@@ -30,7 +30,7 @@ def principal_components(folder: Path) -> Figure | None:
     figure = Figure((10.5, 3.7), dpi=100, layout="constrained")
     for axes, (objective, title) in zip(figure.subplots(1, 3), NAMES.items(), strict=True):
         axes.set(title=title, xlabel="Component 1", ylabel="Component 2")
-        if run := runs.get(f"{objective}/0"):
+        if run := latest_alike(runs, objective).get("0"):
             names, classes = np.unique(run["labels"], return_inverse=True)
             colours = [f"C{number}" for number in classes]
             axes.scatter(*np.transpose(run["points"]), c=colours, s=9, alpha=0.7, linewidths=0)

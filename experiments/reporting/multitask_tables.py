@@ -1,16 +1,13 @@
 """Makes the tables of docs/results-bert.md, and the README's table for multitask BERT."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from scipy import stats
-
 from experiments.reporting import published
 from experiments.reporting.cells import Rows, Run, number, peak_memory, runs_of, score
-from experiments.shared.options import METHODS
-from experiments.shared.recording import recorded
+from experiments.shared.intervals import mean_and_interval
+from experiments.shared.recording import latest_alike, recorded
 
 _TASKS = {"sst": "SST-5", "quora": "Quora", "sts": "STS"}
 _SYSTEMS = {
@@ -19,6 +16,13 @@ _SYSTEMS = {
     "table2": "Table 2: interleaved, with PCGrad",
     "table3": "Table 3: and the cosine",
     "table4": "Table 4: and Yelp first",
+}
+_METHODS = {
+    "sum": "Sum",
+    "pcgrad": "PCGrad",
+    "cagrad": "CAGrad",
+    "mgda": "MGDA",
+    "upgrad": "UPGrad",
 }
 _WHOLE_RUNS = {
     "cpu": "`cpu`, the default preset, which fine-tunes MiniLM",
@@ -114,49 +118,100 @@ def surgery(folder: Path) -> Rows:
     """Compares each surgery method with the plain sum."""
     yield ["Method", "Seeds", *_TASKS.values(), "Mean", "Less the sum", "95% interval"]
     path = folder / "surgery.json"
-    for name, title in METHODS.items():
+    for name, title in _METHODS.items():
         runs = runs_of(path, name)
         scores = [score(runs, key) for key in (*_TASKS, "mean")]
         over_the_sum = ["", ""] if name == "sum" else gain(recorded(path), name)
         yield [title, str(len(runs)), *scores, *over_the_sum]
 
 
-def gain(runs: Mapping[str, Any], name: str) -> list[str]:
-    """Writes a method's mean gain over the sum with the same seed, and Student's interval."""
-    seeds = [key.split("/")[1] for key in runs if key.startswith(f"{name}/")]
+def gain(runs: dict[str, Any], name: str) -> list[str]:
+    """Writes a method's mean gain over the sum of the same seed and set-up, and its interval."""
+
+    def setup(run: Run) -> tuple[Any, ...]:
+        return {**run.get("settings", {}), "surgery": None}, run.get("examples"), run.get("data")
+
+    sums = latest_alike(runs, "sum")
     gains = [
-        100 * (runs[f"{name}/{seed}"]["mean"] - runs[f"sum/{seed}"]["mean"])
-        for seed in seeds
-        if f"sum/{seed}" in runs
+        100 * (run["mean"] - sums[seed]["mean"])
+        for seed, run in latest_alike(runs, name).items()
+        if seed in sums and setup(run) == setup(sums[seed])
     ]
-    if len(gains) < 2:
-        return [f"{gains[0]:+.2f}" if gains else "", ""]
-    low, high = stats.ttest_1samp(gains, 0).confidence_interval()
-    return [f"{mean(gains):+.2f}", f"{low:+.2f} to {high:+.2f}"]
+    return mean_and_interval(gains, "+.2f")
+
+
+def conflict(folder: Path) -> Rows:
+    """Compares every method with a tuned sum, where the second task's labels are corrupted."""
+    yield ["Method", "Rate", "Accuracy", "Less the tuned sum", "95% interval", "Cosine", "Weight"]
+    results = recorded(folder / "conflict.json")
+    runs = {
+        name: latest_alike(results, name)
+        for name in dict.fromkeys(k.split("/")[0] for k in results)
+    }
+    tuned = runs.get("tuned_sum", {})
+    for name in sorted(runs, key=lambda name: -mean(run["valid"] for run in runs[name].values())):
+        own = list(runs[name].values())
+        paired = [seed for seed in runs[name] if seed in tuned and name != "tuned_sum"]
+        gains = [100 * (runs[name][seed]["test"] - tuned[seed]["test"]) for seed in paired]
+        figures = number(own, "cosine", "+.2f"), number(own, "share", ".2f")
+        rate = f"{own[0]['rate']:g}"
+        yield [f"`{name}`", rate, score(own, "test"), *mean_and_interval(gains, "+.2f"), *figures]
+
+
+def snips(folder: Path) -> Rows:
+    """Gives the scores of one model of intents and slots."""
+    runs = runs_of(folder / "snips.json", "test")
+    yield ["SNIPS, test set", "Result"]
+    for title, key, spec, scale in (
+        ("Intents right, %", "intent_accuracy", ".1f", 100),
+        ("Entity F1 of the slots, %", "entity_f1", ".1f", 100),
+        ("Requests with the intent and every slot right, %", "all_right", ".1f", 100),
+        ("Calibration error of the words' labels", "calibration_error", ".4f", 1),
+        ("The same without the dev set's temperature", "raw_calibration_error", ".4f", 1),
+        ("Minutes of training", "seconds", ".1f", 1 / 60),
+    ):
+        yield [title, number(runs, key, spec, scale)]
+
+
+def surgery_cost(folder: Path) -> Rows:
+    """Gives what each method adds to PCGrad's step."""
+    yield ["Method", "After the gradients, ms", "The step, beside PCGrad's"]
+    for run in runs_of(folder / "surgery_cost.json", "three tasks"):
+        seconds = run["seconds"]
+        for name, own in seconds.items():
+            ratio = (run["gradient_seconds"] + own) / (run["gradient_seconds"] + seconds["pcgrad"])
+            yield [f"`{name}`", f"{1000 * own:.0f}", f"{ratio:.2f}"]
 
 
 def training_step(folder: Path) -> Rows:
     """Sets our step's tokens a second beside PyTorch's."""
-    results = recorded(folder / "training_step.json")
-    yield ["Tokens a second", "Ours", "PyTorch with transformers", "Ratio", "Our compiling, s"]
+    titles = "Ours", "PyTorch with transformers", "Ratio", "Our share of the matrix rate"
+    yield ["Tokens a second", *titles, "Our compiling, s"]
     for title, method, peer in _STEPS:
-        if run := results.get(f"{_MINILM} {method}"):
+        for run in runs_of(folder / "training_step.json", f"{_MINILM} {method}"):
             ours, theirs = run["tokens_a_second"]["ours"], run["tokens_a_second"][peer]
-            compiling = f"{run['compiling_seconds']:.0f}"
-            yield [title, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}", compiling]
+            share = run["multiplications"] * ours / run["tokens"] / run["matrix_rate"]
+            rates = f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}"
+            yield [title, *rates, f"{share:.0%}", f"{run['compiling_seconds']:.0f}"]
 
 
 def encoding(folder: Path) -> Rows:
     """Sets `SentenceEncoder` beside sentence-transformers, and gives PCGrad's memory."""
     path = folder / "encoding.json"
     timing, memory = runs_of(path, _MINILM), runs_of(path, "pcgrad")
+    for run in timing:
+        run["share"] = run["multiplications"] / run["seconds"] / run["matrix_rate"]
+        run["ratio"] = run["peer_seconds"] / run["seconds"]
     yield ["Measure", "Result"]
     for title, runs, key, spec in (
         ("Sentences of STS", timing, "sentences", ",.0f"),
         ("Encoding them all, s", timing, "seconds", ".1f"),
         ("The first call, which compiles, s", timing, "first_seconds", ".1f"),
         ("sentence-transformers, at its best batch size, s", timing, "peer_seconds", ".1f"),
-        ("Largest difference between the two", timing, "largest_difference", ".1e"),
+        ("Its time over ours", timing, "ratio", ".2f"),
+        ("ONNX Runtime, likewise, s", timing, "onnx_seconds", ".1f"),
+        ("Our share of the matrix rate", timing, "share", ".0%"),
+        ("Largest difference from either", timing, "largest_difference", ".1e"),
         ("Three tasks' stacked gradients, MiB", memory, "gradients_mib", ".0f"),
         ("PCGrad's scratch memory for them, by XLA's analysis, MiB", memory, "scratch_mib", ".3f"),
     ):
@@ -164,6 +219,9 @@ def encoding(folder: Path) -> Rows:
 
 
 TABLES = (
+    conflict,
+    snips,
+    surgery_cost,
     multitask_headlines,
     whole_runs,
     report_start,

@@ -26,6 +26,9 @@ IMDB = {
     "A mixed-objective LSTM, trained on GPUs": 95.68,
 }
 
+# Zhang et al. 2021, on ten texts a class, with a RoBERTa that was pretrained further on intents.
+CPFT = {"hwu64": 87.13, "clinc150": 94.18}
+
 # Stephensen, Seiba and Bhakta, on the dev sets. Triples are SST-5, Quora and STS.
 REPORT = {
     "table1": (36.4, 68.6, 25.2),

@@ -3,6 +3,8 @@
 A corpus that is not one of the library's benchmarks is read from the folder `DVCOS_DATA`.
 """
 
+import json
+import lzma
 import os
 import warnings
 from collections.abc import Callable
@@ -16,6 +18,8 @@ from dvcos_jax.data.docstrings import demo
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import Corpus, Labelled
 from dvcos_jax.data.sources import read_test
+
+INTENTS = ("hwu64", "clinc150")
 
 
 def hold_out(rows: Labelled, every: int) -> Corpus:
@@ -73,6 +77,16 @@ def cooking() -> Corpus:
     return Corpus(_read("cooking.train.xz"), _read("cooking.valid.xz"))
 
 
+def named_split(corpus: str, split: str) -> Labelled:
+    """Loads one split of HWU64, CLINC150 or Wisesight, each of whose rows names its split."""
+    with lzma.open(
+        Path(os.environ["DVCOS_DATA"], f"{corpus}.jsonl.xz"), "rt", encoding="utf-8"
+    ) as file:
+        rows = [row for row in map(json.loads, file) if row["split"] == split]
+    label = "intent" if corpus in INTENTS else "label"
+    return Labelled([row["text"] for row in rows], [row[label] for row in rows])
+
+
 def short_texts(size: int = 200_000, classes: int = 40) -> Corpus:
     """Cuts runs of 8 to 24 words from IMDB's reviews, in classes whose sizes fall as 1 / rank.
 
@@ -86,15 +100,34 @@ def short_texts(size: int = 200_000, classes: int = 40) -> Corpus:
     label_of = np.searchsorted(shares / shares[-1], numbers / len(sources)) + 1
 
     def cut(rows: np.ndarray) -> Labelled:
-        texts = []
-        for words in (sources[row].split() for row in rows):
-            start = rng.integers(max(len(words) - 24, 1))
-            texts.append(" ".join(words[start : start + rng.integers(8, 25)]))
+        texts = [_excerpt(sources[row], rng) for row in rows]
         labels = [f"films{label}" for label in label_of[rows]]
         return Labelled(texts, labels, groups=[str(row) for row in rows])
 
     train, test = numbers[numbers % 10 > 0], numbers[::10]
     return Corpus(cut(rng.choice(train, size)), cut(rng.choice(test, size // 10)))
+
+
+def film_excerpts(classes: int, size: int = 10_000) -> Corpus:
+    """Cuts runs of 8 to 24 words from IMDB's unlabelled reviews, in classes of equal size.
+
+    A class is a range of file numbers, and so about one film where there are thousands. The texts
+    are the same for any number of classes. The test set is cut from other reviews.
+    """
+    rng = np.random.default_rng(0)
+    sources = imdb().unlabeled
+
+    def cut(rows: range) -> Labelled:
+        labels = [f"films{row * classes // (size * 6 // 5)}" for row in rows]
+        return Labelled([_excerpt(sources[row], rng) for row in rows], labels)
+
+    return hold_out(cut(range(size * 6 // 5)), every=6)
+
+
+def _excerpt(text: str, rng: np.random.Generator) -> str:
+    words = text.split()
+    start = rng.integers(max(len(words) - 24, 1))
+    return " ".join(words[start : start + rng.integers(8, 25)])
 
 
 def reviews(size: int = 2000) -> Labelled:

@@ -31,6 +31,10 @@ _FILES: dict[str, Callable[[], Labelled | None]] = {
     "short.jsonl": lambda: corpora.short_texts().train,
     "short-test.jsonl": lambda: corpora.short_texts().test,
     "reviews.jsonl": corpora.reviews,
+    "films-20.jsonl": lambda: corpora.film_excerpts(20).train,
+    "films-20-test.jsonl": lambda: corpora.film_excerpts(20).test,
+    "films-2000.jsonl": lambda: corpora.film_excerpts(2000).train,
+    "films-2000-test.jsonl": lambda: corpora.film_excerpts(2000).test,
 }
 
 
@@ -44,6 +48,12 @@ def seconds(work: Callable[[], Any]) -> float:
 def median_seconds(work: Callable[[], Any]) -> float:
     """Times five calls of `work`, and returns the median."""
     return statistics.median(seconds(work) for _ in range(_REPEATS))
+
+
+def matrix_rate() -> float:
+    """Returns the multiplications a second of NumPy's best of five large float32 products."""
+    matrix = np.ones((2048, 2048), np.float32)
+    return len(matrix) ** 3 / min(seconds(lambda: matrix @ matrix) for _ in range(_REPEATS))
 
 
 def measure_command(command: str, seed: int, out: str | None = None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
-"""Makes and records one multitask run on samples of the data, for `ablations` and `surgery`."""
+"""Makes and records one multitask run on samples of the data."""
 
-import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,11 +7,15 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from dvcos_jax.common.recording import digest
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checking import sample_of
 from dvcos_jax.settings.multitask import settings_from
-from experiments.shared.recording import record, recorded
+from experiments.shared.options import is_quick
+from experiments.shared.recording import once
+
+_QUICK_EXAMPLES = 64
 
 
 def sampled(task: Task, sizes: Mapping[str, int]) -> Task:
@@ -20,42 +23,45 @@ def sampled(task: Task, sizes: Mapping[str, int]) -> Task:
     changes: dict[str, Any] = {}
     for part in ("train", "dev", "first"):
         given = getattr(task, part)
-        size = sizes.get(f"{task.name} {part}")
+        size = _QUICK_EXAMPLES if is_quick() else sizes.get(f"{task.name} {part}")
         if given and size:
             changes[part] = sample_of(Examples(*given), size)
     return replace(task, **changes)
 
 
-def run_once(path: Path, name: str, tasks: Sequence[Task], preset: str, **settings: Any) -> None:
-    """Trains and records a run, unless `path` already holds it with the same settings and sizes."""
+def run_once(
+    path: Path, name: str, tasks: Sequence[Task], preset: str, seed: int, **settings: Any
+) -> dict[str, Any]:
+    """Trains and records a run, unless `path` holds one of the same settings and examples."""
+    parts = {
+        f"{task.name} {part}": given
+        for task in tasks
+        for part in ("train", "dev", "first")
+        if (given := getattr(task, part))
+    }
+    options = [(task.kind, task.weight, task.range, task.pairs) for task in tasks]
     asked = {
-        "settings": settings_from(preset, settings).stored(),
-        "examples": {
-            f"{task.name} {part}": len(given[0])
-            for task in tasks
-            for part in ("train", "dev", "first")
-            if (given := getattr(task, part))
-        },
+        "settings": settings_from(preset, settings).stored() | {"seed": None},
+        "examples": {part: len(given[0]) for part, given in parts.items()},
+        "data": digest([options, parts]),
     }
-    as_recorded = json.loads(json.dumps(asked))
-    earlier = recorded(path).get(name, {})
-    if as_recorded.items() <= earlier.items():
-        return
-    started = time.perf_counter()
-    model = train(tasks, preset, **settings)
-    scores = {}
-    for task, found in model.scores.items():
-        score = found.get("accuracy", found.get("pearson"))
-        scores[task] = score or 0.0  # An undefined correlation is None.
-    result = {
-        **scores,
-        "mean": mean(scores.values()),
-        "cosines": cosines_of(model.history),
-        "steps": model.history[-1]["step"],
-        "tokens": model.history[-1]["tokens"],
-        "seconds": round(time.perf_counter() - started, 1),
-    }
-    record(path, name, result | asked)
+
+    def work() -> dict[str, Any]:
+        started = time.perf_counter()
+        model = train(tasks, preset, seed=seed, verbose=True, **settings)
+        # An undefined correlation is None.
+        scores = {n: found[model._task(n).spec.metric] or 0.0 for n, found in model.scores.items()}
+        return {
+            **scores,
+            "mean": mean(scores.values()),
+            "cosines": cosines_of(model.history),
+            "steps": model.history[-1]["step"],
+            "tokens": model.history[-1]["tokens"],
+            "seconds": round(time.perf_counter() - started, 1),
+            **asked,
+        }
+
+    return once(path, name, seed, asked, work)
 
 
 def cosines_of(history: Sequence[dict[str, Any]]) -> dict[str, float]:

@@ -3,16 +3,39 @@
 absl adds `--flagfile`, which takes the files in `experiments/flags/`.
 """
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import Any
 
-from absl import flags
+from absl import app, flags
 
-from experiments.shared.recording import RESULTS, recorded
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data.records import Corpus
+from dvcos_jax.settings.declaring import Setting, declared
+from experiments.shared.corpora import sample
 
+RESULTS = Path(__file__).parents[1] / "results"  # the published ones
+_OWN_RESULTS = Path("results")
 OBJECTIVES = ("dot", "l2r", "cosine")
-# The surgery methods that are compared, with their names in the table.
-METHODS = {"sum": "Sum", "pcgrad": "PCGrad", "cagrad": "CAGrad", "mgda": "MGDA", "upgrad": "UPGrad"}
+_QUICK_DOCUMENTS = 400
+# These flags choose which runs to make, or where things are kept, and change no run.
+_CHOOSING = {
+    *(
+        "baseline",
+        "corpus",
+        "documents",
+        "embeddings",
+        "encoder",
+        "method",
+        "model",
+        "models",
+        "objective",
+    ),
+    *("part", "peers", "publish", "results", "run", "seed", "seeds", "settings", "split"),
+    *("source", "surgery"),
+}
+_SETTINGS: dict[str, Setting] = {}  # those that this script has flags for
 
 
 def define(seeds: int, documents: int | None = None) -> None:
@@ -22,11 +45,62 @@ def define(seeds: int, documents: int | None = None) -> None:
     define_files(documents)
 
 
-def define_files(documents: int | None = None) -> None:
-    """Defines `--results`, and also `--documents` if it is given a default."""
-    flags.DEFINE_string("results", str(RESULTS), "The folder for the results.")
+def define_files(documents: int | None = None, file: str = "") -> None:
+    """Defines `--results`, which is a folder or else this `file`, and `--publish`.
+
+    It defines `--documents` too, if that is given a default.
+    """
+    told = f"The {'file' if file else 'folder'} for the results."
+    flags.DEFINE_string("results", str(_OWN_RESULTS / file), told, module_name=_script())
+    flags.DEFINE_bool("publish", False, "Whether to write to the results behind the docs instead.")
     if documents is not None:
         flags.DEFINE_integer("documents", documents, "A sample of IMDB; 0 is all.", lower_bound=0)
+
+
+def define_settings(cls: Any, but: Collection[str] = ()) -> None:
+    """Defines a flag for each setting of the library's class `cls`, after the script's own.
+
+    A flag of the script's with the same name stays as it is. `but` names the settings that the
+    script chooses by a flag of another name, as it does the seed.
+    """
+    for name, setting in declared(cls).items():
+        if not setting.flag or name in (*but, "seed", "random_state") or name in flags.FLAGS:
+            continue
+        _SETTINGS[name] = setting
+        if setting.rule.is_switch:
+            flags.DEFINE_bool(name, None, setting.help, module_name=_script())
+        else:
+            parser, serializer = _Parser(setting), flags.ArgumentSerializer()
+            flags.DEFINE(parser, name, None, setting.help, flags.FLAGS, serializer, _script())
+
+
+def settings() -> dict[str, Any]:
+    """Returns the settings whose flags were given. They win over the script's own choices."""
+    return {name: flags.FLAGS[name].value for name in _SETTINGS if flags.FLAGS[name].present}
+
+
+def settings_as_arguments() -> str:
+    """Returns those settings as flags of the `dvcos` command, each after a space."""
+    words = []
+    for name, value in settings().items():
+        flag = str(_SETTINGS[name].flag)
+        if isinstance(value, bool):
+            words.append(flag if value else f"--no-{flag[2:]}")
+        else:
+            words.append(f"{flag}={'none' if value is None else value}")
+    return "".join(f" {word}" for word in words)
+
+
+def changed() -> dict[str, Any]:
+    """Returns each flag that makes this script's runs differ from its usual ones."""
+    if not flags.FLAGS.is_parsed():
+        return {}
+    own = (
+        *flags.FLAGS.get_flags_for_module(_script()),
+        *flags.FLAGS.get_flags_for_module(__name__),
+    )
+    unusual = {flag.name: flag.value for flag in own if flag.value != flag.default}
+    return {name: x for name, x in unusual.items() if name not in _CHOOSING} | settings()
 
 
 def results(name: str) -> Path:
@@ -35,9 +109,54 @@ def results(name: str) -> Path:
     return Path(flags.FLAGS.results, f"{name}-{size}.json" if size else f"{name}.json")
 
 
-def unfinished(path: Path) -> Iterator[tuple[str, str, int]]:
-    """Yields the name, objective and seed of each run that the flags ask for and `path` lacks."""
-    for seed in range(flags.FLAGS.seeds):
-        for objective in flags.FLAGS.objective:
-            if (name := f"{objective}/{seed}") not in recorded(path):
-                yield name, objective, seed
+def is_quick() -> bool:
+    return bool(flags.FLAGS.is_parsed() and getattr(flags.FLAGS, "quick", False))
+
+
+def sized(corpus: Corpus) -> Corpus:
+    """Returns the corpus, or a small sample of it under `--quick`."""
+    return sample(corpus, _QUICK_DOCUMENTS) if is_quick() and corpus.test else corpus
+
+
+def run(main: Callable[[list[str]], None], **quick: Any) -> None:
+    """Parses the flags and calls `main`. `--quick` gives the `quick` values to flags not given."""
+    told = "Whether to make a trial that takes about a minute, and says nothing of quality."
+    flags.DEFINE_bool("quick", False, told, module_name=_script())
+
+    def start(arguments: list[str]) -> None:
+        if arguments[1:]:
+            raise app.UsageError(f"{arguments[1]!r} is not a flag. Write --NAME=VALUE.")
+        if is_quick():
+            _fill_in(quick)
+        if getattr(flags.FLAGS, "publish", False):
+            if is_quick() or flags.FLAGS["results"].present:
+                raise app.UsageError("--publish goes with neither --quick nor --results.")
+            flags.FLAGS.results = str(RESULTS / Path(flags.FLAGS.results).relative_to(_OWN_RESULTS))
+        try:
+            main(arguments)
+        except DvcosError as error:
+            sys.exit(str(error))
+
+    app.run(start)
+
+
+def _fill_in(values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        if not (flag := flags.FLAGS[name]).present:
+            flag.value, flag.present = value, 1
+
+
+def _script() -> str:
+    """Returns the name under which absl lists the script's own flags, as `--help` shows them."""
+    return sys.argv[0]
+
+
+class _Parser(flags.ArgumentParser):
+    """Reads a flag by its setting's own rule, as the `dvcos` command does."""
+
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self.syntactic_help = setting.rule.wording
+
+    def parse(self, argument: str) -> Any:
+        return self._setting.rule.read(self._setting.name, argument)

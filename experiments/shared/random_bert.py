@@ -15,8 +15,9 @@ from dvcos_jax.bert import Bert, BertConfig, Sequences
 from dvcos_jax.bert.config import config_json
 from dvcos_jax.multitask.batching import Stream
 from dvcos_jax.multitask.heads import make_head
-from dvcos_jax.multitask.preparing import precision
-from dvcos_jax.multitask.steps import Params, TaskLoss, Trainer, batch_loss
+from dvcos_jax.multitask.losses import TaskLoss, batch_loss
+from dvcos_jax.multitask.opening import precision
+from dvcos_jax.multitask.steps import Params, Trainer
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import settings_from
 from experiments.shared.torch_step import torch_step

@@ -1,15 +1,34 @@
-"""Writes and finds the scripts' results files."""
+"""Writes and finds the scripts' results files.
+
+A run's key is `NAME/SEED/IDENTITY`, where the identity is a digest of all else that it depends on.
+A timing at a script's usual flags has no identity, and some have no seed.
+"""
 
 import json
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from dvcos_jax.common import recording
-from dvcos_jax.common.recording import recorded
+from dvcos_jax.common.recording import digest, recorded
+from dvcos_jax.data.records import Corpus
 from dvcos_jax.evaluation.comparison import Comparison
+from experiments.shared import options
+from experiments.shared.options import RESULTS
 
-__all__ = ["RESULTS", "by_size", "finished_runs", "record", "recorded"]
-RESULTS = Path(__file__).parents[1] / "results"
+__all__ = [
+    "RESULTS",
+    "by_size",
+    "describe",
+    "finished_runs",
+    "latest_alike",
+    "once",
+    "record",
+    "recorded",
+]
+Result = dict[str, Any]
+_FOUND_BEFORE: list[str] = []  # the runs that this process has skipped
 
 
 def by_size(folder: Path, name: str) -> dict[str, Path]:
@@ -25,13 +44,52 @@ def by_size(folder: Path, name: str) -> dict[str, Path]:
     return {size: path for size, path in files.items() if recorded(path)}
 
 
+def latest_alike(runs: dict[str, Result], name: str) -> dict[str, Result]:
+    """Returns the runs of `name` by their seeds: the latest, and those that share its identity."""
+    keys = [key for key in runs if key == name or key.startswith(f"{name}/")]
+    parts = {key: key.removeprefix(name).removeprefix("/").partition("/") for key in keys}
+    return {parts[key][0]: runs[key] for key in keys if parts[key][2] == parts[keys[-1]][2]}
+
+
 def finished_runs(path: Path) -> Comparison:
-    """Reads the latest run of each variant and seed from a file that `compare` wrote."""
-    runs = {(run["variant"], run["seed"]): run for run in recorded(path).values()}
-    return Comparison(list(runs.values()))
+    """Reads each variant's `latest_alike` runs from a file that `compare` wrote."""
+    runs = recorded(path)
+    variants = dict.fromkeys(run["variant"] for run in runs.values())
+    return Comparison([run for name in variants for run in latest_alike(runs, name).values()])
 
 
-def record(path: Path, name: str, result: dict[str, Any]) -> None:
-    """Adds one result to a results file, and prints it."""
-    recording.record(path, name, result)
-    print(name, json.dumps(result)[:1000], flush=True)
+def record(path: Path, name: str, result: Result) -> None:
+    """Adds one result to a results file, and prints it. Unusual flags give it its own identity."""
+    if changed := options.changed():
+        has_seed = name.rpartition("/")[2].isdecimal()
+        name += f"{'/' if has_seed else '//'}{digest([changed])}"
+        result = result | {"flags": changed}
+    _write(path, name, result)
+
+
+def once(path: Path, name: str, seed: int, identity: Any, work: Callable[[], Result]) -> Result:
+    """Makes and records a run that the file lacks. `identity` is JSON for all but its seed."""
+    key = f"{name}/{seed}/{digest([identity])}"
+    if earlier := recorded(path).get(key):
+        _FOUND_BEFORE.append(key)
+        told = f"{name}, seed {seed}: already in {path} ({len(_FOUND_BEFORE)} skipped so far)"
+        print(told, file=sys.stderr)
+        return earlier
+    print(f"{name}, seed {seed}: running, for {path}", file=sys.stderr)
+    recording.require_writable(path)
+    result = work()
+    _write(path, key, result)
+    return result
+
+
+def describe(corpus: Corpus, model: Any = None) -> list[Any]:
+    """Returns the identity of a run of an estimator on a corpus."""
+    settings = {} if model is None else model.get_params() | {"random_state": None}
+    parts = (part for part in (corpus.train, corpus.test) if part)
+    texts = [list(corpus.unlabeled), *((list(part.texts), part.labels) for part in parts)]
+    return [settings, digest(texts)]
+
+
+def _write(path: Path, key: str, result: Result) -> None:
+    recording.record(path, key, result)
+    print(key, json.dumps(result)[:1000], flush=True)

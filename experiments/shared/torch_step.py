@@ -23,8 +23,8 @@ def torch_step(
 ) -> Callable[[int], Any]:
     """Makes a function that trains on one batch of each task, and returns the gradient's norm.
 
-    The step has our dropout, mean pooling, linear heads, clipping and AdamW. Its batches must have
-    no padding. Integer targets are classes, and float targets are scores from 0 to 5.
+    The step has our dropout, mean pooling, linear heads, clipping and AdamW. Integer targets are
+    classes, and float targets are scores from 0 to 5.
 
     Args:
       bert: a `transformers.BertModel`, on the device to train on.
@@ -47,7 +47,9 @@ def torch_step(
     def loss_of(task: int, number: int) -> Any:
         inputs, targets = batch_of(task, number)
         with torch.autocast(bert.device.type, torch.bfloat16, enabled=dtype == "bfloat16"):
-            vectors = bert(*inputs).last_hidden_state.mean(1)
+            states = bert(*inputs).last_hidden_state
+            mask = inputs[1][..., None] if len(inputs) > 1 else torch.ones_like(states[..., :1])
+            vectors = (states * mask).sum(1) / mask.sum(1)
             logits = heads[task](functional.dropout(vectors, settings.dropout))
             if targets.is_floating_point():
                 return functional.mse_loss(5 * logits[:, 0].sigmoid(), targets)

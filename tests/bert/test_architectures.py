@@ -22,7 +22,7 @@ TOY = replace(
     module_names={**BERT.module_names, "attention.query": "q", "embeddings.positions": "places"},
     special_tokens={role: f"<{role}>" for role in BERT.special_tokens},
     has_segments=False,
-    position_offset=2,
+    positions_skip_padding=True,
 )
 TEXTS = ["cats a b", "dogs c"]
 
@@ -33,7 +33,8 @@ def toy(copy, monkeypatch):
     monkeypatch.setitem(ARCHITECTURES, "toy", TOY)
     config = json.loads((copy / "config.json").read_text())
     config = {KEYS.get(key, key): value for key, value in config.items()}
-    (copy / "config.json").write_text(json.dumps(config | {"model_type": "toy", "places": 130}))
+    config |= {"model_type": "toy", "places": 130, "pad_token_id": 1}
+    (copy / "config.json").write_text(json.dumps(config))
 
     tensors = load_file(copy / "model.safetensors")
     positions = tensors.pop("embeddings.position_embeddings.weight")

@@ -95,7 +95,7 @@ def test_extra_weights_are_skipped_aloud_or_on_request(load, tensors, tiny_bert)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "roberta"}, "another architecture.*'roberta'"),
+        ({"model_type": "deberta"}, "another architecture.*'deberta'.*'roberta' or 'xlm-roberta'"),
         ({"position_embedding_type": "relative_key"}, "relative_key"),
         ({"is_decoder": True}, "is_decoder"),
         ({"hidden_act": "geglu"}, "config.json.*hidden_act.*geglu"),
@@ -168,4 +168,19 @@ def test_weights_that_are_not_cached_offline_are_not_blamed_on_their_format(copy
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: copy)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(DvcosError, match="HF_HUB_OFFLINE is set"):
+        Bert.from_pretrained("me/tiny")
+
+
+def test_weights_that_are_not_cached_are_not_tried_again_without_a_network(copy, monkeypatch):
+    def unreachable(_):
+        raise ConnectionError("No route to host")
+
+    def snapshot(name, allow_patterns, **_):
+        assert "model.safetensors" not in allow_patterns
+        return copy
+
+    (copy / "model.safetensors").unlink()
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    with pytest.raises(DvcosError, match=r"^The weights of me/tiny are not cached.*No route"):
         Bert.from_pretrained("me/tiny")

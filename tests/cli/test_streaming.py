@@ -29,6 +29,7 @@ def test_predict_keeps_the_order_and_the_columns(dvcos, model, name):
     assert "Wrote 40 predictions" in dvcos(f"predict model test.csv --top 5 --out {name}").err
     given, found = pd.read_csv("test.csv"), READERS[name](name)
     ours = ["prediction", "probability", "prediction_2", "probability_2", "known_share"]
+    ours.append("familiarity")
     pd.testing.assert_frame_equal(found.drop(columns=ours), given)
     assert found.prediction.tolist() == model.predict(given.text).tolist()
     expected = -np.sort(-model.predict_proba(given.text))
@@ -68,7 +69,9 @@ def test_stray_quotes_in_a_file_with_no_labels_are_noticed(dvcos):
 
 def test_a_header_alone_gives_a_header(dvcos):
     Path("a.csv").write_text("text\n")
-    assert dvcos("predict model a.csv").out == "text,prediction,probability,known_share\n"
+    assert dvcos("predict model a.csv").out == (
+        "text,prediction,probability,known_share,familiarity\n"
+    )
 
 
 def test_a_pipe_is_answered_before_it_closes(tmp_path):

@@ -32,6 +32,10 @@ def test_a_large_file_is_never_in_memory(tmp_path, monkeypatch, name):
     rows = [{"id": f"r{i}", "text": f"{text}{i}", "label": i % 2} for i in range(2000)]
     table = ["id,text,label", *(",".join(map(str, row.values())) for row in rows)]
     path.write_text("\n".join(table if name == "large.csv" else map(json.dumps, rows)))
+    (small := tmp_path / f"small{path.suffix}").write_text(
+        "\n".join(path.read_text().split("\n")[:3])
+    )
+    read_corpus(str(small), None, None, Layout())  # The reader's imports are not the file's memory.
     tracemalloc.start()
     corpus = read_corpus(str(path), None, str(path), Layout())
     peak = tracemalloc.get_traced_memory()[1]

@@ -10,7 +10,8 @@ from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.common import threads
 from dvcos_jax.docvec.backends import choose_backend, xla
 from dvcos_jax.docvec.core import noise
-from dvcos_jax.docvec.core.tables import widen
+from dvcos_jax.docvec.host import noise as host
+from dvcos_jax.docvec.host.tables import widen
 from dvcos_jax.docvec.objectives import Objective, pair_losses
 from dvcos_jax.docvec.solvers import alternating
 from dvcos_jax.docvec.solvers.protocol import SolverSettings
@@ -83,7 +84,7 @@ def test_the_closed_form_is_near_the_exact_sum_on_a_trained_model(counts):
 
     (ours, slopes), (truth, true_slopes) = (
         jax.vmap(jax.value_and_grad(f))(4 * vectors)
-        for f in (trained.noise.expected_softplus, exact)
+        for f in (noise.with_maths(trained.noise).expected_softplus, exact)
     )
     assert float(ours.mean()) == pytest.approx(float(truth.mean()), rel=0.03)
     assert cosines(slopes, true_slopes).min() > 0.99
@@ -92,7 +93,7 @@ def test_the_closed_form_is_near_the_exact_sum_on_a_trained_model(counts):
 def test_moments_equal_numpys_and_differentiate_in_every_argument():
     rng = np.random.default_rng(0)
     rows, shares = rng.normal(1, 1, (40, 5)), rng.dirichlet(np.ones(40))
-    ours = noise.moments([noise.weighted_sums(rows[i::2], shares[i::2]) for i in (0, 1)])
+    ours = host.moments([noise.weighted_sums(rows[i::2], shares[i::2]) for i in (0, 1)])
     np.testing.assert_allclose(ours.mean, shares @ rows, atol=1e-5)
     np.testing.assert_allclose(ours.covariance, np.cov(rows.T, aweights=shares, ddof=0), atol=1e-5)
     custom, plain = (
@@ -104,12 +105,12 @@ def test_moments_equal_numpys_and_differentiate_in_every_argument():
 
 def test_a_stratified_sample_gives_each_row_its_share():
     weights = np.array([0, 0.5, 0.25, 0, 0.125, 0.125, 0])
-    drawn = noise.stratified_rows(np.cumsum(3 * weights), 32, np.random.default_rng(0))
+    drawn = host.stratified_rows(np.cumsum(3 * weights), 32, np.random.default_rng(0))
     assert np.bincount(drawn, minlength=7).tolist() == list(32 * weights)
 
 
 def test_heavy_rows_get_larger_samples():
-    assert [noise.sample_size(w) for w in (0.1, 16, 17, 900, 1e9)] == [32, 32, 128, 2048, 8192]
+    assert [host.sample_size(w) for w in (0.1, 16, 17, 900, 1e9)] == [32, 32, 128, 2048, 8192]
 
 
 def test_plain_steps_hold_then_fall_to_a_tenth():
@@ -131,7 +132,7 @@ def test_whitened_steps_fall_geometrically():
 def test_the_whitener_inverts_the_damped_second_moment():
     rows = np.random.default_rng(0).normal(1, [1, 2, 3, 4, 5], (40, 5))
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    moments = noise.moments([noise.weighted_sums(rows, np.full(40, 1 / 40))])
+    moments = host.moments([noise.weighted_sums(rows, np.full(40, 1 / 40))])
     damped = 5 * rows.T @ rows / 40 + 0.3 * np.eye(5)
     np.testing.assert_allclose(moments.whitener() @ damped, np.eye(5), atol=1e-5)
 
@@ -139,7 +140,7 @@ def test_the_whitener_inverts_the_damped_second_moment():
 def test_whitening_lowers_the_loss_of_the_same_steps(counts, monkeypatch):
     settings = replace(COSINE, epochs=10, dimensions=64)
     whitened = train(counts, settings)[2][-1]
-    monkeypatch.setattr(noise.Moments, "whitener", lambda _: np.eye(64, dtype=np.float32))
+    monkeypatch.setattr(host.HostMoments, "whitener", lambda _: np.eye(64, dtype=np.float32))
     assert whitened < train(counts, settings)[2][-1]
 
 

@@ -7,8 +7,8 @@ import pytest
 from scipy import sparse
 
 from dvcos_jax.docvec.backends import choose_backend, cpu, pieces
-from dvcos_jax.docvec.core.noise import Moments
-from dvcos_jax.docvec.core.tables import widen
+from dvcos_jax.docvec.host.noise import HostMoments
+from dvcos_jax.docvec.host.tables import widen
 from dvcos_jax.docvec.kernels import attraction as kernel
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
@@ -38,7 +38,7 @@ def dense_loss(objective, rows, table, counts, noise_weights, penalty_weights, n
     def scores(others):
         return jax.vmap(jax.vmap(objective.score, (None, 0)), (0, None))(rows, others)
 
-    if not isinstance(noise, Moments):  # each row's share of draws from each row of the table
+    if not isinstance(noise, HostMoments):  # each row's share of draws from each row of the table
         expected = (noise * jax.nn.softplus(scores(table))).sum(axis=1)
     else:
         u = objective.scale * jax.vmap(objective.project)(rows)
@@ -78,7 +78,7 @@ def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
     table, before = np.asarray(widen(fixed.table))[: dense.shape[1]], side.rows()
     np.testing.assert_allclose(table, other.rows(), rtol=2**-8)
     noise = fixed.noise
-    assert isinstance(noise, list if sampled else Moments)
+    assert isinstance(noise, list if sampled else HostMoments)
     if sampled:
         noise = np.empty(dense.shape, np.float32)
         for span, drawn in zip(side.spans, fixed.noise, strict=True):

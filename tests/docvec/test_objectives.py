@@ -77,3 +77,37 @@ def test_the_full_softmax(name, seed):
 def test_gradients_are_finite_at_zero_and_far_out(name, value):
     vector = jnp.full(4, value)
     assert np.isfinite(np.vstack(gradients(objective(name), vector, -vector, vector[None]))).all()
+
+
+def test_the_named_objectives_have_the_estimators_defaults():
+    assert Objective.named("cosine") == Objective.named("cosine", alpha=4, l2=0.5)
+    assert Objective.named("l2r").l2 == 0.01
+
+
+def test_a_users_function_gives_the_loss_of_its_score():
+    documents, ngrams, negatives = 0 * normal(0, 3, 4), normal(1, 3, 4), normal(2, 3, 2, 4)
+    for losses, arrays in (
+        (pair_losses, (documents, ngrams, negatives)),
+        (softmax_losses, (ngrams, np.arange(3), negatives[:, 0])),
+    ):
+        np.testing.assert_allclose(
+            losses(jnp.dot, *arrays), losses(objective("dot"), *arrays), 1e-6
+        )
+
+
+def test_alpha_and_lambda_can_be_differentiated_and_mapped():
+    vectors = jnp.array([[2.0, 0]]), jnp.array([[3.0, 4]]), jnp.array([[[-1.0, 0]]])
+
+    def loss(name, x):
+        return pair_losses(Objective.named(name, alpha=x, l2=x), *vectors)[0]
+
+    alphas = np.float32([0.5, 6])
+    slopes = jax.vmap(jax.grad(lambda alpha: loss("cosine", alpha)))(alphas)
+    np.testing.assert_allclose(slopes, -0.6 * expit(-0.6 * alphas) - expit(-alphas), rtol=1e-5)
+    assert jax.grad(lambda l2: loss("l2r", l2))(0.0) == 15
+
+
+def test_negatives_that_all_pairs_share_are_refused():
+    square = normal(0, 3, 3)
+    with pytest.raises(ValueError, match=r"\(3, 3\), and must be \[B, K, D\]: here \[3, K, 3\]"):
+        pair_losses(objective("dot"), square, square, square)

@@ -11,15 +11,20 @@ from scipy.special import expit
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
 from dvcos_jax.docvec.backends import choose_backend
-from dvcos_jax.docvec.core import PairBatch
+from dvcos_jax.docvec.core import PairBatch, pairs
+from dvcos_jax.docvec.core.pairs import Pairs
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.solvers import pairs, sgd
-from dvcos_jax.docvec.solvers.pairs import Pairs
+from dvcos_jax.docvec.solvers import sgd
 from dvcos_jax.docvec.solvers.protocol import SolverSettings
 
 ALPHA, LAMBDA = 6.0, 0.01
 COUNTS = sparse.csr_array(np.array([[3, 1, 0, 0], [0, 0, 0, 0], [9, 0, 2, 1]], np.float32))
 norm = np.linalg.norm
+
+
+def pairs_of(counts, negatives, batch_size):
+    noise, device = counts.sum(axis=0, dtype=float) ** 0.75, jax.devices()[0]
+    return Pairs(counts, noise, negatives, batch_size, 0, device, pairs.chunk_pairs(device))
 
 
 def appendix_step(name, documents, ngrams, d, ws, rate):
@@ -49,7 +54,7 @@ def test_a_run_at_batch_size_one_is_the_appendix_pair_by_pair(name, rate, monkey
 
     rng = np.random.default_rng(0)
     documents, ngrams = (sgd.random_rows(rows, 5, rng).astype(float) for rows in COUNTS.shape)
-    source, start = Pairs(COUNTS, 1, 1, 0, jax.devices()[0]), documents.copy()
+    source, start = pairs_of(COUNTS, 1, 1), documents.copy()
     for epoch in range(epochs):
         for chunk, size in source.epoch(epoch):
             chunk = jax.device_get(chunk)
@@ -133,7 +138,7 @@ def test_more_pairs_than_32_bits_can_count_are_refused():
 
 def drawn(counts, negatives=3):
     """An epoch's rows: the document, its n-gram and the negatives."""
-    chunks = Pairs(counts, negatives, 4, 0, jax.devices()[0]).epoch(0)
+    chunks = pairs_of(counts, negatives, 4).epoch(0)
     return np.vstack(
         [np.dstack([c.documents, c.ngrams])[np.asarray(c.real) > 0] for c, _ in chunks]
     )

@@ -9,8 +9,18 @@ import pytest
 FOLDER = Path(__file__).parents[2] / "experiments"
 SCRIPTS = {
     *("ablations", "accelerator", "benchmark", "devices", "encoding", "epoch_speed"),
-    *("few_labels", "future_work", "large_corpus", "multitask", "report", "run_peer"),
+    *(
+        "few_labels",
+        "few_shot",
+        "latency",
+        "future_work",
+        "large_corpus",
+        "multitask",
+        "report",
+        "run_peer",
+    ),
     *("serving", "sgd_speed", "small_corpora", "surgery", "table1", "table2", "table3", "table4"),
+    *("conflict", "snips", "surgery_cost", "sweep"),
     *("training_step", "tune_objectives", "tune_peers", "validate"),
 }
 MAIN = 'if __name__ == "__main__":'

@@ -31,6 +31,8 @@ def test_each_table_changes_one_thing_of_the_last():
 def test_a_gain_pairs_the_seeds():
     scores = {"sum/0": 10, "sum/1": 50, "sum/2": 90, "mgda/2": 93, "mgda/0": 11, "mgda/1": 52}
     runs = {name: {"mean": score / 100} for name, score in (scores | {"mgda/7": 0}).items()}
+    trial = runs | {"sum/0/trial": {"mean": 0, "settings": {"steps": 1}}}
+    assert multitask_tables.gain(trial, "mgda") == ["", ""]
     # 2 ± 4.303 / sqrt(3), by the table of Student's t
     assert multitask_tables.gain(runs, "mgda") == ["+2.00", "-0.48 to +4.48"]
 
@@ -42,7 +44,7 @@ def test_an_ablation_is_recorded_and_repeated_only_if_it_changed(
 ):
     path, small = tmp_path / "results.json", {"encoder": str(flat_bert), "epochs": 1}
     ablations.run(path, "frozen", "table4", 0, **small)
-    result = recorded(path)["table4/0"]
+    (result,) = recorded(path).values()
     assert result["mean"] == pytest.approx((result["sst"] + result["quora"] + result["sts"]) / 3)
     assert result["examples"]["sst first"] == 8
 

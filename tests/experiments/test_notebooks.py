@@ -63,7 +63,7 @@ def run(tmp_path, monkeypatch, course_data):
 def test_the_notebooks_share_their_first_cell_and_keep_no_output():
     notebooks = [nbformat.read(path, 4) for path in FOLDER.glob("*.ipynb")]
     code = [[cell for cell in n.cells if cell.cell_type == "code"] for n in notebooks]
-    assert len(code) == 3
+    assert len(code) == 4
     assert len({cells[0].source for cells in code}) == 1
     assert not any(cell.outputs for cells in code for cell in cells)
 
@@ -239,13 +239,20 @@ def test_classifying_a_csv(run, tmp_path, write_csv, topics):
 
 
 @pytest.mark.slow
+def test_ten_examples_to_a_router(run, flat_bert):
+    ((text, _),) = run("ten_examples_to_a_router", 1, ENCODER=str(flat_bert), LEAST_FAMILIARITY=1)
+    assert "Fine-tuning 3 of 3" in text
+    assert text.count("a person") == 5
+
+
+@pytest.mark.slow
 def test_comparing_similarities(run):
     passes = run("cosine_against_dot", SEEDS=1, DIMENSIONS=8, EPOCHS=2)
     assert [(text.count("finished before"), n) for text, n in passes] == [(0, 2), (3, 2)]
 
 
 @pytest.mark.slow
-def test_multitask_bert_resumes_and_is_not_trained_twice(run, flat_bert):
+def test_multitask_bert_resumes_and_is_not_trained_twice(run, flat_bert, tmp_path):
     small = {"ENCODER": str(flat_bert), "STEPS": 30, "CHECKPOINT_MINUTES": 1e-9}
     (cut, _), (resumed, first), (again, second) = run(
         "multitask_bert", 3, DISCONNECT, ("ConnectionError", "NameError"), **small
@@ -255,3 +262,8 @@ def test_multitask_bert_resumes_and_is_not_trained_twice(run, flat_bert):
     assert "Opened the finished model" in again
     assert '"output_type": "error"' not in resumed + again
     assert (first, second) == (1, 1)
+
+    changed = next(tmp_path.glob("data/**/*sst-train*"))
+    changed.write_text(changed.read_text().replace("cats", "dogs", 1))
+    ((refused, _),) = run("multitask_bert", 1, "", ("RuntimeError", "NameError"), **small)
+    assert "holds a model of other ['tasks or examples']" in refused

@@ -41,8 +41,10 @@ def test_every_row_is_as_wide_as_its_header(folder):
     assert not [name for name, found in widths.items() if len(found) > 1]
 
 
-def test_a_name_finds_the_latest_run_of_each_seed_and_no_other_name(tmp_path):
+def test_a_name_finds_the_latest_run_and_pools_it_only_with_its_like(tmp_path):
     path = tmp_path / "results.json"
-    for place, key in enumerate(["imdb/0/old", "imdb/1/old", "imdb-fast/0", "imdb/0/new"]):
+    for place, key in enumerate(
+        ["imdb/0/old", "imdb/1/old", "imdb/0/new", "imdb/2/new", "imdb-fast/0"]
+    ):
         record(path, key, {"place": place})
-    assert [run["place"] for run in cells.runs_of(path, "imdb")] == [3, 1]
+    assert [run["place"] for run in cells.runs_of(path, "imdb")] == [2, 3]

@@ -15,9 +15,9 @@ PAIRS = [("a", "b"), ("c", "d")]
 @pytest.mark.parametrize(
     ("number", "changes", "message"),
     [
-        (0, {"kind": "regression"}, "Task 'pet': `kind` must be one of"),
+        (0, {"kind": "ranking"}, "Task 'pet': `kind` must be one of"),
         (0, {"weight": 0}, "`weight` must be a positive number"),
-        (0, {"range": (0, 5)}, "Only scored_pairs have"),
+        (0, {"range": (0, 5)}, "Only scores have"),
         (0, {"train": ["a", "b", "c"]}, r"must be \(texts, labels\)"),
         (0, {"train": ([], [])}, "no examples"),
         (0, {"train": (["a", "b"], [1])}, "2 texts and 1 labels"),

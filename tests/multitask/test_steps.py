@@ -13,9 +13,11 @@ from dvcos_jax import surgery
 from dvcos_jax.multitask.checking import check_tasks, take
 from dvcos_jax.multitask.encoding import tokenize
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
-from dvcos_jax.multitask.preparing import precision, prepare
+from dvcos_jax.multitask.losses import TaskLoss
+from dvcos_jax.multitask.opening import precision
+from dvcos_jax.multitask.preparing import prepare
 from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.steps import TaskLoss, Trainer
+from dvcos_jax.multitask.steps import Trainer
 from dvcos_jax.settings.multitask import settings_from
 
 WEIGHTS = [2.0, 0.5]
@@ -74,7 +76,7 @@ def test_accumulated_steps_equal_optax_on_whole_batches(tasks, flat_bert, truth,
         params = optax.apply_updates(params, updates)
         np.testing.assert_allclose(np.multiply(list(info.losses.values()), WEIGHTS), losses, 1e-3)
         cosines = surgery.task_statistics(theirs).cosines
-        np.testing.assert_allclose(info.conflict[1], cosines, atol=1e-3)
+        np.testing.assert_allclose(info.statistics.cosines, cosines, atol=1e-3)
     np.testing.assert_allclose(ravel_pytree(state.params)[0], ravel_pytree(params)[0], atol=1e-4)
 
 

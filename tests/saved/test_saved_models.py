@@ -6,7 +6,10 @@ For a new format, run this file to add its models. Never change those of a relea
 # ruff: noqa: RUF001
 
 import json
+from contextlib import chdir
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -43,8 +46,17 @@ KINDS = {
 }
 
 
+# These have the parts that format 1 lacks. The first reads letters, and the second an encoder too.
+SINCE_FORMAT_2 = {
+    "letters": (DocClassifier(), ["good", "good", "bad", "bad", "good", "bad"]),
+    "encoder": (DocClassifier(encoder="bert"), ["good", "good", "bad", "bad", "good", "bad"]),
+}
+
+
 def texts_of(kind):
     """The texts to train on, and those whose outputs are recorded."""
+    if kind in SINCE_FORMAT_2:
+        return TEXTS, [*NEW, "a goodly flim"]
     return (SPELLINGS, SPELLINGS) if kind == "spellings" else (TEXTS, NEW)
 
 
@@ -54,24 +66,45 @@ def outputs(model, kind):
     if isinstance(model, DocClassifier):
         found["probabilities"] = model.predict_proba(new).tolist()
         found["labels"] = model.predict(new).tolist()
+    if kind in SINCE_FORMAT_2:
+        found["familiarity"] = model.familiarity(new).tolist()
+        found["similarities"] = [near.similarity for near in model.similar(new[0])]
     return found
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [
+        *product(range(1, FORMAT_VERSION + 1), KINDS),
+        *product(range(2, FORMAT_VERSION + 1), SINCE_FORMAT_2),
+    ],
+)
 def test_a_saved_model_gives_its_recorded_outputs(version, kind):
     folder = HERE / f"format-{version}" / kind
     model = load(folder, objective=closeness if kind == "own-objective" else None)
     found, recorded = outputs(model, kind), json.loads((folder / "outputs.json").read_text())
-    for name in recorded.keys() & {"vectors", "probabilities"}:
+    for name in recorded.keys() & {"vectors", "probabilities", "familiarity", "similarities"}:
         np.testing.assert_allclose(found.pop(name), recorded.pop(name), atol=1e-3)
     assert found == recorded
 
 
+def write_random_bert(folder):
+    from flax import nnx
+
+    from dvcos_jax.bert import Bert, BertConfig
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "bad", "film", "story"]
+    config = BertConfig(len(words), 4, 1, 1, 4, 32, initializer_range=0.5)
+    Bert(config, rngs=nnx.Rngs(0)).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(words) + "\n")
+
+
 if __name__ == "__main__":
-    for kind, (model, labels) in KINDS.items():
+    for kind, (model, labels) in (KINDS | SINCE_FORMAT_2).items():
         if (folder := HERE / f"format-{FORMAT_VERSION}" / kind).exists():
             continue
         folder.mkdir(parents=True)
-        model.set_params(dimensions=4).fit(texts_of(kind)[0], labels).save(folder)
+        with TemporaryDirectory() as scratch, chdir(scratch):
+            write_random_bert(Path("bert"))
+            model.set_params(dimensions=4).fit(texts_of(kind)[0], labels).save(folder)
         (folder / "outputs.json").write_text(json.dumps(outputs(model, kind)) + "\n")

@@ -50,6 +50,36 @@ def test_the_reports_head_for_scores_keeps_its_stored_names_and_shapes():
     }
 
 
+def later_outputs(model):
+    return {
+        "tags": model.predict_proba(TEXTS, "tags").tolist(),
+        "words": np.concatenate(model.predict_proba(TEXTS, "words")).tolist(),
+        "stars": model.predict(TEXTS, "stars").tolist(),
+    }
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_the_calibrated_tasks_of_format_2_give_their_recorded_outputs(version):
+    folder = HERE / f"format-{version}" / "multitask-kinds"
+    found = later_outputs(load(folder))
+    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
+        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+
+
+def record(name, tasks, outputs):
+    if (folder := HERE / f"format-{FORMAT_VERSION}" / name).exists():
+        return
+    with tempfile.TemporaryDirectory() as encoder:
+        words = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film"
+        Path(encoder, "vocab.txt").write_text(words.replace(" ", "\n"))
+        config = BertConfig(9, 4, 1, 2, 8, 16, initializer_range=0.5)
+        Bert(config, rngs=nnx.Rngs(0)).save_pretrained(encoder)
+        model = train(tasks, encoder=encoder, frozen=True, steps=60, head_learning_rate=0.03)
+    model.settings["encoder"] = "random"
+    model.save(folder)
+    (folder / "outputs.json").write_text(json.dumps(outputs(model)) + "\n")
+
+
 if __name__ == "__main__":
     moods, labels, scores = (TEXTS, ["pos", "neg"] * 2), (PAIRS, [0, 1] * 2), (PAIRS, [0, 1, 2, 5])
     tasks = [
@@ -58,13 +88,11 @@ if __name__ == "__main__":
         Task("towers", "pair_classification", labels, labels, pairs="towers"),
         Task("report", "pair_classification", labels, labels, pairs="report"),
     ]
-    (folder := HERE / f"format-{FORMAT_VERSION}" / "multitask").mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as encoder:
-        words = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film"
-        Path(encoder, "vocab.txt").write_text(words.replace(" ", "\n"))
-        config = BertConfig(9, 4, 1, 2, 8, 16, initializer_range=0.5)
-        Bert(config, rngs=nnx.Rngs(0)).save_pretrained(encoder)
-        model = train(tasks, encoder=encoder, frozen=True, epochs=20, head_learning_rate=0.01)
-    model.settings["encoder"] = "random"
-    model.save(folder)
-    (folder / "outputs.json").write_text(json.dumps(outputs(model)) + "\n")
+    record("multitask", tasks, outputs)
+    later = {
+        "tags": ("multilabel", [["good", "film"], ["film"], ["good"], []]),
+        "words": ("token_classification", ["O B-good O", "O B-bad O", "B-good", "B-bad I-bad O"]),
+        "stars": ("regression", [4, 2, 5, 1]),
+    }
+    tasks = [Task(name, kind, (TEXTS, y), (TEXTS, y)) for name, (kind, y) in later.items()]
+    record("multitask-kinds", tasks, later_outputs)

@@ -10,6 +10,7 @@ import json
 import operator
 import pickle
 from contextlib import chdir
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -92,6 +93,10 @@ KINDS = {
     "bert-tokenizer": lambda: BertTokenizer.from_pretrained(tiny_encoder()),
     "multitask": tiny_multitask,
 }
+SINCE_FORMAT_2 = {
+    "letters": lambda: classifier(LABELS),
+    "encoder": lambda: classifier(LABELS, encoder=tiny_encoder()),
+}
 
 
 def outputs(model):
@@ -126,8 +131,13 @@ def assert_gives(model, recorded):
         np.testing.assert_allclose(numbers[name], values, atol=1e-3)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [
+        *product(range(1, FORMAT_VERSION + 1), KINDS),
+        *product(range(2, FORMAT_VERSION + 1), SINCE_FORMAT_2),
+    ],
+)
 def test_a_pickle_gives_its_recorded_outputs_and_can_be_kept_again(version, kind, tmp_path):
     if kind in WITH_FLAX and tuple(map(int, flax.__version__.split(".")[:3])) < PICKLED_BY_FLAX:
         pytest.skip("Flax cannot open the layers that a later Flax pickled.")
@@ -143,8 +153,10 @@ def test_a_pickle_gives_its_recorded_outputs_and_can_be_kept_again(version, kind
 
 
 if __name__ == "__main__":
-    (folder := HERE.absolute() / f"format-{FORMAT_VERSION}-pickles").mkdir()
+    (folder := HERE.absolute() / f"format-{FORMAT_VERSION}-pickles").mkdir(exist_ok=True)
     with TemporaryDirectory() as scratch, chdir(scratch):
-        for kind, make in KINDS.items():
+        for kind, make in (KINDS | SINCE_FORMAT_2).items():
+            if (folder / f"{kind}.joblib").exists():
+                continue
             joblib.dump(model := make(), folder / f"{kind}.joblib")
             (folder / f"{kind}.json").write_text(json.dumps(outputs(model)) + "\n")

@@ -8,6 +8,7 @@ from ml_dtypes import bfloat16
 from scipy import special
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
+from dvcos_jax.common import checkpoints
 from dvcos_jax.supervised.sequence import network, training
 from dvcos_jax.supervised.sequence.batches import WINDOW, NgramSequences, padded_length
 
@@ -46,6 +47,27 @@ def test_a_score_depends_on_no_other_text_and_survives_a_save(model, tmp_path):
     np.testing.assert_allclose(load(tmp_path).predict_proba(texts[::-1]), found[::-1], atol=1e-6)
     assert model.predict_top(texts[:1])[0].probabilities[0] == pytest.approx(found[0].max())
     assert model.predict_proba([]).shape == (0, 3)
+
+
+def test_a_run_that_was_cut_off_resumes_to_the_same_model(model, tmp_path, monkeypatch, capsys):
+    def fit(minutes):
+        again = DocClassifier(**model.get_params() | {"verbose": True})
+        keeping = {"checkpoints": tmp_path, "checkpoint_minutes": minutes}
+        return again.fit(*journeys(400, 0), unlabeled=journeys(40, 2)[0], **keeping)
+
+    def save_and_stop(folder, snapshot, keep, save=checkpoints.save):
+        if folder.name.startswith("sequence-") and snapshot.step == 20:
+            save(folder, snapshot, keep)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints, "save", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        fit(1e-9)
+    fit(5).save(tmp_path)
+    assert "Resuming after step 20 of" in capsys.readouterr().err
+    assert not (tmp_path / "unfinished-run").exists()
+    texts = journeys(40, 1)[0]
+    np.testing.assert_array_equal(load(tmp_path).predict_proba(texts), model.predict_proba(texts))
 
 
 def test_an_explanation_has_the_networks_part(model):

@@ -26,7 +26,7 @@ UNLABELLED = [[1, 0, 1, 0, 0]] * 2 + [[1, 0, 0, 0, 1]] + [[0, 1, 0, 1, 0]] * 2 +
 def test_enough_unlabelled_texts_set_the_weights(unlabelled, joined, expected):
     counts = sparse.csr_array(LABELLED + UNLABELLED, dtype=np.float32)
     targets = Targets(membership([[1]] * 3 + [[0]] * 3, [0, 1]), exclusive=True)
-    recipe = RegressionRecipe.of(counts, WORDS, False, joined, 1)
+    recipe = RegressionRecipe(len(WORDS), False, joined, 1)
     found = label_weights(counts, np.arange(6), targets, 6 + np.arange(unlabelled), recipe)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 from dvcos_jax.surgery import stacked_value_and_grad
 
@@ -61,3 +62,27 @@ def test_bfloat16_gradients_accumulate_in_float32():
 def test_misuse_is_named(losses, options, message):
     with pytest.raises(ValueError, match=message):
         stacked_value_and_grad(losses, **options)(W, BATCHES)
+
+
+class Stateful(nnx.Module):
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.linear = nnx.Linear(3, 3, rngs=rngs)
+        self.norm = nnx.BatchNorm(3, momentum=0.5, rngs=rngs)
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_an_nnx_models_state_is_carried_as_by_nnx_itself(parts, usual_promotion):
+    def loss(model, x):
+        return (model.dropout(model.norm(model.linear(x))) ** 3).mean()
+
+    ours, theirs, batches = Stateful(), Stateful(), [batch["x"] for batch in BATCHES]
+    _, grads = nnx.jit(stacked_value_and_grad([loss] * 2, micro_batches=parts))(ours, batches)
+    gradient = nnx.jit(nnx.grad(loss))
+    for task, batch in enumerate(batches):
+        truths = [gradient(theirs, x).linear.kernel[...] for x in np.split(batch, parts)]
+        np.testing.assert_allclose(grads.linear.kernel[task], np.mean(truths, 0), atol=1e-4)
+    assert np.abs(theirs.norm.mean[...]).max() > 0.01
+    np.testing.assert_allclose(ours.norm.mean[...], theirs.norm.mean[...], atol=1e-6)
+    assert ours.dropout.rngs.count[...] == theirs.dropout.rngs.count[...] == 2 * parts

@@ -6,7 +6,7 @@ from functools import cache
 import jax
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, special
 
 from dvcos_jax import surgery
 from dvcos_jax.surgery.methods.pcgrad import pcgrad_weights
@@ -18,16 +18,20 @@ METHODS = {
     "cagrad": surgery.cagrad(0.5),
     "upgrad": surgery.upgrad(),
 }
+LATER = {
+    name: getattr(surgery, name)()
+    for name in ("aligned_mtl", "config", "dual_proj", "fair_grad", "imtl_g")
+} | {"nash_mtl": surgery.nash_mtl(None), "grad_vac": surgery.grad_vac(jax.random.key(0), 0.5)}
 
 
 @cache
 def compiled(name):
-    return jax.jit(METHODS[name].update)
+    return jax.jit((METHODS | LATER)[name].update)
 
 
 def combine(name, rows):
     rows = np.asarray(rows, np.float32)
-    return np.asarray(compiled(name)(rows, METHODS[name].init(rows[0]))[0])
+    return np.asarray(compiled(name)(rows, (METHODS | LATER)[name].init(rows[0]))[0])
 
 
 def problems(sizes=(3, 8), width=10, spread=1.0, count=25):
@@ -74,7 +78,7 @@ def assert_near(found, truth, rows, tolerance=1e-4):
         ("upgrad", (0.25, 0.75)),
     ],
 )
-@pytest.mark.parametrize("scale", [1e-15, 1, 1e15])
+@pytest.mark.parametrize("scale", [1e-30, 1e-20, 1e-15, 1, 1e15, 1e20, 1e30])
 def test_the_worked_example_at_any_scale(name, expected, scale):
     found = combine(name, scale * np.array([[1, 0], [-1, 1]]))
     np.testing.assert_allclose(found / scale, expected, atol=1e-5)
@@ -168,3 +172,126 @@ def test_dependent_gradients_of_wild_sizes_give_a_bounded_update(name):
 @pytest.mark.parametrize("name", METHODS)
 def test_a_gradient_that_is_not_finite_shows_in_the_update(name):
     assert np.isnan(combine(name, [[np.nan, 0], [-1, 1]])).any()
+
+
+def test_a_tiny_gradient_still_turns_a_large_one():
+    np.testing.assert_allclose(combine("pcgrad", [[1e-25, 0], [-1, 1]]), [0, 1], atol=1e-6)
+
+
+def aligned(rows):
+    left, singular, right = np.linalg.svd(rows, full_matrices=False)
+    return singular.min() * (left @ right).mean(axis=0)
+
+
+def conflict_free(rows):
+    direction = np.linalg.pinv(rows / np.linalg.norm(rows, axis=1, keepdims=True)).sum(axis=1)
+    return (rows @ direction).sum() * direction / (direction @ direction)
+
+
+def impartial(rows):
+    """This is equation 2 of the paper."""
+    units = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    gaps, unit_gaps = rows[0] - rows[1:], units[0] - units[1:]
+    others = rows[0] @ unit_gaps.T @ np.linalg.inv(gaps @ unit_gaps.T)
+    return np.append(1 - others.sum(), others) @ rows
+
+
+def projected_mean(rows):
+    return rows.mean(axis=0) + optimize.nnls(rows.T, -rows.mean(axis=0))[0] @ rows
+
+
+@pytest.mark.parametrize(
+    ("name", "definition"),
+    [
+        ("aligned_mtl", aligned),
+        ("config", conflict_free),
+        ("imtl_g", impartial),
+        ("dual_proj", projected_mean),
+    ],
+)
+def test_a_method_with_a_closed_form(name, definition):
+    for rows in problems(sizes=(4,), width=20):
+        assert_near(combine(name, rows), definition(rows), rows)
+
+
+@pytest.mark.parametrize(("name", "alpha"), [("nash_mtl", 1), ("fair_grad", 2)])
+def test_the_fair_methods_solve_their_equation(name, alpha):
+    for rows in problems(sizes=(5,), width=8, spread=3):
+        rows = np.float32(rows)
+        _, state = compiled(name)(rows, LATER[name].init(rows[0]))
+        weights, rows = np.float64(surgery.task_statistics(state).weights), np.float64(rows)
+        units = np.linalg.norm(rows, axis=1) * np.linalg.norm(weights @ rows)
+        error = (rows @ (weights @ rows) - weights ** (-1 / alpha)) / units
+        assert np.abs(error).max() < 1e-3
+
+
+def test_grad_vac_turns_two_gradients_to_their_usual_cosine():
+    tx = LATER["grad_vac"]
+    _, state = compiled("grad_vac")(np.float32([[1, 0], [2, 0]]), tx.init(np.zeros(2)))
+    update, _ = compiled("grad_vac")(np.float32([[1, 0], [0, 2]]), state)
+    # The target is now one half, so each gains the tangent of 30 degrees of its own length.
+    np.testing.assert_allclose(update, [1 + 2 / 3**0.5, 2 + 1 / 3**0.5], rtol=1e-5)
+
+
+def test_grad_drop_keeps_each_sign_in_proportion_to_its_size():
+    rows, tx = np.tile(np.float32([[1], [2], [-1]]), 40_000), surgery.grad_drop(jax.random.key(0))
+    first, state = jax.jit(tx.update)(rows, tx.init(rows[0]))
+    second, _ = jax.jit(tx.update)(rows, state)
+    assert set(first.tolist()) == {3, -1}
+    first, second = np.array([first, second]) > 0
+    shares = [first.mean(), (first & second).mean(), (first[1:] & first[:-1]).mean()]
+    np.testing.assert_allclose(shares, [3 / 4, 9 / 16, 9 / 16], atol=0.01)
+
+
+def test_an_elementwise_rule_reports_the_weights_of_its_update():
+    tx = surgery.from_elementwise_rule(lambda stack, key: 2 * stack[0] - stack[2])
+    rows = np.float32(next(problems()))
+    _, state = jax.jit(tx.update)(rows, tx.init(rows[0]))
+    np.testing.assert_allclose(surgery.task_statistics(state).weights, [2, 0, -1], atol=1e-4)
+
+
+def weights_over(tx, **inputs):
+    """Each step's weights. They apply to unshared parameters too, so the update shows them."""
+
+    def step(state, extra):
+        rows = {"own": np.eye(2, dtype=np.float32), "trunk": np.float32([[1, 0], [0, 4]])}
+        update, state = tx.update(rows, state, **extra)
+        return state, update["own"]
+
+    state = tx.init({"own": np.zeros(2), "trunk": np.zeros(2)})
+    return np.asarray(jax.lax.scan(step, state, jax.tree.map(np.float32, inputs))[1])
+
+
+TRUNK = {"shared": {"own": False, "trunk": True}}
+
+
+def test_random_weights_are_a_softmax_of_normal_numbers():
+    weights = weights_over(surgery.random_weights(jax.random.key(0)), losses=np.ones((4000, 2)))
+    np.testing.assert_allclose(weights.sum(axis=1), 1, rtol=1e-6)
+    np.testing.assert_allclose(np.log(weights[:, 0] / weights[:, 1]).var(), 2, rtol=0.1)
+
+
+def test_uncertainty_settles_where_its_own_loss_is_least():
+    weights = weights_over(surgery.uncertainty(**TRUNK), losses=np.tile([0.25, 5], (600, 1)))
+    np.testing.assert_allclose(weights[-1], [2, 0.1], rtol=1e-2)
+
+
+def test_dwa_compares_the_last_two_periods():
+    losses = np.array([[3, 1], [1, 1], [1, 1], [1, 1], [9, 9], [9, 9]])
+    weights = weights_over(surgery.dwa(period=2, **TRUNK), losses=losses)
+    np.testing.assert_allclose(weights[:4], 1)
+    np.testing.assert_allclose(weights[4:], [2 * special.softmax([0.25, 0.5])] * 2, rtol=1e-6)
+
+
+def test_grad_norm_settles_where_the_weighted_norms_follow_the_losses():
+    losses = np.array([[2, 2], *[[2, 0.5]] * 800])
+    weights = weights_over(surgery.grad_norm(1.0, 0.005, **TRUNK), losses=losses)
+    # The first task has four times as much left to learn, and a quarter of the gradient.
+    np.testing.assert_allclose(weights[-100:].mean(axis=0), [32 / 17, 2 / 17], atol=0.02)
+
+
+def test_famo_turns_to_the_task_whose_own_batch_improved_least():
+    inputs = {"losses": np.tile([1, 2], (2, 1)), "revisited_losses": np.tile([0.9, 1], (2, 1))}
+    weights = weights_over(surgery.famo(0.1, **TRUNK), **inputs)
+    odds = 2 * np.exp([0, 0.2])  # Adam's first step moves each logit by its rate.
+    np.testing.assert_allclose(weights[:, 0], odds / (1 + odds), rtol=1e-5)

@@ -53,24 +53,6 @@ def test_only_shared_parameters_are_projected_and_they_are_projected_together(ma
 
 
 @EVERY_METHOD
-@pytest.mark.slow
-def test_with_nothing_shared_every_method_is_the_sum(method):
-    tx = method(shared=False)
-    np.testing.assert_array_equal(flat(tx.update(GRADS, tx.init(PARAMS))[0]), [0, 3, 0, 1])
-
-
-@EVERY_METHOD
-@pytest.mark.slow
-def test_the_state_keeps_its_shape_in_a_scan_and_lowers_for_accelerators(method, usual_promotion):
-    tx = optax.chain(method(), optax.adamw(0.1))
-    run = jax.jit(
-        lambda s: jax.lax.scan(lambda s, _: tx.update(GRADS, s, PARAMS)[::-1], s, length=3)
-    )
-    assert run(tx.init(PARAMS))[0][0].step == 3
-    jax.export.export(run, platforms=["cuda", "tpu"])(tx.init(PARAMS))
-
-
-@EVERY_METHOD
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 @pytest.mark.slow
 def test_sixteen_bit_gradients_keep_their_type_and_add_up_in_float32(method, dtype):
@@ -127,6 +109,56 @@ def test_a_rule_gets_a_new_key_each_step_and_carries_its_state():
     np.testing.assert_allclose(state.rule_state, first + second)
     np.testing.assert_array_equal(step(rows, resumed)[0], second)
     np.testing.assert_array_equal(step(rows, tx.init(rows[0]))[0], first)
+
+
+def test_a_rule_gets_only_what_it_asks_for():
+    rows, zeros = np.eye(2, dtype=np.float32), np.zeros(2, np.float32)
+
+    def update(rule, **extra):
+        tx = optax.chain(from_rule(rule), optax.identity())
+        return tx.update(4 * rows, tx.init(zeros), **extra)[0].tolist()
+
+    assert update(lambda g, k, s, losses: (losses, s), losses=[1, 2], other=0) == [4, 8]
+    assert update(lambda g, k, s, scale: (g[0] * scale**2, s)) == [64, 0]
+    # A released rule may have bound one of these names, or have given it to its state.
+    assert update(lambda g, k, s, losses=(3, 3): (jnp.array(losses), s), losses=[1, 2]) == [12, 12]
+    assert update(lambda g, k, scale: (g[0], scale), losses=[1, 2]) == [64, 0]
+    with pytest.raises(ValueError, match=r"`losses` has the shape \(\).*\(2,\)"):
+        update(lambda g, k, s, losses: (losses, s), losses=1.0)
+    with pytest.raises(ValueError, match=r"asks for 'loss'.*may ask for losses"):
+        update(lambda g, k, s, loss: (loss, s))
+
+
+def test_a_users_stateful_rule_recovers_from_a_batch_that_is_not_finite():
+    def balanced(gram, key, norms):
+        norms = 0.9 * norms + 0.1 * jnp.sqrt(jnp.diag(gram))
+        return 1 / norms, norms
+
+    tx = optax.chain(from_rule(balanced, state=jnp.ones(2)), optax.apply_if_finite(optax.sgd(1), 3))
+    rows, step = np.float32([[1, 0], [0, 11]]), jax.jit(tx.update)
+    skipped, state = step(rows * np.nan, tx.init(rows[0]))
+    np.testing.assert_array_equal(skipped, 0)
+    np.testing.assert_allclose(step(rows, state)[0], [-1, -5.5], rtol=1e-6)
+
+
+def test_one_can_differentiate_through_pcgrad():
+    tx = pcgrad(KEY)
+
+    def second(a):  # For (1, 0) and (-1, a), it is a + a / (1 + a^2).
+        return tx.update(jnp.array([[1, 0], [-1, a]]), tx.init(jnp.zeros(2)))[0][1]
+
+    np.testing.assert_allclose(jax.jit(jax.grad(second))(2.0), 1 - 3 / 25, rtol=1e-5)
+
+
+def test_a_state_pickled_by_the_first_release_opens():
+    shapes = pickle.loads(
+        b"\x80\x02cdvcos_jax.surgery.transformation\n_Shapes\n)\x81}Vleaves\nK\x02\x85\x85sb."
+    )
+    tx = pcgrad(KEY)
+    state = tx.init(np.zeros(2))._replace(shapes=shapes)
+    np.testing.assert_array_equal(tx.update(jnp.eye(2), state)[0], 1)
+    with pytest.raises(ValueError, match="not stacked"):
+        tx.update(jnp.eye(3), state)
 
 
 def test_old_and_new_keys_are_the_same_key():
@@ -193,6 +225,9 @@ def test_unstacked_gradients_are_refused_even_when_their_first_axes_agree(method
         (pcgrad(KEY, shared={"trunk": True}), GRADS, "nothing of 'head'"),
         (pcgrad(KEY, shared=MASK | {"tail": True}), GRADS, "names 'tail'"),
         (pcgrad(KEY, shared=MASK | {"head": "no"}), GRADS, "'no' at 'head'"),
+        (surgery.famo(), GRADS, r"needs one loss for each task.*losses=\.\.\."),
+        (surgery.grad_vac(KEY, num_tasks=1), GRADS, r"\(1, 2\), not \(2, 2\)"),
+        (surgery.from_elementwise_rule(lambda stack, key: stack), GRADS, "parameter's shape"),
         (from_rule(lambda gram, key, state: gram[0]), GRADS, r"\(weights, state\)"),
         (from_rule(lambda gram, key, state: (gram, state)), GRADS, r"\(2, 2\).*\(2,\)"),
     ],
@@ -209,11 +244,14 @@ def test_misuse_is_named(tx, grads, message):
         lambda: pcgrad(None),
         lambda: pcgrad(KEY, num_tasks=0),
         lambda: surgery.cagrad(-1),
+        lambda: surgery.grad_drop(None),
+        lambda: surgery.fair_grad(0),
+        lambda: surgery.dwa(period=0),
         lambda: task_statistics(optax.adam(1).init(PARAMS)),
     ],
 )
 def test_bad_arguments_are_refused(call):
-    with pytest.raises(ValueError, match=r"key\(0\)|at least|holds 0"):
+    with pytest.raises(ValueError, match=r"key\(0\)|at least|positive|holds 0"):
         call()
 
 

@@ -44,3 +44,8 @@ def test_encode_numbers_the_tokens(texts):
     assert len(offsets) == len(texts) + 1
     for row, text in enumerate(texts):
         assert [words[i] for i in ids[offsets[row] : offsets[row + 1]]] == tokenize(text)
+
+
+@given(st.text(st.characters(max_codepoint=127)) | st.text(alphabet="a_1'' -\r\n\x00\x1f"))
+def test_ascii_is_cut_by_the_rule_for_all_scripts(text):
+    assert tokenize(text) == tokenize(f"{text} é")[:-1]

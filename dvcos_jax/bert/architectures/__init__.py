@@ -2,10 +2,18 @@
 
 from dvcos_jax.bert.architectures.architecture import Architecture
 from dvcos_jax.bert.architectures.bert import BERT
+from dvcos_jax.bert.architectures.distilbert import DISTILBERT
+from dvcos_jax.bert.architectures.mpnet import MPNET
+from dvcos_jax.bert.architectures.roberta import ROBERTA
+from dvcos_jax.bert.architectures.xlm_roberta import XLM_ROBERTA
 
 # The keys are the values of `model_type` in config.json.
 ARCHITECTURES: dict[str, Architecture] = {
     "bert": BERT,
+    "distilbert": DISTILBERT,
+    "mpnet": MPNET,
+    "roberta": ROBERTA,
+    "xlm-roberta": XLM_ROBERTA,
 }
 
 

@@ -4,6 +4,7 @@ from dvcos_jax.bert.architectures.architecture import Architecture
 
 BERT = Architecture(
     model_class="BertModel",
+    tokenizer_class="BertTokenizer",
     config_keys={
         "vocab_size": "vocab_size",
         "hidden_size": "hidden_size",
@@ -19,6 +20,8 @@ BERT = Architecture(
         "layer_norm_eps": "layer_norm_eps",
         "pad_token_id": "pad_token_id",
     },
+    config_defaults={},
+    fixed_fields={},
     assumed_config={
         "position_embedding_type": "absolute",
         "is_decoder": False,
@@ -52,5 +55,7 @@ BERT = Architecture(
         "mask_token": "[MASK]",
     },
     has_segments=True,
-    position_offset=0,
+    positions_skip_padding=False,
+    has_relative_bias=False,
+    drops_attention_output=True,
 )

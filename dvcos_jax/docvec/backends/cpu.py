@@ -1,135 +1,42 @@
-"""The CPU back end: the numba `kernel`, with blocks of rows on plain threads."""
+"""The CPU back end: numba kernels, with blocks of rows on plain threads."""
 
-from dataclasses import dataclass
+from typing import Any
 
-import jax
 import numpy as np
-from ml_dtypes import bfloat16
 
-from dvcos_jax.common.threads import thread_map
-from dvcos_jax.docvec.backends.row_stream import RowStream
-from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
-from dvcos_jax.docvec.core import noise
-from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
-from dvcos_jax.docvec.core.tables import widen
-from dvcos_jax.docvec.kernels import attraction as kernel
+from dvcos_jax.docvec.backends.cpu_cosine import CosineSide
+from dvcos_jax.docvec.backends.side import Problem, Side, Start
+from dvcos_jax.docvec.host.tables import AnyArray
 
-_step_in_place = jax.jit(step, donate_argnames="state")
 _BLOCK_NONZEROS = 1 << 20  # a block takes no further row once it holds this many
 
 
 class CpuBackend:
-    """A `Backend` that runs the numba kernel."""
+    """A `Backend` that runs the numba kernels. It imports JAX only for work that needs it."""
 
     name = "cpu"
     block_rows = 2048
 
-    def __init__(self) -> None:
-        self.device = jax.local_devices(backend="cpu")[0]
-        self.devices = [self.device]
+    @property
+    def device(self) -> Any:
+        import jax
 
-    def side(self, problem: Problem, start: Start) -> "CpuSide":
-        return CpuSide(problem, start, self.device)
+        return jax.local_devices(backend="cpu")[0]
 
-    def place(self, table: np.ndarray) -> np.ndarray:
+    @property
+    def devices(self) -> list[Any]:
+        return [self.device]
+
+    def side(self, problem: Problem, start: Start) -> Side:
+        spans = _spans(problem.counts.indptr, problem.block_rows)
+        if problem.objective.spherical and not problem.sampled_noise:
+            return CosineSide(problem, start, spans)
+        from dvcos_jax.docvec.backends.cpu_jax import CpuSide
+
+        return CpuSide(problem, start, spans, self.device)
+
+    def place(self, table: AnyArray) -> AnyArray:
         return table
-
-
-@dataclass
-class _Block:
-    """The rows that one thread improves at a time, padded so that all blocks have one shape."""
-
-    span: slice
-    nonzeros: kernel.Nonzeros
-    weights: Weights
-    shares: jax.Array
-    state: State
-
-    def unpadded(self, array: jax.Array) -> np.ndarray:
-        return np.asarray(array)[: self.span.stop - self.span.start]
-
-
-class CpuSide:
-    """A `Side` in blocks of rows."""
-
-    def __init__(self, problem: Problem, start: Start, device: object) -> None:
-        self._problem = problem
-        self._device = device
-        self._held = ("rows", "velocity") if problem.momentum else ("rows",)  # of each `State`
-        self._blocks: list[_Block] = []
-        self.noise_weights = problem.noise_weights
-        self.spans = _spans(problem.counts.indptr, problem.block_rows)
-        shares, padded = problem.shares, self._padded
-        for span, nonzeros in zip(
-            self.spans, kernel.split(problem.counts, self.spans), strict=True
-        ):
-            rows = start(span)
-            state = State(padded(rows), padded(rows[:0]) if problem.momentum else None)
-            weights = Weights(
-                padded(problem.noise_weights[span]), padded(problem.penalty_weights[span])
-            )
-            self._blocks.append(_Block(span, nonzeros, weights, padded(shares[span]), state))
-
-    def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
-        objective, momentum = self._problem.objective, self._problem.momentum
-        table = np.asarray(fixed.table)
-
-        def improve_block(number: int) -> Loss:
-            block = self._blocks[number]
-            term = fixed.noise
-            if isinstance(term, list):
-                term = noise.Sample(widen(table[term[number]]))
-            for length in lengths:
-                rows = np.asarray(block.state.rows)
-                pull = kernel.attraction(block.nonzeros, rows, table, objective.scale)
-                del rows  # a view would keep the step from reusing their memory
-                block.state, loss = _step_in_place(
-                    objective,
-                    term,
-                    block.state,
-                    block.weights,
-                    pull,
-                    length,
-                    momentum,
-                    fixed.whitener,
-                )
-            return loss
-
-        losses = thread_map(improve_block, range(len(self._blocks)))
-        fit, penalty = np.array(losses, np.float64).sum(0)
-        return float(fit), float(penalty)
-
-    def table(self) -> np.ndarray:
-        shape = len(self.noise_weights), self._blocks[0].state.rows.shape[1]
-        table = kernel.aligned(shape, np.dtype(bfloat16))
-
-        def write(block: _Block) -> None:
-            table[block.span] = block.unpadded(block.state.rows)
-
-        thread_map(write, self._blocks)
-        return table.view(np.uint16)
-
-    def moments(self) -> noise.Moments:
-        return noise.moments(
-            thread_map(lambda b: noise.weighted_sums_on_host(b.state.rows, b.shares), self._blocks)
-        )
-
-    def rows(self) -> np.ndarray:
-        return np.concatenate([block.unpadded(block.state.rows) for block in self._blocks])
-
-    def state(self) -> list[np.ndarray]:
-        return [b.unpadded(getattr(b.state, name)) for name in self._held for b in self._blocks]
-
-    def restore(self, state: RowStream) -> None:
-        for name in self._held:
-            for block in self._blocks:
-                values = self._padded(state.take(block.span.stop - block.span.start))
-                block.state = block.state._replace(**{name: values})
-
-    def _padded(self, values: np.ndarray) -> jax.Array:
-        block = np.zeros((self._problem.block_rows, *values.shape[1:]), np.float32)
-        block[: len(values)] = values
-        return jax.device_put(block, self._device)
 
 
 def _spans(offsets: np.ndarray, block_rows: int) -> list[slice]:

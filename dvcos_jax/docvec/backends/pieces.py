@@ -12,7 +12,7 @@ from jax import Array
 from scipy import sparse
 
 from dvcos_jax.docvec import core
-from dvcos_jax.docvec.core.tables import AnyArray, widen
+from dvcos_jax.docvec.host.tables import AnyArray, widen
 from dvcos_jax.docvec.objectives import Objective
 
 WIDTH = 16

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.docvec.backends.row_stream import RowStream
-from dvcos_jax.docvec.core.noise import Moments, Noise
-from dvcos_jax.docvec.core.tables import AnyArray
-from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.host.noise import HostMoments, HostNoise
+from dvcos_jax.docvec.host.tables import AnyArray
+from dvcos_jax.docvec.host.terms import Terms
 
 # Gives the first values of a span of rows. It is asked for each row once, in order.
 Start = Callable[[slice], np.ndarray]
@@ -19,7 +19,8 @@ class Problem(NamedTuple):
     """All that defines the loss of each row of `counts` (see `core.rows`), and how it moves."""
 
     counts: sparse.csr_array
-    objective: Objective
+    objective: Terms
+    sampled_noise: bool
     noise_weights: np.ndarray
     penalty_weights: np.ndarray
     momentum: float
@@ -35,7 +36,7 @@ class Fixed(NamedTuple):
     """A table as the other side sees it."""
 
     table: AnyArray  # the bits of bfloat16 rows, perhaps with padding after the last
-    noise: Noise | list[np.ndarray]  # one term for all blocks, or the rows that each has drawn
+    noise: HostNoise | list[np.ndarray]  # one term for all blocks, or the rows that each has drawn
     whitener: AnyArray | None = None
 
 
@@ -52,7 +53,7 @@ class Side(Protocol):
     def table(self) -> AnyArray:
         """Returns the rows as a bfloat16 table, for `Fixed`."""
 
-    def moments(self) -> Moments:
+    def moments(self) -> HostMoments:
         """Returns the moments of the rows, weighted by their shares."""
 
     def rows(self) -> np.ndarray: ...

@@ -24,7 +24,8 @@ from dvcos_jax.docvec.backends.row_stream import RowStream
 from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
 from dvcos_jax.docvec.core import noise
 from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
-from dvcos_jax.docvec.core.tables import AnyArray, widen
+from dvcos_jax.docvec.host.noise import HostMoments, moments
+from dvcos_jax.docvec.host.tables import AnyArray, widen
 from dvcos_jax.docvec.objectives import Objective
 
 
@@ -47,15 +48,15 @@ class XlaBackend:
     def side(self, problem: Problem, start: Start) -> "XlaSide":
         return XlaSide(problem, start, self._mesh, self._batch_pieces)
 
-    def place(self, table: np.ndarray) -> Array:
-        return devices.repeat(self._mesh, table)
+    def place(self, table: AnyArray) -> Array:
+        return table if isinstance(table, Array) else devices.repeat(self._mesh, table)
 
 
 class XlaSide:
     """A `Side` whose rows are split over a mesh of devices."""
 
     def __init__(self, problem: Problem, start: Start, mesh: Mesh, batch: int) -> None:
-        self._objective = problem.objective
+        self._objective = Objective._of(problem.objective)
         self._momentum = problem.momentum
         self._mesh = mesh
         self.noise_weights = problem.noise_weights
@@ -81,7 +82,11 @@ class XlaSide:
         self._state = State(self._split(rows), self._split(rows[:0]) if problem.momentum else None)
 
     def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
-        term = _Draws.of(fixed.noise) if isinstance(fixed.noise, list) else fixed.noise
+        term = (
+            _Draws.of(fixed.noise)
+            if isinstance(fixed.noise, list)
+            else noise.with_maths(fixed.noise)
+        )
         self._state, loss = improve(
             self._mesh,
             self._objective,
@@ -95,9 +100,9 @@ class XlaSide:
     def table(self) -> Array:
         return table_of(self._mesh, self._state.rows)
 
-    def moments(self) -> noise.Moments:
+    def moments(self) -> HostMoments:
         sums = weighted_sums(self._mesh, self._state.rows, self._shares)
-        return noise.moments([jax.device_get(sums)])
+        return moments([jax.device_get(sums)])
 
     def rows(self) -> np.ndarray:
         return self._gathered(self._state.rows)

@@ -4,7 +4,6 @@ Negative sampling estimates this from a few draws for each pair. The alternating
 once for each row, and takes it from the table's moments or from one shared sample.
 """
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,13 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dvcos_jax.docvec.core.tables import AnyArray, widen
+from dvcos_jax.docvec.host.noise import SAMPLE_SIZES, HostMoments, HostNoise, HostSample
+from dvcos_jax.docvec.host.tables import AnyArray
 from dvcos_jax.docvec.objectives import Objective, dot
-
-# Each size is one compilation.
-SAMPLE_SIZES = (32, 128, 512, 2048, 8192)
-_STORED_SAMPLE, _MOMENT_ROWS = 2048, 8192
-_DAMPING = 0.3  # as a share of the second moment's mean eigenvalue
 
 
 class Moments(NamedTuple):
@@ -57,9 +52,7 @@ class Moments(NamedTuple):
         A row's Hessian is nearly in proportion to that moment. Its few large directions would
         otherwise take up the whole of each step, and the row would swing to and fro along them.
         """
-        mean = np.asarray(self.mean, np.float64)
-        second = len(mean) * (np.asarray(self.covariance) + np.outer(mean, mean))
-        return np.linalg.inv(second + _DAMPING * np.eye(len(mean))).astype(np.float32)
+        return HostMoments(*self).whitener()
 
 
 class Sample(NamedTuple):
@@ -94,63 +87,15 @@ class Sample(NamedTuple):
 Noise = Moments | Sample
 
 
-def noise_to_stored(noise: Noise) -> dict[str, np.ndarray]:
-    """Returns the arrays that an `Embedding` keeps. Their names must not change."""
-    if isinstance(noise, Sample):
-        return {"rows": np.asarray(noise.rows)}
-    return {"mean": np.asarray(noise.mean), "covariance": np.asarray(noise.covariance)}
-
-
-def noise_from_stored(arrays: Mapping[str, np.ndarray]) -> Noise:
-    if "rows" in arrays:
-        return Sample(arrays["rows"])
-    return Moments(arrays["mean"], arrays["covariance"])
+def with_maths(term: HostNoise) -> Noise:
+    """Turns a noise term's plain arrays into what `step` takes."""
+    return Sample(*term) if isinstance(term, HostSample) else Moments(*term)
 
 
 @jax.jit
 def weighted_sums(rows: Array, shares: Array) -> tuple[Array, Array]:
     """Returns one block's part of a table's first and second moments."""
     return dot(shares, rows), dot((shares[:, None] * rows).T, rows)
-
-
-def weighted_sums_on_host(rows: AnyArray, shares: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Does `weighted_sums` in NumPy.
-
-    XLA would share this long sum among its threads, so that the rounding, and with it the model,
-    would depend on the number of cores.
-    """
-    rows, shares = np.asarray(rows), np.asarray(shares)
-    return shares @ rows, (shares[:, None] * rows).T @ rows
-
-
-def moments(sums: Sequence[tuple[AnyArray, AnyArray]]) -> Moments:
-    """Adds up `weighted_sums` over blocks whose shares total 1."""
-    mean, second = (np.sum(parts, axis=0, dtype=np.float64) for parts in zip(*sums, strict=True))
-    covariance = second - np.outer(mean, mean)
-    return Moments(np.asarray(mean, np.float32), np.asarray(covariance, np.float32))
-
-
-def stored_sample(table: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Sample:
-    """Draws the one sample that a model keeps for new texts."""
-    return Sample(widen(table[stratified_rows(np.cumsum(weights), _STORED_SAMPLE, rng)]))
-
-
-def table_moments(table: np.ndarray, weights: np.ndarray) -> Moments:
-    """Measures a bfloat16 table a block at a time, so that it is never widened whole."""
-    shares = np.asarray(weights / weights.sum(), np.float32)
-    spans = (slice(start, start + _MOMENT_ROWS) for start in range(0, len(table), _MOMENT_ROWS))
-    return moments([weighted_sums_on_host(widen(table[span]), shares[span]) for span in spans])
-
-
-def sample_size(weight: float) -> int:
-    """Returns at least twice the weight of a block's heaviest row. Fewer draws would drown it."""
-    return next((size for size in SAMPLE_SIZES if size >= 2 * weight), SAMPLE_SIZES[-1])
-
-
-def stratified_rows(cumulative: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws one row from each of `size` equal slices of the rows' cumulative weights."""
-    points = (np.arange(size) + rng.random(size)) / size * cumulative[-1]
-    return np.searchsorted(cumulative[:-1], points, side="right")
 
 
 @jax.custom_jvp

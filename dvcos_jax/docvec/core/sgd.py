@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dvcos_jax.docvec.core.tables import AnyArray
+from dvcos_jax.docvec.host.tables import AnyArray
 from dvcos_jax.docvec.objectives import Objective, stacked_loss
 
 

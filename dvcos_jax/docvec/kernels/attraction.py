@@ -1,8 +1,11 @@
-"""The CPU's sum over non-zeros (see `backends`), as a vectorised numba kernel."""
+"""The CPU's sum over non-zeros (see `backends`), as a vectorised numba kernel.
+
+numba's cache watches only a kernel's own file: after editing `pull_on`, touch `cosine.py`.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -37,23 +40,15 @@ def attraction(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns what `core.attraction` does, for sparse counts against a bfloat16 table."""
     losses = np.empty(len(rows), float32)
-    gradients = aligned(rows.shape, np.dtype(float32))
+    gradients = simd.aligned(rows.shape, float32)
     rows = rows.view()
     rows.flags.writeable = False  # as JAX's are, so that one compilation serves both
     _kernel(rows.shape[1])(*nonzeros, rows, table, scale, losses, gradients)
     return losses, gradients
 
 
-def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Allocates an array on a cache line, so that rows span fewer lines and JAX needs no copy."""
-    size = shape[0] * shape[1] * dtype.itemsize
-    memory = np.empty(size + simd.CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % simd.CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
 @numba.njit(inline="always")
-def _softplus_and_sigmoid(x: float32) -> tuple[float32, float32]:
+def softplus_and_sigmoid(x: float32) -> tuple[float32, float32]:
     """Returns both to within 1e-5, in arithmetic that vectorises, as `exp` and `log` do not."""
     one = float32(1)
     # e = exp(-|x|), as the 32nd power of a Taylor series.
@@ -68,6 +63,45 @@ def _softplus_and_sigmoid(x: float32) -> tuple[float32, float32]:
     series = float32(1 / 5) + q * (float32(1 / 7) + q * float32(1 / 9))
     atanh = s * (one + q * (float32(1 / 3) + q * series))
     return max(x, float32(0)) + float32(2) * atanh, (one if x > 0 else e) / (one + e)
+
+
+@numba.njit(inline="always")
+def new_tile() -> np.ndarray:
+    """Returns the room that `pull_on` works in."""
+    return np.zeros((3, _TILE), float32)
+
+
+@numba.njit(inline="always")
+def pull_on(
+    row: Any,
+    start: int,
+    stop: int,
+    columns: np.ndarray,
+    counts: np.ndarray,
+    table: np.ndarray,
+    scale: float,
+    tile: np.ndarray,
+    width: int,
+) -> tuple[float, Any]:
+    """Returns the loss and the gradient of one `simd` row, whose non-zeros lie in that range."""
+    minus_scale, last = float32(-scale), len(columns) - 1
+    shuffled = simd.shuffle(row)
+    loss, gradient = 0.0, simd.zeros(width)
+    for first in range(start, stop, _TILE):
+        size = min(_TILE, stop - first)
+        for j in range(size):
+            simd.prefetch(table, columns[min(first + j + _AHEAD, last)], width)
+            tile[0, j] = simd.dot(shuffled, simd.load_bfloat16(table, columns[first + j], width))
+            tile[1, j] = counts[first + j]
+        tile_loss = float32(0)
+        for j in range(_TILE):
+            softplus, sigmoid = softplus_and_sigmoid(minus_scale * tile[0, j])
+            tile_loss += tile[1, j] * softplus if j < size else float32(0)
+            tile[2, j] = minus_scale * tile[1, j] * sigmoid
+        loss += float(tile_loss)
+        for j in range(size):
+            gradient = gradient + tile[2, j] * simd.load_bfloat16(table, columns[first + j], width)
+    return loss, simd.unshuffle(gradient)
 
 
 @cache
@@ -85,28 +119,11 @@ def _kernel(width: int) -> Callable[..., None]:
         losses: np.ndarray,
         gradients: np.ndarray,
     ) -> None:
-        minus_scale, last = float32(-scale), offsets[-1] - 1
-        scores, slopes = np.zeros(_TILE, float32), np.zeros(_TILE, float32)
-        weights = np.zeros(_TILE, float32)
+        tile = new_tile()
         for i in range(len(rows)):
-            loss, gradient = 0.0, simd.zeros(width)
             start, stop = offsets[min(i, len(offsets) - 1)], offsets[min(i + 1, len(offsets) - 1)]
-            for first in range(start, stop, _TILE):
-                size = min(_TILE, stop - first)
-                row = simd.load(rows, i, width)
-                for j in range(size):
-                    simd.prefetch(table, columns[min(first + j + _AHEAD, last)], width)
-                    scores[j] = simd.dot(row, simd.load(table, columns[first + j], width))
-                    weights[j] = counts[first + j]
-                tile_loss = float32(0)
-                for j in range(_TILE):
-                    softplus, sigmoid = _softplus_and_sigmoid(minus_scale * scores[j])
-                    tile_loss += weights[j] * softplus if j < size else float32(0)
-                    slopes[j] = minus_scale * weights[j] * sigmoid
-                loss += float(tile_loss)
-                for j in range(size):
-                    other = simd.load(table, columns[first + j], width)
-                    gradient = simd.add_scaled(gradient, slopes[j], other)
+            row = simd.load(rows, i, width)
+            loss, gradient = pull_on(row, start, stop, columns, counts, table, scale, tile, width)
             losses[i] = loss
             simd.store(gradients, i, gradient)
 

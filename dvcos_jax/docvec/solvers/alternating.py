@@ -19,11 +19,10 @@ from dvcos_jax.common.allocator import return_freed_memory
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.backends.row_stream import RowStream
 from dvcos_jax.docvec.backends.side import Fixed, Problem, Side, Start
-from dvcos_jax.docvec.core import noise
+from dvcos_jax.docvec.host import noise
+from dvcos_jax.docvec.host.terms import Terms
 from dvcos_jax.docvec.kernels.cosine import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
-from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers.protocol import (
-    NOISE_EXPONENT,
     OnEpoch,
     Reached,
     SolverSettings,
@@ -41,7 +40,7 @@ _WHITENED_FIRST, _WHITENED_LAST, _WHITENED_MOMENTUM = (2.0, 0.8), (0.2, 0.06), 0
 def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
     """Chooses the settings left at "auto". The plain dot product takes longer steps."""
     epochs = 10 if _whitens(given["objective"], given["sampled_noise"]) else 32
-    rate = 2.0 if given["objective"] == Objective(spherical=False) else 1.0
+    rate = 2.0 if vars(given["objective"]) == vars(Terms(spherical=False)) else 1.0
     return {"epochs": epochs, "learning_rate": rate, "annealing": True, "negatives": 2.0}
 
 
@@ -61,7 +60,7 @@ def train(
     def random_rows(span: slice) -> np.ndarray:
         rows = rng.random((span.stop - span.start, settings.dimensions), np.float32)
         rows -= 0.5
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
         return rows
 
     whitens = _whitens(settings.objective, settings.sampled_noise)
@@ -100,7 +99,7 @@ def train(
     table = np.asarray(ngrams.table())[: counts.shape[1]]
     vectors = documents.rows()
     if settings.sampled_noise:
-        term: noise.Noise = noise.stored_sample(table, ngrams.noise_weights, rng)
+        term: noise.HostNoise = noise.stored_sample(table, ngrams.noise_weights, rng)
     else:
         term = ngrams.moments()
     return Trained(table, term, typical(vectors)), vectors
@@ -150,6 +149,7 @@ def document_side(
     problem = Problem(
         counts,
         objective=settings.objective,
+        sampled_noise=settings.sampled_noise,
         noise_weights=settings.negatives * lengths,
         penalty_weights=lengths,
         momentum=momentum,
@@ -167,11 +167,12 @@ def ngram_side(
     """
     by_ngram = counts.T.tocsr()
     totals = by_ngram.sum(axis=1).astype(np.float64)
-    chances = totals**NOISE_EXPONENT
+    chances = totals**settings.noise_exponent
     as_negative = settings.negatives * totals.sum() * chances / chances.sum()
     problem = Problem(
         by_ngram,
         objective=settings.objective.for_ngrams(),
+        sampled_noise=settings.sampled_noise,
         noise_weights=as_negative,
         penalty_weights=totals + as_negative,
         momentum=0.0,
@@ -196,7 +197,7 @@ def freeze(side: Side, moving: Side, settings: SolverSettings, seed: int) -> Fix
     return Fixed(table, [draw(*block) for block in enumerate(moving.spans)])
 
 
-def _whitens(objective: Objective, sampled_noise: bool) -> bool:
+def _whitens(objective: Terms, sampled_noise: bool) -> bool:
     """Whether steps are turned by `Moments.whitener`. It would make dot products classify worse."""
     return objective.spherical and not sampled_noise
 

@@ -4,20 +4,21 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.errors import DivergedError, DvcosWarning
 from dvcos_jax.docvec.backends import Backend
-from dvcos_jax.docvec.core.noise import Noise
-from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.similarity import Similarity
+from dvcos_jax.docvec.host.noise import HostNoise
+from dvcos_jax.docvec.host.terms import Terms
 from dvcos_jax.settings.declaring import identifying
 from dvcos_jax.settings.vectors import SolverOptions
 
-NOISE_EXPONENT = 0.75  # An n-gram is drawn as noise in proportion to this power of its count.
+if TYPE_CHECKING:
+    from dvcos_jax.docvec.similarity import Similarity
+
 _IN_FORMAT_1 = {
     *("solver", "objective", "dimensions", "negatives", "sampled_noise", "epochs"),
     *("learning_rate", "seed", "annealing", "batch_size"),
@@ -45,7 +46,7 @@ class SolverSettings(SolverOptions):
     """
 
     solver: str
-    objective: Objective
+    objective: Terms
     dimensions: int
     negatives: float
     sampled_noise: bool
@@ -78,14 +79,14 @@ class SolverSettings(SolverOptions):
 
     @classmethod
     def from_stored(
-        cls, stored: Mapping[str, Any], similarity: Similarity | None
+        cls, stored: Mapping[str, Any], similarity: "Similarity | None"
     ) -> "SolverSettings":
         """Reads what `to_stored` gave. A user's `similarity` is code, so it is not stored."""
         later = {name: value for name, value in stored.items() if name not in _IN_FORMAT_1}
         objective = stored["objective"]
         return cls(
             solver=stored["solver"],
-            objective=Objective(
+            objective=Terms(
                 objective["spherical"], objective["scale"], objective["l2"], similarity
             ),
             dimensions=stored["dimensions"],
@@ -112,7 +113,7 @@ class Trained(NamedTuple):
     """All that embedding a new text needs."""
 
     ngrams: np.ndarray  # `[n-grams, D]`, the bits of bfloat16 numbers
-    noise: Noise  # over `ngrams`; a stored sample keeps new texts' vectors repeatable
+    noise: HostNoise  # over `ngrams`; a stored sample keeps new texts' vectors repeatable
     start: np.ndarray  # `[D]`: the mean direction of the documents, at their mean length
 
 

@@ -16,11 +16,11 @@ from scipy import sparse
 
 from dvcos_jax.docvec.backends import Backend
 from dvcos_jax.docvec.backends.row_stream import RowStream
-from dvcos_jax.docvec.core import noise
+from dvcos_jax.docvec.core.pairs import Pairs, chunk_pairs
 from dvcos_jax.docvec.core.sgd import PairBatch, Tables, take_steps
+from dvcos_jax.docvec.host import noise
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.pairs import Pairs
 from dvcos_jax.docvec.solvers.protocol import (
     OnEpoch,
     Reached,
@@ -49,7 +49,7 @@ def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, An
     largest = 1024
     if jax.default_backend() == "cpu":
         largest = min(128, _CACHED_NUMBERS / dimensions / (2 + given.get("negatives", _NEGATIVES)))
-    at_start, at_one = _rate_limits(given["objective"], dimensions)
+    at_start, at_one = _rate_limits(Objective._of(given["objective"]), dimensions)
     return {
         "epochs": int(np.clip(round(_PAIRS_IN_A_RUN / pairs), 6, 50)),
         "learning_rate": float(f"{min(at_start, at_one):.2g}"),
@@ -68,10 +68,11 @@ def train(
 ) -> tuple[Trained, np.ndarray]:
     """Trains both tables on shuffled pairs, as `Solver.train` describes."""
     rng = np.random.default_rng(settings.seed)
-    objective = settings.objective
-    pairs = Pairs(
-        counts, int(settings.negatives), settings.batch_size, settings.seed, backend.device
-    )
+    objective = Objective._of(settings.objective)
+    totals = np.bincount(counts.indices, counts.data, counts.shape[1])
+    sizes = int(settings.negatives), settings.batch_size
+    place = backend.device, chunk_pairs(backend.device)
+    pairs = Pairs(counts, totals**settings.noise_exponent, *sizes, settings.seed, *place)
     if resumed:
         starts = map(RowStream(resumed.state()).take, counts.shape)
     else:
@@ -97,7 +98,7 @@ def train(
     start = typical(np.asarray(jax.vmap(objective.project)(tables.documents)))
     del tables
     if settings.sampled_noise:
-        term: noise.Noise = noise.stored_sample(
+        term: noise.HostNoise = noise.stored_sample(
             table, pairs.chances, np.random.default_rng([settings.seed, 1])
         )
     else:

@@ -41,20 +41,18 @@ class Documents:
         kept = None if texts is None else Strings.of(texts)
         return cls(Strings.of(map(str, ids)), numbered, vectors, kept)
 
-    def nearest(self, vector: np.ndarray, k: int) -> dict[int, Neighbour]:
-        """Returns the `k` nearest by their rows, in order of the cosine, whatever the objective."""
-        lengths = np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
-        rows = np.flatnonzero(lengths)
-        cosines = (self.vectors @ vector)[rows] / lengths[rows] / np.linalg.norm(vector)
-        best = np.argsort(-cosines, kind="stable")[:k]
+    def nearest(self, similarities: np.ndarray, k: int) -> dict[int, Neighbour]:
+        """Returns the `k` most similar by their rows, in order. NaN marks one to pass over."""
+        rows = np.flatnonzero(~np.isnan(similarities))
+        best = rows[np.argsort(-similarities[rows], kind="stable")[:k]]
         return {
             row: Neighbour(
                 int(self.ids[row]) if self.numbered else self.ids[row],
-                cosine,
+                similarity,
                 None,
                 self.texts[row] if self.texts else None,
             )
-            for row, cosine in zip(rows[best].tolist(), cosines[best].tolist(), strict=True)
+            for row, similarity in zip(best.tolist(), similarities[best].tolist(), strict=True)
         }
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -73,6 +71,13 @@ class Documents:
             arrays["document_vectors"],
             Strings.from_stored(arrays, "document_texts") if kept else None,
         )
+
+
+def cosines(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Returns the vector's cosine with each row, or NaN where either is zero."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float32))
+    with np.errstate(invalid="ignore"):
+        return (rows @ vector) / lengths / np.linalg.norm(vector)
 
 
 def document_ids(ids: Iterable[Any] | None, texts: int) -> list[Any]:

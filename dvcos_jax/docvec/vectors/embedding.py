@@ -5,7 +5,7 @@ It is plain data, so that a model can load without JAX.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.util import find_spec
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +13,16 @@ from scipy import sparse
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.docvec.backends import runs_on_cpu
+from dvcos_jax.docvec.host.noise import noise_from_stored
 from dvcos_jax.docvec.kernels import cosine
-from dvcos_jax.text.columns import take_columns
+from dvcos_jax.docvec.kernels.attraction import Nonzeros
+from dvcos_jax.text.columns import ColumnTaker, take_columns
 
 if TYPE_CHECKING:
     from dvcos_jax.docvec.similarity import Similarity
 
+OneTextEmbedder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _NOISE_ARRAYS = {"mean": "noise_mean", "covariance": "noise_covariance", "rows": "noise_rows"}
 
 
@@ -51,24 +55,51 @@ class Embedding:
         weighted = weigh(take_columns(counts, self.columns), self.weights, self.settings["solver"])
         return self.embed_weighted(weighted, backend)
 
+    def one_text_embedder(self, against: cosine.Against) -> OneTextEmbedder:
+        """Returns a function that does `embed` for one row, given as its columns and counts."""
+        take = ColumnTaker(self.columns)
+        solver, negatives = self.settings["solver"], self.settings["negatives"]
+
+        def embed(columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
+            places, values = take(columns, counts)
+            _weigh_entries(values, self.weights.take(places), solver)
+            vectors = np.zeros((1, len(self.start)), np.float32)
+            nonzeros = Nonzeros(np.array([0, len(places)], np.int64), places, values)
+            cosine.embed_into(vectors, nonzeros, against, self.start, negatives)
+            return vectors[0]
+
+        return embed
+
     def embed_weighted(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
         """Returns the vectors for counts that `weigh` has prepared."""
-        objective = self.settings["objective"]
-        if objective["spherical"] and not self.settings["sampled_noise"] and _is_cpu(backend):
-            moments = self.noise["mean"], self.noise["covariance"]
-            alpha, negatives = objective["scale"], self.settings["negatives"]
-            return cosine.embed(weighted, self.ngrams, self.start, moments, alpha, negatives)
+        if against := self.for_kernel(backend):
+            return cosine.embed(weighted, against, self.start, self.settings["negatives"])
         return self.embed_in_jax(weighted, backend)
+
+    def for_kernel(self, backend: str) -> cosine.Against | None:
+        """Returns what the CPU's cosine kernel reads, or `None` if new texts need JAX."""
+        objective = self.settings["objective"]
+        if not objective["spherical"] or self.settings["sampled_noise"] or not runs_on_cpu(backend):
+            return None
+        moments = self.noise["mean"], self.noise["covariance"]
+        return cosine.Against(self.ngrams, *moments, float(objective["scale"]))
 
     def embed_in_jax(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
         """Runs the solver's own steps, which any objective and any device can take."""
-        from dvcos_jax.docvec.core.noise import noise_from_stored
         from dvcos_jax.docvec.solvers import running
         from dvcos_jax.docvec.solvers.protocol import SolverSettings, Trained
 
         trained = Trained(self.ngrams, noise_from_stored(self.noise), self.start)
         settings = SolverSettings.from_stored(self.settings, self.similarity)
-        return running.embed(weighted, trained, settings, backend)
+        return running.embed(weighted, trained, settings, backend, self._placed)
+
+    @cached_property
+    def _placed(self) -> dict[Any, Any]:
+        """The copies of `ngrams` that devices hold."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_placed"}
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the fields and arrays to save. Their names must not change."""
@@ -107,10 +138,14 @@ class Embedding:
 
 def weigh(counts: sparse.csr_array, weights: np.ndarray, solver: str) -> sparse.csr_array:
     """Weights the counts in place. A square root keeps a repeated n-gram from ruling its text."""
-    if solver != "sgd":  # which follows the paper
-        np.sqrt(counts.data, out=counts.data)
-    counts.data *= weights[counts.indices]
+    _weigh_entries(counts.data, weights[counts.indices], solver)
     return counts
+
+
+def _weigh_entries(counts: np.ndarray, weights: np.ndarray, solver: str) -> None:
+    if solver != "sgd":  # which follows the paper
+        np.sqrt(counts, out=counts)
+    counts *= weights
 
 
 def _fits(settings: Mapping[str, Any], losses: Any, arrays: Mapping[str, Any]) -> bool:
@@ -149,15 +184,3 @@ def _similarity(
     similarity = Similarity.of(function, fields["settings"]["dimensions"])
     similarity.check_against(stored)
     return similarity
-
-
-def _is_cpu(backend: str) -> bool:
-    """Whether the back end is our CPU kernel.
-
-    JAX finds an accelerator only through a plug-in. With none, there is no need to import it.
-    """
-    if backend == "auto" and any(map(find_spec, ("jax_plugins", "libtpu"))):
-        import jax
-
-        return jax.default_backend() == "cpu"
-    return backend != "xla"

@@ -14,6 +14,7 @@ from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
 from dvcos_jax.common.strings import Strings
 from dvcos_jax.data.layout import is_remembered
+from dvcos_jax.docvec.host.tables import widen
 from dvcos_jax.docvec.vectors.documents import Documents
 from dvcos_jax.docvec.vectors.embedding import Embedding
 from dvcos_jax.text.folding import Folding
@@ -38,9 +39,17 @@ class VectorModel:
         return self.embedding.losses if self.embedding else []
 
     def embed(self, texts: Sequence[str], backend: str) -> np.ndarray:
+        return self._trained().embed(self.vocabulary.count(texts), backend)
+
+    def ngram_vectors(self) -> tuple[list[str], np.ndarray]:
+        embedding = self._trained()
+        names = [" ".join(self.vocabulary.ngram(column)) for column in embedding.columns.tolist()]
+        return names, np.asarray(widen(embedding.ngrams))
+
+    def _trained(self) -> Embedding:
         if self.embedding is None:
             raise DvcosError("This model has no vectors. Train it with `features` set to 'both'.")
-        return self.embedding.embed(self.vocabulary.count(texts), backend)
+        return self.embedding
 
     def to_stored(self) -> Stored:
         """Returns the fields and arrays to save. Their names must not change."""

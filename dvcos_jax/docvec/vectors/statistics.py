@@ -1,8 +1,6 @@
 """The paper's two measures of document vectors: a classifier on them, and their geometry."""
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
 from dvcos_jax.common.errors import DvcosError
 
@@ -15,6 +13,9 @@ def classify(known: np.ndarray, classes: np.ndarray, new: np.ndarray, C: float |
 
     With `C="auto"` the penalty is cross-validated, and the vectors' scale makes no difference.
     """
+    from sklearn.linear_model import LogisticRegression  # Most fits never pay for these imports.
+    from sklearn.model_selection import GridSearchCV, StratifiedKFold
+
     sizes = np.unique(classes, return_counts=True)[1]
     if len(sizes) < 2:
         raise DvcosError("The training rows have fewer than two classes. Label more of them.")

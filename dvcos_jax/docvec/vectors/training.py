@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common import devices
 from dvcos_jax.common.allocator import return_freed_memory
 from dvcos_jax.common.forks import refuse_forked_jax
 from dvcos_jax.common.progress import epoch_bar, say
 from dvcos_jax.docvec.backends import Backend, choose_backend
-from dvcos_jax.docvec.core.noise import noise_to_stored
-from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.similarity import Similarity
+from dvcos_jax.docvec.host.noise import noise_to_stored
+from dvcos_jax.docvec.host.terms import Terms
 from dvcos_jax.docvec.solvers.protocol import Reached, SolverSettings, Trained
-from dvcos_jax.docvec.solvers.running import SOLVERS, require_room
+from dvcos_jax.docvec.solvers.running import require_room, solver_named
 from dvcos_jax.docvec.vectors.embedding import Embedding
 from dvcos_jax.docvec.vectors.epochs import Callback, Watcher, watcher
 from dvcos_jax.docvec.vectors.resuming import Keeper
@@ -26,12 +24,14 @@ from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.vectors import VectorSettings
 
 
-def objective_of(settings: VectorSettings) -> Objective:
+def objective_of(settings: VectorSettings) -> Terms:
     """Returns the objective that the settings name. A user's own function is checked first."""
     if callable(settings.objective):
+        from dvcos_jax.docvec.similarity import Similarity  # This imports JAX.
+
         similarity = Similarity.of(settings.objective, int(settings.dimensions))
-        return Objective(spherical=False, similarity=similarity)
-    return Objective.named(settings.objective, alpha=settings.alpha, l2=settings.l2)
+        return Terms(spherical=False, similarity=similarity)
+    return Terms.named(settings.objective, alpha=settings.alpha, l2=settings.l2)
 
 
 def train_vectors(
@@ -49,7 +49,7 @@ def train_vectors(
     watch = watcher(callback, training.places)
     counts = training.counts
     given = _given_to_the_solver(settings, seed)
-    defaults = SOLVERS[settings.solver].defaults(counts, given)
+    defaults = solver_named(settings.solver).defaults(counts, given)
     automatic = defaults.keys() - given.keys()
     keeper = Keeper(checkpointing, training, SolverSettings(**defaults | given), automatic)
 
@@ -98,6 +98,8 @@ def _describe(settings: SolverSettings, backend: Backend) -> str:
     if settings.solver == "sgd":
         return f"sgd at rate {settings.learning_rate:.3g} on {backend.device.device_kind}"
     if backend.name == "xla":
+        from dvcos_jax.common import devices
+
         return f"xla back end on {devices.describe(backend.devices)}"
     return f"{backend.name} back end"
 
@@ -121,5 +123,7 @@ def _run_epochs(
             advance(losses[-1])
             watch(reached.epochs, losses[-1], lambda: has_ngrams * vectors())
 
-        trained, _ = SOLVERS[settings.solver].train(counts, settings, backend, on_epoch, resumed)
+        trained, _ = solver_named(settings.solver).train(
+            counts, settings, backend, on_epoch, resumed
+        )
     return trained, losses

@@ -5,11 +5,12 @@ number for each weight. Several classes run side by side in the lanes of a SIMD 
 share each pass over the texts. scikit-learn has deprecated its dual solver, and has no such lanes.
 """
 
-import math
 import warnings
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
+import numba
 import numpy as np
 from numpy import float32
 from scipy import sparse
@@ -20,8 +21,12 @@ from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.common.simd import LANES
 from dvcos_jax.supervised.targets import log_odds
 
-_TOLERANCE = 3e-3
+# The largest error that is left in any dual. It grows with the root of the number of texts, since
+# each then counts for less.
+_TOLERANCE, _TEXTS_AT_TOLERANCE, _LOOSEST = 3e-3, 100, 0.15
+_SETTLED = 0.1  # of the tolerance
 _MAX_PASSES = 2000
+_PER_LINE = simd.CACHE_LINE // 4
 
 
 def fit_logistic(
@@ -41,12 +46,15 @@ def fit_logistic(
     """
     texts, used = members.shape
     lanes = np.minimum(np.arange(1 if used == 1 else LANES), used - 1)  # spare lanes repeat one
-    signs = np.ascontiguousarray(np.where(members[:, lanes], 1, -1), float32)
-    squares = np.square(factors, dtype=float32).take(lanes, axis=1)
+    signs = np.where(members[:, lanes], float32(1), float32(-1)).copy()
+    # A feature's weights and its squared factors share a cache line.
+    weights_and_squares = simd.aligned((len(factors), 2, len(lanes)), float32)
+    np.square(factors, out=weights_and_squares[:, 1, :used], casting="same_kind")
     text_weights = np.ones(texts) if text_weights is None else text_weights
-    bias = log_odds((text_weights @ members)[lanes], text_weights.sum())
-    costs = np.asarray(C * text_weights, np.float64)
-    weights, duals = np.zeros_like(squares), np.zeros(signs.shape)
+    bias = log_odds((text_weights @ members)[lanes], text_weights.sum()).astype(float32)
+    costs = np.asarray(C * text_weights, float32)
+    duals, lengths = np.zeros_like(signs), np.zeros_like(signs)
+    errors = np.full(texts, np.inf, float32)
     rows = (
         features.indptr.astype(np.int64),
         features.indices.astype(np.int32, copy=False),
@@ -54,19 +62,37 @@ def fit_logistic(
     )
     rng = np.random.default_rng(0)
     sweep = _sweep(len(lanes))
+    state = weights_and_squares, bias, duals, lengths, errors
+    tolerance = min(_TOLERANCE * max(texts / _TEXTS_AT_TOLERANCE, 1) ** 0.5, _LOOSEST)
+    visited = everything = np.arange(texts)
     for _ in range(_MAX_PASSES):
-        order = rng.permutation(texts)
-        if sweep(order, *rows, squares, signs, costs, duals, weights, bias) < _TOLERANCE:
+        sweep(rng.permutation(visited), *rows, signs, costs, *state)
+        found = errors[visited]
+        if found.max() >= tolerance:  # Most texts are easy, and wait for the next whole pass.
+            visited = visited[found >= _SETTLED * tolerance]
+        elif len(visited) < texts:
+            visited = everything
+        else:
             break
     else:
         message = f"A regression did not settle in {_MAX_PASSES:,} passes. Lower `C`."
         warnings.warn(message, DvcosWarning, stacklevel=2)
-    return weights[:, :used], bias[:used]
+    return weights_and_squares[:, 0, :used], bias[:used]
+
+
+@numba.njit(inline="always")
+def _chance_of_wrong(margins: Any) -> Any:
+    """Returns `1 / (1 + exp(margins))`. The exponential is the 32nd power of a Taylor series."""
+    t = max(min(margins, 20), -20) * (1 / 32)
+    e = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120)))))
+    for _ in range(5):
+        e = e * e
+    return 1 / (1 + e)
 
 
 @cache
-def _sweep(lanes: int) -> Callable[..., float]:
-    """Compiles one pass over the texts, with the number of lanes as a constant."""
+def _sweep(lanes: int) -> Callable[..., None]:
+    """Compiles one pass over some texts, with the number of lanes as a constant."""
 
     @compiled
     def sweep(
@@ -74,47 +100,60 @@ def _sweep(lanes: int) -> Callable[..., float]:
         offsets: np.ndarray,
         columns: np.ndarray,
         values: np.ndarray,
-        squares: np.ndarray,
         signs: np.ndarray,
         costs: np.ndarray,
-        duals: np.ndarray,
         weights: np.ndarray,
         bias: np.ndarray,
-    ) -> float:
-        """Improves each text's duals in turn, and returns the largest error that it met.
+        duals: np.ndarray,
+        lengths: np.ndarray,
+        errors: np.ndarray,
+    ) -> None:
+        """Improves each text's duals in turn, and notes their largest error in `errors`.
 
         `w = sum_i costs_i duals_i y_i x_i`. At the optimum, a dual is the chance of a wrong label.
+        Row `2 * column` of `weights` has that feature's, and the next row its squared factors.
         """
-        worst = 0.0
-        spilled = np.empty((3, lanes), float32)  # Single lanes are read and written through this.
-        for i in order:
-            score, squared_length = simd.zeros(lanes), simd.zeros(lanes)
-            for j in range(offsets[i], offsets[i + 1]):
-                value, column = values[j], columns[j]
-                score = simd.add_scaled(score, value, simd.load(weights, column, lanes))
-                square = simd.load(squares, column, lanes)
-                squared_length = simd.add_scaled(squared_length, value * value, square)
-            simd.store(spilled, 0, score)
-            simd.store(spilled, 1, squared_length)
+        last = len(order) - 1
+        for place, i in enumerate(order):
+            # The texts come in no order, so fetch each one's parts while the earlier ones run.
+            far, near = order[min(place + 4, last)], order[min(place + 2, last)]
+            simd.prefetch(offsets, far, 1)
+            simd.prefetch(costs, far, 1)
+            simd.prefetch(signs, far, lanes)
+            simd.prefetch(duals, far, lanes)
+            simd.prefetch(lengths, far, lanes)
+            for j in range(offsets[near], offsets[near + 1] + _PER_LINE - 1, _PER_LINE):
+                simd.prefetch(columns, j, 1)
+                simd.prefetch(values, j, 1)
 
-            for k in range(lanes):
-                margin = signs[i, k] * (spilled[0, k] + bias[k])
-                dual, wrong = duals[i, k], 1 / (1 + math.exp(min(margin, 30)))
-                worst = max(worst, abs(wrong - dual))
-                # A Newton step at the sigmoid's steepest slope between the two cannot overshoot.
-                steepest = min(max(0.5, min(dual, wrong)), max(dual, wrong))
-                reach = costs[i] * (spilled[1, k] + 1) * steepest * (1 - steepest)
-                move = (wrong - dual) / (1 + reach)
-                duals[i, k] += move
-                spilled[2, k] = costs[i] * signs[i, k] * move
-                bias[k] += spilled[2, k]
+            start, stop = np.uint64(offsets[i]), np.uint64(offsets[i + 1])
+            if lengths[i, 0] == 0:  # It is the first visit.
+                squared_length = simd.zeros(lanes) + 1
+                for j in range(start, stop):
+                    square = simd.load(weights, 2 * columns[j] + 1, lanes)
+                    squared_length = squared_length + values[j] * values[j] * square
+                simd.store(lengths, i, squared_length)
+            # Two sums take turns, so that neither addition waits for the last.
+            score, other = simd.load(bias, 0, lanes), simd.zeros(lanes)
+            for j in range(start, stop):
+                added = score + values[j] * simd.load(weights, 2 * columns[j], lanes)
+                score, other = other, added
 
-            change = simd.load(spilled, 2, lanes)
-            for j in range(offsets[i], offsets[i + 1]):
-                column = columns[j]
-                step = simd.multiply(change, simd.load(squares, column, lanes))
-                moved = simd.add_scaled(simd.load(weights, column, lanes), values[j], step)
-                simd.store(weights, column, moved)
-        return worst
+            sign, dual = simd.load(signs, i, lanes), simd.load(duals, i, lanes)
+            wrong = _chance_of_wrong(sign * (score + other))
+            low, high = min(dual, wrong), max(dual, wrong)
+            errors[i] = simd.largest(high - low)
+            # A Newton step at the sigmoid's steepest slope between the two cannot overshoot.
+            steepest = min(max(low, 0.5), high)
+            reach = costs[i] * simd.load(lengths, i, lanes) * steepest * (1 - steepest)
+            move = (wrong - dual) / (1 + reach)
+            simd.store(duals, i, dual + move)
+
+            change = costs[i] * sign * move
+            simd.store(bias, 0, simd.load(bias, 0, lanes) + change)
+            for j in range(start, stop):
+                row = 2 * columns[j]
+                step = values[j] * change * simd.load(weights, row + 1, lanes)
+                simd.store(weights, row, simd.load(weights, row, lanes) + step)
 
     return sweep

@@ -1,5 +1,6 @@
 """Logistic regressions of each class against the rest: one on each view, or one on them all."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from dvcos_jax.common.threads import thread_map
 from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.supervised.linear.logistic import fit_logistic
 from dvcos_jax.supervised.targets import Targets, class_blocks, log_odds
-from dvcos_jax.supervised.views.protocol import Design, RegressionRecipe, View
+from dvcos_jax.supervised.views.protocol import Design, RegressionRecipe, Rows, View
 from dvcos_jax.supervised.views.table import VIEWS
 
 
@@ -35,14 +36,26 @@ class _Part(NamedTuple):
     weights: np.ndarray  # `[features, classes]`, which the fits fill in
 
 
-def fit_regressions(inputs: Inputs, targets: Targets, recipe: RegressionRecipe) -> Regressions:
-    """Fits the views to the texts, and then the regressions to the views' rows."""
+def fit_regressions(
+    inputs: Inputs,
+    targets: Targets,
+    recipe: RegressionRecipe,
+    advance: Callable[[float], object] = lambda _: None,
+) -> Regressions:
+    """Fits the views to the texts, and then the regressions to the views' rows.
+
+    `advance` is told each share of that work as it is done.
+    """
     classes = targets.members.shape[1]
     fitted = [found for kind in VIEWS if (found := kind.fit(inputs, targets, recipe))]
     views = tuple(view for view, _ in fitted)
     parts, features = [], []
     for view, design in fitted:
-        rows = sparse.csr_array(view.rows(inputs))
+        if design.weights is not None:  # With no features, no regression is fitted.
+            features.append(sparse.csr_array((targets.members.shape[0], 0)))
+            parts.append(_Part(design, 0, design.weights))
+            continue
+        rows = _as_sparse(view.rows(inputs))
         weights = np.zeros((rows.shape[1], classes), np.float32)
         features.append(rows if design.basis is None else rows @ design.basis)
         parts.append(_Part(design, features[-1].shape[1], weights))
@@ -51,7 +64,7 @@ def fit_regressions(inputs: Inputs, targets: Targets, recipe: RegressionRecipe) 
     # Each regression reads some of the views, which are named here by their places.
     places = list(range(len(views)))
     readings = [places] if recipe.joined else [[place] for place in places]
-    features = [sparse.hstack([features[p] for p in read], format="csr") for read in readings]
+    features = [sparse.hstack(features, format="csr")] if recipe.joined else features
     biases = np.zeros((classes, len(readings)), np.float32)
     by_class = targets.members.tocsc()
 
@@ -62,12 +75,27 @@ def fit_regressions(inputs: Inputs, targets: Targets, recipe: RegressionRecipe) 
         biases[block, number] = _fit_block(
             features[number], own_parts, block, inside, targets.text_weights(), recipe.C
         )
+        advance(1 / (len(jobs) + 1))  # Rounding must not take the sum past 1.
 
     with_features = [number for number, rows in enumerate(features) if rows.nnz]
-    thread_map(fit, [(n, block) for n in with_features for block in class_blocks(classes)])
+    jobs = [(number, block) for block in class_blocks(classes) for number in with_features]
+    thread_map(fit, jobs)
     covers = np.array([[place in read for read in readings] for place in places], np.float32)
     usual_weights = np.array([parts[read[0]].design.usual_weight for read in readings])
     return Regressions(views, [part.weights for part in parts], biases, covers, usual_weights)
+
+
+def _as_sparse(rows: Rows) -> sparse.csr_array:
+    """Lays dense rows out as sparse ones, without SciPy's slow search for their zeros."""
+    if not isinstance(rows, np.ndarray):
+        return rows
+    if not rows.any():
+        return sparse.csr_array(rows.shape, dtype=rows.dtype)
+    texts, width = rows.shape
+    index = np.int32 if rows.size < 2**31 else np.int64
+    columns = np.tile(np.arange(width, dtype=index), texts)
+    offsets = width * np.arange(texts + 1, dtype=index)
+    return sparse.csr_array((rows.ravel(), columns, offsets), shape=rows.shape)
 
 
 def _fit_block(

@@ -3,21 +3,24 @@
 The regressions and the stack are all linear, so a prediction needs only one product for each view.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.supervised.inputs import Inputs
+from dvcos_jax.common.progress import fitting_bar
+from dvcos_jax.supervised.inputs import Fold, Inputs, held_rows
 from dvcos_jax.supervised.linear.regressions import fit_regressions
 from dvcos_jax.supervised.linear.stack import Stack, fit_stack
 from dvcos_jax.supervised.targets import Targets
+from dvcos_jax.supervised.views.encoded import EncoderView
 from dvcos_jax.supervised.views.protocol import RegressionRecipe, Rows, View
 from dvcos_jax.supervised.views.table import VIEWS
 
 _SEQUENCE_SHARE = 0.7  # of the stack's usual weight, where there is a sequence network
+_SHARE_BESIDE_AN_ENCODER = 0.4  # of their own usual weights, which the other views then keep
 
 
 class Scorer(NamedTuple):
@@ -43,7 +46,8 @@ class Scorer(NamedTuple):
         if exclusive and scores.shape[1] == 1:
             return special.expit(np.hstack([-scores, scores]))
         if exclusive:
-            return special.softmax(scores, axis=1)
+            odds = np.exp(scores - scores.max(axis=1, keepdims=True))  # SciPy's checks cost more.
+            return odds / odds.sum(axis=1, keepdims=True)
         return special.expit(np.where(scores > 0, self.damping * scores, scores))
 
     def shifted(self, shifts: np.ndarray) -> "Scorer":
@@ -99,9 +103,10 @@ def blank(rows: Sequence[Rows]) -> np.ndarray:
 def fit_scorer(
     inputs: Inputs,
     targets: Targets,
-    folds: Sequence[np.ndarray],
+    folds: list[Fold],
     recipe: RegressionRecipe,
     sequence_scores: np.ndarray | None = None,
+    verbose: bool = False,
 ) -> FittedScorer:
     """Fits the regressions to all the texts, and the stack to those of the `folds`.
 
@@ -110,8 +115,9 @@ def fit_scorer(
     """
     targets = targets.scored()
     classes = targets.members.shape[1]
-    fold_scores = [_held_out_scores(inputs, targets, fold, recipe) for fold in folds]
-    regressions = fit_regressions(inputs, targets, recipe)
+    with fitting_bar(len(folds) + 1, verbose) as bar:
+        fold_scores = [_held_out_scores(fold, targets, recipe, bar.update) for fold in folds]
+        regressions = fit_regressions(inputs, targets, recipe, bar.update)
 
     # A regression whose views are empty has learnt nothing, and stays out of the stack.
     used = np.array([weights.any() for weights in regressions.weights]) @ regressions.covers > 0
@@ -120,12 +126,15 @@ def fit_scorer(
     no_scores = np.empty((0, classes, len(used)), np.float32)
     scores = np.concatenate([no_scores, *fold_scores])[:, :, used]
     usual = regressions.usual_weights[used] if used.sum() > 1 else np.ones(1)
+    if inputs.encoded is not None:
+        of_encoder = np.array([isinstance(view, EncoderView) for view in regressions.views])
+        usual = np.where(of_encoder[used], 1, _SHARE_BESIDE_AN_ENCODER) * usual
     if sequence_scores is not None:
         scores = np.dstack([scores, sequence_scores])
         usual = np.append((1 - _SEQUENCE_SHARE) * usual, _SEQUENCE_SHARE)
 
     prior, softmax = targets.prior_scores(), targets.softmax
-    held = targets.take(np.concatenate([np.empty(0, int), *folds]))
+    held = targets.take(held_rows(folds))
     stack = fit_stack(scores, held.members.toarray() > 0, usual, prior, softmax, held.weights)
     held_out_scores = stack.scores(scores)
 
@@ -146,10 +155,11 @@ def fit_scorer(
 
 
 def _held_out_scores(
-    inputs: Inputs, targets: Targets, fold: np.ndarray, recipe: RegressionRecipe
+    fold: Fold, targets: Targets, recipe: RegressionRecipe, advance: Callable[[float], object]
 ) -> np.ndarray:
-    rest = np.setdiff1d(np.arange(targets.members.shape[0]), fold)
-    return fit_regressions(inputs.take(rest), targets.take(rest), recipe).scores(inputs.take(fold))
+    rest = fold.rest
+    regressions = fit_regressions(fold.inputs.take(rest), targets.take(rest), recipe, advance)
+    return regressions.scores(fold.inputs.take(fold.held))
 
 
 def _through_stack(weights: np.ndarray, factor: float, stack: Stack, softmax: bool) -> np.ndarray:

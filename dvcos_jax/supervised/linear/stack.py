@@ -12,6 +12,7 @@ _TOWARDS_NO_MIXING = 100.0
 _LEAST_WEIGHT = 0.05  # of the usual one; a few unlucky texts must not silence every regression
 _LEAST_DAMPING = 0.1
 _MOST_CLASSES_TO_MIX = 64
+_LARGEST_LOGIT = 50.0
 
 
 class Stack(NamedTuple):
@@ -122,8 +123,11 @@ def _cross_entropy(
     if softmax:
         logs = special.log_softmax(logits, axis=1)
         return -(counted * logs)[truth].sum(), counted * (np.exp(logs) - truth)
-    loss = (counted * np.logaddexp(0, logits)).sum() - (counted * logits)[truth].sum()
-    return loss, counted * (special.expit(logits) - truth)
+    # One exponential gives both the loss and its slopes.
+    odds = np.exp(np.minimum(logits, _LARGEST_LOGIT))
+    softplus = np.maximum(np.log(1 + odds), logits)
+    loss = counted[:, 0] @ (softplus - truth * logits).sum(axis=1)
+    return loss, counted * (odds / (1 + odds) - truth)
 
 
 def _minimise(

@@ -43,6 +43,10 @@ class NgramSequences:
     def __len__(self) -> int:
         return len(self._lengths)
 
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """Returns all that the batches are made from."""
+        return *self._positions, self._row_of, self.embedding.ngrams, self.embedding.weights
+
     def group(self, texts: np.ndarray) -> Iterator[np.ndarray]:
         """Deals the numbered texts, in their order, into groups that make one batch each."""
         for length in np.unique(self._padded[texts]).tolist():

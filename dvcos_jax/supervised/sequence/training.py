@@ -1,5 +1,6 @@
 """Trains the sequence network, while the n-gram vectors stay fixed."""
 
+from contextlib import ExitStack
 from functools import partial
 
 import jax
@@ -9,12 +10,14 @@ import optax
 from jax import Array
 from ml_dtypes import bfloat16
 
-from dvcos_jax.common.progress import step_bar
+from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.docvec.backends import choose_backend
+from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.supervised.sequence import network
 from dvcos_jax.supervised.sequence.batches import NgramSequences, TokenBatch
 from dvcos_jax.supervised.sequence.network import Parameters
 from dvcos_jax.supervised.sequence.reader import Reader
+from dvcos_jax.supervised.sequence.resuming import keeping
 from dvcos_jax.supervised.targets import Targets
 
 _RATE, _WARM_UP, _WEIGHT_DECAY = 2e-3, 0.04, 0.05
@@ -32,6 +35,7 @@ def train_reader(
     epochs: int,
     seed: int,
     backend: str,
+    checkpointing: Checkpointing,
     verbose: bool,
 ) -> Reader:
     """Trains the network on the numbered `texts`, whose labels are those rows of `targets`."""
@@ -45,14 +49,18 @@ def train_reader(
         steps += [groups[i] for i in rng.permutation(len(groups))]
 
     mean, whitener = whitening(sequences.embedding.ngrams)
-    with (
-        jax.default_device(choose_backend(backend, alone=True).device),
-        step_bar(0, len(steps), verbose) as bar,
-    ):
+    members, sizes = targets.members, np.array([epochs, seed % 2**63, targets.softmax])
+    inputs = *sequences.arrays(), texts, members.indices, members.indptr, text_weights, sizes
+    with ExitStack() as stack:
+        stack.enter_context(jax.default_device(choose_backend(backend, alone=True).device))
+        keeper = stack.enter_context(keeping(checkpointing, inputs))
         parameters = network.initial(len(mean), len(prior), seed)
-        state = _OPTIMISER.init(parameters)
-        fixed = mean, whitener, prior, targets.softmax
-        for group, rate in zip(steps, _rates(len(steps)), strict=True):
+        done, (parameters, state) = keeper.restore((parameters, _OPTIMISER.init(parameters)), rng)
+        say(f"Resuming after step {done:,} of {len(steps):,}", verbose and done > 0)
+        bar = stack.enter_context(step_bar(done, len(steps), verbose))
+        fixed, rates = (mean, whitener, prior, targets.softmax), _rates(len(steps))
+        for number in range(done, len(steps)):
+            group, rate = steps[number], rates[number]
             batch = sequences.batch(group)
             kept = rng.random((*batch.weights.shape[:2], 1)) >= _DROPPED
             batch = batch._replace(weights=batch.weights * kept / np.float32(1 - _DROPPED))
@@ -62,6 +70,7 @@ def train_reader(
             counted[: len(group)] = text_weights[group]
             jax.block_until_ready(parameters)  # so that only one batch waits in memory
             parameters, state = _step(parameters, state, batch, truth, counted, rate, *fixed)
+            keeper.save_if_due(number + 1, (parameters, state), rng)
             bar.update()
     return Reader({name: np.asarray(array) for name, array in parameters.items()}, mean, whitener)
 

@@ -7,18 +7,18 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.supervised.inputs import Inputs
+from dvcos_jax.supervised.inputs import Inputs, OneText
 from dvcos_jax.supervised.targets import Targets
 from dvcos_jax.supervised.views.naive_bayes import Ratios, presence
 from dvcos_jax.supervised.views.protocol import (
     Design,
     RegressionRecipe,
-    Rows,
+    RowReader,
     commonest_columns,
     parts_by_ngram,
 )
 from dvcos_jax.supervised.views.scaling import divide_rows
-from dvcos_jax.text.columns import take_columns
+from dvcos_jax.text.columns import ColumnTaker, take_columns
 from dvcos_jax.text.vocabulary import Vocabulary
 
 MIN_DOCUMENTS = 2
@@ -47,7 +47,7 @@ class BagView:
         columns = commonest_columns(frequencies, MIN_DOCUMENTS, classes)
         smoothing = _SMOOTHING_JOINED if recipe.joined else _SMOOTHING_APART
         ratios = Ratios(take_columns(inputs.counts, columns), targets, smoothing)
-        summed_squares = sum(np.square(block).sum(axis=1) for block in ratios)
+        summed_squares = sum(ratios.summaries(lambda block: np.einsum("ij,ij->i", block, block)))
         squares = np.asarray(summed_squares / classes, np.float32)
         if not recipe.joined:
             return cls(columns, squares), Design(_C_APART, _USUAL_WEIGHT, factors=ratios.of)
@@ -62,8 +62,20 @@ class BagView:
         divide_rows(bags, np.sqrt(bags @ self.ratio_squares + _LEAST_SQUARED_LENGTH))
         return bags
 
-    def explain(self, row: Rows, weights: np.ndarray, vocabulary: Vocabulary) -> dict[str, float]:
-        return parts_by_ngram(row, weights, self.columns, vocabulary)
+    def row_reader(self) -> RowReader:
+        take = ColumnTaker(self.columns)
+
+        def row(text: OneText) -> tuple[np.ndarray, np.ndarray]:
+            places, _ = take(text.columns, text.counts)
+            squared_length = self.ratio_squares.take(places).sum() + _LEAST_SQUARED_LENGTH
+            return places, np.full(len(places), squared_length**-0.5)
+
+        return row
+
+    def explain(
+        self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary
+    ) -> dict[str, float]:
+        return parts_by_ngram(self.rows(text), weights, self.columns, vocabulary)
 
     def to_stored(self) -> dict[str, np.ndarray]:
         return {"linear_bag_columns": self.columns, "linear_ratio_squares": self.ratio_squares}

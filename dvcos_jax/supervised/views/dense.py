@@ -6,12 +6,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from dvcos_jax.supervised.inputs import Inputs
+from dvcos_jax.supervised.inputs import Inputs, OneText
 from dvcos_jax.supervised.targets import Targets
 from dvcos_jax.supervised.views.protocol import (
     Design,
     RegressionRecipe,
-    Rows,
+    RowReader,
 )
 from dvcos_jax.text.vocabulary import Vocabulary
 
@@ -32,11 +32,18 @@ class DenseView:
         return cls(*centre_and_scale(inputs.vectors)), Design(_C, _USUAL_WEIGHT)
 
     def rows(self, inputs: Inputs) -> np.ndarray:
-        has_vector = inputs.vectors.any(axis=1, keepdims=True)
-        return has_vector * (inputs.vectors - self.centre) * self.scale
+        return centred(inputs.vectors, self.centre, self.scale)
 
-    def explain(self, row: Rows, weights: np.ndarray, vocabulary: Vocabulary) -> float:
-        return float(row[0] @ weights)
+    def row_reader(self) -> RowReader:
+        def row(text: OneText) -> tuple[np.ndarray, np.ndarray]:
+            values = (text.vector - self.centre) * self.scale if text.vector.any() else text.vector
+            (places,) = values.nonzero()
+            return places, values[places]
+
+        return row
+
+    def explain(self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary) -> float:
+        return float(self.rows(text)[0] @ weights)
 
     def to_stored(self) -> dict[str, np.ndarray]:
         return {"linear_centre": self.centre, "linear_scale": self.scale}
@@ -44,6 +51,11 @@ class DenseView:
     @classmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         return cls(arrays["linear_centre"], arrays["linear_scale"])
+
+
+def centred(vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Returns `(vectors - centre) * scale`, but leaves a zero vector as it is."""
+    return vectors.any(axis=1, keepdims=True) * (vectors - centre) * scale
 
 
 def centre_and_scale(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

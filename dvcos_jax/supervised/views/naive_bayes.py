@@ -1,10 +1,11 @@
 """Naive Bayes log-count ratios (Wang and Manning 2012), which weight the bag and the vectors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.common.threads import cores, thread_map
 from dvcos_jax.supervised.targets import Targets, class_blocks
 from dvcos_jax.text.vocabulary import document_frequencies
 
@@ -33,14 +34,14 @@ class Ratios:
         else:
             holders.data *= np.repeat(targets.weights, np.diff(holders.indptr))
             everywhere = holders.T @ np.ones(len(targets.weights), np.float32)
-        self._holders = holders.T
+        self._holders = holders
         self._everywhere = everywhere.astype(np.float32)[:, None]
         self._members = targets.members.tocsc()
         self._a = a
 
     def of(self, block: slice) -> np.ndarray:
         """Returns the ratios `[n-grams, the block's classes]`."""
-        p = self._holders @ self._members[:, block].toarray()
+        p = (self._members[:, block].T @ self._holders).T.toarray(order="C")
         q = self._everywhere - p
         inside = p.sum(axis=0, dtype=np.float64)
         total = self._everywhere.sum(dtype=np.float64)
@@ -48,13 +49,17 @@ class Ratios:
         share = np.minimum(share, np.float32(1 - 1e-6))
         return np.log((p / share + self._a) / (q / (1 - share) + self._a))
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return map(self.of, class_blocks(self._members.shape[1]))
+    def summaries(self, summarise: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
+        """Yields the function of each block's ratios in turn. Each core takes one block."""
+        blocks = class_blocks(self._members.shape[1])
+        for first in range(0, len(blocks), cores()):
+            some = blocks[first : first + cores()]
+            yield from thread_map(lambda block: summarise(self.of(block)), some)
 
 
 def largest_ratios(counts: sparse.csr_array, targets: Targets) -> np.ndarray:
     """Returns each n-gram's largest `|r|` over the classes."""
     largest = np.zeros(counts.shape[1], np.float32)
-    for ratios in Ratios(counts, targets, a=2):
-        np.maximum(largest, np.abs(ratios).max(axis=1), out=largest)
+    for own in Ratios(counts, targets, a=2).summaries(lambda ratios: np.abs(ratios).max(axis=1)):
+        np.maximum(largest, own, out=largest)
     return largest

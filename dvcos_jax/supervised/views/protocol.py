@@ -4,45 +4,36 @@ A view turns each text into a row of features, of about unit length, and a logis
 those rows. Each view is one module beside this one, and one line in `table`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.supervised.inputs import Inputs
+from dvcos_jax.supervised.inputs import Inputs, OneText
 from dvcos_jax.supervised.targets import Targets
-from dvcos_jax.supervised.views.spelling import spellings
 from dvcos_jax.text.vocabulary import Vocabulary
 
 Rows: TypeAlias = sparse.csr_array | np.ndarray
 MOST_WEIGHTS = 1 << 26  # in one view, over all classes; beyond it, the rarest n-grams stay out
-_MOST_WORDS_TO_SPELL = 1_500_000  # (text, word) pairs; each becomes about ten
 
 
 class RegressionRecipe(NamedTuple):
     """What all the fits to parts of one corpus share.
 
     Attributes:
-      words: the vocabulary's words, which are the first columns of the counts.
+      words: the number of the vocabulary's words, which are the first columns of the counts.
       use_bag: whether the classifier reads the counts, and not only the vectors.
       joined: whether one regression reads all the views, rather than one for each.
       C: the user's factor on every inverse penalty.
-      spellings: the words as runs of letters (see `spelling`), unless the corpus is too large.
+      spellings: a basis for the weights of the words, if any; see `spelling`.
     """
 
-    words: Sequence[str]
+    words: int
     use_bag: bool
     joined: bool
     C: float
-    spellings: sparse.csr_array | None
-
-    @classmethod
-    def of(
-        cls, counts: sparse.csr_array, words: Sequence[str], use_bag: bool, joined: bool, C: float
-    ) -> "RegressionRecipe":
-        affordable = np.count_nonzero(counts.indices < len(words)) <= _MOST_WORDS_TO_SPELL
-        return cls(words, use_bag, joined, C, spellings(words) if use_bag and affordable else None)
+    spellings: sparse.csr_array | None = None
 
 
 class Design(NamedTuple):
@@ -53,12 +44,14 @@ class Design(NamedTuple):
       usual_weight: the weight that the stack gives the regression unless the texts say otherwise.
       basis: `[features, parameters]`, if the weights are `basis @ parameters`.
       factors: takes a block of classes to a factor on each feature, `[features, classes]`.
+      weights: `[features, classes]`, where the view has found them itself, and needs no regression.
     """
 
     C: float
     usual_weight: float
     basis: sparse.csr_array | None = None
     factors: Callable[[slice], np.ndarray] | None = None
+    weights: np.ndarray | None = None
 
 
 class View(Protocol):
@@ -80,7 +73,7 @@ class View(Protocol):
         """
 
     def explain(
-        self, row: Rows, weights: np.ndarray, vocabulary: Vocabulary
+        self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary
     ) -> dict[str, float] | float:
         """Returns one text's part of a score: by n-gram, or else as one number."""
 
@@ -91,10 +84,25 @@ class View(Protocol):
     def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> Self: ...
 
 
+RowReader: TypeAlias = Callable[[OneText], tuple[np.ndarray, np.ndarray]]
+
+
+@runtime_checkable
+class QuickView(Protocol):
+    """A view that can read one text sooner than `rows` does. A view need not offer this."""
+
+    def row_reader(self) -> RowReader:
+        """Returns a function that gives a text's row as its non-zero places and their values."""
+
+
+def most_features(classes: int) -> int:
+    return MOST_WEIGHTS // classes
+
+
 def commonest_columns(frequencies: np.ndarray, least: int, classes: int) -> np.ndarray:
     """Returns the columns that at least `least` texts hold, as many as `MOST_WEIGHTS` allows."""
     columns = np.flatnonzero(frequencies >= least)
-    kept = np.argsort(-frequencies[columns], kind="stable")[: MOST_WEIGHTS // classes]
+    kept = np.argsort(-frequencies[columns], kind="stable")[: most_features(classes)]
     return np.sort(columns[kept]).astype(np.int32)
 
 

@@ -1,6 +1,7 @@
-"""Words as runs of letters, through which "cook", "cooks" and "cooking" share what is learnt.
+"""A basis through which known words share their weights, by their runs of letters.
 
-A regression on these is still one weight for each word, so a saved model needs none of this.
+Only the guesses behind the label weights use it, since a model reads letters through `LettersView`.
+A checkpoint of format 1 is found by a hash of those weights, so these rules must not change.
 """
 
 from collections import defaultdict

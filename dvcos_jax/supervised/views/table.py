@@ -4,13 +4,19 @@ from typing import Any
 
 from dvcos_jax.supervised.views.bag import BagView
 from dvcos_jax.supervised.views.dense import DenseView
+from dvcos_jax.supervised.views.encoded import EncoderView, MeansView, NamesView
+from dvcos_jax.supervised.views.letters import LettersView
 from dvcos_jax.supervised.views.protocol import View
 from dvcos_jax.supervised.views.words import WordsView
 
 VIEWS: list[type[View]] = [
     BagView,
     WordsView,
+    LettersView,
     DenseView,
+    EncoderView,
+    MeansView,
+    NamesView,
 ]
 # A manifest of format 1 does not list its views, and always has these.
 FORMAT_1_VIEWS = ["bag", "words", "vectors"]

@@ -7,17 +7,17 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.supervised.inputs import Inputs
+from dvcos_jax.supervised.inputs import Inputs, OneText
 from dvcos_jax.supervised.targets import Targets
 from dvcos_jax.supervised.views.protocol import (
     Design,
     RegressionRecipe,
-    Rows,
+    RowReader,
     commonest_columns,
     parts_by_ngram,
 )
 from dvcos_jax.supervised.views.scaling import divide_rows, row_lengths
-from dvcos_jax.text.columns import take_columns
+from dvcos_jax.text.columns import ColumnTaker, take_columns
 from dvcos_jax.text.vocabulary import Vocabulary
 
 _C_APART, _C_JOINED = 10.0, 0.5
@@ -33,9 +33,13 @@ class WordsView:
     idf: np.ndarray
 
     @classmethod
-    def fit(cls, inputs: Inputs, targets: Targets, recipe: RegressionRecipe) -> tuple[Self, Design]:
+    def fit(
+        cls, inputs: Inputs, targets: Targets, recipe: RegressionRecipe
+    ) -> tuple[Self, Design] | None:
+        if inputs.letters is not None or not recipe.use_bag:  # The letters hold the words too.
+            return None
         texts, classes = targets.members.shape
-        frequencies = inputs.frequencies[: len(recipe.words)] * recipe.use_bag
+        frequencies = inputs.frequencies[: recipe.words]
         columns = commonest_columns(frequencies, 1, classes)
         idf = np.asarray(1 + np.log((1 + texts) / (1 + frequencies[columns])), np.float32)
         basis = None if recipe.spellings is None else recipe.spellings[columns]
@@ -48,8 +52,20 @@ class WordsView:
         divide_rows(words, row_lengths(words))
         return words
 
-    def explain(self, row: Rows, weights: np.ndarray, vocabulary: Vocabulary) -> dict[str, float]:
-        return parts_by_ngram(row, weights, self.columns, vocabulary)
+    def row_reader(self) -> RowReader:
+        take = ColumnTaker(self.columns)
+
+        def row(text: OneText) -> tuple[np.ndarray, np.ndarray]:
+            places, counts = take(text.columns, text.counts)
+            values = (1 + np.log(counts)) * self.idf.take(places)
+            return places, values / np.sqrt(values @ values)
+
+        return row
+
+    def explain(
+        self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary
+    ) -> dict[str, float]:
+        return parts_by_ngram(self.rows(text), weights, self.columns, vocabulary)
 
     def to_stored(self) -> dict[str, np.ndarray]:
         return {"linear_word_columns": self.columns, "linear_idf": self.idf}

@@ -1,22 +1,20 @@
 """CAGrad: conflict-averse gradient descent (Liu et al. 2021)."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from dvcos_jax.surgery.gram import norms_and_cosines, reciprocal
 from dvcos_jax.surgery.masks import Mask
 from dvcos_jax.surgery.quadratic import definite, nonnegative_minimum
-from dvcos_jax.surgery.transformation import from_rule
+from dvcos_jax.surgery.rules import Surgery, from_rule
 
 _BISECTIONS = 48
 
 
-def cagrad(
-    c: float = 0.5, *, shared: Mask = None, num_tasks: int | None = None
-) -> optax.GradientTransformation:
+def cagrad(c: float = 0.5, *, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Takes the direction near the mean gradient that is best for the worst task.
 
     The update is the `d` that maximises `min_i g_i . d` in the ball `|d - mean| <= c |mean|` (Liu
@@ -31,7 +29,7 @@ def cagrad(
     if not isinstance(c, jax.core.Tracer) and not (jnp.shape(c) == () and 0 <= c < math.inf):
         raise ValueError(f"`c` must be a number of at least 0, not {c!r}.")
 
-    def rule(gram: jax.Array, key: None, state: None) -> tuple[jax.Array, None]:
+    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
         return cagrad_weights(gram, jnp.float32(c)), state
 
     return from_rule(rule, shared=shared, num_tasks=num_tasks)

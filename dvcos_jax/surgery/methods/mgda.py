@@ -1,16 +1,17 @@
 """MGDA: the multiple-gradient descent algorithm (Sener and Koltun 2018)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-import optax
 
 from dvcos_jax.surgery.gram import norms_and_cosines, reciprocal
 from dvcos_jax.surgery.masks import Mask
 from dvcos_jax.surgery.quadratic import definite, nonnegative_minimum
-from dvcos_jax.surgery.transformation import from_rule
+from dvcos_jax.surgery.rules import Surgery, from_rule
 
 
-def mgda(*, shared: Mask = None, num_tasks: int | None = None) -> optax.GradientTransformation:
+def mgda(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Takes the shortest convex combination of the tasks' gradients (Sener and Koltun 2018).
 
     The weights minimise `|sum_i w_i g_i|`, with `w >= 0` and `sum(w) = 1`. The gradients are not
@@ -23,7 +24,7 @@ def mgda(*, shared: Mask = None, num_tasks: int | None = None) -> optax.Gradient
     [0.2, 0.4]
     """
 
-    def rule(gram: jax.Array, key: None, state: None) -> tuple[jax.Array, None]:
+    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
         return mgda_weights(gram), state
 
     return from_rule(rule, shared=shared, num_tasks=num_tasks)

@@ -1,17 +1,16 @@
 """PCGrad: projecting conflicting gradients (Yu et al. 2020)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-import optax
 
 from dvcos_jax.surgery.gram import reciprocal
 from dvcos_jax.surgery.masks import Mask
-from dvcos_jax.surgery.transformation import from_rule
+from dvcos_jax.surgery.rules import Surgery, from_rule, require_key
 
 
-def pcgrad(
-    key: jax.Array, *, shared: Mask = None, num_tasks: int | None = None
-) -> optax.GradientTransformation:
+def pcgrad(key: jax.Array, *, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Projects each task's gradient off those that it conflicts with (Yu et al. 2020).
 
     Each `p_i` starts as `g_i` and meets the other tasks in an order of its own, drawn from `key`.
@@ -26,17 +25,21 @@ def pcgrad(
 
     To train with it, put it before an optimiser:
 
+    >>> import optax
     >>> tx = optax.chain(pcgrad(jax.random.key(0)), optax.adamw(1e-5))
     """
-    if key is None:
-        raise ValueError("PCGrad draws the order of the tasks, so give it a jax.random.key(0).")
+    require_key(key, "PCGrad")
 
-    def rule(gram: jax.Array, key: jax.Array, state: None) -> tuple[jax.Array, None]:
-        tasks = jnp.broadcast_to(jnp.arange(len(gram)), gram.shape)
-        orders = jax.random.permutation(key, tasks, axis=1, independent=True)
-        return pcgrad_weights(gram, orders), state
+    def rule(gram: jax.Array, key: jax.Array, state: None, scale: Any) -> tuple[jax.Array, None]:
+        return pcgrad_weights(gram, random_orders(key, len(gram))), state
 
     return from_rule(rule, key, shared=shared, num_tasks=num_tasks)
+
+
+def random_orders(key: jax.Array, tasks: int) -> jax.Array:
+    """Draws `[tasks, tasks]`, in which each row is its own order of the tasks."""
+    in_turn = jnp.broadcast_to(jnp.arange(tasks), (tasks, tasks))
+    return jax.random.permutation(key, in_turn, axis=1, independent=True)
 
 
 @jax.jit

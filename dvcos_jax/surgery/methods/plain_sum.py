@@ -2,13 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from dvcos_jax.surgery.masks import Mask
-from dvcos_jax.surgery.transformation import from_rule
+from dvcos_jax.surgery.rules import Surgery, from_rule
 
 
-def plain_sum(*, shared: Mask = None, num_tasks: int | None = None) -> optax.GradientTransformation:
+def plain_sum(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Adds up the tasks' gradients, and keeps the same statistics as the other methods.
 
     The update is `sum_i g_i`, the gradient of the summed loss. `from_rule` describes the shapes,

@@ -1,15 +1,16 @@
 """UPGrad: the unconflicting projection of gradients (Quinton and Rey 2024)."""
 
+from typing import Any
+
 import jax
-import optax
 
 from dvcos_jax.surgery.gram import norms_and_cosines, reciprocal
 from dvcos_jax.surgery.masks import Mask
 from dvcos_jax.surgery.quadratic import definite, nonnegative_minimum
-from dvcos_jax.surgery.transformation import from_rule
+from dvcos_jax.surgery.rules import Surgery, from_rule
 
 
-def upgrad(*, shared: Mask = None, num_tasks: int | None = None) -> optax.GradientTransformation:
+def upgrad(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Averages the gradients' projections onto the directions that harm no task.
 
     Those directions are the cone of `d` with `g_j . d >= 0` for every `j` (Quinton and Rey 2024).
@@ -23,7 +24,7 @@ def upgrad(*, shared: Mask = None, num_tasks: int | None = None) -> optax.Gradie
     [0.25, 0.75]
     """
 
-    def rule(gram: jax.Array, key: None, state: None) -> tuple[jax.Array, None]:
+    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
         return upgrad_weights(gram), state
 
     return from_rule(rule, shared=shared, num_tasks=num_tasks)

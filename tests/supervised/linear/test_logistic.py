@@ -51,3 +51,19 @@ def test_a_texts_weight_counts_as_copies_of_it():
     weighted = logistic.fit_logistic(rows, members, 1, factors, weights)
     repeated = logistic.fit_logistic(rows[copies], members[copies], 1, factors)
     np.testing.assert_allclose(np.vstack(weighted), np.vstack(repeated), atol=0.01)
+
+
+def test_many_texts_of_rare_classes_end_near_the_primals_minimum():
+    """Here most texts skip most passes, and the tolerance is wider."""
+    rows, _, truth = problem(0, 5000, 20, logistic.LANES)
+    members = rows @ truth + np.random.default_rng(1).logistic(size=(5000, logistic.LANES)) > 7
+    weights, biases = logistic.fit_logistic(rows, members, 1, np.ones_like(truth))
+    for inside, found in zip(members.T, np.vstack([weights, biases]).T, strict=True):
+        signed = np.c_[rows.toarray(), np.ones(5000)] * np.where(inside, 1, -1)[:, None]
+        centre = np.append(np.zeros(20), logistic.log_odds(inside.sum(), 5000))
+
+        def primal(w, signed=signed, centre=centre):
+            loss = (w - centre) @ (w - centre) / 2 - special.log_expit(signed @ w).sum()
+            return loss, w - centre - special.expit(-signed @ w) @ signed
+
+        assert primal(found)[0] < 1.002 * optimize.minimize(primal, centre, jac=True).fun

@@ -17,7 +17,7 @@ from dvcos_jax.supervised.views.spelling import spellings
 def test_two_equal_classes_get_wang_and_mannings_ratios():
     counts = sparse.csr_array([[3.0, 1, 0, 0], [1, 0, 0, 0], [0, 5, 1, 0], [0, 0, 1, 0]])
     members, ratios = Targets(membership([[0], [0], [], []], [0]), True), np.log([3, 1, 1 / 3, 1])
-    (found,) = naive_bayes.Ratios(counts, members, a=2)
+    (found,) = naive_bayes.Ratios(counts, members, a=2).summaries(np.asarray)
     np.testing.assert_allclose(found[:, 0], ratios, atol=1e-6)
     np.testing.assert_allclose(naive_bayes.largest_ratios(counts, members), abs(ratios), atol=1e-6)
 
@@ -31,7 +31,7 @@ def test_the_folded_weights_equal_scikit_learns_regressions_on_the_views(joined)
     rows = sparse.csr_array(counts)
     members = Targets(sparse.csr_array(inside[:, None], dtype=np.float32), exclusive=True)
 
-    ((ratios,),) = (block.T for block in naive_bayes.Ratios(rows, members, a=1 + joined))
+    ((ratios,),) = naive_bayes.Ratios(rows, members, a=1 + joined).summaries(np.transpose)
     bag, centred = (counts > 0) * ratios, vectors - vectors.mean(axis=0)
     squares = np.square(bag).sum(axis=1, keepdims=True)
     views = [
@@ -39,7 +39,7 @@ def test_the_folded_weights_equal_scikit_learns_regressions_on_the_views(joined)
         TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, :10]).toarray(),
         centred / np.linalg.norm(centred, axis=1).mean(),
     ]
-    recipe = RegressionRecipe.of(rows, list("abcdefghij"), use_bag=True, joined=joined, C=0.5)
+    recipe = RegressionRecipe(words=10, use_bag=True, joined=joined, C=0.5)
     inputs = Inputs(rows, vectors)
     found = fit_regressions(inputs, members, recipe).scores(inputs)[:, 0]
     # For each regression, the views that it reads and the inverse penalty on each.

@@ -16,7 +16,6 @@ from scipy import sparse
 from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.docvec.core.sgd import PairBatch
-from dvcos_jax.docvec.solvers.protocol import NOISE_EXPONENT
 
 _CHUNK_PAIRS, _ON_AN_ACCELERATOR = 1 << 17, 32  # the latter is a factor
 _MOST_PAIRS = (1 << 31) - (1 << 23)  # JAX counts in 32 bits, and the last chunk is padded
@@ -32,14 +31,27 @@ class _Source(NamedTuple):
     aliases: Array  # or else, the one that takes its place
 
 
+def chunk_pairs(device: Any) -> int:
+    """Returns about how many pairs to draw at a time."""
+    return _CHUNK_PAIRS * (1 if device.platform == "cpu" else _ON_AN_ACCELERATOR)
+
+
 class Pairs:
     """Deals the counts out as pairs, anew for each epoch.
 
-    A count of 2.3 gives two pairs an epoch, and a third in three epochs out of ten.
+    A count of 2.3 gives two pairs an epoch, and a third in three epochs out of ten. `noise` is in
+    proportion to each n-gram's chance of being a negative, and a `chunk` is so many pairs.
     """
 
     def __init__(
-        self, counts: sparse.csr_array, negatives: int, batch_size: int, seed: int, device: Any
+        self,
+        counts: sparse.csr_array,
+        noise: np.ndarray,
+        negatives: int,
+        batch_size: int,
+        seed: int,
+        device: Any,
+        chunk: int,
     ) -> None:
         self._room = int(np.ceil(counts.data).sum(dtype=np.float64))
         if self._room > _MOST_PAIRS:
@@ -48,7 +60,7 @@ class Pairs:
                 f"{_MOST_PAIRS:,}. Lower `max_ngram`, or set `solver` to 'alternating'."
             )
         totals = np.bincount(counts.indices, counts.data, counts.shape[1])
-        self.chances = totals**NOISE_EXPONENT / np.sum(totals**NOISE_EXPONENT)
+        self.chances = noise / noise.sum()
         lengths = counts.sum(axis=1).astype(np.float64)
         # How often one pair names each document, and each n-gram in either role.
         self.shares = lengths / lengths.sum(), totals / totals.sum() + negatives * self.chances
@@ -61,7 +73,6 @@ class Pairs:
         self._dealt = None
         self._negatives = negatives
         self._key = jax.random.key(np.random.default_rng(seed).integers(2**31))
-        chunk = _CHUNK_PAIRS * (1 if device.platform == "cpu" else _ON_AN_ACCELERATOR)
         self._shape = -(-min(chunk, self._room) // batch_size), batch_size
 
     def epoch(self, number: int) -> Iterator[tuple[PairBatch, int]]:

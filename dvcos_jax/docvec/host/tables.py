@@ -4,10 +4,14 @@ A table holds the bits of bfloat16 numbers as uint16. numba has no such float, a
 would convert a whole table of real bfloat16 to float32 on every call.
 """
 
-import jax
+from typing import TYPE_CHECKING, TypeAlias, Union
+
 import numpy as np
 
-AnyArray = jax.Array | np.ndarray
+if TYPE_CHECKING:
+    import jax
+
+AnyArray: TypeAlias = Union["jax.Array", np.ndarray]
 
 
 def widen(bits: AnyArray) -> AnyArray:

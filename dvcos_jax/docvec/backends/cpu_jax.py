@@ -1,0 +1,120 @@
+"""The CPU back end's side for any built-in objective: the numba `kernel`, then JAX's `step`."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from ml_dtypes import bfloat16
+
+from dvcos_jax.common import simd
+from dvcos_jax.common.threads import thread_map
+from dvcos_jax.docvec.backends.row_stream import RowStream
+from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
+from dvcos_jax.docvec.core.noise import Sample, with_maths
+from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
+from dvcos_jax.docvec.host import noise
+from dvcos_jax.docvec.host.tables import widen
+from dvcos_jax.docvec.kernels import attraction as kernel
+from dvcos_jax.docvec.objectives import Objective
+
+_step_in_place = jax.jit(step, donate_argnames="state")
+
+
+@dataclass
+class _Block:
+    """The rows that one thread improves at a time, padded so that all blocks have one shape."""
+
+    span: slice
+    nonzeros: kernel.Nonzeros
+    weights: Weights
+    shares: jax.Array
+    state: State
+
+    def unpadded(self, array: jax.Array) -> np.ndarray:
+        return np.asarray(array)[: self.span.stop - self.span.start]
+
+
+class CpuSide:
+    """A `Side` in blocks of rows."""
+
+    def __init__(self, problem: Problem, start: Start, spans: list[slice], device: object) -> None:
+        self._problem = problem
+        self._device = device
+        self._held = ("rows", "velocity") if problem.momentum else ("rows",)  # of each `State`
+        self._blocks: list[_Block] = []
+        self.noise_weights = problem.noise_weights
+        self.spans = spans
+        shares, padded = problem.shares, self._padded
+        for span, nonzeros in zip(
+            self.spans, kernel.split(problem.counts, self.spans), strict=True
+        ):
+            rows = start(span)
+            state = State(padded(rows), padded(rows[:0]) if problem.momentum else None)
+            weights = Weights(
+                padded(problem.noise_weights[span]), padded(problem.penalty_weights[span])
+            )
+            self._blocks.append(_Block(span, nonzeros, weights, padded(shares[span]), state))
+
+    def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
+        objective, momentum = Objective._of(self._problem.objective), self._problem.momentum
+        table = np.asarray(fixed.table)
+
+        def improve_block(number: int) -> Loss:
+            block = self._blocks[number]
+            given = fixed.noise
+            term = (
+                Sample(widen(table[given[number]]))
+                if isinstance(given, list)
+                else with_maths(given)
+            )
+            for length in lengths:
+                rows = np.asarray(block.state.rows)
+                pull = kernel.attraction(block.nonzeros, rows, table, objective.scale)
+                del rows  # a view would keep the step from reusing their memory
+                block.state, loss = _step_in_place(
+                    objective,
+                    term,
+                    block.state,
+                    block.weights,
+                    pull,
+                    length,
+                    momentum,
+                    fixed.whitener,
+                )
+            return loss
+
+        losses = thread_map(improve_block, range(len(self._blocks)))
+        fit, penalty = np.array(losses, np.float64).sum(0)
+        return float(fit), float(penalty)
+
+    def table(self) -> np.ndarray:
+        shape = len(self.noise_weights), self._blocks[0].state.rows.shape[1]
+        table = simd.aligned(shape, bfloat16)
+
+        def write(block: _Block) -> None:
+            table[block.span] = block.unpadded(block.state.rows)
+
+        thread_map(write, self._blocks)
+        return table.view(np.uint16)
+
+    def moments(self) -> noise.HostMoments:
+        return noise.moments(
+            thread_map(lambda b: noise.weighted_sums_on_host(b.state.rows, b.shares), self._blocks)
+        )
+
+    def rows(self) -> np.ndarray:
+        return np.concatenate([block.unpadded(block.state.rows) for block in self._blocks])
+
+    def state(self) -> list[np.ndarray]:
+        return [b.unpadded(getattr(b.state, name)) for name in self._held for b in self._blocks]
+
+    def restore(self, state: RowStream) -> None:
+        for name in self._held:
+            for block in self._blocks:
+                values = self._padded(state.take(block.span.stop - block.span.start))
+                block.state = block.state._replace(**{name: values})
+
+    def _padded(self, values: np.ndarray) -> jax.Array:
+        block = np.zeros((self._problem.block_rows, *values.shape[1:]), np.float32)
+        block[: len(values)] = values
+        return jax.device_put(block, self._device)

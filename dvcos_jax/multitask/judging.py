@@ -1,0 +1,86 @@
+"""Scores each epoch of a run, keeps the best model, and calibrates it at the end."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dvcos_jax.common import storage
+from dvcos_jax.common.progress import say
+from dvcos_jax.multitask.encoding import vectors_of
+from dvcos_jax.multitask.model import MultitaskModel
+from dvcos_jax.multitask.preparing import Prepared
+from dvcos_jax.multitask.saved import TrainedTask
+from dvcos_jax.multitask.scoring import head_outputs, scores_of
+from dvcos_jax.multitask.steps import Params
+
+if TYPE_CHECKING:
+    from dvcos_jax.multitask.workspace import Workspace
+
+
+class Judge:
+    """Scores each epoch, and keeps the best model in the workspace."""
+
+    def __init__(self, run: Prepared, workspace: "Workspace", verbose: bool) -> None:
+        self.run = run
+        self.workspace = workspace
+        self.verbose = verbose
+        self.best = -math.inf
+        if storage.kind_of(workspace.best):  # it may be from after the checkpoint
+            self.best = _merit(run, storage.read_manifest(workspace.best)["scores"])
+
+    def __call__(self, params: Params, epoch: int) -> dict[str, float | None]:
+        """Scores the dev samples, and keeps the model unless an earlier one was better."""
+        run = self.run
+        scores = {}
+        dev = {}
+        for task, (examples, inputs) in run.samples.items():
+            spec = run.tasks[task].spec
+            if not isinstance(inputs, np.ndarray):
+                assert params.encoder is not None
+                inputs = vectors_of(params.encoder, run.settings.pooling, inputs, spec.parts)
+            found = scores_of(spec, head_outputs(spec, params.heads[task], inputs), examples)
+            scores[spec.name] = found | {"epoch": epoch}
+            dev[spec.name] = found[spec.metric]
+
+        told = ", ".join(f"{name} {score or 0:.3f}" for name, score in dev.items())
+        merit = _merit(run, scores)
+        if merit >= self.best:
+            self.best = merit
+            _model_of(run, params, scores)._save(self.workspace.best)
+            told += " (best so far)"
+        if dev:
+            say(f"Epoch {epoch}: dev {told}", self.verbose)
+        return dev
+
+
+def _merit(run: Prepared, scores: dict[str, dict[str, Any]]) -> float:
+    """Returns the mean of the tasks' own metrics, which ranks the epochs."""
+    specs = [task.spec for task in run.tasks if task.spec.name in scores]
+    return sum(scores[spec.name][spec.metric] or 0 for spec in specs) / max(len(specs), 1)
+
+
+def _model_of(run: Prepared, params: Params, scores: dict[str, Any]) -> MultitaskModel:
+    parts = zip((task.spec for task in run.tasks), params.heads, run.seen, strict=True)
+    tasks = {spec.name: TrainedTask(spec, head, seen) for spec, head, seen in parts}
+    bert = run.base if params.encoder is None else params.encoder
+    assert bert is not None
+    return MultitaskModel(bert, run.tokenizer, run.settings.stored(), scores, [], tasks)
+
+
+def scored_best(run: Prepared, workspace: "Workspace", verbose: bool) -> MultitaskModel:
+    """Loads the best model, and scores and calibrates it on the whole dev sets.
+
+    The scores are those of the model as it loads, so `evaluate` repeats them.
+    """
+    heads = {task.spec.name: task.given.head for task in run.tasks if task.given.head}
+    model = MultitaskModel._load(workspace.best, heads)
+    model.history = workspace.history
+    model._verbose = verbose
+    for task in run.tasks:
+        if task.dev:
+            name = task.spec.name
+            say(f"Scoring all {len(task.dev.texts):,} dev examples of {name}", verbose)
+            model.scores[name] |= model._score(task.dev, name, workspace.calibrates)
+    model._verbose = False
+    return model

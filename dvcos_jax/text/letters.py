@@ -1,0 +1,144 @@
+"""Texts as runs of letters, through which "cook", "cooks" and "cookng" share what is learnt.
+
+Saved models depend on these rules: changing one needs a new format version.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.text.vocabulary import document_frequencies
+
+_RUNS = (2, 3, 4)
+_REMEMBERED_WORDS = 4096
+_LONGEST_WORD = 30  # A longer token is a code or an address, and counts only as a whole.
+
+
+@dataclass(frozen=True, eq=False)
+class Letters:
+    """Some texts, as their words and those words' runs. A run is known by a 32-bit key.
+
+    Attributes:
+      words: the distinct words.
+      amounts: `[texts, words]`, each `1 + log count`.
+      keys: the sorted keys of the words' runs.
+      runs: `[words, keys]`. A word of `n` runs gives each `n ** -0.25`, so that a long word counts
+        for only a little more than a short one.
+    """
+
+    words: Sequence[str]
+    amounts: sparse.csr_array
+    keys: np.ndarray
+    runs: sparse.csr_array
+
+    @classmethod
+    def of(cls, words: Sequence[str], counts: sparse.csr_array) -> "Letters":
+        """Spells out the texts whose `counts` are `[texts, words]`."""
+        keys_by_word = list(map(_keys_of_runs, words))
+        sizes = np.array(list(map(len, keys_by_word)), int)
+        all_keys = np.fromiter(chain.from_iterable(keys_by_word), np.uint32)
+        keys, columns = np.unique(all_keys, return_inverse=True)
+        shares = np.repeat(sizes**-0.25, sizes).astype(np.float32)
+        offsets = np.append(0, np.cumsum(sizes))
+        runs = sparse.csr_array((shares, columns, offsets), shape=(len(words), len(keys)))
+        amounts = counts.astype(np.float32)
+        amounts.data = 1 + np.log(amounts.data)
+        return cls(words, amounts, keys, runs)
+
+    @cached_property
+    def by_run(self) -> sparse.csr_array:
+        """How much of each run each text has, as `[texts, keys]`."""
+        amounts = self.amounts @ self.runs
+        amounts.sort_indices()
+        return amounts
+
+    def take(self, rows: np.ndarray) -> "Letters":
+        return Letters(self.words, self.amounts[rows], self.keys, self.runs)
+
+
+class RunWeights(NamedTuple):
+    """The TF-IDF of runs. It has a column for each of its sorted `keys`.
+
+    `idf` has one more entry, for any run that is not among them. Such a run adds to a text's length
+    and to no column, so that a text of strange words gets a short row.
+    """
+
+    keys: np.ndarray
+    idf: np.ndarray
+
+    @classmethod
+    def fit(cls, letters: Letters, most: int | None = None) -> "RunWeights":
+        """Measures the runs that the texts hold, and keeps the `most` commonest."""
+        frequencies = document_frequencies(letters.by_run)
+        held = np.flatnonzero(frequencies)
+        kept = np.sort(held[np.argsort(-frequencies[held], kind="stable")[:most]])
+        texts = letters.amounts.shape[0]
+        idf = 1 + np.log((1 + texts) / (1 + np.append(frequencies[kept], 0)))
+        return cls(letters.keys[kept], idf.astype(np.float32))
+
+    def rows(self, letters: Letters) -> sparse.csr_array:
+        """Returns `[texts, keys]`. A text whose runs are all known has a row of length 1."""
+        to_columns, lengths = self._measure(letters)
+        rows = letters.by_run @ to_columns
+        rows.data /= np.repeat(lengths, np.diff(rows.indptr))
+        rows.sort_indices()
+        return rows
+
+    def row(self, words: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns one text's row of `rows`, as its columns and their values, from its words."""
+        amounts: dict[int, float] = {}
+        for word, count in Counter(words).items():
+            own_keys = _keys_of_runs(word)
+            amount = (1 + math.log(count)) * len(own_keys) ** -0.25
+            for key in own_keys:
+                amounts[key] = amounts.get(key, 0) + amount
+        places, known, idf = self._find(np.fromiter(amounts, np.uint32, len(amounts)))
+        values = idf * np.fromiter(amounts.values(), np.float32, len(amounts))
+        return places[known], values[known] / math.sqrt(values @ values)
+
+    def parts_by_word(self, letters: Letters, weights: np.ndarray) -> dict[str, float]:
+        """Splits the product of one text's row and `weights` among the words that add to it."""
+        to_columns, (length,) = self._measure(letters)
+        words = letters.amounts.indices
+        by_word = letters.runs[words] @ to_columns
+        parts = letters.amounts.data * (by_word @ weights)
+        counted = np.flatnonzero(np.diff(by_word.indptr))
+        return {letters.words[words[place]]: float(parts[place] / length) for place in counted}
+
+    def to_stored(self, name: str) -> dict[str, np.ndarray]:
+        return {f"{name}_keys": self.keys, f"{name}_idf": self.idf}
+
+    @classmethod
+    def from_stored(cls, arrays: Mapping[str, np.ndarray], name: str) -> "RunWeights":
+        return cls(arrays[f"{name}_keys"], arrays[f"{name}_idf"])
+
+    def _measure(self, letters: Letters) -> tuple[sparse.csr_array, np.ndarray]:
+        """Returns the matrix that takes the texts' runs to our columns, and each text's length."""
+        places, known, idf = self._find(letters.keys)
+        parts = idf[known], places[known], np.append(0, np.cumsum(known))
+        to_columns = sparse.csr_array(parts, shape=(len(known), len(self.keys)))
+        return to_columns, np.sqrt(letters.by_run.power(2) @ idf**2)
+
+    def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns each key's column, whether it really has one, and its `idf` in either case."""
+        places = self.keys.searchsorted(keys)
+        known = self.keys.searchsorted(keys, "right") > places
+        return places, known, self.idf[np.where(known, places, -1)]
+
+
+@lru_cache(_REMEMBERED_WORDS)
+def _keys_of_runs(word: str) -> list[int]:
+    """Returns the keys of the whole word and of its runs. Spaces mark its two ends."""
+    edged = f" {word} "
+    runs = {edged}
+    if len(word) <= _LONGEST_WORD:
+        runs.update(edged[i : i + n] for n in _RUNS for i in range(len(edged) - n + 1))
+    return sorted({crc32(run.encode(errors="surrogatepass")) for run in runs})

@@ -1,0 +1,159 @@
+"""Compares every method with a tuned sum, on two tasks whose gradients conflict.
+
+One small network reads MiniLM's frozen vectors, and gives HWU64's 64 intents. The main task has ten
+true labels for each intent. The other has the rest of the training texts, of which half are
+labelled with the next intent in the alphabet. The tasks share every weight, so the second both
+teaches and misleads.
+
+Each method gets four trials, and is scored on the test set at the one that is best on the
+validation set. A method's trials are learning rates. The tuned sum's are weights for the second
+task, at one rate.
+"""
+
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from absl import flags
+
+from dvcos_jax import surgery
+from dvcos_jax.bert import SentenceEncoder
+from dvcos_jax.common.recording import digest
+from dvcos_jax.multitask.steps import named_surgery
+from dvcos_jax.settings.multitask import SMALL_ENCODER, SURGERIES
+from experiments.shared import options
+from experiments.shared.corpora import named_split
+from experiments.shared.recording import once
+
+METHODS = ["main_alone", "tuned_sum", *SURGERIES]
+_RATES = (1e-3, 3e-3, 1e-2, 3e-2)
+_WEIGHTS, _RATE_OF_TUNED_SUM = (0.03, 0.1, 0.3, 1.0), 3e-3
+_HIDDEN, _BATCH = 128, 256
+
+
+class Texts(NamedTuple):
+    vectors: Any
+    labels: Any
+
+
+def load(encoder: str, corrupted: float) -> list[Texts]:
+    """Returns the main task's texts, the second task's, the validation set and the test set."""
+    main, whole, valid, test = (
+        named_split("hwu64", name) for name in ("train_10", "train", "valid", "test")
+    )
+    known = set(main.texts)
+    rest = whole.take([row for row, text in enumerate(whole.texts) if text not in known])
+    if options.is_quick():
+        rest = rest.take(range(0, len(rest.texts), 10))
+    classes = np.unique(main.labels)
+    model = SentenceEncoder.from_pretrained(encoder, normalize=True, verbose=True)
+    parts = [
+        Texts(model.encode(rows.texts), np.searchsorted(classes, rows.labels))
+        for rows in (main, rest, valid, test)
+    ]
+    rng, labels = np.random.default_rng(0), parts[1].labels
+    is_wrong = rng.random(len(labels)) < corrupted
+    labels[:] = (labels + is_wrong) % len(classes)
+    return parts
+
+
+def logits(params: dict[str, jax.Array], vectors: jax.Array) -> jax.Array:
+    hidden = jax.nn.relu(vectors.shape[1] ** 0.5 * vectors @ params["first"])
+    return hidden @ params["second"] + params["bias"]
+
+
+def loss(params: dict[str, jax.Array], batch: tuple[Texts, Any]) -> jax.Array:
+    (vectors, labels), weight = batch
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits(params, vectors), labels)
+    return weight * losses.mean()
+
+
+@partial(jax.jit, static_argnames=("method", "steps"))
+def trial(
+    method: str, steps: int, data: list[Texts], seed: int, rate: float, weight: float
+) -> dict[str, jax.Array]:
+    """Trains once, by Adam with a cosine decay. One seed gives every method the same batches."""
+    first_key, surgery_key, batch_key = jax.random.split(jax.random.key(seed), 3)
+    decay = optax.cosine_decay_schedule(1.0, steps)
+    tx = optax.chain(
+        named_surgery(method, surgery_key), optax.adam(lambda step: rate * decay(step))
+    )
+    width = data[0].vectors.shape[1]
+    params = {
+        "first": jax.random.normal(first_key, (width, _HIDDEN)) / width**0.5,
+        "second": jax.random.normal(jax.random.fold_in(first_key, 1), (_HIDDEN, 64)) / _HIDDEN,
+        "bias": jnp.zeros(64),
+    }
+
+    def draw(key: jax.Array, texts: Texts) -> Texts:
+        rows = jax.random.randint(key, (_BATCH,), 0, len(texts.labels))
+        return Texts(texts.vectors[rows], texts.labels[rows])
+
+    def step(carried: Any, key: jax.Array) -> Any:
+        params, state, revisited = carried
+        batches = list(zip(map(draw, jax.random.split(key), data[:2]), (1.0, weight), strict=True))
+        losses, grads = surgery.stacked_value_and_grad([loss, loss])(params, batches)
+        updates, state = tx.update(grads, state, params, losses=losses, revisited_losses=revisited)
+        params = optax.apply_updates(params, updates)
+        if method == "famo":
+            revisited = jnp.array([loss(params, batch) for batch in batches])
+        _, cosines, weights = surgery.task_statistics(state)
+        sizes = jnp.abs(weights) * jnp.array([1, weight])
+        return (params, state, revisited), (cosines[0, 1], sizes[1] / (sizes.sum() + 1e-30))
+
+    start = params, tx.init(params), jnp.ones(2)
+    (params, _, _), (cosines, shares) = jax.lax.scan(
+        step, start, jax.random.split(batch_key, steps)
+    )
+    valid, test = (jnp.mean(logits(params, x).argmax(axis=1) == y) for x, y in data[2:])
+    cosine, share = cosines[steps // 2 :].mean(), shares[steps // 2 :].mean()
+    return {"valid": valid, "test": test, "cosine": cosine, "share": share}
+
+
+def trials_of(name: str) -> list[tuple[float, float]]:
+    """Returns the rate and the second task's weight in each of a method's trials."""
+    if name == "tuned_sum":
+        return [(_RATE_OF_TUNED_SUM, weight) for weight in _WEIGHTS]
+    return [(rate, float(name != "main_alone")) for rate in _RATES]
+
+
+def main(_: list[str]) -> None:
+    given = flags.FLAGS
+    data = cache(lambda: jax.device_put(load(given.encoder, given.corrupted)))
+    texts = digest(named_split("hwu64", "train").texts)
+
+    @cache
+    def best_trial(name: str) -> list[dict[str, float]]:
+        """Returns each seed's result, at the trial whose mean is best on the validation set."""
+        method = name if name in SURGERIES and name != "sum" else "plain_sum"
+        results = [
+            [
+                {
+                    key: float(x)
+                    for key, x in trial(method, given.steps, data(), seed, *point).items()
+                }
+                | dict(zip(("rate", "weight"), point, strict=True))
+                for seed in range(given.seeds)
+            ]
+            for point in trials_of(name)
+        ]
+        return max(results, key=lambda runs: sum(run["valid"] for run in runs))
+
+    for name in given.method:
+        identity = [texts, given.encoder, given.seeds, trials_of(name), options.changed()]
+        for seed in range(given.seeds):
+            work = partial(lambda name, seed: best_trial(name)[seed], name, seed)
+            once(options.results("conflict"), name, seed, identity, work)
+
+
+if __name__ == "__main__":
+    flags.DEFINE_multi_enum("method", METHODS, METHODS, "A method; repeat the flag.")
+    flags.DEFINE_float("corrupted", 0.5, "The share of wrong labels.", lower_bound=0, upper_bound=1)
+    flags.DEFINE_integer("steps", 150, "Steps, each on 256 texts of both tasks.", lower_bound=1)
+    flags.DEFINE_integer("seeds", 3, "How many seeds.", lower_bound=1)
+    flags.DEFINE_string("encoder", SMALL_ENCODER, "The frozen encoder.")
+    options.define_files()
+    options.run(main, method=["tuned_sum", "pcgrad"], steps=50)

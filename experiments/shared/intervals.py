@@ -1,0 +1,15 @@
+"""Writes a mean over seeds with Student's interval."""
+
+from collections.abc import Sequence
+from statistics import mean, stdev
+
+from scipy import stats
+
+
+def mean_and_interval(values: Sequence[float], spec: str) -> list[str]:
+    """Returns two cells: the mean, and its 95% interval. Each is empty without enough values."""
+    if len(values) < 2:
+        return [format(values[0], spec) if values else "", ""]
+    middle = mean(values)
+    reach = stats.t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5
+    return [format(middle, spec), f"{middle - reach:{spec}} to {middle + reach:{spec}}"]

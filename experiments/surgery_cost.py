@@ -1,0 +1,81 @@
+"""Times what each method adds to a step of MiniLM on three tasks. Use an idle machine.
+
+Every method needs the same three gradients, so those are timed once. A method's own time is the
+rest of the step: the surgery, the clipping, AdamW, and for FAMO a second forward pass.
+"""
+
+from dvcos_jax.common.allocator import keep_freed_memory
+
+if __name__ == "__main__":
+    # The command does this too. It must come before any import that starts a thread.
+    keep_freed_memory()
+
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import jax
+import jax.numpy as jnp
+from absl import flags
+
+from dvcos_jax.multitask import benchmark_tasks
+from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.losses import TaskLoss
+from dvcos_jax.multitask.preparing import prepare
+from dvcos_jax.multitask.steps import Trainer
+from dvcos_jax.settings.multitask import SURGERIES, Settings, settings_from
+from experiments.shared import options
+from experiments.shared.measuring import seconds
+from experiments.shared.multitask_runs import sampled
+from experiments.shared.recording import record
+
+_SIZES = {f"{task} {part}": 256 for task in ("sst", "quora", "sts") for part in ("train", "dev")}
+_ROUNDS = 5
+
+
+def main(_: list[str]) -> None:
+    settings = settings_from("cpu", {"surgery": "pcgrad"} | options.settings())
+    tasks = check_tasks([sampled(task, _SIZES) for task in benchmark_tasks()], settings.pairs)
+    run, params = prepare(tasks, settings, False)
+    objectives = [TaskLoss(task.spec) for task in tasks]
+    batches = {source.task: list(stream.micro_batches(0)) for source, stream in run.streams.items()}
+    shared = Trainer(objectives, settings, base=run.base)
+
+    def gradients() -> list[jax.Array]:
+        losses = shared._accumulate(params, batches, 0, len(tasks))
+        return jax.block_until_ready(list(losses.values()))
+
+    def rest_of_step(method: str) -> float:
+        trainer = Trainer(objectives, replace(settings, surgery=method), base=run.base)
+        state = trainer.start(jax.tree.map(jnp.copy, params))
+
+        def finish(stack: object) -> None:
+            nonlocal state
+            state, *_ = jax.block_until_ready(trainer._update(state, stack, 0.1, losses))
+            if state.revisited_losses is not None:
+                trainer._revisit(state.params, batches, 0).block_until_ready()
+
+        # The first two calls may compile.
+        copies = (jax.tree.map(jnp.copy, shared._stack) for _ in range(2 + _ROUNDS))
+        times = [seconds(partial(finish, jax.block_until_ready(stack))) for stack in copies]
+        print(f"{method}: {1000 * median(times[2:]):.0f} ms", file=sys.stderr)
+        return median(times[2:])
+
+    losses = gradients()
+    result = {
+        "gradient_seconds": median(seconds(gradients) for _ in range(_ROUNDS)),
+        "seconds": {
+            name: rest_of_step(name) for name in dict.fromkeys(["pcgrad", *flags.FLAGS.method])
+        },
+    }
+    record(Path(flags.FLAGS.results), "three tasks", result)
+
+
+if __name__ == "__main__":
+    methods = list(SURGERIES[1:])
+    flags.DEFINE_multi_enum("method", methods, methods, "A method; repeat the flag.")
+    options.define_files(file="surgery_cost.json")
+    options.define_settings(Settings, but=["surgery", "schedule", "frozen"])
+    options.run(main, method=["pcgrad"], batch_size=4)

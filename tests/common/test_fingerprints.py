@@ -1,0 +1,15 @@
+from hashlib import sha256
+
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from dvcos_jax.common.fingerprints import fingerprints
+
+
+@given(st.text(alphabet="aB.,!' \t\n\x0b\x1c\x1f\x00") | st.text(alphabet="aÉ. \n\xa0"))
+@example(" . \t ! ")
+def test_a_fingerprint_is_that_of_the_words_without_case_and_marks(text):
+    """Saved models hold these numbers, so they may never change."""
+    words = "".join(c for c in text.lower() if c not in ".,;:!?'\"").split()
+    bare = " ".join(words or text.lower().split())
+    assert fingerprints([text]).tobytes() == sha256(bare.encode()).digest()[:8]

@@ -1,0 +1,120 @@
+"""The classifier with `fine_tune`."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from scipy import sparse, special
+from sklearn.linear_model import LogisticRegression
+
+from dvcos_jax import DocClassifier, load
+from dvcos_jax.bert import Bert, BertConfig, Sequences
+from dvcos_jax.bert.text_encoder import TextEncoder
+from dvcos_jax.bert.word_table import words_of
+from dvcos_jax.common import checkpoints
+from dvcos_jax.multitask import tuning
+from dvcos_jax.multitask.batching import Stream
+from dvcos_jax.multitask.losses import TaskLoss, batch_loss
+from dvcos_jax.multitask.steps import Params, Trainer
+from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.settings.multitask import Settings
+from dvcos_jax.supervised.pretrained import encode
+
+
+def tuned_model(encoder, **settings):
+    return DocClassifier.from_preset("few-shot", encoder=encoder, features="bag", **settings)
+
+
+def test_the_loss_is_a_weighted_cross_entropy_in_which_tags_share_the_truth():
+    members = sparse.csr_array([[1, 0, 1], [0, 1, 0]])
+    logits = np.float32([[0.3, -1, 2], [1, 0, 0.5]])
+    truth = np.array([[0.5, 0, 0.5], [0, 1, 0]])
+    expected = -(truth * special.log_softmax(logits, axis=1)).sum(axis=1) * [2, 0.5]
+    found = jax.vmap(tuning.shared_loss)(logits, tuning._targets(members, np.array([2, 0.5])))
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_step_reads_the_positions_that_the_whole_table_gives():
+    """The step renumbers a batch's words, and RoBERTa knows its padding by its number."""
+    sizes = {"type_vocab_size": 1, "pad_token_id": 1, "initializer_range": 0.5}
+    config = BertConfig(20, 8, 1, 2, 8, 16, model_type="roberta", **sizes)
+    config = replace(config, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    bert, head = Bert(config, rngs=nnx.Rngs(0)), tuning.CosineHead(np.eye(2, 8))
+    ids = np.int32([0, 7, 9, 2, 0, 5, 1, 6, 2])
+    sequences = Sequences(ids, 0 * ids, np.array([0, 4, 9]), np.zeros(2, bool), 8, 1)
+    (batch,) = Stream(sequences, np.int32([0, 1]), 2, 64, 1, (0,)).micro_batches(0)
+    spec = TaskSpec("a", "classification", None, (0, 1), None, False, True, {})
+    objective = TaskLoss(spec, loss=optax.softmax_cross_entropy_with_integer_labels)
+    expected = jax.jit(lambda b, h: batch_loss(objective, "mean", b, h, batch, jax.random.key(0)))
+    expected = expected(bert, head)
+    found = Trainer([objective], Settings())._accumulate(Params(bert, (head,)), {0: [batch]}, 1, 1)
+    np.testing.assert_allclose(found[0], expected, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_tuning_learns_and_moves_only_the_words_that_it_reads(flat_bert, pets, monkeypatch):
+    monkeypatch.setattr(tuning, "_FEWEST_STEPS", 400)  # The recipe is for pretrained weights.
+    encoder, rows = TextEncoder.open(flat_bert, for_tuning=True), pets(40)
+    before = np.array(words_of(encoder.bert))
+    is_dog = np.array(rows.labels) == "dogs"
+    members = sparse.csr_array(np.float32(np.stack([~is_dog, is_dog], axis=1)))
+    tuner = tuning.Tuner(encoder, [*rows.texts[:-1], "z"], members, np.ones(40), 0)
+    tuned = tuner.tuned(np.arange(39), None, 5, False)
+
+    def separation(encoder):
+        vectors = encoder.vectors(encoder.sequences(pets(40, 1).texts))
+        gap = vectors[is_dog].mean(axis=0) - vectors[~is_dog].mean(axis=0)
+        return gap @ gap / vectors.var(axis=0).sum() / 4  # the classes' share of the variance
+
+    assert separation(tuned) > max(0.8, 2 * separation(encoder))
+    moved = np.flatnonzero((np.array(words_of(tuned.bert)) != before).any(axis=1))
+    assert moved.tolist() == np.unique(encoder.sequences(rows.texts[:-1]).ids).tolist()
+    np.testing.assert_array_equal(words_of(encoder.bert), before)
+
+
+@pytest.mark.slow
+def test_labels_that_the_encoder_has_memorised_do_not_make_it_confident(flat_bert, monkeypatch):
+    monkeypatch.setattr(tuning, "_FEWEST_STEPS", 600)
+    # At the usual rate the encoder learns only most of the labels, and rounding decides how many.
+    monkeypatch.setattr(tuning, "_HIGHEST_RATE", 1e-2)
+    monkeypatch.setattr(tuning, "_MOST_TOKENS", 10**7)
+    monkeypatch.setattr(tuning, "_SHARE_KEPT", 1.0)
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 4)) for _ in range(300)]
+    labels = rng.integers(2, size=200)
+    model = tuned_model(flat_bert).fit(texts[:200], labels)
+    vectors = encode(model._predictor.pretrained, texts[:200], verbose=False)
+    assert LogisticRegression(C=100).fit(vectors, labels).score(vectors, labels) > 0.85
+    assert model.predict_proba(texts[200:]).max(axis=1).mean() < 0.7
+
+
+@pytest.mark.slow
+def test_a_run_that_was_cut_off_resumes_to_the_same_model(
+    flat_bert, pets, tmp_path, monkeypatch, capsys
+):
+    rows, new = pets(20), pets(6, 1).texts
+    tags = [[label] if label == "cats" else [] for label in rows.labels]
+    whole = tuned_model(flat_bert).fit(rows.texts, tags)
+    saved, save = [], checkpoints.save
+
+    def save_and_stop(folder, snapshot, keep):
+        save(folder, snapshot, keep)
+        saved.append(folder)
+        if len(set(saved)) == 2:
+            raise KeyboardInterrupt
+
+    options = {"checkpoints": tmp_path, "checkpoint_minutes": 1e-9}
+    monkeypatch.setattr(checkpoints, "save", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        tuned_model(flat_bert).fit(rows.texts, tags, **options)
+    monkeypatch.undo()
+    options["checkpoint_minutes"] = 5
+    tuned_model(flat_bert, verbose=True).fit(rows.texts, tags, **options).save(tmp_path)
+
+    told = capsys.readouterr().err
+    assert (told.count("Resuming after step"), told.count("will take")) == (2, 1)
+    assert not (tmp_path / "unfinished-run").exists()
+    np.testing.assert_array_equal(load(tmp_path).predict_proba(new), whole.predict_proba(new))
