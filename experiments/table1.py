@@ -3,12 +3,15 @@
 The vectors train on no labels.
 """
 
+from itertools import product
+from pathlib import Path
+
 from absl import flags
 
 from dvcos_jax import DocVectorizer, compare
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.settings.vectors import VectorSettings
-from experiments.shared import options
+from experiments.shared import options, paper_runs
 from experiments.shared.corpora import sample
 from experiments.shared.objective_grids import best_settings
 
@@ -31,7 +34,12 @@ def main(_: list[str]) -> None:
     }
     corpus = sample(imdb(), given.documents)
     path = options.results(f"table1-{given.solver}")
-    print(compare(variants, corpus, seeds=given.seeds, transductive=True, results=path))
+    if given.solver != "paper":
+        print(compare(variants, corpus, seeds=given.seeds, transductive=True, results=path))
+        return
+    for seed, variant in product(range(given.seeds), variants.values()):
+        seeded = variant.set_params(random_state=seed)
+        paper_runs.run(path, seeded, corpus, Path(given.checkpoints))
 
 
 if __name__ == "__main__":
@@ -39,5 +47,6 @@ if __name__ == "__main__":
     solvers = ["alternating", "sgd", "paper"]
     flags.DEFINE_enum("solver", solvers[0], solvers, "paper is sgd at Table 2's settings.")
     flags.DEFINE_multi_integer("order", [3, 2, 1], "The most words in an n-gram; repeat the flag.")
+    paper_runs.define_checkpoints()
     options.define_settings(VectorSettings, but=["max_ngram"])
     options.run(main, documents=300, order=[1], objective=["cosine"])

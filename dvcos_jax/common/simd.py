@@ -157,14 +157,22 @@ def prefetch(_: Any, table: Any, index: Any, width: Any) -> Lowering:
     return types.void(table, index, width), lower
 
 
+def _sum(builder: Any, row: Any) -> Any:
+    kind = ir.FunctionType(_FLOAT, [_FLOAT, row.type])
+    name = f"llvm.vector.reduce.fadd.v{row.type.count}f32"
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, [_FLOAT(0), row], fastmath=_FAST)
+
+
+@intrinsic
+def total(_: Any, row: Any) -> Lowering:
+    return types.float32(row), lambda _, builder, __, given: _sum(builder, given[0])
+
+
 @intrinsic
 def dot(_: Any, a: Any, b: Any) -> Lowering:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        products = builder.fmul(*arguments, flags=_FAST)
-        kind = ir.FunctionType(_FLOAT, [_FLOAT, products.type])
-        name = f"llvm.vector.reduce.fadd.v{a.width}f32"
-        function = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(function, [_FLOAT(0), products], fastmath=_FAST)
+        return _sum(builder, builder.fmul(*arguments, flags=_FAST))
 
     return types.float32(a, b), lower
 

@@ -23,6 +23,7 @@ _QUICK_DOCUMENTS = 400
 _CHOOSING = {
     *(
         "baseline",
+        "checkpoints",
         "corpus",
         "documents",
         "embeddings",

@@ -11,10 +11,11 @@ from scipy.special import expit
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
 from dvcos_jax.docvec.backends import choose_backend
-from dvcos_jax.docvec.core import PairBatch, pairs
+from dvcos_jax.docvec.core import PairBatch, Tables, pairs, take_steps
 from dvcos_jax.docvec.core.pairs import Pairs
+from dvcos_jax.docvec.host.alias import alias_table
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.solvers import sgd
+from dvcos_jax.docvec.solvers import sgd, sgd_batches
 from dvcos_jax.docvec.solvers.protocol import SolverSettings
 
 ALPHA, LAMBDA = 6.0, 0.01
@@ -67,7 +68,7 @@ def test_a_run_at_batch_size_one_is_the_appendix_pair_by_pair(name, rate, monkey
 
 def test_a_batch_adds_its_updates_and_leaves_padding_and_other_rows_alone():
     rng = np.random.default_rng(0)
-    before = sgd.Tables(*(rng.normal(size=(rows, 5)).astype(np.float32) for rows in (4, 9)))
+    before = Tables(*(rng.normal(size=(rows, 5)).astype(np.float32) for rows in (4, 9)))
     chunk = PairBatch(
         np.array([[0, 0, 2, 3]]),
         np.array([[[1, 2, 2], [1, 3, 1], [4, 1, 5], [6, 7, 7]]]),
@@ -80,9 +81,9 @@ def test_a_batch_adds_its_updates_and_leaves_padding_and_other_rows_alone():
         expected = [
             total + new - old for total, new, old in zip(expected, alone, before, strict=True)
         ]
-    rates = sgd.Tables(jnp.full(4, 0.1), jnp.full(9, 0.1))
+    rates = Tables(jnp.full(4, 0.1), jnp.full(9, 0.1))
     tables = jax.tree.map(jnp.array, before)
-    after, _ = sgd.take_steps(Objective(False, l2=LAMBDA), tables, chunk, 1, rates)
+    after, _ = take_steps(Objective(False, l2=LAMBDA), tables, chunk, 1, rates)
     np.testing.assert_allclose(np.vstack(after), np.vstack(expected), atol=1e-6)
     np.testing.assert_array_equal(after.ngrams[6:], before.ngrams[6:])
 
@@ -92,13 +93,13 @@ def step_arguments(rows):
         return jax.ShapeDtypeStruct(shape, dtype)
 
     chunk = PairBatch(shaped(4, 8, dtype=jnp.int32), shaped(4, 8, 6, dtype=jnp.int32), shaped(4, 8))
-    tables, rates = (sgd.Tables(*[shaped(rows, *width)] * 2) for width in ([16], []))
+    tables, rates = (Tables(*[shaped(rows, *width)] * 2) for width in ([16], []))
     return tables, chunk, 4, rates
 
 
 @pytest.mark.parametrize("objective", [Objective(True, ALPHA), Objective(False, l2=LAMBDA)])
 def test_the_tables_are_updated_in_place(objective):
-    compiled = sgd._take_steps_in_place.lower(objective, *step_arguments(100_000)).compile()
+    compiled = sgd_batches._take_steps_in_place.lower(objective, *step_arguments(100_000)).compile()
     memory = compiled.memory_analysis()
     assert memory.alias_size_in_bytes == 2 * 100_000 * 16 * 4
     assert memory.temp_size_in_bytes < 100_000
@@ -125,7 +126,7 @@ def test_shuffled_neighbours_are_unrelated_and_each_key_gives_another_order():
 @pytest.mark.parametrize("size", [1, 2, 7, 500])
 def test_the_alias_table_gives_each_ngram_its_chance(size):
     chances = np.random.default_rng(size).dirichlet(np.full(size, 0.2))
-    stays, aliases = pairs.alias_table(chances)
+    stays, aliases = alias_table(chances)
     stays = np.minimum(stays, 1)
     found = (stays + np.bincount(aliases, 1 - stays, size)) / size
     np.testing.assert_allclose(found, chances, atol=1e-7)

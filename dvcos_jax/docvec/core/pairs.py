@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from dvcos_jax.common.compiling import compiled
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.docvec.core.sgd import PairBatch
+from dvcos_jax.docvec.host.alias import alias_table
 
 _CHUNK_PAIRS, _ON_AN_ACCELERATOR = 1 << 17, 32  # the latter is a factor
 _MOST_PAIRS = (1 << 31) - (1 << 23)  # JAX counts in 32 bits, and the last chunk is padded
@@ -139,24 +139,3 @@ def shuffled(places: Array, total: Array, key: Array) -> Array:
 
     landed = jax.lax.while_loop(lambda x: (x >= end).any(), again, mixed(places.astype(jnp.uint32)))
     return landed.astype(jnp.int32)
-
-
-def alias_table(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Works out `_Source.stays` and `_Source.aliases`, by Vose's method."""
-    stays = chances * len(chances)
-    aliases = np.arange(len(chances), dtype=np.int32)
-    _fill_up(stays, aliases, np.flatnonzero(stays < 1), np.flatnonzero(stays >= 1))
-    return stays.astype(np.float32), aliases
-
-
-@compiled
-def _fill_up(stays: np.ndarray, aliases: np.ndarray, poor: np.ndarray, rich: np.ndarray) -> None:
-    """A rich slot fills poor ones until it is poor itself, and then the next rich one fills it."""
-    giver = 0
-    for taker in poor:
-        while giver < len(rich):
-            aliases[taker] = rich[giver]
-            stays[rich[giver]] -= 1 - stays[taker]
-            if stays[rich[giver]] >= 1:
-                break
-            taker, giver = rich[giver], giver + 1

@@ -37,7 +37,9 @@ _PLAIN_STEPS, _PLAIN_MOMENTUM = (0.4, 0.15), 0.7
 _WHITENED_FIRST, _WHITENED_LAST, _WHITENED_MOMENTUM = (2.0, 0.8), (0.2, 0.06), 0.5
 
 
-def defaults(counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
+def defaults(
+    counts: sparse.csr_array, given: Mapping[str, Any], backend: Backend
+) -> dict[str, Any]:
     """Chooses the settings left at "auto". The plain dot product takes longer steps."""
     epochs = 10 if _whitens(given["objective"], given["sampled_noise"]) else 32
     rate = 2.0 if vars(given["objective"]) == vars(Terms(spherical=False)) else 1.0

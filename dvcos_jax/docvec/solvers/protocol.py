@@ -19,6 +19,7 @@ from dvcos_jax.settings.vectors import SolverOptions
 if TYPE_CHECKING:
     from dvcos_jax.docvec.similarity import Similarity
 
+NO_BATCHES = 0  # the `batch_size` of the fast solver, and of `sgd` in the CPU's kernel
 _IN_FORMAT_1 = {
     *("solver", "objective", "dimensions", "negatives", "sampled_noise", "epochs"),
     *("learning_rate", "seed", "annealing", "batch_size"),
@@ -54,7 +55,7 @@ class SolverSettings(SolverOptions):
     learning_rate: float
     seed: int
     annealing: bool = True
-    batch_size: int = 0  # of `sgd`
+    batch_size: int = NO_BATCHES
 
     def to_stored(self) -> dict[str, Any]:
         """Returns the settings as JSON. The names belong to format 1, and must not change."""
@@ -120,7 +121,9 @@ class Trained(NamedTuple):
 class Solver(Protocol):
     """A module with these three functions. `counts` is `[documents, n-grams]`, already weighted."""
 
-    def defaults(self, counts: sparse.csr_array, given: Mapping[str, Any]) -> dict[str, Any]:
+    def defaults(
+        self, counts: sparse.csr_array, given: Mapping[str, Any], backend: Backend
+    ) -> dict[str, Any]:
         """Returns values for the settings that may be "auto". `given` has the others."""
 
     def train(

@@ -8,7 +8,7 @@ from scipy import sparse
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.docvec.backends import Backend, choose_backend
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.protocol import Solver, SolverSettings, Trained
+from dvcos_jax.docvec.solvers.protocol import NO_BATCHES, Solver, SolverSettings, Trained
 
 
 def solver_named(name: str) -> Solver:
@@ -47,6 +47,9 @@ def require_room(counts: sparse.csr_array, settings: SolverSettings, backend: Ba
     remedy = "Lower `dimensions`, `max_ngram` or `max_vocabulary`."
     if settings.solver != "sgd" and backend.name == "cpu":
         require_memory(width * (14 * texts + 6 * ngrams) + 8 * counts.nnz, purpose, remedy)
+        return
+    if settings.solver == "sgd" and settings.batch_size == NO_BATCHES:
+        require_memory(width * (12 * texts + 6 * ngrams) + 8 * counts.nnz, purpose, remedy)
         return
     from dvcos_jax.common import devices  # This imports JAX.
 

@@ -13,7 +13,7 @@ from dvcos_jax.common.progress import epoch_bar, say
 from dvcos_jax.docvec.backends import Backend, choose_backend
 from dvcos_jax.docvec.host.noise import noise_to_stored
 from dvcos_jax.docvec.host.terms import Terms
-from dvcos_jax.docvec.solvers.protocol import Reached, SolverSettings, Trained
+from dvcos_jax.docvec.solvers.protocol import NO_BATCHES, Reached, SolverSettings, Trained
 from dvcos_jax.docvec.solvers.running import require_room, solver_named
 from dvcos_jax.docvec.vectors.embedding import Embedding
 from dvcos_jax.docvec.vectors.epochs import Callback, Watcher, watcher
@@ -48,15 +48,15 @@ def train_vectors(
     refuse_forked_jax()
     watch = watcher(callback, training.places)
     counts = training.counts
-    given = _given_to_the_solver(settings, seed)
-    defaults = solver_named(settings.solver).defaults(counts, given)
-    automatic = defaults.keys() - given.keys()
-    keeper = Keeper(checkpointing, training, SolverSettings(**defaults | given), automatic)
-
     # sgd runs on one device, whatever other processes there are.
     backend = choose_backend(
         settings.backend, own_score=callable(settings.objective), alone=settings.solver == "sgd"
     )
+    given = _given_to_the_solver(settings, seed)
+    defaults = solver_named(settings.solver).defaults(counts, given, backend)
+    automatic = defaults.keys() - given.keys()
+    keeper = Keeper(checkpointing, training, SolverSettings(**defaults | given), automatic)
+
     return_freed_memory()
     require_room(counts, keeper.settings, backend)
     texts, ngrams = counts.shape
@@ -96,7 +96,10 @@ def _given_to_the_solver(settings: VectorSettings, seed: int) -> dict[str, Any]:
 
 def _describe(settings: SolverSettings, backend: Backend) -> str:
     if settings.solver == "sgd":
-        return f"sgd at rate {settings.learning_rate:.3g} on {backend.device.device_kind}"
+        how = "pair by pair on the cpu"
+        if settings.batch_size != NO_BATCHES:
+            how = f"in batches of {settings.batch_size:,} on {backend.device.device_kind}"
+        return f"sgd at rate {settings.learning_rate:.3g}, {how}"
     if backend.name == "xla":
         from dvcos_jax.common import devices
 

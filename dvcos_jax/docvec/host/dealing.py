@@ -1,0 +1,118 @@
+"""Deals an epoch of `sgd` out into lots that threads can take at once, with no lock.
+
+The n-grams fall into a few blocks, and each epoch shuffles the documents into as many groups. A lot
+is all that one group has to do with one block: its pairs there, and its share of the negatives.
+Lots of different groups and different blocks share no row, so their order changes nothing. The
+number of blocks follows from the counts alone, and so any number of threads gives one model.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.common.compiling import compiled
+from dvcos_jax.docvec.host.alias import alias_table
+from dvcos_jax.docvec.kernels.descent import Steps
+
+_MOST_BLOCKS = 16
+_PAIRS_IN_A_LOT = 2000  # at least, so that handing a lot to a thread costs little beside it
+
+
+class Lot(NamedTuple):
+    documents: np.ndarray
+    block: int
+    seed: int
+
+
+class Dealer:
+    """Deals the counts out as steps, document by document, as the authors' program does.
+
+    A count of 2.3 gives two pairs an epoch, and a third in three epochs out of ten. `chances` has
+    each n-gram's chance of being a negative.
+    """
+
+    def __init__(
+        self, counts: sparse.csr_array, chances: np.ndarray, negatives: float, seed: int
+    ) -> None:
+        lengths = counts.sum(axis=1, dtype=np.float64)
+        blocks = int(np.sqrt(lengths.sum() / _PAIRS_IN_A_LOT))
+        blocks = max(1, min(blocks, _MOST_BLOCKS, *counts.shape))
+        # Frequent n-grams come first, so taking the columns in turn evens out the blocks' work.
+        self._counts = [counts[:, block::blocks] for block in range(blocks)]
+        parts = [chances[block::blocks] for block in range(blocks)]
+        self._noise = [(part.sum(), *alias_table(part / part.sum())) for part in parts]
+        self._negatives = negatives * lengths
+        self._seed = seed
+
+    def rounds(self, epoch: int) -> Iterator[list[Lot]]:
+        """Yields an epoch's lots. Those of one round share no row."""
+        blocks = len(self._counts)
+        rng = np.random.default_rng([self._seed, 2, epoch])
+        groups = np.array_split(rng.permutation(len(self._negatives)), blocks)
+        for turn in range(blocks):
+            seeds = rng.integers(2**63, size=blocks).tolist()
+            yield [
+                Lot(groups[(block + turn) % blocks], block, seeds[block]) for block in range(blocks)
+            ]
+
+    def steps(self, lot: Lot) -> Steps:
+        """Draws a lot's steps. A document's negatives are spread evenly over its pairs."""
+        rng = np.random.default_rng(lot.seed)
+        counts = self._counts[lot.block][lot.documents]
+        share, stays, aliases = self._noise[lot.block]
+
+        def rounded(numbers: np.ndarray) -> np.ndarray:
+            return np.floor(numbers + rng.random(len(numbers))).astype(np.int64)
+
+        repeats = rounded(counts.data)
+        own = np.repeat(counts.indices, repeats).astype(np.int32)
+        starts = np.concatenate([[0], np.cumsum(repeats)])[counts.indptr]
+        negatives = rounded(share * self._negatives[lot.documents])
+        steps = Steps(*_interleave(lot.documents, starts, own, negatives, stays, aliases, rng))
+        return steps._replace(ngrams=steps.ngrams * len(self._counts) + lot.block)
+
+
+@compiled
+def _interleave(
+    documents: np.ndarray,
+    starts: np.ndarray,
+    own: np.ndarray,
+    negatives: np.ndarray,
+    stays: np.ndarray,
+    aliases: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, ...]:
+    """Returns the fields of `Steps`, with each document's `own` n-grams shuffled.
+
+    A document with no pair in this block takes its `negatives` in one step. A step ends early
+    where it would name an n-gram twice, because two updates from one old value could overshoot.
+    """
+    room = len(own) + negatives.sum()
+    rows, has_pair = np.empty(room, np.int64), np.zeros(room, np.bool_)
+    offsets, ngrams = np.empty(room + 1, np.int64), np.empty(room, np.int32)
+    last_step_of = np.full(len(stays), -1)
+    step, place = -1, 0
+    for i, document in enumerate(documents):
+        pairs, left = starts[i + 1] - starts[i], negatives[i]
+        for remaining in range(max(pairs, min(left, 1)), 0, -1):
+            share = left // remaining
+            left -= share
+            for turn in range(share + (pairs > 0)):
+                is_pair = turn == 0 and pairs > 0
+                if is_pair:
+                    chosen = starts[i] + int(rng.random() * remaining)
+                    ngram, own[chosen] = own[chosen], own[starts[i] + remaining - 1]
+                else:
+                    point = rng.random() * len(stays)
+                    tried = int(point)
+                    ngram = tried if point - tried < stays[tried] else aliases[tried]
+                if turn == 0 or last_step_of[ngram] == step:
+                    step += 1
+                    rows[step], has_pair[step], offsets[step] = document, is_pair, place
+                ngrams[place], last_step_of[ngram] = ngram, step
+                place += 1
+    steps = step + 1
+    offsets[steps] = place
+    return rows[:steps], has_pair[:steps], offsets[: steps + 1], ngrams

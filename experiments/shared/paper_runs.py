@@ -1,0 +1,90 @@
+"""Trains document vectors for as long as the paper does, and measures them along the way.
+
+A run records its scores as it goes and keeps checkpoints, so the same command resumes it.
+"""
+
+import shutil
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+from sklearn.decomposition import PCA
+
+from dvcos_jax import DocVectorizer
+from dvcos_jax.common import recording
+from dvcos_jax.data.records import Corpus
+from dvcos_jax.docvec.vectors.epochs import Epoch
+from experiments.shared.corpora import all_texts
+from experiments.shared.recording import describe
+
+_POINTS = 1000  # the reviews that Figure 2 shows
+_SCORES = 10  # in a run
+_CHECKPOINT_MINUTES = 15
+
+
+class _Finished(Exception):
+    """Ends a fit after its last epoch. The paper scores the vectors as they are then."""
+
+
+def define_checkpoints() -> None:
+    told = "A folder for the checkpoints of runs at Table 2's settings."
+    flags.DEFINE_string("checkpoints", ".checkpoints", told)
+
+
+def measure(epoch: Epoch, corpus: Corpus) -> dict[str, float]:
+    """Scores an epoch's vectors as the paper's Tables 1 and 3 do."""
+    assert corpus.test is not None
+    labels = corpus.train.labels + corpus.test.labels
+    accuracy = epoch.accuracy(labels, slice(len(corpus.train.labels), None))
+    return {"trained_accuracy": accuracy, "loss": epoch.loss, **epoch.statistics(labels)}
+
+
+def plane(epoch: Epoch, corpus: Corpus) -> dict[str, list[Any]]:
+    """Returns the first two principal components of some random reviews, with their labels."""
+    assert corpus.test is not None
+    labels = corpus.train.labels + corpus.test.labels
+    shown = np.random.default_rng(0).permutation(len(labels))[:_POINTS]
+    points = PCA(2, random_state=0).fit_transform(epoch.vectors[: len(labels)].astype(float))
+    return {"points": points[shown].round(3).tolist(), "labels": [labels[row] for row in shown]}
+
+
+def run(path: Path, model: DocVectorizer, corpus: Corpus, checkpoints: Path) -> dict[str, Any]:
+    """Makes or resumes a run that `path` lacks. Its `curve` has the scores after some epochs."""
+    name = f"{model.objective} {model.max_ngram}"
+    key = f"{name}/{model.random_state}/{recording.digest([describe(corpus, model)])}"
+    found = recording.recorded(path).get(key, {"curve": {}, "seconds": 0})
+    if "trained_accuracy" in found:
+        print(f"{key}: already in {path}", file=sys.stderr)
+        return found
+    recording.require_writable(path)
+    last, started = int(model.epochs), time.perf_counter() - found["seconds"]
+
+    def score(epoch: Epoch) -> None:
+        if epoch.number % max(last // _SCORES, 1) and epoch.number < last:
+            return
+        scores = measure(epoch, corpus)
+        found["curve"][str(epoch.number)] = scores
+        found.update(settings=model.get_params(), seconds=round(time.perf_counter() - started))
+        if epoch.number == last:
+            found.update(scores)
+            if (model.max_ngram, model.random_state) == (3, 0):
+                found.update(plane(epoch, corpus))
+        recording.record(path, key, found)
+        print(f"{name}, epoch {epoch.number} of {last}: {scores}", flush=True)
+        if epoch.number == last:
+            raise _Finished
+
+    folder = checkpoints / recording.digest([key])
+    with suppress(_Finished):
+        model.fit(
+            all_texts(corpus),
+            callback=score,
+            checkpoints=folder,
+            checkpoint_minutes=_CHECKPOINT_MINUTES,
+        )
+    shutil.rmtree(folder, ignore_errors=True)
+    return found
