@@ -22,8 +22,8 @@ from experiments.shared.corpora import all_texts
 from experiments.shared.recording import describe
 
 _POINTS = 1000  # the reviews that Figure 2 shows
-_SCORES = 10  # in a run
-_CHECKPOINT_MINUTES = 15
+_SCORES = 20  # in a run
+_CHECKPOINT_MINUTES = 30
 
 
 class _Finished(Exception):
@@ -52,9 +52,11 @@ def plane(epoch: Epoch, corpus: Corpus) -> dict[str, list[Any]]:
     return {"points": points[shown].round(3).tolist(), "labels": [labels[row] for row in shown]}
 
 
-def run(path: Path, model: DocVectorizer, corpus: Corpus, checkpoints: Path) -> dict[str, Any]:
+def run(
+    path: Path, model: DocVectorizer, corpus: Corpus, checkpoints: Path, variant: str = ""
+) -> dict[str, Any]:
     """Makes or resumes a run that `path` lacks. Its `curve` has the scores after some epochs."""
-    name = f"{model.objective} {model.max_ngram}"
+    name = f"{variant or model.objective} {model.max_ngram}"
     key = f"{name}/{model.random_state}/{recording.digest([describe(corpus, model)])}"
     found = recording.recorded(path).get(key, {"curve": {}, "seconds": 0})
     if "trained_accuracy" in found:
@@ -71,7 +73,7 @@ def run(path: Path, model: DocVectorizer, corpus: Corpus, checkpoints: Path) -> 
         found.update(settings=model.get_params(), seconds=round(time.perf_counter() - started))
         if epoch.number == last:
             found.update(scores)
-            if (model.max_ngram, model.random_state) == (3, 0):
+            if (model.max_ngram, model.random_state) == (3, 0) and not variant:
                 found.update(plane(epoch, corpus))
         recording.record(path, key, found)
         print(f"{name}, epoch {epoch.number} of {last}: {scores}", flush=True)

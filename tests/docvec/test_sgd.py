@@ -217,7 +217,7 @@ def test_a_rate_too_high_is_named(topics):
     with pytest.raises(DvcosError, match=r"diverged.*Lower `learning_rate`, which is 100"):
         model.set_params(objective="dot").fit(texts)
     with pytest.warns(DvcosWarning, match="exploded.*Lower `learning_rate`"):
-        model.set_params(learning_rate=1).fit(texts)
+        model.set_params(learning_rate=1, backend="xla").fit(texts)
 
 
 def test_one_ngram_is_enough_to_run():

@@ -28,6 +28,7 @@ class _Block:
     nonzeros: kernel.Nonzeros
     weights: Weights
     shares: jax.Array
+    step_shares: np.ndarray | float
     state: State
 
     def unpadded(self, array: jax.Array) -> np.ndarray:
@@ -53,7 +54,10 @@ class CpuSide:
             weights = Weights(
                 padded(problem.noise_weights[span]), padded(problem.penalty_weights[span])
             )
-            self._blocks.append(_Block(span, nonzeros, weights, padded(shares[span]), state))
+            steps = problem.step_shares
+            own_steps = 1.0 if steps is None else np.asarray(padded(steps[span, None]))
+            block = _Block(span, nonzeros, weights, padded(shares[span]), own_steps, state)
+            self._blocks.append(block)
 
     def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
         objective, momentum = Objective._of(self._problem.objective), self._problem.momentum
@@ -77,7 +81,7 @@ class CpuSide:
                     block.state,
                     block.weights,
                     pull,
-                    length,
+                    length * block.step_shares,
                     momentum,
                     fixed.whitener,
                 )

@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     penalty_weights: np.ndarray
     momentum: float
     block_rows: int
+    step_shares: np.ndarray | None = None  # of a step's length, where rows take less than all
 
     @property
     def shares(self) -> np.ndarray:

@@ -78,6 +78,8 @@ class XlaSide:
         self._pieces = devices.split(mesh, cut)
         self._weights = Weights(*map(self._split, (problem.noise_weights, problem.penalty_weights)))
         self._shares = self._split(problem.shares)
+        steps = problem.step_shares
+        self._step_shares = None if steps is None else self._split(steps[:, None])
         rows = start(slice(0, size))
         self._state = State(self._split(rows), self._split(rows[:0]) if problem.momentum else None)
 
@@ -91,7 +93,7 @@ class XlaSide:
             self._mesh,
             self._objective,
             self._state,
-            (self._weights, self._pieces),
+            (self._weights, self._pieces, self._step_shares),
             (fixed.table, term, fixed.whitener),
             (len(self.spans), np.array(lengths, np.float32), self._momentum),
         )
@@ -165,7 +167,7 @@ def improve(
     mesh: Mesh,
     objective: Objective,
     state: State,
-    own: tuple[Weights, Pieces],
+    own: tuple[Weights, Pieces, Array | None],
     fixed: tuple[Array, noise.Noise | _Draws, Array | None],
     plan: tuple[int, Array, float],
 ) -> tuple[State, Loss]:
@@ -175,19 +177,21 @@ def improve(
     """
 
     def on_device(state: State, own: Any, fixed: Any, plan: Any) -> tuple[State, Loss]:
-        all_weights, nonzeros = own
+        all_weights, nonzeros, step_shares = own
         table, term, whitener = fixed
         blocks, lengths, momentum = plan
 
         def improve_block(block: Array, carried: tuple[State, Loss]) -> tuple[State, Loss]:
             state, total = carried
             before, weights = jax.tree.map(lambda array: array[block], (state, all_weights))
+            share = 1.0 if step_shares is None else step_shares[block]
 
             def take_step(now: State, length: Array) -> tuple[State, Loss]:
                 pull = pieces.attraction(nonzeros, block, now.rows, table, objective)
 
                 def move(term: noise.Noise) -> tuple[State, Loss]:
-                    return step(objective, term, now, weights, pull, length, momentum, whitener)
+                    own = length * share
+                    return step(objective, term, now, weights, pull, own, momentum, whitener)
 
                 return term.apply(move, block, table) if isinstance(term, _Draws) else move(term)
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dvcos_jax.docvec.core.noise import Noise, Sample
+from dvcos_jax.docvec.host.tables import AnyArray
 from dvcos_jax.docvec.objectives import Objective, dot, unit
 
 
@@ -111,7 +112,7 @@ def step(
     state: State,
     weights: Weights,
     attraction: tuple[Array, Array],
-    length: float,
+    length: float | AnyArray,
     momentum: float = 0.0,
     whitener: Array | None = None,
 ) -> tuple[State, Loss]:
@@ -129,7 +130,7 @@ def step(
       state: the rows `[B, D]`, and their velocities if there is momentum.
       weights: how much the noise and the penalty count for each row.
       attraction: what the function of that name gives for these rows.
-      length: the length of the step.
+      length: the length of the step, or one for each row as `[B, 1]`.
       momentum: the share of the last velocity that is kept. It needs a `state.velocity`.
       whitener: `[D, D]`, as from `Moments.whitener`, which turns a cosine's gradients first.
 

@@ -17,7 +17,7 @@ from dvcos_jax.docvec.host.terms import Terms
 from dvcos_jax.docvec.kernels.attraction import softplus_and_sigmoid
 
 _LINE = simd.CACHE_LINE // 4  # the floats in a cache line
-_AHEAD = 3  # how many n-grams ahead the rows are fetched
+_AHEAD = 6  # how many n-grams ahead the rows are fetched
 
 
 class Steps(NamedTuple):
@@ -51,6 +51,7 @@ def _kernel(width: int, spherical: bool) -> Callable[..., float]:
     """Compiles the kernel, which goes through a row in pieces that fit the registers."""
     piece = next(size for size in (8 * _LINE, 4 * _LINE, 2 * _LINE, _LINE) if width % size == 0)
     pieces = width // piece
+    half = piece // 2  # Each of a step's two readings fetches half of a coming row.
 
     @compiled
     def kernel(
@@ -78,10 +79,10 @@ def _kernel(width: int, spherical: bool) -> Callable[..., float]:
             own_square = simd.total(sums)
             for j in range(size):
                 ngram = ngrams[first + j] * pieces
-                coming = ngrams[min(first + j + _AHEAD, last)] * pieces
+                coming = ngrams[min(first + j + _AHEAD, last)] * 2 * pieces
                 with_own, with_itself = simd.zeros(piece), simd.zeros(piece)
                 for i in range(pieces):
-                    simd.prefetch(ngram_table, coming + i, piece)
+                    simd.prefetch(ngram_table, coming + i, half)
                     other = simd.load(ngram_table, ngram + i, piece)
                     with_own = with_own + other * simd.load(document_table, document + i, piece)
                     with_itself = with_itself + other * other
@@ -106,6 +107,8 @@ def _kernel(width: int, spherical: bool) -> Callable[..., float]:
                 own = simd.load(document_table, document + i, piece)
                 moved = own_kept * own
                 for j in range(size):
+                    coming = ngrams[min(first + j + _AHEAD, last)] * 2 * pieces
+                    simd.prefetch(ngram_table, coming + pieces + i, half)
                     place = ngrams[first + j] * pieces + i
                     other = simd.load(ngram_table, place, piece)
                     moved = moved - pushes[j] * other

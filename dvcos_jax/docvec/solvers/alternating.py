@@ -35,6 +35,9 @@ from dvcos_jax.docvec.solvers.protocol import (
 # The lengths of the n-grams' and the documents' steps, and the documents' momentum.
 _PLAIN_STEPS, _PLAIN_MOMENTUM = (0.4, 0.15), 0.7
 _WHITENED_FIRST, _WHITENED_LAST, _WHITENED_MOMENTUM = (2.0, 0.8), (0.2, 0.06), 0.5
+# A dot product starts from short rows, and an n-gram takes a whole step only if it has this many
+# uses, or this share of a small corpus's. See `_step_shares`.
+_SHORT_START, _USES_FOR_A_WHOLE_STEP, _SHARE_FOR_A_WHOLE_STEP = 0.05, 1000, 1 / 2500
 
 
 def defaults(
@@ -63,7 +66,7 @@ def train(
         rows = rng.random((span.stop - span.start, settings.dimensions), np.float32)
         rows -= 0.5
         rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-        return rows
+        return rows * np.float32(_SHORT_START) if _is_dot(settings.objective) else rows
 
     whitens = _whitens(settings.objective, settings.sampled_noise)
     momentum = _WHITENED_MOMENTUM if whitens else _PLAIN_MOMENTUM
@@ -179,6 +182,7 @@ def ngram_side(
         penalty_weights=totals + as_negative,
         momentum=0.0,
         block_rows=backend.block_rows,
+        step_shares=_step_shares(totals + as_negative) if _is_dot(settings.objective) else None,
     )
     return backend.side(problem, start)
 
@@ -197,6 +201,19 @@ def freeze(side: Side, moving: Side, settings: SolverSettings, seed: int) -> Fix
         return noise.stratified_rows(cumulative, size, np.random.default_rng([seed, number]))
 
     return Fixed(table, [draw(*block) for block in enumerate(moving.spans)])
+
+
+def _is_dot(objective: Terms) -> bool:
+    return not objective.spherical and objective.similarity is None
+
+
+def _step_shares(uses: np.ndarray) -> np.ndarray:
+    """Shortens the steps of rare n-grams in proportion to their uses, as `sgd` does by itself.
+
+    Nothing bounds a dot product, so with whole steps they would memorise their few documents.
+    """
+    enough = min(_USES_FOR_A_WHOLE_STEP, _SHARE_FOR_A_WHOLE_STEP * uses.sum())
+    return np.minimum(uses / enough, 1)
 
 
 def _whitens(objective: Terms, sampled_noise: bool) -> bool:
