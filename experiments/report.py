@@ -14,6 +14,7 @@ from experiments.reporting import (
     multitask_tables,
     paper_tables,
     scale_tables,
+    verdict_tables,
 )
 from experiments.reporting.cells import Rows, Table
 from experiments.reporting.figures import FIGURES
@@ -26,6 +27,7 @@ PAGES = (
     "results-few-labels.md",
     "results-paper.md",
     "results-bert.md",
+    "verdicts.md",
     "scale.md",
     "../README.md",
     "../experiments/README.md",
@@ -38,6 +40,7 @@ TABLES: Mapping[str, Table] = {
         paper_tables,
         multitask_tables,
         scale_tables,
+        verdict_tables,
         duration_table,
     )
     for table in module.TABLES

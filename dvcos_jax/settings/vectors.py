@@ -86,8 +86,8 @@ class VectorSettings(SolverOptions):
     batch_size: int | str = setting(
         "auto",
         whole(1, 1 << 20).or_else("auto"),
-        "The pairs in a step of sgd, in JAX. With auto, the cpu kernel takes them one by one, which "
-        "is far quicker, and xla takes up to 128 on a CPU and 1,024 on an accelerator.",
+        "The pairs in a step of sgd, in JAX. With auto, the cpu kernel takes them one by one, "
+        "which is far quicker, and xla takes up to 128 on a CPU and 1,024 on an accelerator.",
     )
     alpha: float = setting(4.0, POSITIVE, "The scale of the cosine. No other objective uses it.")
     l2: float = setting(0.01, POSITIVE, "The strength of the penalty. Only l2r uses it.")

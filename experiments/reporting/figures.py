@@ -12,8 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from experiments.reporting import published
 from experiments.reporting.cells import runs_of
-from experiments.reporting.paper_tables import NAMES
-from experiments.shared.recording import by_size, latest_alike, recorded
+from experiments.reporting.paper_tables import NAMES, paper_run
 
 # The benchmark's runs, with their names in the figure.
 _OURS = {"imdb-fast": "fast", "imdb": "default", "imdb-accurate": "accurate"}
@@ -22,20 +21,21 @@ _PEERS = {"imdb-nbsvm": "NB-SVM", "imdb-fasttext": "fastText", "imdb-doc2vec": "
 
 
 def principal_components(folder: Path) -> Figure | None:
-    """Draws the paper's Figure 2, from the largest run of `table3`."""
-    if not (files := by_size(folder, "table3")):
+    """Draws the paper's Figure 2, for each objective whose run on trigrams has finished."""
+    drawn = {
+        title: runs[0] for name, title in NAMES.items() if (runs := paper_run(folder, name, 3))
+    }
+    if not drawn:
         return None
-    *_, largest = files.values()
-    runs = recorded(largest)
-    figure = Figure((10.5, 3.7), dpi=100, layout="constrained")
-    for axes, (objective, title) in zip(figure.subplots(1, 3), NAMES.items(), strict=True):
+    figure = Figure((3.5 * len(drawn), 3.7), dpi=100, layout="constrained")
+    for place, (title, run) in enumerate(drawn.items(), 1):
+        axes = figure.add_subplot(1, len(drawn), place)
         axes.set(title=title, xlabel="Component 1", ylabel="Component 2")
-        if run := latest_alike(runs, objective).get("0"):
-            names, classes = np.unique(run["labels"], return_inverse=True)
-            colours = [f"C{number}" for number in classes]
-            axes.scatter(*np.transpose(run["points"]), c=colours, s=9, alpha=0.7, linewidths=0)
-            marks = [axes.scatter([], [], color=f"C{number}") for number in range(len(names))]
-            axes.legend(marks, names, fontsize="small")
+        names, classes = np.unique(run["labels"], return_inverse=True)
+        colours = [f"C{number}" for number in classes]
+        axes.scatter(*np.transpose(run["points"]), c=colours, s=9, alpha=0.7, linewidths=0)
+        marks = [axes.scatter([], [], color=f"C{number}") for number in range(len(names))]
+        axes.legend(marks, names, fontsize="small")
     return figure
 
 

@@ -9,13 +9,12 @@ from dvcos_jax import DocVectorizer
 from experiments.reporting import published
 from experiments.reporting.cells import NOT_RUN, Rows, Run, finished, runs_of, score, titled
 from experiments.shared.options import OBJECTIVES
-from experiments.shared.recording import by_size, finished_runs
+from experiments.shared.recording import by_size, finished_runs, recorded
 
 NAMES = {"dot": "Dot", "l2r": "L2R", "cosine": "Cosine"}
 _SOLVERS = ("alternating", "sgd")
-_TABLE_1 = {"alternating": "`alternating`", "sgd": "`sgd`", "paper": "`sgd` at Table 2's settings"}
 _ORDERS = {1: "1", 2: "1 and 2", 3: "1 to 3"}
-_CORPORA = {
+CORPORA = {
     "polarity": "Polarity",
     "athr": "AthR",
     "xgraph": "XGraph",
@@ -60,31 +59,24 @@ def _ranked(path: Path, objective: str) -> list[list[Run]]:
     return [runs_of(path, row["variant"]) for row in rows]
 
 
-def verdict(folder: Path) -> Rows:
-    """Sums up the cosine's lead over the dot product, from `table1` and `future_work`."""
+def _started(folder: Path, name: str, order: int) -> list[Run]:
+    """Finds the runs on all of IMDB of an objective, or of a variant that `dot_rate` names."""
+    file = "table1-paper" if name in OBJECTIVES else "dot_rate"
+    return runs_of(folder / f"{file}.json", f"{name} {order}")
 
-    def on_imdb(solver: str) -> str:
-        *_, largest = _files(folder, f"table1-{solver}").values()
-        return _signed(_lead(largest, "{} 3"))
 
-    def on_small_corpora(solver: str) -> str:
-        found = (_lead(folder / f"future-{corpus}.json", solver + " {}") for corpus in _CORPORA)
-        leads = [lead for lead in found if lead is not None]
-        if not leads:
-            return NOT_RUN
-        ahead = sum(lead > 0 for lead in leads)
-        return f"Ahead on {ahead} of {len(leads)}, from {min(leads):+.2f} to {max(leads):+.2f}"
+def paper_run(folder: Path, name: str, order: int) -> list[Run]:
+    """Finds those of the runs at Table 2's settings that reached their last epoch."""
+    return [run for run in _started(folder, name, order) if "trained_accuracy" in run]
 
-    def on_sts(solver: str) -> str:
-        return _signed(_lead(folder / "future-sts.json", solver + " {}", "pearson"))
 
-    yield ["Cosine less dot, in points", *(f"`{solver}`" for solver in _SOLVERS)]
-    for title, write in (
-        ("IMDB, 1- to 3-grams, each objective tuned alike, one seed", on_imdb),
-        ("Five smaller corpora, default settings, three seeds", on_small_corpora),
-        ("Pearson's correlation on STS, default settings, three seeds", on_sts),
-    ):
-        yield [title, *map(write, _SOLVERS)]
+def _as_far_as_it_ran(folder: Path, name: str, order: int) -> str:
+    started = _started(folder, name, order)
+    if paper_run(folder, name, order) or not started:
+        return score(paper_run(folder, name, order), "trained_accuracy")
+    epoch, scores = list(started[0]["curve"].items())[-1]
+    epochs = started[0]["settings"]["epochs"]
+    return f"{score([scores], 'trained_accuracy')} after {epoch} of {epochs} epochs"
 
 
 def table1(folder: Path) -> Rows:
@@ -95,9 +87,15 @@ def table1(folder: Path) -> Rows:
         for order, (dot, l2r, cosine) in published.TABLE_1.items()
     ]
     yield from titled("The paper", rows)
+    rows = [
+        [words, *(_as_far_as_it_ran(folder, objective, order) for objective in OBJECTIVES), ""]
+        for order, words in _ORDERS.items()
+    ]
+    yield from titled("`sgd` at Table 2's settings, all of IMDB, as trained", rows)
     lines = [(order, words, "accuracy") for order, words in _ORDERS.items()]
     lines.append((3, "1 to 3, as trained", "trained_accuracy"))
-    for solver, title in _TABLE_1.items():
+    for solver in _SOLVERS:
+        title = f"`{solver}`"
         files = by_size(folder, f"table1-{solver}")
         if not files:
             yield [title, "", NOT_RUN, NOT_RUN, NOT_RUN, ""]
@@ -107,6 +105,22 @@ def table1(folder: Path) -> Rows:
                 for order, words, key in lines
             ]
             yield from titled(f"{title}, {size}", rows)
+
+
+def dot_rate(folder: Path) -> Rows:
+    """Shows what the dot product does at the printed rate, and at a tenth of it."""
+    yield ["The dot product", "N-grams", "Accuracy", "Mean length", "Highest loss", "The paper"]
+    for name, title in (
+        ("dot", "At 0.25, as printed"),
+        ("whole-documents", "At 0.25, in the authors' order"),
+        ("lower-rate", "At 0.025"),
+    ):
+        for order in (1, 3):
+            if runs := paper_run(folder, name, order):
+                worst = max(runs[0]["curve"].values(), key=lambda scores: scores["loss"])
+                cells = score(runs, "trained_accuracy"), score(runs, "norm", 1)
+                theirs = f"{published.TABLE_1[order][0]:.2f}"
+                yield [title, _ORDERS[order], *cells, score([worst], "loss", 1), theirs]
 
 
 def tuning(folder: Path) -> Rows:
@@ -163,16 +177,11 @@ def table3(folder: Path) -> Rows:
         "same": "Mean cosine within a class",
         "different": "Mean cosine across classes",
         "norm": "Mean length",
-        "accuracy": "Accuracy, at `C` = 1",
     }
-    theirs = published.TABLE_3 | {"accuracy": published.TABLE_1[3]}
     yield ["", "", *NAMES.values()]
     for key, title in titles.items():
-        yield [title, "The paper", *_two_decimals(theirs[key])]
-        scale = 100 if key == "accuracy" else 1
-        for size, path in _files(folder, "table3").items():
-            ours = (score(runs_of(path, objective), key, scale) for objective in OBJECTIVES)
-            yield ["", f"Ours, {size}", *ours]
+        yield [title, "The paper", *_two_decimals(published.TABLE_3[key])]
+        yield ["", "Ours", *(score(paper_run(folder, name, 3), key, 1) for name in OBJECTIVES)]
 
 
 def table4(folder: Path) -> Rows:
@@ -201,7 +210,7 @@ def future_work(folder: Path) -> Rows:
 
     yield ["Corpus", "Solver", *NAMES.values(), "Cosine less dot", "TF-IDF", "NB-SVM"]
     small = folder / "small_corpora.json"
-    for corpus, title in _CORPORA.items():
+    for corpus, title in CORPORA.items():
         baselines = [score(runs_of(small, f"{corpus}/{name}")) for name in ("tfidf", "nbsvm")]
         yield from rows(folder / f"future-{corpus}.json", title, "accuracy", baselines)
     sts = folder / "future-sts.json"
@@ -225,14 +234,14 @@ def few_labels(folder: Path) -> Rows:
 def speed(folder: Path) -> Rows:
     """Gives the pairs that `sgd` trains on in a second, to the nearest thousand."""
 
-    def rate(runs: list[Run]) -> str:
-        return f"{round(mean(finished(runs, 'pairs_a_second')), -3):,.0f}" if runs else NOT_RUN
+    def rate(path: Path, name: str) -> str:
+        rates = finished(runs_of(path, name), "pairs_a_second")
+        return f"{round(mean(rates), -3):,.0f}" if rates else NOT_RUN
 
-    yield ["Pairs a second", "N-grams", *NAMES.values()]
+    yield ["Pairs a second", "N-grams", *NAMES.values(), "gensim's PV-DBOW"]
     for size, path in by_size(folder, "sgd_speed").items():
-        objectives = [runs_of(path, objective) for objective in OBJECTIVES]
-        ngrams = next(runs[0]["ngrams"] for runs in objectives if runs)
-        yield [size, f"{ngrams:,}", *map(rate, objectives)]
+        ngrams = next(iter(recorded(path).values()))["ngrams"]
+        yield [size, f"{ngrams:,}", *(rate(path, name) for name in (*OBJECTIVES, "gensim"))]
 
 
-TABLES = (verdict, table1, tuning, table2, control, table3, table4, future_work, few_labels, speed)
+TABLES = (table1, dot_rate, tuning, table2, control, table3, table4, future_work, few_labels, speed)

@@ -20,7 +20,7 @@ SCRIPTS = {
         "run_peer",
     ),
     *("serving", "sgd_speed", "small_corpora", "surgery", "table1", "table2", "table3", "table4"),
-    *("conflict", "snips", "surgery_cost", "sweep"),
+    *("conflict", "snips", "surgery_cost", "sweep", "dot_rate"),
     *("training_step", "tune_objectives", "tune_peers", "validate"),
 }
 MAIN = 'if __name__ == "__main__":'

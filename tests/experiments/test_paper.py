@@ -11,10 +11,9 @@ from experiments import (
     few_labels,
     future_work,
     table2,
-    table3,
     table4,
 )
-from experiments.shared import measuring
+from experiments.shared import measuring, paper_runs
 
 
 @pytest.fixture
@@ -42,10 +41,11 @@ def test_a_shuffle_stays_within_its_groups():
 
 
 @pytest.mark.slow
-def test_the_measures_find_the_toy_topics(corpus):
-    geometry = table3.measure(small(), corpus, points=10)
+def test_the_measures_find_the_toy_topics(corpus, tmp_path):
+    geometry = paper_runs.run(tmp_path / "runs.json", small(), corpus, tmp_path / "checkpoints")
     assert geometry["same"] > geometry["different"]
-    assert np.shape(geometry["points"]) == (10, 2)
+    assert np.shape(geometry["points"]) == (120, 2)
+    assert list(geometry["curve"]) == [str(epoch) for epoch in range(1, 13)]
     assert table4.measure(small(), corpus)["joined"] > 0.9
     few, every = few_labels.measure(small(), corpus, [4, 60], draws=2)["vectors"]
     assert (len(few), len(every)) == (2, 1)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from experiments import report
-from experiments.reporting import cells
+from experiments.reporting import cells, verdict_tables
 from experiments.shared.recording import RESULTS, record
 
 PAGES = {name: (report.DOCS / name).read_text("utf-8") for name in report.PAGES}
@@ -39,6 +39,17 @@ def test_each_table_stands_once_and_on_a_page_that_is_rewritten():
 def test_every_row_is_as_wide_as_its_header(folder):
     widths = {name: set(map(len, table(folder))) for name, table in report.TABLES.items()}
     assert not [name for name, found in widths.items() if len(found) > 1]
+
+
+def test_a_verdict_follows_the_figures(tmp_path):
+    path = tmp_path / "table1-paper.json"
+    record(path, "dot 1/0/a", {"trained_accuracy": 0.8909})  # 0.51 under the paper
+    record(path, "l2r 1/0/a", {"trained_accuracy": 0.8666})  # 0.49 under
+    record(path, "cosine 1/0/a", {"curve": {"6": {"trained_accuracy": 0.99}}})  # unfinished
+    _, *rows = verdict_tables.vector_verdicts(tmp_path)
+    assert [row[3] for row in rows[:3]] == ["**fails**", "**holds**", "undecided"]
+    verdicts = [verdict_tables.judged(*ends) for ends in ((0.1, 2), (-0.1, 2), (-2, -0.1))]
+    assert verdicts == ["**holds**", "undecided", "**fails**"]
 
 
 def test_a_name_finds_the_latest_run_and_pools_it_only_with_its_like(tmp_path):

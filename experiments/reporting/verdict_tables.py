@@ -1,0 +1,143 @@
+"""Makes the tables of docs/verdicts.md. Each verdict follows from the results, by a fixed rule."""
+
+from math import sqrt
+from pathlib import Path
+from statistics import mean
+
+from experiments.reporting import published
+from experiments.reporting.cells import NOT_RUN, Rows, Run, finished, runs_of
+from experiments.reporting.paper_tables import CORPORA, NAMES, paper_run
+from experiments.shared.intervals import interval
+from experiments.shared.options import OBJECTIVES
+from experiments.shared.recording import by_size
+
+_HEADER = ["Claim", "Its figure", "Ours", "Verdict"]
+_NEAR = 0.5  # points, by which a score on IMDB may fall short of the published one
+_IMDB_TEST = 25_000
+_TASKS = ("sst", "quora", "sts")
+_REACH = (3.0, 0.7, 3.0)  # about two standard errors of a score on each task's dev set
+_NO_RUN = [NOT_RUN, "undecided"]
+
+
+def judged(low: float, high: float) -> str:
+    """Judges the claim that a difference is positive, from its 95% interval."""
+    if low > 0:
+        return "**holds**"
+    return "**fails**" if high < 0 else "undecided"
+
+
+def _met(holds: bool) -> str:
+    return "**holds**" if holds else "**fails**"
+
+
+def _reached(ours: float | None, theirs: float) -> list[str]:
+    return _NO_RUN if ours is None else [f"{ours:.2f}", _met(ours >= theirs - _NEAR)]
+
+
+def _lead_on_imdb(first: float | None, second: float | None) -> list[str]:
+    """Judges a difference of two accuracies, as if their errors fell on unrelated reviews."""
+    if first is None or second is None:
+        return _NO_RUN
+    reach = 1.96 * sqrt((first * (100 - first) + second * (100 - second)) / _IMDB_TEST)
+    lead = first - second
+    return [f"{lead:+.2f} ± {reach:.2f}", judged(lead - reach, lead + reach)]
+
+
+def _lead_over_seeds(first: list[float], second: list[float]) -> list[str]:
+    """Judges the difference of two systems that ran with the same seeds."""
+    if len(first) != len(second) or len(first) < 2:
+        return _NO_RUN
+    low, high = interval([100 * (a - b) for a, b in zip(first, second, strict=True)])
+    return [f"{(low + high) / 2:+.2f} ± {(high - low) / 2:.2f}", judged(low, high)]
+
+
+def _percent(runs: list[Run], key: str) -> float | None:
+    values = finished(runs, key)
+    return 100 * mean(values) if values else None
+
+
+def vector_verdicts(folder: Path) -> Rows:
+    """Judges the claims of Thongtan and Phienthrakul."""
+
+    def ours(name: str, order: int) -> float | None:
+        return _percent(paper_run(folder, name, order), "trained_accuracy")
+
+    yield _HEADER
+    for order, name in ((1, "unigrams"), (3, "trigrams")):
+        theirs = dict(zip(OBJECTIVES, published.TABLE_1[order], strict=True))
+        for objective, figure in theirs.items():
+            claim = f"{NAMES[objective]} on {name}, at Table 2's settings"
+            yield [claim, f"{figure:.2f}", *_reached(ours(objective, order), figure)]
+        lower = ours("lower-rate", order)
+        claim = f"Dot on {name}, if its rate is read as 0.025"
+        yield [claim, f"{theirs['dot']:.2f}", *_reached(lower, theirs["dot"])]
+        claim = f"On {name}, the cosine beats that dot product"
+        lead = theirs["cosine"] - theirs["dot"]
+        yield [claim, f"{lead:+.2f}", *_lead_on_imdb(ours("cosine", order), lower)]
+    dot, l2r, cosine = published.TABLE_1[3]
+    claim = "On trigrams, an L2 penalty helps that dot product"
+    yield [claim, f"{l2r - dot:+.2f}", *_lead_on_imdb(ours("l2r", 3), ours("lower-rate", 3))]
+
+    fast = _percent(runs_of(folder / "table1-alternating.json", "cosine 3"), "accuracy")
+    yield ["Cosine on trigrams, by our fast solver", f"{cosine:.2f}", *_reached(fast, cosine)]
+    *_, control = by_size(folder, "control").values() or [folder / "control.json"]
+    swapped = _percent(runs_of(control, "cosine 6"), "trained_accuracy")
+    cells = _NO_RUN if swapped is None else [f"{swapped:.2f}", _met(swapped < 55)]
+    yield ["The cosine fails at the dot product's rate, here on a sample", "about 50", *cells]
+    joined = _percent(runs_of(folder / "table4.json", "cosine"), "joined")
+    for claim, figure in (
+        ("Cosine vectors with the bag", published.TABLE_4[2]),
+        ("The same, as Zhang and Arefyev corrected it", published.REVISITED["joined"]),
+    ):
+        yield [claim, f"{figure:.2f}", *_reached(joined, figure)]
+
+
+def small_corpus_verdicts(folder: Path) -> Rows:
+    """Judges the cosine's lead over the dot product on each smaller corpus, for each solver."""
+    yield ["Cosine less dot", "`alternating`", "", "`sgd`", ""]
+    for corpus, title in (CORPORA | {"sts": "STS, Pearson"}).items():
+        path, key = folder / f"future-{corpus}.json", "pearson" if corpus == "sts" else "accuracy"
+        cells = []
+        for solver in ("alternating", "sgd"):
+            cosine, dot = (runs_of(path, f"{solver} {name}") for name in ("cosine", "dot"))
+            cells += _lead_over_seeds(finished(cosine, key), finished(dot, key))
+        yield [title, *cells]
+
+
+def multitask_verdicts(folder: Path) -> Rows:
+    """Judges the claims of the CS224N report."""
+    whole = folder / "ablations-frozen-full.json"
+    frozen = whole if runs_of(whole, "table4") else folder / "ablations-frozen.json"
+
+    def gain(after: str, before: str, task: str) -> list[str]:
+        place = _TASKS.index(task)
+        theirs = published.REPORT[after][place] - published.REPORT[before][place]
+        first, second = (finished(runs_of(frozen, name), task) for name in (after, before))
+        return [f"{theirs:+.1f}", *_lead_over_seeds(first, second)]
+
+    yield _HEADER
+    yield ["Interleaving with PCGrad helps SST-5", *gain("table2", "table1", "sst")]
+    yield ["It helps STS", *gain("table2", "table1", "sts")]
+    yield ["The cosine as a feature helps STS", *gain("table3", "table2", "sts")]
+    yield ["SST-5 is better without a first stage on Yelp", *gain("table3", "table4", "sst")]
+    surgery = folder / "surgery.json"
+    pcgrad, plain = (finished(runs_of(surgery, name), "mean") for name in ("pcgrad", "sum"))
+    claim = "PCGrad itself helps, in the mean of a fine-tuned MiniLM's three scores"
+    yield [claim, "not measured", *_lead_over_seeds(pcgrad, plain)]
+    final = runs_of(folder / "ablations-base.json", "table3")
+    for claim, runs, theirs in (
+        ("Table 2's scores, on all the data", runs_of(whole, "table2"), published.REPORT["table2"]),
+        ("Table 5's scores, from a fine-tuned BERT-base", final, published.REPORT_FINAL),
+    ):
+        yield [claim, " / ".join(map(str, theirs)), *_all_reached(runs, theirs)]
+
+
+def _all_reached(runs: list[Run], theirs: tuple[float, ...]) -> list[str]:
+    if not runs:
+        return _NO_RUN
+    ours = [100 * mean(finished(runs, task)) for task in _TASKS]
+    near = [a >= b - reach for a, b, reach in zip(ours, theirs, _REACH, strict=True)]
+    return [" / ".join(f"{score:.1f}" for score in ours), _met(all(near))]
+
+
+TABLES = (vector_verdicts, small_corpus_verdicts, multitask_verdicts)
