@@ -12,7 +12,7 @@ import numpy as np
 from absl import flags
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.common.threads import thread_count
+from dvcos_jax.common.threads import cores
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.settings.vectors import VectorSettings
 from dvcos_jax.text.vocabulary import build_vocabulary
@@ -41,7 +41,7 @@ def gensim_speed(model: DocVectorizer, texts: list[str]) -> dict[str, Any]:
             negative=model.negatives,
             sample=0,
             min_count=1,
-            workers=thread_count(),
+            workers=cores(),
         )
         peer.build_vocab(corpus_file=str(path))
         sizes = {"total_examples": counts.shape[0], "total_words": pairs, "epochs": 1}

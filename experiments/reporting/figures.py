@@ -33,7 +33,8 @@ def principal_components(folder: Path) -> Figure | None:
         axes.set(title=title, xlabel="Component 1", ylabel="Component 2")
         names, classes = np.unique(run["labels"], return_inverse=True)
         colours = [f"C{number}" for number in classes]
-        axes.scatter(*np.transpose(run["points"]), c=colours, s=9, alpha=0.7, linewidths=0)
+        across, up = np.transpose(run["points"])
+        axes.scatter(across, up, c=colours, s=9, alpha=0.7, linewidths=0)
         marks = [axes.scatter([], [], color=f"C{number}") for number in range(len(names))]
         axes.legend(marks, names, fontsize="small")
     return figure

@@ -121,6 +121,12 @@ def test_plain_steps_hold_then_fall_to_a_tenth():
     np.testing.assert_allclose(held, lengths[[0] * 6])
 
 
+def test_a_rare_ngram_takes_a_share_of_a_dot_products_step():
+    small, large = np.array([1.0, 2, 4997]), np.array([10.0, 1000, 1e7])
+    np.testing.assert_allclose(alternating._step_shares(small), [0.5, 1, 1])
+    np.testing.assert_allclose(alternating._step_shares(large), [0.01, 1, 1])
+
+
 def test_whitened_steps_fall_geometrically():
     settings = replace(COSINE, epochs=3, learning_rate=0.5)
     lengths = np.array([[1, 0.4], np.sqrt([0.1, 0.012]), [0.1, 0.03]])

@@ -87,7 +87,8 @@ def train(
 
     table, vectors = run.stored_ngrams(), run.documents()
     del run
-    start = typical(np.asarray(jax.vmap(Objective._of(settings.objective).project)(vectors)))
+    project = jax.vmap(Objective._of(settings.objective).project)
+    start = typical(np.asarray(project(jax.numpy.asarray(vectors))))
     chances = weights / weights.sum()
     if settings.sampled_noise:
         rng = np.random.default_rng([settings.seed, 1])
