@@ -11,6 +11,7 @@ from dvcos_jax.common.version import VERSION
 if TYPE_CHECKING:
     from dvcos_jax.data.benchmarks import benchmark_texts
     from dvcos_jax.estimators.classifier import DocClassifier
+    from dvcos_jax.estimators.regressor import DocRegressor
     from dvcos_jax.estimators.vectorizer import DocVectorizer
     from dvcos_jax.evaluation.comparing import compare
     from dvcos_jax.loading import load
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "DocClassifier",
+    "DocRegressor",
     "DocVectorizer",
     "DvcosError",
     "DvcosWarning",
@@ -29,6 +31,7 @@ __all__ = [
 # JAX and scikit-learn take seconds to import, so the names that need them load on first use.
 _LAZY = {
     "DocClassifier": "dvcos_jax.estimators.classifier",
+    "DocRegressor": "dvcos_jax.estimators.regressor",
     "DocVectorizer": "dvcos_jax.estimators.vectorizer",
     "benchmark_texts": "dvcos_jax.data.benchmarks",
     "compare": "dvcos_jax.evaluation.comparing",

@@ -15,7 +15,7 @@ def load(
     objective: Callable[..., Any] | None = None,
     heads: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Any:
-    """Opens the `DocClassifier`, `DocVectorizer` or `MultitaskModel` that was saved in `folder`.
+    """Opens the estimator or the `MultitaskModel` that was saved in `folder`.
 
     A saved model holds no code. So document vectors trained with a `tokenizer` or an `objective` of
     your own need it again, and a multitask model needs your own `heads`, by task.

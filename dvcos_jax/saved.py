@@ -1,15 +1,15 @@
-"""Opens the trained parts of a saved classifier or vectorizer, without scikit-learn or JAX."""
+"""Opens the trained parts of a saved estimator, without scikit-learn or JAX."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dvcos_jax.common import storage
+from dvcos_jax.common import packing, storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.docvec.vectors.model import VectorModel
 from dvcos_jax.supervised.predictor import Predictor
 from dvcos_jax.text.tokenizer import Tokenizer
 
-_PREDICTS = {"classifier": True, "vectorizer": False}
+_PREDICTS = {"classifier": True, "regressor": True, "vectorizer": False}
 
 
 class Saved(NamedTuple):
@@ -29,7 +29,10 @@ def open_saved(
         raise DvcosError(f"{folder} is a multitask model. Give one made by `dvcos train`.")
     with storage.interpreting(folder):
         predicts = _PREDICTS[fields["kind"]]
+        if "packed" in fields:
+            arrays = packing.unpack(fields["packed"], arrays)
         storage.require(predicts == ("linear_bias" in arrays), "kind")
+        storage.require((fields["kind"] == "regressor") == ("scale_knots" in arrays), "kind")
         vector_model = VectorModel.from_stored(fields, arrays, tokenizer, objective)
         predictor = Predictor.from_stored(fields, arrays, vector_model) if predicts else None
         settings = {**fields["settings"], "tokenizer": tokenizer}
@@ -41,4 +44,6 @@ def open_saved(
 
 
 def no_classifier(folder: storage.Folder) -> DvcosError:
-    return DvcosError(f"{folder} holds vectors and no classifier. Make one with `dvcos train`.")
+    return DvcosError(
+        f"{folder} holds vectors and no classifier. Train one on them with --vectors."
+    )

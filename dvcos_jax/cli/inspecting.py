@@ -1,13 +1,17 @@
 """Runs `dvcos similar`, `dvcos explain` and `dvcos plot`."""
 
 import json
+import math
 from argparse import Namespace
 from typing import Any
 
-from dvcos_jax.cli.models import open_classifier, open_model, read_scored
+import numpy as np
+
+from dvcos_jax.cli.models import open_model, open_supervised, read_scored
 from dvcos_jax.cli.reports import columns, one_line, write_plot
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.records import as_text
+from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.supervised.predictor import Explanation
 
 _EXCERPT = 100  # characters
@@ -31,33 +35,46 @@ def similar(options: Namespace) -> None:
 
 def explain(options: Namespace) -> None:
     """Prints how much each n-gram, and each other part of the model, adds to a text's score."""
-    model = open_classifier(options)
-    label_of = {as_text(label): label for label in model.classes_.tolist()}
-    if options.explained is not None and options.explained not in label_of:
-        raise DvcosError(f"--for {options.explained!r} is not among {listed(list(label_of))}.")
-    found = model.explain(options.query, label_of.get(options.explained))
+    model = open_supervised(options)
+    if isinstance(model, DocClassifier):
+        label_of = {as_text(label): label for label in model.classes_.tolist()}
+        if options.explained is not None and options.explained not in label_of:
+            raise DvcosError(f"--for {options.explained!r} is not among {listed(list(label_of))}.")
+        found = model.explain(options.query, label_of.get(options.explained))
+        title = f"{one_line(as_text(found.label))}, with probability {found.probability:.3f}"
+        decimals = 3
+    elif options.explained is None:
+        found = model.explain(options.query)
+        title = f"{found.score:.6g}"
+        assert model._predictor.scale is not None
+        decimals = max(3 - math.floor(math.log10(np.ptp(model._predictor.scale.knots))), 0)
+    else:
+        raise DvcosError(f"{options.model} predicts a number, and has no labels. Leave out --for.")
     if options.json:
         print(json.dumps(found._asdict()))
         return
     vectors = "(vectors)" if model.encoder is None else "(vectors and encoder)"
-    print(f"{one_line(as_text(found.label))}, with probability {found.probability:.3f}\n")
-    print(columns(_explanation_rows(found, options.top, vectors), right=1))
+    rows = _explanation_rows(found, options.top, vectors)
+    print(f"{title}\n")
+    print(columns([[f"{part:+.{decimals}f}", *rest] for part, *rest in rows], right=1))
 
 
-def _explanation_rows(found: Explanation, top: int, vectors: str) -> list[list[str]]:
+def _explanation_rows(found: Explanation, top: int, vectors: str) -> list[list[Any]]:
     """Lists the `top` n-grams for and against, the other parts of the score, and their sum."""
     ranked = list(found.ngrams.items())
     shown = [pair for pair in ranked[:top] if pair[1] > 0]
     shown += [pair for pair in ranked[::-1][:top] if pair[1] < 0]
-    rows = [[f"{part:+.3f}", "for" if part > 0 else "against", ngram] for ngram, part in shown]
+    rows: list[list[Any]] = [
+        [part, "for" if part > 0 else "against", ngram] for ngram, part in shown
+    ]
     if others := len(ranked) - len(shown):
         rest = sum(found.ngrams.values()) - sum(part for _, part in shown)
-        rows.append([f"{rest:+.3f}", "", f"({others:,} other n-grams)"])
-    rows.append([f"{found.vectors:+.3f}", "", vectors])
+        rows.append([rest, "", f"({others:,} other n-grams)"])
+    rows.append([found.vectors, "", vectors])
     if found.sequence:
-        rows.append([f"{found.sequence:+.3f}", "", "(sequence)"])
-    rows.append([f"{found.bias:+.3f}", "", "(bias)"])
-    rows.append([f"{found.score:+.3f}", "=", "(score)"])
+        rows.append([found.sequence, "", "(sequence)"])
+    rows.append([found.bias, "", "(bias)"])
+    rows.append([found.score, "=", "(score)"])
     return rows
 
 
@@ -65,8 +82,8 @@ def plot(options: Namespace) -> None:
     if options.source is None:
         figure = open_model(options).plot()
     else:
-        model = open_classifier(options)
-        test = read_scored(options, model)
+        model = open_supervised(options)
+        test = read_scored(options.source, options, model)
         figure = model.plot(test.texts, test.labels)
     write_plot(figure, options)
 

@@ -74,6 +74,11 @@ def _weighted_tasks(given: TaskFile, options: Namespace) -> list[Task]:
 
 
 def evaluate(options: Namespace) -> None:
+    if (options.min_confidence, options.target_accuracy) != (None, None):
+        raise DvcosError(
+            "--min-confidence and --target-accuracy score a model from `dvcos train`. Leave them "
+            "out, or train one with this model as its --encoder."
+        )
     model = _open(options)
     spec = model._task(options.task).spec
     model._verbose = True

@@ -11,6 +11,7 @@ from dvcos_jax.cli.file_flags import add_file_flags
 from dvcos_jax.cli.multitask_options import EXAMPLE, add_multitask_flags
 from dvcos_jax.cli.settings import CLASSIFIER, add_setting_flags
 from dvcos_jax.settings.presets import PRESET_NAMES
+from dvcos_jax.settings.rules import POSITIVE
 
 
 def parser() -> argparse.ArgumentParser:
@@ -39,7 +40,7 @@ def parser() -> argparse.ArgumentParser:
 def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     """Adds a command's own arguments, among those that it shares with other commands."""
     trains = name in ("train", "multitask")
-    if not trains:
+    if not trains and name != "audit":
         command.add_argument("model", metavar="DIR", help="a saved model")
     COMMANDS[name].add_arguments(command)
     if trains:
@@ -57,12 +58,25 @@ def _train(command: argparse.ArgumentParser) -> None:
     add(
         "source",
         metavar="SOURCE",
-        help="a file, a folder of class folders, or imdb, polarity, newsgroups or demo",
+        nargs="+",
+        help="one or more files or folders of class folders, or imdb, polarity, newsgroups or demo",
     )
     add("--out", required=True, metavar="DIR", help="the folder for the model")
     add("--test", metavar="FILE", help="labelled texts to score")
     add("--unlabeled", metavar="FILE", help="more texts for the vectors")
     add("--transductive", action="store_true", help="train on the test texts too, without labels")
+    add(
+        "--no-labels",
+        dest="labels",
+        action="store_false",
+        help="train only the vectors, for embed, similar and a later --vectors",
+    )
+    add(
+        "--tune",
+        type=_seconds,
+        metavar="SECONDS",
+        help="first search this long for better settings, on held-out training texts",
+    )
     add(
         "--no-validation",
         dest="validation",
@@ -76,6 +90,19 @@ def _train(command: argparse.ArgumentParser) -> None:
         metavar="X",
         help="the time between checkpoints, from which the same command resumes (5)",
     )
+    _add_model_flags(command)
+
+
+def _audit(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("source", metavar="FILE", help="labelled texts")
+    add("--out", required=True, metavar="FILE", help="a .csv, .tsv, .jsonl or .xlsx file")
+    _add_model_flags(command)
+
+
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
+    """Adds the flags of a command that reads labelled texts and fits a model to them."""
+    command.add_argument("--numeric", action="store_true", help="the labels are numbers to predict")
     add_file_flags(command, labels=True, training=True)
     settings = command.add_argument_group("settings (defaults in brackets)")
     settings.add_argument(
@@ -90,6 +117,22 @@ def _train(command: argparse.ArgumentParser) -> None:
 
 def _evaluate(command: argparse.ArgumentParser) -> None:
     command.add_argument("source", metavar="FILE", help="labelled texts, or a benchmark's name")
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--min-confidence", type=_share, metavar="P", help="score only the labels that reach P too")
+    add(
+        "--target-accuracy",
+        type=_share,
+        metavar="A",
+        help="find the lowest P that gives this accuracy, as in 0.95, with 95%% confidence",
+    )
+    add_file_flags(command, labels=True)
+
+
+def _shrink(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--out", required=True, metavar="DIR", help="the folder for the small model")
+    add("--megabytes", required=True, type=float, metavar="N", help="its most millions of bytes")
+    add("--test", metavar="FILE", help="labelled texts on which to score both models")
     add_file_flags(command, labels=True)
 
 
@@ -131,7 +174,7 @@ def _explain(command: argparse.ArgumentParser) -> None:
 
 def _plot(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("source", metavar="FILE", nargs="?", help="labelled texts for the confusion matrix")
+    add("source", metavar="FILE", nargs="?", help="labelled texts to score in it")
     add("--out", metavar="FILE", help="a .png, .svg or .pdf file (DIR/plot.png)")
     add_file_flags(command, labels=True)
 
@@ -148,7 +191,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "train": Command(
         "training",
-        "Train a classifier, score it, and save it.",
+        "Train a classifier, a regressor or vectors alone. Score the model, and save it.",
         "tickets.xlsx --text subject --text body --label queue --out model",
         _train,
     ),
@@ -158,7 +201,24 @@ COMMANDS = {
         EXAMPLE,
         add_multitask_flags,
     ),
-    "evaluate": Command("training", "Score a saved model.", "model held_out.csv", _evaluate),
+    "evaluate": Command(
+        "evaluating",
+        "Score a saved model, and choose where it should abstain.",
+        "model held_out.csv --target-accuracy 0.95",
+        _evaluate,
+    ),
+    "audit": Command(
+        "auditing",
+        "Rank a file's rows by doubt about their labels, each with a likelier label.",
+        "tickets.csv --out suspects.csv",
+        _audit,
+    ),
+    "shrink": Command(
+        "evaluating",
+        "Prune and round a saved model to a size, and say what that cost.",
+        "model --megabytes 10 --out small --test held_out.csv",
+        _shrink,
+    ),
     "predict": Command(
         "predicting",
         "Label each row of a file, keeping its order and columns.",
@@ -185,7 +245,7 @@ COMMANDS = {
     ),
     "plot": Command(
         "inspecting",
-        "Draw the vectors by class, the loss curve and the confusion matrix.",
+        "Draw the vectors by class, the loss, the confusions and accuracy against coverage.",
         "model held_out.csv --out plot.png",
         _plot,
     ),
@@ -197,6 +257,13 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if POSITIVE.accepts(float(text)):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
 
 
 def _share(text: str) -> float:

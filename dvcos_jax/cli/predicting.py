@@ -1,4 +1,4 @@
-"""Runs `dvcos predict` with a classifier on document vectors."""
+"""Runs `dvcos predict` with a classifier or a regressor on document vectors."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -9,17 +9,19 @@ import numpy as np
 from dvcos_jax.cli import streaming
 from dvcos_jax.cli.ranking import Ranking
 from dvcos_jax.common import storage
+from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import writers
 from dvcos_jax.data.streams import TextStream
 from dvcos_jax.saved import no_classifier, open_saved
-from dvcos_jax.supervised.predictor import NEEDS_A_NEW_FIT, Prediction, Predictor
-from dvcos_jax.supervised.reading import warn_of_strangers
+from dvcos_jax.supervised.predictor import Prediction, Predictor
 
 
 def predict(options: Namespace) -> None:
     if (model := open_saved(storage.load(options.model)).predictor) is None:
         raise no_classifier(options.model)
+    if model.scale is not None and (options.top or options.min_confidence):
+        raise DvcosError(f"{options.model} predicts numbers. Leave out --top and --min-confidence.")
     stream = streaming.open_stream(options, model.vector_model.columns)
     streaming.write_predictions(options, stream, _predicted(model, stream, options))
 
@@ -30,14 +32,18 @@ def _predicted(
     """Yields each batch with its predictions added, and then reports the texts that got none."""
     ranking = Ranking(options, model.labels.classes.tolist(), model.vector_model.columns)
     as_lists = not model.labels.exclusive and options.top is None  # One cell holds all the tags.
+    names = ranking.names(["known_share"]) if model.scale is None else ["prediction", "known_share"]
     last_names = [] if model.familiarity is None else ["familiarity"]
-    say(f"No familiarity column. {NEEDS_A_NEW_FIT}", not last_names)
+    say(f"No familiarity column. {model.why_no_familiarity()}", not (last_names or model.is_shrunk))
     strangers = np.zeros(2, int)
     unanswered = 0
     for header, rows, texts in stream:
         reading = model.read(texts, options.backend, verbose=True)
         scored = reading.scores, reading.known_shares()
-        if as_lists:
+        if model.scale is not None:
+            pairs = zip(model.numbers_for(scored[0]).tolist(), scored[1].tolist(), strict=True)
+            added = [[streaming.rounded(number), round(known, 4)] for number, known in pairs]
+        elif as_lists:
             added = list(map(_as_lists, model.top(*scored, None, options.min_confidence)))
         else:
             found = model.top(*scored, ranking.ranks, 0)
@@ -47,8 +53,8 @@ def _predicted(
                 cells.append(round(value, 6))
         strangers += reading.strangers()
         unanswered += sum(cells[0] in (None, []) for cells in added)
-        yield streaming.joined(header, rows, ranking.names(["known_share"]) + last_names, added)
-    warn_of_strangers(strangers, stream.documents)
+        yield streaming.joined(header, rows, names + last_names, added)
+    model.warn_of_strangers(strangers, stream.documents)
     streaming.report_unanswered(options, unanswered, stream.documents)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dvcos_jax.common.paths import as_path
@@ -11,6 +11,7 @@ _PROTOCOLS = {
     "inductive": "scored texts kept out of training",
     "transductive": "scored texts trained on, without their labels",
     "training set": "these texts were trained on, with their labels",
+    "unknown": "the model does not record all the texts that trained it",
 }
 _FEW_CLASSES = 20  # More than these are sorted by their F1.
 _MOST_CLASSES = 50  # No more than these are listed.
@@ -31,6 +32,8 @@ def _metric_lines(scores: dict[str, Any]) -> list[str]:
     tagged = "micro_f1" in scores
     if "pearson" in scores:
         lines = [f"{key.title():<11}{_correlation(scores[key])}" for key in ("pearson", "spearman")]
+        errors = [key for key in ("rmse", "mae") if key in scores]
+        lines = [f"{key.upper():<11}{scores[key]:.5g}" for key in errors] + lines
     elif "entity_f1" in scores:
         lines = [
             f"entity F1  {scores['entity_f1']:.2%} (type, start and end all right)",
@@ -69,6 +72,31 @@ def _protocol_lines(scores: dict[str, Any]) -> list[str]:
             f"{scores['seen_with_label']:,} with a label"
         )
     return lines
+
+
+def describe_abstaining(scores: dict[str, Any]) -> Iterator[str]:
+    """Yields the paragraphs on the confused pairs, the coverage and the chosen threshold."""
+    if pairs := scores.get("confused"):
+        rows = [[f"{pair['documents']:,}", pair["true"], pair["predicted"]] for pair in pairs]
+        yield columns([["mistakes", "true label", "predicted"], *rows], right=1)
+    if curve := scores.get("coverage_curve"):
+        rows = [
+            [f"{p['coverage']:.1%}", f"{p['covered_accuracy']:.1%}", f"{p['min_confidence']:.6f}"]
+            for p in curve
+        ]
+        yield columns([["coverage", "accuracy", "--min-confidence"], *rows])
+    if scores.get("min_confidence") is None:
+        return
+    told = f"--min-confidence {scores['min_confidence']:g} labels"
+    told += f" {scores['coverage']:.2%} of the texts"
+    if scores["covered_accuracy"] is not None:
+        told += f", and {scores['covered_accuracy']:.2%} of those are right"
+    if "target_accuracy" in scores:
+        told += (
+            f".\nWith {scores['confidence_level']:.0%} confidence, it gives at least "
+            f"{100 * scores['target_accuracy']:g}% on new texts of the same kind"
+        )
+    yield f"{told}."
 
 
 def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:

@@ -14,7 +14,10 @@ CLASSIFIER = declared(ClassifierSettings)
 MULTITASK = declared(Settings)
 RESUMING = declared(Resuming)
 # Messages name these too. They are arguments of a call, and no settings of a model.
-_ARGUMENTS = ("preset", "task", "pooling", "max_length", "checkpoint_minutes")
+_ARGUMENTS = (
+    *("preset", "task", "pooling", "max_length", "checkpoint_minutes"),
+    *("megabytes", "min_confidence", "target_accuracy"),
+)
 
 
 def add_setting_flags(group: Any, settings: Iterable[Setting], show_defaults: bool = True) -> None:
@@ -46,6 +49,11 @@ def argument_for(rule: Rule) -> dict[str, Any]:
 def given_settings(options: argparse.Namespace, settings: Mapping[str, Setting]) -> dict[str, Any]:
     """Returns those of the settings whose flags are in the parsed options."""
     return {name: value for name, value in vars(options).items() if name in settings}
+
+
+def as_flags(settings: Mapping[str, Any]) -> str:
+    """Writes a classifier's settings that take a value as they would be typed."""
+    return " ".join(f"{CLASSIFIER[name].flag} {value}" for name, value in settings.items())
 
 
 def with_flags(message: str, command: str) -> str:

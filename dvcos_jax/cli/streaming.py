@@ -22,11 +22,20 @@ def open_stream(
 
     `remembered` is what the model keeps of its training file (see `Layout.remembered`).
     """
+    refuse_to_overwrite(options)
+    return TextStream(options.source, given_layout(options, remembered, kind))
+
+
+def refuse_to_overwrite(options: Namespace) -> None:
     source = as_path(options.source)
     out = as_path(options.out or "")
     if out.is_file() and source.is_file() and out.samefile(source):
         raise DvcosError(f"--out {out} is the file being read. Choose another name.")
-    return TextStream(options.source, given_layout(options, remembered, kind))
+
+
+def rounded(number: float) -> float:
+    """Keeps seven significant digits, which suits a number of any size."""
+    return float(f"{number:.7g}")
 
 
 def report_written(options: Namespace, documents: int, what: str, **more: int) -> None:

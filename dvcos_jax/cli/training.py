@@ -1,55 +1,113 @@
-"""Runs `dvcos train` and `dvcos evaluate`."""
+"""Runs `dvcos train`."""
 
 import json
 import time
 import warnings
 from argparse import Namespace
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from dvcos_jax.cli.file_flags import given_layout
-from dvcos_jax.cli.models import open_classifier, read_scored
 from dvcos_jax.cli.reports import describe_scores
-from dvcos_jax.cli.settings import CLASSIFIER, given_settings
+from dvcos_jax.cli.settings import CLASSIFIER, as_flags, given_settings
 from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import claimed
+from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.records import Corpus
-from dvcos_jax.data.sources import read_corpus
+from dvcos_jax.data.sources import read_corpus, read_unlabeled
 from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.estimators.regressor import DocRegressor
+from dvcos_jax.estimators.reusing import open_vectors
+from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
+from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.rules import POSITIVE
 from dvcos_jax.supervised.pretrained import open_encoder, sharing_encoders
 
+_FOR_LABELS = ("test", "transductive", "numeric", "tune", "label", "group", "tag_separator")
+
 
 def train(options: Namespace) -> None:
-    """Trains, scores and saves a classifier, while the first process holds a claim on --out."""
-    with claimed(options.out) if processes.is_first() else nullcontext(), sharing_encoders():
-        _train(options)
-
-
-def _train(options: Namespace) -> None:
+    """Trains, scores and saves a model, while the first process holds a claim on --out."""
     started = time.perf_counter()
-    settings = given_settings(options, CLASSIFIER)
-    model = DocClassifier.from_preset(options.preset, **settings, verbose=True)
-    model._check_settings()
     POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
     checkpointing = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
-    corpus = _read_corpus(options)
-    if model.encoder is not None:  # Validation would turn a fault here into a warning.
+    with claimed(options.out) if processes.is_first() else nullcontext(), sharing_encoders():
+        work = _train_supervised if options.labels else _train_vectors
+        result = work(options, checkpointing)
+    result["seconds"] = round(time.perf_counter() - started, 1)
+    if "tuned" in result:  # A key that is new goes last.
+        result["tuned"] = result.pop("tuned")
+    print(json.dumps(result) if options.json else _described(result, options))
+
+
+def unfitted(options: Namespace) -> DocClassifier | DocRegressor:
+    """Makes the model that the flags describe, and checks its settings."""
+    return _made(DocRegressor if options.numeric else DocClassifier, options, "--numeric")
+
+
+def _made(kind: Any, options: Namespace, chosen_by: str) -> Any:
+    settings = given_settings(options, CLASSIFIER)
+    for name in settings:
+        if name not in declared(kind):
+            raise DvcosError(f"`{name}` has no use with {chosen_by}. Leave it out.")
+    model = kind.from_preset(options.preset, **settings, verbose=True)
+    model._check_settings()
+    return model
+
+
+def _train_vectors(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
+    for name in _FOR_LABELS:
+        if getattr(options, name):
+            flag = name.replace("_", "-")
+            raise DvcosError(f"--{flag} has no use with --no-labels. Leave it out.")
+    if options.preset in ("accurate", "few-shot"):
+        raise DvcosError(f"--preset {options.preset} needs labels. Leave it out, or --no-labels.")
+    model = _made(DocVectorizer, options, "--no-labels")
+    sources = [*options.source, *filter(None, [options.unlabeled])]
+    say(f"Reading {', '.join(sources)}")
+    corpus = read_unlabeled(sources, given_layout(options))
+    if "text" in corpus.columns:
+        say(f"Texts from {listed(corpus.columns['text'])}")
+    model.fit(corpus.unlabeled, ids=corpus.unlabeled_ids, **checkpointing)
+    model._vector_model.columns = corpus.columns
+    model.save(options.out)
+    say(f"Saved {options.out}", processes.is_first())
+    documents = len(corpus.unlabeled)
+    return {"model": options.out, "training_documents": 0, "unlabeled_documents": documents}
+
+
+def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
+    model = unfitted(options)
+    if model.vectors is not None and (options.unlabeled or options.transductive):
+        raise DvcosError(
+            "--unlabeled and --transductive add texts to the vectors' training, and those of "
+            "--vectors are trained already. Add the texts to the run with --no-labels."
+        )
+    if options.tune is not None and processes.several():
+        raise DvcosError("--tune goes by the clock, so it needs one process. Tune first, alone.")
+    # Validation would turn a fault in either of these into a warning.
+    open_vectors(model)
+    corpus = _read_corpus(options, has_use_for_unlabelled=model.vectors is None)
+    if model.encoder is not None:
         open_encoder(model.encoder, model.fine_tune)
     has_test = bool(corpus.test or corpus.folds)
     if options.transductive and not has_test:
         raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")
 
+    tuned = {}
+    if options.tune is not None:
+        train = corpus.train
+        with already_reported():
+            arguments = train.texts, train.labels, corpus.unlabeled
+            tuned["tuned"] = model.tune(*arguments, seconds=options.tune, groups=train.groups)
+        say(_winners(tuned["tuned"]))
     scores: dict[str, Any] = {}
     if options.validation and not has_test:
-        try:
-            scores = protocols.validate(model, corpus, **checkpointing)
-            say(f"Validation accuracy {scores['accuracy']:.2%}. Training on everything")
-        except DvcosError as error:  # the whole corpus may still be enough
-            warnings.warn(f"No validation score: {error}", DvcosWarning, stacklevel=1)
+        scores = _validated(model, corpus, checkpointing)
 
     protocols.fit_corpus(model, corpus, options.transductive, **checkpointing).save(options.out)
     say(f"Saved {options.out}", processes.is_first())
@@ -57,28 +115,58 @@ def _train(options: Namespace) -> None:
         scores = protocols.score(model, corpus.test)
     elif corpus.folds and options.validation:
         scores = protocols.cross_validate(model, corpus, options.transductive)
-    run = {
+    return {
+        **scores,
         "model": options.out,
-        "classes": model.classes_.tolist(),
+        **({} if options.numeric else {"classes": model.classes_.tolist()}),
         "training_documents": len(corpus.train.texts),
         "unlabeled_documents": len(corpus.unlabeled),
-        "seconds": round(time.perf_counter() - started, 1),
+        **tuned,
     }
-    print(json.dumps(scores | run) if options.json else describe_scores(scores))
 
 
-def _read_corpus(options: Namespace) -> Corpus:
+def _validated(
+    model: DocClassifier | DocRegressor, corpus: Corpus, checkpointing: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        scores = protocols.validate(model, corpus, **checkpointing)
+    except DvcosError as error:  # the whole corpus may still be enough
+        warnings.warn(f"No validation score: {error}", DvcosWarning, stacklevel=1)
+        return {}
+    told = (
+        f"RMSE {scores['rmse']:.4g}" if "rmse" in scores else f"accuracy {scores['accuracy']:.2%}"
+    )
+    say(f"Validation {told}. Training on everything")
+    return scores
+
+
+def _read_corpus(options: Namespace, has_use_for_unlabelled: bool) -> Corpus:
     """Reads the files that the command names, and says which columns were used."""
-    say(f"Reading {options.source}")
-    corpus = read_corpus(options.source, options.test, options.unlabeled, given_layout(options))
+    say(f"Reading {', '.join(options.source)}")
+    fate = "only train the vectors" if has_use_for_unlabelled else "are not used"
+    layout = given_layout(options)
+    corpus = read_corpus(options.source, options.test, options.unlabeled, layout, fate)
     columns = corpus.columns
     if "text" in columns:
         labels = columns.get("tag_columns") or [columns["label"]]
         say(f"Texts from {listed(columns['text'])}, labels from {listed(labels)}")
-    return corpus
+    return corpus if has_use_for_unlabelled else replace(corpus, unlabeled=[], unlabeled_ids=[])
 
 
-def evaluate(options: Namespace) -> None:
-    model = open_classifier(options)
-    scores = protocols.score(model, read_scored(options, model))
-    print(json.dumps(scores) if options.json else describe_scores(scores))
+def _winners(tuned: dict[str, Any]) -> str:
+    if not tuned:
+        return "Tuning kept the defaults: nothing that it tried beat them clearly."
+    return f"The winning flags: {as_flags(tuned)}"
+
+
+def _described(result: dict[str, Any], options: Namespace) -> str:
+    if not options.labels:
+        return (
+            f"Trained vectors on {result['unlabeled_documents']:,} texts. Use them with --vectors."
+        )
+    told = describe_scores(result if "documents" in result else {})
+    if "tuned" in result:
+        told += f"\n\n{_winners(result['tuned'])}"
+        if result["tuned"] and "folds" in result:
+            told += "\nThe scored texts helped to choose them, so the score leans high."
+    return told

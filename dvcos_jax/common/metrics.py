@@ -62,6 +62,13 @@ def correlation_scores(truth: np.ndarray, predicted: np.ndarray) -> dict[str, An
     }
 
 
+def regression_scores(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """Returns the root mean squared error, the mean absolute error and the correlations."""
+    scores = correlation_scores(truth, predicted)
+    rmse = scores.pop("mean_squared_error") ** 0.5
+    return {"rmse": rmse, "mae": float(np.abs(truth - predicted).mean()), **scores}
+
+
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     """Returns the expected calibration error of the top label, over 15 bins of equal width."""
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)

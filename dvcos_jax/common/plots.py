@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
@@ -21,8 +21,10 @@ _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def panels(count: int) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(6 * count, 5.6), dpi=120, layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+    """Lays out panels in a row, or four in a square."""
+    rows, columns = (2, 2) if count == 4 else (1, count)
+    figure = Figure(figsize=(6 * columns, 5.6 * rows), dpi=120, layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
 def draw_vectors(axes: Axes, vectors: np.ndarray, classes: np.ndarray, names: list[str]) -> None:
@@ -107,6 +109,42 @@ def draw_confusion(axes: Axes, counts: sparse.csr_array, names: list[str], title
     axes.set_xticks(range(cells.shape[1]), predicted_names, fontsize="small", **slant, **_PLAIN)
     axes.set_yticks(range(len(shown)), true_names, fontsize="small", **_PLAIN)
     axes.set(title=title, xlabel="Predicted", ylabel="True")
+
+
+def draw_coverage(axes: Axes, curve: np.ndarray, title: str) -> None:
+    """Draws rows of a threshold, its coverage and its accuracy, and names some thresholds."""
+    axes.plot(curve[:, 1], curve[:, 2])
+    named = np.unique(
+        [np.abs(curve[:, 1] - share).argmin() for share in (0.2, 0.4, 0.6, 0.8, 0.95)]
+    )
+    axes.plot(curve[named, 1], curve[named, 2], "o", color=_COLOURS[0], label="min_confidence")
+    for threshold, *point in curve[named].tolist():
+        offset: dict[str, Any] = {"xytext": (-4, -12), "textcoords": "offset points", "ha": "right"}
+        axes.annotate(f"{threshold:.3g}", (point[0], point[1]), fontsize="small", **offset)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower left", fontsize="small")
+    axes.set(title=title, xlim=(0, 1.02), xlabel="Texts that get a label", ylabel="Their accuracy")
+
+
+def draw_numbers(axes: Axes, pairs: np.ndarray, title: str) -> None:
+    """Draws predicted against true numbers, which are the two rows of `pairs`."""
+    predicted, true = pairs[:, np.random.default_rng(0).permutation(pairs.shape[1])[:_MOST_POINTS]]
+    distinct, label = np.unique(true), "True"
+    if (
+        1 < len(distinct) <= _MOST_CELLS < len(true)
+    ):  # The points of one rating would hide each other.
+        true = (
+            true + np.random.default_rng(0).uniform(-0.2, 0.2, len(true)) * np.diff(distinct).min()
+        )
+        label += ", spread a little"
+    axes.scatter(
+        true, predicted, s=float(np.clip(15_000 / len(true), 5, 40)), alpha=0.4, linewidths=0
+    )
+    axes.plot(*[distinct[[0, -1]]] * 2, color="black", linewidth=0.8)
+    error = np.sqrt(np.mean((pairs[0] - pairs[1]) ** 2))
+    axes.set(title=f"{title}, RMSE {error:.4g}", xlabel=label, ylabel="Predicted")
 
 
 def save_figure(figure: Figure, path: Path) -> None:

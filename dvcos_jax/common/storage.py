@@ -173,6 +173,13 @@ def read_manifest(folder: Folder) -> dict[str, Any]:
     raise DvcosError(f"{folder} is not a model: {cause}. Give a folder written by --out or `save`.")
 
 
+def size_of(folder: Path) -> int:
+    """Returns the bytes of the model in a folder."""
+    return sum(
+        (folder / name).stat().st_size for name in (MANIFEST, read_manifest(folder)["arrays"])
+    )
+
+
 def kind_of(folder: Folder) -> str | None:
     """Returns the kind of model in a folder, or `None` where `load` would refuse it at once."""
     try:

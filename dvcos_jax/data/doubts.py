@@ -9,7 +9,7 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -32,13 +32,18 @@ class Remedies(NamedTuple):
 
     for_missing: str
     for_tags: str | None  # None where a text takes only one label
+    for_numbers: str = "give the task the kind regression"
 
 
-IN_A_FILE = Remedies("Pass --missing-label={shell}", "pass --tag-separator {quoted}")
+IN_A_FILE = Remedies(
+    "Pass --missing-label={shell}", "pass --tag-separator {quoted}", "train with --numeric"
+)
 IN_A_TASKS_FILE = Remedies(
     "Write missing_label = {quoted} in its task, or pass --missing-label={shell} to evaluate,", None
 )
-IN_PYTHON = Remedies("Give None in its place", "give a list of tags, split at {quoted}")
+IN_PYTHON = Remedies(
+    "Give None in its place", "give a list of tags, split at {quoted}", "use DocRegressor"
+)
 IN_A_TASK = Remedies("Leave those rows out", None)
 
 # What data sets, R, pandas, spreadsheets and databases write where there is no label.
@@ -46,6 +51,7 @@ _PLACEHOLDERS = {"-", "--", "?", "-1", "-100", "na", "n/a", "#n/a", "<na>", "nan
 _DECIMAL_COMMA = re.compile(r"[^,\d]*(\d+),(\d+)[^,\d]*")  # as in 0,5 or 1,5 %
 _TEXT_COLUMNS = {"title", "subject", "headline", "summary", "description", "abstract"}
 _SAMPLED_ROWS = 200
+_MANY_NUMBERS = 10
 
 
 def already_reported() -> AbstractContextManager[None]:
@@ -54,14 +60,21 @@ def already_reported() -> AbstractContextManager[None]:
 
 
 def warn_of_doubtful_labels(source: str, labels: Iterable[Hashable], remedies: Remedies) -> None:
-    """Warns of labels that are spelled alike, look like placeholders, or look like joined tags."""
+    """Warns of labels that are spelled alike, or look like placeholders, joined tags or amounts."""
     distinct = sorted(set(labels), key=lambda label: (as_text(label), type(label).__name__))
     doubts = chain(
         _alike_spellings(distinct),
         _placeholders(distinct, remedies.for_missing),
         _joined_tags([label for label in distinct if isinstance(label, str)], remedies.for_tags),
+        _numbers(distinct, remedies.for_numbers),
     )
     for doubt in doubts:
+        warnings.warn(f"{source}: {doubt}", DoubtfulLabelWarning, stacklevel=4)
+
+
+def warn_of_alike_labels(source: str, labels: Iterable[str]) -> None:
+    """Gives only the first of those warnings, for files that have each had them all."""
+    for doubt in _alike_spellings([*sorted(set(labels))]):
         warnings.warn(f"{source}: {doubt}", DoubtfulLabelWarning, stacklevel=4)
 
 
@@ -117,6 +130,21 @@ def _placeholders(labels: list[Hashable], remedy: str) -> Iterator[str]:
         if text in suspects:
             how = _filled(remedy, as_text(label))
             yield f"the label {label!r} is read as a class. {how} if it marks unlabelled rows."
+
+
+def _numbers(labels: list[Hashable], remedy: str) -> Iterator[str]:
+    """Yields a warning if there are many labels, and nearly all are numbers.
+
+    Numbers that count up from 0 or 1 with no gap are the usual names of classes.
+    """
+    numbers = []
+    for label in labels:
+        with suppress(ValueError):
+            numbers.append(float(as_text(label).replace(",", ".")))
+    count = len(numbers)
+    are_names = sorted(numbers) in (list(range(count)), list(range(1, count + 1)))
+    if count > max(_MANY_NUMBERS, 0.9 * len(labels)) and not are_names:
+        yield f"{count:,} numbers are each read as a class. To predict a number, {remedy}."
 
 
 def _filled(remedy: str, value: str) -> str:

@@ -1,7 +1,6 @@
 """Reads a task's examples: texts or pairs, each with its labels or its score."""
 
 import math
-import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,11 +9,10 @@ from dvcos_jax.data import doubts, sources
 from dvcos_jax.data.cells import words_in
 from dvcos_jax.data.label_cells import Answer, Answers, read_answers
 from dvcos_jax.data.layout import Layout, PairLayout, WordLayout
+from dvcos_jax.data.numeric import read_numbers
 from dvcos_jax.data.records import COLUMN_BREAK, Row, Table
 
 ANY_SCORE = (-math.inf, math.inf)
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class Examples(NamedTuple):
@@ -46,8 +44,10 @@ def read_examples(
     if not answers.tagged:
         labels = list(map(_one_label, kept, labels))
     if scores is not None:
-        mark = "," if _has_decimal_commas(labels, table.separator) else "."
-        labels = [_score(row, text, mark, scores) for row, text in zip(kept, labels, strict=True)]
+        numbers = read_numbers(kept, labels, table.separator)
+        for row, text, number in zip(kept, labels, numbers, strict=True):
+            _require_within(row, text, number, scores)
+        labels = numbers
     elif not answers.tagged:
         doubts.warn_of_doubtful_labels(source, labels, doubts.IN_A_TASKS_FILE)
     unlabelled = [tags is None for tags in answers.rows]
@@ -94,32 +94,9 @@ def _one_label(row: Row, tags: tuple[str, ...]) -> str:
     return tags[0]
 
 
-def _has_decimal_commas(scores: list[str], separator: str | None) -> bool:
-    """Whether the commas in a column of scores can only be decimal commas.
-
-    Alone, 1,250 could be either. A spreadsheet puts semicolons between fields just where the comma
-    is decimal, so those settle it too.
-    """
-    with_comma = list(filter(_DECIMAL_COMMA.fullmatch, scores))
-    if not with_comma or any("." in score for score in scores):
-        return False
-    return separator == ";" or not all(map(_THOUSANDS.fullmatch, with_comma))
-
-
-def _score(row: Row, text: str, decimal_mark: str, scores: tuple[float, float]) -> float:
-    """Parses a row's score, and refuses one that is no number or is outside the range `scores`."""
-    try:
-        score = float(text.replace(decimal_mark, "."))
-    except ValueError:
-        score = math.nan
-    if not math.isfinite(score):
-        raise DvcosError(
-            f"{row.where}: the score {text!r:.40} is not a number. Write every score with one "
-            f"decimal mark and no thousands, as in 1250.5, or name another column with --label."
-        )
+def _require_within(row: Row, text: str, score: float, scores: tuple[float, float]) -> None:
     if not scores[0] <= score <= scores[1]:
         raise DvcosError(
             f"{row.where}: the score {text} is outside the task's range, {scores[0]:g} to "
             f"{scores[1]:g}. Correct the score, or the range."
         )
-    return score

@@ -19,6 +19,7 @@ _USUAL = {
     "group": "",
 }
 _PAIR_LABELS = ("is duplicate", "is paraphrase", "score", "similarity")
+_NUMBERS = ("score", "rating", "stars")
 _USUAL_PAIRS = [
     *((f"{name}1", f"{name}2") for name in ("sentence", "question", "text")),
     *((f"{name} 1", f"{name} 2") for name in ("sentence", "question", "text")),
@@ -125,6 +126,7 @@ class Layout:
     sheet: str | None = None
     missing_label: Sequence[str] = ()
     tagged: bool | None = None
+    numeric: bool = False
     remembered: Mapping[str, Any] = field(default_factory=dict)
 
     def text_columns(self, cells: Sequence[str]) -> list[Column]:
@@ -145,7 +147,8 @@ class Layout:
         tags = [Column("label", name) for name in self._names().get("tag_columns", ())]
         if any(column.matches(cells) for column in tags):
             return tags
-        return [Column("label", remembered=self._names().get("label"))]
+        also = _NUMBERS if self.numeric else ()
+        return [Column("label", remembered=self._names().get("label"), also=also)]
 
     def separator_of_tags(self) -> str | None:
         """Returns --tag-separator, or else the one remembered from training."""

@@ -75,9 +75,9 @@ class Table:
 
 @dataclass(frozen=True)
 class Labelled:
-    """Holds texts and their labels, row by row. The labels are all strings, or all tuples of tags.
+    """Holds texts and their labels, row by row. The labels are all strings, numbers or tuples.
 
-    The empty tuple says that no tag applies to a text.
+    A tuple holds tags, and the empty one says that no tag applies to a text.
     """
 
     texts: Sequence[str]

@@ -5,6 +5,7 @@ import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
 from pathlib import PurePath
 from typing import Any
@@ -17,39 +18,115 @@ from dvcos_jax.data.files import STANDARD_INPUT, File
 from dvcos_jax.data.formats import open_table
 from dvcos_jax.data.label_cells import Answers, indicator_columns, read_answers
 from dvcos_jax.data.layout import Column, Layout
+from dvcos_jax.data.numeric import read_numbers
 from dvcos_jax.data.records import Corpus, Labelled, Row, Table, as_text
 from dvcos_jax.data.spellings import typed_labels
 
 
-def read_corpus(source: str, test: str | None, unlabeled: str | None, layout: Layout) -> Corpus:
-    """Reads a benchmark or a labelled file to train on.
+def read_corpus(
+    source: str | Sequence[str],
+    test: str | None,
+    unlabeled: str | None,
+    layout: Layout,
+    fate: str = "only train the vectors",
+) -> Corpus:
+    """Reads a benchmark, or one or more labelled files, to train on.
 
     The file `test` replaces the source's own test set or folds, and the texts of `unlabeled` are
-    added.
+    added. `fate` is as for `read_labelled`.
     """
-    if [source, test, unlabeled].count(STANDARD_INPUT) > 1:
-        raise DvcosError("Standard input can be read only once. Give the other texts in a file.")
-    if source in BENCHMARKS:
-        corpus = BENCHMARKS[source]()
-    else:
-        corpus = read_labelled(source, layout, "only train the vectors")
-        if len(classes := set(corpus.train.labels)) == 1:
+    sources = [source] if isinstance(source, str) else list(source)
+    _require_distinct(sources, test, unlabeled)
+    if named := [name for name in sources if name in BENCHMARKS]:
+        if len(sources) > 1 or layout.numeric:
             raise DvcosError(
-                f"{source}: every row has the label {classes.pop()!r}, and a classifier needs at "
-                f"least two classes. Add rows of another class, or name the column with --label."
+                f"{named[0]} is a benchmark with classes of its own. Give it alone, without "
+                f"--numeric. For a file of that name, write ./{named[0]}."
             )
+        corpus = BENCHMARKS[named[0]]()
+    else:
+        corpus = _joined(sources, layout, fate)
+        require_variety(", ".join(sources), corpus, layout)
     layout = replace(layout, remembered=corpus.columns, group=None, tagged=corpus.train.tagged)
     if test is not None:
         corpus = replace(corpus, test=read_test(test, layout), folds=None)
     return corpus if unlabeled is None else with_unlabeled(corpus, unlabeled, layout)
 
 
+def read_unlabeled(sources: Sequence[str], layout: Layout) -> Corpus:
+    """Reads the texts of files and of benchmarks, less their test sets, and no labels."""
+    _require_distinct(sources)
+    corpus = Corpus(Labelled([], []))
+    for source in sources:
+        if source not in BENCHMARKS:
+            corpus = with_unlabeled(corpus, source, replace(layout, remembered=corpus.columns))
+            continue
+        found = BENCHMARKS[source]()
+        texts = spool.joined(found.train.texts, found.unlabeled)
+        ids = [*found.train.ids, *found.unlabeled_ids] if found.train.ids else [""] * len(texts)
+        texts = spool.joined(corpus.unlabeled, texts)
+        corpus = replace(corpus, unlabeled=texts, unlabeled_ids=corpus.unlabeled_ids + ids)
+    return corpus
+
+
+def require_variety(source: str, corpus: Corpus, layout: Layout) -> None:
+    """Refuses a corpus whose rows all have one label."""
+    if len(classes := set(corpus.train.labels)) == 1:
+        needs, kind = "a classifier needs at least two classes", "class"
+        if layout.numeric:
+            needs, kind = "a regressor needs at least two numbers", "number"
+        raise DvcosError(
+            f"{source}: every row has the label {classes.pop()!r}, and {needs}. Add rows of "
+            f"another {kind}, or name the column with --label."
+        )
+
+
+def _require_distinct(sources: Sequence[str], *others: str | None) -> None:
+    if [*sources, *others].count(STANDARD_INPUT) > 1:
+        raise DvcosError("Standard input can be read only once. Give the other texts in a file.")
+    paths = [os.path.realpath(as_path(source)) for source in sources]
+    for place, path in enumerate(paths):
+        if path in paths[:place]:
+            raise DvcosError(f"{sources[place]} is given twice. Name each file once.")
+
+
+def _joined(sources: Sequence[str], layout: Layout, fate: str) -> Corpus:
+    """Reads labelled files as one. The later ones are read by the first one's columns."""
+    first = read_labelled(sources[0], layout, fate)
+    if len(sources) == 1:
+        return first
+    layout = replace(layout, remembered=first.columns)
+    parts = [first, *(read_labelled(source, layout, fate) for source in sources[1:])]
+    labels = [label for part in parts for label in part.train.labels]
+    if any(part.train.tagged for part in parts):  # A file may happen to have one tag a row.
+        labels = [label if isinstance(label, tuple) else (label,) for label in labels]
+    elif not layout.numeric and any(set(labels) != set(part.train.labels) for part in parts):
+        doubts.warn_of_alike_labels(", ".join(sources), labels)
+    groups = [group for part in parts for group in part.train.groups or ()]
+    return Corpus(
+        Labelled(
+            reduce(spool.joined, [part.train.texts for part in parts]),
+            labels,
+            [name for part in parts for name in part.train.ids or ()],
+            groups if len(groups) == len(labels) else None,
+        ),
+        unlabeled=reduce(spool.joined, [part.unlabeled for part in parts]),
+        unlabeled_ids=[name for part in parts for name in part.unlabeled_ids],
+        columns=first.columns,
+    )
+
+
 def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
     """Returns the corpus with the texts of `source` added to its unlabelled ones."""
     table, rows, texts = _rows_and_texts(source, layout)
     _warn_of_blanks(source, rows, texts)
+    columns = corpus.columns
+    if not (columns or corpus.train.labels or table.fixed):  # No labelled file has named them.
+        names = [table.header[place] for place in cells.text_places(table, layout)]
+        columns = {"text": names, "numbered": not layout.header}
     return replace(
         corpus,
+        columns=columns,
         unlabeled=spool.joined(corpus.unlabeled, texts),
         unlabeled_ids=corpus.unlabeled_ids + _ids(table, rows, layout),
     )
@@ -59,6 +136,8 @@ def read_test(source: str, layout: Layout) -> Labelled:
     """Reads a benchmark's test set, or the rows of a file that have a label."""
     if source not in BENCHMARKS:
         return read_labelled(source, replace(layout, id=None), "are not scored").train
+    if layout.numeric:
+        raise DvcosError(f"{source} has classes, and this model predicts numbers. Give a file.")
     if (test := BENCHMARKS[source]().test) is None:
         raise DvcosError(
             f"{source} has folds and no test set. `dvcos train {source}` scores it over its folds."
@@ -72,7 +151,16 @@ def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
     Rows with no label become the unlabelled texts, and a warning counts them. `fate` ends that
     warning with what the caller does with them, as in "are not scored".
     """
-    table, rows, texts = _rows_and_texts(source, layout)
+    corpus, _ = labelled_corpus(source, *_rows_and_texts(source, layout), layout, fate)
+    return corpus
+
+
+def labelled_corpus(
+    source: str, table: Table, rows: list[Row], texts: Sequence[str], layout: Layout, fate: str
+) -> tuple[Corpus, list[Row]]:
+    """Does `read_labelled` for rows that are read already, and returns the labelled ones too."""
+    if layout.numeric:
+        layout = replace(layout, tagged=False)
     text_places, label_places = text_and_label_places(source, table, rows, layout)
     answers = read_answers(table, rows, label_places, layout)
     labelled = [row for row, tags in enumerate(answers.rows) if tags is not None]
@@ -85,24 +173,37 @@ def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
     if unlabelled:
         message = f"{source}: {len(unlabelled):,} of {len(rows):,} rows have no label, and {fate}."
         warnings.warn(message, DvcosWarning, stacklevel=2)
-    names = chain.from_iterable(filter(None, answers.rows))
-    doubts.warn_of_doubtful_labels(source, names, doubts.IN_A_FILE)
+    if not layout.numeric:
+        names = chain.from_iterable(filter(None, answers.rows))
+        doubts.warn_of_doubtful_labels(source, names, doubts.IN_A_FILE)
     _warn_of_blanks(source, rows, texts)
 
     labels: list[Any] = answers.rows
-    if not answers.tagged:
+    if layout.numeric:
+        labels = _numbers(table, rows, answers, len(label_places))
+    elif not answers.tagged:
         labels = [tags[0] if tags else None for tags in answers.rows]
     ids = _ids(table, rows, layout)
     groups = None
     if layout.group:
         at = Column("group", layout.group).place(table.header, table.where)
         groups = [cells.single(row, at, table.header) or None for row in rows]
-    return Corpus(
+    corpus = Corpus(
         Labelled(texts, labels, ids, groups).take(labelled),
         unlabeled=spool.taken(texts, unlabelled),
         unlabeled_ids=[ids[row] for row in unlabelled],
         columns=to_remember(table, text_places, label_places, answers, layout),
     )
+    return corpus, [rows[row] for row in labelled]
+
+
+def _numbers(table: Table, rows: list[Row], answers: Answers, columns: int) -> list[float | None]:
+    if columns > 1:
+        raise DvcosError(f"{table.where}: --numeric predicts one column. Give --label once.")
+    places = [place for place, tags in enumerate(answers.rows) if tags]
+    texts = [" ".join(answers.rows[place] or ()) for place in places]
+    numbers = read_numbers([rows[place] for place in places], texts, table.separator)
+    return list(map(dict(zip(places, numbers, strict=True)).get, range(len(rows))))
 
 
 def to_remember(

@@ -4,6 +4,7 @@ import csv
 import datetime
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -20,8 +21,7 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
 def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
     """Writes the batches in the format of the path's suffix. A failure leaves no partial file."""
-    if (suffix := path.suffix.lower()) not in SUFFIXES:
-        raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(SUFFIXES)}.")
+    suffix = _suffix_of(path)
     with replacing(path) as staged:
         if suffix == ".xlsx":
             rows = (row for batch in _under_one_header(batches) for row in batch)
@@ -29,6 +29,23 @@ def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
         else:
             with staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                 write_text(file, suffix, batches)
+
+
+def check_destination(path: Path) -> None:
+    """Refuses a path that `write_file` would refuse, so that a long run can fail at its start."""
+    _suffix_of(path)
+    with suppress(_Abandoned), replacing(path):
+        raise _Abandoned
+
+
+class _Abandoned(Exception):
+    """Ends a write before it replaces anything."""
+
+
+def _suffix_of(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(SUFFIXES)}.")
+    return suffix
 
 
 def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:

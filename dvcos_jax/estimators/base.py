@@ -1,4 +1,4 @@
-"""What the two estimators share: presets, saving, and the checks on their texts."""
+"""What all the estimators share: presets, saving, and the checks on their texts."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ from dvcos_jax.settings.vectors import VectorSettings, is_generator
 
 
 class DocEstimator(VectorSettings, BaseEstimator):
-    """The base of `DocVectorizer` and `DocClassifier`. Once fitted, it holds a `VectorModel`."""
+    """The base of every estimator. Once fitted, it holds a `VectorModel`."""
 
     _stage = None  # See `Checkpointing`. Validation names its own.
     _KIND: ClassVar[str]

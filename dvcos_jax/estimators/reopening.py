@@ -5,6 +5,7 @@ from typing import Any
 
 from dvcos_jax.common import storage
 from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.estimators.regressor import DocRegressor
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.saved import open_saved
 from dvcos_jax.text.tokenizer import Tokenizer
@@ -14,13 +15,15 @@ def open_estimator(
     contents: storage.Contents,
     tokenizer: Tokenizer | None = None,
     objective: Callable[..., Any] | None = None,
-) -> DocClassifier | DocVectorizer:
+) -> DocClassifier | DocRegressor | DocVectorizer:
     """Returns the estimator that was saved, fitted, with its settings."""
     settings, vector_model, predictor = open_saved(contents, tokenizer, objective)
     with storage.interpreting(contents.folder), storage.as_damage():
-        model: DocClassifier | DocVectorizer
+        model: DocClassifier | DocRegressor | DocVectorizer
         if predictor is None:
             model = DocVectorizer(**settings)._with_vector_model(vector_model)
+        elif predictor.scale is not None:
+            model = DocRegressor(**settings)._with_predictor(predictor)
         else:
             model = DocClassifier(**settings)._with_predictor(predictor)
         model._check_settings()

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.inputs import Texts
@@ -80,7 +81,8 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
         embedding, vectors = train_vectors(training, self, self._seed(), callback, checkpointing)
 
         documents = Documents.of(ids, vectors, texts if self.keep_texts else None)
-        model = VectorModel(vocabulary, embedding, documents, column_names(X), base.width_of(texts))
+        described = column_names(X), base.width_of(texts), fingerprints(texts)
+        model = VectorModel(vocabulary, embedding, documents, *described)
         return self._with_vector_model(model)
 
     def fit_transform(

@@ -1,14 +1,15 @@
-"""Trains and scores a classifier on a corpus, under a named protocol.
+"""Trains and scores a classifier or a regressor on a corpus, under a named protocol.
 
 inductive       the scored texts were kept out of training, the vocabulary included
 transductive    they joined the training without their labels
 training set    they were trained on with their labels
+unknown         the model has no record of some of the texts that trained it
 """
 
 import warnings
 from collections.abc import Iterable
 from itertools import chain, compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from sklearn.base import clone
@@ -20,29 +21,37 @@ from dvcos_jax.common.progress import say
 from dvcos_jax.data import spool
 from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.records import Corpus, Labelled, as_text
-from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.supervised.folds import assign_folds
 from dvcos_jax.supervised.labels import membership
+from dvcos_jax.supervised.numbers import read_bands
+from dvcos_jax.supervised.predictor import Predictor
 
 _VALIDATION_FOLDS = 5
 # Below this, one fold says little and five take seconds.
 _FEW_TEXTS, _FEW_CHARACTERS = 500, 300_000
+Model = TypeVar("Model", bound=SupervisedEstimator)
 
 
 class Outcomes(NamedTuple):
-    """What a model made of each scored text, with the labels as strings."""
+    """What a model made of each scored text, with the labels as strings.
 
-    truth: list[tuple[str, ...]]
-    chosen: list[tuple[str, ...]]
+    For a regressor, `truth` and `chosen` have numbers, and the next two fields are empty.
+    """
+
+    truth: list[Any]
+    chosen: list[Any]
     top: list[str]
     confidence: list[float]
     seen_with_label: list[bool]
     seen_without_label: list[bool]
 
+    def right(self) -> np.ndarray:
+        """Says of each text whether its likeliest label is true."""
+        return np.array([top in tags for top, tags in zip(self.top, self.truth, strict=True)])
 
-def fit_corpus(
-    model: DocClassifier, corpus: Corpus, transductive: bool, **options: Any
-) -> DocClassifier:
+
+def fit_corpus(model: Model, corpus: Corpus, transductive: bool, **options: Any) -> Model:
     """Fits the model to the corpus, and passes the `options` on to `fit`.
 
     Test labels never reach `fit`, and test texts do only if the protocol is `transductive`.
@@ -59,18 +68,20 @@ def fit_corpus(
     return model
 
 
-def score(model: DocClassifier, test: Labelled) -> dict[str, Any]:
+def score(model: SupervisedEstimator, test: Labelled) -> dict[str, Any]:
     """Scores the model, and names the protocol by which of the texts its training saw."""
-    return report(predict(model, test), model._predictor.labels.exclusive)
+    return report(predict(model, test), model._predictor)
 
 
-def cross_validate(model: DocClassifier, corpus: Corpus, transductive: bool) -> dict[str, Any]:
+def cross_validate(
+    model: SupervisedEstimator, corpus: Corpus, transductive: bool
+) -> dict[str, Any]:
     """Pools the predictions over the corpus's own folds."""
     folds = np.array(corpus.folds)
     return _pooled(model, corpus, folds, np.unique(folds[folds >= 0]).tolist(), transductive)
 
 
-def validate(model: DocClassifier, corpus: Corpus, **options: Any) -> dict[str, Any]:
+def validate(model: SupervisedEstimator, corpus: Corpus, **options: Any) -> dict[str, Any]:
     """Scores a fifth of the labelled texts, or each fifth of a small corpus in turn."""
     train = corpus.train
     folds = deal(train, 0 if model.random_state is None else model._seed(), model.verbose)
@@ -85,8 +96,11 @@ def validate(model: DocClassifier, corpus: Corpus, **options: Any) -> dict[str, 
 
 def deal(rows: Labelled, seed: int, verbose: bool) -> np.ndarray:
     """Gives each row one of five folds, or a negative number if it cannot be held out."""
-    tags = _as_tags(rows.labels)
-    members = membership(tags, sorted(set(chain.from_iterable(tags))))
+    if isinstance(rows.labels[0], float):
+        _, members = read_bands(np.array(rows.labels))
+    else:
+        tags = _as_tags(rows.labels)
+        members = membership(tags, sorted(set(chain.from_iterable(tags))))
     folds, _ = assign_folds(fingerprints(rows.texts), members, rows.groups, _VALIDATION_FOLDS, seed)
     if (folds < 0).all():
         raise DvcosError("Each class has only one distinct text or group, so none can be held out.")
@@ -105,7 +119,7 @@ def split(corpus: Corpus, held: np.ndarray) -> Corpus:
 
 
 def _pooled(
-    model: DocClassifier,
+    model: SupervisedEstimator,
     corpus: Corpus,
     folds: np.ndarray,
     numbers: list[int],
@@ -123,48 +137,54 @@ def _pooled(
         fresh._stage = step
         parts.append(predict(fit_corpus(fresh, part, transductive, **options), part.test))
     pooled = Outcomes(*(list(chain(*columns)) for columns in zip(*parts, strict=True)))
-    return {**report(pooled, fresh._predictor.labels.exclusive), "folds": len(numbers)}
+    return {**report(pooled, fresh._predictor), "folds": len(numbers)}
 
 
-def predict(model: DocClassifier, test: Labelled) -> Outcomes:
+def predict(model: SupervisedEstimator, test: Labelled) -> Outcomes:
     """Predicts the test texts, and notes which of them training saw."""
-    names = np.array(list(map(as_text, model.classes_.tolist())), object)
-    true_labels = model._predictor.labels.truth(test.labels, len(test.texts), {})
-    truth = [tuple(map(as_text, tags or ())) for tags in true_labels]
-    probabilities = model.predict_proba(test.texts)
+    predictor = model._predictor
     prints = fingerprints(test.texts)
-    labelled = np.isin(prints, model._predictor.seen_labelled)
-    unlabelled = np.isin(prints, model._predictor.seen_unlabelled)
+    labelled = np.isin(prints, predictor.seen_labelled)
+    seen = labelled.tolist(), (np.isin(prints, predictor.seen_unlabelled) & ~labelled).tolist()
+    if predictor.scale is not None:
+        return Outcomes(test.labels, model.predict(test.texts).tolist(), [], [], *seen)
+    names = np.array(list(map(as_text, predictor.labels.classes.tolist())), object)
+    true_labels = predictor.labels.truth(test.labels, len(test.texts), {})
+    probabilities = model.predict_proba(test.texts)
     return Outcomes(
-        truth,
-        [tuple(names[row]) for row in model._predictor.labels.choose(probabilities)],
+        [tuple(map(as_text, tags or ())) for tags in true_labels],
+        [tuple(names[row]) for row in predictor.labels.choose(probabilities)],
         names[probabilities.argmax(axis=1)].tolist(),
         probabilities.max(axis=1).tolist(),
-        labelled.tolist(),
-        (unlabelled & ~labelled).tolist(),
+        *seen,
     )
 
 
-def report(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
+def report(outcomes: Outcomes, model: Predictor) -> dict[str, Any]:
     """Returns the scores that `--json` prints."""
-    names = sorted(set(chain(*outcomes.truth, *outcomes.chosen)))
-    truth, chosen = (membership(rows, names).astype(bool).toarray() for rows in outcomes[:2])
-    right = np.array([top in tags for top, tags in zip(outcomes.top, outcomes.truth, strict=True)])
-    labelled = sum(outcomes.seen_with_label)
-    unlabelled = sum(outcomes.seen_without_label)
-    if labelled == len(right):
+    labelled, unlabelled = sum(outcomes.seen_with_label), sum(outcomes.seen_without_label)
+    if labelled == len(outcomes.truth):
         protocol = "training set"
-    elif labelled + unlabelled == len(right):
+    elif labelled + unlabelled == len(outcomes.truth):
         protocol = "transductive"
     else:
-        protocol = "inductive"
+        protocol = "inductive" if model.knows_its_texts else "unknown"
+    if model.scale is None:
+        scores = _of_labels(outcomes, model.labels.exclusive)
+    else:
+        scores = metrics.regression_scores(np.array(outcomes.truth), np.array(outcomes.chosen))
+    seen = {"seen_with_label": labelled, "seen_without_label": unlabelled}
+    return {**scores, "protocol": protocol, **seen}
+
+
+def _of_labels(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
+    names = sorted(set(chain(*outcomes.truth, *outcomes.chosen)))
+    truth, chosen = (membership(rows, names).astype(bool).toarray() for rows in outcomes[:2])
+    right = outcomes.right()
     return {
         **metrics.classification_scores(truth, chosen, names),
         **({} if exclusive else metrics.tagging_scores(truth, chosen, right)),
         "calibration_error": metrics.calibration_error(np.array(outcomes.confidence), right),
-        "protocol": protocol,
-        "seen_with_label": labelled,
-        "seen_without_label": unlabelled,
     }
 
 

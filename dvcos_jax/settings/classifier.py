@@ -1,4 +1,4 @@
-"""The settings that `DocClassifier` adds to those of the vectors."""
+"""The settings that `DocClassifier` and `DocRegressor` add to those of the vectors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,9 @@ _NAME_OR_FOLDER = Rule(
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ClassifierSettings(VectorSettings):
+class SupervisedSettings(VectorSettings):
+    """The arguments of `DocRegressor`, all of which `DocClassifier` has too."""
+
     features: str = setting(
         "both",
         one_of("both", "vectors", "bag"),
@@ -35,13 +37,6 @@ class ClassifierSettings(VectorSettings):
         "auto is 4 from 10,000 labelled texts, and 0 below that.",
     )
     C: float = setting(1.0, POSITIVE, "A factor on the inverse of each regression's L2 penalty.")
-    class_weight: Mapping[Any, float] | str | None = setting(
-        None,
-        one_of("balanced").or_else(None).or_any(lambda x: isinstance(x, Mapping), "a dict"),
-        "A factor on each label's odds. balanced counts rare classes as much as common ones. In "
-        "Python, it may be a dict of weights.",
-    )
-
     encoder: str | PathLike[str] | None = setting(
         None,
         _NAME_OR_FOLDER.or_else(None),
@@ -49,6 +44,11 @@ class ClassifierSettings(VectorSettings):
         "a multitask model's. Without one, nothing is downloaded.",
     )
     fine_tune: bool = setting(False, SWITCH, "Whether to train the encoder on the labels.")
+    vectors: str | PathLike[str] | None = setting(
+        None,
+        _NAME_OR_FOLDER._replace(wording="a saved model's folder").or_else(None),
+        "The folder of a model whose n-gram vectors are used as they are, so that none train.",
+    )
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -57,8 +57,27 @@ class ClassifierSettings(VectorSettings):
                 "`fine_tune` trains a pretrained encoder, and there is none. Set `encoder`, or set "
                 "`preset` to few-shot."
             )
+        if self.vectors is not None and self.features == "bag":
+            raise DvcosError("The bag reads no vectors. Leave out `vectors` or `features`.")
+        if self.vectors is not None and self.label_weights is True:
+            raise DvcosError(
+                "`label_weights` change how vectors train, and those of `vectors` are trained "
+                "already. Leave out one of the two."
+            )
         if self.sequence_epochs and self.features == "bag":
             raise DvcosError(
                 "The sequence network reads vectors, and the bag has none. Set `features` to "
                 "'both', or `sequence_epochs` to 0."
             )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ClassifierSettings(SupervisedSettings):
+    """The arguments of `DocClassifier`."""
+
+    class_weight: Mapping[Any, float] | str | None = setting(
+        None,
+        one_of("balanced").or_else(None).or_any(lambda x: isinstance(x, Mapping), "a dict"),
+        "A factor on each label's odds. balanced counts rare classes as much as common ones. In "
+        "Python, it may be a dict of weights.",
+    )

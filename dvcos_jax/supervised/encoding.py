@@ -10,7 +10,7 @@ from scipy import sparse
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.common.progress import say
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.settings.classifier import SupervisedSettings
 from dvcos_jax.supervised.class_names import class_names
 from dvcos_jax.supervised.given import Given
 from dvcos_jax.supervised.planning import Plan
@@ -53,7 +53,7 @@ def encode_training(
     encoder: "TextEncoder",
     given: Given,
     plan: Plan,
-    settings: ClassifierSettings,
+    settings: SupervisedSettings,
     seed: int,
     checkpointing: Checkpointing,
 ) -> Encoding:

@@ -21,12 +21,15 @@ def stack_folds(
     members: sparse.csr_array,
     groups: list[Any],
     classes: np.ndarray,
-    wanted: int,
+    wanted: int | None,
     seed: int,
 ) -> list[np.ndarray]:
-    """Returns the rows of enough folds to hold out about `wanted` texts: in a small corpus, all."""
+    """Returns the rows of enough folds to hold out about `wanted` texts: in a small corpus, all.
+
+    With no number, it holds out all the texts of any corpus.
+    """
     texts = len(prints)
-    wanted = min(wanted, _HELD_OUT_SCORES // len(classes) + 1)
+    wanted = texts if wanted is None else min(wanted, _HELD_OUT_SCORES // len(classes) + 1)
     count = max(_FOLDS, math.ceil(texts / (2 * wanted)))
     fold_of, unsplit = assign_folds(prints, members, groups, count, seed)
     if len(unsplit):

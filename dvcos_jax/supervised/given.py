@@ -1,17 +1,19 @@
-"""Checks the arguments of `DocClassifier.fit`, and lines them up row by row."""
+"""Checks the arguments of a supervised `fit`, and lines them up row by row."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.data import spool
 from dvcos_jax.data.frames import column_names, remembered_columns
 from dvcos_jax.data.inputs import Texts, as_column, as_many_texts
 from dvcos_jax.docvec.vectors.documents import document_ids
-from dvcos_jax.supervised.labels import Labels, as_tag_lists, read_labels
+from dvcos_jax.supervised.labels import Labels, as_tag_lists, read_labels, warn_of_unlabelled
+from dvcos_jax.supervised.numbers import as_numbers, knots_of, read_bands, tags_of
 from dvcos_jax.supervised.targets import Targets
 from dvcos_jax.text.ordering import Order, order_of
 
@@ -27,15 +29,57 @@ class Given(NamedTuple):
     targets: Targets  # Its weights have a mean of 1 over the labelled texts.
     labelled: np.ndarray  # whether each text has an answer, which may be that no tag applies
     groups: list[Any]
+    rows: list[int]  # the places in `X` of the texts that come from it
+    numbers: np.ndarray | None  # a regressor's, whose labels and targets are then their bands
+
+    def knots(self) -> np.ndarray:
+        assert self.numbers is not None
+        return knots_of(self.numbers[self.labelled])
+
+    def learnt(self) -> Targets:
+        """Returns what the model's scores are for: the classes, or a regressor's tags."""
+        if self.numbers is None:
+            return self.targets
+        return Targets(tags_of(self.numbers, self.knots()), False, self.targets.weights)
+
+    def sample(self, size: int, seed: int) -> "Given":
+        """Draws so many labelled texts, and the same share of the unlabelled ones."""
+        labelled = self.sorted_labelled_rows()
+        if size >= len(labelled):
+            return self
+        rng = np.random.default_rng(seed)
+        members = self.targets.members
+        drawn = rng.permutation(labelled)[:size]
+        # One text of each class joins them, so that every class still has a member.
+        by_class = members[labelled].tocsc()
+        firsts = by_class.indices[by_class.indptr[:-1][np.diff(by_class.indptr) > 0]]
+        drawn = np.union1d(drawn, labelled[firsts])
+        others = np.setdiff1d(np.arange(len(self.texts)), labelled)
+        others = rng.permutation(others[np.argsort(self.prints[others], kind="stable")])
+        rows = [*drawn.tolist(), *others[: len(others) * size // len(labelled)].tolist()]
+        texts = [self.texts[row] for row in rows]
+        return Given(
+            texts=texts,
+            ids=rows,
+            order=order_of(texts),
+            prints=self.prints[rows],
+            labels=self.labels,
+            targets=self.targets.take(drawn),
+            labelled=self.labelled[drawn],
+            groups=[self.groups[row] for row in drawn],
+            rows=[self.rows[row] for row in drawn],
+            numbers=None if self.numbers is None else self.numbers[drawn],
+        )
 
     def sorted_labelled_rows(self) -> np.ndarray:
         """Sorts the labelled rows, so that they give the same model in whatever order they come."""
         members = self.targets.members
         tags, starts = members.indices.tolist(), members.indptr.tolist()
         places, weights = self.order.places.tolist(), self.targets.text_weights().tolist()
+        numbers = [0] * len(weights) if self.numbers is None else self.numbers.tolist()
 
         def key(row: int) -> tuple[Any, ...]:
-            return places[row], tags[starts[row] : starts[row + 1]], weights[row]
+            return places[row], tags[starts[row] : starts[row + 1]], numbers[row], weights[row]
 
         rows = np.flatnonzero(self.labelled)
         # Python's sort is quick once only the copies of a text are out of order.
@@ -58,10 +102,17 @@ def read_given(
     groups: Iterable[Any] | None,
     ids: Iterable[Any] | None,
     sample_weight: Any,
+    numeric: bool,
+    labelled_only: bool,
 ) -> Given:
     """Checks the arguments. `texts` are those of `X`, and the rows of weight 0 are left out."""
     size = len(texts)
-    form, tags, columns = as_tag_lists(y, size)
+    numbers = as_numbers(y, size) if numeric else None
+    if numbers is None:
+        form, tags, columns = as_tag_lists(y, size)
+        answered = np.array([row is not None for row in tags])
+    else:
+        answered = ~np.isnan(numbers)
     unlabeled = remembered_columns(unlabeled, column_names(X), "unlabeled", strict=False)
     more = as_many_texts([] if unlabeled is None else unlabeled, "unlabeled")
     ids = document_ids(ids, size + len(more))
@@ -69,7 +120,20 @@ def read_given(
     weights = np.ones(size) if sample_weight is None else as_weights(sample_weight, size)
 
     kept = np.flatnonzero(weights).tolist()
-    labels, members, labelled = read_labels(form, [tags[row] for row in kept], columns)
+    if labelled_only and answered[kept].any():
+        if unused := len(more) + int((~answered[kept]).sum()):
+            message = (
+                f"{unused:,} unlabelled texts are not used: the `vectors` are trained already."
+            )
+            warnings.warn(message, DvcosWarning, stacklevel=3)
+        kept, more, ids = [row for row in kept if answered[row]], [], ids[:size]
+    labelled = answered[kept]
+    if numbers is None:
+        labels, members, _ = read_labels(form, [tags[row] for row in kept], columns)
+    else:
+        numbers = numbers[kept]
+        labels, members = read_bands(numbers)
+        warn_of_unlabelled(labelled)
     weights = weights[kept]
     relative = weights / np.sort(weights[labelled]).mean() if np.ptp(weights[labelled]) else None
     all_texts = spool.joined(spool.taken(texts, kept), more)
@@ -82,6 +146,8 @@ def read_given(
         targets=Targets(members, labels.exclusive, relative),
         labelled=labelled,
         groups=[groups[row] for row in kept],
+        rows=kept,
+        numbers=numbers,
     )
 
 

@@ -145,9 +145,7 @@ def read_labels(
     present = np.array([row is not None for row in rows])
     if not present.any():
         raise DvcosError("No text has a label. Label some, or use DocVectorizer.")
-    if missing := int((~present).sum()):
-        message = f"{missing:,} of {texts:,} texts have no label, and only train the vectors."
-        warnings.warn(message, DvcosWarning, stacklevel=3)
+    warn_of_unlabelled(present)
 
     classes = columns or _sorted(set(chain.from_iterable(filter(None, rows))))
     if len(classes) + ([] in rows) < 2:  # One tag is enough, if some texts lack it.
@@ -165,6 +163,14 @@ def read_labels(
         warn_of_doubtful_labels("y", classes, IN_PYTHON)
     labels = Labels(_array(list(classes)), form, always_tagged=[] not in rows)
     return labels, membership([row or [] for row in rows], classes), present
+
+
+def warn_of_unlabelled(present: np.ndarray) -> None:
+    if missing := int((~present).sum()):
+        message = (
+            f"{missing:,} of {len(present):,} texts have no label, and only train the vectors."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=4)
 
 
 def membership(rows: Sequence[Iterable[Any]], classes: Sequence[Any]) -> sparse.csr_array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dvcos_jax.common.progress import say
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.settings.classifier import SupervisedSettings
 from dvcos_jax.supervised.folds import stack_folds
 from dvcos_jax.supervised.given import Given
 
@@ -51,21 +51,19 @@ class Plan(NamedTuple):
         return np.concatenate([np.empty(0, int), *self.folds])
 
 
-def plan_fit(given: Given, settings: ClassifierSettings, seed: int) -> Plan:
+def plan_fit(given: Given, settings: SupervisedSettings, seed: int) -> Plan:
     labelled = given.sorted_labelled_rows()
     labels = given.labels
     many_labels = len(labelled) >= _MANY_LABELS
-    two_classes = labels.exclusive and len(labels.classes) == 2
+    two_classes = labels.exclusive and len(labels.classes) == 2 and given.numbers is None
     joined = many_labels and two_classes and settings.encoder is None
 
     texts_to_hold_out = _TO_CALIBRATE if joined else _TO_STACK
-    groups = [given.groups[row] for row in labelled]
-    members = given.targets.members[labelled]
-    prints = given.prints[labelled]
-    folds = stack_folds(prints, members, groups, labels.classes, texts_to_hold_out, seed)
+    folds = _folds(given, labelled, texts_to_hold_out, seed)
 
     wants_weights = many_labels if settings.label_weights == "auto" else settings.label_weights
-    use_label_weights = bool(wants_weights) and settings.features != "bag"
+    trains_vectors = settings.features != "bag" and settings.vectors is None
+    use_label_weights = bool(wants_weights) and trains_vectors
     sequence_epochs = _sequence_epochs(settings, many_labels)
     if use_label_weights or sequence_epochs:
         # Both learn from labels and are trained once, so only one fold can be kept from them.
@@ -76,7 +74,19 @@ def plan_fit(given: Given, settings: ClassifierSettings, seed: int) -> Plan:
     return Plan(labelled, folds, joined, use_label_weights, sequence_epochs)
 
 
-def _sequence_epochs(settings: ClassifierSettings, many_labels: bool) -> int:
+def plan_to_cross_validate(given: Given, seed: int) -> Plan:
+    """Holds out every fold in turn, and so has no part that learns from labels only once."""
+    labelled = given.sorted_labelled_rows()
+    return Plan(labelled, _folds(given, labelled, None, seed), False, False, 0)
+
+
+def _folds(given: Given, labelled: np.ndarray, wanted: int | None, seed: int) -> list[np.ndarray]:
+    groups = [given.groups[row] for row in labelled]
+    members, prints = given.targets.members[labelled], given.prints[labelled]
+    return stack_folds(prints, members, groups, given.labels.classes, wanted, seed)
+
+
+def _sequence_epochs(settings: SupervisedSettings, many_labels: bool) -> int:
     if settings.sequence_epochs != "auto":
         return int(settings.sequence_epochs)
     if many_labels:

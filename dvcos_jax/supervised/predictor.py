@@ -1,9 +1,9 @@
-"""The trained part of `DocClassifier`: from texts to labels.
+"""The trained part of `DocClassifier` and `DocRegressor`: from texts to labels or numbers.
 
 Like `VectorModel`, it needs no scikit-learn, and JAX only for an encoder, so it starts quickly.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,14 +14,15 @@ from scipy import sparse
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.docvec.vectors.documents import cosines
-from dvcos_jax.docvec.vectors.model import Stored, VectorModel
+from dvcos_jax.docvec.vectors.model import Stored, VectorModel, warn_of_unknown
 from dvcos_jax.supervised.familiarity import Familiarity
 from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.supervised.labels import Labels
 from dvcos_jax.supervised.linear.scorer import Scorer, blank
+from dvcos_jax.supervised.numbers import Scale
 from dvcos_jax.supervised.one_text import OneTextScorer, known_share
 from dvcos_jax.supervised.pretrained import encode
-from dvcos_jax.supervised.reading import Reading, warn_of_strangers
+from dvcos_jax.supervised.reading import Reading
 from dvcos_jax.supervised.search import SearchIndex
 from dvcos_jax.supervised.sequence.batches import NgramSequences
 from dvcos_jax.supervised.sequence.reader import Reader
@@ -34,7 +35,8 @@ from dvcos_jax.text.typos import Speller
 if TYPE_CHECKING:
     from dvcos_jax.bert.text_encoder import TextEncoder
 
-NEEDS_A_NEW_FIT = "This model is from before familiarity, which needs a new fit. Train it again."
+_NEEDS_A_NEW_FIT = "This model is from before familiarity, which needs a new fit. Train it again."
+_WAS_SHRUNK = "This model was shrunk, and has no {}. Use the whole model for that."
 
 
 class Prediction(NamedTuple):
@@ -57,10 +59,11 @@ class Explanation(NamedTuple):
     `ngrams` runs from most for to most against, and `sequence` is zero with no such network.
     Of two classes, the score is the label's log odds; of more, its logit beside the others'. A
     tag is likelier than not where its score is above zero. `vectors` includes the encoder's part.
+    A regressor's score is its prediction, and its `label` and `probability` are `None`.
     """
 
     label: Any
-    probability: float
+    probability: Any
     score: float
     bias: float
     vectors: float
@@ -84,6 +87,12 @@ class Predictor:
     pretrained: "TextEncoder | None" = None
     index: SearchIndex | None = None
     familiarity: Familiarity | None = None
+    scale: Scale | None = None  # a regressor's, whose labels are the bands of its numbers
+    numbers: np.ndarray | None = None  # of a regressor's first training documents
+    # `[2, held-out texts]`: each one's confidence and rightness, or its predicted and true numbers.
+    held_out: np.ndarray | None = None
+    knows_its_texts: bool = True  # whether the fingerprints cover all that training saw
+    is_shrunk: bool = False
 
     def read(self, texts: Sequence[str], backend: str, verbose: bool = False) -> Reading:
         """Runs every part of the model on the texts."""
@@ -107,7 +116,7 @@ class Predictor:
         if (scores := self._quick_scores(texts, backend)) is not None:
             return scores
         reading = self.read(texts, backend, verbose)
-        warn_of_strangers(reading.strangers(), len(texts))
+        self.warn_of_strangers(reading.strangers(), len(texts))
         return reading.scores
 
     def scores_and_shares(
@@ -122,9 +131,26 @@ class Predictor:
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return self.scorer.probabilities(scores, self.labels.exclusive)
 
+    def numbers_for(self, scores: np.ndarray) -> np.ndarray:
+        assert self.scale is not None
+        return self.scale.numbers(scores)
+
+    def warn_of_strangers(self, strangers: np.ndarray, texts: int) -> None:
+        """Warns of the texts that `Reading.strangers` has counted."""
+        is_blank, by_letters = strangers.tolist()
+        warn_of_unknown(is_blank, texts, "the class prior" if self.scale is None else "the mean")
+        warn_of_unknown(by_letters, texts, "a guess from their letters")
+
+    def require_whole(self, needed: str) -> None:
+        if self.is_shrunk:
+            raise DvcosError(_WAS_SHRUNK.format(needed))
+
+    def why_no_familiarity(self) -> str:
+        return _WAS_SHRUNK.format("familiarity") if self.is_shrunk else _NEEDS_A_NEW_FIT
+
     def familiarities(self, reading: Reading) -> np.ndarray:
         if self.familiarity is None:
-            raise DvcosError(NEEDS_A_NEW_FIT)
+            raise DvcosError(self.why_no_familiarity())
         return self.familiarity.of(self.scorer.views, reading.inputs, reading.rows, reading.scores)
 
     def top(
@@ -147,39 +173,33 @@ class Predictor:
         return predictions
 
     def explain(self, text: str, label: Any, backend: str) -> Explanation:
-        """Splits the text's score for `label`, or else for the likeliest label, into its parts."""
-        scorer = self.scorer
+        """Splits the text's score for `label`, or else for the likeliest label, into its parts.
+
+        A regressor splits its number.
+        """
         reading = self.read([text], backend)
-        warn_of_strangers(reading.strangers(), 1)
-        scores, from_sequence = reading.scores, reading.from_sequence
-        if (as_predicted := self._quick_scores([text], backend)) is not None:
-            scores = as_predicted  # They round differently, and must match `predict_proba`.
+        self.warn_of_strangers(reading.strangers(), 1)
+        scores = self._quick_scores([text], backend)  # They round as `predict_proba`'s do.
+        scores = reading.scores if scores is None else scores
+        bias = self.scorer.prior if reading.blank[0] else self.scorer.bias
+        if self.scale is not None:
+            slopes = self.scale.slopes(bias, scores[0])
+            number, start = self.scale.numbers(np.stack([scores[0], bias])).tolist()
+            parts = self._parts(reading, lambda x: x @ slopes)
+            return Explanation(None, None, number, start, *parts)
+
         (chances,) = self.probabilities(scores)
         place = int(chances.argmax()) if label is None else self.labels.place(label, "`label`")
         column, sign = place, 1
         if scores.shape[1] < len(chances):
             # The one score is the second class's, and tells against the first.
             column, sign = 0, 1 if place else -1
-
-        ngrams: dict[str, float] = {}
-        from_vectors = 0.0
-        for view, weights in zip(scorer.views, scorer.weights, strict=True):
-            parts = view.explain(reading.inputs, weights[:, column], self.vector_model.vocabulary)
-            if isinstance(parts, dict):
-                for name, part in parts.items():
-                    typed = reading.words.as_typed(name)
-                    ngrams[typed] = ngrams.get(typed, 0) + sign * part
-            else:
-                from_vectors += sign * parts
-        bias = scorer.prior if reading.blank[0] else scorer.bias
         return Explanation(
-            label=self.labels.classes.tolist()[place],
-            probability=float(chances[place]),
-            score=float(sign * scores[0, column]),
-            bias=float(sign * bias[column]),
-            vectors=from_vectors,
-            sequence=float(sign * from_sequence[0, column]) + 0.0,  # never -0.0
-            ngrams=dict(sorted(ngrams.items(), key=lambda item: -item[1])),
+            self.labels.classes.tolist()[place],
+            float(chances[place]),
+            float(sign * scores[0, column]),
+            float(sign * bias[column]),
+            *self._parts(reading, lambda x: sign * x[:, column]),
         )
 
     def similarities(self, text: str, backend: str) -> np.ndarray:
@@ -196,6 +216,8 @@ class Predictor:
         """Returns a training document's label or tags, or `None` if it had none."""
         if document >= self.members.shape[0]:
             return None
+        if self.numbers is not None:
+            return None if np.isnan(number := self.numbers[document]) else float(number)
         tags = self.labels.classes[self.members[[document]].indices].tolist()
         if not tags:
             return None
@@ -215,7 +237,10 @@ class Predictor:
             "confusion_indptr": self.confusion.indptr,
             **self.scorer.to_stored(),
         }
-        for part in (self.reader, self.index, self.familiarity):
+        fields["knows_its_texts"] = self.knows_its_texts
+        optional = {"document_numbers": self.numbers, "held_out": self.held_out}
+        arrays |= {name: array for name, array in optional.items() if array is not None}
+        for part in (self.reader, self.index, self.familiarity, self.scale):
             if part is not None:
                 arrays |= part.to_stored()
         for described in (self.speller, self.pretrained):
@@ -241,8 +266,11 @@ class Predictor:
         view_names = FORMAT_1_VIEWS if fields["format_version"] == 1 else fields["views"]
         scorer = Scorer.from_stored(view_names, arrays)
         scored = 1 if labels.exclusive and classes == 2 else classes
+        if (scale := Scale.from_stored(arrays)) is not None:
+            scored = len(scale.softmax) - 1
         storage.require(len(scorer.bias) == scored and confusion.shape[0] == classes, "labels")
-        storage.require(not labels.exclusive or np.diff(members.indptr).max() == 1, "label_form")
+        most_labels = np.diff(members.indptr).max(initial=1)
+        storage.require(not labels.exclusive or most_labels == 1, "label_form")
         pretrained = None
         if EncoderView.name in view_names:
             from dvcos_jax.bert.text_encoder import TextEncoder  # This imports JAX.
@@ -261,6 +289,11 @@ class Predictor:
             pretrained=pretrained,
             index=SearchIndex.from_stored(arrays),
             familiarity=Familiarity.from_stored(arrays),
+            scale=scale,
+            numbers=arrays.get("document_numbers"),
+            held_out=arrays.get("held_out"),
+            knows_its_texts=bool(fields.get("knows_its_texts", True)),
+            is_shrunk="packed" in fields,
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -276,6 +309,26 @@ class Predictor:
     def _one_text_scorers(self) -> dict[str, OneTextScorer | None]:
         """One for each back end that has been asked for a single text."""
         return {}
+
+    def _parts(
+        self, reading: Reading, explained: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[float, float, dict[str, float]]:
+        """Returns one text's parts from its vectors, its sequence and its n-grams.
+
+        `explained` takes a matrix with a column for each score to the one column to explain.
+        """
+        ngrams: dict[str, float] = {}
+        from_vectors = 0.0
+        for view, weights in zip(self.scorer.views, self.scorer.weights, strict=True):
+            parts = view.explain(reading.inputs, explained(weights), self.vector_model.vocabulary)
+            if isinstance(parts, dict):
+                for name, part in parts.items():
+                    typed = reading.words.as_typed(name)
+                    ngrams[typed] = ngrams.get(typed, 0) + part
+            else:
+                from_vectors += parts
+        from_sequence = float(explained(reading.from_sequence)[0]) + 0.0  # never -0.0
+        return from_vectors, from_sequence, dict(sorted(ngrams.items(), key=lambda item: -item[1]))
 
     def _quick_scores(self, texts: Sequence[str], backend: str) -> np.ndarray | None:
         """Scores a single text the quick way, or returns `None` if the texts need `read`."""

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dvcos_jax.docvec.vectors.model import warn_of_unknown
 from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.supervised.views.protocol import Rows
 from dvcos_jax.supervised.words_read import WordsRead
@@ -26,10 +25,3 @@ class Reading(NamedTuple):
         has_no_ngram = np.diff(self.inputs.counts.indptr) == 0
         by_letters = has_no_ngram & ~self.blank & (self.inputs.encoded is None)
         return np.array([self.blank.sum(), by_letters.sum()])
-
-
-def warn_of_strangers(strangers: np.ndarray, texts: int) -> None:
-    """Warns of the texts that `Reading.strangers` has counted."""
-    blank, by_letters = strangers.tolist()
-    warn_of_unknown(blank, texts, "the class prior")
-    warn_of_unknown(by_letters, texts, "a guess from their letters")

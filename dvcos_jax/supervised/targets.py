@@ -12,7 +12,8 @@ class Targets(NamedTuple):
     """The labels of some texts.
 
     Attributes:
-      members: `[texts, classes]`, with a 1 where the text is a member of the class.
+      members: `[texts, classes]`, with a 1 where the text is a member of the class. A
+        regressor's tags have fractions too.
       exclusive: whether each text has exactly one class, rather than any number of tags.
       weights: how much each text counts, or `None` if all count alike.
     """

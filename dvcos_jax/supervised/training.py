@@ -1,4 +1,4 @@
-"""The steps of training a classifier. `DocClassifier.fit` takes them in the order of this file."""
+"""The steps of a supervised fit. `SupervisedEstimator` takes them in the order of this file."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +12,7 @@ from dvcos_jax.docvec.vectors import counting
 from dvcos_jax.docvec.vectors.model import VectorModel
 from dvcos_jax.docvec.vectors.training_set import TrainingSet
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.settings.classifier import SupervisedSettings
 from dvcos_jax.supervised.encoding import Embedded, Encoding
 from dvcos_jax.supervised.familiarity import Familiarity
 from dvcos_jax.supervised.given import Given
@@ -20,9 +20,11 @@ from dvcos_jax.supervised.inputs import Fold, Inputs
 from dvcos_jax.supervised.label_weights import label_weights, labels_checksum, unlabelled_rows
 from dvcos_jax.supervised.labels import confusion_counts
 from dvcos_jax.supervised.linear.scorer import fit_scorer
+from dvcos_jax.supervised.numbers import Scale
 from dvcos_jax.supervised.planning import Plan
 from dvcos_jax.supervised.predictor import Predictor
 from dvcos_jax.supervised.pretrained import open_encoder
+from dvcos_jax.supervised.reused import Reused
 from dvcos_jax.supervised.search import SearchIndex
 from dvcos_jax.supervised.sequence.batches import NgramSequences
 from dvcos_jax.supervised.sequence.reader import Reader
@@ -51,7 +53,7 @@ class Spelling(NamedTuple):
     sketches: SearchIndex | None
 
 
-def open_pretrained(plan: Plan, settings: ClassifierSettings, hint: bool) -> "TextEncoder | None":
+def open_pretrained(plan: Plan, settings: SupervisedSettings, hint: bool) -> "TextEncoder | None":
     """Opens the encoder, if one is named. Otherwise it may `hint` that few labels call for one."""
     if settings.encoder is not None:
         return open_encoder(settings.encoder, settings.fine_tune)
@@ -65,7 +67,7 @@ def open_pretrained(plan: Plan, settings: ClassifierSettings, hint: bool) -> "Te
 
 
 def count_ngrams(
-    given: Given, plan: Plan, settings: ClassifierSettings, checkpointing: Checkpointing
+    given: Given, plan: Plan, settings: SupervisedSettings, checkpointing: Checkpointing
 ) -> tuple[Vocabulary, sparse.csr_array]:
     """Counts the n-grams of every text. The bag reads rarer ones than those that get a vector."""
     for_words = for_longer = counting.vector_threshold(len(given.texts), settings)
@@ -79,14 +81,17 @@ def count_ngrams(
 
 
 def spell_words(
-    counts: sparse.csr_array, vocabulary: Vocabulary, plan: Plan, settings: ClassifierSettings
+    counts: sparse.csr_array, vocabulary: Vocabulary, plan: Plan, settings: SupervisedSettings
 ) -> Spelling:
     """Prepares to mend typos, and spells out the texts unless they are too many."""
     if settings.features == "vectors":
         return Spelling(None, None, None)
     words = vocabulary.words
     counts = take_columns(counts, np.arange(len(words)))
-    speller = Speller.fit(vocabulary, document_frequencies(counts))
+    frequencies = document_frequencies(counts)
+    speller = Speller.fit(vocabulary, frequencies)
+    if len(held := np.flatnonzero(frequencies)) < len(words):  # Reused vectors bring other words.
+        words, counts = [words[word] for word in held.tolist()], take_columns(counts, held)
     labelled = counts[plan.labelled]
     if labelled.nnz > _MOST_WORDS_TO_SPELL:
         return Spelling(speller, None, None)
@@ -98,10 +103,18 @@ def spell_words(
 
 
 def regression_recipe(
-    vocabulary: Vocabulary, plan: Plan, settings: ClassifierSettings
+    vocabulary: Vocabulary,
+    given: Given,
+    plan: Plan,
+    reused: Reused | None,
+    settings: SupervisedSettings,
 ) -> RegressionRecipe:
     use_bag = settings.features != "vectors"
-    return RegressionRecipe(len(vocabulary.words), use_bag, plan.joined, settings.C)
+    texts = len(given.texts) if reused is None else reused.texts
+    words = len(vocabulary.words)
+    return RegressionRecipe(
+        words, use_bag, plan.joined, settings.C, None, texts / len(plan.labelled)
+    )
 
 
 def weigh_ngrams(
@@ -111,7 +124,7 @@ def weigh_ngrams(
     given: Given,
     plan: Plan,
     recipe: RegressionRecipe,
-    settings: ClassifierSettings,
+    settings: SupervisedSettings,
 ) -> TrainingSet:
     """Returns what the vectors train on, with the label weights if the plan has them."""
     folding = vocabulary.folding
@@ -132,7 +145,7 @@ def train_sequence_network(
     model: VectorModel,
     given: Given,
     plan: Plan,
-    settings: ClassifierSettings,
+    settings: SupervisedSettings,
     seed: int,
     checkpointing: Checkpointing,
 ) -> tuple[Reader, np.ndarray] | None:
@@ -147,7 +160,7 @@ def train_sequence_network(
     reader = train_reader(
         sequences,
         plan.not_held_out,
-        given.targets,
+        given.learnt(),
         plan.sequence_epochs,
         seed,
         settings.backend,
@@ -168,14 +181,16 @@ def stack_regressions(
     recipe: RegressionRecipe,
     class_shifts: np.ndarray,
     verbose: bool,
-) -> Predictor:
+) -> tuple[Predictor, np.ndarray]:
     """Fits the regressions and their stack, and gathers all the trained parts.
 
-    `class_shifts` is what `class_weight` adds to each class's score.
+    `class_shifts` is what `class_weight` adds to each class's score. The held-out texts' scores
+    are returned too.
     """
     reader, sequence_scores = network or (None, None)
     inputs = Inputs(labelled_counts, model.documents.vectors[plan.labelled], spelling.labelled)
     targets = given.targets.take(plan.labelled)
+    learnt = given.learnt().take(plan.labelled)
     index = spelling.sketches
     if encoding is not None:
         inputs = _with_encoded(inputs, encoding.embedded)
@@ -186,26 +201,53 @@ def stack_regressions(
         pairs = zip(plan.folds, encoding.by_fold, strict=True)
         folds = [Fold(held, _with_encoded(inputs, own)) for held, own in pairs]
 
-    fitted = fit_scorer(inputs, targets, folds, recipe, sequence_scores, verbose)
+    fitted = fit_scorer(inputs, learnt, folds, recipe, sequence_scores, verbose)
     if reader is not None and fitted.sequence_mixing is not None:
         reader = reader.times(fitted.sequence_mixing)
 
-    held_out = fitted.scorer.probabilities(fitted.held_out_scores, targets.exclusive)
-    held_out_scores = fitted.held_out_scores + class_shifts[-len(fitted.scorer.bias) :]
-    held_members = given.targets.members[plan.held_out]
-    return Predictor(
+    scorer = fitted.scorer.shifted(class_shifts)
+    scores = fitted.held_out_scores + (scorer.bias - fitted.scorer.bias)
+    classes = len(given.labels.classes)
+    confusion, scale = sparse.csr_array((classes, classes), dtype=np.int64), None
+    if given.numbers is None:
+        found = scorer.probabilities(scores, targets.exclusive)
+        members = given.targets.members[plan.held_out]
+        confusion = confusion_counts(members, found)
+        right = members.toarray()[np.arange(len(found)), found.argmax(axis=1)]
+        held_out = np.stack([found.max(axis=1), right]).astype(np.float32)
+    else:
+        numbers = given.numbers[plan.held_out]
+        weights = given.targets.text_weights()[plan.held_out]
+        scale = Scale.fit(given.knots(), scorer.damping, scores, numbers, weights)
+        held_out = np.stack([scale.numbers(scores), numbers])
+    predictor = Predictor(
         vector_model=model,
         labels=given.labels,
-        scorer=fitted.scorer.shifted(class_shifts),
+        scorer=scorer,
         reader=reader,
         members=given.targets.members,
-        confusion=confusion_counts(held_members, held_out * np.exp(class_shifts)),
+        confusion=confusion,
         seen_labelled=given.prints[plan.labelled],
         seen_unlabelled=np.delete(given.prints, plan.labelled),
         speller=spelling.speller,
         pretrained=None if encoding is None else encoding.encoder,
         index=index,
-        familiarity=Familiarity.fit(fitted.scorer.views, inputs, targets, folds, held_out_scores),
+        familiarity=Familiarity.fit(scorer.views, inputs, targets, folds, scores),
+        scale=scale,
+        numbers=given.numbers,
+        held_out=held_out,
+    )
+    return predictor, scores
+
+
+def having_seen(predictor: Predictor, reused: Reused) -> Predictor:
+    """Adds the texts that trained reused vectors to those that the model has seen."""
+    prints = reused.model.prints
+    return replace(
+        predictor,
+        seen_labelled=np.append(predictor.seen_labelled, reused.learnt),
+        seen_unlabelled=predictor.seen_unlabelled if prints is None else prints,
+        knows_its_texts=prints is not None,
     )
 
 

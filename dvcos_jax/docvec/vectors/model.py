@@ -33,6 +33,7 @@ class VectorModel:
     documents: Documents
     columns: dict[str, Any]  # see `Layout.remembered`
     width: int | None = None  # how many columns a text joins; format 1 did not record it
+    prints: np.ndarray | None = None  # the fingerprints of a vectorizer's training texts, likewise
 
     @property
     def losses(self) -> list[float]:
@@ -64,6 +65,8 @@ class VectorModel:
             "text_width": self.width,
         }
         arrays |= {"keys": vocabulary.keys, **Strings.of(vocabulary.words).to_stored("words")}
+        if self.prints is not None:
+            arrays["document_prints"] = self.prints
         if self.embedding:
             fields["vectors"], embedding_arrays = self.embedding.to_stored()
             arrays |= embedding_arrays
@@ -91,6 +94,7 @@ class VectorModel:
             Documents.from_stored(fields, arrays),
             fields["columns"],
             None if format_1 else fields["text_width"],
+            arrays.get("document_prints"),
         )
 
 

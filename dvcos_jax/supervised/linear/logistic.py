@@ -36,24 +36,26 @@ def fit_logistic(
     factors: np.ndarray,
     text_weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fits each column of `members`, which is boolean `[texts, up to LANES]`, on its own:
+    """Fits each column of `members`, which is `[texts, up to LANES]`, on its own:
 
         minimise  (|w|^2 + (b - b0)^2) / 2  +  C sum_i s_i softplus(-y_i (w . (f * x_i) + b))
 
     `y` is 1 for members and -1 for others, `f` is that column of `factors` `[features, columns]`,
     `s` is the `text_weights`, and `b0` is the log odds of a member. Returns `f * w`, which applies
-    to `x`, and `b`.
+    to `x`, and `b`. A text whose membership is a fraction counts as both, in those shares.
     """
     texts, used = members.shape
     lanes = np.minimum(np.arange(1 if used == 1 else LANES), used - 1)  # spare lanes repeat one
-    signs = np.where(members[:, lanes], float32(1), float32(-1)).copy()
+    signs = np.where(members[:, lanes] > 0.5, float32(1), float32(-1)).copy()
     # A feature's weights and its squared factors share a cache line.
     weights_and_squares = simd.aligned((len(factors), 2, len(lanes)), float32)
     np.square(factors, out=weights_and_squares[:, 1, :used], casting="same_kind")
     text_weights = np.ones(texts) if text_weights is None else text_weights
     bias = log_odds((text_weights @ members)[lanes], text_weights.sum()).astype(float32)
     costs = np.asarray(C * text_weights, float32)
-    duals, lengths = np.zeros_like(signs), np.zeros_like(signs)
+    shares = members[:, lanes].astype(float32)
+    duals = np.minimum(shares, 1 - shares).copy()  # the share that has the other sign
+    lengths = np.zeros_like(signs)
     errors = np.full(texts, np.inf, float32)
     rows = (
         features.indptr.astype(np.int64),
@@ -110,8 +112,9 @@ def _sweep(lanes: int) -> Callable[..., None]:
     ) -> None:
         """Improves each text's duals in turn, and notes their largest error in `errors`.
 
-        `w = sum_i costs_i duals_i y_i x_i`. At the optimum, a dual is the chance of a wrong label.
-        Row `2 * column` of `weights` has that feature's, and the next row its squared factors.
+        `w = sum_i costs_i (duals_i - its start) y_i x_i`. At the optimum, a dual is the chance of a
+        wrong label. Row `2 * column` of `weights` has that feature's, and the next row its squared
+        factors.
         """
         last = len(order) - 1
         for place, i in enumerate(order):

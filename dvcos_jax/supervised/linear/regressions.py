@@ -71,7 +71,7 @@ def fit_regressions(
     def fit(job: tuple[int, slice]) -> None:
         number, block = job
         own_parts = [parts[place] for place in readings[number]]
-        inside = by_class[:, block].toarray() > 0
+        inside = by_class[:, block].toarray()
         biases[block, number] = _fit_block(
             features[number], own_parts, block, inside, targets.text_weights(), recipe.C
         )

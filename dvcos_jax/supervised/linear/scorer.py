@@ -135,7 +135,8 @@ def fit_scorer(
 
     prior, softmax = targets.prior_scores(), targets.softmax
     held = targets.take(held_rows(folds))
-    stack = fit_stack(scores, held.members.toarray() > 0, usual, prior, softmax, held.weights)
+    truth = held.members.toarray()
+    stack = fit_stack(scores, truth > 0 if softmax else truth, usual, prior, softmax, held.weights)
     held_out_scores = stack.scores(scores)
 
     sequence_mixing = None

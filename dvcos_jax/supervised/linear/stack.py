@@ -93,6 +93,24 @@ def fit_stack(
     return stack
 
 
+def fit_softmax(
+    scores: np.ndarray, truth: np.ndarray, text_weights: np.ndarray, penalty: float
+) -> np.ndarray:
+    """Fits a softmax to shares of classes. The last row of the result has its biases."""
+    inputs = np.hstack([scores, np.ones((len(scores), 1))])
+    penalised = np.append(np.full(scores.shape[1], penalty), 0.1)[:, None]
+
+    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = parameters.reshape(-1, truth.shape[1])
+        logs = special.log_softmax(inputs @ weights, axis=1)
+        loss = (penalised * weights**2).sum() / 2 - text_weights @ (truth * logs).sum(axis=1)
+        slopes = text_weights[:, None] * (np.exp(logs) - truth)
+        return loss, (inputs.T @ slopes + penalised * weights).ravel()
+
+    start = np.zeros(inputs.shape[1] * truth.shape[1])
+    return _minimise(objective, start, start - np.inf, 1).reshape(-1, truth.shape[1])
+
+
 def _with_mixing(stack: Stack, scores: np.ndarray, truth: np.ndarray, counted: np.ndarray) -> Stack:
     """Lets each class borrow from the others' scores, as three stars does from two and four."""
     logits = stack.scores(scores)

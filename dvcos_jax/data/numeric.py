@@ -1,0 +1,42 @@
+"""Reads a column of labels as numbers, with either decimal mark."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data.records import Row
+
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def read_numbers(rows: Sequence[Row], labels: Sequence[str], separator: str | None) -> list[float]:
+    """Parses each row's label, and refuses one that is no number. `separator` is the file's."""
+    mark = "," if _has_decimal_commas(labels, separator) else "."
+    return [_number(row, text, mark) for row, text in zip(rows, labels, strict=True)]
+
+
+def _has_decimal_commas(scores: Sequence[str], separator: str | None) -> bool:
+    """Whether the commas in a column of scores can only be decimal commas.
+
+    Alone, 1,250 could be either. A spreadsheet puts semicolons between fields just where the comma
+    is decimal, so those settle it too.
+    """
+    with_comma = list(filter(_DECIMAL_COMMA.fullmatch, scores))
+    if not with_comma or any("." in score for score in scores):
+        return False
+    return separator == ";" or not all(map(_THOUSANDS.fullmatch, with_comma))
+
+
+def _number(row: Row, text: str, decimal_mark: str) -> float:
+    try:
+        score = float(text.replace(decimal_mark, "."))
+    except ValueError:
+        score = math.nan
+    if not math.isfinite(score):
+        raise DvcosError(
+            f"{row.where}: the score {text!r:.40} is not a number. Write every score with one "
+            f"decimal mark and no thousands, as in 1250.5, or name another column with --label."
+        )
+    return score

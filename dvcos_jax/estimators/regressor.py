@@ -1,0 +1,76 @@
+"""`DocRegressor`: texts to numbers."""
+
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.data.inputs import Texts
+from dvcos_jax.estimators import figures
+from dvcos_jax.estimators.supervised import SupervisedEstimator
+from dvcos_jax.settings.declaring import documented
+from dvcos_jax.supervised.given import as_weights
+from dvcos_jax.supervised.numbers import as_numbers
+from dvcos_jax.supervised.predictor import Explanation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@documented
+@dataclass(kw_only=True, eq=False, repr=False)
+class DocRegressor(RegressorMixin, SupervisedEstimator):
+    """Predicts a number from a text, such as a rating or a price.
+
+    It reads a text as `DocClassifier` does, and aims at the least squared error. A prediction lies
+    between the lowest and the highest number of training.
+
+    Example:
+      >>> texts = ["a good film", "a good story", "a bad film", "a bad story"]
+      >>> model = DocRegressor(dimensions=16).fit(texts, [5, 4, 1, 2])
+      >>> good, bad = model.predict(["good acting", "bad acting"])
+      >>> bool(good > 3 > bad)
+      True
+
+    Args:
+      {settings}
+
+    Attributes:
+      loss_curve_: the vectors' loss at each epoch.
+    """
+
+    _KIND = "regressor"
+
+    def predict(self, X: Texts) -> np.ndarray:
+        """Returns a number for each text. A text with nothing known gets about the mean."""
+        texts = self._new_texts(X)
+        scores = self._predictor.scores(texts, self.backend, self.verbose)
+        return self._predictor.numbers_for(scores)
+
+    def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
+        """Returns R², the share of the numbers' variance that the predictions explain."""
+        found = self.predict(X)
+        numbers = as_numbers(y, len(found))
+        scored = ~np.isnan(numbers)
+        if not scored.any():
+            raise DvcosError("No text has a number. Score some texts that have one.")
+        if skipped := int((~scored).sum()):
+            message = f"{skipped:,} of {len(found):,} texts have no number, and are not scored."
+            warnings.warn(message, DvcosWarning, stacklevel=2)
+        weights = None if sample_weight is None else as_weights(sample_weight, len(found))[scored]
+        return float(r2_score(numbers[scored], found[scored], sample_weight=weights))
+
+    def explain(self, text: str) -> Explanation:
+        """Splits the text's predicted number, which is the `score`, into parts in its own units."""
+        text = self._one_text(text)
+        return self._predictor.explain(text, None, self.backend)
+
+    def _drawn(self, X: Texts | None, y: Any) -> "Figure":
+        if X is None:
+            return figures.draw_regressor(self._predictor, None)
+        found = self.predict(X)
+        return figures.draw_regressor(self._predictor, np.stack([found, as_numbers(y, len(found))]))

@@ -1,0 +1,48 @@
+"""Trained vectors that a new model takes over, and does not move."""
+
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.common.errors import DvcosWarning
+from dvcos_jax.docvec.vectors.embedding import Embedding
+from dvcos_jax.docvec.vectors.model import VectorModel
+from dvcos_jax.supervised.given import Given
+from dvcos_jax.supervised.views import bag
+from dvcos_jax.text.revising import united
+from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
+
+
+class Reused(NamedTuple):
+    """A `model` with vectors, and the fingerprints of the texts whose labels they `learnt`."""
+
+    model: VectorModel
+    learnt: np.ndarray
+
+    @property
+    def texts(self) -> int:
+        """How many texts trained the vectors, as far as the model knows."""
+        prints = self.model.prints
+        return len(self.model.documents.vectors if prints is None else prints)
+
+    def count_ngrams(
+        self, given: Given, most: int | None
+    ) -> tuple[Vocabulary, sparse.csr_array, Embedding]:
+        """Adds the new texts' n-grams to the vocabulary, for the bag, and counts those texts."""
+        if shared := int(np.isin(given.prints, self.learnt).sum()):
+            message = (
+                f"The `vectors` have learnt the labels of {shared:,} of these texts, so held-out "
+                f"scores and probabilities are too high. Take vectors that saw no labels."
+            )
+            warnings.warn(message, DvcosWarning, stacklevel=2)
+        old, embedding = self.model.vocabulary, self.model.embedding
+        assert embedding is not None
+        new, _ = build_vocabulary(
+            given.texts, old.order, bag.MIN_DOCUMENTS, 1, old.tokenizer, most, old.folding
+        )
+        vocabulary, columns = united(old, new)
+        moved = columns[embedding.columns].astype(embedding.columns.dtype)
+        return vocabulary, vocabulary.count(given.texts), replace(embedding, columns=moved)
