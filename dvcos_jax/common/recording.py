@@ -17,7 +17,8 @@ from dvcos_jax.common.threads import cores
 
 _PACKAGES = {
     *("dvcos-jax", "flax", "jax", "numba", "numpy", "scikit-learn"),
-    *("fasttext-wheel", "gensim", "sentence-transformers", "torch", "torchjd", "transformers"),
+    *("cleanlab", "fasttext-wheel", "gensim"),
+    *("sentence-transformers", "torch", "torchjd", "transformers"),
     *("onnxruntime", "setfit"),
 }
 

@@ -19,7 +19,7 @@ from dvcos_jax.supervised.linear.stack import fit_softmax
 
 _MOST_KNOTS, _TEXTS_FOR_A_KNOT = 7, 10
 _TEXTS_FOR_A_SOFTMAX = 500  # held-out ones
-_SOFTMAX_PENALTY = 10.0
+_SOFTMAX_PENALTY, _PARTS = 10.0, 5
 _TOWARDS_USUAL = 10.0
 _POINTS_ON_THE_WAY, _NUDGE = 16, 1e-4
 
@@ -53,10 +53,23 @@ class Scale(NamedTuple):
 
         usual = np.array([1.0, 1.0, len(scores) >= _TEXTS_FOR_A_SOFTMAX])
         softmax = np.zeros((scores.shape[1] + 1, len(knots)))
-        if usual[-1]:
-            softmax = fit_softmax(scores, _nearness(numbers, knots), weights, _SOFTMAX_PENALTY)
         scale = cls(knots, softmax, usual / usual.sum(), damping)
-        errors = (scale._estimates(scores) - numbers[:, None])[:, usual > 0]
+        estimates = scale._estimates(scores)
+        if usual[-1]:
+            nearness = _nearness(numbers, knots)
+
+            def fitted_to(rows: np.ndarray) -> "Scale":
+                found = fit_softmax(scores[rows], nearness[rows], weights[rows], _SOFTMAX_PENALTY)
+                return scale._replace(softmax=found)
+
+            # On its own texts the softmax would look too good beside the other two.
+            parts = np.arange(len(scores)) % _PARTS
+            for part in range(_PARTS):
+                estimates[parts == part] = fitted_to(parts != part)._estimates(
+                    scores[parts == part]
+                )
+            scale = fitted_to(parts >= 0)
+        errors = (estimates - numbers[:, None])[:, usual > 0]
         if not errors.any():
             return scale
         errors *= np.sqrt(weights / np.mean(errors**2))[:, None]

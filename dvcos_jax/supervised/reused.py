@@ -22,12 +22,6 @@ class Reused(NamedTuple):
     model: VectorModel
     learnt: np.ndarray
 
-    @property
-    def texts(self) -> int:
-        """How many texts trained the vectors, as far as the model knows."""
-        prints = self.model.prints
-        return len(self.model.documents.vectors if prints is None else prints)
-
     def count_ngrams(
         self, given: Given, most: int | None
     ) -> tuple[Vocabulary, sparse.csr_array, Embedding]:

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from dvcos_jax.bert.text_encoder import TextEncoder
 
 _FEW_LABELS = 5000
+_C_FOR_NUMBERS = 3.0
 _MOST_WORDS_TO_SPELL = 1_500_000  # pairs of a text and a word; each becomes about twelve runs
 _MOST_WORDS_IN_A_SHORT_TEXT = 60  # distinct ones, on average
 
@@ -103,18 +104,11 @@ def spell_words(
 
 
 def regression_recipe(
-    vocabulary: Vocabulary,
-    given: Given,
-    plan: Plan,
-    reused: Reused | None,
-    settings: SupervisedSettings,
+    vocabulary: Vocabulary, given: Given, plan: Plan, settings: SupervisedSettings
 ) -> RegressionRecipe:
     use_bag = settings.features != "vectors"
-    texts = len(given.texts) if reused is None else reused.texts
-    words = len(vocabulary.words)
-    return RegressionRecipe(
-        words, use_bag, plan.joined, settings.C, None, texts / len(plan.labelled)
-    )
+    C = settings.C if given.numbers is None else _C_FOR_NUMBERS * settings.C
+    return RegressionRecipe(len(vocabulary.words), use_bag, plan.joined, C)
 
 
 def weigh_ngrams(

@@ -87,6 +87,10 @@ def named_split(corpus: str, split: str) -> Labelled:
     return Labelled([row["text"] for row in rows], [row[label] for row in rows])
 
 
+def with_named_splits(corpus: str) -> Corpus:
+    return Corpus(named_split(corpus, "train"), named_split(corpus, "test"))
+
+
 def short_texts(size: int = 200_000, classes: int = 40) -> Corpus:
     """Cuts runs of 8 to 24 words from IMDB's reviews, in classes whose sizes fall as 1 / rank.
 
@@ -146,6 +150,13 @@ SMALL: dict[str, Callable[[], Corpus]] = {
     "cfimdb": partial(_course, "cfimdb"),
     "yelp": yelp,
     "demo": demo,
+}
+
+
+# Long and short texts, in few classes and in many.
+VARIED: dict[str, Callable[[], Corpus]] = {
+    **{name: SMALL[name] for name in ("newsgroups", "sst5", "yelp")},
+    "hwu64": partial(with_named_splits, "hwu64"),
 }
 
 

@@ -62,18 +62,30 @@ def nbsvm(corpus: Corpus, folder: Path, seed: int, *, min_df: int, C: float) -> 
 
 def fasttext(corpus: Corpus, folder: Path, seed: int, **settings: Any) -> list[str]:
     """Runs supervised fastText (Joulin et al. 2017), on shuffled lines."""
+    assert corpus.test is not None
+    model = train_fasttext(corpus.train, folder, seed, **settings)
+    model.save_model(str(folder / "fasttext.bin"))
+    return fasttext_labels(model, corpus.test.texts)
+
+
+def train_fasttext(rows: Labelled, folder: Path, seed: int, **settings: Any) -> Any:
+    """Trains fastText, and leaves its lines in the folder's `train.txt`."""
     from fasttext import train_supervised
 
-    assert corpus.test is not None
-    train = corpus.train.take(np.random.default_rng(seed).permutation(len(corpus.train.texts)))
-    with (folder / "train.txt").open("w", encoding="utf-8") as lines:
-        for text, label in zip(train.texts, train.labels, strict=True):
+    lines = write_fasttext(rows, folder / "train.txt", seed)
+    return train_supervised(lines, thread=cores(), seed=seed, verbose=0, **settings)
+
+
+def write_fasttext(rows: Labelled, path: Path, seed: int) -> str:
+    rows = rows.take(np.random.default_rng(seed).permutation(len(rows.texts)))
+    with path.open("w", encoding="utf-8") as lines:
+        for text, label in zip(rows.texts, rows.labels, strict=True):
             print(*(f"__label__{tag}" for tag in _tags(label)), spaced(text), file=lines)
-    model = train_supervised(
-        str(folder / "train.txt"), thread=cores(), seed=seed, verbose=0, **settings
-    )
-    model.save_model(str(folder / "fasttext.bin"))
-    predicted, _ = model.predict([spaced(text) for text in corpus.test.texts])
+    return str(path)
+
+
+def fasttext_labels(model: Any, texts: Sequence[str]) -> list[str]:
+    predicted, _ = model.predict([spaced(text) for text in texts])
     return [labels[0].removeprefix("__label__") for labels in predicted]
 
 
