@@ -14,6 +14,7 @@ from experiments.reporting import (
     multitask_tables,
     paper_tables,
     scale_tables,
+    service_tables,
     verdict_tables,
 )
 from experiments.reporting.cells import Rows, Table
@@ -27,6 +28,7 @@ PAGES = (
     "results-few-labels.md",
     "results-paper.md",
     "results-bert.md",
+    "results-service.md",
     "verdicts.md",
     "scale.md",
     "../README.md",
@@ -40,6 +42,7 @@ TABLES: Mapping[str, Table] = {
         paper_tables,
         multitask_tables,
         scale_tables,
+        service_tables,
         verdict_tables,
         duration_table,
     )

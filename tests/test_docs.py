@@ -21,7 +21,7 @@ PAGES = {
     ]
 }
 # A tutorial's blocks build on each other. Any other page's Python block stands alone.
-TUTORIALS = [ROOT / "docs/tutorial-csv.md", ROOT / "docs/tutorial-loss.md"]
+TUTORIALS = [ROOT / f"docs/tutorial-{name}.md" for name in ("csv", "loss", "service")]
 FENCED = re.compile(r"(?s)```(\w*)\n(.*?)```")
 
 
@@ -85,6 +85,12 @@ def test_the_tutorial_goes_from_a_csv_to_a_shipped_model(folder, monkeypatch):
 def test_the_tutorial_goes_from_a_loss_to_a_table(folder):
     follow(TUTORIALS[1])
     assert len(json.loads((folder / "runs.json").read_text())) == 4 * 2
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_a_first_model_to_one_in_service(folder, course_data):
+    assert follow(TUTORIALS[2]) == 12
+    assert (folder / "suspects.csv").read_text().startswith("text,score,mood,doubt,")
 
 
 @pytest.mark.slow

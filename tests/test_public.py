@@ -15,12 +15,17 @@ from dvcos_jax.docvec.vectors.epochs import Epoch
 from dvcos_jax.evaluation.comparison import Comparison
 from dvcos_jax.multitask.loop import Progress
 from dvcos_jax.settings.multitask import Settings
+from dvcos_jax.supervised.coverage import Coverage
 from dvcos_jax.supervised.predictor import Explanation, Prediction
+from dvcos_jax.supervised.suspects import Suspect
 from dvcos_jax.surgery.state import TaskStatistics
 
 LIST = Path(__file__).with_name("public.txt")
 MODULES = ("", ".bert", ".multitask", ".surgery", ".docvec.objectives", ".docvec.core", ".cli.main")
-RETURNED = (Comparison, Epoch, Explanation, Neighbour, Prediction, Progress, TaskStatistics)
+RETURNED = (
+    *(Comparison, Coverage, Epoch, Explanation, Neighbour),
+    *(Prediction, Progress, Suspect, TaskStatistics),
+)
 # These come from a call, and their constructors are not public.
 MADE_FOR_USERS = (
     "BertOutput",

@@ -100,11 +100,7 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
 
     tuned = {}
     if options.tune is not None:
-        train = corpus.train
-        with already_reported():
-            arguments = train.texts, train.labels, corpus.unlabeled
-            tuned["tuned"] = model.tune(*arguments, seconds=options.tune, groups=train.groups)
-        say(_winners(tuned["tuned"]))
+        tuned["tuned"] = _tuned(model, corpus, options.tune)
     scores: dict[str, Any] = {}
     if options.validation and not has_test:
         scores = _validated(model, corpus, checkpointing)
@@ -123,6 +119,22 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
         "unlabeled_documents": len(corpus.unlabeled),
         **tuned,
     }
+
+
+def _tuned(model: DocClassifier | DocRegressor, corpus: Corpus, seconds: float) -> dict[str, Any]:
+    """Gives the model the winning settings, and says which of the user's they replace."""
+    train, start = corpus.train, model.get_params()
+    with already_reported():
+        arguments = train.texts, train.labels, corpus.unlabeled
+        tuned = model.tune(*arguments, seconds=seconds, groups=train.groups)
+    replaced = {
+        name: value
+        for name, value in start.items()
+        if value not in (getattr(model, name), CLASSIFIER[name].default)
+    }
+    say(_winners(tuned))
+    say(f"They take the place of {as_flags(replaced)}", bool(replaced))
+    return tuned
 
 
 def _validated(

@@ -46,7 +46,7 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
     _KIND = "regressor"
 
     def predict(self, X: Texts) -> np.ndarray:
-        """Returns a number for each text. A text with nothing known gets about the mean."""
+        """Returns a number for each text. A text with nothing known gets the mean."""
         texts = self._new_texts(X)
         scores = self._predictor.scores(texts, self.backend, self.verbose)
         return self._predictor.numbers_for(scores)

@@ -38,6 +38,7 @@ _LADDERS: tuple[tuple[str, tuple[Any, ...]], ...] = (
 _ONLY_RESTORED = ("objective", "solver", "min_documents", "learning_rate", "noise_exponent")
 _FIRST_SAMPLE, _GROWTH = 250, 4
 _TRIALS = 10  # that a sample must leave time for
+_LEAST_GAIN = 0.003  # as a share of the loss; a smaller one is not worth a slower model
 _CLEARLY = 2.5  # standard errors, which allows for choosing the best of about ten
 
 
@@ -73,7 +74,7 @@ def search(settings: SupervisedSettings, trial: Trial, texts: int, seconds: floa
     def improves(candidate: Changes) -> bool:
         nonlocal best, least
         losses = trials.losses(candidate, defaults)
-        if losses is None or losses.mean() >= least.mean():
+        if losses is None or losses.mean() >= (1 - _LEAST_GAIN) * least.mean():
             return False
         best, least = candidate, losses
         return True

@@ -32,18 +32,21 @@ class Scale(NamedTuple):
       softmax: `[tags + 1, knots]`, the weights and the bias of a softmax over the knots.
       blend: the estimates' shares, which add up to 1.
       damping: `[1]`; see `Stack`.
+      mean: `[1]`, that of the training numbers.
     """
 
     knots: np.ndarray
     softmax: np.ndarray
     blend: np.ndarray
     damping: np.ndarray
+    mean: np.ndarray
 
     @classmethod
     def fit(
         cls,
         knots: np.ndarray,
         damping: np.ndarray,
+        mean: float,
         scores: np.ndarray,
         numbers: np.ndarray,
         weights: np.ndarray,
@@ -53,7 +56,7 @@ class Scale(NamedTuple):
 
         usual = np.array([1.0, 1.0, len(scores) >= _TEXTS_FOR_A_SOFTMAX])
         softmax = np.zeros((scores.shape[1] + 1, len(knots)))
-        scale = cls(knots, softmax, usual / usual.sum(), damping)
+        scale = cls(knots, softmax, usual / usual.sum(), damping, np.array([mean]))
         estimates = scale._estimates(scores)
         if usual[-1]:
             nearness = _nearness(numbers, knots)
@@ -98,13 +101,18 @@ class Scale(NamedTuple):
         return slopes + missed * change / (change @ change or 1)
 
     def to_stored(self) -> dict[str, np.ndarray]:
-        return {"scale_knots": self.knots, "scale_softmax": self.softmax, "scale_blend": self.blend}
+        return {
+            "scale_knots": self.knots,
+            "scale_softmax": self.softmax,
+            "scale_blend": self.blend,
+            "scale_mean": self.mean,
+        }
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> "Scale | None":
         if "scale_knots" not in arrays:
             return None
-        names = "scale_knots", "scale_softmax", "scale_blend", "linear_damping"
+        names = "scale_knots", "scale_softmax", "scale_blend", "linear_damping", "scale_mean"
         return cls(*(arrays[name] for name in names))
 
     def _estimates(self, scores: np.ndarray) -> np.ndarray:

@@ -132,8 +132,10 @@ class Predictor:
         return self.scorer.probabilities(scores, self.labels.exclusive)
 
     def numbers_for(self, scores: np.ndarray) -> np.ndarray:
+        """Returns a regressor's numbers. A blank text has the prior's scores, and gets the mean."""
         assert self.scale is not None
-        return self.scale.numbers(scores)
+        is_blank = (scores == self.scorer.prior).all(axis=1)
+        return np.where(is_blank, self.scale.mean, self.scale.numbers(scores))
 
     def warn_of_strangers(self, strangers: np.ndarray, texts: int) -> None:
         """Warns of the texts that `Reading.strangers` has counted."""
@@ -184,7 +186,7 @@ class Predictor:
         bias = self.scorer.prior if reading.blank[0] else self.scorer.bias
         if self.scale is not None:
             slopes = self.scale.slopes(bias, scores[0])
-            number, start = self.scale.numbers(np.stack([scores[0], bias])).tolist()
+            number, start = self.numbers_for(np.stack([scores[0], bias])).tolist()
             parts = self._parts(reading, lambda x: x @ slopes)
             return Explanation(None, None, number, start, *parts)
 

@@ -212,7 +212,8 @@ def stack_regressions(
     else:
         numbers = given.numbers[plan.held_out]
         weights = given.targets.text_weights()[plan.held_out]
-        scale = Scale.fit(given.knots(), scorer.damping, scores, numbers, weights)
+        mean = float(np.average(given.numbers[plan.labelled], weights=targets.weights))
+        scale = Scale.fit(given.knots(), scorer.damping, mean, scores, numbers, weights)
         held_out = np.stack([scale.numbers(scores), numbers])
     predictor = Predictor(
         vector_model=model,

@@ -9,6 +9,7 @@ from dvcos_jax import DocVectorizer
 from experiments.reporting import published
 from experiments.reporting.cells import NOT_RUN, Rows, Run, finished, runs_of, score, titled
 from experiments.shared.options import OBJECTIVES
+from experiments.shared.paper_runs import has_ended
 from experiments.shared.recording import by_size, finished_runs, recorded
 
 NAMES = {"dot": "Dot", "l2r": "L2R", "cosine": "Cosine"}
@@ -66,8 +67,8 @@ def _started(folder: Path, name: str, order: int) -> list[Run]:
 
 
 def paper_run(folder: Path, name: str, order: int) -> list[Run]:
-    """Finds those of the runs at Table 2's settings that reached their last epoch."""
-    return [run for run in _started(folder, name, order) if "trained_accuracy" in run]
+    """Finds those of the runs at Table 2's settings that finished or diverged."""
+    return [run for run in _started(folder, name, order) if has_ended(run)]
 
 
 def _as_far_as_it_ran(folder: Path, name: str, order: int) -> str:
@@ -117,7 +118,8 @@ def dot_rate(folder: Path) -> Rows:
     ):
         for order in (1, 3):
             if runs := paper_run(folder, name, order):
-                worst = max(runs[0]["curve"].values(), key=lambda scores: scores["loss"])
+                curve = runs if "error" in runs[0] else runs[0]["curve"].values()
+                worst = max(curve, key=lambda scores: scores.get("loss", 0))
                 cells = score(runs, "trained_accuracy"), score(runs, "norm", 1)
                 theirs = f"{published.TABLE_1[order][0]:.2f}"
                 yield [title, _ORDERS[order], *cells, score([worst], "loss", 1), theirs]

@@ -6,7 +6,6 @@ A run records its scores as it goes and keeps checkpoints, so the same command r
 import shutil
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from sklearn.decomposition import PCA
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.common import recording
+from dvcos_jax.common.errors import DivergedError
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.docvec.vectors.epochs import Epoch
 from experiments.shared.corpora import all_texts
@@ -28,6 +28,10 @@ _CHECKPOINT_MINUTES = 30
 
 class _Finished(Exception):
     """Ends a fit after its last epoch. The paper scores the vectors as they are then."""
+
+
+def has_ended(run: dict[str, Any]) -> bool:
+    return "trained_accuracy" in run or "error" in run
 
 
 def define_checkpoints() -> None:
@@ -59,7 +63,7 @@ def run(
     name = f"{variant or model.objective} {model.max_ngram}"
     key = f"{name}/{model.random_state}/{recording.digest([describe(corpus, model)])}"
     found = recording.recorded(path).get(key, {"curve": {}, "seconds": 0})
-    if "trained_accuracy" in found:
+    if has_ended(found):
         print(f"{key}: already in {path}", file=sys.stderr)
         return found
     recording.require_writable(path)
@@ -81,12 +85,17 @@ def run(
             raise _Finished
 
     folder = checkpoints / recording.digest([key])
-    with suppress(_Finished):
+    try:
         model.fit(
             all_texts(corpus),
             callback=score,
             checkpoints=folder,
             checkpoint_minutes=_CHECKPOINT_MINUTES,
         )
+    except _Finished:
+        pass
+    except DivergedError as error:
+        found.update(error=str(error), seconds=round(time.perf_counter() - started))
+        recording.record(path, key, found)
     shutil.rmtree(folder, ignore_errors=True)
     return found

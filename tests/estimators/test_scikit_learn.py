@@ -1,4 +1,4 @@
-"""scikit-learn's conventions, on both estimators."""
+"""scikit-learn's conventions, on the estimators."""
 
 import pickle
 from functools import partial
@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from dvcos_jax import DocClassifier, DocVectorizer, DvcosWarning
+from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, DvcosWarning
 
 SMALL = {"dimensions": 16, "epochs": 12}
 each_estimator = pytest.mark.parametrize("kind", [DocClassifier, DocVectorizer])
@@ -27,7 +27,7 @@ def frame(topics):
     return pd.DataFrame(table, index=range(900, 0, -10))
 
 
-@each_estimator
+@pytest.mark.parametrize("kind", [DocClassifier, DocRegressor, DocVectorizer])
 @pytest.mark.parametrize(
     "check",
     [

@@ -21,6 +21,7 @@ SCRIPTS = {
     ),
     *("serving", "sgd_speed", "small_corpora", "surgery", "table1", "table2", "table3", "table4"),
     *("conflict", "snips", "surgery_cost", "sweep", "dot_rate"),
+    *("abstaining", "auditing", "autotune", "refitting", "regression", "shrinking"),
     *("training_step", "tune_objectives", "tune_peers", "validate"),
 }
 MAIN = 'if __name__ == "__main__":'

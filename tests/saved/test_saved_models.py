@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 
-from dvcos_jax import DocClassifier, DocVectorizer, load
+from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, load
 from dvcos_jax.common.storage import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -50,6 +50,8 @@ KINDS = {
 SINCE_FORMAT_2 = {
     "letters": (DocClassifier(), ["good", "good", "bad", "bad", "good", "bad"]),
     "encoder": (DocClassifier(encoder="bert"), ["good", "good", "bad", "bad", "good", "bad"]),
+    "regressor": (DocRegressor(), [5, 4.5, 1, 2, 4, 3]),
+    "shrunk": (DocClassifier(), ["good", "good", "bad", "bad", "good", "bad"]),
 }
 
 
@@ -62,7 +64,12 @@ def texts_of(kind):
 
 def outputs(model, kind):
     texts, new = texts_of(kind)
-    found = {"vectors": model.transform(new).tolist(), "nearest": model.similar(texts[0])[0].id}
+    found = {"vectors": model.transform(new).tolist()}
+    if kind == "shrunk":
+        return found | {"probabilities": model.predict_proba(new).tolist()}
+    found["nearest"] = model.similar(texts[0])[0].id
+    if isinstance(model, DocRegressor):
+        found["numbers"] = model.predict(new).tolist()
     if isinstance(model, DocClassifier):
         found["probabilities"] = model.predict_proba(new).tolist()
         found["labels"] = model.predict(new).tolist()
@@ -83,7 +90,7 @@ def test_a_saved_model_gives_its_recorded_outputs(version, kind):
     folder = HERE / f"format-{version}" / kind
     model = load(folder, objective=closeness if kind == "own-objective" else None)
     found, recorded = outputs(model, kind), json.loads((folder / "outputs.json").read_text())
-    for name in recorded.keys() & {"vectors", "probabilities", "familiarity", "similarities"}:
+    for name in recorded.keys() - {"nearest", "labels"}:
         np.testing.assert_allclose(found.pop(name), recorded.pop(name), atol=1e-3)
     assert found == recorded
 
@@ -106,5 +113,8 @@ if __name__ == "__main__":
         folder.mkdir(parents=True)
         with TemporaryDirectory() as scratch, chdir(scratch):
             write_random_bert(Path("bert"))
-            model.set_params(dimensions=4).fit(texts_of(kind)[0], labels).save(folder)
+            model.set_params(dimensions=4).fit(texts_of(kind)[0], labels)
+            if kind == "shrunk":
+                model = model.shrink(0.01)
+            model.save(folder)
         (folder / "outputs.json").write_text(json.dumps(outputs(model, kind)) + "\n")

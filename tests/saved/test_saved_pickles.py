@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from dvcos_jax import DocClassifier, DocVectorizer, load
+from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, load
 from dvcos_jax.bert import Bert, BertConfig, BertTokenizer, SentenceEncoder
 from dvcos_jax.common.storage import FORMAT_VERSION
 from dvcos_jax.multitask import MultitaskModel, Task, train
@@ -96,6 +96,7 @@ KINDS = {
 SINCE_FORMAT_2 = {
     "letters": lambda: classifier(LABELS),
     "encoder": lambda: classifier(LABELS, encoder=tiny_encoder()),
+    "regressor": lambda: DocRegressor(dimensions=4).fit(TEXTS, [5, 4.5, 1, 2, 4, 3]),
 }
 
 
@@ -117,6 +118,8 @@ def outputs(model):
         numbers["vectors"] = model.transform(NEW)
         nearest = model.similar(TEXTS[0])[0]
         others["nearest"] = [nearest.id, nearest.label, nearest.text]
+    if isinstance(model, DocRegressor):
+        numbers["numbers"] = model.predict(NEW)
     if isinstance(model, DocClassifier):
         numbers["probabilities"] = model.predict_proba(NEW)
         numbers["explained"] = model.explain(NEW[0]).score

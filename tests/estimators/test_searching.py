@@ -1,0 +1,66 @@
+"""The search, on made-up losses and a made-up clock, and then on real fits."""
+
+import numpy as np
+import pytest
+
+from dvcos_jax import DocClassifier, DvcosError
+from dvcos_jax.estimators import searching
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Searches where a trial takes a millisecond a text, and returns the changes and the time."""
+    now = [0.0]
+    monkeypatch.setattr(searching.time, "perf_counter", lambda: now[0])
+    defaults, rng = DocClassifier().get_params(), np.random.default_rng(0)
+
+    def run(loss, texts=1000, seconds=100, noise=0.1, **start):
+        def trial(changes, size, check_time):
+            now[0] += size / 1000
+            check_time()
+            return loss(changes) + noise * rng.normal(size=size)
+
+        now[0] = 0
+        chosen = searching.search(DocClassifier(**start), trial, texts, seconds)
+        return {name: x for name, x in chosen.items() if x != defaults[name]}, now[0]
+
+    return run
+
+
+def test_it_finds_the_best_of_several_settings(run):
+    def loss(x):
+        return 1 + abs(np.log(x["C"] / 10)) + 0.2 * (x["max_ngram"] != 2)
+
+    assert run(loss, noise=0.01)[0] == {"C": 10, "max_ngram": 2}
+
+
+def test_luck_seldom_beats_the_defaults(run):
+    assert sum(bool(run(lambda _: 1, noise=1)[0]) for _ in range(100)) <= 10
+
+
+def test_a_start_is_kept_only_if_it_is_better(run):
+    assert run(lambda x: 1 + (x["learning_rate"] == 9), noise=0, learning_rate=9)[0] == {}
+    kept, _ = run(lambda x: 2 - (x["learning_rate"] == 9), noise=0, learning_rate=9)
+    assert kept == {"learning_rate": 9}
+
+
+@pytest.mark.parametrize("texts", [100, 5000, 1_000_000])
+def test_it_keeps_to_its_time_and_still_gains(run, texts):
+    chosen, seconds = run(lambda x: 2 - (x["C"] == 3), texts, seconds=20)
+    assert chosen["C"] == 3
+    assert seconds <= 20
+
+
+def test_too_little_time_is_refused(run):
+    with pytest.raises(DvcosError, match="Give the search more time"):
+        run(lambda _: 1, seconds=0.1)
+
+
+def test_a_real_search_leaves_a_poor_start(topics, monkeypatch):
+    monkeypatch.setattr(searching, "_LADDERS", (("C", (3.0,)), ("dimensions", ())))
+    monkeypatch.setattr(searching, "_FIRST_SAMPLE", 20)
+    rows = topics(60)
+    model = DocClassifier(C=1e-6, dimensions=2, max_ngram=1)
+    chosen = model.tune(rows.texts, rows.labels, topics(20, 1).texts, seconds=600)
+    assert (model.dimensions, model.max_ngram) == (128, 1)
+    assert model.C == chosen.get("C", 1) >= 1
