@@ -41,9 +41,8 @@ def main(_: list[str]) -> None:
     with TemporaryDirectory() as scratch:
         vectors, model, file = (Path(scratch, name) for name in ("vectors", "model", "few.csv"))
         write_labelled(file, corpus.train)
-        _, first_seconds = train(
-            file if options.is_quick() else "imdb", "--no-labels", "--out", vectors
-        )
+        source = file if options.is_quick() else "imdb"
+        first_seconds = train(source, "--no-labels", "--out", vectors)[1]
         for seed in range(flags.FLAGS.seeds):
             few = corpus.train.take(
                 np.random.default_rng(seed).permutation(len(corpus.train.texts))[:LABELS]

@@ -33,7 +33,9 @@ def commands(text):
     """The arguments of each example. A usage line has words in capitals, and is none."""
     lines = (line for code in blocks(text, "") for line in code.splitlines())
     found = (line.removeprefix("dvcos ") for line in lines if line.startswith("dvcos "))
-    return [shlex.split(line, comments=True) for line in found if not re.search(r"\bDIR\b", line)]
+    return [
+        shlex.split(line, comments=True) for line in found if not re.search(r"\b(DIR|FILE)\b", line)
+    ]
 
 
 EXAMPLES = {

@@ -32,14 +32,14 @@ _LEVELS = 127  # at most, on each side of zero
 _RAREST = 0.5  # an n-gram with no vector is in about this many texts for each of the last with one
 
 
-class Steps(NamedTuple):
+class Rounding(NamedTuple):
     """The gaps between rounded numbers, as shares of the numbers' root mean square."""
 
     vectors: float
     weights: float
 
 
-_FINE, _COARSE = Steps(0.1, 0.05), Steps(1.2, 0.5)
+_FINE, _COARSE = Rounding(0.1, 0.05), Rounding(1.2, 0.5)
 
 
 def shrunk(model: Predictor, limit: float, size_of: Callable[[Predictor], int]) -> Predictor:
@@ -51,7 +51,7 @@ def shrunk(model: Predictor, limit: float, size_of: Callable[[Predictor], int]) 
         )
     ranks, total_bytes = _ranks(model)
 
-    def tried(share: float, steps: Steps = _COARSE) -> tuple[Predictor, int]:
+    def tried(share: float, steps: Rounding = _COARSE) -> tuple[Predictor, int]:
         small = _reduced(model, [own <= share for own in ranks], steps)
         return small, size_of(small)
 
@@ -126,7 +126,7 @@ def _worth(view: View, weights: np.ndarray, frequencies: np.ndarray) -> np.ndarr
     return np.empty(0)
 
 
-def _reduced(model: Predictor, kept: list[np.ndarray], steps: Steps) -> Predictor:
+def _reduced(model: Predictor, kept: list[np.ndarray], steps: Rounding) -> Predictor:
     """Keeps the marked features and vectors, and nothing that only describes the training texts."""
     vectors, scorer = model.vector_model, model.scorer
     by_view = list(zip(scorer.views, scorer.weights, kept, strict=False))
@@ -163,7 +163,7 @@ def _reduced(model: Predictor, kept: list[np.ndarray], steps: Steps) -> Predicto
 
 
 def _narrower(
-    view: Any, weights: np.ndarray, kept: np.ndarray, columns: np.ndarray, steps: Steps
+    view: Any, weights: np.ndarray, kept: np.ndarray, columns: np.ndarray, steps: Rounding
 ) -> tuple[View, np.ndarray]:
     if isinstance(view, BagView):
         squares = _rounded(np.sqrt(view.ratio_squares[kept]), steps.weights) ** 2
@@ -179,7 +179,7 @@ def _narrower(
 
 
 def _fewer_vectors(
-    embedding: Embedding, kept: np.ndarray, columns: np.ndarray, steps: Steps
+    embedding: Embedding, kept: np.ndarray, columns: np.ndarray, steps: Rounding
 ) -> Embedding:
     rows = _rounded(np.asarray(widen(embedding.ngrams[kept])), steps.vectors)
     noise = embedding.noise

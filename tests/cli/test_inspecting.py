@@ -26,7 +26,7 @@ def test_the_printed_parts_of_an_explanation_add_up(dvcos, model, topics):
 
 
 def test_plot_writes_a_picture_and_leaves_the_model_whole(dvcos, model):
-    assert imread(dvcos("plot model").out.strip()).shape == (672, 2160, 4)
+    assert imread(dvcos("plot model").out.strip()).shape == (1344, 1440, 4)
     dvcos("plot model test.csv --out figure.svg")
     assert "40 given texts" in Path("figure.svg").read_text("utf-8")
     assert "End it in .png" in dvcos("plot model --out figure.doc", status=1).err

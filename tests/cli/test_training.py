@@ -20,7 +20,10 @@ def test_train_and_evaluate_give_one_score(dvcos, flag, protocol):
     trained = json.loads(out)
     assert (trained["protocol"], trained["documents"], trained["accuracy"]) == (protocol, 40, 1)
     assert f"epoch 12/12, loss {load('model').loss_curve_[-1]:.4f}, 00:00 left" in err
-    assert json.loads(dvcos("evaluate model test.csv --json").out).items() <= trained.items()
+    evaluated = json.loads(dvcos("evaluate model test.csv --json").out)
+    assert evaluated.pop("coverage_curve")[0]["covered_accuracy"] == trained["accuracy"]
+    del evaluated["confused"]
+    assert evaluated.items() <= trained.items()
     assert f"protocol   {protocol}" in dvcos("evaluate model test.csv").out
     assert "protocol   training set" in dvcos("evaluate model train.csv").out
 

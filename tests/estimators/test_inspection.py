@@ -64,7 +64,8 @@ def test_the_panels_show_the_pca_the_losses_and_the_confusion(three, topics, tmp
     texts, truth = topics(30, 1, CLASSES).texts, [*CLASSES[:2]] * 15
     figure = three.plot(texts, truth)
     figure.savefig(tmp_path / "a.png")
-    vectors, losses, confusion = figure.axes
+    vectors, losses, confusion, coverage = figure.axes
+    assert coverage.lines[0].get_xdata()[0] == 1
     points = PCA(2).fit_transform(three.transform(topics(120, 0, CLASSES).texts))
     drawn = vectors.collections[0].get_offsets()
     np.testing.assert_allclose(*(np.sort(np.abs(p), axis=0) for p in (drawn, points)), atol=1e-4)

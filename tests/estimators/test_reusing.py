@@ -50,4 +50,4 @@ def test_vectors_that_have_learnt_these_labels_are_doubted(topics, tmp_path):
 )
 def test_settings_that_do_not_fit_the_vectors_are_refused(vectors, settings, message):
     with pytest.raises(DvcosError, match=message):
-        DocClassifier(**{"vectors": vectors} | settings).fit(["a b", "b c"] * 2, [0, 1] * 2)
+        DocClassifier(**{"vectors": vectors} | settings).fit(["a b", "b c", "a", "c"], [0, 1] * 2)

@@ -14,10 +14,21 @@ from scipy import sparse
 
 from dvcos_jax.common.compiling import compiled
 from dvcos_jax.docvec.host.alias import alias_table
-from dvcos_jax.docvec.kernels.descent import Steps
 
 _MOST_BLOCKS = 16
 _PAIRS_IN_A_LOT = 2000  # at least, so that handing a lot to a thread costs little beside it
+
+
+class Steps(NamedTuple):
+    """Step `i` has the row `documents[i]`, and the `ngrams` from `offsets[i]` to `offsets[i + 1]`.
+
+    Those n-grams all differ. They are negatives, except for the first where the step `has_pair`.
+    """
+
+    documents: np.ndarray
+    has_pair: np.ndarray
+    offsets: np.ndarray
+    ngrams: np.ndarray
 
 
 class Lot(NamedTuple):

@@ -6,30 +6,18 @@ coming rows, which in a large table are seldom in the cache.
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
 
 from dvcos_jax.common import simd
 from dvcos_jax.common.compiling import compiled
+from dvcos_jax.docvec.host.dealing import Steps
 from dvcos_jax.docvec.host.terms import Terms
 from dvcos_jax.docvec.kernels.attraction import softplus_and_sigmoid
 
 _LINE = simd.CACHE_LINE // 4  # the floats in a cache line
 _AHEAD = 6  # how many n-grams ahead the rows are fetched
-
-
-class Steps(NamedTuple):
-    """Step `i` has the row `documents[i]`, and the `ngrams` from `offsets[i]` to `offsets[i + 1]`.
-
-    Those n-grams all differ. They are negatives, except for the first where the step `has_pair`.
-    """
-
-    documents: np.ndarray
-    has_pair: np.ndarray
-    offsets: np.ndarray
-    ngrams: np.ndarray
 
 
 def new_table(rows: int, dimensions: int) -> np.ndarray:
