@@ -36,9 +36,11 @@ _LADDERS: tuple[tuple[str, tuple[Any, ...]], ...] = (
 )
 # These go back to their defaults, unless the values that they were given do better.
 _ONLY_RESTORED = ("objective", "solver", "min_documents", "learning_rate", "noise_exponent")
+_FOR_THE_BAG = ("C", "max_ngram", "features")  # The others change only the vectors.
 _FIRST_SAMPLE, _GROWTH = 250, 4
 _TRIALS = 10  # that a sample must leave time for
 _LEAST_GAIN = 0.003  # as a share of the loss; a smaller one is not worth a slower model
+_SLOWER = 2  # how many times as long as the last trial the next may take
 _CLEARLY = 2.5  # standard errors, which allows for choosing the best of about ten
 
 
@@ -73,6 +75,8 @@ def search(settings: SupervisedSettings, trial: Trial, texts: int, seconds: floa
 
     def improves(candidate: Changes) -> bool:
         nonlocal best, least
+        if candidate.get("features") == "bag":
+            candidate = defaults | {name: candidate[name] for name in _FOR_THE_BAG}
         losses = trials.losses(candidate, defaults)
         if losses is None or losses.mean() >= (1 - _LEAST_GAIN) * least.mean():
             return False
@@ -94,7 +98,7 @@ def _ladders(best: Callable[[], Changes], defaults: Changes) -> Iterator[tuple[s
     """Yields the ladders that can still matter. A setting that has moved is not turned back."""
     moved_from = dict(best())
     for name, values in _LADDERS:
-        has_use = name in ("C", "max_ngram") or best().get("features") != "bag"
+        has_use = name in _FOR_THE_BAG or best().get("features") != "bag"
         if name in defaults and has_use and best()[name] == moved_from[name]:
             yield name, values
 
@@ -124,7 +128,7 @@ class _Trials:
 
     def losses(self, candidate: Changes, defaults: Changes) -> np.ndarray | None:
         """Returns `None` for settings that cannot train."""
-        if time.perf_counter() + 1.5 * self._last_seconds > self._deadline:
+        if time.perf_counter() + _SLOWER * self._last_seconds > self._deadline:
             raise _OutOfTime
         told = ", ".join(f"{k}={value}" for k, value in candidate.items() if value != defaults[k])
         try:

@@ -222,7 +222,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         else:
             vocabulary, counts, embedding = reused.count_ngrams(given, self.max_vocabulary)
         spelling = training.spell_words(counts, vocabulary, plan, self)
-        recipe = training.regression_recipe(vocabulary, given, plan, self)
+        recipe = training.regression_recipe(vocabulary, given, plan, reused, self)
 
         # 3. Weight the n-grams by the labels, and train the vectors on all the texts.
         if self.features == "bag" or embedding is not None:

@@ -104,11 +104,17 @@ def spell_words(
 
 
 def regression_recipe(
-    vocabulary: Vocabulary, given: Given, plan: Plan, settings: SupervisedSettings
+    vocabulary: Vocabulary,
+    given: Given,
+    plan: Plan,
+    reused: Reused | None,
+    settings: SupervisedSettings,
 ) -> RegressionRecipe:
     use_bag = settings.features != "vectors"
     C = settings.C if given.numbers is None else _C_FOR_NUMBERS * settings.C
-    return RegressionRecipe(len(vocabulary.words), use_bag, plan.joined, C)
+    texts = len(given.texts if reused is None else reused.model.documents.vectors)
+    recipe = RegressionRecipe(len(vocabulary.words), use_bag, plan.joined, C)
+    return recipe._replace(texts_for_a_label=texts / len(plan.labelled))
 
 
 def weigh_ngrams(

@@ -11,7 +11,8 @@ from dvcos_jax import DocVectorizer
 from dvcos_jax.common import threads
 from dvcos_jax.docvec.core import PairBatch, Tables, take_steps
 from dvcos_jax.docvec.host import dealing
-from dvcos_jax.docvec.kernels.descent import Steps, descend, new_table
+from dvcos_jax.docvec.host.dealing import Steps
+from dvcos_jax.docvec.kernels.descent import descend, new_table
 from dvcos_jax.docvec.objectives import Objective
 
 COUNTS = sparse.csr_array(np.random.default_rng(0).poisson(0.7, (12, 9)).astype(np.float32))

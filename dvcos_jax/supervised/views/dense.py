@@ -17,6 +17,8 @@ from dvcos_jax.text.vocabulary import Vocabulary
 
 _C = 3.0
 _USUAL_WEIGHT = 0.4
+# Vectors that have read far more texts than have labels know more than the other views can.
+_TEXTS_FOR_A_LABEL, _MOST_TRUST = 25, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,8 @@ class DenseView:
 
     @classmethod
     def fit(cls, inputs: Inputs, targets: Targets, recipe: RegressionRecipe) -> tuple[Self, Design]:
-        return cls(*centre_and_scale(inputs.vectors)), Design(_C, _USUAL_WEIGHT)
+        trust = min(max(recipe.texts_for_a_label / _TEXTS_FOR_A_LABEL, 1), _MOST_TRUST)
+        return cls(*centre_and_scale(inputs.vectors)), Design(_C, trust * _USUAL_WEIGHT)
 
     def rows(self, inputs: Inputs) -> np.ndarray:
         return centred(inputs.vectors, self.centre, self.scale)

@@ -27,6 +27,7 @@ class RegressionRecipe(NamedTuple):
       joined: whether one regression reads all the views, rather than one for each.
       C: the user's factor on every inverse penalty.
       spellings: a basis for the weights of the words, if any; see `spelling`.
+      texts_for_a_label: how many texts trained the vectors, for each labelled one.
     """
 
     words: int
@@ -34,6 +35,7 @@ class RegressionRecipe(NamedTuple):
     joined: bool
     C: float
     spellings: sparse.csr_array | None = None
+    texts_for_a_label: float = 1.0
 
 
 class Design(NamedTuple):
