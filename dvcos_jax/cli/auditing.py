@@ -34,7 +34,9 @@ def audit(options: Namespace) -> None:
     as_typed = corpus.columns.get("typed_labels") and not (train.tagged or options.numeric)
     typed = typed_labels(list(set(train.labels))) if as_typed else {}
     own = [[cells.cell(rows[s.row], place) for place in range(len(header))] for s in suspects]
-    added = [_cells(s, rows[s.row].where, options.source, typed) for s in suspects]
+    span = max(train.labels) - min(train.labels) if options.numeric else 1
+    decimals = streaming.decimals_for(span)
+    added = [_cells(s, rows[s.row].where, options.source, typed, decimals) for s in suspects]
     writers.write_file(out, [streaming.joined(header, own, _ADDED, added)])
 
     counts = {"conflicting": sum(bool(suspect.conflicting) for suspect in suspects)}
@@ -65,11 +67,13 @@ def _read(options: Namespace) -> tuple[Corpus, list[str], list[Row]]:
     return corpus, table.header, labelled
 
 
-def _cells(suspect: Suspect, where: str, source: str, typed: dict[Any, Any]) -> list[Any]:
+def _cells(
+    suspect: Suspect, where: str, source: str, typed: dict[Any, Any], decimals: int
+) -> list[Any]:
     likelier = suspect.likelier
     if isinstance(likelier, float):
-        likelier = streaming.rounded(likelier)
+        likelier = round(likelier, decimals)
     elif isinstance(likelier, str):
         likelier = typed.get(likelier, likelier)
     place = where.removeprefix(f"{source}, ")
-    return [streaming.rounded(suspect.doubt), likelier, suspect.conflicting or None, place]
+    return [round(suspect.doubt, decimals), likelier, suspect.conflicting or None, place]

@@ -69,9 +69,11 @@ def shrink(options: Namespace) -> None:
         if key in before
     ]
     print(columns([["before", "after", ""], *rows]))
-    if not small._predictor.is_shrunk:
+    if small._predictor is model._predictor:
         print("\nThe model was small enough, and is unchanged.")
         return
+    if after["ngrams"] == before["ngrams"]:
+        print("\nEvery n-gram fitted, so only their numbers were rounded.", end="")
     print("\nThe small model has no `similar` and no familiarity.")
     if test is None:
         print("To see what it lost in accuracy, add --test FILE, or run `dvcos evaluate` on both.")

@@ -1,7 +1,6 @@
 """Runs `dvcos similar`, `dvcos explain` and `dvcos plot`."""
 
 import json
-import math
 from argparse import Namespace
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from dvcos_jax.cli.models import open_model, open_supervised, read_scored
 from dvcos_jax.cli.reports import columns, one_line, write_plot
+from dvcos_jax.cli.streaming import decimals_for
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.records import as_text
 from dvcos_jax.estimators.classifier import DocClassifier
@@ -45,9 +45,9 @@ def explain(options: Namespace) -> None:
         decimals = 3
     elif options.explained is None:
         found = model.explain(options.query)
-        title = f"{found.score:.6g}"
         assert model._predictor.scale is not None
-        decimals = max(3 - math.floor(math.log10(np.ptp(model._predictor.scale.knots))), 0)
+        decimals = decimals_for(float(np.ptp(model._predictor.scale.knots)), digits=4)
+        title = f"{found.score:.{decimals}f}"
     else:
         raise DvcosError(f"{options.model} predicts a number, and has no labels. Leave out --for.")
     if options.json:

@@ -42,7 +42,8 @@ def _predicted(
         scored = reading.scores, reading.known_shares()
         if model.scale is not None:
             pairs = zip(model.numbers_for(scored[0]).tolist(), scored[1].tolist(), strict=True)
-            added = [[streaming.rounded(number), round(known, 4)] for number, known in pairs]
+            decimals = streaming.decimals_for(float(np.ptp(model.scale.knots)))
+            added = [[round(number, decimals), round(known, 4)] for number, known in pairs]
         elif as_lists:
             added = list(map(_as_lists, model.top(*scored, None, options.min_confidence)))
         else:

@@ -96,6 +96,8 @@ def describe_abstaining(scores: dict[str, Any]) -> Iterator[str]:
             f".\nWith {scores['confidence_level']:.0%} confidence, it gives at least "
             f"{100 * scores['target_accuracy']:g}% on new texts of the same kind"
         )
+        if scores["protocol"] == "unknown":
+            told += ",\nif training did not see these. This model cannot tell"
     yield f"{told}."
 
 

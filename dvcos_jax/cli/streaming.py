@@ -1,6 +1,7 @@
 """Opens the input, and writes the output, of a command that reads a file a batch at a time."""
 
 import json
+import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
@@ -33,9 +34,9 @@ def refuse_to_overwrite(options: Namespace) -> None:
         raise DvcosError(f"--out {out} is the file being read. Choose another name.")
 
 
-def rounded(number: float) -> float:
-    """Keeps seven significant digits, which suits a number of any size."""
-    return float(f"{number:.7g}")
+def decimals_for(span: float, digits: int = 7) -> int:
+    """Returns the decimal places that show so many digits of numbers which range over `span`."""
+    return max(digits - 1 - math.floor(math.log10(span)), 0)
 
 
 def report_written(options: Namespace, documents: int, what: str, **more: int) -> None:

@@ -90,7 +90,7 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
     if options.tune is not None and processes.several():
         raise DvcosError("--tune goes by the clock, so it needs one process. Tune first, alone.")
     # Validation would turn a fault in either of these into a warning.
-    open_vectors(model)
+    open_vectors(model, stated=vars(options))
     corpus = _read_corpus(options, has_use_for_unlabelled=model.vectors is None)
     if model.encoder is not None:
         open_encoder(model.encoder, model.fine_tune)

@@ -2,9 +2,10 @@
 
 import math
 import re
+import warnings
 from collections.abc import Sequence
 
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.records import Row
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
@@ -14,6 +15,17 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 def read_numbers(rows: Sequence[Row], labels: Sequence[str], separator: str | None) -> list[float]:
     """Parses each row's label, and refuses one that is no number. `separator` is the file's."""
     mark = "," if _has_decimal_commas(labels, separator) else "."
+    dotted = [(row, text) for row, text in zip(rows, labels, strict=True) if "." in text]
+    if (
+        separator == ";"
+        and dotted
+        and all(_THOUSANDS.fullmatch(t.replace(".", ",")) for _, t in dotted)
+    ):
+        row, text = dotted[0]
+        message = (
+            f"{row.where}: {text} is read as a decimal. If its dot marks thousands, remove those."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)
     return [_number(row, text, mark) for row, text in zip(rows, labels, strict=True)]
 
 
@@ -34,9 +46,10 @@ def _number(row: Row, text: str, decimal_mark: str) -> float:
         score = float(text.replace(decimal_mark, "."))
     except ValueError:
         score = math.nan
-    if not math.isfinite(score):
+    if not math.isfinite(score) or "_" in text:
         raise DvcosError(
             f"{row.where}: the score {text!r:.40} is not a number. Write every score with one "
-            f"decimal mark and no thousands, as in 1250.5, or name another column with --label."
+            f"decimal mark and no thousands, as in 1250.5, or name another column with --label. "
+            f"If it marks an unlabelled row, pass it as --missing-label."
         )
     return score

@@ -168,7 +168,8 @@ def labelled_corpus(
     if not labelled:
         raise DvcosError(
             f"{source}: no row has a label. Name the labels' column with --label, or put the "
-            f"files of a folder in one folder for each class."
+            f"files of a folder in one folder for each class. To train on texts that have no "
+            f"labels, pass them as --unlabeled, or with --no-labels."
         )
     if unlabelled:
         message = f"{source}: {len(unlabelled):,} of {len(rows):,} rows have no label, and {fate}."

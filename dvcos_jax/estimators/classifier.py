@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec.vectors.model import Stored
 from dvcos_jax.estimators import figures
@@ -104,12 +105,16 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         if (min_confidence is None) == (target_accuracy is None):
             raise DvcosError("Give either `min_confidence` or `target_accuracy`.")
         check_abstaining(min_confidence, target_accuracy)
-        found = self.predict_proba(X)
+        texts = self._new_texts(X)
+        found = self._predictor.probabilities(
+            self._predictor.scores(texts, self.backend, self.verbose)
+        )
         truth, scored = self._truth(y, len(found))
         confidence = found.max(axis=1)[scored]
         top = self.classes_[found.argmax(axis=1)].tolist()
         right = np.array([top[row] in (truth[row] or ()) for row in scored])
-        return chosen_coverage(confidence, right, min_confidence, target_accuracy)
+        seen = int(np.isin(fingerprints(texts)[scored], self._predictor.seen_labelled).sum())
+        return chosen_coverage(confidence, right, seen, min_confidence, target_accuracy)
 
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
         """Returns the share of labelled texts whose label, or whole set of tags, is right.

@@ -71,6 +71,8 @@ def draw_regressor(model: Predictor, given: np.ndarray | None) -> "Figure":
 
 
 def _draw_supervised(model: Predictor, panels: list[Panel]) -> "Figure":
+    if not panels:
+        model.require_whole("training texts to draw")
     members, shades = model.members, np.full(len(model.vector_model.documents.vectors), -2)
     labelled = np.flatnonzero(np.diff(members.indptr))
     if len(labelled):  # A text with several tags takes the colour of its commonest.

@@ -62,6 +62,8 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
             message = f"{skipped:,} of {len(found):,} texts have no number, and are not scored."
             warnings.warn(message, DvcosWarning, stacklevel=2)
         weights = None if sample_weight is None else as_weights(sample_weight, len(found))[scored]
+        if weights is not None and not weights.any():
+            raise DvcosError("Every text with a number has a sample_weight of zero. Raise some.")
         return float(r2_score(numbers[scored], found[scored], sample_weight=weights))
 
     def explain(self, text: str) -> Explanation:

@@ -6,12 +6,13 @@ library's sampler to learn from, so the changes come in a fixed order, the most 
 """
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.progress import say
 from dvcos_jax.settings.classifier import SupervisedSettings
 from dvcos_jax.settings.declaring import declared
@@ -86,10 +87,14 @@ def search(settings: SupervisedSettings, trial: Trial, texts: int, seconds: floa
     try:
         if start != defaults:
             improves(start)
+            start = defaults
         for name, values in _ladders(lambda: best, defaults):
             all(improves(best | {name: value}) for value in values if value != best[name])
     except _OutOfTime:
         say("Tuning: the time is up", settings.verbose)
+        if start != defaults:
+            message = "The search had no time to try the settings that it was given. Give it more."
+            warnings.warn(message, DvcosWarning, stacklevel=3)
     gains = usual - least
     return best if gains.mean() > _CLEARLY * gains.std() / len(gains) ** 0.5 else defaults
 
@@ -123,7 +128,7 @@ class _Trials:
             losses = self._run(defaults)
             growth = min(allowed / self._last_seconds, _GROWTH)
         told = f"Tuning on {self._size:,} of {texts:,} labelled texts. The defaults' loss"
-        say(f"{told} is {losses.mean():.4f}", self._verbose)
+        say(f"{told} is {losses.mean():#.4g}", self._verbose)
         return losses
 
     def losses(self, candidate: Changes, defaults: Changes) -> np.ndarray | None:
@@ -136,7 +141,7 @@ class _Trials:
         except DvcosError as error:
             say(f"  {told}: {error}", self._verbose)
             return None
-        say(f"  {told}: {losses.mean():.4f}", self._verbose)
+        say(f"  {told}: {losses.mean():#.4g}", self._verbose)
         return losses
 
     def _run(self, candidate: Changes) -> np.ndarray:

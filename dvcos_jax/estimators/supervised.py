@@ -121,7 +121,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         its group. It takes about as long as a fit, needs none before it, and changes nothing here.
         """
         given = self._given(X, y, unlabeled, _NO_CHECKPOINTS, groups)
-        found = self._cross_validated(given, self._seed(), None).suspects(self.backend)
+        found = self._cross_validated(given, self._seed(), None).suspects()
         return [suspect._replace(row=given.rows[suspect.row]) for suspect in found]
 
     @base.fitting()
@@ -239,6 +239,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
             del weighted
         documents = Documents.of(given.ids, vectors, given.texts if self.keep_texts else None)
         model = VectorModel(vocabulary, embedding, documents, {}, base.width_of(given.texts))
+        model.settled = None if reused is None else reused.settings
 
         # 4. Train the sequence network on those vectors, if the plan has one.
         network = training.train_sequence_network(model, given, plan, self, seed, checkpointing)
@@ -286,7 +287,8 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
 
     def _plain_settings(self) -> dict[str, Any]:
         folders = {"encoder": self.encoder, "vectors": self.vectors}
-        return super()._plain_settings() | {k: x and os.fspath(x) for k, x in folders.items()}
+        settings = super()._plain_settings() | (self._vector_model.settled or {})
+        return settings | {name: folder and os.fspath(folder) for name, folder in folders.items()}
 
     def _to_stored(self) -> Stored:
         fields, arrays = super()._to_stored()

@@ -1,12 +1,10 @@
 """What `dvcos evaluate` adds to a classifier's scores: where to abstain, and what it confuses."""
 
-import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.evaluation.protocols import Outcomes
 from dvcos_jax.supervised.coverage import CERTAINTY, chosen_coverage, coverage_curve
 
@@ -21,15 +19,10 @@ def abstaining(
     confidence, right = np.array(outcomes.confidence), outcomes.right()
     scores: dict[str, Any] = {}
     if min_confidence is not None or target_accuracy is not None:
-        scores = chosen_coverage(confidence, right, min_confidence, target_accuracy)._asdict()
+        seen = sum(outcomes.seen_with_label)
+        scores = chosen_coverage(confidence, right, seen, min_confidence, target_accuracy)._asdict()
     if target_accuracy is not None:
         scores |= {"target_accuracy": target_accuracy, "confidence_level": CERTAINTY}
-        if 10 * (seen := sum(outcomes.seen_with_label)) > len(right):
-            message = (
-                f"Training saw {seen:,} of these {len(right):,} texts with their labels, so the "
-                f"threshold is too low for new texts. Choose it on texts that training did not see."
-            )
-            warnings.warn(message, DvcosWarning, stacklevel=2)
     curve = coverage_curve(confidence, right, _POINTS)
     return scores | {"coverage_curve": [point._asdict() for point in curve]}
 

@@ -96,13 +96,14 @@ def validate(model: SupervisedEstimator, corpus: Corpus, **options: Any) -> dict
 
 def deal(rows: Labelled, seed: int, verbose: bool) -> np.ndarray:
     """Gives each row one of five folds, or a negative number if it cannot be held out."""
-    if isinstance(rows.labels[0], float):
+    if numeric := isinstance(rows.labels[0], float):
         _, members = read_bands(np.array(rows.labels))
     else:
         tags = _as_tags(rows.labels)
         members = membership(tags, sorted(set(chain.from_iterable(tags))))
-    folds, _ = assign_folds(fingerprints(rows.texts), members, rows.groups, _VALIDATION_FOLDS, seed)
-    if (folds < 0).all():
+    prints = fingerprints(rows.texts)
+    folds, _ = assign_folds(prints, members, rows.groups, _VALIDATION_FOLDS, seed, not numeric)
+    if (folds < 0).all() or not np.ptp(folds):
         raise DvcosError("Each class has only one distinct text or group, so none can be held out.")
     if lone := int((folds < 0).sum()):
         say(f"Validation leaves out {lone:,} texts: their labels have no other", verbose)

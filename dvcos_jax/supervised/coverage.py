@@ -42,11 +42,24 @@ def check_abstaining(min_confidence: Any, target_accuracy: Any) -> None:
 
 
 def chosen_coverage(
-    confidence: np.ndarray, right: np.ndarray, threshold: float | None, target: float | None
+    confidence: np.ndarray,
+    right: np.ndarray,
+    seen: int,
+    threshold: float | None,
+    target: float | None,
 ) -> Coverage:
-    """Measures the threshold, or else finds one for the target, and warns if there is none."""
+    """Measures the threshold, or else finds one for the target, and warns if there is none.
+
+    Training has `seen` so many of the texts, with their labels.
+    """
     if target is None:
         return coverage_at(confidence, right, threshold or 0)
+    if 10 * seen > len(right):
+        message = (
+            f"Training saw {seen:,} of these {len(right):,} texts with their labels, so the "
+            f"threshold is too low for new texts. Choose it on texts that training did not see."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=3)
     found = coverage_for(confidence, right, target)
     if found.min_confidence is None:
         message = (

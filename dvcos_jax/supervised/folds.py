@@ -23,16 +23,18 @@ def stack_folds(
     classes: np.ndarray,
     wanted: int | None,
     seed: int,
+    keeps_classes: bool = True,
 ) -> list[np.ndarray]:
     """Returns the rows of enough folds to hold out about `wanted` texts: in a small corpus, all.
 
-    With no number, it holds out all the texts of any corpus.
+    With no number, it holds out all the texts of any corpus. `keeps_classes` is as for
+    `assign_folds`.
     """
     texts = len(prints)
     wanted = texts if wanted is None else min(wanted, _HELD_OUT_SCORES // len(classes) + 1)
     count = max(_FOLDS, math.ceil(texts / (2 * wanted)))
-    fold_of, unsplit = assign_folds(prints, members, groups, count, seed)
-    if len(unsplit):
+    fold_of, unsplit = assign_folds(prints, members, groups, count, seed, keeps_classes)
+    if len(unsplit) and keeps_classes:
         message = (
             f"These labels have only one distinct text or group, so their probabilities are rough: "
             f"{listed(classes[unsplit].tolist())}. Add more texts for them."
@@ -40,7 +42,7 @@ def stack_folds(
         warnings.warn(message, DvcosWarning, stacklevel=3)
     needed = min(count, math.ceil(wanted * count / texts))
     folds = [np.flatnonzero(fold_of == fold) for fold in range(needed)]
-    return [rows for rows in folds if len(rows)]
+    return [rows for rows in folds if 0 < len(rows) < texts]
 
 
 def assign_folds(
@@ -49,12 +51,14 @@ def assign_folds(
     groups: Sequence[Any] | None,
     folds: int,
     seed: int,
+    keeps_classes: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Gives each text a fold by its fingerprint, so that the rows' order makes no difference.
 
     Rows that must stay together make a unit, and whole units are dealt, the largest first. Each
     class is spread evenly, and a unit of several classes counts for its rarest. A class that lies
-    within one unit cannot be split, so it stays in training. Such classes are returned too.
+    within one unit cannot be split, so it stays in training if `keeps_classes`. Such classes are
+    returned too.
     """
     unit = _units(prints, groups)
     by_unit = _indicator(unit).T @ members
@@ -62,7 +66,7 @@ def assign_folds(
     rarity = 1 / np.maximum(members.sum(axis=0), 1)
     stratum = sparse.csr_array(by_unit * rarity[None, :]).argmax(axis=1)
     unsplit = np.flatnonzero((by_unit > 0).sum(axis=0) == 1)
-    pinned = by_unit[:, unsplit].sum(axis=1) > 0
+    pinned = (by_unit[:, unsplit].sum(axis=1) > 0) & keeps_classes
 
     first_print = np.full(len(sizes), np.iinfo(np.uint64).max, np.uint64)
     np.minimum.at(first_print, unit, prints)

@@ -21,6 +21,7 @@ _MOST_KNOTS, _TEXTS_FOR_A_KNOT = 7, 10
 _TEXTS_FOR_A_SOFTMAX = 500  # held-out ones
 _SOFTMAX_PENALTY, _PARTS = 10.0, 5
 _TOWARDS_USUAL = 10.0
+_LARGEST = 1e100
 _POINTS_ON_THE_WAY, _NUDGE = 16, 1e-4
 
 
@@ -140,7 +141,7 @@ def as_numbers(y: Any, texts: int) -> np.ndarray:
             continue
         try:
             numbers[place] = float(row)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             numbers[place] = math.inf
         if not math.isfinite(numbers[place]):
             raise DvcosError(
@@ -178,6 +179,11 @@ def read_bands(numbers: np.ndarray) -> tuple[Labels, sparse.csr_array]:
         raise DvcosError(
             f"Every text has the number {distinct[0]:g}, so there is nothing to learn. Add texts "
             f"with other numbers, or check that these are the numbers."
+        )
+    if np.abs(distinct).max() > _LARGEST or distinct[-1] - distinct[0] < 1 / _LARGEST:
+        raise DvcosError(
+            f"The numbers run from {distinct[0]:g} to {distinct[-1]:g}, whose squares cannot be "
+            f"worked with. Give them in another unit."
         )
     bands, count = np.arange(len(distinct)), _count_knots(rows)
     if len(distinct) > count:

@@ -83,7 +83,9 @@ def plan_to_cross_validate(given: Given, seed: int) -> Plan:
 def _folds(given: Given, labelled: np.ndarray, wanted: int | None, seed: int) -> list[np.ndarray]:
     groups = [given.groups[row] for row in labelled]
     members, prints = given.targets.members[labelled], given.prints[labelled]
-    return stack_folds(prints, members, groups, given.labels.classes, wanted, seed)
+    # An audit must judge every row unseen, and a regressor needs no text of each band.
+    keeps_classes = wanted is not None and given.numbers is None
+    return stack_folds(prints, members, groups, given.labels.classes, wanted, seed, keeps_classes)
 
 
 def _sequence_epochs(settings: SupervisedSettings, many_labels: bool) -> int:

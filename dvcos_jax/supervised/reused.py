@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -17,9 +17,10 @@ from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
 
 
 class Reused(NamedTuple):
-    """A `model` with vectors, and the fingerprints of the texts whose labels they `learnt`."""
+    """A `model`, its vectors' `settings`, and the hashes of texts whose labels they `learnt`."""
 
     model: VectorModel
+    settings: dict[str, Any]
     learnt: np.ndarray
 
     def count_ngrams(

@@ -58,8 +58,8 @@ def shrunk(model: Predictor, limit: float, size_of: Callable[[Predictor], int]) 
     best, least = tried(0)
     if least > limit:
         raise DvcosError(
-            f"This model takes at least {np.ceil(least / 1e3) / 1e3:g} MB, with hardly an n-gram "
-            f"left. Raise `megabytes`, or train with fewer `dimensions`."
+            f"Shrunk, this model takes at least {np.ceil(least / 1e3) / 1e3:g} MB, with hardly "
+            f"an n-gram left. Raise `megabytes`, or train with fewer `dimensions`."
         )
     # The size is nearly a straight line in the share, so each try aims along the last one's line.
     fits, too_large, share = 0.0, np.inf, min((limit - least) / total_bytes, 1)

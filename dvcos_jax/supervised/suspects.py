@@ -45,15 +45,9 @@ class CrossValidated(NamedTuple):
         of_truth = np.where(truth, found, 1 if self.given.labels.exclusive else 1 - found)
         return -np.log(np.maximum(of_truth, _LEAST_CHANCE)).sum(axis=1)
 
-    def suspects(self, backend: str) -> list[Suspect]:
+    def suspects(self) -> list[Suspect]:
         """Lists every labelled text, the most doubtful first."""
-        given, model = self.given, self.model
-        lone = np.setdiff1d(np.flatnonzero(given.labelled), self.rows)
-        scores = self.scores
-        if len(lone):  # Nothing else has such a text's label, so it could not be held out.
-            texts = [given.texts[row] for row in lone.tolist()]
-            scores = np.vstack([scores, model.read(texts, backend).scores])
-        rows = np.append(self.rows, lone)
+        given, model, rows, scores = self
         if given.numbers is None:
             doubts, likelier, own = self._of_labels(rows, model.probabilities(scores))
         else:
@@ -78,10 +72,6 @@ class CrossValidated(NamedTuple):
     def _of_labels(self, rows: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, Any, Any]:
         """Returns each row's doubt, its likelier label and its own."""
         labels, truth = self.given.labels, self._truth(rows)
-        held = len(self.rows)
-        found[held:, ~truth[:held].any(axis=0)] = (
-            0  # A model without the text would lack its label.
-        )
         if labels.exclusive:
             doubts = 1 - np.asarray(found[truth], np.float64)
         else:
@@ -99,6 +89,6 @@ class CrossValidated(NamedTuple):
 def require_folds(folds: list[np.ndarray]) -> None:
     if not folds:
         raise DvcosError(
-            "Each label has only one distinct text or group, so none can be held out. Add texts, "
-            "or check that these are the labels."
+            "All the rows are one text or one group, so none can be held out. Add other texts, or "
+            "give a finer group."
         )

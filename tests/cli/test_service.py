@@ -60,7 +60,7 @@ def test_an_audit_keeps_the_columns_and_keeps_text_as_text(dvcos, topics):
 
 def test_numbers_are_trained_scored_predicted_and_explained(dvcos, topics, write_csv):
     rows = topics(60)
-    numbers = np.array([1.5 + (y == "cats") + n / 100 for n, y in enumerate(rows.labels)])
+    numbers = np.array([1.7e9 + (y == "cats") + n / 100 for n, y in enumerate(rows.labels)])
     write_csv("n.csv", Labelled(rows.texts, [f"{x:.2f}".replace(".", ",") for x in numbers]))
     assert "train with --numeric" in dvcos(f"train n.csv --out c {QUICK}").err
     held_out = json.loads(dvcos("train n.csv --numeric --out m --features bag --json").out)
@@ -91,6 +91,7 @@ def test_vectors_come_first_and_labels_later(dvcos):
         dvcos(f"embed {name} test.csv --out {name}.npy")
     assert Path("v.npy").read_bytes() == Path("m.npy").read_bytes()
     before = files_of("m")
+    assert "trained with 8" in dvcos("train train.csv --vectors m --dimensions 128 --out n", 1).err
     DocVectorizer(dimensions=4, tokenizer=str.split).fit(["a b", "a b c"]).save("other")
     assert "another tokenizer" in dvcos("train train.csv --vectors other --out m", 1).err
     assert (

@@ -35,9 +35,16 @@ def test_copies_that_disagree_and_a_lone_label_are_marked(rows):
     texts, labels = [*rows[0], "no label", rows[0][0].upper(), "catsx1 catsx2"], list(rows[1])
     with pytest.warns(DvcosWarning):
         suspects = DocClassifier(features="bag").audit(texts, [*labels, None, "dogs", "catz"])
-    assert (suspects[0].row, suspects[0].doubt, suspects[0].likelier) == (152, 1, "cats")
+    assert {(s.row, s.likelier) for s in suspects[:2]} == {(152, "cats"), (151, "cats")}
     assert {s.row: s.conflicting for s in suspects if s.conflicting} == {0: ["dogs"], 151: ["cats"]}
     assert 150 not in [suspect.row for suspect in suspects]
+
+
+def test_a_lone_label_hides_no_wrong_one_in_its_group(rows):
+    texts, labels = rows[0], list(rows[1])
+    labels[0], labels[10], labels[20] = "typo", "cats", "cats"
+    suspects = DocClassifier(features="bag").audit(texts, labels, groups=np.arange(150) % 10)
+    assert {suspect.row for suspect in suspects[:3]} == {0, 10, 20}
 
 
 def test_tags_and_numbers_are_audited_too(rows):
@@ -53,5 +60,5 @@ def test_tags_and_numbers_are_audited_too(rows):
 
 
 def test_labels_that_cannot_be_held_out_are_refused():
-    with pytest.warns(DvcosWarning), pytest.raises(DvcosError, match="none can be held out"):
-        DocClassifier(features="bag").audit(["a b", "b c"], [0, 1])
+    with pytest.raises(DvcosError, match="none can be held out"):
+        DocClassifier(features="bag").audit(["a b", "b c"], [0, 1], groups=[7, 7])

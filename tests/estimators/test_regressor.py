@@ -50,6 +50,12 @@ def test_it_is_saved_whole_and_drawn(model, tmp_path):
     assert "RMSE" in again.plot().axes[2].get_title()
 
 
+def test_a_few_large_numbers_count_towards_the_mean():
+    numbers = np.append(np.zeros(297), [200, 300, 500])
+    model = DocRegressor(features="bag").fit(graded(300, 0)[0], numbers)
+    assert model.predict(graded(300, 1)[0]).mean() == pytest.approx(numbers.mean(), rel=0.6)
+
+
 def test_units_and_order_change_nothing():
     texts, truth = graded(80, 0)
     one = DocRegressor(dimensions=8).fit(texts, truth).predict(texts)
@@ -78,6 +84,8 @@ def test_the_tags_and_the_bands_keep_the_numbers(values):
         ([1, np.inf, 2], r"y\[1\] is inf"),
         ([[1, 2], [1, 2], [3, 4]], r"y\[0\] is \[1, 2\]"),
         ([3, 3, None], "Every text has the number 3"),
+        ([1e-200, 2e-200, 0], "Give them in another unit"),
+        ([1, 2, 10**400], "not a finite number"),
         ([None] * 3, "No text has a number"),
         ([1, 2], "3 texts and 2 numbers"),
     ],

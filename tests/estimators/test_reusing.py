@@ -16,6 +16,7 @@ def test_the_vectors_do_not_move_and_new_words_reach_the_bag(vectors, topics, tm
     texts = [f"{text} aa{label} zz" for text, label in zip(rows.texts, rows.labels, strict=True)]
     DocClassifier(vectors=vectors).fit(texts, rows.labels).save(tmp_path)
     model = load(tmp_path)
+    assert (model.dimensions, model.max_ngram) == (8, 2)
     for some in (new.texts, texts):
         np.testing.assert_array_equal(model.transform(some), load(vectors).transform(some))
     assert model.explain("aacats zz", "cats").ngrams["aacats zz"] > 0

@@ -41,7 +41,7 @@ def test_a_model_that_fits_is_unchanged(classifier, topics):
 def test_the_least_size_is_named_and_can_be_met(classifier):
     with pytest.raises(DvcosError, match=r"takes at least ([\d.]+) MB") as refusal:
         classifier.shrink(0.001)
-    classifier.shrink(float(str(refusal.value).split()[5]))
+    classifier.shrink(float(str(refusal.value).split()[6]))
 
 
 @pytest.mark.parametrize("settings", [{"features": "bag"}, {"features": "vectors"}])

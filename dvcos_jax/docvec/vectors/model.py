@@ -34,6 +34,7 @@ class VectorModel:
     columns: dict[str, Any]  # see `Layout.remembered`
     width: int | None = None  # how many columns a text joins; format 1 did not record it
     prints: np.ndarray | None = None  # the fingerprints of a vectorizer's training texts, likewise
+    settled: dict[str, Any] | None = None  # the settings of reused vectors, to be saved as such
 
     @property
     def losses(self) -> list[float]:
