@@ -34,6 +34,12 @@ class Similarity:
     def __call__(self, document: Array, ngram: Array) -> Array:
         return jnp.asarray(self.function(document, ngram), jnp.float32)
 
+    def is_product(self, dimensions: int) -> bool:
+        """Whether the score is in proportion to each vector's length, as a dot product is."""
+        first, other = np.random.RandomState(0).normal(size=(2, dimensions)).astype(np.float32)
+        scores = [float(self(a * first, b * other)) for a, b in ((1, 1), (2, 1), (1, 2))]
+        return bool(np.allclose(scores[1:], 2 * scores[0], rtol=0.01))
+
     def to_stored(self) -> dict[str, Any]:
         return {"name": function_name(self.function), "scores": list(self.scores)}
 

@@ -287,11 +287,13 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
 
     def _plain_settings(self) -> dict[str, Any]:
         folders = {"encoder": self.encoder, "vectors": self.vectors}
-        settings = super()._plain_settings() | (self._vector_model.settled or {})
-        return settings | {name: folder and os.fspath(folder) for name, folder in folders.items()}
+        return super()._plain_settings() | {
+            name: folder and os.fspath(folder) for name, folder in folders.items()
+        }
 
     def _to_stored(self) -> Stored:
         fields, arrays = super()._to_stored()
+        fields["settings"] |= self._vector_model.settled or {}
         own_fields, own_arrays = self._predictor.to_stored()
         fields, arrays = fields | own_fields, arrays | own_arrays
         if self._predictor.is_shrunk:

@@ -25,6 +25,8 @@ def turned(document, ngram):
 def test_the_dot_product_by_hand_trains_as_the_built_in_one(topics, solver):
     texts = topics(60).texts
     settings = {"solver": solver, "learning_rate": 0.1 if solver == "sgd" else 1, **SMALL}
+    if solver == "sgd":
+        settings["batch_size"] = 32  # Only the built-in one could take the pairs one at a time.
     ours, own = (DocVectorizer(objective=o, **settings) for o in ("dot", product))
     vectors, twins = ours.fit_transform(texts), own.fit_transform(texts)
     np.testing.assert_allclose(own.loss_curve_, ours.loss_curve_, rtol=0.03)

@@ -66,7 +66,7 @@ def train(
         rows = rng.random((span.stop - span.start, settings.dimensions), np.float32)
         rows -= 0.5
         rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-        return rows * np.float32(_SHORT_START) if _is_dot(settings.objective) else rows
+        return rows * np.float32(_SHORT_START) if _is_dot(settings) else rows
 
     whitens = _whitens(settings.objective, settings.sampled_noise)
     momentum = _WHITENED_MOMENTUM if whitens else _PLAIN_MOMENTUM
@@ -182,7 +182,7 @@ def ngram_side(
         penalty_weights=totals + as_negative,
         momentum=0.0,
         block_rows=backend.block_rows,
-        step_shares=_step_shares(totals + as_negative) if _is_dot(settings.objective) else None,
+        step_shares=_step_shares(totals + as_negative) if _is_dot(settings) else None,
     )
     return backend.side(problem, start)
 
@@ -203,8 +203,12 @@ def freeze(side: Side, moving: Side, settings: SolverSettings, seed: int) -> Fix
     return Fixed(table, [draw(*block) for block in enumerate(moving.spans)])
 
 
-def _is_dot(objective: Terms) -> bool:
-    return not objective.spherical and objective.similarity is None
+def _is_dot(settings: SolverSettings) -> bool:
+    """Whether the score is a dot product, or a function of the user's that grows as one does."""
+    objective = settings.objective
+    if objective.similarity is not None:
+        return bool(objective.similarity.is_product(settings.dimensions))
+    return not objective.spherical
 
 
 def _step_shares(uses: np.ndarray) -> np.ndarray:
