@@ -26,7 +26,23 @@ def read_numbers(rows: Sequence[Row], labels: Sequence[str], separator: str | No
             f"{row.where}: {text} is read as a decimal. If its dot marks thousands, remove those."
         )
         warnings.warn(message, DvcosWarning, stacklevel=2)
-    return [_number(row, text, mark) for row, text in zip(rows, labels, strict=True)]
+    numbers = [_number(row, text, mark) for row, text in zip(rows, labels, strict=True)]
+    if _ends_in_a_total(numbers):
+        message = (
+            f"{rows[-1].where}: {labels[-1]} is the sum of the numbers above it. If this row is a "
+            f"spreadsheet's total, remove it, because it is read as one more example."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+    return numbers
+
+
+def _ends_in_a_total(numbers: Sequence[float]) -> bool:
+    """Whether the last number is the sum of the others, and too large to be so by chance."""
+    if len(numbers) < 2:
+        return False
+    *others, last = numbers
+    stands_out = abs(last) > 2 * max(map(abs, others))
+    return stands_out and math.isclose(last, sum(others), rel_tol=1e-3)
 
 
 def _has_decimal_commas(scores: Sequence[str], separator: str | None) -> bool:
