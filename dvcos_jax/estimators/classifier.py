@@ -17,7 +17,7 @@ from dvcos_jax.estimators import figures
 from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.settings.classifier import ClassifierSettings
 from dvcos_jax.settings.declaring import documented
-from dvcos_jax.settings.rules import whole
+from dvcos_jax.settings.rules import Rule, whole
 from dvcos_jax.supervised.coverage import Coverage, check_abstaining, chosen_coverage
 from dvcos_jax.supervised.given import Given, as_weights
 from dvcos_jax.supervised.predictor import Explanation, Prediction, Predictor
@@ -79,7 +79,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         every tag that reaches it is given.
         """
         whole(1).or_else(None).check("k", k)
-        check_abstaining(min_confidence, None)
+        Rule(lambda x: 0 <= x <= 1, "from 0 to 1").check("min_confidence", min_confidence)
         texts = self._new_texts(X)
         scored = self._predictor.scores_and_shares(texts, self.backend, self.verbose)
         return self._predictor.top(*scored, k, min_confidence)

@@ -22,6 +22,7 @@ def test_top_labels_are_the_sorted_probabilities(three):
     (found,), (top,) = three.predict_proba(["cx1 w1"]), three.predict_top(["cx1 w1"], 2)
     assert (top.labels[0], top.probabilities) == ("c", sorted(found, reverse=True)[:2])
     assert three.predict_top(["w1"], min_confidence=0.99)[0].labels == []
+    assert three.predict_top(["w1"], min_confidence=np.array(0.99))[0].labels == []
     assert three.predict_top(["w1 zebra"])[0].known == pytest.approx(1 / 3)
 
 
