@@ -45,7 +45,7 @@ def draw_vectors(axes: Axes, vectors: np.ndarray, classes: np.ndarray, names: li
         points[:, 0],
         points[:, 1],
         c=[colours.get(c, rest) for c in classes.tolist()],
-        s=float(np.clip(15_000 / len(points), 5, 40)),
+        s=_dot_size(len(points)),
         alpha=0.7,
         linewidths=0,
     )
@@ -132,19 +132,19 @@ def draw_numbers(axes: Axes, pairs: np.ndarray, title: str) -> None:
     """Draws predicted against true numbers, which are the two rows of `pairs`."""
     predicted, true = pairs[:, np.random.default_rng(0).permutation(pairs.shape[1])[:_MOST_POINTS]]
     distinct, label = np.unique(true), "True"
-    if (
-        1 < len(distinct) <= _MOST_CELLS < len(true)
-    ):  # The points of one rating would hide each other.
-        true = (
-            true + np.random.default_rng(0).uniform(-0.2, 0.2, len(true)) * np.diff(distinct).min()
-        )
+    # The points of one rating would hide each other.
+    if 1 < len(distinct) <= _MOST_CELLS < len(true):
+        spread = np.random.default_rng(0).uniform(-0.2, 0.2, len(true))
+        true = true + spread * np.diff(distinct).min()
         label += ", spread a little"
-    axes.scatter(
-        true, predicted, s=float(np.clip(15_000 / len(true), 5, 40)), alpha=0.4, linewidths=0
-    )
+    axes.scatter(true, predicted, s=_dot_size(len(true)), alpha=0.4, linewidths=0)
     axes.plot(*[distinct[[0, -1]]] * 2, color="black", linewidth=0.8)
     error = np.sqrt(np.mean((pairs[0] - pairs[1]) ** 2))
     axes.set(title=f"{title}, RMSE {error:.4g}", xlabel=label, ylabel="Predicted")
+
+
+def _dot_size(points: int) -> float:
+    return float(np.clip(15_000 / points, 5, 40))
 
 
 def save_figure(figure: Figure, path: Path) -> None:

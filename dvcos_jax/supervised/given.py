@@ -129,7 +129,7 @@ def read_given(
         kept, more, ids = [row for row in kept if answered[row]], [], ids[:size]
     labelled = answered[kept]
     if numbers is None:
-        labels, members, _ = read_labels(form, [tags[row] for row in kept], columns)
+        labels, members = read_labels(form, [tags[row] for row in kept], columns)
     else:
         numbers = numbers[kept]
         labels, members = read_bands(numbers)

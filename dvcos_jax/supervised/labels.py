@@ -136,10 +136,10 @@ class Labels:
 
 def read_labels(
     form: str, rows: list[list[Any] | None], columns: list[Any]
-) -> tuple[Labels, sparse.csr_array, np.ndarray]:
+) -> tuple[Labels, sparse.csr_array]:
     """Finds the classes in what `as_tag_lists` gives, and warns of doubtful ones.
 
-    Returns the classes, the members `[texts, classes]`, and which rows have a label at all.
+    Returns the classes, and the members `[texts, classes]`.
     """
     texts = len(rows)
     present = np.array([row is not None for row in rows])
@@ -162,7 +162,7 @@ def read_labels(
     if not columns:
         warn_of_doubtful_labels("y", classes, IN_PYTHON)
     labels = Labels(_array(list(classes)), form, always_tagged=[] not in rows)
-    return labels, membership([row or [] for row in rows], classes), present
+    return labels, membership([row or [] for row in rows], classes)
 
 
 def warn_of_unlabelled(present: np.ndarray) -> None:

@@ -41,7 +41,7 @@ class CrossValidated(NamedTuple):
         """Returns each held-out text's log loss, or its squared error."""
         if self.given.numbers is not None:
             return (self.model.numbers_for(self.scores) - self.given.numbers[self.rows]) ** 2
-        found, truth = self.model.probabilities(self.scores), self._truth(self.rows)
+        found, truth = self.model.probabilities(self.scores), self._truth()
         of_truth = np.where(truth, found, 1 if self.given.labels.exclusive else 1 - found)
         return -np.log(np.maximum(of_truth, _LEAST_CHANCE)).sum(axis=1)
 
@@ -49,7 +49,7 @@ class CrossValidated(NamedTuple):
         """Lists every labelled text, the most doubtful first."""
         given, model, rows, scores = self
         if given.numbers is None:
-            doubts, likelier, own = self._of_labels(rows, model.probabilities(scores))
+            doubts, likelier, own = self._of_labels(model.probabilities(scores))
         else:
             found = model.numbers_for(scores)
             doubts, likelier = np.abs(found - given.numbers[rows]), found.tolist()
@@ -69,9 +69,9 @@ class CrossValidated(NamedTuple):
             for place in np.lexsort((rows, -doubts)).tolist()
         ]
 
-    def _of_labels(self, rows: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, Any, Any]:
+    def _of_labels(self, found: np.ndarray) -> tuple[np.ndarray, Any, Any]:
         """Returns each row's doubt, its likelier label and its own."""
-        labels, truth = self.given.labels, self._truth(rows)
+        labels, truth = self.given.labels, self._truth()
         if labels.exclusive:
             doubts = 1 - np.asarray(found[truth], np.float64)
         else:
@@ -82,8 +82,8 @@ class CrossValidated(NamedTuple):
         likelier = [None if agrees else label for label, agrees in pairs]
         return doubts, likelier, labels.decode(truth).tolist()
 
-    def _truth(self, rows: np.ndarray) -> np.ndarray:
-        return self.given.targets.members[rows].toarray() > 0
+    def _truth(self) -> np.ndarray:
+        return self.given.targets.members[self.rows].toarray() > 0
 
 
 def require_folds(folds: list[np.ndarray]) -> None:

@@ -61,12 +61,13 @@ def train(
     It is fastest with the most frequent n-grams in the first columns.
     """
     rng = np.random.default_rng(settings.seed)
+    starts_short = _is_dot(settings)
 
     def random_rows(span: slice) -> np.ndarray:
         rows = rng.random((span.stop - span.start, settings.dimensions), np.float32)
         rows -= 0.5
         rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-        return rows * np.float32(_SHORT_START) if _is_dot(settings) else rows
+        return rows * np.float32(_SHORT_START) if starts_short else rows
 
     whitens = _whitens(settings.objective, settings.sampled_noise)
     momentum = _WHITENED_MOMENTUM if whitens else _PLAIN_MOMENTUM
