@@ -23,7 +23,7 @@ from experiments.shared.recording import describe
 
 _POINTS = 1000  # the reviews that Figure 2 shows
 _SCORES = 20  # in a run
-_CHECKPOINT_MINUTES = 30
+_CHECKPOINT_MINUTES = 10
 
 
 class _Finished(Exception):

@@ -57,6 +57,15 @@ class Dealer:
         self._negatives = negatives * lengths
         self._seed = seed
 
+    def places(self) -> np.ndarray:
+        """Returns a row for each n-gram, such that each block's rows lie together.
+
+        In the columns' own order, a block's rows are a fixed distance apart. That is often a power
+        of two, and they would then crowd into a few of the cache's sets.
+        """
+        columns = np.arange(sum(part.shape[1] for part in self._counts))
+        return np.argsort(np.argsort(columns % len(self._counts), kind="stable")).astype(np.int32)
+
     def rounds(self, epoch: int) -> Iterator[list[Lot]]:
         """Yields an epoch's lots. Those of one round share no row."""
         blocks = len(self._counts)

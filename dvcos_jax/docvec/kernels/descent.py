@@ -17,7 +17,7 @@ from dvcos_jax.docvec.host.terms import Terms
 from dvcos_jax.docvec.kernels.attraction import softplus_and_sigmoid
 
 _LINE = simd.CACHE_LINE // 4  # the floats in a cache line
-_AHEAD = 6  # how many n-grams ahead the rows are fetched
+_AHEAD = 3  # how many n-grams ahead the rows are fetched
 
 
 def new_table(rows: int, dimensions: int) -> np.ndarray:

@@ -30,8 +30,10 @@ class KernelRun:
         self._settings = settings
         self._dealer = Dealer(counts, noise / noise.sum(), settings.negatives, settings.seed)
         self._tables = [new_table(rows, settings.dimensions) for rows in counts.shape]
-        for piece in self.state():
-            piece[:] = start(len(piece))
+        self._places = np.arange(counts.shape[0]), self._dealer.places()
+        for table, places in zip(self._tables, self._places, strict=True):
+            for rows in _in_pieces(places):
+                table[rows, : settings.dimensions] = start(len(rows))
 
     def epoch(self, number: int, rate: float) -> float:
         take = partial(self._take, rate)
@@ -41,8 +43,8 @@ class KernelRun:
         return loss / max(pairs, 1) if np.isfinite(self._tables[0]).all() else math.nan
 
     def state(self) -> Iterator[np.ndarray]:
-        for table in self._tables:
-            yield from self._pieces(table)
+        for table, places in zip(self._tables, self._places, strict=True):
+            yield from self._rows(table, places)
 
     def documents(self) -> np.ndarray:
         return self._tables[0][:, : self._settings.dimensions].copy()
@@ -50,18 +52,24 @@ class KernelRun:
     def stored_ngrams(self) -> np.ndarray:
         objective = Objective._of(self._settings.objective)
         bits = np.empty((len(self._tables[1]), self._settings.dimensions), np.uint16)
-        for rows, place in zip(self._pieces(self._tables[1]), self._pieces(bits), strict=True):
+        pieces = self._rows(self._tables[1], self._places[1])
+        for rows, place in zip(pieces, _in_pieces(bits), strict=True):
             place[:] = stored(objective, rows)
         return bits
 
     def _take(self, rate: float, lot: Lot) -> tuple[float, int]:
         """Takes a lot's steps, and returns their summed loss and their number of pairs."""
         steps = self._dealer.steps(lot)
+        steps = steps._replace(ngrams=self._places[1][steps.ngrams])
         documents, ngrams = self._tables
         loss = descend(self._settings.objective, documents, ngrams, steps, rate)
         return loss, int(steps.has_pair.sum())
 
-    def _pieces(self, table: np.ndarray) -> Iterator[np.ndarray]:
-        """Yields views of a table's rows, without their padding."""
-        for first in range(0, len(table), _ROWS_AT_ONCE):
-            yield table[first : first + _ROWS_AT_ONCE, : self._settings.dimensions]
+    def _rows(self, table: np.ndarray, places: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields copies of a table's rows in their own order, without their padding."""
+        for rows in _in_pieces(places):
+            yield table[rows, : self._settings.dimensions]
+
+
+def _in_pieces(array: np.ndarray) -> list[np.ndarray]:
+    return np.split(array, range(_ROWS_AT_ONCE, len(array), _ROWS_AT_ONCE))
