@@ -18,6 +18,7 @@ from experiments.shared.recording import record
 
 RUNS = {
     "cpu": "--preset cpu",
+    "cpu-best": "--preset cpu-best --epochs 1 --max-examples 36000",
     "base": "--preset best --epochs 2 --max-examples 6000",
     "report-start": "--preset report",
 }

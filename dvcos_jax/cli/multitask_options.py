@@ -25,7 +25,8 @@ def add_multitask_flags(command: argparse.ArgumentParser) -> None:
     add(
         "--preset",
         choices=list(PRESETS),
-        help="MiniLM for a laptop (the default), BERT-base for an accelerator, or the report's",
+        help="MiniLM for a laptop (the default), E5-small for more accuracy there, BERT-base for "
+        "an accelerator, or the report's",
     )
     add("--yelp", action="store_true", help="give SST-5 a first stage on Yelp")
     add("--weight", action="append", type=_weight, metavar="TASK=X", help="a factor on its loss")

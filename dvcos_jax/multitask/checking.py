@@ -81,6 +81,8 @@ def check_options(task: Task) -> None:
 
 
 def _check(task: Task, pairs: str) -> CheckedTask:
+    if pairs == "by-kind":
+        pairs = "towers" if task.kind in SCORED else "joint"
     check_options(task)
     paired = task.kind in PAIRED
     scored = task.kind in SCORED

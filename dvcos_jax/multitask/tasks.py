@@ -40,7 +40,7 @@ class Task:
       first: examples to train on alone, before all the tasks, with the same labels.
       weight: a factor on the loss.
       range: the lowest and the highest possible score. By default, those of `train`.
-      pairs: the setting of that name, for this task alone.
+      pairs: `"joint"`, `"towers"` or `"report"`, in place of that setting for this task alone.
       head: `head(width, outputs, rngs)` makes an NNX module, which takes one example's vectors
         `[1 or 2, width]` and a dropout key or `None` to `[outputs]` logits. A score has one logit.
         For words, each word is an example.

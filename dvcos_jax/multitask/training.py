@@ -72,7 +72,7 @@ def train(
 
     Args:
       tasks: what to learn.
-      preset: `"cpu"`, `"best"` or `"report"`.
+      preset: `"cpu"`, `"cpu-best"`, `"best"` or `"report"`.
       out: a folder for the model, its log and its curves. A run that was cut off there resumes.
         Under `jax.distributed`, only process 0 reads and writes it.
       restart: whether to discard such a run.

@@ -11,7 +11,7 @@ from dvcos_jax.settings.rules import POSITIVE, SHARE, SWITCH, Rule, one_of, whol
 
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _LORA_RATE_FACTOR = 10  # on a preset's rate, which is meant for whole matrices
-PAIRS = one_of("joint", "towers", "report")
+PAIRS = one_of("joint", "towers", "report")  # the ways in which a task reads its pairs
 # "sum" is the plain sum. Each other name is that of a factory in `dvcos_jax.surgery`.
 SURGERIES = (
     *("sum", "pcgrad", "mgda", "cagrad", "upgrad", "aligned_mtl", "config", "dual_proj"),
@@ -35,8 +35,9 @@ class Settings:
     )
     pairs: str = setting(
         "towers",
-        PAIRS,
-        "How a pair is read: as one joint sequence, or as two with our head or the report's.",
+        one_of("joint", "towers", "report", "by-kind"),
+        "How a pair is read: as one joint sequence, or as two with our head or the report's. "
+        "by-kind is joint for classes, and towers for scores.",
     )
     cosine: bool = setting(True, SWITCH, "Whether the head of two sequences gets their cosine.")
     max_length: int | None = setting(
@@ -121,6 +122,13 @@ class Resuming:
 
 PRESETS = {
     "cpu": Settings(),
+    "cpu-best": Settings(
+        encoder="intfloat/e5-small-v2",
+        pairs="by-kind",
+        encoder_dropout=0.0,
+        learning_rate=2e-4,
+        frozen_layers=6,
+    ),
     "best": Settings(
         encoder="google-bert/bert-base-uncased",
         pairs="joint",
@@ -181,7 +189,8 @@ def settings_from(preset: str, changes: Mapping[str, Any]) -> Settings:
         changes.setdefault("learning_rate", _LORA_RATE_FACTOR * PRESETS[preset].learning_rate)
     chosen = replace(PRESETS[preset], **changes)
     for name in ("frozen_layers", "layer_decay", "lora_rank"):
-        if chosen.frozen and getattr(chosen, name) != getattr(Settings, name):
+        usual = getattr(Settings, name)
+        if chosen.frozen and changes.get(name, usual) != usual:
             raise DvcosError(f"`frozen` trains no layer, so `{name}` has no use. Leave out one.")
     return chosen
 

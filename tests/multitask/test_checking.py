@@ -8,6 +8,7 @@ from flax import nnx
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.settings.multitask import settings_from
 
 PAIRS = [("a", "b"), ("c", "d")]
 
@@ -69,3 +70,20 @@ def test_a_held_out_tenth_keeps_copies_and_mirrored_pairs_together():
 def test_a_dev_label_that_training_lacks_is_named(tasks):
     with pytest.warns(DvcosWarning, match="never saw these labels.*'cow'"):
         check_tasks([replace(tasks[0], dev=(["a"], ["cow"]))], "joint")
+
+
+def test_pairs_by_kind_joins_classes_and_parts_scores_unless_a_task_says_otherwise():
+    classes, scores = (PAIRS, ["same", "other"]), (PAIRS, [1.0, 4.0])
+    tasks = [
+        Task("a", "pair_classification", classes, classes),
+        Task("b", "scored_pairs", scores, scores),
+        Task("c", "scored_pairs", scores, scores, pairs="joint"),
+    ]
+    checked = check_tasks(tasks, settings_from("cpu-best", {}).pairs)
+    assert [task.spec.pairs for task in checked] == ["joint", "towers", "joint"]
+
+
+def test_frozen_refuses_only_the_frozen_layers_that_the_user_set():
+    assert settings_from("cpu-best", {"frozen": True}).frozen
+    with pytest.raises(DvcosError, match="`frozen_layers` has no use"):
+        settings_from("cpu-best", {"frozen": True, "frozen_layers": 6})
