@@ -2,7 +2,7 @@
 
 `--setup frozen` is frozen BERT-base on samples, and `frozen-full` the same on all the data.
 `--setup minilm` fine-tunes MiniLM on a small budget. `--setup base` fine-tunes BERT-base at the
-report's full size, where `--run table3` is its Table 5.
+report's full size, where `--run table3` is its Table 5. `base-start` takes that run's first steps.
 """
 
 from pathlib import Path
@@ -40,11 +40,14 @@ SETUPS: dict[str, dict[str, Any]] = {
         "head_learning_rate": 1e-3,
     },
     "base": {},
+    # The preset's rate is constant, so a shorter run is exactly the start of the whole one.
+    "base-start": {"epochs": 1, "steps": 720},
 }
 # The most examples that a setup takes from each part of a task.
 SAMPLES = {
     "frozen": {"quora train": 6000, "quora dev": 2000, "sst first": 1000, "cfimdb train": 800},
     "minilm": {"quora dev": 2000, "sst first": 512},
+    "base-start": {"quora dev": 2000},
 }
 _SINGLE = ("sst", "cfimdb")
 # MiniLM's Table 4 takes fewer examples an epoch, so that with Yelp it sees as many tokens.
@@ -53,6 +56,8 @@ _AFTER_YELP = 1600
 
 def usual_runs(setup: str) -> list[str]:
     """Lists the runs that a setup makes when `--run` is not given."""
+    if setup == "base-start":
+        return ["table3"]
     left_out: tuple[str, ...] = ()
     if "frozen" in setup:
         left_out = ("interleaved",)  # A frozen encoder shares nothing, so it would repeat Table 2.
@@ -61,7 +66,9 @@ def usual_runs(setup: str) -> list[str]:
     return [name for name in RUNS if name not in left_out]
 
 
-def run(path: Path, setup: str, name: str, seed: int, **changes: Any) -> None:
+def run(
+    path: Path, setup: str, name: str, seed: int, checkpoints: Path | None = None, **changes: Any
+) -> None:
     """Trains one system of `RUNS` under one of `SETUPS`, and records its scores in `path`."""
     benchmark = name if name in _SINGLE else "cs224n"
     tasks = benchmark_tasks(benchmark, yelp=name == "table4")
@@ -69,7 +76,7 @@ def run(path: Path, setup: str, name: str, seed: int, **changes: Any) -> None:
     if (setup, name) == ("minilm", "table4"):
         settings["max_examples"] = _AFTER_YELP
     tasks = [sampled(task, SAMPLES.get(setup, {})) for task in tasks]
-    run_once(path, name, tasks, "report", seed, **settings | changes)
+    run_once(path, name, tasks, "report", seed, checkpoints, **settings | changes)
 
 
 def main(_: list[str]) -> None:
@@ -77,10 +84,11 @@ def main(_: list[str]) -> None:
     usual_seeds = 3 if "frozen" in given.setup else 1
     names = given.run or usual_runs(given.setup)
     path = options.results(f"ablations-{given.setup}")
+    checkpoints = Path(given.checkpoints) if "base" in given.setup else None
     with caching(Path(given.embeddings)):
         for seed in range(given.seeds or usual_seeds):
             for name in names:
-                run(path, given.setup, name, seed, **options.settings())
+                run(path, given.setup, name, seed, checkpoints, **options.settings())
 
 
 if __name__ == "__main__":
@@ -89,5 +97,6 @@ if __name__ == "__main__":
     flags.DEFINE_multi_enum("run", None, list(RUNS), "What to run; repeat the flag.")
     flags.DEFINE_integer("seeds", None, "How many; 3 if frozen, else 1.", lower_bound=1)
     flags.DEFINE_string("embeddings", ".embeddings", "A folder for the encoder's vectors.")
+    flags.DEFINE_string("checkpoints", ".checkpoints", "A folder from which BERT-base resumes.")
     options.define_settings(Settings)
     options.run(main, setup="minilm", run=["sst"], steps=3, epochs=1)

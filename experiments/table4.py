@@ -21,7 +21,7 @@ from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.baselines import nb_weighted_bags
 from experiments.shared.corpora import all_texts, sample
-from experiments.shared.objective_grids import best_settings
+from experiments.shared.objective_search import best_settings
 from experiments.shared.recording import describe, once
 
 _C = 0.1  # the regression's inverse penalty

@@ -1,7 +1,7 @@
 """Tries candidates for a multitask preset on parts held out of the training files.
 
 The dev sets play no part. Each candidate is one epoch with about the same arithmetic, which is a
-quarter of what half an hour allows on two cores.
+fifth of what half an hour allows on two cores.
 """
 
 from dataclasses import replace

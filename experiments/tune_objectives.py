@@ -1,29 +1,39 @@
 """Gives each objective the same search, on IMDB's training reviews split by film, for Table 1."""
 
+from functools import partial
+
 from absl import flags
 
 from dvcos_jax import DocVectorizer, compare
+from dvcos_jax.data.records import Corpus
 from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import sample
-from experiments.shared.objective_grids import DOCUMENTS, GRIDS, candidates
+from experiments.shared.objective_search import DOCUMENTS, SEARCHES, Point, candidate, climb
 from experiments.shared.splits import imdb_validation
+
+
+def accuracy(corpus: Corpus, objective: str, point: Point) -> float:
+    """Makes and records one candidate's runs. One that diverges scores zero."""
+    given = flags.FLAGS
+    name, settings = candidate(given.solver, objective, point)
+    variants = {name: DocVectorizer(**settings | options.settings())}
+    path = options.results(f"tuning-{given.solver}")
+    found = compare(variants, corpus, seeds=given.seeds, transductive=True, results=path)
+    return found.rows[0]["mean"] or 0.0
 
 
 def main(_: list[str]) -> None:
     given = flags.FLAGS
-    variants = {
-        name: DocVectorizer(**settings | options.settings())
-        for objective in given.objective
-        for name, settings in candidates(given.solver, objective).items()
-    }
     corpus = sample(imdb_validation(), given.documents)
-    path = options.results(f"tuning-{given.solver}")
-    print(compare(variants, corpus, seeds=given.seeds, transductive=True, results=path))
+    for objective in given.objective:
+        ladders, start = SEARCHES[given.solver][objective]
+        best = climb(list(ladders.values()), start, partial(accuracy, corpus, objective))
+        print(f"The best is {candidate(given.solver, objective, best)[0]}")
 
 
 if __name__ == "__main__":
     options.define(seeds=1, documents=DOCUMENTS)
-    flags.DEFINE_enum("solver", "alternating", list(GRIDS), "The solver.")
+    flags.DEFINE_enum("solver", "alternating", list(SEARCHES), "The solver.")
     options.define_settings(VectorSettings)
     options.run(main, documents=200, objective=["cosine"])

@@ -18,6 +18,8 @@ _FILES = {
     "table2 --flagfile experiments/flags/table2.txt": ("table2-2000.json", "control-2000.json"),
     "future_work": ("future-*.json",),
     "multitask": ("multitask.json",),
+    "tune_multitask": ("tune_multitask.json",),
+    "frozen_head": ("frozen_head.json",),
     "ablations": ("ablations-frozen.json",),
     "ablations --setup minilm": ("ablations-minilm.json",),
     "surgery": ("surgery.json",),

@@ -23,7 +23,10 @@ _PEERS = {"imdb-nbsvm": "NB-SVM", "imdb-fasttext": "fastText", "imdb-doc2vec": "
 def principal_components(folder: Path) -> Figure | None:
     """Draws the paper's Figure 2, for each objective whose run on trigrams has finished."""
     drawn = {
-        title: runs[0] for name, title in NAMES.items() if (runs := paper_run(folder, name, 3))
+        title: run
+        for name, title in NAMES.items()
+        for run in paper_run(folder, name, 3)
+        if "points" in run  # Only seed 0 has them, and only if it did not diverge.
     }
     if not drawn:
         return None

@@ -26,6 +26,7 @@ _METHODS = {
 }
 _WHOLE_RUNS = {
     "cpu": "`cpu`, the default preset, which fine-tunes MiniLM",
+    "cpu-best": "`cpu-best`: that preset, for one epoch of up to 36,000 examples a task",
     "base": "`base`: BERT-base by `--preset best`, for two epochs of 6,000 examples a task",
 }
 _SCORE_TITLES = ("SST-5 accuracy", "Quora accuracy", "STS Pearson")
@@ -52,6 +53,7 @@ def multitask_headlines(folder: Path) -> Rows:
     yield ["`dvcos multitask cs224n`", *_SCORE_TITLES, "Minutes"]
     for name, title in (
         ("cpu", "MiniLM, the default"),
+        ("cpu-best", "E5-small, by `--preset cpu-best`, for one epoch"),
         ("base", "BERT-base, for two short epochs"),
     ):
         runs = runs_of(folder / "multitask.json", name)
@@ -73,6 +75,20 @@ def whole_runs(folder: Path) -> Rows:
         ]
     title = "The report's final model, BERT-base, on its test sets; not run here"
     yield [title, *map(str, published.REPORT_FINAL), "", "", ""]
+
+
+def candidates(folder: Path) -> Rows:
+    """Ranks the candidates for the preset `cpu-best`, on examples held out of training."""
+    yield ["Candidate", *_TASKS.values(), "Mean", "Tokens"]
+    path = folder / "tune_multitask.json"
+    runs = {name: runs_of(path, name) for name in (key.split("/")[0] for key in recorded(path))}
+    for name in sorted(runs, key=lambda name: -mean(run["mean"] for run in runs[name])):
+        scores = (number(runs[name], key, ".1f", 100) for key in (*_TASKS, "mean"))
+        yield [f"`{name}`", *scores, _thousands_of_tokens(runs[name])]
+
+
+def _thousands_of_tokens(runs: list[Run]) -> str:
+    return f"{round(mean(run['tokens'] for run in runs), -3):,.0f}" if runs else ""
 
 
 def report_start(folder: Path) -> Rows:
@@ -98,6 +114,20 @@ def frozen(folder: Path) -> Rows:
         ]
 
 
+def frozen_head(folder: Path) -> Rows:
+    """Gives the frozen BERT-base's accuracy on SST-5, by its head's updates and dropout."""
+    yield ["Updates", "Dropout 0.3 on the vector", "No dropout"]
+    for steps, title in (
+        (2670, "ten passes over SST-5"),
+        (12150, "the preset's ten epochs, interleaved"),
+        (31870, "one for each batch of ten passes over Quora"),
+    ):
+        runs = (runs_of(folder / "frozen_head.json", f"{steps} {rate}") for rate in ("0.3", "0"))
+        yield [f"{steps:,}: {title}", *(score(own, "sst") for own in runs)]
+    converged = score(runs_of(folder / "frozen_head.json", "regression"), "sst")
+    yield ["A logistic regression, with its penalty cross-validated", "", converged]
+
+
 def single(folder: Path) -> Rows:
     """Gives the frozen BERT-base's accuracy on single tasks."""
     yield ["One task alone", "Accuracy"]
@@ -110,8 +140,7 @@ def fine_tuned(folder: Path) -> Rows:
     yield ["System", *_TASKS.values(), "Mean", "Tokens"]
     for name, title in _SYSTEMS.items():
         runs = runs_of(folder / "ablations-minilm.json", name)
-        tokens = f"{round(mean(run['tokens'] for run in runs), -3):,.0f}" if runs else ""
-        yield [title, *(score(runs, key) for key in (*_TASKS, "mean")), tokens]
+        yield [title, *(score(runs, key) for key in (*_TASKS, "mean")), _thousands_of_tokens(runs)]
 
 
 def surgery(folder: Path) -> Rows:
@@ -224,8 +253,10 @@ TABLES = (
     surgery_cost,
     multitask_headlines,
     whole_runs,
+    candidates,
     report_start,
     frozen,
+    frozen_head,
     single,
     fine_tuned,
     surgery,

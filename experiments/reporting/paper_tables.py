@@ -127,14 +127,14 @@ def dot_rate(folder: Path) -> Rows:
 
 def tuning(folder: Path) -> Rows:
     """Shows the best and the worst candidate of each objective."""
-    yield ["Solver", "Best of six", "Validation accuracy", "The worst of the six"]
+    yield ["Solver", "The best candidate", "Validation accuracy", "Candidates", "The worst"]
     for solver in _SOLVERS:
         for size, path in by_size(folder, f"tuning-{solver}").items():
             for objective in OBJECTIVES:
                 if ranked := _ranked(path, objective):
                     best, worst = ranked[0], ranked[-1]
-                    winner = best[0]["variant"]
-                    yield [f"`{solver}`, {size}", f"`{winner}`", score(best), score(worst)]
+                    cells = score(best), str(len(ranked)), score(worst)
+                    yield [f"`{solver}`, {size}", f"`{best[0]['variant']}`", *cells]
 
 
 def table2(folder: Path) -> Rows:
@@ -184,6 +184,8 @@ def table3(folder: Path) -> Rows:
     for key, title in titles.items():
         yield [title, "The paper", *_two_decimals(published.TABLE_3[key])]
         yield ["", "Ours", *(score(paper_run(folder, name, 3), key, 1) for name in OBJECTIVES)]
+        lower = score(paper_run(folder, "lower-rate", 3), key, 1)
+        yield ["", "Ours, at a rate of 0.025", lower, "", ""]
 
 
 def table4(folder: Path) -> Rows:

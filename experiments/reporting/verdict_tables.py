@@ -17,6 +17,7 @@ _IMDB_TEST = 25_000
 _TASKS = ("sst", "quora", "sts")
 _REACH = (3.0, 0.7, 3.0)  # about two standard errors of a score on each task's dev set
 _NO_RUN = [NOT_RUN, "undecided"]
+_DIVERGED = ["diverged", "**fails**"]
 
 
 def judged(low: float, high: float) -> str:
@@ -67,7 +68,9 @@ def vector_verdicts(folder: Path) -> Rows:
         theirs = dict(zip(OBJECTIVES, published.TABLE_1[order], strict=True))
         for objective, figure in theirs.items():
             claim = f"{NAMES[objective]} on {name}, at Table 2's settings"
-            yield [claim, f"{figure:.2f}", *_reached(ours(objective, order), figure)]
+            cells = _reached(ours(objective, order), figure)
+            has_diverged = cells == _NO_RUN and paper_run(folder, objective, order)
+            yield [claim, f"{figure:.2f}", *(_DIVERGED if has_diverged else cells)]
         lower = ours("lower-rate", order)
         claim = f"Dot on {name}, if its rate is read as 0.025"
         yield [claim, f"{theirs['dot']:.2f}", *_reached(lower, theirs["dot"])]
@@ -124,6 +127,10 @@ def multitask_verdicts(folder: Path) -> Rows:
     pcgrad, plain = (finished(runs_of(surgery, name), "mean") for name in ("pcgrad", "sum"))
     claim = "PCGrad itself helps, in the mean of a fine-tuned MiniLM's three scores"
     yield [claim, "not measured", *_lead_over_seeds(pcgrad, plain)]
+    head = folder / "frozen_head.json"
+    most, fewest = (finished(runs_of(head, f"{steps} 0.3"), "sst") for steps in (31870, 2670))
+    claim = "The extra updates of interleaving alone help SST-5, if Quora sets their number"
+    yield [claim, "not measured", *_lead_over_seeds(most, fewest)]
     final = runs_of(folder / "ablations-base.json", "table3")
     for claim, runs, theirs in (
         ("Table 2's scores, on all the data", runs_of(whole, "table2"), published.REPORT["table2"]),

@@ -1,9 +1,11 @@
 """Keeps the encoder's vectors on disk, so that many runs on one frozen encoder embed once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import jax
@@ -13,32 +15,48 @@ from dvcos_jax.bert import Bert, Sequences
 from dvcos_jax.common.replacing import replacing
 from dvcos_jax.multitask import encoding
 
+_TEXTS_IN_A_FILE = 8192  # so that an interruption costs minutes
+
 
 @contextmanager
 def caching(folder: Path) -> Iterator[None]:
     """Makes multitask training read its vectors from `folder`, and add those that are missing.
 
     The library has no cache, since a user trains once. So this replaces its `embed_sequences`, for
-    the whole process, until the block ends.
+    the whole process, until the block ends. Copies of a text in one call are embedded once.
     """
     embed = encoding.embed_sequences
 
     def cached(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
-        path = folder / f"{_digest(bert, pooling, sequences)}.npy"
-        if path.exists():
-            return np.load(path)
-        vectors = embed(bert, pooling, sequences, verbose)
-        with replacing(path) as staged:
-            np.save(staged, vectors)
-        return vectors
+        encoder = _digest(f"{bert.config} {bert.dtype.name} {pooling}", jax.tree.leaves(bert))
+        firsts, places = _distinct(sequences)
+        parts = []
+        for rows in np.split(firsts, range(_TEXTS_IN_A_FILE, len(firsts), _TEXTS_IN_A_FILE)):
+            part = sequences._take(rows)
+            path = folder / f"{_digest(encoder, (part.offsets, part.ids, part.type_ids))}.npy"
+            if not path.exists():
+                vectors = embed(bert, pooling, part, verbose)
+                with replacing(path) as staged:
+                    np.save(staged, vectors)
+            parts.append(np.load(path))
+        return np.concatenate(parts)[places]
 
     with patch.object(encoding, "embed_sequences", cached):
         yield
 
 
-def _digest(bert: Bert, pooling: str, sequences: Sequences) -> str:
-    """Hashes everything that the vectors depend on: the weights, the pooling and the tokens."""
-    digest = sha256(f"{bert.config} {bert.dtype.name} {pooling} {len(sequences)}".encode())
-    for array in (*jax.tree.leaves(bert), sequences.offsets, sequences.ids, sequences.type_ids):
+def _distinct(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the first row of each distinct sequence, and each sequence's place among those."""
+    seen: dict[bytes, int] = {}
+    tokens = np.stack([sequences.ids, sequences.type_ids], axis=1)
+    spans = pairwise(sequences.offsets)
+    places = [seen.setdefault(tokens[start:end].tobytes(), len(seen)) for start, end in spans]
+    return np.unique(places, return_index=True)[1].astype(int), np.array(places, int)
+
+
+def _digest(description: str, arrays: Iterable[Any]) -> str:
+    digest = sha256(description.encode())
+    for array in arrays:
+        digest.update(str(array.shape).encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -1,5 +1,6 @@
 """Makes and records one multitask run on samples of the data."""
 
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -30,9 +31,19 @@ def sampled(task: Task, sizes: Mapping[str, int]) -> Task:
 
 
 def run_once(
-    path: Path, name: str, tasks: Sequence[Task], preset: str, seed: int, **settings: Any
+    path: Path,
+    name: str,
+    tasks: Sequence[Task],
+    preset: str,
+    seed: int,
+    checkpoints: Path | None = None,
+    **settings: Any,
 ) -> dict[str, Any]:
-    """Trains and records a run, unless `path` holds one of the same settings and examples."""
+    """Trains and records a run, unless `path` holds one of the same settings and examples.
+
+    With a folder for `checkpoints`, a run that was cut off resumes. Its `seconds` are then those of
+    the last sitting, and its `training_seconds` those of all.
+    """
     parts = {
         f"{task.name} {part}": given
         for task in tasks
@@ -48,7 +59,10 @@ def run_once(
 
     def work() -> dict[str, Any]:
         started = time.perf_counter()
-        model = train(tasks, preset, seed=seed, verbose=True, **settings)
+        out = checkpoints and checkpoints / digest([asked, seed])
+        model = train(tasks, preset, out=out, seed=seed, verbose=True, **settings)
+        if out:
+            shutil.rmtree(out)
         # An undefined correlation is None.
         scores = {n: found[model._task(n).spec.metric] or 0.0 for n, found in model.scores.items()}
         return {
@@ -57,6 +71,7 @@ def run_once(
             "cosines": cosines_of(model.history),
             "steps": model.history[-1]["step"],
             "tokens": model.history[-1]["tokens"],
+            "training_seconds": model.history[-1]["seconds"],
             "seconds": round(time.perf_counter() - started, 1),
             **asked,
         }

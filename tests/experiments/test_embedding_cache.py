@@ -4,6 +4,7 @@ import pytest
 
 from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.multitask import Task, encoding, train
+from experiments.shared import embedding_cache
 from experiments.shared.embedding_cache import caching
 
 
@@ -20,6 +21,29 @@ def test_cached_vectors_are_reused_only_for_the_same_encoder_pooling_and_tokens(
         np.testing.assert_array_equal([encoding.vectors_of(*call, 1) for call in calls], truth)
         monkeypatch.setattr(encoding, "map_sequences", None)
         np.testing.assert_array_equal([encoding.vectors_of(*call, 1) for call in calls], truth)
+
+
+def test_copies_are_embedded_once_and_an_interruption_keeps_the_finished_files(
+    tmp_path, flat_bert, monkeypatch
+):
+    bert, tokenizer = Bert.from_pretrained(flat_bert), BertTokenizer.from_pretrained(flat_bert)
+    texts = tokenizer.encode(["cats", "a b", "cats", "b", "a", "a b", "b a"])
+    truth = encoding.vectors_of(bert, "mean", texts, 1)
+    embed, sizes = encoding.embed_sequences, []
+
+    def interrupted_once(bert, pooling, sequences, verbose):
+        sizes.append(len(sequences))
+        if len(sizes) == 2:
+            raise KeyboardInterrupt
+        return embed(bert, pooling, sequences, verbose)
+
+    monkeypatch.setattr(encoding, "embed_sequences", interrupted_once)
+    monkeypatch.setattr(embedding_cache, "_TEXTS_IN_A_FILE", 3)
+    with caching(tmp_path / "cache"):
+        with pytest.raises(KeyboardInterrupt):
+            encoding.vectors_of(bert, "mean", texts, 1)
+        np.testing.assert_allclose(encoding.vectors_of(bert, "mean", texts, 1), truth, atol=1e-6)
+    assert sizes == [3, 2, 2]
 
 
 @pytest.mark.slow

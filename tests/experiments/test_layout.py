@@ -20,7 +20,7 @@ SCRIPTS = {
         "run_peer",
     ),
     *("serving", "sgd_speed", "small_corpora", "surgery", "table1", "table2", "table3", "table4"),
-    *("conflict", "snips", "surgery_cost", "sweep", "dot_rate"),
+    *("conflict", "snips", "surgery_cost", "sweep", "dot_rate", "frozen_head", "tune_multitask"),
     *("abstaining", "auditing", "autotune", "refitting", "regression", "shrinking"),
     *("training_step", "tune_objectives", "tune_peers", "validate"),
 }

@@ -43,7 +43,8 @@ def test_an_ablation_is_recorded_and_repeated_only_if_it_changed(
     tmp_path, course_data, flat_bert, monkeypatch
 ):
     path, small = tmp_path / "results.json", {"encoder": str(flat_bert), "epochs": 1}
-    ablations.run(path, "frozen", "table4", 0, **small)
+    ablations.run(path, "frozen", "table4", 0, tmp_path / "checkpoints", **small)
+    assert not list((tmp_path / "checkpoints").iterdir())
     (result,) = recorded(path).values()
     assert result["mean"] == pytest.approx((result["sst"] + result["quora"] + result["sts"]) / 3)
     assert result["examples"]["sst first"] == 8

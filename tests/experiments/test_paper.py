@@ -13,7 +13,7 @@ from experiments import (
     table2,
     table4,
 )
-from experiments.shared import measuring, paper_runs
+from experiments.shared import measuring, objective_search, paper_runs
 
 
 @pytest.fixture
@@ -30,6 +30,20 @@ def test_the_default_grid_is_the_papers():
     assert sizes == [40, 120, 120]
     dot, *swapped = (model.get_params() for model in table2.control().values())
     assert swapped == [dot | {"objective": "cosine", "alpha": alpha} for alpha in (1, 6)]
+
+
+@pytest.mark.parametrize("peak", [(0.25, 40), (8, 1), (2, 2)])
+def test_the_search_finds_a_lone_peak_and_scores_no_point_twice(peak):
+    ladders, start = objective_search.SEARCHES["alternating"]["dot"]
+    tried = []
+
+    def score(point):
+        tried.append(point)
+        return -np.sum(np.log(np.divide(point, peak)) ** 2)
+
+    assert objective_search.climb(list(ladders.values()), start, score) == peak
+    assert len(set(tried)) == len(tried)
+    assert set(objective_search.neighbours(list(ladders.values()), peak)) <= set(tried)
 
 
 def test_a_shuffle_stays_within_its_groups():

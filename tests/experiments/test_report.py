@@ -46,7 +46,9 @@ def test_a_verdict_follows_the_figures(tmp_path):
     record(path, "dot 1/0/a", {"trained_accuracy": 0.8909})  # 0.51 under the paper
     record(path, "l2r 1/0/a", {"trained_accuracy": 0.8666})  # 0.49 under
     record(path, "cosine 1/0/a", {"curve": {"6": {"trained_accuracy": 0.99}}})  # unfinished
+    record(path, "dot 3/0/a", {"error": "Training diverged"})
     _, *rows = verdict_tables.vector_verdicts(tmp_path)
+    assert rows[5][2:] == ["diverged", "**fails**"]
     assert [row[3] for row in rows[:3]] == ["**fails**", "**holds**", "undecided"]
     verdicts = [verdict_tables.judged(*ends) for ends in ((0.1, 2), (-0.1, 2), (-2, -0.1))]
     assert verdicts == ["**holds**", "undecided", "**fails**"]
