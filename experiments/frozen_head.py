@@ -7,6 +7,7 @@ logistic regression on the same vectors shows what a linear head can reach.
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 from sklearn.linear_model import LogisticRegression
@@ -47,7 +48,7 @@ def main(_: list[str]) -> None:
     path = options.results("frozen_head")
     with caching(Path(given.embeddings)):
         for seed, steps, rate in product(range(given.seeds), given.steps, given.dropout):
-            settings = {"frozen": True, "steps": int(steps), "dropout": float(rate)}
+            settings: dict[str, Any] = {"frozen": True, "steps": int(steps), "dropout": float(rate)}
             run_once(
                 path, f"{steps} {rate}", tasks, "report", seed, **settings | options.settings()
             )

@@ -21,7 +21,7 @@ from experiments.shared.embedding_cache import caching
 from experiments.shared.multitask_runs import run_once, sampled
 
 _HELD_OUT = {"sst": 1500, "quora": 2000, "sts": 1000}
-_SHARED = {"epochs": 1, "max_examples": 16000}
+_SHARED: dict[str, Any] = {"epochs": 1, "max_examples": 16000}
 _E5 = {
     "encoder": "intfloat/e5-small-v2",
     "frozen_layers": 6,
