@@ -81,11 +81,11 @@ def check_options(task: Task) -> None:
 
 
 def _check(task: Task, pairs: str) -> CheckedTask:
-    if pairs == "by-kind":
-        pairs = "towers" if task.kind in SCORED else "joint"
     check_options(task)
     paired = task.kind in PAIRED
     scored = task.kind in SCORED
+    if pairs == "by-kind":
+        pairs = "towers" if scored else "joint"
     allowed_scores = (task.range or ANY_SCORE) if scored else None
     train = as_examples(task.train, "train", task.kind, allowed_scores)
     columns = dict(task._columns) or column_names(*task.train)
