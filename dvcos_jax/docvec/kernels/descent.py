@@ -17,7 +17,9 @@ from dvcos_jax.docvec.host.terms import Terms
 from dvcos_jax.docvec.kernels.attraction import softplus_and_sigmoid
 
 _LINE = simd.CACHE_LINE // 4  # the floats in a cache line
-_AHEAD = 3  # how many n-grams ahead the rows are fetched
+# How many n-grams ahead the rows are fetched. With fewer than a step has, the second half of a row
+# would be asked for only after the step had read it.
+_AHEAD = 12
 
 
 def new_table(rows: int, dimensions: int) -> np.ndarray:
@@ -36,8 +38,8 @@ def descend(
 
 @cache
 def _kernel(width: int, spherical: bool) -> Callable[..., float]:
-    """Compiles the kernel, which goes through a row in pieces that fit the registers."""
-    piece = next(size for size in (8 * _LINE, 4 * _LINE, 2 * _LINE, _LINE) if width % size == 0)
+    """Compiles the kernel, which goes through a row in pieces, two of which fit AVX2's registers."""
+    piece = next(size for size in (4 * _LINE, 2 * _LINE, _LINE) if width % size == 0)
     pieces = width // piece
     half = piece // 2  # Each of a step's two readings fetches half of a coming row.
 
