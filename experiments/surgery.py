@@ -5,15 +5,13 @@ is one epoch, so the dev sets choose nothing.
 """
 
 from itertools import product
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from absl import flags
 
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.settings.multitask import SURGERIES, Settings
 from experiments.shared import options
-from experiments.shared.embedding_cache import caching
+from experiments.shared.embedding_cache import scoring_once
 from experiments.shared.multitask_runs import run_once, sampled
 
 _USUAL = ["sum", "pcgrad", "cagrad", "mgda", "upgrad"]
@@ -24,8 +22,7 @@ def main(_: list[str]) -> None:
     tasks = [sampled(task, {"quora dev": 2000}) for task in benchmark_tasks()]
     shared = {"schedule": "interleaved", "epochs": 1, "steps": given.steps, "max_length": 128}
     path = options.results("surgery")
-    # A run scores its dev sets twice with the same weights, and the cache spares the second time.
-    with TemporaryDirectory() as folder, caching(Path(folder)):
+    with scoring_once():
         for seed, method in product(range(given.seeds), given.method):
             run_once(
                 path, method, tasks, "cpu", seed, surgery=method, **shared | options.settings()

@@ -5,8 +5,6 @@ fifth of what half an hour allows on two cores.
 """
 
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,7 @@ from dvcos_jax.multitask import Task, benchmark_tasks
 from dvcos_jax.multitask.checking import take
 from dvcos_jax.settings.multitask import Settings
 from experiments.shared import options
-from experiments.shared.embedding_cache import caching
+from experiments.shared.embedding_cache import scoring_once
 from experiments.shared.multitask_runs import run_once, sampled
 
 _HELD_OUT = {"sst": 1500, "quora": 2000, "sts": 1000}
@@ -55,8 +53,7 @@ def main(_: list[str]) -> None:
     given = flags.FLAGS
     tasks = [sampled(holding_out(task), {}) for task in benchmark_tasks()]
     path = options.results("tune_multitask")
-    # A run scores its dev sets twice with the same weights, and the cache spares the second time.
-    with TemporaryDirectory() as folder, caching(Path(folder)):
+    with scoring_once():
         for name in given.run:
             settings = _SHARED | CANDIDATES[name] | options.settings()
             run_once(path, name, tasks, "cpu", given.seed, **settings)

@@ -13,7 +13,7 @@ from experiments.shared.recording import latest_alike, recorded
 Run = dict[str, Any]
 Rows = Iterator[list[str]]  # The first row is the header.
 Table = Callable[[Path], Rows]  # It takes the folder of the results.
-NOT_RUN = "not run"
+NOT_RUN, DIVERGED = "not run", "diverged"
 
 
 def runs_of(path: Path, name: str) -> list[Run]:
@@ -32,7 +32,7 @@ def score(runs: list[Run], key: str = "accuracy", scale: int = 100) -> str:
         return NOT_RUN
     values = [scale * value for value in finished(runs, key)]
     if not values:
-        return "diverged"
+        return DIVERGED
     if mean(values) >= 1000:
         return f"{mean(values):.1e}"
     text = f"{mean(values):.2f}"

@@ -29,6 +29,7 @@ _WHOLE_RUNS = {
     "cpu-best": "`cpu-best`: that preset, for one epoch of up to 36,000 examples a task",
     "base": "`base`: BERT-base by `--preset best`, for two epochs of 6,000 examples a task",
 }
+WHOLE_STEPS = 12_150  # of the preset `report`, on all the data
 _SCORE_TITLES = ("SST-5 accuracy", "Quora accuracy", "STS Pearson")
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # The title, the surgery, and the PyTorch step that ours is set beside.
@@ -102,6 +103,12 @@ def report_start(folder: Path) -> Rows:
         ]
 
 
+def table5_runs(folder: Path) -> list[Run]:
+    """Finds the runs of the report's final system: the whole ones, or else their start."""
+    whole, start = (folder / f"ablations-{setup}.json" for setup in ("base", "base-start"))
+    return runs_of(whole, "table3") or runs_of(start, "table3")
+
+
 def frozen(folder: Path) -> Rows:
     """Sets the ablations on a frozen BERT-base beside the report's Tables 1 to 4."""
     yield ["System", *_TASKS.values(), "The report"]
@@ -119,7 +126,7 @@ def frozen_head(folder: Path) -> Rows:
     yield ["Updates", "Dropout 0.3 on the vector", "No dropout"]
     for steps, title in (
         (2670, "ten passes over SST-5"),
-        (12150, "the preset's ten epochs, interleaved"),
+        (WHOLE_STEPS, "the preset's ten epochs, interleaved"),
         (31870, "one for each batch of ten passes over Quora"),
     ):
         runs = (runs_of(folder / "frozen_head.json", f"{steps} {rate}") for rate in ("0.3", "0"))

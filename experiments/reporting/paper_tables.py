@@ -13,7 +13,7 @@ from experiments.shared.paper_runs import has_ended
 from experiments.shared.recording import by_size, finished_runs, recorded
 
 NAMES = {"dot": "Dot", "l2r": "L2R", "cosine": "Cosine"}
-_SOLVERS = ("alternating", "sgd")
+SOLVERS = ("alternating", "sgd")
 _ORDERS = {1: "1", 2: "1 and 2", 3: "1 to 3"}
 CORPORA = {
     "polarity": "Polarity",
@@ -71,7 +71,8 @@ def paper_run(folder: Path, name: str, order: int) -> list[Run]:
     return [run for run in _started(folder, name, order) if has_ended(run)]
 
 
-def _as_far_as_it_ran(folder: Path, name: str, order: int) -> str:
+def as_far_as_it_ran(folder: Path, name: str, order: int) -> str:
+    """Writes a run's last accuracy, and says so if the run has not ended."""
     started = _started(folder, name, order)
     if paper_run(folder, name, order) or not started:
         return score(paper_run(folder, name, order), "trained_accuracy")
@@ -89,13 +90,13 @@ def table1(folder: Path) -> Rows:
     ]
     yield from titled("The paper", rows)
     rows = [
-        [words, *(_as_far_as_it_ran(folder, objective, order) for objective in OBJECTIVES), ""]
+        [words, *(as_far_as_it_ran(folder, objective, order) for objective in OBJECTIVES), ""]
         for order, words in _ORDERS.items()
     ]
     yield from titled("`sgd` at Table 2's settings, all of IMDB, as trained", rows)
     lines = [(order, words, "accuracy") for order, words in _ORDERS.items()]
     lines.append((3, "1 to 3, as trained", "trained_accuracy"))
-    for solver in _SOLVERS:
+    for solver in SOLVERS:
         title = f"`{solver}`"
         files = by_size(folder, f"table1-{solver}")
         if not files:
@@ -106,6 +107,16 @@ def table1(folder: Path) -> Rows:
                 for order, words, key in lines
             ]
             yield from titled(f"{title}, {size}", rows)
+
+
+def cosine_epochs(folder: Path) -> Rows:
+    """Follows the cosine's accuracy through the epochs of its runs at Table 2's settings."""
+    epochs = ["6", "12", "24", "36", "48", "72", "96", "120"]
+    yield ["The cosine, after epoch", *epochs]
+    for order, title in ((1, "Unigrams"), (3, "Trigrams")):
+        for run in _started(folder, "cosine", order)[:1]:
+            found = (run["curve"].get(epoch) for epoch in epochs)
+            yield [title, *(score([own], "trained_accuracy") if own else "" for own in found)]
 
 
 def dot_rate(folder: Path) -> Rows:
@@ -128,7 +139,7 @@ def dot_rate(folder: Path) -> Rows:
 def tuning(folder: Path) -> Rows:
     """Shows the best and the worst candidate of each objective."""
     yield ["Solver", "The best candidate", "Validation accuracy", "Candidates", "The worst"]
-    for solver in _SOLVERS:
+    for solver in SOLVERS:
         for size, path in by_size(folder, f"tuning-{solver}").items():
             for objective in OBJECTIVES:
                 if ranked := _ranked(path, objective):
@@ -248,4 +259,16 @@ def speed(folder: Path) -> Rows:
         yield [size, f"{ngrams:,}", *(rate(path, name) for name in (*OBJECTIVES, "gensim"))]
 
 
-TABLES = (table1, dot_rate, tuning, table2, control, table3, table4, future_work, few_labels, speed)
+TABLES = (
+    table1,
+    cosine_epochs,
+    dot_rate,
+    tuning,
+    table2,
+    control,
+    table3,
+    table4,
+    future_work,
+    few_labels,
+    speed,
+)

@@ -5,8 +5,9 @@ from pathlib import Path
 from statistics import mean
 
 from experiments.reporting import published
-from experiments.reporting.cells import NOT_RUN, Rows, Run, finished, runs_of
-from experiments.reporting.paper_tables import CORPORA, NAMES, paper_run
+from experiments.reporting.cells import DIVERGED, NOT_RUN, Rows, Run, finished, runs_of
+from experiments.reporting.multitask_tables import WHOLE_STEPS, table5_runs
+from experiments.reporting.paper_tables import CORPORA, NAMES, SOLVERS, as_far_as_it_ran, paper_run
 from experiments.shared.intervals import interval
 from experiments.shared.options import OBJECTIVES
 from experiments.shared.recording import by_size
@@ -17,7 +18,6 @@ _IMDB_TEST = 25_000
 _TASKS = ("sst", "quora", "sts")
 _REACH = (3.0, 0.7, 3.0)  # about two standard errors of a score on each task's dev set
 _NO_RUN = [NOT_RUN, "undecided"]
-_DIVERGED = ["diverged", "**fails**"]
 
 
 def judged(low: float, high: float) -> str:
@@ -68,9 +68,9 @@ def vector_verdicts(folder: Path) -> Rows:
         theirs = dict(zip(OBJECTIVES, published.TABLE_1[order], strict=True))
         for objective, figure in theirs.items():
             claim = f"{NAMES[objective]} on {name}, at Table 2's settings"
-            cells = _reached(ours(objective, order), figure)
-            has_diverged = cells == _NO_RUN and paper_run(folder, objective, order)
-            yield [claim, f"{figure:.2f}", *(_DIVERGED if has_diverged else cells)]
+            _, verdict = _reached(ours(objective, order), figure)
+            shown = as_far_as_it_ran(folder, objective, order)
+            yield [claim, f"{figure:.2f}", shown, _met(False) if shown == DIVERGED else verdict]
         lower = ours("lower-rate", order)
         claim = f"Dot on {name}, if its rate is read as 0.025"
         yield [claim, f"{theirs['dot']:.2f}", *_reached(lower, theirs["dot"])]
@@ -97,14 +97,21 @@ def vector_verdicts(folder: Path) -> Rows:
 
 def small_corpus_verdicts(folder: Path) -> Rows:
     """Judges the cosine's lead over the dot product on each smaller corpus, for each solver."""
-    yield ["Cosine less dot", "`alternating`", "", "`sgd`", ""]
-    for corpus, title in (CORPORA | {"sts": "STS, Pearson"}).items():
-        path, key = folder / f"future-{corpus}.json", "pearson" if corpus == "sts" else "accuracy"
+
+    def lead(file: str, variant: str, key: str = "accuracy") -> list[str]:
+        """Gives both solvers' cells. `file` and `variant` may name `{solver}` and `{objective}`."""
         cells = []
-        for solver in ("alternating", "sgd"):
-            cosine, dot = (runs_of(path, f"{solver} {name}") for name in ("cosine", "dot"))
-            cells += _lead_over_seeds(finished(cosine, key), finished(dot, key))
-        yield [title, *cells]
+        for solver in SOLVERS:
+            path = folder / file.format(solver=solver)
+            names = (variant.format(solver=solver, objective=name) for name in ("cosine", "dot"))
+            cells += _lead_over_seeds(*(finished(runs_of(path, name), key) for name in names))
+        return cells
+
+    yield ["Cosine less dot", "`alternating`", "", "`sgd`", ""]
+    yield ["IMDB, 20,000 reviews, tuned", *lead("table1-{solver}-20000.json", "{objective} 3")]
+    for corpus, title in CORPORA.items():
+        yield [title, *lead(f"future-{corpus}.json", "{solver} {objective}")]
+    yield ["STS, Pearson", *lead("future-sts.json", "{solver} {objective}", "pearson")]
 
 
 def multitask_verdicts(folder: Path) -> Rows:
@@ -131,20 +138,25 @@ def multitask_verdicts(folder: Path) -> Rows:
     most, fewest = (finished(runs_of(head, f"{steps} 0.3"), "sst") for steps in (31870, 2670))
     claim = "The extra updates of interleaving alone help SST-5, if Quora sets their number"
     yield [claim, "not measured", *_lead_over_seeds(most, fewest)]
-    final = runs_of(folder / "ablations-base.json", "table3")
-    for claim, runs, theirs in (
-        ("Table 2's scores, on all the data", runs_of(whole, "table2"), published.REPORT["table2"]),
-        ("Table 5's scores, from a fine-tuned BERT-base", final, published.REPORT_FINAL),
-    ):
-        yield [claim, " / ".join(map(str, theirs)), *_all_reached(runs, theirs)]
+    claim = "Table 2's scores, on all the data"
+    yield [claim, *_all_reached(runs_of(whole, "table2"), published.REPORT["table2"])]
+    final = table5_runs(folder)
+    share = final[0]["steps"] / WHOLE_STEPS if final else 1
+    claim = "Table 5's scores, from a fine-tuned BERT-base"
+    yield [claim, *_all_reached(final, published.REPORT_FINAL, share)]
 
 
-def _all_reached(runs: list[Run], theirs: tuple[float, ...]) -> list[str]:
+def _all_reached(runs: list[Run], theirs: tuple[float, ...], share: float = 1) -> list[str]:
+    """Judges three scores. A `share` of a run can reach them, but cannot show that they fail."""
+    figure = " / ".join(map(str, theirs))
     if not runs:
-        return _NO_RUN
+        return [figure, *_NO_RUN]
     ours = [100 * mean(finished(runs, task)) for task in _TASKS]
-    near = [a >= b - reach for a, b, reach in zip(ours, theirs, _REACH, strict=True)]
-    return [" / ".join(f"{score:.1f}" for score in ours), _met(all(near))]
+    holds = all(a >= b - reach for a, b, reach in zip(ours, theirs, _REACH, strict=True))
+    scores = " / ".join(f"{score:.1f}" for score in ours)
+    if share >= 1:
+        return [figure, scores, _met(holds)]
+    return [figure, f"{scores} after {share:.0%} of the run", _met(holds) if holds else "undecided"]
 
 
 TABLES = (vector_verdicts, small_corpus_verdicts, multitask_verdicts)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -42,6 +43,13 @@ def caching(folder: Path) -> Iterator[None]:
         return np.concatenate(parts)[places]
 
     with patch.object(encoding, "embed_sequences", cached):
+        yield
+
+
+@contextmanager
+def scoring_once() -> Iterator[None]:
+    """Spares a run of one epoch its second pass over the dev sets, which has the same weights."""
+    with TemporaryDirectory() as folder, caching(Path(folder)):
         yield
 
 

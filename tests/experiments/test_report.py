@@ -45,9 +45,11 @@ def test_a_verdict_follows_the_figures(tmp_path):
     path = tmp_path / "table1-paper.json"
     record(path, "dot 1/0/a", {"trained_accuracy": 0.8909})  # 0.51 under the paper
     record(path, "l2r 1/0/a", {"trained_accuracy": 0.8666})  # 0.49 under
-    record(path, "cosine 1/0/a", {"curve": {"6": {"trained_accuracy": 0.99}}})  # unfinished
+    unfinished = {"curve": {"6": {"trained_accuracy": 0.99}}, "settings": {"epochs": 120}}
+    record(path, "cosine 1/0/a", unfinished)
     record(path, "dot 3/0/a", {"error": "Training diverged"})
     _, *rows = verdict_tables.vector_verdicts(tmp_path)
+    assert rows[2][2] == "99.00 after 6 of 120 epochs"
     assert rows[5][2:] == ["diverged", "**fails**"]
     assert [row[3] for row in rows[:3]] == ["**fails**", "**holds**", "undecided"]
     verdicts = [verdict_tables.judged(*ends) for ends in ((0.1, 2), (-0.1, 2), (-2, -0.1))]
@@ -61,3 +63,20 @@ def test_a_name_finds_the_latest_run_and_pools_it_only_with_its_like(tmp_path):
     ):
         record(path, key, {"place": place})
     assert [run["place"] for run in cells.runs_of(path, "imdb")] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("steps", "sst", "ours", "verdict"),
+    [
+        (1215, 0.461, "46.1 / 71.0 / 80.0 after 10% of the run", "**holds**"),
+        (1215, 0.459, "45.9 / 71.0 / 80.0 after 10% of the run", "undecided"),
+        (12150, 0.459, "45.9 / 71.0 / 80.0", "**fails**"),
+    ],
+)
+def test_the_start_of_a_run_can_confirm_a_claim_but_not_refute_it(
+    tmp_path, steps, sst, ours, verdict
+):
+    scores = {"steps": steps, "sst": sst, "quora": 0.71, "sts": 0.8}
+    record(tmp_path / "ablations-base-start.json", "table3/0/a", scores)
+    *_, last = verdict_tables.multitask_verdicts(tmp_path)
+    assert last[1:] == ["49.0 / 70.8 / 70.7", ours, verdict]
