@@ -38,7 +38,7 @@ def descend(
 
 @cache
 def _kernel(width: int, spherical: bool) -> Callable[..., float]:
-    """Compiles the kernel, which goes through a row in pieces, two of which fit AVX2's registers."""
+    """Compiles the kernel. It goes through a row in pieces, two of which fit AVX2's registers."""
     piece = next(size for size in (4 * _LINE, 2 * _LINE, _LINE) if width % size == 0)
     pieces = width // piece
     half = piece // 2  # Each of a step's two readings fetches half of a coming row.
