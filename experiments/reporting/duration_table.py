@@ -12,6 +12,7 @@ _FILES = {
     "tune_objectives": ("tuning-alternating-10000.json",),
     "tune_objectives --solver sgd": ("tuning-sgd-10000.json",),
     "table1": ("table1-alternating.json",),
+    "table1 --documents 20000 --order 3": ("table1-alternating-20000.json",),
     "table1 --solver paper": ("table1-paper.json",),
     "dot_rate": ("dot_rate.json",),
     "table1 --solver sgd --documents 20000": ("table1-sgd-20000.json",),

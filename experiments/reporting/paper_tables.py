@@ -105,6 +105,7 @@ def table1(folder: Path) -> Rows:
             rows = [
                 [words, *_scores_and_lead(path, "{} " + str(order), key)]
                 for order, words, key in lines
+                if any(runs_of(path, f"{objective} {order}") for objective in OBJECTIVES)
             ]
             yield from titled(f"{title}, {size}", rows)
 
