@@ -40,6 +40,6 @@ if __name__ == "__main__":
     options.define_files(documents=0)
     flags.DEFINE_multi_enum("run", RUNS, RUNS, "What to change; repeat the flag.")
     flags.DEFINE_multi_integer("order", [1, 3], "The most words in an n-gram; repeat the flag.")
-    paper_runs.define_checkpoints()
+    options.define_checkpoints()
     options.define_settings(VectorSettings, but=["max_ngram", "objective"])
     options.run(main, documents=100, order=[1], run=["lower-rate"], epochs=3)

@@ -62,6 +62,6 @@ if __name__ == "__main__":
     flags.DEFINE_list("steps", _UPDATES, "Numbers of updates, with commas between.")
     flags.DEFINE_list("dropout", _RATES, "Rates of dropout on the vector, likewise.")
     flags.DEFINE_integer("seeds", 3, "How many seeds.", lower_bound=1)
-    flags.DEFINE_string("embeddings", ".embeddings", "A folder for the encoder's vectors.")
+    options.define_embeddings()
     options.define_settings(Settings)
     options.run(main, steps=["20"], dropout=["0"], seeds=1)

@@ -47,6 +47,6 @@ if __name__ == "__main__":
     solvers = ["alternating", "sgd", "paper"]
     flags.DEFINE_enum("solver", solvers[0], solvers, "paper is sgd at Table 2's settings.")
     flags.DEFINE_multi_integer("order", [3, 2, 1], "The most words in an n-gram; repeat the flag.")
-    paper_runs.define_checkpoints()
+    options.define_checkpoints()
     options.define_settings(VectorSettings, but=["max_ngram"])
     options.run(main, documents=300, order=[1], objective=["cosine"])

@@ -26,6 +26,6 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     options.define(seeds=1, documents=0)
-    paper_runs.define_checkpoints()
+    options.define_checkpoints()
     options.define_settings(VectorSettings)
     options.run(main, documents=100, objective=["cosine"], epochs=3)

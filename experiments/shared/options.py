@@ -58,6 +58,14 @@ def define_files(documents: int | None = None, file: str = "") -> None:
         flags.DEFINE_integer("documents", documents, "A sample of IMDB; 0 is all.", lower_bound=0)
 
 
+def define_checkpoints() -> None:
+    flags.DEFINE_string("checkpoints", ".checkpoints", "A folder from which long runs resume.")
+
+
+def define_embeddings() -> None:
+    flags.DEFINE_string("embeddings", ".embeddings", "A folder for the encoder's vectors.")
+
+
 def define_settings(cls: Any, but: Collection[str] = ()) -> None:
     """Defines a flag for each setting of the library's class `cls`, after the script's own.
 

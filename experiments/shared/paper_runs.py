@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import flags
 from sklearn.decomposition import PCA
 
 from dvcos_jax import DocVectorizer
@@ -32,11 +31,6 @@ class _Finished(Exception):
 
 def has_ended(run: dict[str, Any]) -> bool:
     return "trained_accuracy" in run or "error" in run
-
-
-def define_checkpoints() -> None:
-    told = "A folder for the checkpoints of runs at Table 2's settings."
-    flags.DEFINE_string("checkpoints", ".checkpoints", told)
 
 
 def measure(epoch: Epoch, corpus: Corpus) -> dict[str, float]:
