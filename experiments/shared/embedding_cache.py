@@ -16,7 +16,9 @@ from dvcos_jax.bert import Bert, Sequences
 from dvcos_jax.common.replacing import replacing
 from dvcos_jax.multitask import encoding
 
-_TEXTS_IN_A_FILE = 8192  # so that an interruption costs minutes
+# A file is kept small, so that an interruption costs minutes.
+_TEXTS_IN_A_FILE = 8192
+_TOKENS_IN_A_FILE = 250_000
 
 
 @contextmanager
@@ -32,7 +34,7 @@ def caching(folder: Path) -> Iterator[None]:
         encoder = _digest(f"{bert.config} {bert.dtype.name} {pooling}", jax.tree.leaves(bert))
         firsts, places = _distinct(sequences)
         parts = []
-        for rows in np.split(firsts, range(_TEXTS_IN_A_FILE, len(firsts), _TEXTS_IN_A_FILE)):
+        for rows in _in_files(firsts, sequences.lengths):
             part = sequences._take(rows)
             path = folder / f"{_digest(encoder, (part.offsets, part.ids, part.type_ids))}.npy"
             if not path.exists():
@@ -60,6 +62,12 @@ def _distinct(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
     spans = pairwise(sequences.offsets)
     places = [seen.setdefault(tokens[start:end].tobytes(), len(seen)) for start, end in spans]
     return np.unique(places, return_index=True)[1].astype(int), np.array(places, int)
+
+
+def _in_files(rows: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """Shares the rows among files. Long texts make more files, which are about equal in size."""
+    for part in np.split(rows, range(_TEXTS_IN_A_FILE, len(rows), _TEXTS_IN_A_FILE)):
+        yield from np.array_split(part, lengths[part].sum() // _TOKENS_IN_A_FILE + 1)
 
 
 def _digest(description: str, arrays: Iterable[Any]) -> str:

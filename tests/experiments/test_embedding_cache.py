@@ -23,8 +23,9 @@ def test_cached_vectors_are_reused_only_for_the_same_encoder_pooling_and_tokens(
         np.testing.assert_array_equal([encoding.vectors_of(*call, 1) for call in calls], truth)
 
 
+@pytest.mark.parametrize(("limit", "most"), [("_TEXTS_IN_A_FILE", 3), ("_TOKENS_IN_A_FILE", 12)])
 def test_copies_are_embedded_once_and_an_interruption_keeps_the_finished_files(
-    tmp_path, flat_bert, monkeypatch
+    tmp_path, flat_bert, monkeypatch, limit, most
 ):
     bert, tokenizer = Bert.from_pretrained(flat_bert), BertTokenizer.from_pretrained(flat_bert)
     texts = tokenizer.encode(["cats", "a b", "cats", "b", "a", "a b", "b a"])
@@ -38,7 +39,7 @@ def test_copies_are_embedded_once_and_an_interruption_keeps_the_finished_files(
         return embed(bert, pooling, sequences, verbose)
 
     monkeypatch.setattr(encoding, "embed_sequences", interrupted_once)
-    monkeypatch.setattr(embedding_cache, "_TEXTS_IN_A_FILE", 3)
+    monkeypatch.setattr(embedding_cache, limit, most)
     with caching(tmp_path / "cache"):
         with pytest.raises(KeyboardInterrupt):
             encoding.vectors_of(bert, "mean", texts, 1)
