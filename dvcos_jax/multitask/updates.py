@@ -1,5 +1,6 @@
 """The second half of a training step: the surgery, the clipping and the optimiser."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -98,7 +99,24 @@ def _adamw(settings: Settings, state: TrainingState, grads: Params, rate: float)
         jax.tree.map(lambda _: _peak_rate_of_heads(settings), params.heads),
     )
     moved = jax.tree.map(lambda p, peak, d: p - peak * rate * d, params, peaks, directions)
+    if settings.schedule == "sequential":
+        # A head waits for most of an epoch. Its momentum would carry it off, and its second moment
+        # would fade, so that its next steps would be several times too long.
+        moved = _unless_idle(moved, params, grads)
+        adam_state = adam_state._replace(
+            mu=_unless_idle(adam_state.mu, state.optimizer.mu, grads),
+            nu=_unless_idle(adam_state.nu, state.optimizer.nu, grads),
+        )
     return moved, adam_state
+
+
+def _unless_idle(new: Params, old: Params, grads: Params) -> Params:
+    """Returns `new`, but with the `old` values for each head whose gradient is all zeros."""
+    heads = []
+    for after, before, grad in zip(new.heads, old.heads, grads.heads, strict=True):
+        took_part = jnp.array([g.any() for g in jax.tree.leaves(grad)]).any()
+        heads.append(jax.tree.map(partial(jnp.where, took_part), after, before))
+    return new._replace(heads=tuple(heads))
 
 
 def _check_combined(combined: Any, like: Params) -> None:
