@@ -41,7 +41,7 @@ SETUPS: dict[str, dict[str, Any]] = {
     },
     "base": {},
     # The preset's rate is constant, so a shorter run is exactly the start of the whole one.
-    "base-start": {"epochs": 1, "steps": 720},
+    "base-start": {"epochs": 1, "steps": 480},
 }
 # The most examples that a setup takes from each part of a task.
 SAMPLES = {

@@ -21,7 +21,7 @@ _FILES = {
     "multitask": ("multitask.json",),
     "tune_multitask": ("tune_multitask.json",),
     "frozen_head": ("frozen_head.json",),
-    "ablations": ("ablations-frozen.json",),
+    "ablations --setup frozen-full": ("ablations-frozen-full.json",),
     "ablations --setup minilm": ("ablations-minilm.json",),
     "surgery": ("surgery.json",),
 }

@@ -30,6 +30,11 @@ _WHOLE_RUNS = {
     "base": "`base`: BERT-base by `--preset best`, for two epochs of 6,000 examples a task",
 }
 WHOLE_STEPS = 12_150  # of the preset `report`, on all the data
+HEAD_STEPS = {
+    2670: "ten passes over SST-5",
+    WHOLE_STEPS: "the preset's ten epochs, interleaved",
+    31870: "one for each batch of ten passes over Quora",
+}
 _SCORE_TITLES = ("SST-5 accuracy", "Quora accuracy", "STS Pearson")
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # The title, the surgery, and the PyTorch step that ours is set beside.
@@ -92,28 +97,37 @@ def _thousands_of_tokens(runs: list[Run]) -> str:
     return f"{round(mean(run['tokens'] for run in runs), -3):,.0f}" if runs else ""
 
 
-def report_start(folder: Path) -> Rows:
-    """Shows how the losses fall in the first minutes of the preset `report`."""
-    runs = runs_of(folder / "multitask.json", "report-start")
-    yield ["Mean loss", *_TASKS.values()]
-    for key, title in (("first_loss", "The first ten steps"), ("last_loss", "The last ten steps")):
-        yield [
-            title,
-            *(number([run["tasks"][task] for run in runs], key, ".2f") for task in _TASKS),
-        ]
-
-
 def table5_runs(folder: Path) -> list[Run]:
     """Finds the runs of the report's final system: the whole ones, or else their start."""
     whole, start = (folder / f"ablations-{setup}.json" for setup in ("base", "base-start"))
     return runs_of(whole, "table3") or runs_of(start, "table3")
 
 
+def table5(folder: Path) -> Rows:
+    """Sets our run of the report's final system, as far as it went, beside its Table 5."""
+    yield ["System", *_TASKS.values(), "Steps", "Share of the run"]
+    yield ["The report, on its test sets", *map(str, published.REPORT_FINAL), "", ""]
+    for run in table5_runs(folder)[:1]:
+        scores = (f"{100 * run[task]:.1f}" for task in _TASKS)
+        share = run["steps"] / WHOLE_STEPS
+        yield ["Ours, on the dev sets", *scores, f"{run['steps']:,}", f"{share:.0%}"]
+
+
+def frozen_runs(folder: Path, name: str) -> list[Run]:
+    """Finds the runs of one of the report's systems on a frozen BERT-base, with all the data."""
+    return runs_of(folder / "ablations-frozen-full.json", name)
+
+
+def head_runs(folder: Path, steps: int, dropout: str) -> list[Run]:
+    """Finds the runs of the head for SST-5 alone, for one of `HEAD_STEPS`."""
+    return runs_of(folder / "frozen_head.json", f"{steps} {dropout}")
+
+
 def frozen(folder: Path) -> Rows:
     """Sets the ablations on a frozen BERT-base beside the report's Tables 1 to 4."""
     yield ["System", *_TASKS.values(), "The report"]
     for name, theirs in published.REPORT.items():
-        runs = runs_of(folder / "ablations-frozen.json", name)
+        runs = frozen_runs(folder, name)
         yield [
             _SYSTEMS[name],
             *(score(runs, task) for task in _TASKS),
@@ -124,12 +138,8 @@ def frozen(folder: Path) -> Rows:
 def frozen_head(folder: Path) -> Rows:
     """Gives the frozen BERT-base's accuracy on SST-5, by its head's updates and dropout."""
     yield ["Updates", "Dropout 0.3 on the vector", "No dropout"]
-    for steps, title in (
-        (2670, "ten passes over SST-5"),
-        (WHOLE_STEPS, "the preset's ten epochs, interleaved"),
-        (31870, "one for each batch of ten passes over Quora"),
-    ):
-        runs = (runs_of(folder / "frozen_head.json", f"{steps} {rate}") for rate in ("0.3", "0"))
+    for steps, title in HEAD_STEPS.items():
+        runs = (head_runs(folder, steps, rate) for rate in ("0.3", "0"))
         yield [f"{steps:,}: {title}", *(score(own, "sst") for own in runs)]
     converged = score(runs_of(folder / "frozen_head.json", "regression"), "sst")
     yield ["A logistic regression, with its penalty cross-validated", "", converged]
@@ -139,7 +149,7 @@ def single(folder: Path) -> Rows:
     """Gives the frozen BERT-base's accuracy on single tasks."""
     yield ["One task alone", "Accuracy"]
     for name, title in (("sst", "SST-5"), ("cfimdb", "CFIMDB")):
-        yield [title, score(runs_of(folder / "ablations-frozen.json", name), name)]
+        yield [title, score(frozen_runs(folder, name), name)]
 
 
 def fine_tuned(folder: Path) -> Rows:
@@ -261,10 +271,10 @@ TABLES = (
     multitask_headlines,
     whole_runs,
     candidates,
-    report_start,
     frozen,
     frozen_head,
     single,
+    table5,
     fine_tuned,
     surgery,
     training_step,

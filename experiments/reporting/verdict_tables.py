@@ -1,12 +1,20 @@
 """Makes the tables of docs/verdicts.md. Each verdict follows from the results, by a fixed rule."""
 
+from collections.abc import Callable, Iterable
+from itertools import combinations
 from math import sqrt
 from pathlib import Path
 from statistics import mean
 
 from experiments.reporting import published
 from experiments.reporting.cells import DIVERGED, NOT_RUN, Rows, Run, finished, runs_of
-from experiments.reporting.multitask_tables import WHOLE_STEPS, table5_runs
+from experiments.reporting.multitask_tables import (
+    HEAD_STEPS,
+    WHOLE_STEPS,
+    frozen_runs,
+    head_runs,
+    table5_runs,
+)
 from experiments.reporting.paper_tables import CORPORA, NAMES, SOLVERS, as_far_as_it_ran, paper_run
 from experiments.shared.intervals import interval
 from experiments.shared.options import OBJECTIVES
@@ -18,6 +26,13 @@ _IMDB_TEST = 25_000
 _TASKS = ("sst", "quora", "sts")
 _REACH = (3.0, 0.7, 3.0)  # about two standard errors of a score on each task's dev set
 _NO_RUN = [NOT_RUN, "undecided"]
+_SUBJECTS = {"dot": "that dot product", "l2r": "L2R", "cosine": "the cosine"}
+# Each claim on the paper's Table 3, its measure, and the order that it puts the objectives in.
+_GEOMETRY: tuple[tuple[str, str, Callable[[float, float, float], bool]], ...] = (
+    ("The cosine's vectors are the shortest", "norm", lambda dot, l2r, cos: cos < min(dot, l2r)),
+    ("L2R's are shorter than that dot product's", "norm", lambda dot, l2r, _: l2r < dot),
+    ("The cosine's are most alike in a class", "same", lambda dot, l2r, cos: cos > max(dot, l2r)),
+)
 
 
 def judged(low: float, high: float) -> str:
@@ -57,30 +72,59 @@ def _percent(runs: list[Run], key: str) -> float | None:
     return 100 * mean(values) if values else None
 
 
+def _as_trained(folder: Path, name: str, order: int) -> float | None:
+    return _percent(paper_run(folder, name, order), "trained_accuracy")
+
+
+def _table1_verdicts(folder: Path, order: int, ngrams: str) -> Rows:
+    """Judges one row of the paper's Table 1: its three scores, and the leads between them."""
+    theirs = dict(zip(OBJECTIVES, published.TABLE_1[order], strict=True))
+    ours = {objective: _as_trained(folder, objective, order) for objective in OBJECTIVES}
+    for objective, figure in theirs.items():
+        claim = f"{NAMES[objective]} on {ngrams}, at Table 2's settings"
+        _, verdict = _reached(ours[objective], figure)
+        shown = as_far_as_it_ran(folder, objective, order)
+        yield [claim, f"{figure:.2f}", shown, _met(False) if shown == DIVERGED else verdict]
+    # The printed rate spoils the dot product, so a lead over that run would prove nothing.
+    ours["dot"] = _as_trained(folder, "lower-rate", order)
+    claim = f"Dot on {ngrams}, if its rate is read as 0.025"
+    yield [claim, f"{theirs['dot']:.2f}", *_reached(ours["dot"], theirs["dot"])]
+    for pair in combinations(OBJECTIVES, 2):
+        worse, better = sorted(pair, key=theirs.__getitem__)
+        claim = f"On {ngrams}, {_SUBJECTS[better]} beats {_SUBJECTS[worse]}"
+        lead = theirs[better] - theirs[worse]
+        yield [claim, f"{lead:+.2f}", *_lead_on_imdb(ours[better], ours[worse])]
+
+
+def _table3_verdicts(folder: Path) -> Rows:
+    """Judges the orders that the paper finds among the measures of its vectors."""
+    runs = [paper_run(folder, name, 3) for name in ("lower-rate", "l2r", "cosine")]
+    for claim, key, holds in _GEOMETRY:
+        figure = _triple(published.TABLE_3[key])
+        found = [finished(own, key) for own in runs]
+        if all(found):
+            ours = [mean(values) for values in found]
+            yield [claim, figure, _triple(ours), _met(holds(*ours))]
+        else:
+            yield [claim, figure, *_NO_RUN]
+
+
+def _triple(values: Iterable[float]) -> str:
+    return " / ".join(f"{value:.2f}" for value in values)
+
+
 def vector_verdicts(folder: Path) -> Rows:
     """Judges the claims of Thongtan and Phienthrakul."""
-
-    def ours(name: str, order: int) -> float | None:
-        return _percent(paper_run(folder, name, order), "trained_accuracy")
-
     yield _HEADER
-    for order, name in ((1, "unigrams"), (3, "trigrams")):
-        theirs = dict(zip(OBJECTIVES, published.TABLE_1[order], strict=True))
-        for objective, figure in theirs.items():
-            claim = f"{NAMES[objective]} on {name}, at Table 2's settings"
-            _, verdict = _reached(ours(objective, order), figure)
-            shown = as_far_as_it_ran(folder, objective, order)
-            yield [claim, f"{figure:.2f}", shown, _met(False) if shown == DIVERGED else verdict]
-        lower = ours("lower-rate", order)
-        claim = f"Dot on {name}, if its rate is read as 0.025"
-        yield [claim, f"{theirs['dot']:.2f}", *_reached(lower, theirs["dot"])]
-        claim = f"On {name}, the cosine beats that dot product"
-        lead = theirs["cosine"] - theirs["dot"]
-        yield [claim, f"{lead:+.2f}", *_lead_on_imdb(ours("cosine", order), lower)]
-    dot, l2r, cosine = published.TABLE_1[3]
-    claim = "On trigrams, an L2 penalty helps that dot product"
-    yield [claim, f"{l2r - dot:+.2f}", *_lead_on_imdb(ours("l2r", 3), ours("lower-rate", 3))]
+    yield from _table1_verdicts(folder, 1, "unigrams")
+    if any(paper_run(folder, objective, 2) for objective in OBJECTIVES):
+        yield from _table1_verdicts(folder, 2, "bigrams")
+    else:
+        yield ["The three on bigrams", _triple(published.TABLE_1[2]), *_NO_RUN]
+    yield from _table1_verdicts(folder, 3, "trigrams")
+    yield from _table3_verdicts(folder)
 
+    *_, cosine = published.TABLE_1[3]
     fast = _percent(runs_of(folder / "table1-alternating.json", "cosine 3"), "accuracy")
     yield ["Cosine on trigrams, by our fast solver", f"{cosine:.2f}", *_reached(fast, cosine)]
     *_, control = by_size(folder, "control").values() or [folder / "control.json"]
@@ -116,13 +160,11 @@ def small_corpus_verdicts(folder: Path) -> Rows:
 
 def multitask_verdicts(folder: Path) -> Rows:
     """Judges the claims of the CS224N report."""
-    whole = folder / "ablations-frozen-full.json"
-    frozen = whole if runs_of(whole, "table4") else folder / "ablations-frozen.json"
 
     def gain(after: str, before: str, task: str) -> list[str]:
         place = _TASKS.index(task)
         theirs = published.REPORT[after][place] - published.REPORT[before][place]
-        first, second = (finished(runs_of(frozen, name), task) for name in (after, before))
+        first, second = (finished(frozen_runs(folder, name), task) for name in (after, before))
         return [f"{theirs:+.1f}", *_lead_over_seeds(first, second)]
 
     yield _HEADER
@@ -134,12 +176,13 @@ def multitask_verdicts(folder: Path) -> Rows:
     pcgrad, plain = (finished(runs_of(surgery, name), "mean") for name in ("pcgrad", "sum"))
     claim = "PCGrad itself helps, in the mean of a fine-tuned MiniLM's three scores"
     yield [claim, "not measured", *_lead_over_seeds(pcgrad, plain)]
-    head = folder / "frozen_head.json"
-    most, fewest = (finished(runs_of(head, f"{steps} 0.3"), "sst") for steps in (31870, 2670))
+    lengths = max(HEAD_STEPS), min(HEAD_STEPS)
+    most, fewest = (finished(head_runs(folder, steps, "0.3"), "sst") for steps in lengths)
     claim = "The extra updates of interleaving alone help SST-5, if Quora sets their number"
     yield [claim, "not measured", *_lead_over_seeds(most, fewest)]
-    claim = "Table 2's scores, on all the data"
-    yield [claim, *_all_reached(runs_of(whole, "table2"), published.REPORT["table2"])]
+    for name, theirs in published.REPORT.items():
+        claim = f"Table {name.removeprefix('table')}'s scores"
+        yield [claim, *_all_reached(frozen_runs(folder, name), theirs)]
     final = table5_runs(folder)
     share = final[0]["steps"] / WHOLE_STEPS if final else 1
     claim = "Table 5's scores, from a fine-tuned BERT-base"

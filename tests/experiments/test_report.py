@@ -50,10 +50,30 @@ def test_a_verdict_follows_the_figures(tmp_path):
     record(path, "dot 3/0/a", {"error": "Training diverged"})
     _, *rows = verdict_tables.vector_verdicts(tmp_path)
     assert rows[2][2] == "99.00 after 6 of 120 epochs"
-    assert rows[5][2:] == ["diverged", "**fails**"]
+    assert ["Dot on trigrams, at Table 2's settings", "92.14", "diverged", "**fails**"] in rows
     assert [row[3] for row in rows[:3]] == ["**fails**", "**holds**", "undecided"]
     verdicts = [verdict_tables.judged(*ends) for ends in ((0.1, 2), (-0.1, 2), (-2, -0.1))]
     assert verdicts == ["**holds**", "undecided", "**fails**"]
+
+
+def test_the_leads_and_the_geometry_are_judged_beside_the_dot_product_at_the_lower_rate(tmp_path):
+    for file, name, accuracy, norm, same in (
+        ("table1-paper", "dot", 0.5, 99, 0.9),
+        ("dot_rate", "lower-rate", 0.9, 6, 0.4),
+        ("table1-paper", "l2r", 0.91, 7, 0.2),
+        ("table1-paper", "cosine", 0.912, 1, 0.3),
+    ):
+        run = {"trained_accuracy": accuracy, "norm": norm, "same": same}
+        for order in (1, 3):
+            record(tmp_path / f"{file}.json", f"{name} {order}/0/a", run)
+    rows = {claim: rest for claim, *rest in verdict_tables.vector_verdicts(tmp_path)}
+    # The reach is 1.96 * sqrt((90 * 10 + 91 * 9) / 25,000).
+    assert rows["On unigrams, that dot product beats L2R"] == ["+2.45", "-1.00 ± 0.51", "**fails**"]
+    assert rows["On trigrams, L2R beats that dot product"] == ["+0.31", "+1.00 ± 0.51", "**holds**"]
+    assert rows["On trigrams, the cosine beats L2R"][2] == "undecided"
+    assert rows["The cosine's vectors are the shortest"][1:] == ["6.00 / 7.00 / 1.00", "**holds**"]
+    assert rows["L2R's are shorter than that dot product's"][2] == "**fails**"
+    assert rows["The cosine's are most alike in a class"][2] == "**fails**"
 
 
 def test_a_name_finds_the_latest_run_and_pools_it_only_with_its_like(tmp_path):
