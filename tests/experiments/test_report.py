@@ -5,7 +5,7 @@ import re
 import pytest
 
 from experiments import report
-from experiments.reporting import cells, verdict_tables
+from experiments.reporting import cells, multitask_tables, verdict_tables
 from experiments.shared.recording import RESULTS, record
 
 PAGES = {name: (report.DOCS / name).read_text("utf-8") for name in report.PAGES}
@@ -74,6 +74,23 @@ def test_the_leads_and_the_geometry_are_judged_beside_the_dot_product_at_the_low
     assert rows["The cosine's vectors are the shortest"][1:] == ["6.00 / 7.00 / 1.00", "**holds**"]
     assert rows["L2R's are shorter than that dot product's"][2] == "**fails**"
     assert rows["The cosine's are most alike in a class"][2] == "**fails**"
+
+
+@pytest.mark.parametrize(
+    ("setup", "steps", "sst", "share", "verdict"),
+    [
+        ("base-start", 1215, 0.5, "10%", "**holds**"),
+        ("base-start", 1215, 0.4, "10%", "undecided"),
+        ("base", 12150, 0.4, "100%", "**fails**"),
+    ],
+)
+def test_only_a_whole_run_can_fail_the_reports_table_5(tmp_path, setup, steps, sst, share, verdict):
+    run = {"sst": sst, "quora": 0.75, "sts": 0.8, "steps": steps}
+    record(tmp_path / f"ablations-{setup}.json", "table3/0/a", run)
+    *_, ours = multitask_tables.table5(tmp_path)
+    assert ours[1:] == [f"{100 * sst:.1f}", "75.0", "80.0", f"{steps:,}", share]
+    *_, judged = verdict_tables.multitask_verdicts(tmp_path)
+    assert judged[-1] == verdict
 
 
 def test_a_name_finds_the_latest_run_and_pools_it_only_with_its_like(tmp_path):
