@@ -5,6 +5,12 @@
 report's full size, where `--run table3` is its Table 5. `base-start` takes that run's first steps.
 """
 
+from dvcos_jax.common.allocator import keep_freed_memory
+
+if __name__ == "__main__":
+    # The command does this too. It must come before any import that starts a thread.
+    keep_freed_memory()
+
 from pathlib import Path
 from typing import Any
 
