@@ -44,10 +44,10 @@ def _sheets(file: File, content: bytes) -> dict[str, list[Row]]:
 
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
-            cells = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in book.sheet_names
-            }
+            cells = {}
+            for name in book.sheet_names:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                cells[name] = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise DvcosError(
             f"Cannot read {file.name} as a workbook: {error}. Save it again with no password, or "
