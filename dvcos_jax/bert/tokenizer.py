@@ -27,7 +27,8 @@ _SHORTEST = 5  # [CLS] a [SEP] b [SEP]
 class BertTokenizer:
     """Turns texts, or pairs of them, into the token ids of a checkpoint.
 
-    Make one with `from_pretrained`. `max_length` counts the special tokens.
+    Make one with `from_pretrained`. `max_length` counts the special tokens. A multitask model's
+    tokenizer has its encoder's `prompt`, which goes before each text, or before a pair's first.
 
     >>> tokenizer = BertTokenizer.from_pretrained(checkpoint)
     >>> tokenizer(["cats"], pairs=["dogs"]).token_type_ids.tolist()
@@ -37,6 +38,7 @@ class BertTokenizer:
     definition: str = field(repr=False)  # a tokenizer.json with no padding or truncation
     max_length: int
     pad_id: int = 0
+    prompt: str = ""
 
     @classmethod
     def from_pretrained(
@@ -67,6 +69,9 @@ class BertTokenizer:
         whole(_SHORTEST).check("max_length", max_length)
         return replace(self, max_length=int(max_length))
 
+    def _with_prompt(self, prompt: str) -> Self:
+        return replace(self, prompt=prompt)
+
     def save_pretrained(self, folder: Name) -> None:
         """Writes `tokenizer.json` and `tokenizer_config.json`, which transformers loads."""
         definition = json.loads(self.definition)
@@ -91,7 +96,7 @@ class BertTokenizer:
         return sequences
 
     def _encode(self, texts: list[str], seconds: list[str] | None = None) -> Sequences:
-        inputs: list[Any] = list(map(_plain, texts))
+        inputs: list[Any] = [_plain(self.prompt + text) for text in texts]
         if seconds is not None:
             if len(seconds) != len(texts):
                 raise DvcosError(
