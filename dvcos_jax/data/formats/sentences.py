@@ -50,15 +50,17 @@ def read(file: File, layout: Layout, read_table: Callable[[File, Layout], Table]
     places = layout.text_columns(table.header)[0].matches(table.header)
     if table.fixed or len(places) != 1:
         return table
+    if file.live and not table.header[places[0]].lower().startswith(("word", "token")):
+        return table  # A pipe of texts gets its answers at once, though one is a single word.
     words = _with_gaps(table)
     # A first row with a sentence in it settles the matter, so that a pipe need not wait.
     first = grids.through_first(words, bool)
     if first and _is_one_word(first[-1], places[0]):
         first += islice(words, _SAMPLE)
     sample = list(filter(None, first))
-    if sum(_is_one_word(row, places[0]) for row in sample) > _MOST * len(sample):
-        if None in first or _numbering(table.header, sample, layout):
-            return _by_sentence(table, chain(first, words), layout)
+    by_word = sum(_is_one_word(row, places[0]) for row in sample) > _MOST * len(sample)
+    if by_word and (None in first or _numbering(table.header, sample, layout)):
+        return _by_sentence(table, chain(first, words), layout)
     return replace(table, rows=filter(None, chain(first, words)))
 
 
