@@ -109,8 +109,8 @@ class Layout:
 
     `tagged` says whether the labels are tags, where a model settles that. `remembered` comes from
     training. It has the `text` columns; the `label` column or the `tag_columns`; the
-    `tag_separator` and the `missing_label` marks; whether the columns were `numbered` for want of a
-    header; and whether the file had `typed_labels` (see `Answers.typed`).
+    `tag_separator`; whether the columns were `numbered` for want of a header; whether the file had
+    `typed_labels` (see `Answers.typed`); and what `LabelRules` keeps.
     """
 
     text: Sequence[str] = ()
@@ -125,6 +125,8 @@ class Layout:
     header: bool = True
     sheet: str | None = None
     missing_label: Sequence[str] = ()
+    exact_labels: bool = False
+    decimal: str | None = None
     tagged: bool | None = None
     numeric: bool = False
     remembered: Mapping[str, Any] = field(default_factory=dict)
@@ -207,7 +209,11 @@ def is_remembered(columns: Any) -> bool:
     def fits(key: str, value: Any) -> bool:
         if key in ("text", "tag_columns", "missing_label"):
             return isinstance(value, list) and all(isinstance(name, str) for name in value)
-        kinds: dict[str, Any] = {"label": str, "tag_separator": str | None}
+        if key == "range":  # the lowest and the highest number of training
+            is_pair = isinstance(value, list) and len(value) == 2
+            return is_pair and all(isinstance(end, int | float) for end in value)
+        kinds: dict[str, Any] = dict.fromkeys(("label", "decimal", "unit"), str)
+        kinds["tag_separator"] = str | None
         return isinstance(value, kinds.get(key, bool))
 
     return isinstance(columns, dict) and all(fits(*item) for item in columns.items())
