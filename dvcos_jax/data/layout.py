@@ -10,7 +10,7 @@ from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 
-FORMATS = ("csv", "excel", "jsonl", "parquet", "fasttext", "lines")
+FORMATS = ("csv", "excel", "jsonl", "parquet", "fasttext", "lines", "conll")
 QUOTES = {"double": '"', "single": "'", "none": None}
 _USUAL = {
     "text": "text texts review sentence document comment content message body tweet description",
@@ -20,6 +20,8 @@ _USUAL = {
 }
 _PAIR_LABELS = ("is duplicate", "is paraphrase", "score", "similarity")
 _NUMBERS = ("score", "rating", "stars")
+_WORDS = ("tokens", "words", "token", "word")
+_WORD_LABELS = ("ner tags", "ner tag", "ner", "slots", "entities", "spans")
 _USUAL_PAIRS = [
     *((f"{name}1", f"{name}2") for name in ("sentence", "question", "text")),
     *((f"{name} 1", f"{name} 2") for name in ("sentence", "question", "text")),
@@ -200,7 +202,14 @@ class WordLayout(Layout):
     def text_columns(self, cells: Sequence[str]) -> list[Column]:
         if len(self.text) > 1:
             raise DvcosError("The words come from one column. Give --text once.")
-        return [replace(column, also=("tokens", "words")) for column in super().text_columns(cells)]
+        columns = super().text_columns(cells)
+        if columns[0].named or Column("label", "spans").matches(cells):  # Spans count characters.
+            return columns
+        of_words = (Column("text", name) for name in _WORDS)
+        return [next((column for column in of_words if column.matches(cells)), columns[0])]
+
+    def label_columns(self, cells: Sequence[str]) -> list[Column]:
+        return [replace(column, also=_WORD_LABELS) for column in super().label_columns(cells)]
 
 
 def is_remembered(columns: Any) -> bool:

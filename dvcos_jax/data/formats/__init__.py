@@ -8,8 +8,17 @@ from itertools import chain, islice
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.paths import as_path
 from dvcos_jax.data.files import STANDARD_INPUT, File
-from dvcos_jax.data.formats import delimited, excel, folders, grids, jsonl, parquet, plain
-from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.formats import (
+    delimited,
+    excel,
+    folders,
+    grids,
+    jsonl,
+    parquet,
+    plain,
+    sentences,
+)
+from dvcos_jax.data.layout import Layout, WordLayout
 from dvcos_jax.data.records import Table
 
 _BY_SUFFIX = {
@@ -37,6 +46,8 @@ def open_table(source: str, layout: Layout) -> Table:
         if len(members) != 1 or (path.is_dir() and not _is_table(*members.values())):
             return folders.read(source, members, layout)
         (file,) = members.values()
+    if isinstance(layout, WordLayout) or layout.format == "conll":
+        return sentences.read(file, layout, _read_file)
     return _read_file(file, layout)
 
 

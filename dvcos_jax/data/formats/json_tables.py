@@ -6,7 +6,7 @@ Web services wrap their array, as in `{"data": [...]}`, and pandas' `to_json` ha
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, listed
-from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.layout import Layout, WordLayout
 
 # A wrapper's own keys often have these names, which in a record would be the text's.
 _WRAPPERS_KEYS = {"message", "description", "comment"}
@@ -72,7 +72,15 @@ def _text_keys(record: dict[str, Any], layout: Layout) -> list[str]:
     """Returns the keys that could be the text's, and hold a single value."""
     keys = list(record)
     named = (keys[place] for place in layout.text_columns(keys)[0].matches(keys))
-    return [key for key in named if not isinstance(record[key], list | dict)]
+    return [key for key in named if _is_one_text(record[key], layout)]
+
+
+def _is_one_text(value: Any, layout: Layout) -> bool:
+    """Whether a value is one text, and no column of them. A list of words can be one."""
+    if isinstance(layout, WordLayout) and isinstance(value, list):
+        are_words = (isinstance(item, str) and len(item.split()) <= 1 for item in value)
+        return 2 * sum(are_words) >= len(value)
+    return not isinstance(value, list | dict)
 
 
 def _is_list_of(value: Any, kind: type) -> bool:
