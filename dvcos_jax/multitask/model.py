@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,7 +59,13 @@ class MultitaskModel:
         tokenizer = self.tokenizer
         ORIGINS[self.bert] = Origin(lambda: tokenizer, self.settings["pooling"])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles the stored form, and the user's own heads, for which that holds no code."""
+        heads = {name: task.head for name, task in self._tasks.items() if task.spec.custom_head}
+        return _unpickle, (*self._to_stored(), heads)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Opens a pickle of format 1 or 2, which holds the attributes themselves."""
         vars(self).update(state)
         self.__post_init__()
 
@@ -133,8 +140,11 @@ class MultitaskModel:
             self._save(folder)
 
     def _save(self, folder: Folder) -> None:
+        storage.save(folder, storage.MULTITASK, *self._to_stored())
+
+    def _to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         parts = self.bert, self.tokenizer, self.settings, self.scores, self.history, self._tasks
-        saved.write(folder, saved.Parts(*parts))
+        return saved.to_stored(saved.Parts(*parts))
 
     @classmethod
     def _load(
@@ -146,7 +156,7 @@ class MultitaskModel:
     def _of(
         cls, contents: storage.Contents, heads: Mapping[str, Callable[..., Any]] | None
     ) -> "MultitaskModel":
-        return cls(*saved.read(contents, heads or {}))
+        return cls(*saved.from_stored(contents, heads or {}))
 
     def _task(self, name: str | None) -> saved.TrainedTask:
         if name is None and len(self._tasks) == 1:
@@ -200,6 +210,14 @@ class MultitaskModel:
         sequences = self.tokenizer._encode(texts)
         vectors = vectors_of(self.bert, self.settings["pooling"], sequences, 1, self._verbose)
         return vectors[:, 0], int(sequences.truncated.sum())
+
+
+def _unpickle(
+    fields: dict[str, Any], arrays: dict[str, np.ndarray], heads: dict[str, Any]
+) -> MultitaskModel:
+    """Rebuilds a pickled model. Pickles name this function, so it must keep its name and place."""
+    makers = {name: lambda *_, head=head: head for name, head in heads.items()}
+    return MultitaskModel._of(storage.Contents(Path("a pickle"), fields, arrays), makers)
 
 
 def allowed_scores(spec: TaskSpec) -> tuple[float, float] | None:

@@ -1,4 +1,4 @@
-"""Writes a multitask model to a folder and reads it back, through `common.storage`.
+"""Turns a multitask model into the fields and arrays that are saved or pickled, and back.
 
 Every stored name is spelled out here, or for the encoder in `bert.stored`. The names belong to
 format 1 and must not change, so after renaming a field, change only its side of a table.
@@ -78,8 +78,8 @@ class Parts(NamedTuple):
     tasks: dict[str, TrainedTask]
 
 
-def write(folder: storage.Folder, parts: Parts) -> None:
-    """Saves a model's parts in the folder, whole or not at all."""
+def to_stored(parts: Parts) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Returns the manifest's fields and the arrays that hold a model's parts."""
     bert, tokenizer, settings, scores, history, tasks = parts
     encoder_fields, arrays = stored_encoder.to_stored(bert, tokenizer)
     arrays["history"] = np.frombuffer(json.dumps(history).encode(), np.uint8)
@@ -93,10 +93,10 @@ def write(folder: storage.Folder, parts: Parts) -> None:
         "scores": scores,
         **encoder_fields,
     }
-    storage.save(folder, storage.MULTITASK, fields, arrays)
+    return fields, arrays
 
 
-def read(contents: storage.Contents, custom: Mapping[str, Callable[..., Any]]) -> Parts:
+def from_stored(contents: storage.Contents, custom: Mapping[str, Callable[..., Any]]) -> Parts:
     """Rebuilds a model's parts. The encoder comes back in float32, whatever it was trained in.
 
     `custom` has the function that makes the head, for each task whose head is the user's own.

@@ -1,9 +1,12 @@
 """As test_saved_models.py, for a multitask model."""
 
 import json
+import pickle
+import pickletools
 import tempfile
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
@@ -48,6 +51,30 @@ def test_the_reports_head_for_scores_keeps_its_stored_names_and_shapes():
         "head/0/output.kernel": (256, 1),
         "head/0/output.bias": (1,),
     }
+
+
+class Doubled(nnx.Module):
+    def __init__(self, width, outputs):
+        self.weights = nnx.Param(jnp.ones((width, outputs)))
+
+    def __call__(self, vectors, key):
+        return 2 * vectors[0] @ self.weights[...]
+
+
+def test_a_pickle_names_no_inner_class_and_carries_a_users_head(flat_bert):
+    model = load(HERE / "format-2" / "multitask")
+    pickled = pickle.dumps(model)
+    names = {str(value) for _, value, _ in pickletools.genops(pickled)}
+    ours = {name for name in names if name.startswith(("dvcos_jax.", "flax", "jax"))}
+    assert ours == {"dvcos_jax.multitask.model"}
+    assert outputs(pickle.loads(pickled)) == outputs(model)
+
+    moods = TEXTS, ["pos", "neg"] * 2
+    task = Task("t", "classification", moods, moods, head=lambda w, o, _: Doubled(w, o))
+    model = train([task], encoder=flat_bert, frozen=True, steps=5, head_learning_rate=0.1)
+    again = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(again.predict_proba(TEXTS), model.predict_proba(TEXTS))
+    assert (again.scores, again.history) == (model.scores, model.history)
 
 
 def later_outputs(model):
