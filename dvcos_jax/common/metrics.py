@@ -47,26 +47,23 @@ def tagging_scores(
     }
 
 
-def correlation_scores(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """Returns the correlations and the squared error. A correlation is None for a constant side."""
+def regression_scores(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """Returns the root mean squared error, the mean absolute error and the correlations.
+
+    A correlation is None for a constant side.
+    """
     from scipy.stats import rankdata
 
     def correlation(a: np.ndarray, b: np.ndarray) -> float | None:
         return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else None
 
     return {
+        "rmse": float(np.mean((truth - predicted) ** 2)) ** 0.5,
+        "mae": float(np.abs(truth - predicted).mean()),
         "pearson": correlation(truth, predicted),
         "spearman": correlation(rankdata(truth), rankdata(predicted)),
-        "mean_squared_error": float(np.mean((truth - predicted) ** 2)),
         "documents": len(truth),
     }
-
-
-def regression_scores(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """Returns the root mean squared error, the mean absolute error and the correlations."""
-    scores = correlation_scores(truth, predicted)
-    rmse = scores.pop("mean_squared_error") ** 0.5
-    return {"rmse": rmse, "mae": float(np.abs(truth - predicted).mean()), **scores}
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:

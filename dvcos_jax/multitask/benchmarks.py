@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data import course
-from dvcos_jax.multitask.tasks import Task
+from dvcos_jax.multitask.tasks import PAIRED, Task
 from dvcos_jax.settings.rules import one_of
 
 TASKS = {
@@ -38,4 +38,5 @@ def _task(name: str) -> Task:
     kind, read = TASKS[name]
     train, dev, columns = read()
     scores = course.STS_RANGE if kind == "scored_pairs" else None
-    return Task(name, kind, train, dev, range=scores, _columns=columns)
+    alike = kind in PAIRED
+    return Task(name, kind, train, dev, range=scores, _columns=columns, _is_similarity=alike)

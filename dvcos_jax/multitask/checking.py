@@ -15,8 +15,10 @@ from dvcos_jax.data.examples import ANY_SCORE, Examples
 from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask.examples import all_labels, as_examples, labels_met, prints_of
+from dvcos_jax.multitask.heads import check_loss
+from dvcos_jax.multitask.scoring import targets_of
 from dvcos_jax.multitask.tasks import KIND, PAIRED, SCORED, TAGS, WORDS, Task, TaskSpec
-from dvcos_jax.settings.multitask import PAIRS
+from dvcos_jax.settings.multitask import PAIRS, Settings
 from dvcos_jax.settings.rules import POSITIVE, Rule
 
 _FEWEST_TO_SPLIT = 20  # distinct examples
@@ -43,7 +45,9 @@ class CheckedTask(NamedTuple):
     first: Examples | None
 
 
-def check_tasks(tasks: Sequence[Task], pairs: str) -> list[CheckedTask]:
+def check_tasks(
+    tasks: Sequence[Task], pairs: str, edition: int = Settings.edition
+) -> list[CheckedTask]:
     """Checks the tasks. `pairs` says how to read the pairs of a task that leaves that open."""
     if not (isinstance(tasks, Sequence) and tasks and all(isinstance(t, Task) for t in tasks)):
         raise DvcosError(f"`tasks` must be a list of Task, not {tasks!r:.40}.")
@@ -53,7 +57,7 @@ def check_tasks(tasks: Sequence[Task], pairs: str) -> list[CheckedTask]:
     checked = []
     for task in tasks:
         with naming(f"Task {task.name!r}"):
-            checked.append(_check(task, pairs))
+            checked.append(_check(task, pairs, edition))
     return checked
 
 
@@ -80,12 +84,15 @@ def check_options(task: Task) -> None:
         raise DvcosError("Single texts have no `pairs`. Remove it, or change the `kind`.")
 
 
-def _check(task: Task, pairs: str) -> CheckedTask:
+def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
     check_options(task)
     paired = task.kind in PAIRED
     scored = task.kind in SCORED
+    is_symmetric = task._is_similarity or edition < 3
     if pairs == "by-kind":
-        pairs = "towers" if scored else "joint"
+        pairs = "ordered" if scored else "joint"
+    if pairs == "ordered" and is_symmetric:
+        pairs = "towers"
     allowed_scores = (task.range or ANY_SCORE) if scored else None
     train = as_examples(task.train, "train", task.kind, allowed_scores)
     columns = dict(task._columns) or column_names(*task.train)
@@ -104,6 +111,9 @@ def _check(task: Task, pairs: str) -> CheckedTask:
             f"or check which column holds the labels."
         )
 
+    if task.kind == TAGS and edition >= 3:
+        _check_tags(train.labels, distinct)
+
     score_range = None
     if scored:
         low, high = task.range or (min(distinct), max(distinct))
@@ -117,7 +127,11 @@ def _check(task: Task, pairs: str) -> CheckedTask:
         range_is_stated=task.range is not None,
         custom_head=task.head is not None,
         columns=columns,
+        by_error=scored and not is_symmetric and "report" not in (task.pairs, pairs),
+        windowed=task.kind == WORDS and edition >= 3,
     )
+    if task.loss:
+        check_loss(spec, task.loss, targets_of(spec, train))
 
     if first and spec.classes and (strange := {*labels_met(spec, first)} - distinct):
         raise DvcosError(
@@ -129,6 +143,24 @@ def _check(task: Task, pairs: str) -> CheckedTask:
     elif spec.classes:
         warn_of_unseen(labels_met(spec, dev), spec.classes)
     return CheckedTask(task, spec, train, dev, first)
+
+
+def _check_tags(rows: list[tuple[Any, ...]], distinct: set[Any]) -> None:
+    """Refuses rows of probabilities, or of zeros and ones, in place of the tags' names."""
+    remedy = "Give each example a list of the names of its tags"
+    if all(len(row) == len(distinct) for row in rows):
+        raise DvcosError(f"every training example has the tags {listed(rows[0])}. {remedy}.")
+    try:
+        numbers = np.array([float(tag) for tag in distinct])
+    except ValueError:
+        return
+    are_shares = ((numbers >= 0) & (numbers <= 1)).all()
+    seldom_repeat = len(distinct) > max(len(rows), 10)
+    if (numbers % 1).any() and (are_shares or seldom_repeat):
+        raise DvcosError(
+            f"the tags are {len(distinct):,} numbers, as in {listed(max(rows, key=len), 4)}, which "
+            f"look like probabilities. {remedy}, such as those above 0.5."
+        )
 
 
 def take(examples: Examples, rows: Iterable[int]) -> Examples:

@@ -6,12 +6,14 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from dvcos_jax.common import plots
+from dvcos_jax.multitask.tasks import TaskSpec
 
 Lines = dict[str, list[tuple[int, float]]]
 
 
-def curves(history: list[dict[str, Any]], tasks: list[str]) -> Figure:
+def curves(history: list[dict[str, Any]], specs: list[TaskSpec]) -> Figure:
     """Draws the records of a run's log, with a panel for each quantity that they hold."""
+    tasks = [spec.name for spec in specs]
     losses: Lines = {name: [] for name in tasks}
     scores: Lines = {name: [] for name in tasks}
     weights: Lines = {name: [] for name in tasks}
@@ -26,8 +28,11 @@ def curves(history: list[dict[str, Any]], tasks: list[str]) -> Figure:
                 cosines[f"{name} and {other}"].append((record["step"], cosine))
 
     panels = [(losses, "Training loss", "Loss")]
+    errors = {spec.name: scores.pop(spec.name) for spec in specs if spec.by_error}
     if any(scores.values()):
         panels.append((scores, "Dev scores", "Accuracy, F1 or Pearson correlation"))
+    if any(errors.values()):
+        panels.append((errors, "Dev errors", "Mean absolute error"))
     if cosines:
         panels.append((cosines, "The tasks' gradients (below 0, they conflict)", "Cosine"))
     if any(weights.values()):

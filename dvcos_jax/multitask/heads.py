@@ -5,14 +5,15 @@ for a pair `u`, `v` that was read as two. "The report" is Stephensen, Seiba and 
 CS224N, which the preset of that name follows.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
+from scipy import special
 
 from dvcos_jax.bert.dropout import draw_seeds, dropout
 from dvcos_jax.bert.initializers import Initializer
@@ -25,6 +26,7 @@ _SMALL = Initializer("normal", (0.02,))  # as in BERT
 _USUAL = Initializer("lecun_normal")  # Flax's default
 _ZERO = nnx.initializers.zeros
 _SCORE_SPAN = 5.0  # of STS
+_TRIALS = 256  # predictions on which a user's loss is tried
 
 
 class LinearHead(nnx.Module):
@@ -76,18 +78,30 @@ class TowerHead(nnx.Module):
     Adam moves every weight at about one speed, so the cosine is scaled up to keep pace with the
     hundreds of other features. A score starts as a rising function of it, so that the first steps
     do not undo an encoder that was trained for cosines.
+
+    Those features are the same for either order of the texts. An `ordered` head also has `u` and
+    `v` themselves (Conneau et al. 2017), and the imaginary part of their product as complex vectors
+    (Trouillon et al. 2016), which changes sign with the order and can hold any relation.
     """
 
-    def __init__(self, width: int, outputs: int, rate: float, cosine: bool, rngs: nnx.Rngs) -> None:
-        self.linear = nnx.Linear(2 * width, outputs, kernel_init=_ZERO, rngs=rngs)
+    ordered = False  # in a pickle from before there was a choice
+
+    def __init__(
+        self, width: int, outputs: int, rate: float, cosine: bool, ordered: bool, rngs: nnx.Rngs
+    ) -> None:
+        self.ordered = ordered
+        inputs = (5 if ordered else 2) * width
+        self.linear = nnx.Linear(inputs, outputs, kernel_init=_ZERO, rngs=rngs)
         slope = Initializer("constant", (0.25 if outputs == 1 else 0.0,))
         self.cosine = nnx.Linear(1, outputs, kernel_init=slope, rngs=rngs) if cosine else None
         self.rate = rate
 
     def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
         u, v = unit_length(vectors)
-        features = jnp.concatenate([jnp.abs(u - v), u * v * len(u) ** 0.5])
-        logits = self.linear(_dropped(features, self.rate, key))
+        features = [jnp.abs(u - v), u * v * len(u) ** 0.5]
+        if self.ordered:
+            features += [u, v, (u * jnp.roll(v, 1) - jnp.roll(u, 1) * v) * len(u) ** 0.5]
+        logits = self.linear(_dropped(jnp.concatenate(features), self.rate, key))
         if self.cosine is None:
             return logits
         return logits + 10 * self.cosine(2 * jnp.sum(u * v, keepdims=True) - 1.2)
@@ -101,16 +115,30 @@ def make_head(
     rate = settings.dropout
     if custom:
         return _checked(custom(width, spec.outputs, rngs), spec, width)
-    if spec.pairs == "towers":
-        return TowerHead(width, spec.outputs, rate, settings.cosine, rngs)
+    if spec.pairs in ("towers", "ordered"):
+        return TowerHead(width, spec.outputs, rate, settings.cosine, spec.pairs == "ordered", rngs)
     if spec.pairs == "report" and spec.range:
         return DifferenceHead(width, rate, settings.cosine, rngs)
     binary = spec.pairs == "report" and spec.outputs == 2
-    head = LinearHead(spec.parts * width, spec.outputs, rate, binary, rngs)
-    if spec.has_tags:  # It starts by expecting about one tag a text, and not half of them all.
-        assert head.linear.bias is not None
-        head.linear.bias[...] -= math.log(spec.outputs)
-    return head
+    return LinearHead(spec.parts * width, spec.outputs, rate, binary, rngs)
+
+
+def start_at_prior(head: Any, spec: TaskSpec, targets: np.ndarray) -> None:
+    """Sets the bias of a head of ours to give each class's share of the `targets`, or their mean.
+
+    Adam moves a bias by about its rate in a step, so a short run could never get there.
+    """
+    if spec.range:
+        if isinstance(head, TowerHead):  # It starts from the cosine.
+            return
+        low, high = spec.range
+        prior = special.logit(np.clip((targets.mean() - low) / (high - low), 1e-3, 1 - 1e-3))
+    elif spec.has_tags:
+        prior = special.logit((targets.sum(axis=0) + 0.5) / (len(targets) + 1))
+    else:
+        prior = np.log(np.bincount(targets, minlength=spec.outputs) + 0.5)
+        prior -= prior.mean()
+    head.linear.bias[...] = jnp.full(spec.outputs, np.float32(prior))
 
 
 def outputs_of(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
@@ -133,6 +161,31 @@ def usual_loss(spec: TaskSpec, outputs: jax.Array, target: jax.Array) -> jax.Arr
     if spec.range is None:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, target)
     return ((outputs - target) * (_SCORE_SPAN / (spec.range[1] - spec.range[0]))) ** 2
+
+
+def check_loss(spec: TaskSpec, loss: Callable[..., Any], targets: np.ndarray) -> None:
+    """Refuses a user's loss that has no gradient anywhere, from which nothing would be learnt."""
+    rng = np.random.default_rng(0)
+    targets = targets[rng.integers(len(targets), size=_TRIALS)]
+    if spec.range:
+        outputs = rng.uniform(*spec.range, _TRIALS)
+    else:
+        outputs = rng.normal(0, np.geomspace(0.1, 10, _TRIALS)[:, None], (_TRIALS, spec.outputs))
+
+    def value(outputs: jax.Array, target: jax.Array) -> jax.Array:
+        found = loss(outputs, target)
+        if jnp.shape(found) != ():
+            raise DvcosError(
+                f"its `loss` gives the shape {jnp.shape(found)}. It takes one example, and must "
+                f"give one number."
+            )
+        return jnp.asarray(found, jnp.float32)
+
+    if not jax.jit(jax.vmap(jax.grad(value)))(outputs.astype(np.float32), targets).any():
+        raise DvcosError(
+            "its `loss` has no gradient for any prediction, so nothing would be learnt. It takes "
+            "one example's outputs and its label, and must vary smoothly with those outputs."
+        )
 
 
 def _dropped(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:

@@ -7,15 +7,19 @@ import numpy as np
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.progress import say
+from dvcos_jax.multitask.checking import CheckedTask
 from dvcos_jax.multitask.encoding import vectors_of
 from dvcos_jax.multitask.model import MultitaskModel
 from dvcos_jax.multitask.preparing import Prepared
 from dvcos_jax.multitask.saved import TrainedTask
-from dvcos_jax.multitask.scoring import head_outputs, scores_of
+from dvcos_jax.multitask.scoring import calibrated, head_outputs, scores_of
 from dvcos_jax.multitask.steps import Params
+from dvcos_jax.settings.multitask import Settings
 
 if TYPE_CHECKING:
     from dvcos_jax.multitask.workspace import Workspace
+
+_FEWEST_TO_CHOOSE = 100  # dev examples with labels
 
 
 class Judge:
@@ -39,7 +43,10 @@ class Judge:
             if not isinstance(inputs, np.ndarray):
                 assert params.encoder is not None
                 inputs = vectors_of(params.encoder, run.settings.pooling, inputs, spec.parts)
-            found = scores_of(spec, head_outputs(spec, params.heads[task], inputs), examples)
+            outputs = head_outputs(spec, params.heads[task], inputs)
+            if spec.has_tags:
+                spec = calibrated(spec, outputs, examples, run.settings.edition)
+            found = scores_of(spec, outputs, examples)
             scores[spec.name] = found | {"epoch": epoch}
             dev[spec.name] = found[spec.metric]
 
@@ -55,9 +62,32 @@ class Judge:
 
 
 def _merit(run: Prepared, scores: dict[str, dict[str, Any]]) -> float:
-    """Returns the mean of the tasks' own metrics, which ranks the epochs."""
-    specs = [task.spec for task in run.tasks if task.spec.name in scores]
-    return sum(scores[spec.name][spec.metric] or 0 for spec in specs) / max(len(specs), 1)
+    """Returns the mean of the tasks' own metrics, which ranks the epochs.
+
+    An error counts as the share that it saves of a constant guess's, so that it has no unit.
+    """
+    merits = []
+    for task in run.tasks:
+        if not _chooses_epoch(task, run.settings):
+            continue
+        merit = scores[task.spec.name][task.spec.metric] or 0
+        if task.spec.by_error:
+            numbers = np.clip(task.train.labels, *task.spec.range or ())
+            merit = 1 - merit / (np.abs(numbers - np.median(numbers)).mean() or 1)
+        merits.append(merit)
+    return sum(merits) / max(len(merits), 1)
+
+
+def _chooses_epoch(task: CheckedTask, settings: Settings) -> bool:
+    """Tells whether a task's dev set has a say in which epoch is kept.
+
+    A run of our own length may have twenty epochs. The best of so many scores on a few labels is
+    luck: it would keep an epoch that has not converged, and print a score that is too high.
+    """
+    if task.dev is None or settings.edition < 3:
+        return task.dev is not None
+    is_few = bool(task.spec.classes) and len(task.dev.texts) < _FEWEST_TO_CHOOSE
+    return bool(settings.epochs or settings.steps) or not is_few
 
 
 def _model_of(run: Prepared, params: Params, scores: dict[str, Any]) -> MultitaskModel:
@@ -81,6 +111,6 @@ def scored_best(run: Prepared, workspace: "Workspace", verbose: bool) -> Multita
         if task.dev:
             name = task.spec.name
             say(f"Scoring all {len(task.dev.texts):,} dev examples of {name}", verbose)
-            model.scores[name] |= model._score(task.dev, name, workspace.calibrates)
+            model.scores[name] |= model._score(task.dev, name, run.settings.edition)
     model._verbose = False
     return model

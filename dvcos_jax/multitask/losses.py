@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from dvcos_jax.bert import Bert
 from dvcos_jax.bert.packing import Packed
 from dvcos_jax.bert.word_table import reserved_ids, with_words, words_of
-from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.multitask.batching import TaskBatch
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
 from dvcos_jax.multitask.tasks import TaskSpec
@@ -44,14 +43,7 @@ def batch_loss(
         vectors = encoder._embed_packed(batch.inputs, pooling, encoder_key)
 
     def example_loss(vectors: jax.Array, target: Any, key: jax.Array) -> jax.Array:
-        outputs = outputs_of(spec, head, vectors, key)
-        value = loss(outputs, target)
-        if jnp.shape(value) != ():
-            raise DvcosError(
-                f"The `loss` of {spec.name!r} gives the shape {jnp.shape(value)}. It takes one "
-                f"example, and must give one number."
-            )
-        return value
+        return loss(outputs_of(spec, head, vectors, key), target)
 
     vectors = vectors.reshape(rows, spec.parts, -1)
     keys = jax.random.split(head_key, rows)

@@ -1,7 +1,7 @@
 """`MultitaskModel`: a trained encoder with its tokenizer and its heads."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ from dvcos_jax.multitask import saved
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
 from dvcos_jax.multitask.examples import as_examples, as_inputs, labels_met, prints_of
 from dvcos_jax.multitask.scoring import (
-    best_temperature,
+    calibrated,
     decoded,
     head_outputs,
     predictions,
@@ -129,7 +129,7 @@ class MultitaskModel:
         """Draws the run's losses, its dev scores and the cosines of the tasks' gradients."""
         from dvcos_jax.multitask.figures import curves
 
-        return curves(self.history, self.tasks)
+        return curves(self.history, [task.spec for task in self._tasks.values()])
 
     def save(self, folder: Folder) -> None:
         """Writes the model whole or not at all. It needs no network to load.
@@ -170,17 +170,15 @@ class MultitaskModel:
         """Returns the columns of the first task that takes single texts, for `embed`."""
         return next((task.spec.columns for task in self._tasks.values() if not task.spec.pairs), {})
 
-    def _score(
-        self, examples: Examples, task: str | None, calibrate: bool = False
-    ) -> dict[str, Any]:
+    def _score(self, examples: Examples, task: str | None, calibrate: int = 0) -> dict[str, Any]:
         """Returns a task's scores, and says how many of the examples it was trained on.
 
-        With `calibrate`, it also fits the task's temperature to them, which changes no score.
+        With an edition as `calibrate`, it first fits the task's temperature and threshold to them.
         """
         spec, head, seen = self._task(task)
         _, outputs = self._checked_outputs(examples.texts, task)
-        if calibrate and spec.classes:
-            spec = replace(spec, temperature=best_temperature(spec, outputs, examples))
+        if calibrate:
+            spec = calibrated(spec, outputs, examples, calibrate)
             self._tasks[spec.name] = saved.TrainedTask(spec, head, seen)
         copies = np.isin(prints_of(examples), seen)
         return scores_of(spec, outputs, examples) | {

@@ -18,7 +18,7 @@ from dvcos_jax.multitask.batching import Stream, WordStream, micro_batch_tokens
 from dvcos_jax.multitask.checking import CheckedTask, sample_of
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
 from dvcos_jax.multitask.examples import prints_of
-from dvcos_jax.multitask.heads import make_head
+from dvcos_jax.multitask.heads import make_head, start_at_prior
 from dvcos_jax.multitask.opening import open_encoder
 from dvcos_jax.multitask.schedules import ExampleSource, Step, plan
 from dvcos_jax.multitask.scoring import targets_of
@@ -65,6 +65,11 @@ def prepare(
         make_head(task.spec, bert.config.hidden_size, settings, task.given.head, seed)
         for task, seed in zip(tasks, seeds, strict=True)
     )
+
+    for task, head in zip(tasks, heads, strict=True):
+        is_the_reports = "report" in (task.spec.pairs, settings.pairs) and not task.spec.has_tags
+        if not (task.spec.custom_head or is_the_reports):
+            start_at_prior(head, task.spec, targets_of(task.spec, task.train))
 
     def inputs(task: CheckedTask, examples: Examples, what: str | None) -> Sequences | np.ndarray:
         """Returns the examples' tokens, or their vectors if the encoder is frozen.

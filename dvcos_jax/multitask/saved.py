@@ -37,7 +37,13 @@ _TASK_KEYS = {
     "range_is_stated": "range_is_stated",
     "custom_head": "custom_head",
     "columns": "columns",
-    "temperature": "temperature",  # from format 2, and only where it is not 1
+}
+# These came after format 1, and are stored only where they differ from their defaults.
+_LATER_TASK_KEYS = {
+    "temperature": "temperature",
+    "threshold": "threshold",
+    "by_error": "by_error",
+    "windowed": "windowed",
 }
 _HEAD_ARRAYS: dict[type, dict[str, str]] = {
     LinearHead: {
@@ -133,8 +139,7 @@ def from_stored(contents: storage.Contents, custom: Mapping[str, Callable[..., A
 
 
 def _stored_spec(spec: TaskSpec) -> dict[str, Any]:
-    in_format_1 = _TASK_KEYS.keys() - {"temperature"}
-    return _to_stored(identifying(vars(spec), TaskSpec, in_format_1), _TASK_KEYS)
+    return _to_stored(identifying(vars(spec), TaskSpec, _TASK_KEYS), _TASK_KEYS | _LATER_TASK_KEYS)
 
 
 def _to_stored(values: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
@@ -149,7 +154,7 @@ def _from_stored(stored: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str
 
 def _read_spec(stored: dict[str, Any]) -> TaskSpec:
     """Rebuilds a task's spec from the manifest, and reports one that is unsound as damage."""
-    spec = TaskSpec(**_from_stored(stored, _TASK_KEYS))
+    spec = TaskSpec(**_from_stored(stored, _TASK_KEYS | _LATER_TASK_KEYS))
     # JSON has turned the tuples into lists, which `jit` cannot hash.
     spec = replace(spec, classes=tuple(spec.classes), range=spec.range and tuple(spec.range))  # type: ignore[arg-type]
 
@@ -157,13 +162,14 @@ def _read_spec(stored: dict[str, Any]) -> TaskSpec:
     pairs_rule = PAIRS if spec.kind in PAIRED else one_of(None)
     pairs_rule.check("pairs", spec.pairs)
     POSITIVE.check("temperature", spec.temperature)
+    storage.require(0 <= spec.threshold <= 1, "threshold")
     if spec.kind in SCORED:
         RANGE.check("range", spec.range)
     else:
         plain = all(isinstance(label, str | int | float) for label in spec.classes)
         storage.require(plain and len(set(spec.classes)) == len(spec.classes) > 1, "classes")
-    storage.require(isinstance(spec.range_is_stated, bool), "tasks")
-    storage.require(isinstance(spec.custom_head, bool), "tasks")
+    switches = spec.range_is_stated, spec.custom_head, spec.by_error, spec.windowed
+    storage.require(all(isinstance(switch, bool) for switch in switches), "tasks")
     storage.require(isinstance(spec.name, str) and is_remembered(spec.columns), "tasks")
     storage.require(bool(spec.classes) != bool(spec.range), "tasks")
     return spec

@@ -14,10 +14,11 @@ import numpy as np
 
 from dvcos_jax.settings.multitask import Settings
 
-# A run of no stated length has the usual epochs, or more if its tasks are too small for them.
+# A run of no stated length has the usual epochs, or more if its tasks are too small for them. Each
+# epoch is scored, so beyond the most epochs, each is made longer instead.
 _USUAL_EPOCHS = 3
 _MOST_EPOCHS = 20
-_ENOUGH_STEPS = 300
+_ENOUGH_BATCHES = 300  # for each task
 # With fewer, a head of many classes stays well behind a logistic regression on the same vectors.
 _FROZEN_BATCHES = 5000
 
@@ -77,7 +78,7 @@ def long_enough_for_heads(sizes: Sequence[int], settings: Settings) -> Settings:
 
     The usual length suits fine-tuning, where the encoder does most of the learning.
     """
-    if not settings.frozen or settings.epochs or settings.steps:
+    if not settings.frozen or settings.epochs or settings.steps or settings.edition < 1:
         return settings
     steps = _FROZEN_BATCHES * (1 if settings.schedule == "interleaved" else len(sizes))
     usual = plan({ExampleSource(task): size for task, size in enumerate(sizes)}, settings)
@@ -111,12 +112,8 @@ def _main_stage(sizes: list[int], settings: Settings) -> Iterator[_Turn]:
     Under any schedule, an epoch has as many batches as the tasks hold together.
     """
     batches = np.array([math.ceil(size / settings.batch_size) for size in sizes])
-    all_batches = int(batches.sum())
     interleaved = settings.schedule == "interleaved"
-    batches_in_a_step = len(sizes) if interleaved else 1
-    epochs = _count_epochs(all_batches, settings)
-    total = settings.steps or epochs * math.ceil(all_batches / batches_in_a_step)
-    epochs = min(epochs, total)
+    epochs, total = _length(int(batches.sum()), len(sizes), settings)
 
     rng = np.random.default_rng(settings.seed)
     for epoch in range(epochs):
@@ -131,13 +128,17 @@ def _main_stage(sizes: list[int], settings: Settings) -> Iterator[_Turn]:
             yield _Turn(tuple(map(ExampleSource, tasks)), epoch + 1, ends_epoch=number == count)
 
 
-def _count_epochs(batches_in_an_epoch: int, settings: Settings) -> int:
-    if settings.epochs:
-        return settings.epochs
+def _length(batches: int, tasks: int, settings: Settings) -> tuple[int, int]:
+    """Returns the main stage's epochs and steps, for tasks that hold so many `batches` together."""
     if settings.steps:
-        return _USUAL_EPOCHS
-    enough = min(math.ceil(_ENOUGH_STEPS / batches_in_an_epoch), _MOST_EPOCHS)
-    return max(enough, _USUAL_EPOCHS)
+        return min(settings.epochs or _USUAL_EPOCHS, settings.steps), settings.steps
+    in_a_step = tasks if settings.schedule == "interleaved" else 1
+    in_an_epoch = math.ceil(batches / in_a_step)
+    if settings.epochs:
+        return settings.epochs, settings.epochs * in_an_epoch
+    enough = _ENOUGH_BATCHES * (tasks if settings.edition >= 3 else 1)
+    epochs = max(min(math.ceil(enough / batches), _MOST_EPOCHS), _USUAL_EPOCHS)
+    return epochs, max(epochs * in_an_epoch, enough // in_a_step if settings.edition >= 3 else 0)
 
 
 def _in_proportion(shares: np.ndarray, count: int) -> np.ndarray:

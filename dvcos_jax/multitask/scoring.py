@@ -3,6 +3,7 @@
 A row is one example, or one word for a task that labels words. A word that was cut off has NaN.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import chain, compress
 from typing import Any
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from dvcos_jax.common.metrics import classification_scores, correlation_scores, tagging_scores
+from dvcos_jax.common.metrics import classification_scores, regression_scores, tagging_scores
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.records import as_text
 from dvcos_jax.multitask.examples import all_labels, matched
@@ -38,9 +39,9 @@ def predictions(spec: TaskSpec, outputs: np.ndarray) -> np.ndarray:
 
 
 def decoded(spec: TaskSpec, probabilities: np.ndarray) -> list[Any]:
-    """Returns each row's likeliest label, or its tags that are likelier than not."""
+    """Returns each row's likeliest label, or its tags that reach the task's threshold."""
     if spec.has_tags:
-        return [list(compress(spec.classes, row)) for row in probabilities > 0.5]
+        return [list(compress(spec.classes, row)) for row in probabilities >= spec.threshold]
     return [None if np.isnan(row[0]) else spec.classes[row.argmax()] for row in probabilities]
 
 
@@ -55,7 +56,8 @@ def targets_of(spec: TaskSpec, examples: Examples) -> np.ndarray:
 def scores_of(spec: TaskSpec, outputs: np.ndarray, examples: Examples) -> dict[str, Any]:
     """Scores what `head_outputs` gave against the examples' labels."""
     if not spec.classes:
-        return correlation_scores(np.array(examples.labels, float), outputs)
+        scores = regression_scores(np.array(examples.labels, float), outputs)
+        return scores | {"mean_squared_error": scores["rmse"] ** 2}
     if spec.by_word:
         found = by_text(decoded(spec, outputs), examples.texts)
         return entity_scores(matched(spec, examples), found)
@@ -64,9 +66,37 @@ def scores_of(spec: TaskSpec, outputs: np.ndarray, examples: Examples) -> dict[s
     likeliest = outputs.argmax(axis=1)[:, None] == np.arange(len(names))
     if not spec.has_tags:
         return classification_scores(truth, likeliest, names)
-    chosen = np.pad(outputs > 0, ((0, 0), (0, len(names) - spec.outputs)))
+    chosen = predictions(spec, outputs) >= spec.threshold
+    chosen = np.pad(chosen, ((0, 0), (0, len(names) - spec.outputs)))
     tagging = tagging_scores(truth, chosen, (truth & likeliest).any(axis=1))
     return classification_scores(truth, chosen, names) | tagging
+
+
+def calibrated(spec: TaskSpec, logits: np.ndarray, examples: Examples, edition: int) -> TaskSpec:
+    """Returns the task with the temperature, and any tags' threshold, that suit the examples."""
+    if spec.classes and edition >= 2:
+        spec = replace(spec, temperature=best_temperature(spec, logits, examples))
+    if spec.has_tags and edition >= 3:
+        truth, _ = _truth(spec, examples)
+        spec = replace(spec, threshold=best_threshold(predictions(spec, logits), truth))
+    return spec
+
+
+def best_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
+    """Returns the least probability of a chosen tag under which the micro F1 is highest.
+
+    It lies midway between two of the probabilities, and is 0.5 where that is as good. `truth` may
+    have further columns, of tags that cannot be predicted.
+    """
+    order = np.argsort(-probabilities, axis=None)
+    ranked = probabilities.ravel()[order].astype(np.float64)
+    hits = np.cumsum(truth[:, : probabilities.shape[1]].ravel()[order])
+    f1 = 2 * hits / (np.arange(1, len(hits) + 1) + truth.sum())
+    below = np.append(ranked[1:], 0)
+    middles = ((ranked + below) / 2).astype(np.float32)  # as `predict` compares them
+    f1[middles <= below] = 0  # No threshold parts equal probabilities.
+    best, usual = f1.argmax(), (ranked >= 0.5).sum()
+    return 0.5 if f1[best] <= (f1[usual - 1] if usual else 0) else float(middles[best])
 
 
 def best_temperature(spec: TaskSpec, logits: np.ndarray, examples: Examples) -> float:

@@ -37,10 +37,13 @@ class Task:
         `"pair_classification"` and `"scored_pairs"` give a pair a label or a score.
       train: the examples to learn from.
       dev: those that choose the best model. By default a tenth of `train` is held out.
+      groups: a value for each example of `train`, or None where it has none. Examples with one
+        value are held out together.
       first: examples to train on alone, before all the tasks, with the same labels.
       weight: a factor on the loss.
       range: the lowest and the highest possible score. By default, those of `train`.
-      pairs: `"joint"`, `"towers"` or `"report"`, in place of that setting for this task alone.
+      pairs: `"ordered"`, `"joint"`, `"towers"` or `"report"`, in place of that setting for this
+        task alone.
       head: `head(width, outputs, rngs)` makes an NNX module, which takes one example's vectors
         `[1 or 2, width]` and a dropout key or `None` to `[outputs]` logits. A score has one logit.
         For words, each word is an example.
@@ -59,7 +62,10 @@ class Task:
     pairs: str | None = None
     head: Callable[..., Any] | None = None
     loss: Callable[..., Any] | None = None
+    groups: Any = field(default=None, repr=False)
     _columns: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # A benchmark of how alike two texts are has no order to read, and is judged by correlation.
+    _is_similarity: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,9 @@ class TaskSpec:
     custom_head: bool
     columns: Mapping[str, Any] = field(compare=False)  # see `Layout.remembered`
     temperature: float = field(default=1.0, compare=False)  # divides the logits, to calibrate them
+    threshold: float = field(default=0.5, compare=False)  # the least probability of a chosen tag
+    by_error: bool = field(default=False, compare=False)  # for scores, and not by correlation
+    windowed: bool = False  # whether long texts are read in windows, and a word after its marks
 
     @property
     def has_tags(self) -> bool:
@@ -99,5 +108,6 @@ class TaskSpec:
     @property
     def metric(self) -> str:
         """The name of the dev score by which the best epoch is chosen."""
-        usual = "accuracy" if self.classes else "pearson"
-        return {TAGS: "micro_f1", WORDS: "entity_f1"}.get(self.kind, usual)
+        if not self.classes:
+            return "mae" if self.by_error else "pearson"
+        return {TAGS: "micro_f1", WORDS: "entity_f1"}.get(self.kind, "accuracy")

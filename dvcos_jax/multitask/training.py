@@ -16,6 +16,7 @@ from dvcos_jax.common.memory import explaining_exhaustion
 from dvcos_jax.common.paths import as_path
 from dvcos_jax.multitask.board import tensorboard_log
 from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.editions import in_edition
 from dvcos_jax.multitask.identity import describe_optimizer, identity
 from dvcos_jax.multitask.judging import Judge, scored_best
 from dvcos_jax.multitask.loop import Loop, Progress
@@ -89,7 +90,7 @@ def train(
       tensorboard: a folder for TensorBoard's copy of the log.
       **settings: changes to the preset.
     """
-    from dvcos_jax.multitask.workspace import Workspace, can_resume  # Orbax is slow to import.
+    from dvcos_jax.multitask.workspace import Workspace, edition_of  # Orbax is slow to import.
 
     check(Resuming(bool(restart), checkpoint_minutes, keep_checkpoints, tensorboard))
     _check_own_parts(optimizer, callback, settings)
@@ -101,7 +102,6 @@ def train(
         raise DvcosError(f"{out} may hold only the model. Give `tensorboard` a folder beside it.")
     given = given_encoder(settings.get("encoder"), tokenizer)
     chosen = settings_from(preset, with_encoder(settings, given))
-    checked = check_tasks(tasks, chosen.pairs)
     with ExitStack() as stack:
         stack.enter_context(explaining_exhaustion(_LESS_MEMORY))
         folder = as_path(stack.enter_context(TemporaryDirectory()) if out is None else out)
@@ -111,12 +111,11 @@ def train(
             stack.enter_context(storage.claimed(folder))
 
         unfinished = folder / storage.UNFINISHED
+        edition = edition_of(unfinished) if is_first and not restart else chosen.edition
+        chosen = in_edition(processes.from_first(edition), chosen, settings)
+        checked = check_tasks(tasks, chosen.pairs, chosen.edition)
+        chosen = long_enough_for_heads([len(task.train.texts) for task in checked], chosen)
         run_identity = identity(checked, chosen)
-        # A frozen run of format 1 was not lengthened, and must finish as it began.
-        resumes = is_first and not restart and can_resume(unfinished, run_identity)
-        if not processes.from_first(resumes):
-            chosen = long_enough_for_heads([len(task.train.texts) for task in checked], chosen)
-            run_identity["steps"] = chosen.steps
         processes.require_same(chosen.stored() | run_identity | {"`restart`": restart})
 
         run, params = prepare(checked, chosen, verbose, given)

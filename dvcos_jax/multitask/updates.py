@@ -99,9 +99,9 @@ def _adamw(settings: Settings, state: TrainingState, grads: Params, rate: float)
         jax.tree.map(lambda _: _peak_rate_of_heads(settings), params.heads),
     )
     moved = jax.tree.map(lambda p, peak, d: p - peak * rate * d, params, peaks, directions)
-    if settings.schedule == "sequential":
-        # A head waits for most of an epoch. Its momentum would carry it off, and its second moment
-        # would fade, so that its next steps would be several times too long.
+    if settings.schedule == "sequential" or settings.edition >= 3:
+        # While a head waits for its task's turn, its momentum would carry it off, and its second
+        # moment would fade, so that its next steps would be several times too long.
         moved = _unless_idle(moved, params, grads)
         adam_state = adam_state._replace(
             mu=_unless_idle(adam_state.mu, state.optimizer.mu, grads),

@@ -12,9 +12,11 @@ from dvcos_jax.common import checkpoints
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.replacing import replacing
 from dvcos_jax.multitask.identity import differences
+from dvcos_jax.settings.multitask import Settings
 
 LOG = "metrics.jsonl"
-_CALIBRATES = "calibrates"  # It stands in run.json beside the identity.
+# These stand in run.json beside the identity. The second marks edition 2, which stated no number.
+_EDITION, _CALIBRATES = "edition", "calibrates"
 
 
 class Workspace:
@@ -37,15 +39,13 @@ class Workspace:
         self._seconds = minutes * 60
         self._keep = keep
         self._saved_at = monotonic()
-        self.calibrates = True  # A run of release 0.1 finishes as it would have there, without.
         with checkpoints.writing(self.folder):
             if not restart and checkpoints.steps(self.folder):
                 self._check_identity(identity)
-                self.calibrates = _CALIBRATES in json.loads((self.folder / "run.json").read_text())
                 return
             self.remove()
             with replacing(self.folder / "run.json") as staged:
-                staged.write_text(json.dumps(identity | {_CALIBRATES: True}, indent=1))
+                staged.write_text(json.dumps(identity | {_EDITION: Settings.edition}, indent=1))
 
     def log(self, record: dict[str, Any]) -> None:
         self.history.append(record)
@@ -85,7 +85,9 @@ class Workspace:
             shutil.rmtree(self.folder)
 
     def _check_identity(self, identity: dict[str, Any]) -> None:
-        if changed := _differences(self.folder, identity):
+        earlier = _recorded(self.folder) or dict.fromkeys(identity)
+        changed = [n for n in differences(earlier, identity) if n not in (_EDITION, _CALIBRATES)]
+        if changed:
             raise DvcosError(
                 f"{self.folder.parent} holds an unfinished run that differs in its "
                 f"{', '.join(changed)}. Repeat that run to resume it, set `restart` to discard "
@@ -93,14 +95,20 @@ class Workspace:
             )
 
 
-def can_resume(folder: Path, identity: dict[str, Any]) -> bool:
-    """Tells whether the folder holds a checkpoint of a run with this identity."""
-    return bool(checkpoints.steps(folder)) and not _differences(folder, identity)
+def edition_of(folder: Path) -> int:
+    """Returns the edition of the run that has a checkpoint in the folder, or else today's."""
+    recorded = _recorded(folder) if checkpoints.steps(folder) else {}
+    if not recorded:
+        return Settings.edition
+    if _EDITION in recorded:
+        return recorded[_EDITION]
+    if _CALIBRATES in recorded:
+        return 2
+    return 1 if recorded.get("steps") else 0  # Lengthening a run gave it `steps`.
 
 
-def _differences(folder: Path, identity: dict[str, Any]) -> list[str]:
+def _recorded(folder: Path) -> dict[str, Any]:
     try:
-        earlier = json.loads((folder / "run.json").read_text())
+        return json.loads((folder / "run.json").read_text())
     except (OSError, ValueError):
-        earlier = dict.fromkeys(identity)
-    return [name for name in differences(earlier, identity) if name != _CALIBRATES]
+        return {}

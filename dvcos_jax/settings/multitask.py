@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, ClassVar
 
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.settings.declaring import declared, setting
@@ -11,7 +11,7 @@ from dvcos_jax.settings.rules import POSITIVE, SHARE, SWITCH, Rule, one_of, whol
 
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _LORA_RATE_FACTOR = 10  # on a preset's rate, which is meant for whole matrices
-PAIRS = one_of("joint", "towers", "report")  # the ways in which a task reads its pairs
+PAIRS = one_of("ordered", "joint", "towers", "report")  # the ways in which a task reads its pairs
 # "sum" is the plain sum. Each other name is that of a factory in `dvcos_jax.surgery`.
 SURGERIES = (
     *("sum", "pcgrad", "mgda", "cagrad", "upgrad", "aligned_mtl", "config", "dual_proj"),
@@ -24,6 +24,8 @@ SURGERIES = (
 class Settings:
     """All that the weights depend on, beside the tasks. The defaults are the preset `cpu`."""
 
+    edition: ClassVar[int] = 3  # of the trainer's rules; see `multitask.editions`
+
     encoder: str = setting(
         SMALL_ENCODER,
         Rule(lambda x: isinstance(x, str), "a folder or a Hugging Face name"),
@@ -34,10 +36,11 @@ class Settings:
         "mean", one_of("mean", "cls", "pooler", "max"), "How the tokens' vectors become one."
     )
     pairs: str = setting(
-        "towers",
-        one_of("joint", "towers", "report", "by-kind"),
-        "How a pair is read: as one joint sequence, or as two with our head or the report's. "
-        "by-kind is joint for classes, and towers for scores.",
+        "ordered",
+        one_of("ordered", "joint", "towers", "report", "by-kind"),
+        "How a pair is read: as one joint sequence, or as two with a head that is ordered, "
+        "ignores their order (towers) or is the report's. by-kind is joint for classes, and "
+        "ordered for scores.",
     )
     cosine: bool = setting(True, SWITCH, "Whether the head of two sequences gets their cosine.")
     max_length: int | None = setting(

@@ -80,7 +80,7 @@ def test_pairs_by_kind_joins_classes_and_parts_scores_unless_a_task_says_otherwi
         Task("c", "scored_pairs", scores, scores, pairs="joint"),
     ]
     checked = check_tasks(tasks, settings_from("cpu-best", {}).pairs)
-    assert [task.spec.pairs for task in checked] == ["joint", "towers", "joint"]
+    assert [task.spec.pairs for task in checked] == ["joint", "ordered", "joint"]
 
 
 def test_frozen_refuses_only_the_frozen_layers_that_the_user_set():

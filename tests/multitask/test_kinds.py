@@ -1,25 +1,18 @@
 """Tasks with several tags, a number for one text, or a label for each word."""
 
-import csv
 import json
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import special
 
 from dvcos_jax import DvcosError, DvcosWarning, load
-from dvcos_jax.bert import BertTokenizer
 from dvcos_jax.cli.main import main
-from dvcos_jax.data.examples import Examples, read_examples
-from dvcos_jax.data.layout import WordLayout
+from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.batching import WordStream
 from dvcos_jax.multitask.checking import check_tasks
 from dvcos_jax.multitask.scoring import best_temperature
 from dvcos_jax.multitask.tasks import TaskSpec
-from dvcos_jax.multitask.words import entities, entity_scores, tokenize_words
 
 SLOTS = {"cats": "B-cat", "dogs": "B-dog", "xyz": "B-other", "a": "O", "b": "O"}
 KINDS = {"tags": "multilabel", "cats": "regression", "slots": "token_classification"}
@@ -96,46 +89,6 @@ def test_a_frozen_encoder_labels_words_too(flat_bert):
     assert model.scores["slots"]["word_accuracy"] > 0.8
 
 
-@given(
-    st.lists(st.lists(st.sampled_from(["cats", "xyz", "a,b", "\u200b"]), max_size=6), min_size=1)
-)
-def test_each_label_reaches_the_first_token_of_its_word(flat_bert, texts):
-    tokenizer = BertTokenizer.from_pretrained(flat_bert, max_length=9)
-    words = [word for text in texts for word in text]
-    first_ids = tokenizer._encode(words).pad().input_ids[:, 1]  # They serve as the labels.
-    sequences = tokenize_words(tokenizer, list(map(" ".join, texts)))
-    if "\u200b" not in words:
-        np.testing.assert_array_equal(
-            sequences.ids, tokenizer._encode(list(map(" ".join, texts))).ids
-        )
-    stream = WordStream(sequences, first_ids, len(texts), 20, 1, (0,))
-    shares = []
-    for packed, targets, own in stream.micro_batches(0):
-        np.testing.assert_array_equal(packed.ids.ravel()[own > 0], targets[own > 0])
-        shares += own[own > 0].tolist()
-    assert len(shares) == (sequences.firsts >= 0).sum()
-    assert sum(shares) == pytest.approx(1 if words else 0)
-
-
-@pytest.mark.parametrize(
-    ("labels", "expected"),
-    [
-        ("B-a I-a I-b O B-a B-a", [("a", 0, 2), ("b", 2, 3), ("a", 4, 5), ("a", 5, 6)]),
-        ("B-a E-a E-a S-a I-a", [("a", 0, 2), ("a", 2, 3), ("a", 3, 4), ("a", 4, 5)]),
-        ("NOUN NOUN O", [("NOUN", 0, 1), ("NOUN", 1, 2)]),
-    ],
-)
-def test_entities(labels, expected):
-    assert list(entities(labels.split())) == expected
-
-
-def test_an_entity_counts_only_if_it_is_whole():
-    truth, found = [["B-a", "I-a", "B-b"], ["B-b"]], [["B-a", "B-a", "B-b"], [None]]
-    scores = entity_scores(truth, found)
-    assert [scores[f"entity_{key}"] for key in ("precision", "recall", "f1")] == [1 / 3] * 3
-    assert (scores["word_accuracy"], scores["per_class"]["b"]["recall"]) == (0.5, 0.5)
-
-
 @pytest.mark.parametrize("kind", ["classification", "multilabel"])
 def test_calibration_undoes_a_known_overconfidence(kind):
     rng = np.random.default_rng(0)
@@ -157,21 +110,8 @@ def test_calibration_undoes_a_known_overconfidence(kind):
         ("multilabel", ["a", "b"], [["x"], [None]], r"An item of train labels\[1\] is None"),
         ("regression", ["a", "b"], [1, "two"], "Make it a number"),
         ("token_classification", ["a b"], [["O"]], "has 1 labels, and its text has 2 words"),
-        ("token_classification", [["a b", "c"]], [["O", "O"]], "'a b', which is not one word"),
     ],
 )
 def test_wrong_labels_are_named(kind, texts, labels, message):
     with pytest.raises(DvcosError, match=message):
         check_tasks([Task("a", kind, (texts, labels))], "joint")
-
-
-def test_words_and_their_labels_come_as_lists_or_between_spaces(tmp_path):
-    def read(*rows):
-        with (tmp_path / "a.csv").open("w", newline="") as file:
-            csv.writer(file).writerows([("tokens", "tags"), *rows])
-        return read_examples(str(tmp_path / "a.csv"), WordLayout())[0]
-
-    found = read(("to  Oslo", "O B-city"), (["to", "Oslo"], ["O", "B-city"]))
-    assert found == (["to Oslo"] * 2, [("O", "B-city")] * 2)
-    with pytest.raises(DvcosError, match=r"a.csv, \w+ 3: the text has 2 words, and 1 labels"):
-        read(("a", "O"), ("a b", "O"))

@@ -11,7 +11,7 @@ from dvcos_jax import DvcosError, load
 from dvcos_jax.multitask import Task, saved
 from dvcos_jax.multitask.checking import check_tasks
 from dvcos_jax.multitask.identity import FORMAT_1_SETTINGS, identity
-from dvcos_jax.multitask.workspace import Workspace, can_resume
+from dvcos_jax.multitask.workspace import Workspace
 from dvcos_jax.settings.declaring import setting
 from dvcos_jax.settings.multitask import Settings
 from dvcos_jax.settings.rules import whole
@@ -30,8 +30,9 @@ def identity_with(**changes):
     examples = {"mood": (TEXTS, [1, 1, 0, 0]), "kind": (TEXTS, [0, 1, 0, 1])}
     tasks = [Task(name, "classification", rows, rows) for name, rows in examples.items()]
     released = {"surgery": "pcgrad", "schedule": "interleaved", "steps": 20, "epochs": 1}
+    released["pairs"] = "towers"
     settings = LaterSettings(encoder="encoder", **released, **changes)
-    return identity(check_tasks(tasks, settings.pairs), settings)
+    return identity(check_tasks(tasks, settings.pairs, 2), settings)
 
 
 @pytest.fixture(params=["format-1", "format-2"])
@@ -51,7 +52,6 @@ def later_release(monkeypatch):
 
 
 def test_a_released_checkpoint_resumes_at_the_default(run):
-    assert can_resume(run, identity_with())
     Workspace(run, identity_with(), 1, 1, restart=False)
 
 
@@ -61,7 +61,7 @@ def test_another_value_is_refused_in_either_direction(run, other):
         Workspace(run, identity_with(patience=other), 1, 1, restart=False)
 
     (run / "run.json").write_text(json.dumps(identity_with(patience=other)))
-    assert can_resume(run, identity_with(patience=other))
+    Workspace(run, identity_with(patience=other), 1, 1, restart=False)
     with pytest.raises(DvcosError, match=r"differs in its patience\."):
         Workspace(run, identity_with(), 1, 1, restart=False)
 
