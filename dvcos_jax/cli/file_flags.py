@@ -22,9 +22,17 @@ def add_file_flags(command: argparse.ArgumentParser, labels: bool, training: boo
         add(
             "--missing-label",
             action="append",
+            default=argparse.SUPPRESS,
             metavar="LABEL",
             help='a label that marks unlabelled rows, as in -1; among tags, "" for empty cells',
         )
+        add(
+            "--exact-labels",
+            action="store_true",
+            default=argparse.SUPPRESS,
+            help="take labels as typed: pos and Pos are two classes, and NA or -999 is a label",
+        )
+        add("--decimal", choices=[".", ","], metavar="MARK", help="in numbers: a dot or a comma")
         add("--tag-separator", metavar="MARK", help="what stands between a cell's several tags")
     if training:
         add("--group", action=_Once, metavar="COLUMN", help="rows that validation keeps together")

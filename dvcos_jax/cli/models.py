@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from dvcos_jax.cli.file_flags import given_layout
 from dvcos_jax.common import storage
+from dvcos_jax.data.label_rules import LabelRules
 from dvcos_jax.data.records import Labelled
 from dvcos_jax.data.sources import read_test
 from dvcos_jax.estimators.classifier import DocClassifier
@@ -26,6 +27,11 @@ def open_supervised(options: Namespace) -> DocClassifier | DocRegressor:
 
 def read_scored(source: str, options: Namespace, model: DocClassifier | DocRegressor) -> Labelled:
     """Reads the labelled texts to score, with the columns and the kind of labels of training."""
-    layout = given_layout(options, model._vector_model.columns)
-    tagged, numeric = not model._predictor.labels.exclusive, isinstance(model, DocRegressor)
-    return read_test(source, replace(layout, tagged=tagged, numeric=numeric))
+    rules = LabelRules.of(model, model._vector_model.columns)
+    layout = given_layout(options, {**rules.remembered, **rules.to_remember()})
+    labels, scale = model._predictor.labels, model._predictor.scale
+    if scale is None:
+        layout = replace(layout, tagged=not labels.exclusive)
+        return read_test(source, layout, labels.classes.tolist())
+    remembered = {"range": scale.knots[[0, -1]].tolist(), **layout.remembered}
+    return read_test(source, replace(layout, numeric=True, remembered=remembered))

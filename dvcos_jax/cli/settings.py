@@ -1,8 +1,12 @@
 """Makes flags of the declared settings, and puts flags in place of their names in messages."""
 
 import argparse
+import ast
+import json
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from dvcos_jax.settings.classifier import ClassifierSettings
@@ -16,8 +20,9 @@ RESUMING = declared(Resuming)
 # Messages name these too. They are arguments of a call, and no settings of a model.
 _ARGUMENTS = (
     *("preset", "task", "pooling", "max_length", "checkpoint_minutes"),
-    *("megabytes", "min_confidence", "target_accuracy"),
+    *("megabytes", "min_confidence", "target_accuracy", "missing_label", "exact_labels"),
 )
+_ASSIGNED = re.compile(r"""set `(\w+)=(True|'[^'\\\n]*'|"[^"\\\n]*")`""")
 
 
 def add_setting_flags(group: Any, settings: Iterable[Setting], show_defaults: bool = True) -> None:
@@ -64,7 +69,16 @@ def with_flags(message: str, command: str) -> str:
         settings = MULTITASK | RESUMING
         flags["yelp"] = "--yelp"
     flags |= {name: setting.flag for name, setting in settings.items() if setting.flag}
+    message = _ASSIGNED.sub(partial(_as_typed, in_a_task=command == "multitask"), message)
     return re.sub(r"`(\w+)`", lambda name: flags.get(name[1], name[0]), message)
+
+
+def _as_typed(assigned: re.Match[str], in_a_task: bool) -> str:
+    """Writes Python's `name=value` as a flag, or as a line of a task's table."""
+    name, value = assigned[1], ast.literal_eval(assigned[2])
+    if in_a_task:
+        return f"write {name} = {json.dumps(value, ensure_ascii=False)} in the task"
+    return f"pass {flag_of(name)}" + ("" if value is True else f"={shlex.quote(value)}")
 
 
 def _parser(rule: Rule) -> Callable[[str], Any]:

@@ -1,13 +1,20 @@
 """Takes texts and single values from a table's cells. A `place` is a column's index, from 0."""
 
-from collections.abc import Callable
+import re
+import shlex
+import warnings
+from collections.abc import Callable, Collection
 from typing import Any
 
-from dvcos_jax.common.errors import DvcosError, listed
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.inputs import within_limit
 from dvcos_jax.data.layout import Layout, PairLayout, WordLayout
 from dvcos_jax.data.records import ABSENT, COLUMN_BREAK, Row, Table, as_text
+from dvcos_jax.data.words import text_in
 from dvcos_jax.data.written_lists import written_list
+
+_TEXT_COLUMNS = {"title", "subject", "headline", "summary", "description", "abstract"}
+_SAMPLED_ROWS = 200
 
 
 def text_places(table: Table, layout: Layout) -> list[int]:
@@ -39,7 +46,7 @@ def text_reader(table: Table, layout: Layout) -> Callable[[Row], str]:
                 f"there is no text."
             )
         if isinstance(layout, WordLayout):
-            return " ".join(words_in(row, places[0], table.header))
+            return within_limit(text_in(cell(row, places[0]), row.where), f"{row.where}: the text")
         parts = [single(row, place, table.header) for place in places]
         if isinstance(layout, PairLayout):  # so that the one break parts the two
             parts = [part.replace(COLUMN_BREAK, " ") for part in parts]
@@ -81,3 +88,35 @@ def one_value(value: Any, where: str, column: str) -> str:
             f"belongs. Convert it, or name another column."
         )
     return as_text(value).strip()
+
+
+def warn_of_unused_texts(table: Table, rows: list[Row], texts: list[int], others: set[int]) -> None:
+    """Names the columns of prose that are not among those of the `texts`, or of `others`."""
+    sample = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+    unused = [
+        name
+        for place, name in enumerate(table.header)
+        if name and place not in {*texts, *others} and _holds_prose(name, sample, place)
+    ]
+    if unused:
+        used = [table.header[place] for place in texts]
+        flags = " ".join(f"--text {shlex.quote(name)}" for name in (*unused[:3], *used))
+        message = (
+            f"{table.where}: the texts come from {listed(used)}, and the text in {listed(unused)} "
+            f"is not used. To join them, pass {flags}."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+
+
+def _holds_prose(name: str, rows: Collection[Row], place: int) -> bool:
+    """Whether a column holds prose: it has several words a cell, and seldom repeats a cell.
+
+    A column with a name such as "title" counts if it holds any text at all.
+    """
+    texts = [text for row in rows if isinstance(text := cell(row, place), str) and text.strip()]
+    if not texts:
+        return False
+    if name.casefold() in _TEXT_COLUMNS:
+        return True
+    words = sum(len(re.findall(r"(?<!\S)[^\W\d_]|[\u0e00-\u9fff]{2}", t[:200])) for t in texts)
+    return words >= 3 * len(texts) and len(set(texts)) > len(texts) / 4

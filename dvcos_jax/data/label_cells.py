@@ -6,14 +6,15 @@ like any other. `None` says that the row is unlabelled.
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.cells import cell, one_value
+from dvcos_jax.data.label_rules import LabelRules, is_placeholder
 from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.numeric import Numbers, parse_numbers
 from dvcos_jax.data.records import ABSENT, Row, Table, as_text
-from dvcos_jax.data.spellings import plain_value
 from dvcos_jax.data.written_lists import QUOTED, written_list
 
 Answer = tuple[str, ...] | None
@@ -33,24 +34,25 @@ class Answers(NamedTuple):
 
 def read_answers(table: Table, rows: list[Row], places: list[int], layout: Layout) -> Answers:
     """Reads the label column, or the several columns of zeros and ones, at `places`."""
-    marks = {plain_value(mark.strip()) for mark in layout.missing_labels()}
+    rules = LabelRules.of(layout)
     if len(places) > 1:
-        return Answers(_from_tag_columns(table, rows, places, marks), tagged=True, typed=False)
-    return _from_one_column(table, rows, places[0], marks, layout)
+        return Answers(_from_tag_columns(table, rows, places, rules), tagged=True, typed=False)
+    return _from_one_column(table, rows, places[0], rules, layout)
 
 
-def as_in_training(labels: list[Any] | None, remembered: Mapping[str, Any]) -> list[Any] | None:
-    """Reads one row's labels from Python by the flags that a model remembers of its file."""
-    if labels is None or len(labels) != 1:
-        return labels
-    (label,) = labels
-    marks = {plain_value(mark.strip()) for mark in remembered.get("missing_label", ())}
-    if _is_null(label, marks):
-        return None
-    separator = remembered.get("tag_separator")
-    if separator and isinstance(label, str):
-        return [tag.strip() for tag in split_tags(label, separator, False) if tag.strip()]
-    return labels
+def numbers_in_column(
+    table: Table, rows: list[Row], place: int, layout: Layout, stated: Sequence[float] | None = None
+) -> Numbers:
+    """Reads the column at `place` as numbers. See `parse_numbers`."""
+
+    def value_in(row: Row) -> Any:
+        value = cell(row, place)
+        if (items := written_list(value)) is not None and len(items) < 2:  # as fastText has them
+            return items[0] if items else None
+        return value if as_text(value) else None
+
+    values, rules = list(map(value_in, rows)), LabelRules.of(layout)
+    return parse_numbers(values, lambda row: rows[row].where, rules, table.separator, stated)
 
 
 def indicator_columns(table: Table, rows: list[Row]) -> list[str]:
@@ -64,18 +66,15 @@ def indicator_columns(table: Table, rows: list[Row]) -> list[str]:
 
 
 def _from_one_column(
-    table: Table, rows: list[Row], place: int, marks: set[str], layout: Layout
+    table: Table, rows: list[Row], place: int, rules: LabelRules, layout: Layout
 ) -> Answers:
-    """Reads a column whose cells each hold one label or several tags.
-
-    `marks` are the labels that mark a row as unlabelled, as --missing-label gives them.
-    """
+    """Reads a column whose cells each hold one label or several tags."""
     values = [cell(row, place) for row in rows]
     untyped = table.format not in ("excel", "jsonl", "parquet")
     typed = untyped or not any(isinstance(value, str) and value for value in values)
     if table.format == "fasttext":  # A line cannot say whether it has no tag or is unlabelled.
         values = ["" if tags == [] else tags for tags in values]
-    values = _as_lists([None if _is_null(v, marks) else v for v in values], rows[0].where)
+    values = _as_lists([None if _is_null(v, rules) else v for v in values], rows[0].where)
 
     separator = layout.separator_of_tags()
     column = table.header[place]
@@ -87,7 +86,7 @@ def _from_one_column(
     for number, (row, value) in enumerate(zip(rows, values, strict=True)):
         if separator and isinstance(value, str):
             value = split_tags(value, separator, all_bracketed)
-        answers.append(_tags_in(value, row.where, column, marks))
+        answers.append(_tags_in(value, row.where, column, rules))
         if value == []:
             spelled_out = True
         elif answers[-1] == ():
@@ -108,19 +107,19 @@ def _from_one_column(
     return Answers(answers, True, typed)
 
 
-def _tags_in(value: Any, where: str, column: str, marks: set[str]) -> Answer:
+def _tags_in(value: Any, where: str, column: str, rules: LabelRules) -> Answer:
     """Returns the distinct tags that one cell holds, or `None` if the row is unlabelled."""
     if value is None:
         return None
     items = value if isinstance(value, list) else [value]
     tags = tuple(dict.fromkeys(filter(None, (one_value(x, where, column) for x in items))))
-    if tags and marks.issuperset(map(plain_value, tags)):
+    if tags and all(map(rules.is_marked, tags)):
         return None
     return tags
 
 
 def _from_tag_columns(
-    table: Table, rows: list[Row], places: list[int], marks: set[str]
+    table: Table, rows: list[Row], places: list[int], rules: LabelRules
 ) -> list[Answer]:
     """Reads columns that each say, with 0 or 1 or the like, whether their tag applies."""
     names = [table.header[place] for place in places]
@@ -130,7 +129,7 @@ def _from_tag_columns(
     answers: list[Answer] = []
     empty_rows = []
     for number, (row, row_flags) in enumerate(zip(rows, flags, strict=True)):
-        all_marked = {*map(_as_flag, marks)}.issuperset(row_flags)
+        all_marked = {*map(_as_flag, rules)}.issuperset(row_flags)
         if all_marked or (writes_zeros and not any(row_flags)):
             answers.append(None)
             continue
@@ -157,11 +156,11 @@ def _warn_of_empty_cells(rows: list[Row], empty: list[int]) -> None:
     warnings.warn(message, DvcosWarning, stacklevel=2)
 
 
-def _is_null(value: Any, marks: set[str]) -> bool:
-    """Whether a cell is absent, is NaN, or is one of the `marks` of an unlabelled row."""
+def _is_null(value: Any, rules: LabelRules) -> bool:
+    """Whether a cell is absent, is NaN, or marks an unlabelled row."""
     if value is None or value is ABSENT or value != value:
         return True
-    return not isinstance(value, list) and plain_value(as_text(value).strip()) in marks
+    return not isinstance(value, list) and rules.is_marked(value)
 
 
 def _as_flag(value: Any) -> str:
@@ -175,7 +174,7 @@ def _as_flag(value: Any) -> str:
 
 def _as_lists(values: list[Any], where: str) -> list[Any]:
     """Reads the lists that pandas writes into cells, and turns rows of 0 and 1 into tags."""
-    filled = [number for number, value in enumerate(values) if as_text(value).strip()]
+    filled = [n for n, value in enumerate(values) if not is_placeholder(as_text(value).strip())]
     lists = {number: written_list(values[number]) for number in filled}
     if None in lists.values():
         return values

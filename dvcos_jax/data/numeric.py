@@ -1,71 +1,277 @@
-"""Reads a column of labels as numbers, with either decimal mark."""
+"""Reads labels as numbers: their unit and decimal mark, totals, codes, and far-out values."""
 
+import datetime
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+import regex
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data.records import Row
+from dvcos_jax.data.formulas import unguarded
+from dvcos_jax.data.label_rules import LabelRules, is_placeholder, two_readings
+from dvcos_jax.data.records import Row, as_text, is_missing
 
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+Where = Callable[[int], str]  # says where a row is, for messages
+
+_AMOUNT = regex.compile(
+    r"(?P<sign>[-+]?)\s*(?P<before>[A-Z]{0,3}\p{Sc}|[A-Z]{3})?\s*(?P<sign>[-+]?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,'\u2019\s]*\d)?\.?(?:[eE][-+]?\d+)?)"
+    r"\s*(?P<after>[%\u2030]|\p{Sc}|[\p{L}°][\p{L}°²³/ ]{0,15}\.?)?"
+)
+_DURATION = re.compile(r"(-?)(?:(\d+) days?,? )?(\d+(?::[0-5]\d){1,2}(?:\.\d+)?)")
+_CURRENCY = regex.compile(r"\p{Sc}")
+_DIGITS = {
+    mark: re.compile(
+        rf"(\d*|[1-9]\d{{0,2}}(?P<group>[{other}'\u2019\s])(\d{{2,3}}(?P=group))*\d{{3}})"
+        rf"([{mark}]\d*)?([eE][-+]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+# What surveys and databases write for no value, as in -1, -999, 9999 and 98.
+_CODE = re.compile(r"-(1|9|10{2,})|-?(9+[6-9]|8{2,}|7{2,})")
+_FAR_FOR_A_CODE, _FAR = 5, 2  # in widths of the range of the other numbers
+_FEWEST_FAR, _SHARE_FAR = 3, 0.005
+_FEWEST_TO_JUDGE = 20
 
 
-def read_numbers(rows: Sequence[Row], labels: Sequence[str], separator: str | None) -> list[float]:
-    """Parses each row's label, and refuses one that is no number. `separator` is the file's."""
-    mark = "," if _has_decimal_commas(labels, separator) else "."
-    dotted = [(row, text) for row, text in zip(rows, labels, strict=True) if "." in text]
-    if (
-        separator == ";"
-        and dotted
-        and all(_THOUSANDS.fullmatch(t.replace(".", ",")) for _, t in dotted)
-    ):
-        row, text = dotted[0]
-        message = (
-            f"{row.where}: {text} is read as a decimal. If its dot marks thousands, remove those."
+class Numbers(NamedTuple):
+    values: list[float | None]  # None for an unlabelled row
+    remembered: dict[str, Any]  # the `range`, and any `unit` and `decimal` mark
+
+
+class _Amount(NamedTuple):
+    by_mark: dict[str, float]  # the number, under each decimal mark with which it can be read
+    unit: str | None  # None for a number that is not written as text
+
+
+def parse_numbers(
+    cells: Sequence[Any],
+    where: Where,
+    rules: LabelRules,
+    separator: str | None = None,
+    stated: Sequence[float] | None = None,
+) -> Numbers:
+    """Reads a column of numbers, which may be written as text, in one unit.
+
+    Placeholders and a closing total become `None`. A code such as -999 stops the run, unless the
+    `rules` say what it is, or it lies within training's range or the `stated` one. `separator` is
+    that of a delimited file.
+
+    >>> parse_numbers(["$12.50", "n/a", "$1,200"], str, LabelRules.of()).values
+    [12.5, None, 1200.0]
+    """
+    amounts = {}
+    for row, cell in enumerate(cells):
+        if (amount := _amount(cell)) is not None:
+            amounts[row] = amount
+        elif not (is_missing(cell) or is_placeholder(as_text(cell))):
+            if not rules.is_marked(cell):
+                raise _not_a_number(where(row), cell)
+    marks = [x for mark in rules.missing_label if (a := _amount(mark)) for x in a.by_mark.values()]
+    marked = {row: x for row, a in amounts.items() for x in a.by_mark.values() if x in marks}
+    amounts = {row: amount for row, amount in amounts.items() if row not in marked}
+    unit = _unit(amounts, cells, where, rules.remembered.get("unit"))
+    decimal = _decimal_mark(amounts, cells, where, rules, separator, unit)
+    numbers = {row: amount.by_mark[decimal or "."] for row, amount in amounts.items()}
+
+    if not rules.exact_labels:
+        if _ends_in_a_total(list(numbers.values()), sum(marked.values())):
+            last, _ = numbers.popitem()
+            message = (
+                f"{where(last)}: {cells[last]} is the sum of the numbers above it, so it is left "
+                f"out as a total. If it is an example, set `exact_labels=True`."
+            )
+            warnings.warn(message, DvcosWarning, stacklevel=2)
+        known = stated if stated and math.isfinite(stated[0]) else rules.remembered.get("range")
+        if codes := _codes(Counter(numbers.values()), known or ()):
+            row = next(row for row, number in numbers.items() if number in codes)
+            raise two_readings(where(row), as_text(numbers[row]), "number")
+    span = [min(numbers.values()), max(numbers.values())] if numbers else None
+    found = {"range": span, "unit": unit, "decimal": decimal}
+    remembered = {name: value for name, value in found.items() if value}
+    return Numbers([numbers.get(row) for row in range(len(cells))], remembered)
+
+
+def usual_range(numbers: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    """Returns the lowest and the highest number, less a few that lie far from all the others.
+
+    Training brings those few to this range, so that they cannot move every prediction. A long tail
+    has no such gap, and stays. So do far numbers that are common enough to learn.
+
+    >>> usual_range([*range(100), 5000])
+    (0.0, 99.0)
+    """
+    ordered = np.sort(np.asarray(numbers, np.float64))
+    most = max(_FEWEST_FAR, int(_SHARE_FAR * len(ordered)))
+    most = min(most, len(ordered) // _FEWEST_TO_JUDGE)
+    return -_highest_usual(-ordered[::-1], most), _highest_usual(ordered, most)
+
+
+def _highest_usual(ordered: np.ndarray, most: int) -> float:
+    """Returns the number below the lowest wide gap among the `most` highest, or else the last."""
+    for place in range(len(ordered) - 1 - most, len(ordered) - 1):
+        width = ordered[place] - ordered[most]
+        if 0 < _FAR * width < ordered[place + 1] - ordered[place]:
+            return float(ordered[place])
+    return float(ordered[-1])
+
+
+def _amount(cell: Any) -> _Amount | None:
+    """Reads one cell, or returns `None` if it holds no finite number. A duration is in seconds."""
+    if isinstance(cell, np.timedelta64 | datetime.timedelta):
+        cell = (
+            cell / np.timedelta64(1, "s") if isinstance(cell, np.generic) else cell.total_seconds()
         )
-        warnings.warn(message, DvcosWarning, stacklevel=2)
-    numbers = [_number(row, text, mark) for row, text in zip(rows, labels, strict=True)]
-    if _ends_in_a_total(numbers):
-        message = (
-            f"{rows[-1].where}: {labels[-1]} is the sum of the numbers above it. If this row is a "
-            f"spreadsheet's total, remove it, because it is read as one more example."
+    if isinstance(cell, str | datetime.time):
+        amount = _written_amount(unguarded(str(cell).strip()).replace("\u2212", "-"))
+    elif isinstance(cell, Number) or getattr(cell, "shape", None) == ():
+        try:
+            amount = _Amount(dict.fromkeys(".,", float(cell)), None)  # type: ignore[arg-type]
+        except (TypeError, ValueError, OverflowError):
+            return None
+    else:
+        return None
+    readable = amount and amount.by_mark and all(map(math.isfinite, amount.by_mark.values()))
+    return amount if readable else None
+
+
+def _written_amount(text: str) -> _Amount | None:
+    if len(text) > 100:
+        return None
+    if found := _DURATION.fullmatch(text):
+        parts = reversed(found[3].split(":"))
+        seconds = sum(float(part) * 60**place for place, part in enumerate(parts))
+        days, sign = 86400 * int(found[2] or 0), -1 if found[1] else 1
+        # Python writes a negative duration as a negative number of days, plus a time.
+        return _Amount(dict.fromkeys(".,", sign * days + seconds if days else sign * seconds), ":")
+    if text.startswith("(") and text.endswith(")"):  # as accountants write a loss
+        text = f"-{text[1:-1].strip()}"
+    found = _AMOUNT.fullmatch(text)
+    if not found or len(sign := "".join(found.captures("sign"))) > 1:
+        return None
+    digits = found["digits"]
+    by_mark = {
+        mark: float(sign + re.sub(rf"[^\deE+{mark}-]", "", digits).replace(mark, "."))
+        for mark, pattern in _DIGITS.items()
+        if pattern.fullmatch(digits)
+    }
+    unit = (found["before"] or "") + (found["after"] or "")
+    return _Amount(by_mark, re.sub(r"(?<=[a-z]{3})s$", "", unit))  # 1 star, 2 stars
+
+
+def _not_a_number(where: str, cell: Any) -> DvcosError:
+    return DvcosError(
+        f"{where}: {cell!r:.40} is not a finite number. Correct it, or check that these are the "
+        f"numbers to predict. If it means no label, set `missing_label={as_text(cell)[:40]!r}`."
+    )
+
+
+def _unit(
+    amounts: Mapping[int, _Amount], cells: Sequence[Any], where: Where, trained: str | None
+) -> str | None:
+    """Returns the column's one unit. A currency's sign may be left off, and so may any at zero."""
+    units = {row: a.unit for row, a in amounts.items() if a.unit is not None}
+    unit = next(filter(None, units.values()), None)
+    for row, own in units.items():
+        optional = not any(amounts[row].by_mark.values()) or _CURRENCY.search(unit or "")
+        if own and trained and own != trained:
+            other = f"training's numbers are in {trained!r}"
+        elif unit and own != unit and (own or not optional):
+            other = f"{next(cells[at] for at in units if units[at] == unit)!r} has another unit"
+        else:
+            continue
+        raise DvcosError(
+            f"{where(row)}: the number is {cells[row]!r}, and {other}. Write all in one unit."
         )
-        warnings.warn(message, DvcosWarning, stacklevel=2)
-    return numbers
+    return unit
 
 
-def _ends_in_a_total(numbers: Sequence[float]) -> bool:
-    """Whether the last number is the sum of the others, and too large to be so by chance."""
+def _decimal_mark(
+    amounts: Mapping[int, _Amount],
+    cells: Sequence[Any],
+    where: Where,
+    rules: LabelRules,
+    separator: str | None,
+    unit: str | None,
+) -> str | None:
+    """Returns the column's decimal mark, or `None` if no number depends on it."""
+    settling = (next(iter(a.by_mark)) for a in amounts.values() if len(a.by_mark) == 1)
+    if mark := rules.decimal or next(settling, None):
+        for row, amount in amounts.items():
+            if mark not in amount.by_mark:
+                raise DvcosError(
+                    f"{where(row)}: {cells[row]!r} is not a number with the decimal mark {mark!r}. "
+                    f"Write every number with the same mark."
+                )
+        return mark
+    open_rows = [row for row, a in amounts.items() if a.by_mark["."] != a.by_mark[","]]
+    if not open_rows:
+        return None
+    row = open_rows[0]
+    readings = amounts[row].by_mark
+    if mark := rules.remembered.get("decimal"):
+        largest = max(map(abs, rules.remembered.get("range", [math.inf])))
+        if abs(readings[mark]) <= max(10 * largest, min(map(abs, readings.values()))):
+            return str(mark)
+    elif "," in cells[row]:
+        if separator == ";":  # Spreadsheets write semicolons just where the comma is decimal.
+            return ","
+    else:
+        in_hundreds = any(abs(a.by_mark[","]) >= 100 for a in amounts.values() if _is_plain(a))
+        if not (separator == ";" or in_hundreds or _CURRENCY.search(unit or "")):
+            return "."
+    raise DvcosError(
+        f"{where(row)}: {cells[row]!r} may be {as_text(readings['.'])} or {as_text(readings[','])}. "
+        f"For the first, pass --decimal . and for the second, --decimal , (in Python, give numbers)."
+    )
+
+
+def _is_plain(amount: _Amount) -> bool:
+    return amount.by_mark["."] == amount.by_mark[","]
+
+
+def _ends_in_a_total(numbers: Sequence[float], marked: float) -> bool:
+    """Whether the last number is the sum of the others, and too large to be so by chance.
+
+    A spreadsheet's sum also counts the `marked` codes.
+    """
     if len(numbers) < 2:
         return False
     *others, last = numbers
     stands_out = abs(last) > 2 * max(map(abs, others))
-    return stands_out and math.isclose(last, sum(others), rel_tol=1e-3)
+    sums = sum(others), sum(others) + marked
+    return stands_out and any(math.isclose(last, total, rel_tol=1e-3) for total in sums)
 
 
-def _has_decimal_commas(scores: Sequence[str], separator: str | None) -> bool:
-    """Whether the commas in a column of scores can only be decimal commas.
+def _codes(counts: Counter[float], known: Sequence[float]) -> set[float]:
+    """Returns the numbers that look like codes for no value, and lie apart from the rest.
 
-    Alone, 1,250 could be either. A spreadsheet puts semicolons between fields just where the comma
-    is decimal, so those settle it too.
+    The ends of a `known` range count among the rest.
     """
-    with_comma = list(filter(_DECIMAL_COMMA.fullmatch, scores))
-    if not with_comma or any("." in score for score in scores):
-        return False
-    return separator == ";" or not all(map(_THOUSANDS.fullmatch, with_comma))
+    suspects = {x for x in counts if x.is_integer() and _CODE.fullmatch(as_text(x))}
+    negative = [number for number in counts if number < 0]
+    if len(negative) == 1 and counts[negative[0]] > 1:
+        suspects.update(negative)
+    rest = {*counts.keys() - suspects, *known}
+    if len(rest) < 2:
+        return set()
+    low, high = min(rest), max(rest)
+    far = _FAR_FOR_A_CODE * (high - low)
+
+    def lies_apart(code: float) -> bool:
+        if code < 0 <= low and high != -code and _CODE.fullmatch(as_text(code)):
+            return True
+        return not low - far <= code <= high + far
+
+    return set(filter(lies_apart, suspects))
 
 
-def _number(row: Row, text: str, decimal_mark: str) -> float:
-    try:
-        score = float(text.replace(decimal_mark, "."))
-    except ValueError:
-        score = math.nan
-    if not math.isfinite(score) or "_" in text:
-        raise DvcosError(
-            f"{row.where}: the score {text!r:.40} is not a number. Write every score with one "
-            f"decimal mark and no thousands, as in 1250.5, or name another column with --label. "
-            f"If it marks an unlabelled row, pass it as --missing-label."
-        )
-    return score
+def read_numbers(rows: Sequence[Row], labels: Sequence[str], separator: str | None) -> list[Any]:
+    rules = LabelRules((), True, None, {})
+    return parse_numbers(labels, lambda row: rows[row].where, rules, separator).values

@@ -12,15 +12,15 @@ from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.paths import as_path
-from dvcos_jax.data import cells, doubts, spool
+from dvcos_jax.data import cells, spool
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.files import STANDARD_INPUT, File
 from dvcos_jax.data.formats import open_table
-from dvcos_jax.data.label_cells import Answers, indicator_columns, read_answers
+from dvcos_jax.data.label_cells import Answers, indicator_columns, numbers_in_column, read_answers
+from dvcos_jax.data.label_rules import LabelRules, is_placeholder
 from dvcos_jax.data.layout import Column, Layout
-from dvcos_jax.data.numeric import read_numbers
 from dvcos_jax.data.records import Corpus, Labelled, Row, Table, as_text
-from dvcos_jax.data.spellings import typed_labels
+from dvcos_jax.data.spellings import plain_value, typed_labels
 
 
 def read_corpus(
@@ -49,7 +49,7 @@ def read_corpus(
         require_variety(", ".join(sources), corpus, layout)
     layout = replace(layout, remembered=corpus.columns, group=None, tagged=corpus.train.tagged)
     if test is not None:
-        corpus = replace(corpus, test=read_test(test, layout), folds=None)
+        corpus = replace(corpus, test=read_test(test, layout, classes_of(corpus.train)), folds=None)
     return corpus if unlabeled is None else with_unlabeled(corpus, unlabeled, layout)
 
 
@@ -92,28 +92,31 @@ def _require_distinct(sources: Sequence[str], *others: str | None) -> None:
 
 def _joined(sources: Sequence[str], layout: Layout, fate: str) -> Corpus:
     """Reads labelled files as one. The later ones are read by the first one's columns."""
-    first = read_labelled(sources[0], layout, fate)
+    first = _as_typed(sources[0], *_rows_and_texts(sources[0], layout), layout)
     if len(sources) == 1:
-        return first
+        return _labelled(sources[0], first, layout, fate)[0]
     layout = replace(layout, remembered=first.columns)
-    parts = [first, *(read_labelled(source, layout, fate) for source in sources[1:])]
+    parts = [first, *(_as_typed(s, *_rows_and_texts(s, layout), layout) for s in sources[1:])]
     labels = [label for part in parts for label in part.train.labels]
-    if any(part.train.tagged for part in parts):  # A file may happen to have one tag a row.
-        labels = [label if isinstance(label, tuple) else (label,) for label in labels]
-    elif not layout.numeric and any(set(labels) != set(part.train.labels) for part in parts):
-        doubts.warn_of_alike_labels(", ".join(sources), labels)
+    if any(
+        isinstance(label, tuple) for label in labels
+    ):  # A file may happen to have one tag a row.
+        labels = [(label,) if isinstance(label, str) else label for label in labels]
     groups = [group for part in parts for group in part.train.groups or ()]
-    return Corpus(
-        Labelled(
-            reduce(spool.joined, [part.train.texts for part in parts]),
-            labels,
-            [name for part in parts for name in part.train.ids or ()],
-            groups if len(groups) == len(labels) else None,
-        ),
-        unlabeled=reduce(spool.joined, [part.unlabeled for part in parts]),
-        unlabeled_ids=[name for part in parts for name in part.unlabeled_ids],
-        columns=first.columns,
+    rows = Labelled(
+        reduce(spool.joined, [part.train.texts for part in parts]),
+        labels,
+        [name for part in parts for name in part.train.ids or ()],
+        groups if len(groups) == len(labels) else None,
     )
+    columns = reduce(lambda known, part: _widened(known, part.columns), parts, first.columns)
+    return _labelled(", ".join(sources), Corpus(rows, columns=columns), layout, fate)[0]
+
+
+def _widened(columns: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """Widens the remembered range of numbers to take in another file's."""
+    ends = [*columns.get("range", ()), *other.get("range", ())]
+    return columns | {"range": [min(ends), max(ends)]} if ends else columns
 
 
 def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
@@ -132,10 +135,20 @@ def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
     )
 
 
-def read_test(source: str, layout: Layout) -> Labelled:
-    """Reads a benchmark's test set, or the rows of a file that have a label."""
+def classes_of(rows: Labelled) -> list[Any]:
+    """Returns the distinct labels, or tags, of some rows."""
+    return list(dict.fromkeys(chain.from_iterable(rows.labels) if rows.tagged else rows.labels))
+
+
+def read_test(source: str, layout: Layout, classes: Sequence[Any] | None = None) -> Labelled:
+    """Reads a benchmark's test set, or the rows of a file that have a label.
+
+    The labels are spelled as the `classes` of the model to score are, or else as for training.
+    """
     if source not in BENCHMARKS:
-        return read_labelled(source, replace(layout, id=None), "are not scored").train
+        layout = replace(layout, id=None)
+        typed = _as_typed(source, *_rows_and_texts(source, layout), layout)
+        return _labelled(source, typed, layout, "are not scored", classes)[0].train
     if layout.numeric:
         raise DvcosError(f"{source} has classes, and this model predicts numbers. Give a file.")
     if (test := BENCHMARKS[source]().test) is None:
@@ -159,56 +172,76 @@ def labelled_corpus(
     source: str, table: Table, rows: list[Row], texts: Sequence[str], layout: Layout, fate: str
 ) -> tuple[Corpus, list[Row]]:
     """Does `read_labelled` for rows that are read already, and returns the labelled ones too."""
+    corpus, labelled = _labelled(
+        source, _as_typed(source, table, rows, texts, layout), layout, fate
+    )
+    return corpus, [rows[row] for row in labelled]
+
+
+def _as_typed(
+    source: str, table: Table, rows: list[Row], texts: Sequence[str], layout: Layout
+) -> Corpus:
+    """Puts every row in `train`, with its number, its label as typed, or `None`."""
     if layout.numeric:
         layout = replace(layout, tagged=False)
     text_places, label_places = text_and_label_places(source, table, rows, layout)
-    answers = read_answers(table, rows, label_places, layout)
-    labelled = [row for row, tags in enumerate(answers.rows) if tags is not None]
-    unlabelled = [row for row, tags in enumerate(answers.rows) if tags is None]
-    if not labelled:
+    labels: list[Any]
+    if not layout.numeric:
+        answers = read_answers(table, rows, label_places, layout)
+        labels = [tags if answers.tagged or not tags else tags[0] for tags in answers.rows]
+        columns = to_remember(table, text_places, label_places, answers, layout)
+    elif len(label_places) == 1:
+        labels, of_numbers = numbers_in_column(table, rows, label_places[0], layout)
+        columns = to_remember(table, text_places, label_places, None, layout) | of_numbers
+    else:
+        raise DvcosError(f"{table.where}: --numeric predicts one column. Give --label once.")
+    _require_labels(source, labels)
+    _warn_of_blanks(source, rows, texts)
+    groups = None
+    if layout.group:
+        at = Column("group", layout.group).place(table.header, table.where)
+        groups = [cells.single(row, at, table.header) or None for row in rows]
+    return Corpus(Labelled(texts, labels, _ids(table, rows, layout), groups), columns=columns)
+
+
+def _labelled(
+    source: str, typed: Corpus, layout: Layout, fate: str, classes: Sequence[Any] | None = None
+) -> tuple[Corpus, list[int]]:
+    """Applies the rules for labels, and parts the rows that have one from the rest.
+
+    It also returns the labelled rows' numbers. `classes` is as for `read_test`.
+    """
+    rows, rules, columns = typed.train, LabelRules.of(layout), typed.columns
+    if classes is not None and not layout.numeric:
+        rows = replace(rows, labels=rules.for_scoring(rows.labels, list(map(as_text, classes))))
+    elif not layout.numeric:
+        rows = replace(rows, labels=rules.for_training(rows.labels, source))
+    _require_labels(source, rows.labels)
+    labelled = [row for row, label in enumerate(rows.labels) if label is not None]
+    rest = rows.take(row for row, label in enumerate(rows.labels) if label is None)
+    if rest.labels:
+        count = f"{len(rest.labels):,} of {len(rows.labels):,}"
+        message = f"{source}: {count} rows have no label, and {fate}."
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+    corpus = Corpus(rows.take(labelled), None, rest.texts, rest.ids or [], columns=columns)
+    return corpus, labelled
+
+
+def _require_labels(source: str, labels: list[Any]) -> None:
+    if all(label is None for label in labels):
         raise DvcosError(
             f"{source}: no row has a label. Name the labels' column with --label, or put the "
             f"files of a folder in one folder for each class. To train on texts that have no "
             f"labels, pass them as --unlabeled, or with --no-labels."
         )
-    if unlabelled:
-        message = f"{source}: {len(unlabelled):,} of {len(rows):,} rows have no label, and {fate}."
-        warnings.warn(message, DvcosWarning, stacklevel=2)
-    if not layout.numeric:
-        names = chain.from_iterable(filter(None, answers.rows))
-        doubts.warn_of_doubtful_labels(source, names, doubts.IN_A_FILE)
-    _warn_of_blanks(source, rows, texts)
-
-    labels: list[Any] = answers.rows
-    if layout.numeric:
-        labels = _numbers(table, rows, answers, len(label_places))
-    elif not answers.tagged:
-        labels = [tags[0] if tags else None for tags in answers.rows]
-    ids = _ids(table, rows, layout)
-    groups = None
-    if layout.group:
-        at = Column("group", layout.group).place(table.header, table.where)
-        groups = [cells.single(row, at, table.header) or None for row in rows]
-    corpus = Corpus(
-        Labelled(texts, labels, ids, groups).take(labelled),
-        unlabeled=spool.taken(texts, unlabelled),
-        unlabeled_ids=[ids[row] for row in unlabelled],
-        columns=to_remember(table, text_places, label_places, answers, layout),
-    )
-    return corpus, [rows[row] for row in labelled]
-
-
-def _numbers(table: Table, rows: list[Row], answers: Answers, columns: int) -> list[float | None]:
-    if columns > 1:
-        raise DvcosError(f"{table.where}: --numeric predicts one column. Give --label once.")
-    places = [place for place, tags in enumerate(answers.rows) if tags]
-    texts = [" ".join(answers.rows[place] or ()) for place in places]
-    numbers = read_numbers([rows[place] for place in places], texts, table.separator)
-    return list(map(dict(zip(places, numbers, strict=True)).get, range(len(rows))))
 
 
 def to_remember(
-    table: Table, text_places: list[int], label_places: list[int], answers: Answers, layout: Layout
+    table: Table,
+    text_places: list[int],
+    label_places: list[int],
+    answers: Answers | None,
+    layout: Layout,
 ) -> dict[str, Any]:
     """Returns what a model keeps of its training file. See `Layout.remembered`."""
     remembered: dict[str, Any] = {}
@@ -221,11 +254,11 @@ def to_remember(
             remembered["tag_columns"] = names
         remembered["tag_separator"] = layout.separator_of_tags()
         remembered["numbered"] = not layout.header
-    if marks := layout.missing_labels():
-        remembered["missing_label"] = list(marks)
-    if answers.typed and typed_labels(list({tags[0] for tags in answers.rows if tags})):
-        remembered["typed_labels"] = True
-    return remembered
+    if answers is not None and answers.typed:
+        firsts = {tags[0] for tags in answers.rows if tags}
+        if typed_labels([plain_value(name) for name in firsts if not is_placeholder(name)]):
+            remembered["typed_labels"] = True
+    return remembered | LabelRules.of(layout).to_remember()
 
 
 def text_and_label_places(
@@ -254,7 +287,7 @@ def text_and_label_places(
     if not (table.fixed or layout.text or layout.remembered.get("text")):
         names = Column("id", layout.id), Column("group", layout.group)
         others = {*label_places, *(place for name in names for place in name.matches(table.header))}
-        doubts.warn_of_unused_texts(table, rows, text_places, others)
+        cells.warn_of_unused_texts(table, rows, text_places, others)
     return text_places, label_places
 
 

@@ -1,10 +1,12 @@
-"""Matches a file's labels to a model's. Programs write one value as 2 or 2.0, True or true."""
+"""Tells which spellings are one label. Programs write 2 or 2.0, and people pos, Pos or pos."""
 
 import json
 import re
+import unicodedata
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosWarning, listed
@@ -13,26 +15,46 @@ from dvcos_jax.data.records import TypedLabel, as_text
 
 _TYPED = re.compile(r"true|false|-?\d+\.0", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9]{1,15}(\.[0-9]+)?")
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
+_ENDING = re.compile(r"^(?P<whole>-?\d+)\.0{1,2}$|(?<=\w)[.\u3002]$")
 _VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 
 
-def label_matcher(classes: Sequence[Any]) -> Callable[[Any], Any]:
-    """Returns a function that maps a label to the class that it stands for, or else to itself."""
-    values = Counter(plain_value(as_text(c)) for c in classes)
-    by_value = {}
-    for name in classes:
-        value = plain_value(as_text(name))
-        if values[value] == 1:
-            by_value[value] = name
+def label_matcher(classes: Sequence[Any], exact: bool = False) -> Callable[[Any], Any]:
+    """Returns a function that maps a label to the class that it stands for, or else to itself.
+
+    If it is `exact`, it sees past only the ways in which programs write one value.
+    """
     label_of: dict[Any, Any] = {spell(c): c for spell in (str, as_text) for c in classes}
     label_of |= _by_number(classes) | {c: c for c in classes}
+    spellers = [plain_value] if exact else [plain_value, normal_form]
+    by_spelling = defaultdict(list)
+    for name in classes:
+        for spell in spellers:
+            by_spelling[spell, spell(as_text(name))].append(name)
 
     def match(label: Any) -> Any:
         if label in label_of:
             return label_of[label]
-        return by_value.get(plain_value(as_text(label)), label)
+        found = (by_spelling.get((spell, spell(as_text(label))), ()) for spell in spellers)
+        return next((names[0] for names in found if len(names) == 1), label)
 
     return match
+
+
+@lru_cache(maxsize=4096)
+def normal_form(label: str) -> str:
+    """Returns the label without its case, spacing, invisible characters and final full stop.
+
+    Every other mark counts, so that C, C++ and C# differ, and so do A and A-.
+
+    >>> normal_form(" Very_Good. "), normal_form("2.00"), normal_form("A-")
+    ('very good', '2', 'a-')
+    """
+    label = unicodedata.normalize("NFKC", unguarded(label)).casefold().replace("\u2212", "-")
+    label = "".join(c for c in label if unicodedata.category(c) != "Cf")
+    label = " ".join(_BETWEEN_WORDS.sub(" ", label).split())
+    return _ENDING.sub(lambda found: found["whole"] or "", label)
 
 
 def _by_number(classes: Sequence[Any]) -> dict[float, Any]:

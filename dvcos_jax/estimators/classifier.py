@@ -142,7 +142,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
 
     def _truth(self, y: Any, texts: int) -> tuple[list[list[Any] | None], list[int]]:
         """Returns each text's labels, and the rows that can be scored."""
-        truth = self._predictor.labels.truth(y, texts, self._vector_model.columns)
+        truth = self._predictor.labels.truth(y, texts, self._vector_model.columns, self)
         scored = [row for row, tags in enumerate(truth) if tags is not None]
         if not scored:
             raise DvcosError("No text has a label. Score some labelled texts.")

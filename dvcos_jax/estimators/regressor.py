@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.inputs import Texts
+from dvcos_jax.data.label_rules import LabelRules
 from dvcos_jax.estimators import figures
 from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.settings.declaring import documented
@@ -27,7 +28,7 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
     """Predicts a number from a text, such as a rating or a price.
 
     It reads a text as `DocClassifier` does, and aims at the least squared error. A prediction lies
-    between the lowest and the highest number of training.
+    between the lowest and the highest number of training, less a few that are far out.
 
     Example:
       >>> texts = ["a good film", "a good story", "a bad film", "a bad story"]
@@ -54,7 +55,7 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
         """Returns R², the share of the numbers' variance that the predictions explain."""
         found = self.predict(X)
-        numbers = as_numbers(y, len(found))
+        numbers = self._truth(y, len(found))
         scored = ~np.isnan(numbers)
         if not scored.any():
             raise DvcosError("No text has a number. Score some texts that have one.")
@@ -71,8 +72,16 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
         text = self._one_text(text)
         return self._predictor.explain(text, None, self.backend)
 
+    def _truth(self, y: Any, texts: int) -> np.ndarray:
+        """Returns the numbers to score against, with NaN for each text that has none."""
+        assert self._predictor.scale is not None
+        known = {"range": self._predictor.scale.knots[[0, -1]].tolist()}
+        return as_numbers(y, texts, LabelRules.of(self, known | self._vector_model.columns))
+
     def _drawn(self, X: Texts | None, y: Any) -> "Figure":
         if X is None:
             return figures.draw_regressor(self._predictor, None)
         found = self.predict(X)
-        return figures.draw_regressor(self._predictor, np.stack([found, as_numbers(y, len(found))]))
+        return figures.draw_regressor(
+            self._predictor, np.stack([found, self._truth(y, len(found))])
+        )

@@ -7,7 +7,7 @@ from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.declaring import setting
-from dvcos_jax.settings.rules import POSITIVE, SWITCH, Rule, one_of, whole
+from dvcos_jax.settings.rules import LABELS, POSITIVE, SWITCH, Rule, one_of, whole
 from dvcos_jax.settings.vectors import VectorSettings
 
 _NAME_OR_FOLDER = Rule(
@@ -48,6 +48,21 @@ class SupervisedSettings(VectorSettings):
         None,
         _NAME_OR_FOLDER._replace(wording="a saved model's folder").or_else(None),
         "The folder of a model whose n-gram vectors are used as they are, so that none train.",
+    )
+    # The command has these two among its flags for reading files.
+    missing_label: Any = setting(
+        None,
+        LABELS.or_else(None),
+        "A label, or a list of them, that marks a text as unlabelled, beside the usual "
+        "placeholders such as n/a.",
+        flag=False,
+    )
+    exact_labels: bool = setting(
+        False,
+        SWITCH,
+        "Whether to take every label as it is typed, so that pos and Pos are two classes, and NA "
+        "or -999 is a label.",
+        flag=False,
     )
 
     def _check_settings(self) -> None:

@@ -82,3 +82,7 @@ POSITIVE = Rule(
 )
 SHARE = Rule(lambda x: isinstance(x, Real) and 0 <= float(x) < 1, "at least 0 and under 1", float)
 SWITCH = Rule(lambda x: isinstance(x, bool), "true or false", choices=(True, False))
+LABELS = Rule(
+    lambda x: all(isinstance(y, str | Real) for y in (x if isinstance(x, list | tuple) else [x])),
+    'a label, as in "-" or -1, or a list of them',
+)

@@ -11,8 +11,9 @@ from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.data import spool
 from dvcos_jax.data.frames import column_names, remembered_columns
 from dvcos_jax.data.inputs import Texts, as_column, as_many_texts
+from dvcos_jax.data.label_rules import LabelRules
 from dvcos_jax.docvec.vectors.documents import document_ids
-from dvcos_jax.supervised.labels import Labels, as_tag_lists, read_labels, warn_of_unlabelled
+from dvcos_jax.supervised.labels import Labels, as_training_tags, read_labels, warn_of_unlabelled
 from dvcos_jax.supervised.numbers import as_numbers, knots_of, read_bands, tags_of
 from dvcos_jax.supervised.targets import Targets
 from dvcos_jax.text.ordering import Order, order_of
@@ -35,6 +36,11 @@ class Given(NamedTuple):
     def knots(self) -> np.ndarray:
         assert self.numbers is not None
         return knots_of(self.numbers[self.labelled])
+
+    def usual_numbers(self) -> np.ndarray:
+        """Returns a regressor's numbers, with each far-out one as the nearest usual one."""
+        assert self.numbers is not None
+        return np.clip(self.numbers, *self.knots()[[0, -1]])
 
     def learnt(self) -> Targets:
         """Returns what the model's scores are for: the classes, or a regressor's tags."""
@@ -104,12 +110,16 @@ def read_given(
     sample_weight: Any,
     numeric: bool,
     labelled_only: bool,
+    settings: Any = None,
 ) -> Given:
-    """Checks the arguments. `texts` are those of `X`, and the rows of weight 0 are left out."""
-    size = len(texts)
-    numbers = as_numbers(y, size) if numeric else None
+    """Checks the arguments. `texts` are those of `X`, and the rows of weight 0 are left out.
+
+    `settings` are the estimator's, which say how to read the labels.
+    """
+    size, rules = len(texts), LabelRules.of(settings)
+    numbers = as_numbers(y, size, rules) if numeric else None
     if numbers is None:
-        form, tags, columns = as_tag_lists(y, size)
+        form, tags, columns = as_training_tags(y, size, rules)
         answered = np.array([row is not None for row in tags])
     else:
         answered = ~np.isnan(numbers)

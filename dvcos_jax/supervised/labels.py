@@ -11,10 +11,10 @@ from scipy import sparse
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
-from dvcos_jax.data.doubts import IN_PYTHON, warn_of_doubtful_labels
 from dvcos_jax.data.frames import names_of
 from dvcos_jax.data.inputs import as_objects, as_rows
-from dvcos_jax.data.label_cells import as_in_training
+from dvcos_jax.data.label_cells import split_tags
+from dvcos_jax.data.label_rules import LabelRules
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.settings.rules import POSITIVE
@@ -69,22 +69,28 @@ class Labels:
             return classes[label]
         return meant
 
-    def truth(self, y: Any, texts: int, remembered: Mapping[str, Any]) -> list[list[Any] | None]:
+    def truth(
+        self, y: Any, texts: int, remembered: Mapping[str, Any], settings: Any = None
+    ) -> list[list[Any] | None]:
         """Returns each scored text's labels as this model spells them, or `None` if it has none.
 
-        `remembered` is what the model keeps of its training file; see `Layout`.
+        `remembered` is what the model keeps of its training file; see `Layout`. `settings` are the
+        estimator's.
         """
         form, rows, columns = as_tag_lists(y, texts)
-        if form == "single":
-            rows = [as_in_training(row, remembered) for row in rows]
-        classes = self.classes.tolist()
+        rules, classes = LabelRules.of(settings, remembered), self.classes.tolist()
+        if form == "single" and (separator := remembered.get("tag_separator")):
+            rows = [row and _split(row[0], separator, rules) for row in rows]
         match, numbers = label_matcher(classes), list(range(len(classes)))
         # A matrix's columns are matched by name where they can be, and else by their places.
         matched = set(map(match, columns)) & set(classes)
         unnamed = numbers in (columns, classes) and len(matched) < len(classes)
         if len(columns) == len(classes) and (unnamed or not matched):
             match = dict(zip(columns, classes, strict=True)).__getitem__
-        truth = [tags and list(map(match, tags)) for tags in rows]
+        if columns:
+            truth = [tags and list(map(match, tags)) for tags in rows]
+        else:
+            truth = rules.for_scoring(rows, classes)
         if self.exclusive and (several := next((t for t in truth if t and len(t) > 1), None)):
             raise DvcosError(
                 f"A text has the tags {listed(several)}, and this model gives one label a text. "
@@ -137,7 +143,7 @@ class Labels:
 def read_labels(
     form: str, rows: list[list[Any] | None], columns: list[Any]
 ) -> tuple[Labels, sparse.csr_array]:
-    """Finds the classes in what `as_tag_lists` gives, and warns of doubtful ones.
+    """Finds the classes in what `as_tag_lists` gives.
 
     Returns the classes, and the members `[texts, classes]`.
     """
@@ -156,11 +162,6 @@ def read_labels(
     if form == "single" and len(classes) > max(20, present.sum() / 2):
         message = f"{texts:,} texts have {len(classes):,} labels. Check that these are classes."
         warnings.warn(message, DvcosWarning, stacklevel=3)
-    if "" in classes:
-        message = "The label '' is a class like any other. For a text with no label, give None."
-        warnings.warn(message, DvcosWarning, stacklevel=3)
-    if not columns:
-        warn_of_doubtful_labels("y", classes, IN_PYTHON)
     labels = Labels(_array(list(classes)), form, always_tagged=[] not in rows)
     return labels, membership([row or [] for row in rows], classes)
 
@@ -232,6 +233,25 @@ def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], list[
         return "tags", lists, []
     columns: list[Any] = names if len(set(names)) == width else list(range(width))
     return "matrix", [tags and list(compress(columns, tags)) for tags in lists], columns
+
+
+def as_training_tags(
+    y: Any, texts: int, rules: LabelRules, name: str = "y"
+) -> tuple[str, list[list[Any] | None], list[Any]]:
+    """Does `as_tag_lists`, and applies the rules. The columns of a matrix are classes as they are."""
+    form, rows, columns = as_tag_lists(y, texts)
+    if form == "single":
+        labels = rules.for_training([None if row is None else row[0] for row in rows], name)
+        rows = [None if label is None else [label] for label in labels]
+    elif form == "tags":
+        rows = rules.for_training(rows, name)
+    return form, rows, columns
+
+
+def _split(label: Any, separator: str, rules: LabelRules) -> list[Any]:
+    if not isinstance(label, str) or rules.is_marked(label):
+        return [label]
+    return [tag.strip() for tag in split_tags(label, separator, False) if tag.strip()]
 
 
 def _plain(label: Any) -> Any:

@@ -13,7 +13,8 @@ from scipy import sparse, special
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.inputs import as_rows
-from dvcos_jax.data.records import is_missing
+from dvcos_jax.data.label_rules import LabelRules
+from dvcos_jax.data.numeric import parse_numbers, usual_range
 from dvcos_jax.supervised.labels import Labels, membership
 from dvcos_jax.supervised.linear.stack import fit_softmax
 
@@ -29,7 +30,7 @@ class Scale(NamedTuple):
     """Reads a number from the tags' scores, as a blend of three estimates within the knots' range.
 
     Attributes:
-      knots: rising numbers, from the lowest in training to the highest.
+      knots: rising numbers, from the lowest usual one of training to the highest.
       softmax: `[tags + 1, knots]`, the weights and the bias of a softmax over the knots.
       blend: the estimates' shares, which add up to 1.
       damping: `[1]`; see `Stack`.
@@ -55,6 +56,7 @@ class Scale(NamedTuple):
         """Fits the softmax and the blend to the `scores` and the `numbers` of held-out texts."""
         from scipy.optimize import nnls
 
+        numbers = np.clip(numbers, knots[0], knots[-1])
         usual = np.array([1.0, 1.0, len(scores) >= _TEXTS_FOR_A_SOFTMAX])
         softmax = np.zeros((scores.shape[1] + 1, len(knots)))
         scale = cls(knots, softmax, usual / usual.sum(), damping, np.array([mean]))
@@ -126,7 +128,7 @@ class Scale(NamedTuple):
         return np.stack([by_steps, by_range, nearness @ self.knots], axis=1)
 
 
-def as_numbers(y: Any, texts: int) -> np.ndarray:
+def as_numbers(y: Any, texts: int, rules: LabelRules) -> np.ndarray:
     """Checks a regressor's `y`, and returns it with NaN for each text that has no number."""
     if getattr(y, "shape", ())[1:] == (1,):
         y = np.asarray(y)[:, 0]
@@ -135,24 +137,15 @@ def as_numbers(y: Any, texts: int) -> np.ndarray:
         raise DvcosError(
             f"There are {texts:,} texts and {len(rows):,} numbers. Give one number a text."
         )
-    numbers = np.full(texts, np.nan)
-    for place, row in enumerate(rows):
-        if is_missing(row):
-            continue
-        try:
-            numbers[place] = float(row)
-        except (TypeError, ValueError, OverflowError):
-            numbers[place] = math.inf
-        if not math.isfinite(numbers[place]):
-            raise DvcosError(
-                f"y[{place}] is {row!r:.40}, which is not a finite number. Correct it, or give "
-                f"None for a text that has no number. For classes, use DocClassifier."
-            )
-    return numbers
+    return np.array(parse_numbers(rows, "y[{}]".format, rules).values, np.float64)
 
 
 def knots_of(numbers: np.ndarray) -> np.ndarray:
-    """Returns the distinct numbers if they are few, and else some evenly spaced in rank."""
+    """Returns the distinct numbers if they are few, and else some evenly spaced in rank.
+
+    The knots span the `usual_range`, so that a far-out number counts as the nearest usual one.
+    """
+    numbers = np.clip(numbers, *usual_range(numbers))
     distinct = np.unique(numbers)
     if len(distinct) <= _count_knots(numbers):
         return distinct
@@ -161,7 +154,7 @@ def knots_of(numbers: np.ndarray) -> np.ndarray:
 
 def tags_of(numbers: np.ndarray, knots: np.ndarray) -> sparse.csr_array:
     """Returns how much of each tag each number has. A NaN has none."""
-    in_range = (numbers[:, None] - knots[0]) / (knots[-1] - knots[0])
+    in_range = _above(numbers, knots[[0, -1]])
     tags = np.hstack([_above(numbers, knots), in_range, _nearness(numbers, knots)[:, 1:-1]])
     return sparse.csr_array(np.nan_to_num(tags), dtype=np.float32)
 
