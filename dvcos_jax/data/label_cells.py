@@ -129,7 +129,7 @@ def _from_tag_columns(
     answers: list[Answer] = []
     empty_rows = []
     for number, (row, row_flags) in enumerate(zip(rows, flags, strict=True)):
-        all_marked = {*map(_as_flag, rules)}.issuperset(row_flags)
+        all_marked = all(rules.is_marked(x) or (x and is_placeholder(x)) for x in row_flags)
         if all_marked or (writes_zeros and not any(row_flags)):
             answers.append(None)
             continue

@@ -1,7 +1,7 @@
 """Says what a label is: which spellings are one class, and which labels stand for no label.
 
 Files and Python, the estimators and multitask all read their labels by these rules. A row is one
-label, a list or a tuple of them, or `None` if it is unlabelled. `numeric` has the rules for numbers.
+label, a list or a tuple of them, or `None` if it is unlabelled. See `numeric` for numbers.
 """
 
 import re
@@ -154,7 +154,9 @@ def _classes_meant(counts: Counter[Any], source: str, by_word: bool) -> dict[Any
     for form in suspects:
         label = as_text(spellings[form][0])
         rest = {other: size for other, size in others.items() if other != form}
-        missing = _reads_as_missing(label, sizes[form], rest, by_word)
+        # As one of two classes, such as spam and -, it has only one reading that can train.
+        is_needed = len(sizes) <= 2 and not _WRITTEN.fullmatch(form)
+        missing = not is_needed and _reads_as_missing(label, sizes[form], rest, by_word)
         if missing is None:
             raise two_readings(source, label, "class")
         if missing:
@@ -223,8 +225,7 @@ def _refuse_amounts(sizes: Counter[Any], source: str) -> None:
     if len(digits) <= max(_MANY_CLASSES, 0.9 * len(sizes)):
         return
     count_up = all(x.isdigit() and len(x) < 10 and int(x) <= 2 * len(digits) for x in digits)
-    has_fractions = any(isinstance(label, float) and label % 1 for label in sizes)
-    if has_fractions or (not count_up and sizes.total() < 3 * len(sizes)):
+    if not all(map(str.isdigit, digits)) or (not count_up and sizes.total() < 3 * len(sizes)):
         raise DvcosError(
             f"{source}: the labels are {len(digits):,} different numbers. To predict a number, use "
             f"--numeric, DocRegressor or a regression task. If each is a class, set "

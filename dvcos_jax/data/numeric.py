@@ -70,9 +70,8 @@ def parse_numbers(
     for row, cell in enumerate(cells):
         if (amount := _amount(cell)) is not None:
             amounts[row] = amount
-        elif not (is_missing(cell) or is_placeholder(as_text(cell))):
-            if not rules.is_marked(cell):
-                raise _not_a_number(where(row), cell)
+        elif not (is_missing(cell) or is_placeholder(as_text(cell)) or rules.is_marked(cell)):
+            raise _not_a_number(where(row), cell)
     marks = [x for mark in rules.missing_label if (a := _amount(mark)) for x in a.by_mark.values()]
     marked = {row: x for row, a in amounts.items() for x in a.by_mark.values() if x in marks}
     amounts = {row: amount for row, amount in amounts.items() if row not in marked}
@@ -166,9 +165,11 @@ def _written_amount(text: str) -> _Amount | None:
 
 
 def _not_a_number(where: str, cell: Any) -> DvcosError:
+    subject = where if where.endswith("]") else f"{where}: the score"  # y[2], or a file's line
     return DvcosError(
-        f"{where}: {cell!r:.40} is not a finite number. Correct it, or check that these are the "
-        f"numbers to predict. If it means no label, set `missing_label={as_text(cell)[:40]!r}`."
+        f"{subject} is {cell!r:.40}, which is not a finite number. Correct it, or check that "
+        f"these are the numbers to predict. If it means no label, set "
+        f"`missing_label={as_text(cell)[:40]!r}`."
     )
 
 
@@ -227,8 +228,8 @@ def _decimal_mark(
         if not (separator == ";" or in_hundreds or _CURRENCY.search(unit or "")):
             return "."
     raise DvcosError(
-        f"{where(row)}: {cells[row]!r} may be {as_text(readings['.'])} or {as_text(readings[','])}. "
-        f"For the first, pass --decimal . and for the second, --decimal , (in Python, give numbers)."
+        f"{where(row)}: {cells[row]!r} may be {readings['.']:g} or {readings[',']:g}. For the "
+        f"first, pass --decimal=. and for the second, --decimal=, or else write plain numbers."
     )
 
 

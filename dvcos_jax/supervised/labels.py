@@ -238,7 +238,7 @@ def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], list[
 def as_training_tags(
     y: Any, texts: int, rules: LabelRules, name: str = "y"
 ) -> tuple[str, list[list[Any] | None], list[Any]]:
-    """Does `as_tag_lists`, and applies the rules. The columns of a matrix are classes as they are."""
+    """Does `as_tag_lists`, and applies the rules. A matrix's columns are classes as they are."""
     form, rows, columns = as_tag_lists(y, texts)
     if form == "single":
         labels = rules.for_training([None if row is None else row[0] for row in rows], name)
