@@ -26,7 +26,7 @@ from dvcos_jax.common.locking import LOCK_PREFIX, LockedError, locked
 from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.version import VERSION
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 MULTITASK = "multitask"  # the kind that is not document vectors
 UNFINISHED = "unfinished-run"  # the folder in which a run keeps its checkpoints
@@ -188,19 +188,34 @@ def kind_of(folder: Folder) -> str | None:
         return None
 
 
+def header(kind: str) -> dict[str, Any]:
+    """Returns the fields that open every stored form, in a folder or in a pickle."""
+    return {
+        "library": _LIBRARY,
+        "library_version": VERSION,
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+    }
+
+
+def check_version(name: object, fields: Mapping[str, Any]) -> None:
+    """Refuses a stored form that is newer than this release."""
+    version = fields["format_version"]
+    require(type(version) is int and version >= 1, "format_version")
+    if version > FORMAT_VERSION:
+        raise DvcosError(
+            f"{name} was saved by dvcos_jax {fields['library_version']} in format {version}, "
+            f"and version {VERSION} reads formats up to {FORMAT_VERSION}. Upgrade dvcos_jax."
+        )
+
+
 def _stage(staging: Path, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
     """Writes both files through to the disk, and returns the name that the arrays must get."""
     # safetensors scrambles an array that is not contiguous.
     save_file({k: np.ascontiguousarray(v) for k, v in arrays.items()}, staging / "arrays")
     name = name_by_checksum(staging / "arrays")
-    header = {
-        "library": _LIBRARY,
-        "library_version": VERSION,
-        "format_version": FORMAT_VERSION,
-        "kind": kind,
-        "arrays": name,
-    }
-    manifest = json.loads(json.dumps({**header, **fields}))  # as a reader will see it
+    manifest = header(kind) | {"arrays": name, **fields}
+    manifest = json.loads(json.dumps(manifest))  # as a reader will see it
     manifest["checksum"] = _manifest_checksum(manifest)
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
     shutil.copymode(staging / MANIFEST, staging / "arrays")  # safetensors ignores the umask
@@ -211,14 +226,8 @@ def _stage(staging: Path, kind: str, fields: Mapping[str, Any], arrays: Mapping[
 
 
 def _check_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    version = manifest["format_version"]
-    require(type(version) is int and version >= 1, "format_version")
-    if version > FORMAT_VERSION:
-        raise DvcosError(
-            f"{folder} was saved by dvcos_jax {manifest['library_version']} in format {version}, "
-            f"and version {VERSION} reads formats up to {FORMAT_VERSION}. Upgrade dvcos_jax."
-        )
-    has_checksum = version >= 2 or "checksum" in manifest
+    check_version(folder, manifest)
+    has_checksum = manifest["format_version"] >= 2 or "checksum" in manifest
     if has_checksum and manifest["checksum"] != _manifest_checksum(manifest):
         raise ValueError(f"{MANIFEST} has changed since it was saved")
     require(ARRAY_FILE.fullmatch(manifest["arrays"]), "arrays")

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,10 +22,13 @@ from dvcos_jax.docvec.vectors.documents import Neighbour, cosines
 from dvcos_jax.docvec.vectors.model import Stored, VectorModel, warn_of_unknown
 from dvcos_jax.docvec.vectors.training import objective_of
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
+from dvcos_jax.saved import Saved, open_saved
 from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.presets import preset_settings
 from dvcos_jax.settings.rules import POSITIVE, whole
 from dvcos_jax.settings.vectors import VectorSettings, is_generator
+
+_FITTED = ("_vector_model", "_predictor", "loss_curve_", "classes_")
 
 
 class DocEstimator(VectorSettings, BaseEstimator):
@@ -96,11 +100,32 @@ class DocEstimator(VectorSettings, BaseEstimator):
         """The number of text columns, where training had names for them."""
         return len(self.feature_names_in_)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles the parameters and the stored form, which name none of our inner classes."""
+        state = {name: x for name, x in vars(self).items() if name not in _FITTED}
+        if "_vector_model" in vars(self):
+            model = self._vector_model
+            similarity = model.embedding and model.embedding.similarity
+            own_code = model.vocabulary.tokenizer, similarity and similarity.function
+            state["_stored"] = *self._to_pickled(), *own_code
+        return state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Opens a pickle. Format 1 called the vector model `_encoder`."""
-        if "_encoder" in state and "_vector_model" not in state:
+        """Opens a pickle. Those of formats 1 and 2 hold the trained parts themselves."""
+        if "_encoder" in state:  # format 1's name
             state["_vector_model"] = state.pop("_encoder")
+        stored = state.pop("_stored", None)
         super().__setstate__(state)
+        if stored is not None:
+            fields, arrays, tokenizer, objective = stored
+            storage.check_version("This pickle", fields)
+            contents = storage.Contents(Path("this pickle"), fields, arrays)
+            self._from_pickled(open_saved(contents, tokenizer, objective), fields)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -191,6 +216,15 @@ class DocEstimator(VectorSettings, BaseEstimator):
     def _to_stored(self) -> Stored:
         fields, arrays = self._vector_model.to_stored()
         return {"settings": self._plain_settings(), **fields}, arrays
+
+    def _to_pickled(self) -> Stored:
+        fields, arrays = self._vector_model.to_stored()
+        header = storage.header(self._KIND) | {"settings": {}}
+        return header | fields | {"settled": self._vector_model.settled}, arrays
+
+    def _from_pickled(self, saved: Saved, fields: dict[str, Any]) -> None:
+        saved.vector_model.settled = fields["settled"]
+        self._with_vector_model(saved.vector_model)
 
 
 def width_of(texts: Sequence[str]) -> int:

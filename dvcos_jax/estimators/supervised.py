@@ -5,7 +5,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,6 +25,7 @@ from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.estimators import base
 from dvcos_jax.estimators.reusing import open_vectors
 from dvcos_jax.estimators.searching import search
+from dvcos_jax.saved import Saved
 from dvcos_jax.settings.classifier import SupervisedSettings
 from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.rules import POSITIVE
@@ -294,8 +295,27 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
     def _to_stored(self) -> Stored:
         fields, arrays = super()._to_stored()
         fields["settings"] |= self._vector_model.settled or {}
-        own_fields, own_arrays = self._predictor.to_stored()
-        fields, arrays = fields | own_fields, arrays | own_arrays
-        if self._predictor.is_shrunk:
-            fields["packed"], arrays = packing.pack(arrays)
-        return fields, arrays
+        return _with_stored(self._predictor, fields, arrays)
+
+    def _to_pickled(self) -> Stored:
+        """A pickle keeps labels of any type, so the stored form has their numbers."""
+        labels = self._predictor.labels
+        numbered = replace(labels, classes=np.arange(len(labels.classes)))
+        predictor = replace(self._predictor, labels=numbered)
+        fields, arrays = _with_stored(predictor, *super()._to_pickled())
+        return fields | {"classes": labels.classes}, arrays
+
+    def _from_pickled(self, saved: Saved, fields: dict[str, Any]) -> None:
+        super()._from_pickled(saved, fields)
+        assert saved.predictor is not None
+        labels = replace(saved.predictor.labels, classes=fields["classes"])
+        self._with_predictor(replace(saved.predictor, labels=labels))
+
+
+def _with_stored(predictor: Predictor, fields: dict[str, Any], arrays: dict[str, Any]) -> Stored:
+    """Adds the predictor's stored form to the vector model's."""
+    own_fields, own_arrays = predictor.to_stored()
+    fields, arrays = fields | own_fields, arrays | own_arrays
+    if predictor.is_shrunk:
+        fields["packed"], arrays = packing.pack(arrays)
+    return fields, arrays

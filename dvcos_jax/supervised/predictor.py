@@ -298,9 +298,6 @@ class Predictor:
             is_shrunk="packed" in fields,
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_one_text_scorers"}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Opens a pickle. Format 1 called the vector model `encoder`."""
         if "vector_model" not in state:

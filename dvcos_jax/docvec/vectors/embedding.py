@@ -98,9 +98,6 @@ class Embedding:
         """The copies of `ngrams` that devices hold."""
         return {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_placed"}
-
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the fields and arrays to save. Their names must not change."""
         fields = {"settings": self.settings, "losses": self.losses}
