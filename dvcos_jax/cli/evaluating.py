@@ -40,7 +40,8 @@ def evaluate(options: Namespace) -> None:
     outcomes = protocols.predict(model, read_scored(options.source, options, model))
     scores = protocols.report(outcomes, model._predictor)
     if not isinstance(model, DocRegressor):
-        scores |= abstaining(outcomes, *wanted) | {"confused": confused_pairs(outcomes)}
+        scores |= abstaining(model._predictor, outcomes, *wanted)
+        scores["confused"] = confused_pairs(outcomes)
     if options.json:
         print(json.dumps(scores))
     else:

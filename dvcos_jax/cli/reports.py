@@ -39,6 +39,10 @@ def _metric_lines(scores: dict[str, Any]) -> list[str]:
             f"entity F1  {scores['entity_f1']:.2%} (type, start and end all right)",
             f"accuracy   {scores['word_accuracy']:.2%} (of the words)",
         ]
+    elif "word_accuracy" in scores:
+        lines = [
+            f"accuracy   {scores['word_accuracy']:.2%} (of the words; no scheme such as B-LOC)"
+        ]
     else:
         meaning = " (every tag of a text right)" if tagged else ""
         lines = [f"accuracy   {scores['accuracy']:.2%}{meaning}"]
@@ -63,14 +67,12 @@ def _protocol_lines(scores: dict[str, Any]) -> list[str]:
     protocol = scores["protocol"]
     lines = [documents, f"protocol   {protocol} ({_PROTOCOLS[protocol]})"]
 
-    copies = scores["seen_with_label"]
-    if protocol == "inductive":
-        copies += scores.get("seen_without_label", 0)
-    if copies and protocol != "training set":
+    if (seen := scores["seen_with_label"]) and protocol != "training set":
         lines.append(
-            f"overlap    {copies:,} of them also occur in the training data, "
-            f"{scores['seen_with_label']:,} with a label"
+            f"left out   {seen:,} more, whose labels the model has learnt, or their copies'"
         )
+    if (read := scores.get("seen_without_label")) and protocol == "inductive":
+        lines.append(f"overlap    {read:,} of the scored texts were trained on, without a label")
     return lines
 
 
@@ -83,6 +85,7 @@ def describe_abstaining(scores: dict[str, Any]) -> Iterator[str]:
         rows = [
             [f"{p['coverage']:.1%}", f"{p['covered_accuracy']:.1%}", f"{p['min_confidence']:.6f}"]
             for p in curve
+            if p["coverage"]
         ]
         yield columns([["coverage", "accuracy", "--min-confidence"], *rows])
     if scores.get("min_confidence") is None:
@@ -96,8 +99,6 @@ def describe_abstaining(scores: dict[str, Any]) -> Iterator[str]:
             f".\nWith {scores['confidence_level']:.0%} confidence, it gives at least "
             f"{100 * scores['target_accuracy']:g}% on new texts of the same kind"
         )
-        if scores["protocol"] == "unknown":
-            told += ",\nif training did not see these. This model cannot tell"
     yield f"{told}."
 
 
@@ -105,14 +106,18 @@ def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:
     """Returns a table of each task's dev score."""
     if not tasks:
         return "No score. Give a task a dev file, or run `dvcos evaluate`."
-    rows = [["task", "dev score", "documents", "also in training", "protocol"]]
+    rows = [["task", "dev score", "documents", "seen in training", "protocol"]]
     for name, scores in tasks.items():
         if "pearson" in scores:
             score = f"Pearson {_correlation(scores['pearson'])}"
+            score = f"MAE {scores['mae']:.5g}, {score}" if "mae" in scores else score
         elif "entity_f1" in scores:
             score = f"entity F1 {scores['entity_f1']:.2%}"
+        elif "word_accuracy" in scores:
+            score = f"word accuracy {scores['word_accuracy']:.2%}"
         elif "micro_f1" in scores:
             score = f"micro F1 {scores['micro_f1']:.2%}"
+            score += f" at {scores['threshold']:g}" if "threshold" in scores else ""
         else:
             score = f"accuracy {scores['accuracy']:.2%}"
         counts = [f"{scores['documents']:,}", f"{scores['seen_with_label']:,}"]

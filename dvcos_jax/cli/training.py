@@ -20,12 +20,12 @@ from dvcos_jax.data.records import Corpus
 from dvcos_jax.data.sources import read_corpus, read_unlabeled
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.regressor import DocRegressor
-from dvcos_jax.estimators.reusing import open_vectors
+from dvcos_jax.estimators.reusing import open_sources
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.rules import POSITIVE
-from dvcos_jax.supervised.pretrained import open_encoder, sharing_encoders
+from dvcos_jax.supervised.pretrained import sharing_encoders
 
 _FOR_LABELS = ("test", "transductive", "numeric", "tune", "label", "group", "tag_separator")
 
@@ -89,11 +89,8 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
         )
     if options.tune is not None and processes.several():
         raise DvcosError("--tune goes by the clock, so it needs one process. Tune first, alone.")
-    # Validation would turn a fault in either of these into a warning.
-    open_vectors(model, stated=vars(options))
     corpus = _read_corpus(options, has_use_for_unlabelled=model.vectors is None)
-    if model.encoder is not None:
-        open_encoder(model.encoder, model.fine_tune)
+    open_sources(model, stated=vars(options))  # Validation would make a warning of a fault here.
     has_test = bool(corpus.test or corpus.folds)
     if options.transductive and not has_test:
         raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")

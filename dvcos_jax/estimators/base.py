@@ -124,7 +124,7 @@ class DocEstimator(VectorSettings, BaseEstimator):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __sklearn_tags__(self) -> Any:
@@ -219,8 +219,8 @@ class DocEstimator(VectorSettings, BaseEstimator):
 
     def _to_pickled(self) -> Stored:
         fields, arrays = self._vector_model.to_stored()
-        header = storage.header(self._KIND) | {"settings": {}}
-        return header | fields | {"settled": self._vector_model.settled}, arrays
+        fields |= {"settings": {}, "settled": self._vector_model.settled}
+        return storage.header(self._KIND) | fields, arrays
 
     def _from_pickled(self, saved: Saved, fields: dict[str, Any]) -> None:
         saved.vector_model.settled = fields["settled"]

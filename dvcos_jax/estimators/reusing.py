@@ -1,24 +1,52 @@
-"""Opens the model that the setting `vectors` names, for a fit that does not move them."""
+"""Opens what a fit is built on: the `encoder`, and `vectors` that it does not move."""
 
 from collections.abc import Collection
-from dataclasses import replace
-
-import numpy as np
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, NamedTuple
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, function_name
+from dvcos_jax.common.seen import UNKNOWN, Seen
 from dvcos_jax.saved import open_saved
 from dvcos_jax.settings.classifier import SupervisedSettings
 from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.supervised.pretrained import open_encoder
 from dvcos_jax.supervised.reused import Reused
+
+if TYPE_CHECKING:
+    from dvcos_jax.bert.text_encoder import TextEncoder
 
 # Every other setting of the vectors was settled when they were trained.
 _STILL_FREE = ("tokenizer", "max_vocabulary", "keep_texts", "backend", "random_state", "verbose")
 
 
-def open_vectors(settings: SupervisedSettings, stated: Collection[str] = ()) -> Reused | None:
-    """Opens them, if there are any. A setting at its default differs only if it was `stated`."""
+class Sources(NamedTuple):
+    """The parts that were trained before a fit."""
+
+    encoder: "TextEncoder | None"
+    reused: Reused | None
+
+    @property
+    def seen(self) -> Seen:
+        """What they have seen, which the new model inherits."""
+        parts = [getattr(part, "seen", Seen()) for part in self if part is not None]
+        return reduce(or_, parts, Seen())
+
+
+def open_sources(settings: SupervisedSettings, stated: Collection[str] = ()) -> Sources:
+    """Opens both. Reused vectors bring their model's encoder, unless another is named.
+
+    A setting at its default differs from the vectors' only if it was `stated`.
+    """
+    reused, name = _open_vectors(settings, stated), settings.encoder
+    if name is None and reused is not None and reused.has_encoder:
+        name = settings.vectors
+    return Sources(None if name is None else open_encoder(name, settings.fine_tune), reused)
+
+
+def _open_vectors(settings: SupervisedSettings, stated: Collection[str]) -> Reused | None:
     if (folder := settings.vectors) is None:
         return None
     contents = storage.load(folder)
@@ -40,13 +68,13 @@ def open_vectors(settings: SupervisedSettings, stated: Collection[str] = ()) -> 
                 f"`{name}` is {own!r}, and the vectors in {folder} were trained with {theirs!r}. "
                 f"They do not train again, so leave it out."
             )
-    no_prints = np.empty(0, np.uint64)
     if predictor is None:
-        return Reused(model, settled, no_prints)
-    if predictor.knows_its_texts:
-        model = replace(model, prints=np.append(predictor.seen_labelled, predictor.seen_unlabelled))
-    has_learnt_labels = bool((model.embedding.weights != 1).any())  # type: ignore[union-attr]
-    return Reused(model, settled, predictor.seen_labelled if has_learnt_labels else no_prints)
+        seen = UNKNOWN if model.prints is None else Seen.of_fingerprints(model.prints)
+        return Reused(model, settled, seen.without_labels(), False)
+    # Labels reach the vectors through their weights, and through the choice of what a shrink keeps.
+    has_learnt = predictor.is_shrunk or (model.embedding.weights != 1).any()
+    seen = predictor.seen if has_learnt else predictor.seen.without_labels()
+    return Reused(model, settled, seen, predictor.pretrained is not None)
 
 
 def _require_same_tokenizer(

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from dvcos_jax.common import packing, storage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.progress import say
+from dvcos_jax.common.seen import Scored
+from dvcos_jax.data import spool
 from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec.vectors.documents import Documents
@@ -23,7 +25,7 @@ from dvcos_jax.docvec.vectors.model import Stored, VectorModel
 from dvcos_jax.docvec.vectors.training import train_vectors
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.estimators import base
-from dvcos_jax.estimators.reusing import open_vectors
+from dvcos_jax.estimators.reusing import Sources, open_sources
 from dvcos_jax.estimators.searching import search
 from dvcos_jax.saved import Saved
 from dvcos_jax.settings.classifier import SupervisedSettings
@@ -36,7 +38,7 @@ from dvcos_jax.supervised.planning import Plan, plan_fit, plan_to_cross_validate
 from dvcos_jax.supervised.predictor import Predictor
 from dvcos_jax.supervised.pretrained import sharing_encoders
 from dvcos_jax.supervised.shrinking import shrunk
-from dvcos_jax.supervised.suspects import CrossValidated, Suspect, require_folds
+from dvcos_jax.supervised.suspects import CrossValidated, Suspect
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,8 +82,11 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         given = self._given(X, y, unlabeled, checkpointing, groups, ids, sample_weight)
         seed = self._seed()
         shifts = self._class_shifts(given)
-        plan = plan_fit(given, self, seed)
-        predictor, _ = self._trained(given, plan, shifts, seed, callback, checkpointing)
+        sources = open_sources(self)
+        plan = plan_fit(given, self, seed, sources.seen, sources.encoder is not None)
+        if sources.encoder is None and self._stage is None:
+            training.suggest_encoder(plan, self.verbose)
+        predictor, _ = self._trained(given, sources, plan, shifts, seed, callback, checkpointing)
         predictor.vector_model.columns = column_names(X, y)
         return self._with_predictor(predictor)
 
@@ -196,15 +201,20 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
     def _cross_validated(
         self, given: Given, seed: int, callback: Callback | None
     ) -> CrossValidated:
-        plan = plan_to_cross_validate(given, seed)
-        require_folds(plan.folds)
+        sources = open_sources(self)
+        plan = plan_to_cross_validate(given, seed, sources.seen)
         no_shifts = np.zeros(given.learnt().members.shape[1])
-        predictor, scores = self._trained(given, plan, no_shifts, seed, callback, _NO_CHECKPOINTS)
-        return CrossValidated(given, predictor, plan.held_out, scores)
+        predictor, scores = self._trained(
+            given, sources, plan, no_shifts, seed, callback, _NO_CHECKPOINTS
+        )
+        return CrossValidated(
+            given, predictor, plan.held_out, scores, plan.hashes.keys[plan.held_out]
+        )
 
     def _trained(
         self,
         given: Given,
+        sources: Sources,
         plan: Plan,
         class_shifts: np.ndarray,
         seed: int,
@@ -212,11 +222,9 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         checkpointing: Checkpointing,
     ) -> tuple[Predictor, np.ndarray]:
         """Takes the steps of a fit. It also returns the scores of the plan's held-out texts."""
-        # 1. Open what was trained before: an encoder, or vectors.
-        encoder = training.open_pretrained(plan, self, hint=self._stage is None)
-        reused = open_vectors(self)
+        encoder, reused = sources
 
-        # 2. Count the n-grams, and spell out the words.
+        # 1. Count the n-grams, and spell out the words.
         if reused is None:
             embedding = None
             vocabulary, counts = training.count_ngrams(given, plan, self, checkpointing)
@@ -225,7 +233,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         spelling = training.spell_words(counts, vocabulary, plan, self)
         recipe = training.regression_recipe(vocabulary, given, plan, reused, self)
 
-        # 3. Weight the n-grams by the labels, and train the vectors on all the texts.
+        # 2. Weight the n-grams by the labels, and train the vectors on all the texts.
         if self.features == "bag" or embedding is not None:
             vectors = np.empty((len(given.texts), 0), np.float32)
             if embedding is not None:
@@ -242,18 +250,18 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         model = VectorModel(vocabulary, embedding, documents, {}, base.width_of(given.texts))
         model.settled = None if reused is None else reused.settings
 
-        # 4. Train the sequence network on those vectors, if the plan has one.
+        # 3. Train the sequence network on those vectors, if the plan has one.
         network = training.train_sequence_network(model, given, plan, self, seed, checkpointing)
 
-        # 5. Run the encoder, if there is one, after any fine-tuning.
+        # 4. Run the encoder, if there is one, after any fine-tuning.
         encoding = None
         if encoder is not None:
             encoding = encode_training(encoder, given, plan, self, seed, checkpointing)
 
-        # 6. Fit a regression to each view of the texts, and stack them on the held-out texts.
+        # 5. Fit a regression to each view of the texts, and stack them on the held-out texts.
         classes = f", {len(given.labels.classes):,} classes" * (given.numbers is None)
         say(f"Fitting the {self._KIND}: {len(plan.labelled):,} texts{classes}", self.verbose)
-        predictor, scores = training.stack_regressions(
+        return training.stack_regressions(
             model,
             counts,
             spelling,
@@ -263,9 +271,20 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
             plan,
             recipe,
             class_shifts,
+            sources.seen,
             self.verbose,
         )
-        return predictor if reused is None else training.having_seen(predictor, reused), scores
+
+    def _unseen(self, texts: Sequence[str], rows: Sequence[int]) -> Scored:
+        """Returns those of the labelled `rows` that may be scored."""
+        scored = self._predictor.scored(spool.taken(texts, rows))
+        if seen := len(rows) - len(scored.rows):
+            message = (
+                f"{seen:,} of {len(rows):,} texts are not scored, since the model has learnt their "
+                f"labels, or those of copies."
+            )
+            warnings.warn(message, DvcosWarning, stacklevel=3)
+        return scored._replace(rows=np.asarray(rows)[scored.rows])
 
     def _class_shifts(self, given: Given) -> np.ndarray:
         return np.zeros(given.learnt().members.shape[1])

@@ -1,30 +1,35 @@
 """What `dvcos evaluate` adds to a classifier's scores: where to abstain, and what it confuses."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from dvcos_jax.data.records import as_text
 from dvcos_jax.evaluation.protocols import Outcomes
-from dvcos_jax.supervised.coverage import CERTAINTY, chosen_coverage, coverage_curve
+from dvcos_jax.supervised.coverage import CERTAINTY, Answers
+from dvcos_jax.supervised.predictor import Predictor
 
 _POINTS = 10
 _MOST_PAIRS = 10
 
 
 def abstaining(
-    outcomes: Outcomes, min_confidence: float | None, target_accuracy: float | None
+    model: Predictor, outcomes: Outcomes, threshold: float | None, target: float | None
 ) -> dict[str, Any]:
     """Returns the curve of accuracy against coverage, and the point on it that is asked for."""
-    confidence, right = np.array(outcomes.confidence), outcomes.right()
+    names = np.array(list(map(as_text, model.labels.classes.tolist())), object)
+    labels = replace(model.labels, classes=names)
+    answers = Answers(labels, np.array(outcomes.probabilities), outcomes.truth)
     scores: dict[str, Any] = {}
-    if min_confidence is not None or target_accuracy is not None:
-        seen = sum(outcomes.seen_with_label)
-        scores = chosen_coverage(confidence, right, seen, min_confidence, target_accuracy)._asdict()
-    if target_accuracy is not None:
-        scores |= {"target_accuracy": target_accuracy, "confidence_level": CERTAINTY}
-    curve = coverage_curve(confidence, right, _POINTS)
-    return scores | {"coverage_curve": [point._asdict() for point in curve]}
+    if target is not None:
+        is_new = model.seen.vouches_for(outcomes.scored[0])
+        scores = answers.promised(target, outcomes.texts, is_new)._asdict()
+        scores |= {"target_accuracy": target, "confidence_level": CERTAINTY}
+    elif threshold is not None:
+        scores = answers.at(threshold)._asdict()
+    return scores | {"coverage_curve": [point._asdict() for point in answers.curve(_POINTS)]}
 
 
 def confused_pairs(outcomes: Outcomes) -> list[dict[str, Any]]:

@@ -1,13 +1,7 @@
-"""Trains and scores a classifier or a regressor on a corpus, under a named protocol.
-
-inductive       the scored texts were kept out of training, the vocabulary included
-transductive    they joined the training without their labels
-training set    they were trained on with their labels
-unknown         the model has no record of some of the texts that trained it
-"""
+"""Trains and scores a classifier or a regressor on a corpus, under the protocols of `Seen`."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, compress
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,14 +9,15 @@ import numpy as np
 from sklearn.base import clone
 
 from dvcos_jax.common import metrics
+from dvcos_jax.common.copies import Hashes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, RestartWarning
-from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.common.progress import say
-from dvcos_jax.data import spool
+from dvcos_jax.common.seen import Scored, Seen
+from dvcos_jax.data import holdout, spool
 from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.records import Corpus, Labelled, as_text
+from dvcos_jax.estimators.reusing import open_sources
 from dvcos_jax.estimators.supervised import SupervisedEstimator
-from dvcos_jax.supervised.folds import assign_folds
 from dvcos_jax.supervised.labels import membership
 from dvcos_jax.supervised.numbers import read_bands
 from dvcos_jax.supervised.predictor import Predictor
@@ -30,21 +25,23 @@ from dvcos_jax.supervised.predictor import Predictor
 _VALIDATION_FOLDS = 5
 # Below this, one fold says little and five take seconds.
 _FEW_TEXTS, _FEW_CHARACTERS = 500, 300_000
+_LEAST_STRICT_FIRST = "training set", "unknown", "transductive", "inductive"
 Model = TypeVar("Model", bound=SupervisedEstimator)
 
 
 class Outcomes(NamedTuple):
     """What a model made of each scored text, with the labels as strings.
 
-    For a regressor, `truth` and `chosen` have numbers, and the next two fields are empty.
+    For a regressor, `truth` and `chosen` have numbers, and the next two fields are empty. `scored`
+    has an entry for each test set that is pooled here.
     """
 
+    texts: Sequence[str]
     truth: list[Any]
     chosen: list[Any]
     top: list[str]
-    confidence: list[float]
-    seen_with_label: list[bool]
-    seen_without_label: list[bool]
+    probabilities: list[np.ndarray]
+    scored: list[Scored]
 
     def right(self) -> np.ndarray:
         """Says of each text whether its likeliest label is true."""
@@ -81,10 +78,18 @@ def cross_validate(
     return _pooled(model, corpus, folds, np.unique(folds[folds >= 0]).tolist(), transductive)
 
 
-def validate(model: SupervisedEstimator, corpus: Corpus, **options: Any) -> dict[str, Any]:
-    """Scores a fifth of the labelled texts, or each fifth of a small corpus in turn."""
+def validation_folds(model: SupervisedEstimator, corpus: Corpus) -> np.ndarray:
+    """Deals the labelled texts that the model's encoder and vectors have not seen."""
+    seed = 0 if model.random_state is None else model._seed()
+    return deal(corpus.train, seed, model.verbose, open_sources(model).seen)
+
+
+def validate(
+    model: SupervisedEstimator, corpus: Corpus, folds: np.ndarray | None = None, **options: Any
+) -> dict[str, Any]:
+    """Scores the first of the `folds`, or each in turn in a small corpus."""
     train = corpus.train
-    folds = deal(train, 0 if model.random_state is None else model._seed(), model.verbose)
+    folds = validation_folds(model, corpus) if folds is None else folds
     numbers = np.unique(folds[folds >= 0]).tolist()
     characters = sum(map(len, chain(train.texts, corpus.unlabeled)))
     if len(train.texts) > _FEW_TEXTS or characters > _FEW_CHARACTERS or model.fine_tune:
@@ -94,18 +99,21 @@ def validate(model: SupervisedEstimator, corpus: Corpus, **options: Any) -> dict
         return {**_pooled(model, corpus, folds, numbers, False, **options), "validation": True}
 
 
-def deal(rows: Labelled, seed: int, verbose: bool) -> np.ndarray:
+def deal(rows: Labelled, seed: int, verbose: bool, inherited: Seen | None = None) -> np.ndarray:
     """Gives each row one of five folds, or a negative number if it cannot be held out."""
     if numeric := isinstance(rows.labels[0], float):
         _, members = read_bands(np.array(rows.labels))
     else:
         tags = _as_tags(rows.labels)
         members = membership(tags, sorted(set(chain.from_iterable(tags))))
-    prints = fingerprints(rows.texts)
-    folds, _ = assign_folds(prints, members, rows.groups, _VALIDATION_FOLDS, seed, not numeric)
+    hashes = Hashes.of(rows.texts)
+    units, seen = holdout.units_of(hashes, rows.groups), (inherited or Seen()).may_know(hashes)
+    folds = holdout.assign_folds(units, members, _VALIDATION_FOLDS, seed, seen, not numeric)
     if (folds < 0).all() or not np.ptp(folds):
-        raise DvcosError("Each class has only one distinct text or group, so none can be held out.")
-    if lone := int((folds < 0).sum()):
+        raise DvcosError(holdout.why_none(seen))
+    if known := int(seen.sum()):
+        say(f"Validation leaves out {known:,} texts: their labels were learnt before", verbose)
+    if lone := int((folds < 0).sum()) - known:
         say(f"Validation leaves out {lone:,} texts: their labels have no other", verbose)
     return folds
 
@@ -113,7 +121,7 @@ def deal(rows: Labelled, seed: int, verbose: bool) -> np.ndarray:
 def split(corpus: Corpus, held: np.ndarray) -> Corpus:
     """Makes some training rows the test set, and lets no unlabelled copy of them in."""
     train, test = (corpus.train.take(np.flatnonzero(rows)) for rows in (~held, held))
-    apart = ~np.isin(fingerprints(corpus.unlabeled), fingerprints(test.texts))
+    apart = ~Seen.of(test.texts).with_label(corpus.unlabeled)
     ids = corpus.unlabeled_ids or [""] * len(apart)
     unlabeled = spool.taken(corpus.unlabeled, np.flatnonzero(apart))
     return Corpus(train, test, unlabeled, list(compress(ids, apart)))
@@ -142,50 +150,53 @@ def _pooled(
 
 
 def predict(model: SupervisedEstimator, test: Labelled) -> Outcomes:
-    """Predicts the test texts, and notes which of them training saw."""
+    """Predicts those of the test texts that may be scored."""
     predictor = model._predictor
-    prints = fingerprints(test.texts)
-    labelled = np.isin(prints, predictor.seen_labelled)
-    seen = labelled.tolist(), (np.isin(prints, predictor.seen_unlabelled) & ~labelled).tolist()
+    scored = predictor.scored(test.texts)
+    test = test.take(scored.rows)
     if predictor.scale is not None:
-        return Outcomes(test.labels, model.predict(test.texts).tolist(), [], [], *seen)
+        return Outcomes(
+            test.texts, test.labels, model.predict(test.texts).tolist(), [], [], [scored]
+        )
     names = np.array(list(map(as_text, predictor.labels.classes.tolist())), object)
     true_labels = predictor.labels.truth(test.labels, len(test.texts), {})
     probabilities = model.predict_proba(test.texts)
     return Outcomes(
+        test.texts,
         [tuple(map(as_text, tags or ())) for tags in true_labels],
         [tuple(names[row]) for row in predictor.labels.choose(probabilities)],
         names[probabilities.argmax(axis=1)].tolist(),
-        probabilities.max(axis=1).tolist(),
-        *seen,
+        list(probabilities),
+        [scored],
     )
 
 
 def report(outcomes: Outcomes, model: Predictor) -> dict[str, Any]:
     """Returns the scores that `--json` prints."""
-    labelled, unlabelled = sum(outcomes.seen_with_label), sum(outcomes.seen_without_label)
-    if labelled == len(outcomes.truth):
-        protocol = "training set"
-    elif labelled + unlabelled == len(outcomes.truth):
-        protocol = "transductive"
-    else:
-        protocol = "inductive" if model.knows_its_texts else "unknown"
     if model.scale is None:
         scores = _of_labels(outcomes, model.labels.exclusive)
     else:
         scores = metrics.regression_scores(np.array(outcomes.truth), np.array(outcomes.chosen))
-    seen = {"seen_with_label": labelled, "seen_without_label": unlabelled}
-    return {**scores, "protocol": protocol, **seen}
+    named = {part.fields["protocol"] for part in outcomes.scored}
+    scores["protocol"] = next(name for name in _LEAST_STRICT_FIRST if name in named)
+    for count in ("seen_with_label", "seen_without_label"):
+        scores[count] = sum(part.fields[count] for part in outcomes.scored)
+    return scores
 
 
 def _of_labels(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
     names = sorted(set(chain(*outcomes.truth, *outcomes.chosen)))
-    truth, chosen = (membership(rows, names).astype(bool).toarray() for rows in outcomes[:2])
-    right = outcomes.right()
+    truth, chosen = (
+        membership(rows, names).astype(bool).toarray() for rows in (outcomes.truth, outcomes.chosen)
+    )
+    right, confidence = (
+        outcomes.right(),
+        np.array([row.max() for row in outcomes.probabilities], float),
+    )
     return {
         **metrics.classification_scores(truth, chosen, names),
         **({} if exclusive else metrics.tagging_scores(truth, chosen, right)),
-        "calibration_error": metrics.calibration_error(np.array(outcomes.confidence), right),
+        "calibration_error": metrics.calibration_error(confidence, right),
     }
 
 

@@ -1,21 +1,41 @@
-"""What a model gets right if it answers only where its confidence reaches a threshold.
+"""What a threshold means: `written` is what `predict` gives at one, and all else here judges that.
 
-`confidence` has the probability of each text's likeliest label, and `right` says if that is true.
+A text is covered if it gets an answer, and right if the answer is its label, or its whole set of
+tags. No tag at all is an answer, unless every training text had a tag.
 """
 
 import warnings
+from collections.abc import Collection, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from dvcos_jax.common.copies import Hashes
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.settings.rules import Rule
+from dvcos_jax.supervised.labels import Labels
 
 CERTAINTY = 0.95  # that a chosen threshold meets its target on new texts of the same kind
 _DIGITS = 6  # of a threshold, as of the probabilities that `dvcos predict` writes
 _STARTS = (0.05, 0.25, 0.5)  # shares of the texts
+_FOR_TAGS = (
+    0.0,
+    0.5,
+    0.4,
+    0.6,
+    0.3,
+    0.7,
+    0.8,
+    0.9,
+    0.95,
+)  # Of two that cover as much, the earlier.
+_NOT_NEW = (
+    "No threshold is promised, since the model has learnt these texts' labels or cannot tell "
+    "whether it has. Score other texts; or for a shrunk model, shrink the whole one again, with "
+    "more `megabytes`."
+)
 
 
 class Coverage(NamedTuple):
@@ -23,13 +43,16 @@ class Coverage(NamedTuple):
 
     Attributes:
       min_confidence: the threshold, for `predict_top`. It is `None` if none meets the target.
-      coverage: the share of the texts whose likeliest label reaches it.
+      coverage: the share of the texts that get an answer.
       covered_accuracy: the share of those that are right, or `None` if there are none.
     """
 
     min_confidence: float | None
     coverage: float
     covered_accuracy: float | None
+
+
+_NO_THRESHOLD = Coverage(None, 0.0, None)
 
 
 def check_abstaining(min_confidence: Any, target_accuracy: Any) -> None:
@@ -41,38 +64,75 @@ def check_abstaining(min_confidence: Any, target_accuracy: Any) -> None:
         target.check("target_accuracy", target_accuracy)
 
 
-def chosen_coverage(
-    confidence: np.ndarray,
-    right: np.ndarray,
-    seen: int,
-    threshold: float | None,
-    target: float | None,
-) -> Coverage:
-    """Measures the threshold, or else finds one for the target, and warns if there is none.
+def written(labels: Labels, probabilities: np.ndarray, threshold: float) -> np.ndarray:
+    """Marks the labels that each text gets: its likeliest, or its tags, if they reach it."""
+    reached = probabilities.astype(float) >= threshold
+    if labels.exclusive or not threshold:
+        return labels.choose(probabilities) & reached
+    return reached
 
-    Training has `seen` so many of the texts, with their labels.
-    """
-    if target is None:
-        return coverage_at(confidence, right, threshold or 0)
-    if 10 * seen > len(right):
+
+class Answers(NamedTuple):
+    """A model's `probabilities` for some texts, and the `truth` as a list of labels for each."""
+
+    labels: Labels
+    probabilities: np.ndarray
+    truth: Sequence[Collection[Any]]
+
+    def judged(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        """Says of each text whether it is covered at the threshold, and whether it is right."""
+        marks, classes = written(self.labels, self.probabilities, threshold), self.labels.classes
+        pairs = zip(marks, self.truth, strict=True)
+        right = np.array([set(classes[row].tolist()) == set(true) for row, true in pairs])
+        return np.logical_or(marks.any(axis=1), not self.labels.always_tagged), right
+
+    def at(self, threshold: float) -> Coverage:
+        return _coverage(threshold, *self.judged(threshold))
+
+    def curve(self, points: int) -> list[Coverage]:
+        """Measures a range of thresholds, the lowest first."""
+        if self.labels.exclusive:
+            return coverage_curve(self.probabilities.max(axis=1), self.judged(0)[1], points)
+        return list(map(self.at, sorted(_FOR_TAGS)))
+
+    def promised(self, target: float, texts: Sequence[str], is_new: bool) -> Coverage:
+        """Finds a threshold that gives the target accuracy on new texts, or warns of why none does.
+
+        Copies among the `texts` are one piece of evidence. `is_new` says whether the model is
+        known not to have learnt their labels.
+        """
+        rows = np.unique(Hashes.of(texts).families(), return_index=True)[1]
+        distinct = Answers(self.labels, self.probabilities[rows], [self.truth[row] for row in rows])
+        if is_new and (threshold := distinct._threshold_for(target)) is not None:
+            return self.at(threshold)
+        tries = len(_STARTS if self.labels.exclusive else _FOR_TAGS)
         message = (
-            f"Training saw {seen:,} of these {len(right):,} texts with their labels, so the "
-            f"threshold is too low for new texts. Choose it on texts that training did not see."
+            f"No threshold is sure to give an accuracy of {target:g} from these {len(rows):,} "
+            f"distinct texts. It takes at least {texts_to_show(target, tries):,} confident ones, "
+            f"all right. Lower `target_accuracy`, or score more texts."
         )
-        warnings.warn(message, DvcosWarning, stacklevel=3)
-    found = coverage_for(confidence, right, target)
-    if found.min_confidence is None:
-        message = (
-            f"No threshold is sure to give an accuracy of {target:g} from these {len(right):,} "
-            f"texts. It takes at least {texts_to_show(target):,} confident ones, all right. "
-            f"Lower `target_accuracy`, or score more texts."
-        )
-        warnings.warn(message, DvcosWarning, stacklevel=3)
-    return found
+        warnings.warn(message if is_new else _NOT_NEW, DvcosWarning, stacklevel=3)
+        return _NO_THRESHOLD
+
+    def _threshold_for(self, target: float) -> float | None:
+        if self.labels.exclusive:
+            confidence = self.probabilities.max(axis=1)
+            return coverage_for(confidence, self.judged(0)[1], target).min_confidence
+        # A higher threshold drops true tags too, so a few fixed ones share the risk.
+        covers = {}
+        for threshold in _FOR_TAGS:
+            covered, right = self.judged(threshold)
+            if _passes(right[covered].sum(), covered.sum(), target, len(_FOR_TAGS)):
+                covers[threshold] = covered.sum()
+        return max(covers, key=covers.__getitem__, default=None)
 
 
 def coverage_at(confidence: np.ndarray, right: np.ndarray, threshold: float) -> Coverage:
-    covered = confidence >= threshold
+    """`confidence` is each text's highest probability, and `right` says if that label is true."""
+    return _coverage(threshold, confidence.astype(float) >= threshold, right)
+
+
+def _coverage(threshold: float, covered: np.ndarray, right: np.ndarray) -> Coverage:
     accuracy = float(right[covered].mean()) if covered.any() else None
     return Coverage(float(threshold), float(covered.mean()), accuracy)
 
@@ -92,8 +152,7 @@ def coverage_for(confidence: np.ndarray, right: np.ndarray, target: float) -> Co
     """
     thresholds, places = np.unique(-_rounded_down(confidence), return_inverse=True)
     covered, hits = np.cumsum(np.bincount(places)), np.cumsum(np.bincount(places, right))
-    risk = (1 - CERTAINTY) / len(_STARTS)
-    passes = special.bdtrc(hits - 1, covered, target) <= risk
+    passes = _passes(hits, covered, target, len(_STARTS))
     fewest = texts_to_show(target)
     lowest = -1
     for share in _STARTS:
@@ -101,14 +160,21 @@ def coverage_for(confidence: np.ndarray, right: np.ndarray, target: float) -> Co
         if run := int(np.cumprod(passes[start:]).sum()):
             lowest = max(lowest, start + run - 1)
     if lowest < 0:
-        return Coverage(None, 0.0, None)
+        return _NO_THRESHOLD
     return coverage_at(confidence, right, -thresholds[lowest])
 
 
-def texts_to_show(target: float) -> int:
+def texts_to_show(target: float, tries: int = len(_STARTS)) -> int:
     """Returns how many texts, all of them right, it takes to show that accuracy."""
-    return int(np.ceil(np.log((1 - CERTAINTY) / len(_STARTS)) / np.log(target)))
+    return int(np.ceil(np.log((1 - CERTAINTY) / tries) / np.log(target)))
+
+
+def _passes(hits: Any, covered: Any, target: float, tries: int) -> Any:
+    return special.bdtrc(hits - 1, covered, target) <= (1 - CERTAINTY) / tries
 
 
 def _rounded_down(confidence: np.ndarray) -> np.ndarray:
     return np.floor(np.asarray(confidence, np.float64) * 10**_DIGITS) / 10**_DIGITS
+
+
+chosen_coverage = None

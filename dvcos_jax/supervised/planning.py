@@ -1,12 +1,17 @@
 """Decides, from the settings and the number of labels, which parts a classifier gets."""
 
+import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 
+from dvcos_jax.common.copies import Hashes
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.progress import say
+from dvcos_jax.common.seen import Seen
+from dvcos_jax.data import holdout
 from dvcos_jax.settings.classifier import SupervisedSettings
-from dvcos_jax.supervised.folds import stack_folds
 from dvcos_jax.supervised.given import Given
 
 # From here on, one held-out fold is enough, which label weights need. For two classes, one
@@ -15,12 +20,14 @@ _MANY_LABELS = 10_000
 _SEQUENCE_EPOCHS = 4
 _TO_STACK, _TO_CALIBRATE = 5000, 1000  # held-out texts, for three regressions and for one
 _TO_CALIBRATE_TUNED = 250
+_FOLDS, _HELD_OUT_SCORES = 5, 1_500_000
 
 
 class Plan(NamedTuple):
     """The choices for one fit.
 
     Attributes:
+      hashes: those of all the texts.
       labelled: the rows of the texts that have labels, sorted by text.
       folds: the places within `labelled` that are held out, in turn, to fit the stack.
       joined: whether one regression reads all the views.
@@ -28,6 +35,7 @@ class Plan(NamedTuple):
       sequence_epochs: passes of the sequence network, or 0 for none.
     """
 
+    hashes: Hashes
     labelled: np.ndarray
     folds: list[np.ndarray]
     joined: bool
@@ -51,15 +59,18 @@ class Plan(NamedTuple):
         return np.concatenate([np.empty(0, int), *self.folds])
 
 
-def plan_fit(given: Given, settings: SupervisedSettings, seed: int) -> Plan:
-    labelled = given.sorted_labelled_rows()
+def plan_fit(
+    given: Given, settings: SupervisedSettings, seed: int, inherited: Seen, has_encoder: bool
+) -> Plan:
+    """Plans a fit on an encoder or vectors that have seen `inherited`."""
+    hashes, labelled = Hashes.of(given.texts), given.sorted_labelled_rows()
     labels = given.labels
     many_labels = len(labelled) >= _MANY_LABELS
     two_classes = labels.exclusive and len(labels.classes) == 2 and given.numbers is None
-    joined = many_labels and two_classes and settings.encoder is None
+    joined = many_labels and two_classes and not has_encoder
 
     texts_to_hold_out = _TO_CALIBRATE if joined else _TO_STACK
-    folds = _folds(given, labelled, texts_to_hold_out, seed)
+    folds = _folds(given, hashes, labelled, texts_to_hold_out, seed, inherited)
 
     wants_weights = many_labels if settings.label_weights == "auto" else settings.label_weights
     trains_vectors = settings.features != "bag" and settings.vectors is None
@@ -68,24 +79,58 @@ def plan_fit(given: Given, settings: SupervisedSettings, seed: int) -> Plan:
     if use_label_weights or sequence_epochs:
         # Both learn from labels and are trained once, so only one fold can be kept from them.
         folds = folds[:1]
-    if settings.fine_tune:
+    if settings.fine_tune and has_encoder:
         # Each fold costs one more fine-tuning.
         folds = folds[: 1 if folds and len(folds[0]) >= _TO_CALIBRATE_TUNED else 2]
-    return Plan(labelled, folds, joined, use_label_weights, sequence_epochs)
+    return Plan(hashes, labelled, folds, joined, use_label_weights, sequence_epochs)
 
 
-def plan_to_cross_validate(given: Given, seed: int) -> Plan:
+def plan_to_cross_validate(given: Given, seed: int, inherited: Seen) -> Plan:
     """Holds out every fold in turn, and so has no part that learns from labels only once."""
-    labelled = given.sorted_labelled_rows()
-    return Plan(labelled, _folds(given, labelled, None, seed), False, False, 0)
+    hashes, labelled = Hashes.of(given.texts), given.sorted_labelled_rows()
+    if not (folds := _folds(given, hashes, labelled, None, seed, inherited)):
+        raise DvcosError(holdout.why_none(inherited.may_know(hashes.take(labelled))))
+    return Plan(hashes, labelled, folds, False, False, 0)
 
 
-def _folds(given: Given, labelled: np.ndarray, wanted: int | None, seed: int) -> list[np.ndarray]:
-    groups = [given.groups[row] for row in labelled]
-    members, prints = given.targets.members[labelled], given.prints[labelled]
+def _folds(
+    given: Given,
+    hashes: Hashes,
+    labelled: np.ndarray,
+    wanted: int | None,
+    seed: int,
+    inherited: Seen,
+) -> list[np.ndarray]:
+    """Returns the places of enough folds to hold out about `wanted` texts, or else all of them."""
+    hashes, members = hashes.take(labelled), given.targets.members[labelled]
+    units = holdout.units_of(hashes, [given.groups[row] for row in labelled])
+    seen = inherited.may_know(hashes)
     # An audit must judge every row unseen, and a regressor needs no text of each band.
     keeps_classes = wanted is not None and given.numbers is None
-    return stack_folds(prints, members, groups, given.labels.classes, wanted, seed, keeps_classes)
+    if keeps_classes and len(unsplit := holdout.unsplit_classes(units, members)):
+        message = (
+            f"These labels have only one distinct text or group, so their probabilities are rough: "
+            f"{listed(given.labels.classes[unsplit].tolist())}. Add more texts for them."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+
+    texts = max(int((~seen).sum()), 1)
+    size = texts if wanted is None else min(wanted, _HELD_OUT_SCORES // members.shape[1] + 1)
+    count = max(_FOLDS, math.ceil(texts / (2 * size)))
+    fold_of = holdout.assign_folds(units, members, count, seed, seen, keeps_classes)
+    needed = min(count, math.ceil(size * count / texts))
+    folds = [np.flatnonzero(fold_of == fold) for fold in range(needed)]
+    folds = [rows for rows in folds if 0 < len(rows) < len(labelled)]
+    if seen.any() and folds:
+        message = (
+            f"The `encoder` or the `vectors` have learnt the labels of {seen.sum():,} of these "
+            f"{len(seen):,} texts. Those train the model, and only the others are held out."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+    elif seen.any() and wanted is not None:
+        message = f"The probabilities are not calibrated. {holdout.why_none(seen)}"
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+    return folds
 
 
 def _sequence_epochs(settings: SupervisedSettings, many_labels: bool) -> int:

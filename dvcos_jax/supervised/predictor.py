@@ -13,8 +13,10 @@ from scipy import sparse
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.seen import Scored, Seen
 from dvcos_jax.docvec.vectors.documents import cosines
 from dvcos_jax.docvec.vectors.model import Stored, VectorModel, warn_of_unknown
+from dvcos_jax.supervised.coverage import written
 from dvcos_jax.supervised.familiarity import Familiarity
 from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.supervised.labels import Labels
@@ -79,8 +81,7 @@ class Predictor:
     reader: Reader | None  # the sequence network
     members: sparse.csr_array  # the labels of the first training documents
     confusion: sparse.csr_array  # of the held-out ones
-    seen_labelled: np.ndarray  # the training texts' fingerprints
-    seen_unlabelled: np.ndarray
+    seen: Seen
 
     # A pickle of format 1 has none of the following, and gets these defaults.
     speller: Speller | None = None
@@ -91,8 +92,8 @@ class Predictor:
     numbers: np.ndarray | None = None  # of a regressor's first training documents
     # `[2, held-out texts]`: each one's confidence and rightness, or its predicted and true numbers.
     held_out: np.ndarray | None = None
-    knows_its_texts: bool = True  # whether the fingerprints cover all that training saw
     is_shrunk: bool = False
+    inherited: Seen | None = None  # the part of `seen` that the encoder and reused vectors brought
 
     def read(self, texts: Sequence[str], backend: str, verbose: bool = False) -> Reading:
         """Runs every part of the model on the texts."""
@@ -128,6 +129,15 @@ class Predictor:
         reading = self.read(texts, backend, verbose)
         return reading.scores, reading.known_shares()
 
+    def predictions(
+        self, texts: Sequence[str], k: int | None, least: float, backend: str, verbose: bool
+    ) -> list[Prediction]:
+        return self.top(*self.scores_and_shares(texts, backend, verbose), k, least)
+
+    def scored(self, texts: Sequence[str]) -> Scored:
+        """Says which of some labelled texts may be scored."""
+        return self.seen.scored(texts, self.inherited)
+
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return self.scorer.probabilities(scores, self.labels.exclusive)
 
@@ -160,16 +170,11 @@ class Predictor:
     ) -> list[Prediction]:
         """Returns each text's `k` likeliest labels, less those with a probability under `least`."""
         found = self.probabilities(scores)
-        if k is not None:
-            counts = np.full(len(found), k)
-        elif least > 0 and not self.labels.exclusive:  # The user's threshold replaces one half.
-            counts = np.full(len(found), found.shape[1])
-        else:
-            counts = self.labels.choose(found).sum(axis=1)
+        counts = written(self.labels, found, least).sum(axis=1) if k is None else [k] * len(found)
         predictions = []
         for chances, count, share in zip(found, counts, known_shares.tolist(), strict=True):
             best = np.argsort(-chances, kind="stable")[:count]
-            best = best[chances[best] >= least]
+            best = best[chances[best].astype(float) >= least]
             labels = self.labels.classes[best].tolist()
             predictions.append(Prediction(labels, chances[best].tolist(), share))
         return predictions
@@ -229,8 +234,7 @@ class Predictor:
         """Returns what is saved beside the vector model's parts. These names must not change."""
         fields = self.labels.to_stored() | {"views": [view.name for view in self.scorer.views]}
         arrays = {
-            "seen_labelled": self.seen_labelled,
-            "seen_unlabelled": self.seen_unlabelled,
+            **self.seen.to_stored(),
             "members_data": self.members.data,
             "members_indices": self.members.indices,
             "members_indptr": self.members.indptr,
@@ -239,7 +243,8 @@ class Predictor:
             "confusion_indptr": self.confusion.indptr,
             **self.scorer.to_stored(),
         }
-        fields["knows_its_texts"] = self.knows_its_texts
+        if self.inherited is not None:
+            arrays |= self.inherited.to_stored("inherited/")
         optional = {"document_numbers": self.numbers, "held_out": self.held_out}
         arrays |= {name: array for name, array in optional.items() if array is not None}
         for part in (self.reader, self.index, self.familiarity, self.scale):
@@ -285,8 +290,7 @@ class Predictor:
             reader=Reader.from_stored(arrays),
             members=members,
             confusion=confusion,
-            seen_labelled=arrays["seen_labelled"],
-            seen_unlabelled=arrays["seen_unlabelled"],
+            seen=Seen.from_stored(arrays) or _seen_before_format_3({**fields, **arrays}),
             speller=Speller.from_stored(fields, arrays),
             pretrained=pretrained,
             index=SearchIndex.from_stored(arrays),
@@ -294,14 +298,16 @@ class Predictor:
             scale=scale,
             numbers=arrays.get("document_numbers"),
             held_out=arrays.get("held_out"),
-            knows_its_texts=bool(fields.get("knows_its_texts", True)),
             is_shrunk="packed" in fields,
+            inherited=Seen.from_stored(arrays, "inherited/"),
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Opens a pickle. Format 1 called the vector model `encoder`."""
+        """Opens a pickle of format 2, or of format 1, which called the vector model `encoder`."""
         if "vector_model" not in state:
             state["vector_model"] = state.pop("encoder")
+        if "seen" not in state:
+            state["seen"] = _seen_before_format_3(state)
         vars(self).update(state)
 
     @cached_property
@@ -346,3 +352,11 @@ class Predictor:
             return np.zeros((len(texts), len(self.scorer.bias)), np.float32)
         sequences = NgramSequences(model.vocabulary.positions(texts), model.embedding)
         return self.reader.scores(sequences, np.arange(len(texts)), backend)
+
+
+def _seen_before_format_3(parts: Mapping[str, Any]) -> Seen:
+    seen = Seen.of_fingerprints(parts["seen_labelled"], parts["seen_unlabelled"])
+    if parts.get("knows_its_texts", True):
+        return seen
+    # A shrunk model had no record, and reused vectors of format 1 had none of their texts.
+    return replace(seen, has_all_labelled=bool(len(seen.labelled)), has_all_unlabelled=False)

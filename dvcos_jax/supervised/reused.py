@@ -1,13 +1,11 @@
 """Trained vectors that a new model takes over, and does not move."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common.errors import DvcosWarning
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.docvec.vectors.embedding import Embedding
 from dvcos_jax.docvec.vectors.model import VectorModel
 from dvcos_jax.supervised.given import Given
@@ -17,22 +15,17 @@ from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
 
 
 class Reused(NamedTuple):
-    """A `model`, its vectors' `settings`, and the hashes of texts whose labels they `learnt`."""
+    """A `model`, its vectors' `settings`, and what those vectors have `seen`."""
 
     model: VectorModel
     settings: dict[str, Any]
-    learnt: np.ndarray
+    seen: Seen
+    has_encoder: bool
 
     def count_ngrams(
         self, given: Given, most: int | None
     ) -> tuple[Vocabulary, sparse.csr_array, Embedding]:
         """Adds the new texts' n-grams to the vocabulary, for the bag, and counts those texts."""
-        if shared := int(np.isin(given.prints, self.learnt).sum()):
-            message = (
-                f"The `vectors` have learnt the labels of {shared:,} of these texts, so held-out "
-                f"scores and probabilities are too high. Take vectors that saw no labels."
-            )
-            warnings.warn(message, DvcosWarning, stacklevel=2)
         old, embedding = self.model.vocabulary, self.model.embedding
         assert embedding is not None
         new, _ = build_vocabulary(

@@ -27,6 +27,7 @@ from dvcos_jax.text.revising import pruned
 _FEWEST = 20  # of each part's n-grams
 _NEAR_ENOUGH = 0.97  # of the size that was asked for
 _MOST_TRIES = 12
+_SHARE_FOR_SEEN = 0.15  # of the size, at most, for the record of the training texts
 _BYTES_FOR_A_NAME, _BYTES_FOR_A_WEIGHT, _BYTES_FOR_A_DIMENSION = 3.0, 0.3, 0.25
 _LEVELS = 127  # at most, on each side of zero
 _RAREST = 0.5  # an n-gram with no vector is in about this many texts for each of the last with one
@@ -49,6 +50,7 @@ def shrunk(model: Predictor, limit: float, size_of: Callable[[Predictor], int]) 
             "Most of this model is its encoder, which cannot be shrunk. Train one without "
             "`encoder`, or with a smaller one."
         )
+    model = replace(model, seen=model.seen.within(_SHARE_FOR_SEEN * limit))
     ranks, total_bytes = _ranks(model)
 
     def tried(share: float, steps: Rounding = _COARSE) -> tuple[Predictor, int]:
@@ -140,7 +142,7 @@ def _reduced(model: Predictor, kept: list[np.ndarray], steps: Rounding) -> Predi
     embedding = vectors.embedding and _fewer_vectors(vectors.embedding, kept[-1], columns, steps)
     views, weights = zip(*(_narrower(*part, columns, steps) for part in by_view), strict=True)
     no_vectors = np.empty((0, vectors.documents.vectors.shape[1]), np.float32)
-    documents, no_prints = Documents.of([], no_vectors, None), np.empty(0, np.uint64)
+    documents = Documents.of([], no_vectors, None)
     # With words gone, a rare word would be taken for a typo of a common one.
     has_every_word = len(vocabulary.words) == len(vectors.vocabulary.words)
     return replace(
@@ -150,9 +152,7 @@ def _reduced(model: Predictor, kept: list[np.ndarray], steps: Rounding) -> Predi
         ),
         scorer=scorer._replace(views=views, weights=list(weights)),
         members=sparse.csr_array((0, model.members.shape[1]), dtype=np.float32),
-        seen_labelled=no_prints,
-        seen_unlabelled=no_prints,
-        knows_its_texts=False,
+        inherited=None,
         speller=model.speller if has_every_word else None,
         index=None,
         familiarity=None,

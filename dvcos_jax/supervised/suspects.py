@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.supervised.given import Given
 from dvcos_jax.supervised.predictor import Predictor
 
@@ -36,6 +35,7 @@ class CrossValidated(NamedTuple):
     model: Predictor
     rows: np.ndarray
     scores: np.ndarray
+    keys: np.ndarray  # of those rows, equal for copies
 
     def losses(self) -> np.ndarray:
         """Returns each held-out text's log loss, or its squared error."""
@@ -47,14 +47,14 @@ class CrossValidated(NamedTuple):
 
     def suspects(self) -> list[Suspect]:
         """Lists every labelled text, the most doubtful first."""
-        given, model, rows, scores = self
+        given, model, rows, scores, keys = self
         if given.numbers is None:
             doubts, likelier, own = self._of_labels(model.probabilities(scores))
         else:
             found = model.numbers_for(scores)
             doubts, likelier = np.abs(found - given.numbers[rows]), found.tolist()
             own = given.numbers[rows].tolist()
-        prints = given.prints[rows].tolist()
+        prints = keys.tolist()
         of_copies: dict[int, list[Any]] = defaultdict(list)
         for text, label in zip(prints, own, strict=True):
             if label not in of_copies[text]:
@@ -84,11 +84,3 @@ class CrossValidated(NamedTuple):
 
     def _truth(self) -> np.ndarray:
         return self.given.targets.members[self.rows].toarray() > 0
-
-
-def require_folds(folds: list[np.ndarray]) -> None:
-    if not folds:
-        raise DvcosError(
-            "All the rows are one text or one group, so none can be held out. Add other texts, or "
-            "give a finer group."
-        )

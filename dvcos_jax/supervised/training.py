@@ -1,13 +1,14 @@
 """The steps of a supervised fit. `SupervisedEstimator` takes them in the order of this file."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.docvec.vectors import counting
 from dvcos_jax.docvec.vectors.model import VectorModel
 from dvcos_jax.docvec.vectors.training_set import TrainingSet
@@ -23,7 +24,6 @@ from dvcos_jax.supervised.linear.scorer import fit_scorer
 from dvcos_jax.supervised.numbers import Scale
 from dvcos_jax.supervised.planning import Plan
 from dvcos_jax.supervised.predictor import Predictor
-from dvcos_jax.supervised.pretrained import open_encoder
 from dvcos_jax.supervised.reused import Reused
 from dvcos_jax.supervised.search import SearchIndex
 from dvcos_jax.supervised.sequence.batches import NgramSequences
@@ -36,9 +36,6 @@ from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.letters import Letters
 from dvcos_jax.text.typos import Speller
 from dvcos_jax.text.vocabulary import Vocabulary, document_frequencies
-
-if TYPE_CHECKING:
-    from dvcos_jax.bert.text_encoder import TextEncoder
 
 _FEW_LABELS = 5000
 _C_FOR_NUMBERS = 3.0
@@ -54,17 +51,12 @@ class Spelling(NamedTuple):
     sketches: SearchIndex | None
 
 
-def open_pretrained(plan: Plan, settings: SupervisedSettings, hint: bool) -> "TextEncoder | None":
-    """Opens the encoder, if one is named. Otherwise it may `hint` that few labels call for one."""
-    if settings.encoder is not None:
-        return open_encoder(settings.encoder, settings.fine_tune)
-    if hint and len(plan.labelled) < _FEW_LABELS:
-        message = (
-            f"With {len(plan.labelled):,} labelled texts, a pretrained encoder often helps: try "
-            f"--encoder, or --preset few-shot"
-        )
-        say(message, settings.verbose)
-    return None
+def suggest_encoder(plan: Plan, verbose: bool) -> None:
+    message = (
+        f"With {len(plan.labelled):,} labelled texts, a pretrained encoder often helps: try "
+        f"--encoder, or --preset few-shot"
+    )
+    say(message, verbose and len(plan.labelled) < _FEW_LABELS)
 
 
 def count_ngrams(
@@ -132,7 +124,7 @@ def weigh_ngrams(
         return counting.training_set(counts, given.order, folding, settings)
     rows = plan.not_held_out
     targets = given.targets.take(rows)
-    unlabelled = unlabelled_rows(given.order, given.prints, plan.labelled)
+    unlabelled = unlabelled_rows(given.order, plan.hashes.keys, plan.labelled)
     if recipe.joined and spelling.labelled is not None:
         recipe = recipe._replace(spellings=spellings(vocabulary.words))
     weights = label_weights(counts, rows, targets, unlabelled, recipe)
@@ -180,6 +172,7 @@ def stack_regressions(
     plan: Plan,
     recipe: RegressionRecipe,
     class_shifts: np.ndarray,
+    inherited: Seen,
     verbose: bool,
 ) -> tuple[Predictor, np.ndarray]:
     """Fits the regressions and their stack, and gathers all the trained parts.
@@ -221,6 +214,8 @@ def stack_regressions(
         mean = float(np.average(given.numbers[plan.labelled], weights=targets.weights))
         scale = Scale.fit(given.knots(), scorer.damping, mean, scores, numbers, weights)
         held_out = np.stack([scale.numbers(scores), numbers])
+    unlabelled = np.delete(plan.hashes.keys, plan.labelled)
+    seen = Seen.of_hashes(plan.hashes.take(plan.labelled), unlabelled)
     predictor = Predictor(
         vector_model=model,
         labels=given.labels,
@@ -228,8 +223,8 @@ def stack_regressions(
         reader=reader,
         members=given.targets.members,
         confusion=confusion,
-        seen_labelled=given.prints[plan.labelled],
-        seen_unlabelled=np.delete(given.prints, plan.labelled),
+        seen=seen | inherited,
+        inherited=inherited,
         speller=spelling.speller,
         pretrained=None if encoding is None else encoding.encoder,
         index=index,
@@ -239,17 +234,6 @@ def stack_regressions(
         held_out=held_out,
     )
     return predictor, scores
-
-
-def having_seen(predictor: Predictor, reused: Reused) -> Predictor:
-    """Adds the texts that trained reused vectors to those that the model has seen."""
-    prints = reused.model.prints
-    return replace(
-        predictor,
-        seen_labelled=np.append(predictor.seen_labelled, reused.learnt),
-        seen_unlabelled=predictor.seen_unlabelled if prints is None else prints,
-        knows_its_texts=prints is not None,
-    )
 
 
 def _with_encoded(inputs: Inputs, embedded: Embedded) -> Inputs:

@@ -43,6 +43,13 @@ def count(
         raise DvcosError(
             "The corpus is empty: every text is blank. Check that these are the texts."
         )
+    plain = filter(None, (" ".join(text.casefold().split()) for text in texts))
+    first = next(plain)
+    if len(texts) > 1 and all(text == first for text in plain):
+        raise DvcosError(
+            f"All the texts are the same, {first[:40]!r}, so there is nothing to learn from them. "
+            f"Check that these are the texts, and add different ones."
+        )
     purpose = f"Counting the n-grams of {len(texts):,} texts"
     size = _BYTES_PER_CHARACTER * settings.max_ngram * sum(map(len, texts))
     require_memory(size, purpose, "Lower `max_ngram`, or use fewer texts.")

@@ -1,0 +1,124 @@
+"""The one rule for holding labelled examples out, in both halves.
+
+Copies, near copies and the rows of a group make a unit, which stays on one side of every split.
+Every class keeps a training row. No unit is held out if the model's sources have seen its label.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.common.copies import Example, Hashes
+from dvcos_jax.data.records import is_missing
+
+NEVER_HELD_OUT = -1
+FEWEST_UNSEEN = 20  # units that are worth holding out, where the others were seen
+
+
+def units_of(
+    examples: Sequence[Example] | Hashes, groups: Sequence[Any] | None = None
+) -> np.ndarray:
+    """Names each row's unit by the least of its fingerprints, whatever the order of the rows."""
+    hashes = examples if isinstance(examples, Hashes) else Hashes.of(examples)
+    numbers: dict[Any, int] = {}
+    numbered = [-1 if is_missing(g) else numbers.setdefault(g, len(numbers)) for g in groups or ()]
+    family = hashes.families(np.array(numbered) if numbers else None)
+    names = np.full(family.max(initial=0) + 1, np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(names, family, hashes.prints)
+    return names[family]
+
+
+def hold_out(
+    units: np.ndarray,
+    members: sparse.csr_array | None,
+    size: int,
+    seed: int,
+    seen: np.ndarray | None = None,
+) -> np.ndarray:
+    """Marks about `size` rows to hold out, or none if no unit can go. See `assign_folds`."""
+    free = len(units) - (0 if seen is None else int(seen.sum()))
+    folds = assign_folds(units, members, max(2, math.ceil(free / size)), seed, seen)
+    held = (folds >= 0) & (folds == folds[folds >= 0].min(initial=len(folds)))
+    return held & ~held.all()
+
+
+def assign_folds(
+    units: np.ndarray,
+    members: sparse.csr_array | None,
+    folds: int,
+    seed: int,
+    seen: np.ndarray | None = None,
+    keeps_classes: bool = True,
+) -> np.ndarray:
+    """Gives each row a fold, or `NEVER_HELD_OUT`. The rows' order makes no difference.
+
+    Whole units are dealt, the largest first. Each class is spread evenly, and a unit of several
+    classes counts for its rarest.
+
+    Args:
+      units: what `units_of` gives.
+      members: `[rows, classes]`, or None if there are no classes.
+      seen: whether each row's label is known already to what the model is built on.
+      keeps_classes: whether every class must keep a row outside each fold.
+    """
+    if members is None:
+        members, keeps_classes = sparse.csr_array(np.ones((len(units), 1), np.float32)), False
+    unit = np.unique(units, return_inverse=True)[1]
+    by_unit = _indicator(unit).T @ members
+    sizes = np.bincount(unit)
+    rarity = 1 / np.maximum(members.sum(axis=0), 1)
+    stratum = sparse.csr_array(by_unit * rarity[None, :]).argmax(axis=1)
+    pinned = (by_unit[:, unsplit_classes(units, members)].sum(axis=1) > 0) & keeps_classes
+    if seen is not None and seen.any():
+        pinned[unit[seen]] = True
+        pinned |= (~pinned).sum() < FEWEST_UNSEEN
+    draw = np.random.default_rng(seed).permutation(len(sizes))
+
+    fold_of = np.full(len(sizes), NEVER_HELD_OUT)
+    in_class = [[0] * folds for _ in rarity]
+    in_all = [0] * folds
+    for dealt in np.lexsort((draw, -sizes)).tolist():
+        if pinned[dealt]:
+            continue
+        in_own_class = in_class[stratum[dealt]]
+        # Ties go to the last fold, so that the first gets none of the largest units.
+        _, _, minus_fold = min(zip(in_own_class, in_all, range(0, -folds, -1), strict=True))
+        fold_of[dealt] = fold = -minus_fold
+        in_own_class[fold] += int(sizes[dealt])
+        in_all[fold] += int(sizes[dealt])
+
+    if keeps_classes:  # The units of a class may have met in one fold, for their other classes.
+        by_class = sparse.csc_array(by_unit > 0)
+        for own in np.split(by_class.indices, by_class.indptr[1:-1]):
+            if len(own) and not np.ptp(fold_of[own]):
+                fold_of[own[sizes[own].argmin()]] = NEVER_HELD_OUT
+    return fold_of[unit]
+
+
+def unsplit_classes(units: np.ndarray, members: sparse.csr_array) -> np.ndarray:
+    """Returns the classes that lie within one unit."""
+    by_unit = _indicator(np.unique(units, return_inverse=True)[1]).T @ members
+    return np.flatnonzero((by_unit > 0).sum(axis=0) == 1)
+
+
+def why_none(seen: np.ndarray) -> str:
+    """Says why no row could be held out, and what to do."""
+    if seen.any():
+        return (
+            f"The `encoder` or the `vectors` may have learnt the labels of {seen.sum():,} of "
+            f"these {len(seen):,} texts, and too few others are left to hold "
+            f"out. Add at least {FEWEST_UNSEEN} new labelled texts, or start from a source that "
+            f"has not seen these."
+        )
+    return (
+        "Each class has only one distinct text or group, so none can be held out. Add other "
+        "texts, or give a finer group."
+    )
+
+
+def _indicator(numbers: np.ndarray) -> sparse.csr_array:
+    ones = np.ones(len(numbers), np.float32)
+    return sparse.csr_array((ones, numbers, np.arange(len(numbers) + 1)))

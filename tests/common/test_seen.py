@@ -1,0 +1,103 @@
+import unicodedata
+
+import numpy as np
+import pytest
+
+from dvcos_jax import DvcosError
+from dvcos_jax.common import packing
+from dvcos_jax.common.copies import Hashes
+from dvcos_jax.common.fingerprints import fingerprints
+from dvcos_jax.common.seen import UNKNOWN, Seen
+
+
+def prose(count, words=60, seed=0, letters="abcdefghijklmnopqrstuvwxyz", space=" "):
+    rng = np.random.default_rng(seed)
+    known = ["".join(rng.choice(list(letters), 4)) for _ in range(500)]
+    return [space.join(rng.choice(known, words)) for _ in range(count)]
+
+
+def families(texts):
+    return len(set(Hashes.of(texts).families()))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Café au lait", unicodedata.normalize("NFD", "CAFÉ\xa0au  lait !")),
+        ("it isn't here", "it isn\u2019t\u200e here"),
+        ("Too late [ticket #123456]", "Too late [ticket #9071]"),
+        ("order 5550123 never came", "order 77810034 never came"),
+        (("a cat", "a dog"), ("A dog.", "A cat.")),
+    ],
+)
+def test_these_are_copies(first, second):
+    assert families([first, second]) == 1
+    assert Seen.of([first]).with_label([second]).all()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("please switch the kitchen lights on", "please switch the kitchen lights off"),
+        ("I would come here again", "I would not come here again"),
+        ("I give it 1 of 5", "I give it 5 of 5"),
+        ("well :)", "well :("),
+        ("item 123456", "item 654321"),
+        ("!!", "??"),
+        (("a cat", "a dog"), ("a cat", "a cow")),
+    ],
+)
+def test_these_are_not(first, second):
+    assert families([first, second]) == 2
+    assert not Seen.of([first]).with_label([second]).any()
+
+
+@pytest.mark.parametrize("script", [{}, {"letters": "กขคงจฉชซญดตถทธนบปผ", "space": ""}])
+def test_near_copies_are_found_and_other_texts_are_not(script):
+    texts, names = prose(300, **script), prose(900, 1, seed=1, **script)
+    edited = [f"{names[i]} {texts[i % 300]} {names[-i]}" for i in range(900)]
+    found = Hashes.of(edited).families().reshape(3, 300)
+    assert (found == found[0]).all()
+    assert len(set(found[0])) == 300
+    seen = Seen.of(texts[:150]).with_label(edited[:300])
+    assert seen.tolist() == [True] * 150 + [False] * 150
+
+
+@pytest.mark.parametrize("count", [30, 1000])
+def test_a_long_footer_makes_no_copies(count):
+    (footer,) = prose(1, 200, seed=1)
+    texts = [f"{text} {footer}" for text in prose(2 * count, 20)]
+    assert families(texts) == 2 * count
+    assert not Seen.of(texts[:count]).with_label(texts[count:]).any()
+
+
+def test_seen_rows_are_left_out_of_a_score_and_the_protocol_is_named():
+    seen = Seen.of(["a", "b"], ["c"]) | Seen.of_fingerprints(fingerprints(["d"]))
+
+    def scored(texts, record=seen):
+        rows, fields = record.scored(list(texts))
+        return rows.tolist(), *fields.values()
+
+    assert scored("acde") == ([1, 3], "inductive", 2, 1)
+    assert scored("ac") == ([1], "transductive", 1, 1)
+    assert scored("ad") == ([0, 1], "training set", 2, 0)
+    assert scored("ae", seen | UNKNOWN) == ([1], "unknown", 1, 0)
+    assert scored("ad", seen.without_labels()) == ([0, 1], "transductive", 0, 2)
+    with pytest.raises(DvcosError, match="had learnt the labels of all 2 texts"):
+        seen.scored(["a", "b"], inherited=Seen.of(["a", "b"]))
+
+
+@pytest.mark.parametrize("size", [1000, 5000, 9000, 100_000])
+def test_a_cut_record_fits_its_size_and_says_what_it_has_lost(size):
+    texts = prose(2000)
+    small = Seen.of(texts[:1000], texts[1000:]).within(size)
+    assert sum(a.nbytes for a in packing.pack(small.to_stored())[1].values()) <= 1.05 * size
+    small = Seen.from_stored(small.to_stored())
+    assert small.has_all_labelled == small.with_label(texts[:1000]).all() == (size > 1000)
+    assert small.has_all_unlabelled == (size > 5000)
+
+
+def test_a_record_that_loses_its_near_copies_vouches_for_none_where_they_are_common():
+    texts = [f"{text} {end}" for text in prose(100) for end in "ab"]
+    assert Seen.of(texts).within(20_000).has_all_labelled
+    assert not Seen.of(texts).within(2000).has_all_labelled
