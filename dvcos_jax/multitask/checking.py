@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
-from dvcos_jax.data.doubts import IN_A_TASK, warn_of_doubtful_labels
 from dvcos_jax.data.examples import ANY_SCORE, Examples
 from dvcos_jax.data.frames import column_names
+from dvcos_jax.data.numeric import usual_range
 from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask.examples import all_labels, as_examples, labels_met, prints_of
 from dvcos_jax.multitask.heads import check_loss
@@ -102,8 +102,6 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
     if task.first is not None:
         first = as_examples(task.first, "first", task.kind, allowed_scores, columns)
 
-    if not scored and task.kind not in (TAGS, WORDS):
-        warn_of_doubtful_labels(f"Task {task.name!r}", train.labels, IN_A_TASK)
     distinct = set(all_labels(task.kind, train.labels))
     if len(distinct) < 2:
         raise DvcosError(
@@ -116,7 +114,9 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
 
     score_range = None
     if scored:
-        low, high = task.range or (min(distinct), max(distinct))
+        is_robust = edition >= 3 and "report" not in (task.pairs, pairs)
+        found = usual_range(np.array(train.labels)) if is_robust else (min(distinct), max(distinct))
+        low, high = task.range or found
         score_range = float(low), float(high)
     spec = TaskSpec(
         task.name,

@@ -12,7 +12,7 @@ from dvcos_jax.multitask.encoding import vectors_of
 from dvcos_jax.multitask.model import MultitaskModel
 from dvcos_jax.multitask.preparing import Prepared
 from dvcos_jax.multitask.saved import TrainedTask
-from dvcos_jax.multitask.scoring import calibrated, head_outputs, scores_of
+from dvcos_jax.multitask.scoring import calibrated, head_outputs, scores_of, targets_of
 from dvcos_jax.multitask.steps import Params
 from dvcos_jax.settings.multitask import Settings
 
@@ -72,7 +72,7 @@ def _merit(run: Prepared, scores: dict[str, dict[str, Any]]) -> float:
             continue
         merit = scores[task.spec.name][task.spec.metric] or 0
         if task.spec.by_error:
-            numbers = np.clip(task.train.labels, *task.spec.range or ())
+            numbers = targets_of(task.spec, task.train)
             merit = 1 - merit / (np.abs(numbers - np.median(numbers)).mean() or 1)
         merits.append(merit)
     return sum(merits) / max(len(merits), 1)

@@ -46,9 +46,12 @@ def decoded(spec: TaskSpec, probabilities: np.ndarray) -> list[Any]:
 
 
 def targets_of(spec: TaskSpec, examples: Examples) -> np.ndarray:
-    """Returns what the loss compares with: each row's class number, 0 or 1 by tag, or score."""
+    """Returns what the loss compares with: each row's class number, 0 or 1 by tag, or score.
+
+    A far-out score is moved to the end of the task's range.
+    """
     if not spec.classes:
-        return np.array(examples.labels, np.float32)
+        return np.clip(examples.labels, *spec.range or ()).astype(np.float32)
     truth, _ = _truth(spec, examples)
     return truth.astype(np.float32) if spec.has_tags else truth.argmax(axis=1).astype(np.int32)
 

@@ -39,9 +39,13 @@ class Task:
       dev: those that choose the best model. By default a tenth of `train` is held out.
       groups: a value for each example of `train`, or None where it has none. Examples with one
         value are held out together.
+      missing_label: a label, or a list of them, that marks an example or a word as unlabelled,
+        beside None and the usual placeholders.
+      exact_labels: whether every other label is taken as it is typed.
       first: examples to train on alone, before all the tasks, with the same labels.
       weight: a factor on the loss.
-      range: the lowest and the highest possible score. By default, those of `train`.
+      range: the lowest and the highest possible score. By default, those of `train`, but for
+        a few far-out ones, which then train as if they lay at its ends.
       pairs: `"ordered"`, `"joint"`, `"towers"` or `"report"`, in place of that setting for this
         task alone.
       head: `head(width, outputs, rngs)` makes an NNX module, which takes one example's vectors
@@ -63,6 +67,8 @@ class Task:
     head: Callable[..., Any] | None = None
     loss: Callable[..., Any] | None = None
     groups: Any = field(default=None, repr=False)
+    missing_label: Any = None
+    exact_labels: bool = False
     _columns: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # A benchmark of how alike two texts are has no order to read, and is judged by correlation.
     _is_similarity: bool = field(default=False, repr=False)
