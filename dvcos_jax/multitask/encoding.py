@@ -20,7 +20,7 @@ def tokenize(tokenizer: BertTokenizer, spec: TaskSpec, texts: list[Any]) -> Sequ
     reads apart, and otherwise one.
     """
     if spec.by_word:
-        return tokenize_words(tokenizer, texts)
+        return tokenize_words(tokenizer, texts, spec.windowed)
     if spec.pairs is None:
         return tokenizer._encode(texts)
     if spec.pairs == "joint":

@@ -1,54 +1,73 @@
-"""What a task needs to label each word: the words' tokens, and the scores of its entities.
+"""What a task needs to label each word: the words' tokens, and the scores of their labels.
 
-A text's words are the pieces between its white space. A word is read at its first token.
+A word is read at one token: its first, after any marks that lead it. A text that is longer than
+`max_length` is read in overlapping windows, and each word in the window that it is most central to.
 """
 
+import math
+import operator
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
 
 from dvcos_jax.bert import BertTokenizer, Sequences
 from dvcos_jax.common.metrics import class_scores
+from dvcos_jax.data.records import as_text
+from dvcos_jax.data.schemes import scheme_of
+from dvcos_jax.data.words import labelled_words, words_of
 
-_OUTSIDE = "O"
-_PREFIXES = ("B-", "I-", "E-", "S-")
+_LEADING_MARKS = re.compile(r" ?(?:[^\w\s]|_)+(?=[^\W_])")
+_STRIDE = 0.75  # the most by which a window moves on, as a share of its width
 
 
 @dataclass(frozen=True, eq=False)
 class WordSequences(Sequences):
-    """`Sequences` that know where their words start."""
+    """`Sequences`, one for each window of each text, that know where their words are read."""
 
-    firsts: np.ndarray  # for each word of each text, its place in `ids`; or -1 if it was cut off
+    firsts: np.ndarray  # for each labelled word, its place in `ids`; or -1 if it was cut off
 
 
-def tokenize_words(tokenizer: BertTokenizer, texts: Sequence[str]) -> WordSequences:
-    """Tokenizes each word on its own, and joins a text's words between the two special tokens."""
+def tokenize_words(
+    tokenizer: BertTokenizer, texts: Sequence[str], windowed: bool = True
+) -> WordSequences:
+    """Tokenizes each word on its own, and puts each window between the two special tokens.
+
+    Models from before format 3 are not `windowed`. They cut a long text, and read a word at its
+    very first token.
+    """
     # Some tokenizers spell a word differently after a space.
-    spaced = [[" " * bool(n) + word for n, word in enumerate(text.split())] for text in texts]
-    distinct = ["", *dict.fromkeys(chain.from_iterable(spaced))]
-    alone = tokenizer._encode(distinct)
-    opening, closing = alone.ids[:2].tolist()
-    # A word of characters that the tokenizer drops still needs a token to be read at.
-    pieces = {
-        word: ids[1:-1].tolist() or [closing]
-        for word, ids in zip(distinct, np.split(alone.ids, alone.offsets[1:-1]), strict=True)
+    spaced = [[" " * bool(n) + word for n, word in enumerate(words_of(text))] for text in texts]
+    distinct = dict.fromkeys(chain.from_iterable(spaced))
+    marks = {word: m[0] for word in distinct if windowed and (m := _LEADING_MARKS.match(word))}
+    (opening, closing), pieces = _pieces(tokenizer, chain(distinct, marks.values()))
+    skipped = {
+        word: sum(takewhile(bool, map(operator.eq, pieces[word][:-1], pieces[mark])))
+        for word, mark in marks.items()
     }
 
+    width = tokenizer.max_length - 2
     ids: list[int] = []
     offsets, firsts, truncated = [0], [], []
-    for words in spaced:
-        end = len(ids) + tokenizer.max_length - 1
-        ids.append(opening)
+    for text, words in zip(texts, spaced, strict=True):
+        tokens: list[int] = []
+        places = []
         for word in words:
-            firsts.append(len(ids) if len(ids) < end else -1)
-            ids += pieces[word]
-        truncated.append(len(ids) > end)
-        ids[end:] = [closing]
-        offsets.append(len(ids))
+            places.append(len(tokens) + skipped.get(word, 0))
+            tokens += pieces[word]
+        starts = _window_starts(len(tokens), width) if windowed else np.zeros(1, int)
+        read = np.array([places[number] for number in labelled_words(text)], int)
+        window = np.searchsorted((starts[:-1] + starts[1:] + width) // 2, read, "right")
+        within = read - starts[window]
+        firsts.append(np.where(within < width, len(ids) + window * (width + 2) + 1 + within, -1))
+        for start in starts:
+            ids += [opening, *tokens[start : start + width], closing]
+            offsets.append(len(ids))
+            truncated.append(starts[-1] + width < len(tokens))
     return WordSequences(
         ids=np.array(ids, np.int32),
         type_ids=np.zeros(len(ids), np.int8),
@@ -56,40 +75,53 @@ def tokenize_words(tokenizer: BertTokenizer, texts: Sequence[str]) -> WordSequen
         truncated=np.array(truncated, bool),
         max_length=tokenizer.max_length,
         pad_id=tokenizer.pad_id,
-        firsts=np.array(firsts, int),
+        firsts=np.concatenate([np.zeros(0, int), *firsts]),
     )
 
 
+def _pieces(
+    tokenizer: BertTokenizer, words: Iterable[str]
+) -> tuple[list[int], dict[str, list[int]]]:
+    """Returns the two special tokens, and the tokens of each word."""
+    words = ["", *words]
+    alone = tokenizer._with_prompt("")._encode(words)
+    special = alone.ids[:2].tolist()
+    # A blank word, or one of characters that the tokenizer drops, still needs a token.
+    return special, {
+        word: ids[1:-1].tolist() or special[1:]
+        for word, ids in zip(words, np.split(alone.ids, alone.offsets[1:-1]), strict=True)
+    }
+
+
+def _window_starts(tokens: int, width: int) -> np.ndarray:
+    """Spreads as few windows over the tokens as overlap enough, from the first to the last."""
+    beyond = max(tokens - width, 0)
+    moves = math.ceil(beyond / int(_STRIDE * width))
+    return np.arange(moves + 1) * beyond // max(moves, 1)
+
+
 def by_text(rows: Any, texts: Sequence[str]) -> list[Any]:
-    """Cuts a list or an array with an item for each word into one for each text."""
-    ends = np.cumsum([0, *(len(text.split()) for text in texts)]).tolist()
+    """Cuts a list or an array with an item for each labelled word into one for each text."""
+    ends = np.cumsum([0, *(len(labelled_words(text)) for text in texts)]).tolist()
     return [rows[ends[number] : ends[number + 1]] for number in range(len(texts))]
 
 
-def entities(labels: Sequence[Any]) -> Iterator[tuple[str, int, int]]:
-    """Yields the type, start and end of each entity, by the rules of CoNLL's scorer.
+def entity_scores(
+    truth: Sequence[Sequence[Any]], found: Sequence[Sequence[Any]], classes: Sequence[Any] = ()
+) -> dict[str, Any]:
+    """Scores each text's labels. An entity is right if its type, start and end all are.
 
-    An entity starts at B- or S-, or at an I- or E- that continues nothing. A label with no such
-    prefix, other than O, is an entity of one word.
-
-    >>> list(entities(["B-city", "I-city", "O", "I-day", "B-day"]))
-    [('city', 0, 2), ('day', 3, 4), ('day', 4, 5)]
+    If the `classes`, by default the true labels, follow no scheme, only the words are scored.
     """
-    current, start, may_go_on = None, 0, False
-    for place, label in enumerate([*labels, None]):
-        label = _OUTSIDE if label is None else str(label)
-        prefix, kind = (label[:2], label[2:]) if label.startswith(_PREFIXES) else ("S-", label)
-        if not (may_go_on and kind == current and prefix in ("I-", "E-")):
-            if current is not None:
-                yield current, start, place
-            current, start = None if label == _OUTSIDE else kind, place
-        may_go_on = prefix in ("B-", "I-")
+    scheme = scheme_of(classes or chain(*truth))
 
+    def units(labels: Sequence[Any]) -> Iterable[tuple[str, int, int]]:
+        if scheme:
+            return scheme.entities(labels)
+        return ((as_text(x), at, at + 1) for at, x in enumerate(labels) if x is not None)
 
-def entity_scores(truth: Sequence[Sequence[Any]], found: Sequence[Sequence[Any]]) -> dict[str, Any]:
-    """Scores each text's labels. An entity is right if its type, start and end all are."""
     true, predicted = (
-        {(text, *entity) for text, labels in enumerate(side) for entity in entities(labels)}
+        {(text, *unit) for text, labels in enumerate(side) for unit in units(labels)}
         for side in (truth, found)
     )
     counts = [
@@ -98,9 +130,7 @@ def entity_scores(truth: Sequence[Sequence[Any]], found: Sequence[Sequence[Any]]
     overall = class_scores(*(count.total() for count in counts))
     words = list(zip(chain(*truth), chain(*found), strict=True))
     return {
-        "entity_f1": overall["f1"],
-        "entity_precision": overall["precision"],
-        "entity_recall": overall["recall"],
+        **{f"entity_{key}": overall[key] for key in ("f1", "precision", "recall") if scheme},
         "word_accuracy": sum(a == b for a, b in words) / max(len(words), 1),
         "documents": len(truth),
         "per_class": {
