@@ -19,11 +19,12 @@ from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import claimed
 from dvcos_jax.data import writers
-from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.examples import parted, read_examples
 from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask import MultitaskModel, Task, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
+from dvcos_jax.multitask.examples import labels_met
 from dvcos_jax.multitask.model import allowed_scores
 from dvcos_jax.multitask.scoring import decoded, predictions
 from dvcos_jax.multitask.task_file import TaskFile, read_task_file
@@ -42,8 +43,7 @@ def multitask(options: Namespace) -> None:
     tasks = _weighted_tasks(given, options)
     flags = given_settings(options, MULTITASK | RESUMING)
     preset = options.preset or given.preset or "cpu"
-    with already_reported():
-        model = train(tasks, preset, out=options.out, verbose=True, **given.settings | flags)
+    model = train(tasks, preset, out=options.out, verbose=True, **given.settings | flags)
     say(f"Saved {options.out}, with metrics.jsonl and plot.png", processes.is_first())
     run = {
         "tasks": model.scores,
@@ -83,8 +83,10 @@ def evaluate(options: Namespace) -> None:
     spec = model._task(options.task).spec
     model._verbose = True
     layout = _layout(options, spec)
-    examples, _ = read_examples(options.source, layout, allowed_scores(spec))
-    scores = model.evaluate(*examples, task=spec.name)
+    examples, _ = read_examples(options.source, layout, allowed_scores(spec), spec.classes)
+    if spec.classes:
+        warn_of_unseen(labels_met(spec, examples), spec.classes)
+    scores = model._score(examples, spec.name)
     print(json.dumps(scores) if options.json else reports.describe_scores(scores))
 
 
@@ -106,7 +108,7 @@ def predict(options: Namespace) -> None:
             return [decoded(spec, found), _rounded(found.max(axis=1))]
         likeliest = np.argsort(-found, kind="stable")
         if spec.has_tags and not options.top:
-            tags = likeliest[found[likeliest] >= (options.min_confidence or 0.5)]
+            tags = likeliest[found[likeliest] >= (options.min_confidence or spec.threshold)]
             return [[spec.classes[c] for c in tags], _rounded(found[tags])]
         likeliest = likeliest[: ranking.ranks]
         return ranking.cells([spec.classes[c] for c in likeliest], found[likeliest].tolist())

@@ -8,26 +8,29 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, listed
-from dvcos_jax.data.examples import ANY_SCORE, read_examples
+from dvcos_jax.data.examples import ANY_SCORE, TrainingSet, read_grouped_examples
 from dvcos_jax.data.files import File
 from dvcos_jax.data.layout import FORMATS, QUOTES, Layout
 from dvcos_jax.data.records import as_text
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
 from dvcos_jax.multitask.checking import check_options, naming
+from dvcos_jax.multitask.examples import all_labels
 from dvcos_jax.multitask.tasks import SCORED, Task, layout_for
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
-from dvcos_jax.settings.rules import Rule, one_of
+from dvcos_jax.settings.rules import LABELS, Rule, one_of
 
 _TEXT = Rule(lambda x: isinstance(x, str) and bool(x), "text in quotes")
 _TEXTS = Rule(
     lambda x: _TEXT.accepts(x) or (isinstance(x, list) and all(map(_TEXT.accepts, x))),
     "a column's name in quotes, or a list of them",
 )
+_SWITCH = Rule(lambda x: isinstance(x, bool), "true or false")
 _FILES = ("train", "dev", "first")
 _OPTIONS = ("weight", "range", "pairs")
 _LAYOUT = {
     "text": _TEXTS,
     "label": _TEXTS,
+    "group": _TEXT,
     "tag_separator": _TEXT,
     "format": one_of(*FORMATS),
     "encoding": _TEXT,
@@ -36,12 +39,11 @@ _LAYOUT = {
         'one character, as in ";" or "\\t"',
     ),
     "quote": one_of(*QUOTES),
-    "header": Rule(lambda x: isinstance(x, bool), "true or false"),
+    "header": _SWITCH,
     "sheet": _TEXT,
-    "missing_label": Rule(
-        lambda x: all(isinstance(mark, str | int) for mark in (x if isinstance(x, list) else [x])),
-        'a label, as in "-" or -1, or a list of them',
-    ),
+    "missing_label": LABELS,
+    "exact_labels": _SWITCH,
+    "decimal": one_of(".", ","),
 }
 
 
@@ -133,22 +135,24 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
     kind = table["kind"]
     layout = _layout_of(table)
     scores = options.get("range", ANY_SCORE) if kind in SCORED else None
-    splits: dict[str, Any] = {}
-    for split, file in _only(table, _FILES).items():
-        try:
-            splits[split], columns = read_examples(
-                str(folder / Path(file).expanduser()), layout, scores
-            )
-        except DvcosError as error:
-            message = str(error)
-            if " --" in message:  # The readers' advice names flags of the command line.
-                message += (
-                    ' Here a flag is a key of the task, as in label = "stars" or header = false.'
-                )
-            raise DvcosError(message) from error
-        if split == "train":
-            layout = replace(layout, remembered=columns)
-    return Task(name, kind, **splits, **options, _columns=layout.remembered)
+    train, columns, groups = _read_file(folder, table["train"], layout, scores, None)
+    layout = replace(layout, remembered=columns, group=None)
+    classes = None if scores else list(dict.fromkeys(all_labels(kind, train.labels)))
+    for split, file in _only(table, _FILES[1:]).items():
+        options[split] = _read_file(folder, file, layout, scores, classes).examples
+    return Task(name, kind, train, **options, groups=groups, _columns=columns)
+
+
+def _read_file(
+    folder: Path, file: str, layout: Layout, scores: Any, classes: list[Any] | None
+) -> TrainingSet:
+    try:
+        return read_grouped_examples(str(folder / Path(file).expanduser()), layout, scores, classes)
+    except DvcosError as error:
+        message = str(error)
+        if " --" in message:  # The readers' advice names flags of the command line.
+            message += ' Here a flag is a key of the task, as in label = "stars" or header = false.'
+        raise DvcosError(message) from error
 
 
 def _layout_of(table: dict[str, Any]) -> Layout:

@@ -34,12 +34,12 @@ def test_a_pair_keeps_its_order_whatever_the_files(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("text1;text2;score\na;b;1.5\nc;d;3,5\n", "line 3: the score '3,5' is not a number"),
-        ('text1,text2,score\na,b,"1,250"\n', "line 2: the score '1,250' .* no thousands"),
-        ("text1,text2,score\na,b,inf\n", "line 2: the score 'inf' is not a number"),
+        ("text1;text2;score\na;b;1.5\nc;d;3,5\n", "line 3: '3,5' is not a number with"),
+        ('text1,text2,score\na,b,"1,250"\n', "line 2: '1,250' may be 1250 or 1.25"),
+        ("text1,text2,score\na,b,inf\n", "line 2: .*'inf', which is not a finite number"),
         ("text1,text2,score\na,b,-0.1\n", "line 2: the score -0.1 is outside.*0 to 5"),
         ("text1,text2,score\na,b,\n", "no row has a label"),
-        ('text1,text2,score\na,b,"[1, 2]"\n', "line 2: the row has 2 labels"),
+        ('text1,text2,score\na,b,"[1, 2]"\n', r"line 2: the score is '\[1, 2\]'"),
         ("text,score\na,1\n", "no two columns for a pair.*'text', 'score'"),
         ("text1,text2,score,label\na,b,1,1\n", "could be 'score' and 'label'"),
     ],

@@ -1,6 +1,6 @@
 import pytest
 
-from dvcos_jax import DvcosError
+from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.multitask.task_file import read_task_file
 
 TASK = '[tasks.near]\nkind = "scored_pairs"\ntrain = "near.csv"\n'
@@ -58,3 +58,24 @@ def test_columns_are_named_by_keys(read):
 def test_a_fault_is_named_with_its_place(read, text, message):
     with pytest.raises(DvcosError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("column", ["score", "Rating"])
+def test_a_number_is_found_under_its_usual_names(read, tmp_path, column):
+    (tmp_path / "price.csv").write_text(f"text,{column}\na,$2.50\nb,$4\n")
+    (task,), _, _ = read('[tasks.price]\nkind = "regression"\ntrain = "price.csv"')
+    assert task.train == (["a", "b"], [2.5, 4])
+
+
+def test_a_dot_that_may_mark_thousands_stops_the_run_until_it_is_named(read, tmp_path):
+    (tmp_path / "near.csv").write_text("text1;text2;score\na;b;990\nc;d;1.020\n")
+    with pytest.raises(DvcosError, match=r"line 3: '1.020' may be 1.02 or 1020"):
+        read(TASK)
+    assert read(TASK + 'decimal = ","').tasks[0].train.labels == [990, 1020]
+
+
+def test_groups_follow_the_rows_that_have_a_label(read, tmp_path):
+    (tmp_path / "by.csv").write_text("text1,text2,score,who\na,b,,x\nc,d,1,y\ne,f,2,\n")
+    with pytest.warns(DvcosWarning, match="1 of 3 rows have no label"):
+        (task,), _, _ = read(TASK.replace("near.csv", "by.csv") + 'group = "who"\ndev = "near.csv"')
+    assert task.groups == ["y", None]

@@ -130,13 +130,16 @@ def _read_conll(
         raise DvcosError(f"{name} has no words. Give it a word and its label on each line.")
     top = grids.names(sample[0].cells)
     others = fields.tags - Counter(top[-1:])
-    is_odd = scheme_of(others) and not scheme_of(fields.tags) and top[-1] not in OUTSIDE
-    if layout.header and top[-1] not in others and (is_odd or layout.recognised(top)):
+    # A header names a column that we look for, or ends in the only field that is no tag.
+    names_ours = layout.recognised(top) and (len(top) > 1 or top[0].islower())
+    is_no_tag = scheme_of(others) and not scheme_of(fields.tags)
+    header = grids.numbered(fields.width)
+    if layout.header and top[-1] not in others and (names_ours or is_no_tag):
         header = top
-        first.remove(sample[0])
-    else:
-        header = _numbered(sample, fields.width, layout)
-    return Table("conll", sample[0].where, header, iter(())), chain(first, words)
+        first.remove(sample.pop(0))
+    if not (header is top and names_ours):
+        _name_columns(header, sample, layout)
+    return Table("conll", name, header, iter(())), chain(first, words)
 
 
 def _conll_words(name: str, lines: Iterable[str], fields: _Fields) -> Iterator[_Word]:
@@ -156,12 +159,12 @@ def _conll_words(name: str, lines: Iterable[str], fields: _Fields) -> Iterator[_
                 yield word
 
 
-def _numbered(sample: list[Row], width: int, layout: Layout) -> list[str]:
-    """Numbers the columns, and names those of the words and the labels unless the user has.
+def _name_columns(header: list[str], sample: list[Row], layout: Layout) -> None:
+    """Gives usual names to the columns of the words and the labels, unless the user chose others.
 
     The words come first, or after their own numbers. The labels come last, except in CoNLL-U.
     """
-    header = grids.numbered(width)
+    width = len(header)
     counted = width > 1 and all(row.cells[0].isdecimal() for row in sample)
     word, label = int(counted), 3 if counted and width == _CONLLU_WIDTH else width - 1
     has_text, has_label = (
@@ -172,7 +175,6 @@ def _numbered(sample: list[Row], width: int, layout: Layout) -> list[str]:
         header[label] = "labels"
     if not has_text and word not in has_label:
         header[word] = "tokens"
-    return header
 
 
 def _with_gaps(table: Table) -> Iterator[_Word]:

@@ -1,0 +1,98 @@
+"""Every word gets a label, read at the right token, however long its text is."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dvcos_jax import DvcosWarning, load
+from dvcos_jax.bert import BertTokenizer
+from dvcos_jax.cli.main import main
+from dvcos_jax.data.words import joined
+from dvcos_jax.multitask import Task, train
+from dvcos_jax.multitask.batching import WordStream
+from dvcos_jax.multitask.words import tokenize_words
+
+SLOTS = {"cats": "B-cat", "dogs": "B-dog", "a": "O", "b": "O"}
+# Each word, and the letters at which it is read.
+READ_AT = {"cats": "cats", "xyz": "x", "a,b": "a", '("dogs),': "dogs", "b a": "b", "#": "#"}
+
+
+@pytest.fixture(scope="module")
+def tokenizer(flat_bert):
+    return BertTokenizer.from_pretrained(flat_bert, max_length=9)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.lists(st.sampled_from(list(READ_AT)), max_size=12), min_size=1, max_size=5))
+def test_each_label_is_learnt_once_at_its_words_first_letters(tokenizer, texts):
+    letters = [READ_AT[word] for text in texts for word in text]
+    tokens = tokenizer._encode(letters).pad().input_ids[:, 1]  # They serve as the labels.
+    sequences = tokenize_words(tokenizer, list(map(joined, texts)))
+    assert sequences.lengths.max() <= 9
+    np.testing.assert_array_equal(sequences.ids[sequences.firsts], tokens)
+    shares = []
+    stream = WordStream(sequences, tokens, len(sequences), 20, 1, (0,))
+    for packed, targets, own in stream.micro_batches(0):
+        np.testing.assert_array_equal(packed.ids.ravel()[own > 0], targets[own > 0])
+        shares += own[own > 0].tolist()
+    assert shares == pytest.approx([1 / max(len(letters), 1)] * len(letters))
+
+
+def test_a_short_text_has_the_tokenizers_own_tokens_and_no_prompt(tokenizer):
+    texts = ["cats (xyz)", "", "a,b"]
+    found = tokenize_words(tokenizer._with_prompt("q "), texts)
+    np.testing.assert_array_equal(found.ids, tokenizer._encode(texts).ids)
+
+
+@pytest.mark.parametrize("words", [41, 42, 70, 71, 500])
+def test_a_word_of_a_long_text_has_context_on_both_sides(tokenizer, words):
+    sequences = tokenize_words(tokenizer._cut_at(42), ["a " * words])
+    before = sequences.firsts % 42 - 1
+    numbers = np.arange(words)
+    assert (before >= np.minimum(numbers, 5)).all()
+    assert (39 - before >= np.minimum(numbers[::-1], 5)).all()
+    assert not sequences.truncated.any()
+
+
+def test_an_earlier_model_cuts_a_text_and_reads_a_word_at_its_mark(tokenizer):
+    sequences = tokenize_words(tokenizer, ["(a) xyz xyz cats", "b"], windowed=False)
+    assert sequences.firsts.tolist() == [1, 4, 7, -1, 10]
+    assert sequences.truncated.tolist() == [True, False]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, flat_bert):
+    """Holds a model of texts whose only dogs lie beyond `max_length`. Some words have no label."""
+    rng = np.random.default_rng(0)
+    texts = [[*rng.choice(["cats", "a", "b"], 9), *rng.choice(list(SLOTS), 9)] for _ in range(40)]
+    tags = [[SLOTS[word] if rng.random() < 0.8 else "-100" for word in text] for text in texts]
+    task = Task("slots", "token_classification", (texts, tags), (texts[:5], tags[:5]))
+    folder = tmp_path_factory.mktemp("words")
+    options = {"frozen": True, "steps": 200, "head_learning_rate": 0.1, "max_length": 9}
+    with pytest.warns(DvcosWarning, match="'-100' as no label"):
+        train([task], encoder=flat_bert, out=folder, **options)
+    return folder
+
+
+@pytest.mark.slow
+def test_a_long_text_is_learnt_and_labelled_to_its_end(folder):
+    model = load(folder)
+    assert model.classes() == ["B-cat", "B-dog", "O"]
+    words = np.random.default_rng(1).choice(list(SLOTS), 200).tolist()
+    (found,) = model.predict([words])
+    assert np.mean([SLOTS[word] == label for word, label in zip(words, found, strict=True)]) > 0.9
+    scores = model.evaluate([words[:7]], [[None, *model.predict([words[:7]])[0][1:]]])
+    assert scores["word_accuracy"] == 1
+
+
+@pytest.mark.slow
+def test_the_command_and_python_label_each_given_token(folder, tmp_path, capsys):
+    tokens = ["cats", " ", "dogs a", "b"]
+    (tmp_path / "a.jsonl").write_text(json.dumps({"tokens": tokens, "other": [1, 2, 3, 4]}))
+    assert main(["predict", str(folder), str(tmp_path / "a.jsonl")]) == 0
+    row = json.loads(capsys.readouterr().out)
+    assert (row["tokens"], len(row["prediction"])) == (tokens, 4)
+    assert row["prediction"] == load(folder).predict([tokens])[0]
