@@ -6,6 +6,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -35,9 +36,11 @@ _DIGITS = {
 }
 # What surveys and databases write for no value, as in -1, -999, 9999 and 98.
 _CODE = re.compile(r"-(1|9|10{2,})|-?(9+[6-9]|8{2,}|7{2,})")
-_FAR_FOR_A_CODE, _FAR = 5, 2  # in widths of the range of the other numbers
-_FEWEST_FAR, _SHARE_FAR = 3, 0.005
-_FEWEST_TO_JUDGE = 20
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2}|\w+")
+# Gaps, in widths of the range of the other numbers. A scale of few steps has wide gaps by nature.
+_GAP_TO_A_CODE, _GAP, _GAP_ON_A_SCALE, _MOST_STEPS = 5, 1, 10, 20
+_MOST_FAR = 0.1  # of the rows
+_BY_CHANCE = 0.01
 
 
 class Numbers(NamedTuple):
@@ -97,28 +100,52 @@ def parse_numbers(
     return Numbers([numbers.get(row) for row in range(len(cells))], remembered)
 
 
-def usual_range(numbers: Sequence[float] | np.ndarray) -> tuple[float, float]:
+def usual_range(
+    numbers: Sequence[float] | np.ndarray, texts: Sequence[Any] = ()
+) -> tuple[float, float]:
     """Returns the lowest and the highest number, less a few that lie far from all the others.
 
     Training brings those few to this range, so that they cannot move every prediction. A long tail
-    has no such gap, and stays. So do far numbers that are common enough to learn.
+    has no wide gap, and stays. So do far numbers whose `texts`, or pairs, have a word in common
+    that tells them from the rest, since those can be learnt.
 
     >>> usual_range([*range(100), 5000])
     (0.0, 99.0)
     """
-    ordered = np.sort(np.asarray(numbers, np.float64))
-    most = max(_FEWEST_FAR, int(_SHARE_FAR * len(ordered)))
-    most = min(most, len(ordered) // _FEWEST_TO_JUDGE)
-    return -_highest_usual(-ordered[::-1], most), _highest_usual(ordered, most)
+    numbers = np.asarray(numbers, np.float64)
+    return -_highest_usual(-numbers, texts), _highest_usual(numbers, texts)
 
 
-def _highest_usual(ordered: np.ndarray, most: int) -> float:
-    """Returns the number below the lowest wide gap among the `most` highest, or else the last."""
-    for place in range(len(ordered) - 1 - most, len(ordered) - 1):
-        width = ordered[place] - ordered[most]
-        if 0 < _FAR * width < ordered[place + 1] - ordered[place]:
-            return float(ordered[place])
+def _highest_usual(numbers: np.ndarray, texts: Sequence[Any]) -> float:
+    ordered, most = np.sort(numbers), int(_MOST_FAR * len(numbers))
+    # The other end may have far numbers too, so the width leaves as many out where it can.
+    lowest = ordered[most] if ordered[most] < ordered[-1 - most] else ordered[0]
+    gap = _GAP if len(np.unique(ordered[: len(ordered) - most])) > _MOST_STEPS else _GAP_ON_A_SCALE
+    edges = ordered[-1 - most :]
+    is_wide = (edges[:-1] > lowest) & (np.diff(edges) > gap * (edges[:-1] - lowest))
+    for edge in edges[:-1][is_wide].tolist():
+        if not (len(texts) and _share_a_word(texts, numbers > edge)):
+            return float(edge)
     return float(ordered[-1])
+
+
+def _share_a_word(texts: Sequence[Any], far: np.ndarray) -> bool:
+    """Whether a word is commoner among the `far` texts than chance explains, by Fisher's test."""
+
+    def words_in(row: int) -> frozenset[str]:
+        return frozenset(_WORD.findall(str(texts[row]).casefold()))
+
+    distinct = set(map(words_in, np.flatnonzero(far).tolist()))
+    inside = Counter(chain.from_iterable(distinct))
+    if not (shared := [word for word, count in inside.items() if count > 1]):
+        return False
+    from scipy.stats import hypergeom
+
+    others = np.flatnonzero(~far).tolist()
+    outside = Counter(chain.from_iterable(words_in(row) & inside.keys() for row in others))
+    within, beyond = (np.array([found[word] for word in shared]) for found in (inside, outside))
+    chances = hypergeom.sf(within - 1, len(distinct) + len(others), within + beyond, len(distinct))
+    return bool(chances.min() * len(inside) < _BY_CHANCE)
 
 
 def _amount(cell: Any) -> _Amount | None:
@@ -263,7 +290,7 @@ def _codes(counts: Counter[float], known: Sequence[float]) -> set[float]:
     if len(rest) < 2:
         return set()
     low, high = min(rest), max(rest)
-    far = _FAR_FOR_A_CODE * (high - low)
+    far = _GAP_TO_A_CODE * (high - low)
 
     def lies_apart(code: float) -> bool:
         if code < 0 <= low and high != -code and _CODE.fullmatch(as_text(code)):

@@ -1,7 +1,7 @@
 """`DocClassifier`: texts to labels."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.fingerprints import fingerprints
+from dvcos_jax.data import spool
 from dvcos_jax.data.inputs import Texts
 from dvcos_jax.docvec.vectors.model import Stored
 from dvcos_jax.estimators import figures
@@ -18,12 +18,24 @@ from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.settings.classifier import ClassifierSettings
 from dvcos_jax.settings.declaring import documented
 from dvcos_jax.settings.rules import Rule, whole
-from dvcos_jax.supervised.coverage import Coverage, check_abstaining, chosen_coverage
+from dvcos_jax.supervised.coverage import Answers, Coverage, check_abstaining
 from dvcos_jax.supervised.given import Given, as_weights
 from dvcos_jax.supervised.predictor import Explanation, Prediction, Predictor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class _SecondColumn(str):
+    """The name of the second of two columns of tags, which also equals its number.
+
+    scikit-learn's scorers take any two classes for a binary target, and look for the class 1.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        return other == 1 if isinstance(other, int) else str.__eq__(self, other)
+
+    __hash__ = str.__hash__
 
 
 @documented
@@ -61,9 +73,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
 
     def predict_proba(self, X: Texts) -> np.ndarray:
         """Returns probabilities `[texts, classes]`. A text with nothing known gets the prior."""
-        texts = self._new_texts(X)
-        scores = self._predictor.scores(texts, self.backend, self.verbose)
-        return self._predictor.probabilities(scores)
+        return self._probabilities(self._new_texts(X))
 
     def predict(self, X: Texts) -> np.ndarray:
         """Returns each text's likeliest label, or its tags in the form that `fit` was given."""
@@ -81,8 +91,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         whole(1).or_else(None).check("k", k)
         Rule(lambda x: 0 <= x <= 1, "from 0 to 1").check("min_confidence", min_confidence)
         texts = self._new_texts(X)
-        scored = self._predictor.scores_and_shares(texts, self.backend, self.verbose)
-        return self._predictor.top(*scored, k, min_confidence)
+        return self._predictor.predictions(texts, k, min_confidence, self.backend, self.verbose)
 
     def coverage(
         self,
@@ -94,8 +103,8 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
     ) -> Coverage:
         """Measures what is answered, and how well, if only confident labels are given.
 
-        Give one of the two keywords, and labelled texts that training did not see. For tags, a
-        text is right if its likeliest tag is.
+        Give one of the two keywords. Texts whose labels the model has learnt are left out. For
+        tags, a text is right if `predict_top` gives exactly its tags.
 
         Args:
           min_confidence: the threshold to measure, as for `predict_top`.
@@ -106,25 +115,27 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
             raise DvcosError("Give either `min_confidence` or `target_accuracy`.")
         check_abstaining(min_confidence, target_accuracy)
         texts = self._new_texts(X)
-        found = self._predictor.probabilities(
-            self._predictor.scores(texts, self.backend, self.verbose)
-        )
-        truth, scored = self._truth(y, len(found))
-        confidence = found.max(axis=1)[scored]
-        top = self.classes_[found.argmax(axis=1)].tolist()
-        right = np.array([top[row] in (truth[row] or ()) for row in scored])
-        seen = int(np.isin(fingerprints(texts)[scored], self._predictor.seen_labelled).sum())
-        return chosen_coverage(confidence, right, seen, min_confidence, target_accuracy)
+        truth, labelled = self._truth(y, len(texts))
+        scored = self._unseen(texts, labelled)
+        texts = spool.taken(texts, scored.rows)
+        tags = [truth[row] or () for row in scored.rows]
+        answers = Answers(self._predictor.labels, self._probabilities(texts), tags)
+        if target_accuracy is None:
+            return answers.at(min_confidence or 0)
+        return answers.promised(target_accuracy, texts, self._predictor.seen.vouches_for(scored))
 
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
         """Returns the share of labelled texts whose label, or whole set of tags, is right.
 
         Labels are matched as the command matches them, so 2 is right where the model has "2".
+        Texts whose labels the model has learnt are left out, unless all are such.
         """
-        found, labels = self.predict_proba(X), self._predictor.labels
-        truth, scored = self._truth(y, len(found))
-        classes, chosen = self.classes_.tolist(), labels.choose(found)
-        right = [set(truth[row] or ()) == set(compress(classes, chosen[row])) for row in scored]
+        texts, labels = self._new_texts(X), self._predictor.labels
+        truth, labelled = self._truth(y, len(texts))
+        scored = self._unseen(texts, labelled).rows
+        chosen = labels.choose(self._probabilities(spool.taken(texts, scored)))
+        classes, pairs = labels.classes.tolist(), zip(scored, chosen, strict=True)
+        right = [set(truth[row] or ()) == set(compress(classes, own)) for row, own in pairs]
         weights = None if sample_weight is None else as_weights(sample_weight, len(truth))[scored]
         if weights is not None and not weights.any():
             raise DvcosError("Every labelled text has a sample_weight of zero. Raise some.")
@@ -139,6 +150,10 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+    def _probabilities(self, texts: Sequence[str]) -> np.ndarray:
+        scores = self._predictor.scores(texts, self.backend, self.verbose)
+        return self._predictor.probabilities(scores)
 
     def _truth(self, y: Any, texts: int) -> tuple[list[list[Any] | None], list[int]]:
         """Returns each text's labels, and the rows that can be scored."""
@@ -159,7 +174,9 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         return figures.draw_classifier(self._predictor, found, y)
 
     def _with_predictor(self, predictor: Predictor) -> Self:
-        self.classes_ = predictor.labels.classes
+        classes = self.classes_ = predictor.labels.classes
+        if predictor.labels.form == "matrix" and classes.dtype.kind == "U" and len(classes) == 2:
+            self.classes_ = np.array([classes[0].item(), _SecondColumn(classes[1])], object)
         return super()._with_predictor(predictor)
 
     def _to_stored(self) -> Stored:

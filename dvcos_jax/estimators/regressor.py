@@ -1,6 +1,7 @@
 """`DocRegressor`: texts to numbers."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.data import spool
 from dvcos_jax.data.inputs import Texts
 from dvcos_jax.data.label_rules import LabelRules
 from dvcos_jax.estimators import figures
@@ -48,29 +50,36 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
 
     def predict(self, X: Texts) -> np.ndarray:
         """Returns a number for each text. A text with nothing known gets the mean."""
-        texts = self._new_texts(X)
-        scores = self._predictor.scores(texts, self.backend, self.verbose)
-        return self._predictor.numbers_for(scores)
+        return self._numbers(self._new_texts(X))
 
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
-        """Returns R², the share of the numbers' variance that the predictions explain."""
-        found = self.predict(X)
-        numbers = self._truth(y, len(found))
-        scored = ~np.isnan(numbers)
-        if not scored.any():
+        """Returns R², the share of the numbers' variance that the predictions explain.
+
+        Texts whose numbers the model has learnt are left out, unless all are such.
+        """
+        texts = self._new_texts(X)
+        numbers = self._truth(y, len(texts))
+        labelled = np.flatnonzero(~np.isnan(numbers)).tolist()
+        if not labelled:
             raise DvcosError("No text has a number. Score some texts that have one.")
-        if skipped := int((~scored).sum()):
-            message = f"{skipped:,} of {len(found):,} texts have no number, and are not scored."
+        if skipped := len(texts) - len(labelled):
+            message = f"{skipped:,} of {len(texts):,} texts have no number, and are not scored."
             warnings.warn(message, DvcosWarning, stacklevel=2)
-        weights = None if sample_weight is None else as_weights(sample_weight, len(found))[scored]
+        scored = self._unseen(texts, labelled).rows
+        weights = None if sample_weight is None else as_weights(sample_weight, len(texts))[scored]
         if weights is not None and not weights.any():
             raise DvcosError("Every text with a number has a sample_weight of zero. Raise some.")
-        return float(r2_score(numbers[scored], found[scored], sample_weight=weights))
+        found = self._numbers(spool.taken(texts, scored))
+        return float(r2_score(numbers[scored], found, sample_weight=weights))
 
     def explain(self, text: str) -> Explanation:
         """Splits the text's predicted number, which is the `score`, into parts in its own units."""
         text = self._one_text(text)
         return self._predictor.explain(text, None, self.backend)
+
+    def _numbers(self, texts: Sequence[str]) -> np.ndarray:
+        scores = self._predictor.scores(texts, self.backend, self.verbose)
+        return self._predictor.numbers_for(scores)
 
     def _truth(self, y: Any, texts: int) -> np.ndarray:
         """Returns the numbers to score against, with NaN for each text that has none."""

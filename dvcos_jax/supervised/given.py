@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.data import spool
 from dvcos_jax.data.frames import column_names, remembered_columns
 from dvcos_jax.data.inputs import Texts, as_column, as_many_texts
 from dvcos_jax.data.label_rules import LabelRules
+from dvcos_jax.data.numeric import usual_range
 from dvcos_jax.docvec.vectors.documents import document_ids
 from dvcos_jax.supervised.labels import Labels, as_training_tags, read_labels, warn_of_unlabelled
 from dvcos_jax.supervised.numbers import as_numbers, knots_of, read_bands, tags_of
@@ -20,27 +21,26 @@ from dvcos_jax.text.ordering import Order, order_of
 
 
 class Given(NamedTuple):
-    """The training data. Its first four fields cover `unlabeled` too, after `X`."""
+    """The training data. Its first three fields cover `unlabeled` too, after `X`."""
 
     texts: Sequence[str]
     ids: list[Any]
     order: Order
-    prints: np.ndarray  # the texts' fingerprints
     labels: Labels
     targets: Targets  # Its weights have a mean of 1 over the labelled texts.
     labelled: np.ndarray  # whether each text has an answer, which may be that no tag applies
     groups: list[Any]
     rows: list[int]  # the places in `X` of the texts that come from it
     numbers: np.ndarray | None  # a regressor's, whose labels and targets are then their bands
-
-    def knots(self) -> np.ndarray:
-        assert self.numbers is not None
-        return knots_of(self.numbers[self.labelled])
+    usual_range: tuple[float, float] = (-np.inf, np.inf)  # of those numbers
 
     def usual_numbers(self) -> np.ndarray:
         """Returns a regressor's numbers, with each far-out one as the nearest usual one."""
         assert self.numbers is not None
-        return np.clip(self.numbers, *self.knots()[[0, -1]])
+        return np.clip(self.numbers, *self.usual_range)
+
+    def knots(self) -> np.ndarray:
+        return knots_of(self.usual_numbers()[self.labelled])
 
     def learnt(self) -> Targets:
         """Returns what the model's scores are for: the classes, or a regressor's tags."""
@@ -61,20 +61,20 @@ class Given(NamedTuple):
         firsts = by_class.indices[by_class.indptr[:-1][np.diff(by_class.indptr) > 0]]
         drawn = np.union1d(drawn, labelled[firsts])
         others = np.setdiff1d(np.arange(len(self.texts)), labelled)
-        others = rng.permutation(others[np.argsort(self.prints[others], kind="stable")])
+        others = rng.permutation(others[np.argsort(self.order.places[others], kind="stable")])
         rows = [*drawn.tolist(), *others[: len(others) * size // len(labelled)].tolist()]
         texts = [self.texts[row] for row in rows]
         return Given(
             texts=texts,
             ids=rows,
             order=order_of(texts),
-            prints=self.prints[rows],
             labels=self.labels,
             targets=self.targets.take(drawn),
             labelled=self.labelled[drawn],
             groups=[self.groups[row] for row in drawn],
             rows=[self.rows[row] for row in drawn],
             numbers=None if self.numbers is None else self.numbers[drawn],
+            usual_range=self.usual_range,
         )
 
     def sorted_labelled_rows(self) -> np.ndarray:
@@ -137,13 +137,14 @@ def read_given(
             )
             warnings.warn(message, DvcosWarning, stacklevel=3)
         kept, more, ids = [row for row in kept if answered[row]], [], ids[:size]
-    labelled = answered[kept]
+    labelled, span = answered[kept], (-np.inf, np.inf)
     if numbers is None:
         labels, members = read_labels(form, [tags[row] for row in kept], columns)
     else:
         numbers = numbers[kept]
         labels, members = read_bands(numbers)
         warn_of_unlabelled(labelled)
+        span = usual_range(numbers[labelled], spool.taken(texts, list(compress(kept, labelled))))
     weights = weights[kept]
     relative = weights / np.sort(weights[labelled]).mean() if np.ptp(weights[labelled]) else None
     all_texts = spool.joined(spool.taken(texts, kept), more)
@@ -151,13 +152,13 @@ def read_given(
         texts=all_texts,
         ids=[ids[row] for row in kept] + ids[size:],
         order=order_of(all_texts),
-        prints=fingerprints(all_texts),
         labels=labels,
         targets=Targets(members, labels.exclusive, relative),
         labelled=labelled,
         groups=[groups[row] for row in kept],
         rows=kept,
         numbers=numbers,
+        usual_range=span,
     )
 
 

@@ -14,7 +14,7 @@ from scipy import sparse, special
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.inputs import as_rows
 from dvcos_jax.data.label_rules import LabelRules
-from dvcos_jax.data.numeric import parse_numbers, usual_range
+from dvcos_jax.data.numeric import parse_numbers
 from dvcos_jax.supervised.labels import Labels, membership
 from dvcos_jax.supervised.linear.stack import fit_softmax
 
@@ -141,11 +141,7 @@ def as_numbers(y: Any, texts: int, rules: LabelRules) -> np.ndarray:
 
 
 def knots_of(numbers: np.ndarray) -> np.ndarray:
-    """Returns the distinct numbers if they are few, and else some evenly spaced in rank.
-
-    The knots span the `usual_range`, so that a far-out number counts as the nearest usual one.
-    """
-    numbers = np.clip(numbers, *usual_range(numbers))
+    """Returns the distinct numbers if they are few, and else some evenly spaced in rank."""
     distinct = np.unique(numbers)
     if len(distinct) <= _count_knots(numbers):
         return distinct
