@@ -1,6 +1,7 @@
 """Rules for the values of settings and arguments. One rule serves Python, flags and TOML files."""
 
 import math
+import sys
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -62,7 +63,7 @@ class Rule(NamedTuple):
     def check(self, name: str, value: Any) -> None:
         """Raises a `DvcosError` unless the rule accepts the value."""
         if not self.accepts(value):
-            raise DvcosError(f"`{name}` must be {self.wording}, not {value!r}.")
+            raise DvcosError(f"`{name}` must be {self.wording}, not {value!r:.80}.")
 
 
 def one_of(*choices: Any) -> Rule:
@@ -77,10 +78,16 @@ def whole(low: int, high: float = math.inf) -> Rule:
     )
 
 
+def _is_between(low: float, x: Any, high: float) -> bool:
+    return isinstance(x, Real) and low <= (x if isinstance(x, int) else float(x)) <= high
+
+
 POSITIVE = Rule(
-    lambda x: isinstance(x, Real) and 0 < float(x) < math.inf, "a positive number", float
+    lambda x: _is_between(math.ulp(0), x, sys.float_info.max), "a positive number", float
 )
-SHARE = Rule(lambda x: isinstance(x, Real) and 0 <= float(x) < 1, "at least 0 and under 1", float)
+# Training multiplies and squares such a factor in float32, which a larger one would overflow.
+FACTOR = Rule(lambda x: _is_between(1e-12, x, 1e12), "a positive number from 1e-12 to 1e12", float)
+SHARE = Rule(lambda x: _is_between(0, x, 1) and x != 1, "at least 0 and under 1", float)
 SWITCH = Rule(lambda x: isinstance(x, bool), "true or false", choices=(True, False))
 LABELS = Rule(
     lambda x: all(isinstance(y, str | Real) for y in (x if isinstance(x, list | tuple) else [x])),
