@@ -1,28 +1,26 @@
-"""Checks every task before anything trains, and holds out dev sets."""
+"""Checks every task before anything trains."""
 
 import math
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Real
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
+from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.examples import ANY_SCORE, Examples
 from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.numeric import usual_range
 from dvcos_jax.data.spellings import warn_of_unseen
-from dvcos_jax.multitask.examples import all_labels, as_examples, labels_met, prints_of
+from dvcos_jax.multitask.examples import all_labels, as_examples, labels_met
 from dvcos_jax.multitask.heads import check_loss
 from dvcos_jax.multitask.scoring import targets_of
 from dvcos_jax.multitask.tasks import KIND, PAIRED, SCORED, TAGS, WORDS, Task, TaskSpec
 from dvcos_jax.settings.multitask import PAIRS, Settings
 from dvcos_jax.settings.rules import POSITIVE, Rule
 
-_FEWEST_TO_SPLIT = 20  # distinct examples
-_MOST_HELD_OUT = 2000
 _FUNCTION = Rule(callable, "a function").or_else(None)
 RANGE = Rule(
     lambda x: (
@@ -36,13 +34,19 @@ RANGE = Rule(
 
 
 class CheckedTask(NamedTuple):
-    """A task as the user gave it, with its spec and its checked examples."""
+    """A task as the user gave it, with its spec and its checked examples.
+
+    `dev_sets.with_dev_sets` settles `dev` and the fields that describe it.
+    """
 
     given: Task
     spec: TaskSpec
     train: Examples
     dev: Examples | None
     first: Examples | None
+    groups: list[Any] | None = None  # of `train`, before any of it is held out
+    protocol: Mapping[str, Any] = MappingProxyType({})  # what goes with the dev scores
+    is_new: bool = True  # whether `dev` may choose the epoch, and calibrate
 
 
 def check_tasks(
@@ -138,11 +142,11 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
             f"`first` has the labels {listed(sorted(strange, key=str))}, and `train` has "
             f"{listed(spec.classes)}. Give both the same."
         )
-    if dev is None:
-        train, dev = _hold_out(task.name, train)
-    elif spec.classes:
+    if dev and spec.classes:
         warn_of_unseen(labels_met(spec, dev), spec.classes)
-    return CheckedTask(task, spec, train, dev, first)
+    return CheckedTask(
+        task, spec, train, dev, first, None if task.groups is None else list(task.groups)
+    )
 
 
 def _check_tags(rows: list[tuple[Any, ...]], distinct: set[Any]) -> None:
@@ -183,23 +187,3 @@ def _classes(labels: set[Any]) -> tuple[Any, ...]:
             f"the labels mix strings and numbers: {listed(sorted(labels, key=str))}. Make them "
             f"all of one type."
         ) from error
-
-
-def _hold_out(name: str, train: Examples) -> tuple[Examples, Examples | None]:
-    """Splits off a tenth of the training examples as a dev set, if there are enough.
-
-    The split is by hash, so that copies stay on one side, and no seed or order changes it.
-    """
-    prints = prints_of(train)
-    distinct = np.unique(prints)
-    if len(distinct) < _FEWEST_TO_SPLIT:
-        message = f"Task {name!r} has no `dev`, and too few examples to hold out. It gets no score."
-        warnings.warn(message, DvcosWarning, stacklevel=5)
-        return train, None
-    held = prints < distinct[min(len(distinct) // 10, _MOST_HELD_OUT)]
-    message = (
-        f"Task {name!r} has no `dev`, so {held.sum():,} of its {len(held):,} examples are held "
-        f"out to choose the best model."
-    )
-    warnings.warn(message, DvcosWarning, stacklevel=5)
-    return take(train, np.flatnonzero(~held)), take(train, np.flatnonzero(held))

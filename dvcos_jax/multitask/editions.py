@@ -11,8 +11,16 @@ its release. `Settings.edition` names those rules:
 """
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from typing import Any
 
+import numpy as np
+
+from dvcos_jax.common.copies import Hashes
+from dvcos_jax.common.seen import Seen
+from dvcos_jax.multitask.checking import CheckedTask, take
+from dvcos_jax.multitask.dev_sets import learnt_by
 from dvcos_jax.settings.multitask import Settings
 
 
@@ -23,3 +31,25 @@ def in_edition(edition: int, settings: Settings, changes: Mapping[str, Any]) -> 
     earlier = type("EarlierSettings", (Settings,), {"edition": edition})
     left_to_us = settings.pairs == "ordered" and "pairs" not in changes
     return earlier(**vars(settings) | ({"pairs": "towers"} if left_to_us else {}))
+
+
+def with_earlier_dev_sets(
+    tasks: list[CheckedTask], inherited: Seen
+) -> tuple[list[CheckedTask], Seen]:
+    """Stands for `with_dev_sets` before edition 3, where every dev example counted."""
+    tasks = [task if task.dev else _split_by_hash(task) for task in tasks]
+    seen = reduce(or_, map(learnt_by, tasks), inherited)
+    return [
+        task._replace(protocol=seen.scored(task.dev.texts).fields) if task.dev else task
+        for task in tasks
+    ], seen
+
+
+def _split_by_hash(task: CheckedTask) -> CheckedTask:
+    prints = Hashes.of(task.train.texts).prints
+    distinct = np.unique(prints)
+    if len(distinct) < 20:
+        return task
+    held = prints < distinct[min(len(distinct) // 10, 2000)]
+    train, dev = (take(task.train, np.flatnonzero(rows)) for rows in (~held, held))
+    return task._replace(train=train, dev=dev)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dvcos_jax.common import storage
 from dvcos_jax.common.progress import say
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.multitask.checking import CheckedTask
 from dvcos_jax.multitask.encoding import vectors_of
 from dvcos_jax.multitask.model import MultitaskModel
@@ -14,6 +15,7 @@ from dvcos_jax.multitask.preparing import Prepared
 from dvcos_jax.multitask.saved import TrainedTask
 from dvcos_jax.multitask.scoring import calibrated, head_outputs, scores_of, targets_of
 from dvcos_jax.multitask.steps import Params
+from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import Settings
 
 if TYPE_CHECKING:
@@ -25,8 +27,11 @@ _FEWEST_TO_CHOOSE = 100  # dev examples with labels
 class Judge:
     """Scores each epoch, and keeps the best model in the workspace."""
 
-    def __init__(self, run: Prepared, workspace: "Workspace", verbose: bool) -> None:
+    def __init__(
+        self, run: Prepared, seen: Seen, inherited: Seen, workspace: "Workspace", verbose: bool
+    ) -> None:
         self.run = run
+        self.records = seen, inherited
         self.workspace = workspace
         self.verbose = verbose
         self.best = -math.inf
@@ -38,27 +43,39 @@ class Judge:
         run = self.run
         scores = {}
         dev = {}
+        specs = [task.spec for task in run.tasks]
         for task, (examples, inputs) in run.samples.items():
-            spec = run.tasks[task].spec
+            spec = specs[task]
             if not isinstance(inputs, np.ndarray):
                 assert params.encoder is not None
                 inputs = vectors_of(params.encoder, run.settings.pooling, inputs, spec.parts)
             outputs = head_outputs(spec, params.heads[task], inputs)
-            if spec.has_tags:
-                spec = calibrated(spec, outputs, examples, run.settings.edition)
+            if spec.has_tags and run.tasks[task].is_new and run.settings.edition >= 3:
+                specs[task] = spec = calibrated(spec, outputs, examples, run.settings.edition)
             found = scores_of(spec, outputs, examples)
-            scores[spec.name] = found | {"epoch": epoch}
+            scores[spec.name] = found | {**run.tasks[task].protocol, "epoch": epoch}
             dev[spec.name] = found[spec.metric]
 
         told = ", ".join(f"{name} {score or 0:.3f}" for name, score in dev.items())
         merit = _merit(run, scores)
         if merit >= self.best:
             self.best = merit
-            _model_of(run, params, scores)._save(self.workspace.best)
+            self._model_of(specs, params, scores)._save(self.workspace.best)
             told += " (best so far)"
         if dev:
             say(f"Epoch {epoch}: dev {told}", self.verbose)
         return dev
+
+    def _model_of(
+        self, specs: list[TaskSpec], params: Params, scores: dict[str, Any]
+    ) -> MultitaskModel:
+        run = self.run
+        parts = zip(specs, params.heads, strict=True)
+        tasks = {spec.name: TrainedTask(spec, head) for spec, head in parts}
+        bert = run.base if params.encoder is None else params.encoder
+        assert bert is not None
+        settings = run.settings.stored()
+        return MultitaskModel(bert, run.tokenizer, settings, scores, [], tasks, *self.records)
 
 
 def _merit(run: Prepared, scores: dict[str, dict[str, Any]]) -> float:
@@ -84,18 +101,10 @@ def _chooses_epoch(task: CheckedTask, settings: Settings) -> bool:
     A run of our own length may have twenty epochs. The best of so many scores on a few labels is
     luck: it would keep an epoch that has not converged, and print a score that is too high.
     """
-    if task.dev is None or settings.edition < 3:
-        return task.dev is not None
+    if task.dev is None or not task.is_new:
+        return False
     is_few = bool(task.spec.classes) and len(task.dev.texts) < _FEWEST_TO_CHOOSE
-    return bool(settings.epochs or settings.steps) or not is_few
-
-
-def _model_of(run: Prepared, params: Params, scores: dict[str, Any]) -> MultitaskModel:
-    parts = zip((task.spec for task in run.tasks), params.heads, run.seen, strict=True)
-    tasks = {spec.name: TrainedTask(spec, head, seen) for spec, head, seen in parts}
-    bert = run.base if params.encoder is None else params.encoder
-    assert bert is not None
-    return MultitaskModel(bert, run.tokenizer, run.settings.stored(), scores, [], tasks)
+    return bool(settings.epochs or settings.steps) or not is_few or settings.edition < 3
 
 
 def scored_best(run: Prepared, workspace: "Workspace", verbose: bool) -> MultitaskModel:
@@ -111,6 +120,11 @@ def scored_best(run: Prepared, workspace: "Workspace", verbose: bool) -> Multita
         if task.dev:
             name = task.spec.name
             say(f"Scoring all {len(task.dev.texts):,} dev examples of {name}", verbose)
-            model.scores[name] |= model._score(task.dev, name, run.settings.edition)
+            _, outputs = model._checked_outputs(task.dev.texts, name)
+            spec = task.spec
+            if task.is_new:
+                spec = calibrated(spec, outputs, task.dev, run.settings.edition)
+            model._tasks[name] = model._tasks[name]._replace(spec=spec)
+            model.scores[name] |= scores_of(spec, outputs, task.dev) | {**task.protocol}
     model._verbose = False
     return model

@@ -11,15 +11,16 @@ from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.bert.origins import ORIGINS, Origin
 from dvcos_jax.common import processes, storage
 from dvcos_jax.common.errors import DvcosError, listed
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.examples import ANY_SCORE, Examples
 from dvcos_jax.data.inputs import Texts, as_objects
 from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask import saved
+from dvcos_jax.multitask.checking import take
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
-from dvcos_jax.multitask.examples import as_examples, as_inputs, labels_met, prints_of
+from dvcos_jax.multitask.examples import as_examples, as_inputs, labels_met
 from dvcos_jax.multitask.scoring import (
-    calibrated,
     decoded,
     head_outputs,
     predictions,
@@ -53,6 +54,8 @@ class MultitaskModel:
     scores: dict[str, dict[str, Any]] = field(repr=False)
     history: list[dict[str, Any]] = field(repr=False)
     _tasks: dict[str, saved.TrainedTask] = field(repr=False)
+    _seen: Seen = field(repr=False)  # by any task, or by the encoder before the run
+    _inherited: Seen = field(repr=False)  # the second of those
     _verbose: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -66,7 +69,8 @@ class MultitaskModel:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Opens a pickle of format 1 or 2, which holds the attributes themselves."""
-        vars(self).update(state)
+        prints = np.concatenate([task.prints for task in state["_tasks"].values()])
+        vars(self).update(state, _seen=Seen.of_fingerprints(prints), _inherited=Seen())
         self.__post_init__()
 
     @property
@@ -95,7 +99,7 @@ class MultitaskModel:
     def predict_proba(self, texts: Texts, task: str | None = None) -> np.ndarray:
         """Returns probabilities `[texts, classes]`, or one array `[words, classes]` for each text.
 
-        They are calibrated on the task's dev set, unless the model is from release 0.1.
+        They are calibrated on the task's dev set, if it had one of new texts.
         """
         spec = self._task(task).spec
         if not spec.classes:
@@ -108,7 +112,9 @@ class MultitaskModel:
         """Scores the predictions for some texts against their true labels.
 
         The result has the count of `documents`. It has `accuracy` and `macro_f1` for classes, and
-        `micro_f1` too for tags; `pearson` and `spearman` for scores; and `entity_f1` for words.
+        `micro_f1` too for tags; `mae`, `rmse`, `pearson` and `spearman` for scores; and
+        `word_accuracy` and `entity_f1` for words. A text whose label trained the model is left
+        out, unless all are such texts, when the `protocol` is "training set".
         """
         spec = self._task(task).spec
         scores = allowed_scores(spec)
@@ -144,7 +150,7 @@ class MultitaskModel:
 
     def _to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         parts = self.bert, self.tokenizer, self.settings, self.scores, self.history, self._tasks
-        return saved.to_stored(saved.Parts(*parts))
+        return saved.to_stored(saved.Parts(*parts, self._seen, self._inherited))
 
     @classmethod
     def _load(
@@ -170,21 +176,12 @@ class MultitaskModel:
         """Returns the columns of the first task that takes single texts, for `embed`."""
         return next((task.spec.columns for task in self._tasks.values() if not task.spec.pairs), {})
 
-    def _score(self, examples: Examples, task: str | None, calibrate: int = 0) -> dict[str, Any]:
-        """Returns a task's scores, and says how many of the examples it was trained on.
-
-        With an edition as `calibrate`, it first fits the task's temperature and threshold to them.
-        """
-        spec, head, seen = self._task(task)
+    def _score(self, examples: Examples, task: str | None) -> dict[str, Any]:
+        """Returns a task's scores on the examples whose labels the model has not learnt."""
+        rows, protocol = self._seen.scored(examples.texts, self._inherited)
+        examples = take(examples, rows)
         _, outputs = self._checked_outputs(examples.texts, task)
-        if calibrate:
-            spec = calibrated(spec, outputs, examples, calibrate)
-            self._tasks[spec.name] = saved.TrainedTask(spec, head, seen)
-        copies = np.isin(prints_of(examples), seen)
-        return scores_of(spec, outputs, examples) | {
-            "protocol": "training set" if copies.all() else "inductive",
-            "seen_with_label": int(copies.sum()),
-        }
+        return scores_of(self._task(task).spec, outputs, examples) | protocol
 
     def _checked_outputs(self, texts: Texts, task: str | None) -> tuple[list[Any], np.ndarray]:
         """Returns the user's texts as checked, and their `_outputs`. It warns of any cut."""

@@ -17,7 +17,6 @@ from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask.batching import Stream, WordStream, micro_batch_tokens
 from dvcos_jax.multitask.checking import CheckedTask, sample_of
 from dvcos_jax.multitask.encoding import tokenize, vectors_of
-from dvcos_jax.multitask.examples import prints_of
 from dvcos_jax.multitask.heads import make_head, start_at_prior
 from dvcos_jax.multitask.opening import open_encoder
 from dvcos_jax.multitask.schedules import ExampleSource, Step, plan
@@ -48,7 +47,6 @@ class Prepared:
     streams: dict[ExampleSource, Stream]
     steps: list[Step]
     samples: dict[int, Dev]  # of the dev sets, which are scored after each epoch
-    seen: list[np.ndarray]  # the fingerprints of each task's training examples
 
 
 def prepare(
@@ -127,15 +125,9 @@ def prepare(
         if task.dev:
             sample = sample_of(task.dev, _DEV_SAMPLE)
             samples[number] = Dev(sample, inputs(task, sample, None))
-    seen = [_training_prints(task) for task in tasks]
 
-    prepared = Prepared(tasks, settings, tokenizer, base, streams, steps, samples, seen)
+    prepared = Prepared(tasks, settings, tokenizer, base, streams, steps, samples)
     return prepared, Params(trained, heads)
-
-
-def _training_prints(task: CheckedTask) -> np.ndarray:
-    stages = [examples for examples in (task.train, task.first) if examples]
-    return np.concatenate([prints_of(examples) for examples in stages])
 
 
 def _check_memory(

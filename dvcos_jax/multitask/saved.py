@@ -17,6 +17,7 @@ from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.bert import stored as stored_encoder
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError, listed
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.data.layout import is_remembered
 from dvcos_jax.multitask.checking import RANGE
 from dvcos_jax.multitask.heads import DifferenceHead, LinearHead, TowerHead, make_head
@@ -45,6 +46,7 @@ _LATER_TASK_KEYS = {
     "by_error": "by_error",
     "windowed": "windowed",
 }
+_INHERITED = "inherited/"  # starts the arrays of what the encoder had seen before the run
 _HEAD_ARRAYS: dict[type, dict[str, str]] = {
     LinearHead: {
         "linear.kernel": "linear.kernel",
@@ -70,7 +72,7 @@ _HEAD_ARRAYS: dict[type, dict[str, str]] = {
 class TrainedTask(NamedTuple):
     spec: TaskSpec
     head: Any
-    seen: np.ndarray  # the fingerprints of its training examples
+    prints: np.ndarray | None = None  # of its training examples, in a pickle of format 1 or 2
 
 
 class Parts(NamedTuple):
@@ -82,15 +84,17 @@ class Parts(NamedTuple):
     scores: dict[str, dict[str, Any]]
     history: list[dict[str, Any]]
     tasks: dict[str, TrainedTask]
+    seen: Seen
+    inherited: Seen
 
 
 def to_stored(parts: Parts) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Returns the manifest's fields and the arrays that hold a model's parts."""
-    bert, tokenizer, settings, scores, history, tasks = parts
+    bert, tokenizer, settings, scores, history, tasks, seen, inherited = parts
     encoder_fields, arrays = stored_encoder.to_stored(bert, tokenizer)
     arrays["history"] = np.frombuffer(json.dumps(history).encode(), np.uint8)
+    arrays |= seen.to_stored() | inherited.to_stored(_INHERITED)
     for number, task in enumerate(tasks.values()):
-        arrays[f"seen/{number}"] = task.seen
         for name, weights in _named(task.head, number).items():
             arrays[name] = np.asarray(weights, np.float32)
     fields = {
@@ -126,7 +130,10 @@ def from_stored(contents: storage.Contents, custom: Mapping[str, Callable[..., A
         for number, spec in enumerate(specs):
             head = make_head(spec, bert.config.hidden_size, settings, custom.get(spec.name), 0)
             head = _filled(head, number, arrays, spec)
-            tasks[spec.name] = TrainedTask(spec, head, arrays[f"seen/{number}"].copy())
+            tasks[spec.name] = TrainedTask(spec, head)
+        seen = Seen.from_stored(arrays) or Seen.of_fingerprints(
+            np.concatenate([arrays[f"seen/{number}"] for number in range(len(specs))])
+        )
         later_settings = {k: v for k, v in settings.stored().items() if k not in FORMAT_1_SETTINGS}
         return Parts(
             bert,
@@ -135,6 +142,8 @@ def from_stored(contents: storage.Contents, custom: Mapping[str, Callable[..., A
             fields["scores"],
             json.loads(arrays["history"].tobytes()),
             tasks,
+            seen,
+            Seen.from_stored(arrays, _INHERITED) or Seen(),
         )
 
 
@@ -178,8 +187,10 @@ def _read_spec(stored: dict[str, Any]) -> TaskSpec:
 def _check_fields(fields: dict[str, Any], specs: list[TaskSpec], arrays: Mapping[str, Any]) -> None:
     # A surgery of the user's own is saved as "custom", which is no setting's value.
     check_changes({name: x for name, x in fields["settings"].items() if name != "surgery"})
-    trained_tasks = sum(name.startswith("seen/") for name in arrays)
-    storage.require(len({spec.name for spec in specs}) == len(specs) == trained_tasks, "tasks")
+    heads = {int(name.split("/")[1]) for name in arrays if name.startswith("head/")}
+    storage.require(
+        len({spec.name for spec in specs}) == len(specs) > max(heads, default=0), "tasks"
+    )
     storage.require(all(isinstance(s, dict) for s in fields["scores"].values()), "scores")
 
 

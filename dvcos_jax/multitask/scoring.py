@@ -72,7 +72,7 @@ def scores_of(spec: TaskSpec, outputs: np.ndarray, examples: Examples) -> dict[s
     chosen = predictions(spec, outputs) >= spec.threshold
     chosen = np.pad(chosen, ((0, 0), (0, len(names) - spec.outputs)))
     tagging = tagging_scores(truth, chosen, (truth & likeliest).any(axis=1))
-    return classification_scores(truth, chosen, names) | tagging
+    return classification_scores(truth, chosen, names) | tagging | {"threshold": spec.threshold}
 
 
 def calibrated(spec: TaskSpec, logits: np.ndarray, examples: Examples, edition: int) -> TaskSpec:

@@ -14,9 +14,11 @@ from dvcos_jax.common import processes, storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.memory import explaining_exhaustion
 from dvcos_jax.common.paths import as_path
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.multitask.board import tensorboard_log
 from dvcos_jax.multitask.checking import check_tasks
-from dvcos_jax.multitask.editions import in_edition
+from dvcos_jax.multitask.dev_sets import with_dev_sets
+from dvcos_jax.multitask.editions import in_edition, with_earlier_dev_sets
 from dvcos_jax.multitask.identity import describe_optimizer, identity
 from dvcos_jax.multitask.judging import Judge, scored_best
 from dvcos_jax.multitask.loop import Loop, Progress
@@ -114,6 +116,8 @@ def train(
         edition = edition_of(unfinished) if is_first and not restart else chosen.edition
         chosen = in_edition(processes.from_first(edition), chosen, settings)
         checked = check_tasks(tasks, chosen.pairs, chosen.edition)
+        split = with_dev_sets if chosen.edition >= 3 else with_earlier_dev_sets
+        checked, seen = split(checked, getattr(given, "seen", Seen()))
         chosen = long_enough_for_heads([len(task.train.texts) for task in checked], chosen)
         run_identity = identity(checked, chosen)
         processes.require_same(chosen.stored() | run_identity | {"`restart`": restart})
@@ -128,7 +132,7 @@ def train(
         objectives = [TaskLoss(t.spec, float(t.given.weight), t.given.loss) for t in checked]
         trainer = Trainer(objectives, chosen, optimizer, run.base)
         names = [task.spec.name for task in checked]
-        judge = Judge(run, workspace, verbose)
+        judge = Judge(run, seen, getattr(given, "seen", Seen()), workspace, verbose)
         with tensorboard_log(tensorboard) as mirror:
             watchers = judge, mirror, callback
             Loop(trainer, names, run.streams, run.steps, workspace, verbose, *watchers).train(

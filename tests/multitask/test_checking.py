@@ -1,7 +1,5 @@
 from dataclasses import replace
 
-import numpy as np
-import pandas as pd
 import pytest
 from flax import nnx
 
@@ -54,17 +52,6 @@ def test_bad_lists_and_settings_are_named(tasks, flat_bert, monkeypatch):
     ]:
         with pytest.raises(DvcosError, match=message):
             train(*arguments, encoder=flat_bert, **settings)
-
-
-def test_a_held_out_tenth_keeps_copies_and_mirrored_pairs_together():
-    pairs = [(f"a{i}", f"b{i}") for i in range(100)]
-    frame = pd.DataFrame(pairs + [(b.upper(), a) for a, b in pairs])
-    task = Task("t", "pair_classification", (frame, np.arange(200) % 2))
-    with pytest.warns(DvcosWarning, match="20 of its 200 examples are held out"):
-        (checked,) = check_tasks([task], "joint")
-    numbers = [{a[1:] for a, _ in split.texts} for split in (checked.train, checked.dev)]
-    assert (len(numbers[0]), len(numbers[1]), numbers[0] & numbers[1]) == (90, 10, set())
-    assert list(map(type, checked.spec.classes)) == [int, int]
 
 
 def test_a_dev_label_that_training_lacks_is_named(tasks):

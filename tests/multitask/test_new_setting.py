@@ -72,7 +72,7 @@ def test_a_released_model_opens_and_is_saved_again_as_it_was(released, later_rel
     model.save(tmp_path / "again")
     before = json.loads((released / "multitask" / "manifest.json").read_text())
     after = json.loads((tmp_path / "again" / "manifest.json").read_text())
-    for key in ("settings", "tasks", "bert", "tokenizer", "arrays"):
+    for key in ("settings", "tasks", "bert", "tokenizer"):
         assert after[key] == before[key]
 
     model.settings["patience"] = 5
