@@ -180,10 +180,9 @@ def _unseen(task: CheckedTask, own: Seen, seen: Seen, inherited: Seen) -> Checke
             f"of all its dev examples. Give it a `dev` of other texts."
         )
         return task._replace(dev=None)
-    scored = seen.scored(task.dev.texts)
-    return task._replace(
-        dev=take(task.dev, scored.rows), protocol=scored.fields, is_new=scored.is_new
-    )
+    rows, protocol = seen.scored(task.dev.texts)
+    is_new = protocol["protocol"] not in ("training set", "unknown")
+    return task._replace(dev=take(task.dev, rows), protocol=protocol, is_new=is_new)
 
 
 def _warn(message: str) -> None:

@@ -65,7 +65,8 @@ class MultitaskModel:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the stored form, and the user's own heads, for which that holds no code."""
         heads = {name: task.head for name, task in self._tasks.items() if task.spec.custom_head}
-        return _unpickle, (*self._to_stored(), heads)
+        fields, arrays = self._to_stored()
+        return _unpickle, (storage.header(storage.MULTITASK) | fields, arrays, heads)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Opens a pickle of format 1 or 2, which holds the attributes themselves."""
@@ -211,8 +212,9 @@ def _unpickle(
     fields: dict[str, Any], arrays: dict[str, np.ndarray], heads: dict[str, Any]
 ) -> MultitaskModel:
     """Rebuilds a pickled model. Pickles name this function, so it must keep its name and place."""
+    storage.check_version("This pickle", fields)
     makers = {name: lambda *_, head=head: head for name, head in heads.items()}
-    return MultitaskModel._of(storage.Contents(Path("a pickle"), fields, arrays), makers)
+    return MultitaskModel._of(storage.Contents(Path("this pickle"), fields, arrays), makers)
 
 
 def allowed_scores(spec: TaskSpec) -> tuple[float, float] | None:
