@@ -22,6 +22,10 @@ _BEST_VIEWS = ("letters", "words", "vectors")  # to compare texts by, in a model
 _MANY_CLASSES = 8
 _LEVELS = 41
 _TEXTS_AT_ONCE = 4096
+TOO_FEW_TO_MEASURE = (
+    "This model has no familiarity: too few distinct texts could be held out to measure it by. "
+    "Train it on more texts of each class."
+)
 
 
 class Familiarity(NamedTuple):
@@ -45,24 +49,28 @@ class Familiarity(NamedTuple):
         targets: Targets,
         folds: Sequence[Fold],
         held_out_scores: np.ndarray,
-    ) -> "Familiarity":
-        """Measures the labelled texts. `held_out_scores` are those of the folds' texts."""
+    ) -> "Familiarity | None":
+        """Measures the labelled texts. `held_out_scores` are those of the folds' texts.
+
+        It returns `None` if no texts are held out, or if most of them measure the same, since a
+        share of those would say nothing of a new text.
+        """
+        if len(held_out_scores) < 2:
+            return None
         members = targets.with_untagged_class()
         features = _features(views, inputs)
-        means = _class_means(features, members)
-        if len(held_out_scores) < 2:  # No text could be held out, so the texts measure themselves.
-            nearest, leads = _nearest(features, means), np.zeros(members.shape[0])
-        else:
-            parts = []
-            for fold in folds:
-                own = features if fold.inputs is inputs else _features(views, fold.inputs)
-                rest = fold.rest
-                parts.append(_nearest(own[fold.held], _class_means(own[rest], members[rest])))
-            nearest, leads = np.concatenate(parts), _leads(held_out_scores)
+        parts = []
+        for fold in folds:
+            own = features if fold.inputs is inputs else _features(views, fold.inputs)
+            rest = fold.rest
+            parts.append(_nearest(own[fold.held], _class_means(own[rest], members[rest])))
+        nearest, leads = np.concatenate(parts), _leads(held_out_scores)
+        if 2 * np.unique(nearest.round(4), return_counts=True)[1].max() > len(nearest):
+            return None
         signs = np.stack([nearest, leads], axis=1)
         counted = np.array([True, members.shape[1] >= _MANY_CLASSES and leads.any()])
         factors = counted / np.maximum(signs.std(axis=0), 1e-3)
-        return cls(means, factors, _levels(signs @ factors))
+        return cls(_class_means(features, members), factors, _levels(signs @ factors))
 
     def of(
         self, views: Sequence[View], inputs: Inputs, rows: Sequence[Rows], scores: np.ndarray
