@@ -102,15 +102,20 @@ def test_a_tiny_models_gradients_and_its_export(activation, tmp_path):
     assert torch.equal(back(*inputs).pooler_output, theirs(*inputs).pooler_output)
 
 
-def assert_same_vectors(name):
+def assert_same_vectors(name, prompt=None):
     with pytest.warns(DvcosWarning, match="were cut"):
         ours = SentenceEncoder.from_pretrained(name).encode([*TEXTS, LONG])
-    assert_close(ours, SentenceTransformer(str(name), device="cpu").encode([*TEXTS, LONG]))
+    theirs = SentenceTransformer(str(name), device="cpu")
+    assert_close(ours, theirs.encode([*TEXTS, LONG], prompt=prompt))
 
 
-@pytest.mark.parametrize("name", [MINILM, "intfloat/e5-small-v2"])
-def test_sentence_vectors(name):
-    assert_same_vectors(name)
+@pytest.mark.parametrize(("name", "prompt"), [(MINILM, None), ("intfloat/e5-small-v2", "query: ")])
+def test_sentence_vectors_as_loaded_and_as_exported(name, prompt, tmp_path):
+    """E5's model card asks for the prompt. Its export states it, so the peer needs no telling."""
+    assert_same_vectors(name, prompt)
+    Bert.from_pretrained(name).save_pretrained(tmp_path)
+    BertTokenizer.from_pretrained(name).save_pretrained(tmp_path)
+    assert_same_vectors(tmp_path)
 
 
 def test_sentence_vectors_of_a_newly_saved_pipeline(tmp_path):

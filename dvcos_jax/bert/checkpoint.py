@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,8 @@ from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.replacing import replacing
 
 Name = str | os.PathLike[str]
-_SETTINGS = ["*.json", "vocab.txt"]
+SEEN_FILE = "seen.safetensors"  # in an export, the hashes of the texts whose labels it has learnt
+_SETTINGS = ["*.json", "vocab.txt", SEEN_FILE]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "*_Dense/model.safetensors"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 
@@ -32,7 +33,7 @@ class Checkpoint:
     def find(cls, name: Name, revision: str | None = None) -> "Checkpoint":
         """Finds a checkpoint, and fetches only its small files if it is on the Hub.
 
-        A folder wins over a Hub name.
+        A folder wins over a Hub name, which may be NAME@REVISION.
         """
         if not isinstance(name, str | os.PathLike):
             raise DvcosError(f"A checkpoint is a folder or a Hugging Face name, not {name!r:.40}.")
@@ -40,15 +41,28 @@ class Checkpoint:
             return cls(str(name), as_path(name))
         if os.path.lexists(as_path(name)) or not isinstance(name, str):
             raise DvcosError(f"{name} is not a folder. Give the one that holds config.json.")
-        return cls(name, _download(name, _commit_of(name, revision), _SETTINGS), on_hub=True)
+        repository, has_revision, stated = name.partition("@")
+        if has_revision:
+            if os.path.isdir(as_path(repository)):  # noqa: PTH112
+                raise DvcosError(f"{repository} is a folder, and has no revisions. Give it alone.")
+            if not stated or revision not in (None, stated):
+                raise DvcosError(f"Give {repository} one revision, as in {repository}@main.")
+            revision = stated
+        folder = _download(repository, _commit_of(repository, revision), _SETTINGS)
+        return cls(name, folder, on_hub=True)
+
+    @property
+    def repository(self) -> str:
+        """The name on the Hub with no revision, or else the folder."""
+        return self.name.partition("@")[0] if self.on_hub else self.name
 
     def with_weights(self) -> "Checkpoint":
         """Fetches the large files of the same commit, which a snapshot's folder is named for."""
         if self.on_hub:
             if not any(self.folder.glob("model*.safetensors")):
-                _require_network(self.name, self.folder.name)
+                _require_network(self.repository, self.folder.name)
             try:
-                _download(self.name, self.folder.name, _WEIGHTS)
+                _download(self.repository, self.folder.name, _WEIGHTS)
             except DvcosError:
                 # huggingface_hub 1.27 asks the Hub for the list of a commit's files, and fails
                 # without a network, even if another program has put the weights in the cache.
@@ -65,6 +79,24 @@ class Checkpoint:
                 f"The cache holds no {file} of {self.name}, and HF_HUB_OFFLINE is set. Unset it to "
                 f"download the file, or give a folder that holds a copy."
             )
+
+    def conversion_advice(self) -> str:
+        """Says how to get safetensors from a checkpoint in another format."""
+        source = repr(self.repository)
+        if self.repository != self.name:
+            source += f", revision={self.name.partition('@')[2]!r}"
+        if self.has("modules.json"):
+            how = f"sentence-transformers, by SentenceTransformer({source}).save('converted')"
+        else:
+            calls = (
+                f"{kind}.from_pretrained({source}).save_pretrained('converted')"
+                for kind in ("AutoModel", "AutoTokenizer")
+            )
+            how = f"transformers, by {' and '.join(calls)}"
+        return (
+            f"Other formats, such as pytorch_model.bin, are not read: convert it with {how}. Then "
+            f"give that folder."
+        )
 
     def has(self, file: str) -> bool:
         return (self.folder / file).is_file()
@@ -99,6 +131,16 @@ class Checkpoint:
 def write_json(path: Path, contents: Any) -> None:
     with replacing(path) as staged:
         staged.write_text(json.dumps(contents, indent=1) + "\n")
+
+
+def write_files(folder: Path, files: Mapping[str, bytes | None]) -> None:
+    """Writes each file whole. One that is `None` is removed, if an earlier export left it."""
+    for name, contents in files.items():
+        if contents is None:
+            (folder / name).unlink(missing_ok=True)
+            continue
+        with replacing(folder / name) as staged:
+            staged.write_bytes(contents)
 
 
 def _commit_of(name: str, revision: str | None) -> str | None:

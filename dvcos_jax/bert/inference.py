@@ -12,6 +12,7 @@ import numpy as np
 from dvcos_jax.bert.batching import Sequences, fixed_length
 from dvcos_jax.bert.model import Bert
 from dvcos_jax.bert.packing import Packed, pack
+from dvcos_jax.common.compile_time import without_compiling
 from dvcos_jax.common.forks import refuse_forked_jax
 from dvcos_jax.common.progress import text_bar
 from dvcos_jax.common.threads import cores, thread_map
@@ -77,11 +78,11 @@ def _run(
     start_all: Any = thread_map if on_cpu else map
     at_once = _BATCHES_FOR_A_CORE * (cores() if on_cpu else 1)
     batches = packed_batches(sequences, tokens)
-    with text_bar(len(sequences), verbose) as bar:
+    with without_compiling(text_bar(len(sequences), verbose)) as bar:
         while started := list(start_all(start, list(islice(batches, at_once)))):
             for numbers, batch, values in started:
                 yield numbers, batch, np.asarray(values)
-                bar.update(len(numbers))
+            bar.update(sum(len(numbers) for numbers, _, _ in started))  # They ran together.
 
 
 def packed_batches(sequences: Sequences, tokens: int) -> Iterator[tuple[np.ndarray, Packed]]:

@@ -19,8 +19,7 @@ from dvcos_jax.bert.origins import ORIGINS, Origin
 from dvcos_jax.bert.packing import Packed, pool_packed
 from dvcos_jax.bert.pooling import POOLINGS
 from dvcos_jax.bert.positions import positions_past_padding
-from dvcos_jax.bert.recipe import write_pooling
-from dvcos_jax.bert.tokenizer import BertTokenizer
+from dvcos_jax.bert.recipe import write_recipe
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.forks import refuse_forked_jax
 from dvcos_jax.common.paths import as_path
@@ -90,7 +89,7 @@ class Bert(nnx.Module):
         dropout: float | None = None,
         ignore: Sequence[str] = (),
     ) -> Self:
-        """Loads a checkpoint in safetensors, from a folder or by its Hugging Face name.
+        """Loads a checkpoint in safetensors, from a folder or from Hugging Face by NAME[@REVISION].
 
         Every weight must be there in its shape, and an unknown one is an error unless its name
         starts with one of `ignore`. `dropout` replaces both of the checkpoint's rates.
@@ -100,7 +99,7 @@ class Bert(nnx.Module):
         """
         checkpoint = Checkpoint.find(name, revision)
         bert = cls._from_checkpoint(checkpoint, dropout, ignore, dtype=dtype, remat=remat)
-        ORIGINS[bert] = Origin(partial(BertTokenizer._from_checkpoint, checkpoint, None))
+        ORIGINS[bert] = Origin.of_checkpoint(checkpoint)
         return bert
 
     @classmethod
@@ -140,14 +139,31 @@ class Bert(nnx.Module):
     def save_pretrained(self, folder: Name) -> None:
         """Writes `config.json` and `model.safetensors`, which transformers' `AutoModel` loads.
 
-        The encoder of a `MultitaskModel` adds its pooling, in sentence-transformers' files.
+        A `Bert` from `from_pretrained` or a `MultitaskModel` adds its pooling, prompt and length,
+        in sentence-transformers' files, and the hashes of any texts whose labels it has learnt.
         """
         path = as_path(folder)
         weights.check_destination(path)
+        if origin := ORIGINS.get(self):
+            origin.write_seen(path)  # first, so that the weights never stand without it
         weights.write_tensors(path, weights.as_tensors(self))
         write_json(path / "config.json", config_json(self.config))
-        if (origin := ORIGINS.get(self)) and origin.pooling:
-            write_pooling(path, origin.pooling, self.config.hidden_size, self.pooler)
+        if origin:
+            write_recipe(path, origin.recipe, self.config.hidden_size, self.pooler)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_origin": ORIGINS.get(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if origin := state.pop("_origin", None):
+            ORIGINS[self] = origin
+        vars(self).update(state)
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        copy = super().__deepcopy__(memo)
+        if origin := ORIGINS.get(self):
+            ORIGINS[copy] = origin
+        return copy
 
     def __call__(
         self,

@@ -1,17 +1,60 @@
-"""Remembers what goes with a `Bert`: its tokenizer, and the pooling that it was trained with.
+"""Remembers what goes with a `Bert`: its tokenizer, its recipe, and the labels that it has learnt.
 
 A `Bert` cannot hold these itself. They would become part of its pytree's structure, and two
 encoders of one shape could then no longer be averaged, or share a compiled function.
 """
 
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from safetensors.numpy import load_file, save
 
-class Origin(NamedTuple):
-    tokenizer: Callable[[], Any]  # It is read only when it is needed.
-    pooling: str | None = None
+from dvcos_jax.bert.checkpoint import SEEN_FILE, Checkpoint, write_files
+from dvcos_jax.bert.recipe import Recipe, read_recipe
+from dvcos_jax.bert.tokenizer import BertTokenizer
+from dvcos_jax.common.seen import Seen
+
+
+class _Origin(NamedTuple):
+    """All of an encoder but its weights. A checkpoint's tokenizer is read only when needed."""
+
+    source: BertTokenizer | Checkpoint
+    recipe: Recipe
+    seen: Seen
+
+
+class Origin(_Origin):
+    def __new__(cls, source: Any, recipe: Any, seen: Seen | None = None) -> "Origin":
+        if seen is None:
+            return cls.of_trained(source(), recipe, Seen())
+        return super().__new__(cls, source, recipe, seen)
+
+    @classmethod
+    def of_checkpoint(cls, checkpoint: Checkpoint) -> "Origin":
+        seen: Seen | None = Seen()
+        with checkpoint.reading(SEEN_FILE):
+            if checkpoint.has(SEEN_FILE):
+                seen = Seen.from_stored(load_file(checkpoint.folder / SEEN_FILE))
+            if seen is None:
+                raise ValueError("it holds no record of texts")
+        return cls(checkpoint, read_recipe(checkpoint), seen)
+
+    @classmethod
+    def of_trained(cls, tokenizer: BertTokenizer, pooling: str, seen: Seen) -> "Origin":
+        """Describes the encoder of a multitask model."""
+        recipe = Recipe((pooling,), max_length=tokenizer.max_length, prompt=tokenizer.prompt)
+        return cls(tokenizer, recipe, seen)
+
+    def tokenizer(self) -> BertTokenizer:
+        if isinstance(self.source, BertTokenizer):
+            return self.source
+        recipe = self.recipe
+        return BertTokenizer._from_checkpoint(self.source, recipe.max_length, recipe.lowercase)
+
+    def write_seen(self, folder: Path) -> None:
+        has_learnt = len(self.seen.labelled) or not self.seen.has_all_labelled
+        write_files(folder, {SEEN_FILE: save(self.seen.to_stored()) if has_learnt else None})
 
 
 ORIGINS: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()

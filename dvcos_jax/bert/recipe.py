@@ -1,5 +1,7 @@
-"""Reads a checkpoint's recipe: what sentence-transformers does before and after its BERT."""
+"""Reads and writes a recipe: what sentence-transformers does before and after its BERT."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -8,14 +10,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save
 
-from dvcos_jax.bert.checkpoint import Checkpoint, write_json
+from dvcos_jax.bert.checkpoint import Checkpoint, write_files
 from dvcos_jax.bert.pooling import POOLINGS, unit_length
-from dvcos_jax.bert.weights import write_tensors
+from dvcos_jax.bert.tokenizer_files import stated_length
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
 
+_MODULES, _GENERAL = "modules.json", "config_sentence_transformers.json"
+_OF_THE_BERT = "sentence_bert_config.json"
+# E5's makers ask for this prompt in their model cards, for every use but a search's passages. Their
+# files do not state it, so the family is known by its names, on the Hub, in its cache or in a copy.
+_E5_PROMPT = "query: "
+_E5 = re.compile(r"(models--intfloat--)?(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
 # Older files have a flag for each pooling. Several are joined in this order.
 _POOLING_FLAGS = {
     "pooling_mode_cls_token": "cls",
@@ -66,6 +74,7 @@ class Recipe(NamedTuple):
 
     The text gets the `prompt` in front, and is perhaps lower-cased and cut. After the encoder, the
     results of the `poolings` are joined end to end, and go through the `steps` in order.
+    A recipe with a `refusal` has a part that we lack, so it can be exported and not followed.
     """
 
     poolings: tuple[str, ...] = ()  # none if the checkpoint does not say
@@ -73,57 +82,75 @@ class Recipe(NamedTuple):
     max_length: int | None = None
     lowercase: bool = False
     prompt: str = ""
+    refusal: str = ""
+    files: Mapping[str, bytes] | None = None  # those that it was read from
 
 
 def read_recipe(checkpoint: Checkpoint) -> Recipe:
     """Reads the checkpoint's recipe, which is empty for a plain BERT with no modules.json."""
-    modules = checkpoint.json("modules.json")
-    if not modules:
-        return Recipe()
+    modules = checkpoint.json(_MODULES)
     with checkpoint.reading("the sentence-transformers settings"):
+        general = checkpoint.json(_GENERAL)
+        files = _files(checkpoint, modules) if modules else {}
+        if not general.get("default_prompt_name") and _is_e5(checkpoint):
+            general |= _stating(_E5_PROMPT, general.get("prompts"))
+            files[_GENERAL] = _as_json(general)
+        prompt = (general.get("prompts") or {}).get(general.get("default_prompt_name")) or ""
+        if not modules:
+            return Recipe(prompt=prompt, files=files)
+
+        bert = checkpoint.json(_OF_THE_BERT)
+        recipe = Recipe((), (), _length(checkpoint, bert), bool(bert.get("do_lower_case")), prompt)
         kinds = [module["type"].rpartition(".")[2] for module in modules]
-        if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
-            raise _unsupported(checkpoint, f"the modules {', '.join(kinds)}")
-        if modules[0]["path"]:
-            raise _unsupported(checkpoint, f"a transformer in its folder {modules[0]['path']}")
-
-        general = checkpoint.json("config_sentence_transformers.json")
-        prompts = general.get("prompts") or {}
-        prompt = prompts.get(general.get("default_prompt_name")) or ""
-        poolings = _poolings(checkpoint, modules[1], prompt)
-
-        steps: list[Dense | Normalize | Shorten] = [
-            _dense(checkpoint, module) if kind == "Dense" else Normalize()
-            for kind, module in zip(kinds[2:], modules[2:], strict=True)
-        ]
+        pooling = {}
+        if kinds[1:2] == ["Pooling"]:
+            pooling = checkpoint.json(_within(modules[1], "config.json"), required=True)
+            recipe = recipe._replace(poolings=_poolings(pooling))
+        try:
+            _require_supported(checkpoint, recipe, kinds, modules[0]["path"], pooling)
+            steps: list[Dense | Normalize | Shorten] = [
+                _dense(checkpoint, module) if kind == "Dense" else Normalize()
+                for kind, module in zip(kinds[2:], modules[2:], strict=True)
+            ]
+        except DvcosError as error:
+            return recipe._replace(refusal=str(error), files=files)
         if dimensions := general.get("truncate_dim"):
             steps.append(Shorten(dimensions))
-
-        bert = checkpoint.json("sentence_bert_config.json")
-        lowercase = bool(bert.get("do_lower_case"))
-        return Recipe(poolings, tuple(steps), bert.get("max_seq_length"), lowercase, prompt)
+        return recipe._replace(steps=tuple(steps), files=files)
 
 
-def write_pooling(folder: Path, pooling: str, width: int, pooler: Any) -> None:
-    """Writes the files by which sentence-transformers, and `read_recipe`, know a pooling.
+def write_recipe(folder: Path, recipe: Recipe, width: int, pooler: Any) -> None:
+    """Writes the files by which sentence-transformers, and `read_recipe`, know a recipe."""
+    files = _files_of_trained(recipe, width, pooler) if recipe.files is None else recipe.files
+    write_files(folder, {**dict.fromkeys((_MODULES, _GENERAL, _OF_THE_BERT)), **files})
 
-    They have no name for BERT's `pooler`, so it becomes the first token and a dense layer.
+
+def _files_of_trained(recipe: Recipe, width: int, pooler: Any) -> dict[str, bytes]:
+    """States a multitask model's pooling, prompt and length.
+
+    The files have no name for BERT's `pooler`, so it becomes the first token and a dense layer.
     """
-    modules = {"": "Transformer", "1_Pooling": "Pooling"}
+    (pooling,) = recipe.poolings
+    modules, files = {"": "Transformer", "1_Pooling": "Pooling"}, {}
     if pooling == "pooler":
         pooling, modules["2_Dense"] = "cls", "Dense"
         weight, bias = np.array(pooler.kernel[...].T, order="C"), np.array(pooler.bias[...])
-        write_tensors(folder / "2_Dense", {"linear.weight": weight, "linear.bias": bias})
+        tensors = {"linear.weight": weight, "linear.bias": bias}
+        files["2_Dense/model.safetensors"] = save(tensors, {"format": "pt"})
         sizes = {"in_features": width, "out_features": width}
         activation = {"activation_function": "torch.nn.modules.activation.Tanh"}
-        write_json(folder / "2_Dense" / "config.json", sizes | activation)
+        files["2_Dense/config.json"] = _as_json(sizes | activation)
     flags = {flag: name == pooling for flag, name in _POOLING_FLAGS.items()}
-    write_json(folder / "1_Pooling" / "config.json", {"word_embedding_dimension": width} | flags)
     listed = [
         {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for i, (path, kind) in enumerate(modules.items())
     ]
-    write_json(folder / "modules.json", listed)
+    return files | {
+        "1_Pooling/config.json": _as_json({"word_embedding_dimension": width} | flags),
+        _OF_THE_BERT: _as_json({"max_seq_length": recipe.max_length}),
+        _GENERAL: _as_json(_stating(recipe.prompt)),
+        _MODULES: _as_json(listed),
+    }
 
 
 def to_stored(recipe: Recipe) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -167,16 +194,57 @@ def _unsupported(checkpoint: Checkpoint, what: str) -> DvcosError:
     )
 
 
-def _poolings(checkpoint: Checkpoint, module: dict[str, str], prompt: str) -> tuple[str, ...]:
-    config = checkpoint.json(_within(module, "config.json"), required=True)
+def _require_supported(
+    checkpoint: Checkpoint, recipe: Recipe, kinds: list[str], path: str, pooling: dict[str, Any]
+) -> None:
+    if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
+        raise _unsupported(checkpoint, f"the modules {', '.join(kinds)}")
+    if path:
+        raise _unsupported(checkpoint, f"a transformer in its folder {path}")
+    if unknown := set(recipe.poolings) - set(POOLINGS):
+        raise _unsupported(checkpoint, f"the pooling {unknown.pop()}")
+    if recipe.prompt and not pooling.get("include_prompt", True):
+        raise _unsupported(checkpoint, "a pooling that leaves out the prompt")
+
+
+def _files(checkpoint: Checkpoint, modules: list[dict[str, str]]) -> dict[str, bytes]:
+    """Returns the contents of sentence-transformers' own files."""
+    paths = {module["path"] for module in modules}
+    folders = sorted(path.name for path in checkpoint.folder.iterdir() if path.name in paths)
+    if any(module["type"].endswith("Dense") for module in modules):
+        checkpoint.with_weights()
+    own = "config.json", "model.safetensors"
+    names = *(f"{at}/{file}" for at in folders for file in own), _OF_THE_BERT, _GENERAL, _MODULES
+    return {name: (checkpoint.folder / name).read_bytes() for name in filter(checkpoint.has, names)}
+
+
+def _is_e5(checkpoint: Checkpoint) -> bool:
+    folder = checkpoint.folder.absolute()
+    name = folder.parents[1].name if folder.parent.name == "snapshots" else folder.name
+    return bool(_E5.fullmatch(name) or _E5.fullmatch(checkpoint.repository.rpartition("/")[2]))
+
+
+def _stating(prompt: str, others: dict[str, str] | None = None) -> dict[str, Any]:
+    """Returns the general settings that put a prompt, or none, before every text."""
+    return {"prompts": (others or {}) | {"default": prompt}, "default_prompt_name": "default"}
+
+
+def _as_json(contents: Any) -> bytes:
+    return f"{json.dumps(contents, indent=1)}\n".encode()
+
+
+def _length(checkpoint: Checkpoint, bert: dict[str, Any]) -> int:
+    """Returns the limit on tokens, which sentence-transformers 6 leaves to the tokenizer's file."""
+    calls = bert.get("processing_kwargs") or {}
+    in_calls = (calls.get("text") or {}) | (calls.get("common") or {})
+    usual, most = stated_length(checkpoint)
+    return int(min(in_calls.get("max_length") or bert.get("max_seq_length") or usual, most))
+
+
+def _poolings(config: dict[str, Any]) -> tuple[str, ...]:
     flagged = [name for flag, name in _POOLING_FLAGS.items() if config.get(flag)]
     named = config.get("pooling_mode") or flagged or "mean"
-    poolings = (named,) if isinstance(named, str) else tuple(named)
-    if unknown := set(poolings) - set(POOLINGS):
-        raise _unsupported(checkpoint, f"the pooling {unknown.pop()}")
-    if prompt and not config.get("include_prompt", True):
-        raise _unsupported(checkpoint, "a pooling that leaves out the prompt")
-    return poolings
+    return (named,) if isinstance(named, str) else tuple(named)
 
 
 def _within(module: dict[str, str], file: str) -> str:
@@ -186,13 +254,9 @@ def _within(module: dict[str, str], file: str) -> str:
 def _dense(checkpoint: Checkpoint, module: dict[str, str]) -> Dense:
     config = checkpoint.json(_within(module, "config.json"), required=True)
     file = _within(module, "model.safetensors")
-    if not checkpoint.with_weights().has(file):
+    if not checkpoint.has(file):
         checkpoint.require_online_for(file)
-        raise DvcosError(
-            f"{checkpoint.name} has no {file}. Other formats, such as pytorch_model.bin, are not "
-            f"read: convert it with sentence-transformers, by `SentenceTransformer(name)` and then "
-            f"`save(folder)`."
-        )
+        raise DvcosError(f"{checkpoint.name} has no {file}. {checkpoint.conversion_advice()}")
     with checkpoint.reading(file):
         tensors = load_file(checkpoint.folder / file)
         weight = jnp.asarray(tensors.pop("linear.weight"), jnp.float32)

@@ -1,21 +1,19 @@
 """`SentenceEncoder`: texts to a pretrained encoder's vectors."""
 
-import os
 import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from dvcos_jax.bert.checkpoint import Checkpoint, Name
+from dvcos_jax.bert.checkpoint import Name
 from dvcos_jax.bert.model import POOLING, Bert
 from dvcos_jax.bert.recipe import Normalize, Recipe
 from dvcos_jax.bert.text_encoder import TextEncoder
 from dvcos_jax.bert.tokenizer import BertTokenizer
-from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.data.inputs import Texts, as_texts
-from dvcos_jax.settings.rules import one_of, whole
+from dvcos_jax.settings.rules import Rule, one_of, whole
 
 _LOADED_WITH = ("name", "revision", "pooling", "normalize", "max_length", "dtype")
 
@@ -31,7 +29,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     """Turns texts into the sentence vectors of a BERT, or of one of its relatives.
 
     It is a scikit-learn transformer that needs no fitting. A setting of `None` takes the
-    checkpoint's own, as sentence-transformers does.
+    checkpoint's own.
 
     >>> encoder = SentenceEncoder.from_pretrained(checkpoint, pooling="mean", normalize=True)
     >>> cats, dogs = encoder.encode(["cats nap", "dogs bark"])
@@ -39,7 +37,8 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     True
 
     Args:
-      name: a Hugging Face name, a checkpoint's folder, or that of a model of ours.
+      name: a Hugging Face name, NAME@REVISION, a checkpoint's folder, that of a model of ours, or
+        a `Bert` from one of those.
       revision: a branch or commit on the Hub.
       pooling: `"mean"`, `"cls"`, `"pooler"` or `"max"`.
       normalize: whether the vectors end with length 1.
@@ -47,11 +46,14 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
       dtype: `"float32"` or `"bfloat16"`, for the matrix products.
       batch_tokens: the size of a batch; by default 512 on a CPU and 16,384 elsewhere.
       verbose: whether to show progress on standard error.
+      prompt: goes before each text, such as "passage: " for E5 in place of its "query: ".
     """
+
+    prompt: str | None = None  # for a pickle that has none
 
     def __init__(
         self,
-        name: Name,
+        name: Name | Bert,
         *,
         revision: str | None = None,
         pooling: str | None = None,
@@ -60,6 +62,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         dtype: Any = "float32",
         batch_tokens: int | None = None,
         verbose: bool = False,
+        prompt: str | None = None,
     ) -> None:
         self.name = name
         self.revision = revision
@@ -69,9 +72,10 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         self.dtype = dtype
         self.batch_tokens = batch_tokens
         self.verbose = verbose
+        self.prompt = prompt
 
     @classmethod
-    def from_pretrained(cls, name: Name, **settings: Any) -> Self:
+    def from_pretrained(cls, name: Name | Bert, **settings: Any) -> Self:
         """Loads the checkpoint now. The constructor leaves that until the first use."""
         return cls(name, **settings).fit()
 
@@ -94,7 +98,11 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """Returns the vectors, and the number of texts that were cut."""
         whole(1).or_else(None).check("batch_tokens", self.batch_tokens)
         _, bert, tokenizer, recipe = self._loaded()
-        encoder = TextEncoder(str(self.name), bert, tokenizer, recipe)
+        if self.prompt is not None:
+            Rule(lambda x: isinstance(x, str), "a string").check("prompt", self.prompt)
+            recipe = recipe._replace(prompt=self.prompt)
+        name = "this Bert" if isinstance(self.name, Bert) else str(self.name)
+        encoder = TextEncoder(name, bert, tokenizer, recipe)
         sequences = encoder.sequences(texts)
         vectors = encoder.vectors(sequences, self.batch_tokens, self.verbose)
         return vectors, int(sequences.truncated.sum())
@@ -110,22 +118,16 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _load(self) -> tuple[Bert, BertTokenizer, Recipe]:
         POOLING.or_else(None).check("pooling", self.pooling)
         one_of(True, False, None).check("normalize", self.normalize)
-        if isinstance(self.name, str | os.PathLike) and self.name and storage.kind_of(self.name):
-            encoder = TextEncoder.of_model(self.name)
-            bert = encoder.bert._copy(self.dtype)
-            length = self.max_length or encoder.tokenizer.max_length
-            whole(1, bert.config._longest_sequence).check("max_length", length)
-            tokenizer = encoder.tokenizer._cut_at(length)
-        else:
-            checkpoint = Checkpoint.find(self.name, self.revision)
-            encoder = TextEncoder.of_checkpoint(checkpoint, self.max_length, self.dtype)
-            bert, tokenizer = encoder.bert, encoder.tokenizer
-        recipe = encoder.recipe
+        encoder = TextEncoder.open(self.name, revision=self.revision)
+        bert, tokenizer = encoder.bert._copy(self.dtype), encoder.tokenizer
+        if self.max_length is not None:
+            tokenizer = tokenizer._cut_at(self.max_length, bert.config._longest_sequence)
+        recipe = encoder.recipe._replace(files=None)
         if self.pooling or not recipe.poolings:
             recipe = recipe._replace(poolings=(self.pooling or "mean",))
             bert._check_pooling(*recipe.poolings)
             if self.pooling is None:
-                message = f"{self.name} states no pooling, so the mean is used. Set `pooling`."
+                message = f"{encoder.name} states no pooling, so the mean is used. Set `pooling`."
                 warnings.warn(message, DvcosWarning, stacklevel=2)
         if self.normalize is not None:
             recipe = _with_normalizing(recipe, self.normalize)

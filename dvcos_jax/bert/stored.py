@@ -15,9 +15,10 @@ from dvcos_jax.bert.model import Bert
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import storage
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.settings.declaring import identifying
 
-_ENCODER = "encoder/"
+_ENCODER, _LEARNT = "encoder/", "learnt/"
 # Each table goes from a name in the code to the name on disk.
 _FORMAT_1_CONFIG_KEYS = {
     "vocab_size": "vocab_size",
@@ -36,24 +37,27 @@ _FORMAT_1_CONFIG_KEYS = {
 }
 # The keys that came after format 1 are written only where they differ from their defaults.
 _CONFIG_KEYS = _FORMAT_1_CONFIG_KEYS | {"model_type": "model_type"}
-_TOKENIZER_KEYS = {"max_length": "max_length", "pad_id": "pad_id"}
+_TOKENIZER_KEYS = {"max_length": "max_length", "pad_id": "pad_id", "prompt": "prompt"}
 
 
-def to_stored(bert: Bert, tokenizer: BertTokenizer) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def to_stored(
+    bert: Bert, tokenizer: BertTokenizer, seen: Seen | None = None
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Returns the manifest's fields and the arrays that hold an encoder and its tokenizer.
 
-    The fields are "bert" and "tokenizer". The arrays are "tokenizer", and the weights, whose names
-    start with "encoder/".
+    The fields are "bert" and "tokenizer". The arrays are "tokenizer"; the weights, whose names
+    start with "encoder/"; and under "learnt/", the texts whose labels those have `seen`.
     """
     config = identifying(asdict(bert.config), BertConfig, _FORMAT_1_CONFIG_KEYS)
+    options = {name: getattr(tokenizer, name) for name in _TOKENIZER_KEYS}
     fields = {
         # A field with no key is an error, so that none is lost.
         "bert": {_CONFIG_KEYS[name]: value for name, value in config.items()},
-        "tokenizer": {key: getattr(tokenizer, name) for name, key in _TOKENIZER_KEYS.items()},
+        "tokenizer": {_TOKENIZER_KEYS[name]: x for name, x in options.items() if x != ""},
     }
     arrays = {_ENCODER + name: array for name, array in as_tensors(bert).items()}
     arrays["tokenizer"] = np.frombuffer(tokenizer.definition.encode(), np.uint8)
-    return fields, arrays
+    return fields, arrays | (seen.to_stored(_LEARNT) if seen else {})
 
 
 def from_stored(
@@ -65,11 +69,30 @@ def from_stored(
     """
     with storage.as_damage():
         config = BertConfig(**_by_name(fields["bert"], _CONFIG_KEYS))
-    storage.require(all(type(n) is int for n in fields["tokenizer"].values()), "tokenizer")
+    for key, value in fields["tokenizer"].items():
+        storage.require(type(value) is (str if key == "prompt" else int), "tokenizer")
     tensors = {k.removeprefix(_ENCODER): v for k, v in arrays.items() if k.startswith(_ENCODER)}
     definition = arrays["tokenizer"].tobytes().decode()
     tokenizer = BertTokenizer(definition, **_by_name(fields["tokenizer"], _TOKENIZER_KEYS))
     return Bert._from_tensors(config, tensors, source), tokenizer
+
+
+def learnt(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray], prefix: str = "") -> Seen:
+    """Returns the texts whose labels a saved model's encoder has learnt.
+
+    Formats 1 and 2 have only the model's own texts, which count if the encoder trained on them.
+    """
+    if (seen := Seen.from_stored(arrays, prefix + _LEARNT)) is not None:
+        return seen
+    settings, names = fields.get("settings", {}), []
+    # A classifier that took another's encoder, which may have been tuned, kept that one's name.
+    name = fields.get("pretrained", {}).get("name")
+    if name and (settings.get("fine_tune") or settings.get("encoder", name) != name):
+        names = ["seen_labelled"]
+    elif fields.get("kind") == storage.MULTITASK and not settings["frozen"]:
+        names = [f"seen/{task}" for task in range(len(fields["tasks"]))]
+    prints = [np.empty(0, np.uint64), *(arrays[key] for key in names)]
+    return Seen.of_fingerprints(np.concatenate(prints))
 
 
 def _by_name(stored: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """`BertTokenizer`: a checkpoint's own tokenizer, for texts and pairs."""
 
 import json
+import math
+import re
 import warnings
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -20,6 +22,8 @@ from dvcos_jax.data.records import COLUMN_BREAK
 from dvcos_jax.settings.rules import whole
 
 _CHUNK = 1024  # texts whose encodings exist at one time, as they are far larger than their ids
+_SAMPLE, _SAMPLED_LENGTH = 1000, 1000  # texts, and characters of each, that show a script
+_WORD = re.compile(r"[^\s!-@\[-`{-~]+")  # between spaces, ASCII's marks and digits
 _SHORTEST = 5  # [CLS] a [SEP] b [SEP]
 
 
@@ -65,8 +69,8 @@ class BertTokenizer:
             ) from error
         return tokenizer
 
-    def _cut_at(self, max_length: int) -> Self:
-        whole(_SHORTEST).check("max_length", max_length)
+    def _cut_at(self, max_length: int, most: float = math.inf) -> Self:
+        whole(_SHORTEST, most).check("max_length", max_length)
         return replace(self, max_length=int(max_length))
 
     def _with_prompt(self, prompt: str) -> Self:
@@ -129,6 +133,27 @@ class BertTokenizer:
             max_length=self.max_length,
             pad_id=self.pad_id,
         )
+
+    def _unknown_share(self, texts: list[str]) -> float:
+        """Returns the share of a text's letters that become the unknown token, on average.
+
+        Letters are counted, as one such token may stand for a whole sentence that has no spaces.
+        """
+        model = json.loads(self.definition)["model"]
+        unknown = model.get("unk_id")  # as a Unigram states it
+        if model.get("unk_token"):
+            unknown = model["vocab"].get(model["unk_token"])
+        sample = sorted({text[:_SAMPLED_LENGTH] for text in texts})
+        rows = list(filter(None, map(_WORD.findall, sample[:: len(sample) // _SAMPLE + 1])))
+        if unknown is None or not rows:
+            return 0.0
+        words = list(set(chain.from_iterable(rows)))
+        found = _engine(self.definition, None).encode_batch(["", *map(_plain, words)])
+        lost = {
+            word: len(word) * list(pieces.ids).count(unknown) / max(len(pieces) - len(found[0]), 1)
+            for word, pieces in zip(words, found[1:], strict=True)
+        }
+        return float(np.mean([sum(lost[w] for w in row) / sum(map(len, row)) for row in rows]))
 
     def _warn_of_cuts(self, count: int, total: int, what: str = "texts") -> None:
         if count:

@@ -27,10 +27,7 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     if not checkpoint.has(_FILE):
         if not checkpoint.has(_INDEX):
             checkpoint.require_online_for(_FILE)
-            raise DvcosError(
-                f"{checkpoint.name} has no {_FILE}. Other formats are not read: convert it with "
-                f"transformers, by `from_pretrained` and then `save_pretrained`."
-            )
+            raise DvcosError(f"{checkpoint.name} has no {_FILE}. {checkpoint.conversion_advice()}")
         with checkpoint.reading(_INDEX):
             files = sorted(set(checkpoint.json(_INDEX)["weight_map"].values()))
     tensors: dict[str, np.ndarray] = {}

@@ -1,20 +1,16 @@
 """Opens the encoder that a run starts from: a checkpoint, a model of ours, or a user's `Bert`."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
-from hashlib import sha256
 from typing import Any
 
 import jax
 import numpy as np
 
-from dvcos_jax.bert import Bert, BertConfig, BertTokenizer
-from dvcos_jax.bert.checkpoint import Checkpoint
-from dvcos_jax.bert.config import read_config
-from dvcos_jax.bert.origins import ORIGINS
-from dvcos_jax.bert.recipe import Recipe
+from dvcos_jax.bert import Bert, BertTokenizer
+from dvcos_jax.bert.recipe import Dense
 from dvcos_jax.bert.text_encoder import TextEncoder
-from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.declaring import declared
@@ -22,55 +18,74 @@ from dvcos_jax.settings.multitask import Settings
 
 
 def given_encoder(encoder: Any, tokenizer: Any) -> TextEncoder | None:
-    """Returns the encoder if it is a `Bert` or in a model of ours, and None for a checkpoint."""
-    if not isinstance(encoder, Bert):
-        if tokenizer is not None:
-            raise DvcosError(
-                "`tokenizer` goes with a Bert. Pass one as `encoder`, or leave it out."
-            )
-        is_ours = isinstance(encoder, str | os.PathLike) and encoder and storage.kind_of(encoder)
-        return replace(TextEncoder.of_model(encoder), name=os.fspath(encoder)) if is_ours else None
-    origin = ORIGINS.get(encoder)
-    if tokenizer is None and origin:
-        tokenizer = origin.tokenizer()
-    if not isinstance(tokenizer, BertTokenizer):
-        raise DvcosError(
-            "This Bert needs its tokenizer. Pass tokenizer=BertTokenizer.from_pretrained(name)."
-        )
-    digest = sha256(tokenizer.definition.encode())
-    for weights in as_tensors(encoder).values():
-        digest.update(np.ascontiguousarray(weights).data)
-    poolings = (origin.pooling,) if origin and origin.pooling else ()
-    return TextEncoder(f"Bert {digest.hexdigest()[:16]}", encoder, tokenizer, Recipe(poolings))
+    is_ours = isinstance(encoder, str | os.PathLike) and encoder and storage.kind_of(encoder)
+    if not (is_ours or isinstance(encoder, Bert) or tokenizer is not None):
+        return None
+    given = TextEncoder.open(encoder, tokenizer=tokenizer, for_heads=True)
+    return replace(given, name=os.fspath(encoder)) if is_ours else given
 
 
 def with_encoder(changes: dict[str, Any], given: TextEncoder | None) -> dict[str, Any]:
-    """Names the given encoder among the settings, and keeps its pooling unless one is set."""
     if given is None:
         return changes
-    own = next(iter(given.recipe.poolings), None)
-    is_known = declared(Settings)["pooling"].rule.accepts(own)
-    return ({"pooling": own} if is_known else {}) | changes | {"encoder": given.name}
+    return {"pooling": _own_pooling(given)} | changes | {"encoder": given.name}
+
+
+def with_encoder_named(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the user's settings, with a name in place of a `Bert`."""
+    return {**changes, **({"encoder": "Bert"} if isinstance(changes.get("encoder"), Bert) else {})}
+
+
+def open_for_run(
+    settings: Settings, changes: Mapping[str, Any], tokenizer: BertTokenizer | None = None
+) -> tuple[Settings, TextEncoder]:
+    """Opens a run's encoder, and puts its own pooling and length among the settings.
+
+    The user's `changes` win over them. So does a preset that has values of its own, except over the
+    pooling that a model of ours was trained with.
+    """
+    source = changes.get("encoder", settings.encoder)
+    encoder = TextEncoder.open(source, tokenizer=tokenizer, for_heads=True)
+    recipe, own = encoder.recipe, dict[str, Any]()
+    is_ours = recipe.files is None
+    if settings.edition < 3:  # Such a run must finish as it began.
+        recipe = recipe._replace(poolings=recipe.poolings * is_ours, max_length=None, prompt="")
+    if isinstance(source, Bert):
+        own["encoder"] = encoder.name
+    takes_pooling = "pooling" not in changes and (is_ours or settings.pooling == Settings.pooling)
+    if recipe.poolings and takes_pooling:
+        own["pooling"] = _own_pooling(encoder)
+    takes_length = "max_length" not in changes and settings.max_length == Settings.max_length
+    if recipe.max_length and takes_length:
+        own["max_length"] = recipe.max_length
+    return replace(settings, **own), replace(encoder, recipe=recipe)
 
 
 def open_encoder(settings: Settings, given: TextEncoder | None) -> tuple[Bert, BertTokenizer]:
     """Returns an encoder for the run to consume, and a tokenizer that cuts at `max_length`."""
+    given = given or TextEncoder.open(settings.encoder, for_heads=True)
+    given.bert._check_pooling(settings.pooling)
+    config = given.bert.config._with_dropout(settings.encoder_dropout)
+    length = min(settings.max_length or config._longest_sequence, config._longest_sequence)
+    tokenizer = given.tokenizer._cut_at(length)._with_prompt(given.recipe.prompt)
     dtype = precision(jax.devices()[0]) if settings.dtype == "auto" else settings.dtype
-    options: dict[str, Any] = {"dtype": dtype, "remat": settings.remat}
+    return given.bert._copy(dtype, config, settings.remat), tokenizer
 
-    def length(config: BertConfig) -> int:
-        return min(settings.max_length or config._longest_sequence, config._longest_sequence)
 
-    if given:
-        config = given.bert.config._with_dropout(settings.encoder_dropout)
-        tokenizer = given.tokenizer._cut_at(length(config))
-        bert = given.bert._copy(config=config, **options)
-    else:
-        checkpoint = Checkpoint.find(settings.encoder)
-        tokenizer = BertTokenizer._from_checkpoint(checkpoint, length(read_config(checkpoint)))
-        bert = Bert._from_checkpoint(checkpoint, settings.encoder_dropout, (), **options)
-    bert._check_pooling(settings.pooling)
-    return bert, tokenizer
+def _own_pooling(encoder: TextEncoder) -> str:
+    """Returns the `pooling` setting that reads the encoder as its recipe does."""
+    recipe, pooler = encoder.recipe, encoder.bert.pooler
+    pooling = (*recipe.poolings, "mean")[0].removesuffix("_sqrt_len_tokens")
+    if not declared(Settings)["pooling"].rule.accepts(pooling):
+        raise DvcosError(
+            f"{encoder.name} uses the pooling {pooling}, which dvcos_jax does not have. Set "
+            f"`pooling`, or choose another encoder."
+        )
+    step = next(iter(recipe.steps), None)
+    if pooling == "cls" and isinstance(step, Dense) and pooler is not None:
+        is_pooler = step.activation == "Tanh" and np.array_equal(step.weight.T, pooler.kernel[...])
+        return "pooler" if is_pooler else pooling  # An export states the pooler so.
+    return pooling
 
 
 def precision(device: Any) -> str:

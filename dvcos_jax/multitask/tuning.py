@@ -31,7 +31,9 @@ from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.bert.word_table import reserved_ids, with_words, words_of
 from dvcos_jax.common import devices, processes, storage
 from dvcos_jax.common.paths import as_path
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.multitask.batching import Stream, micro_batch_tokens
+from dvcos_jax.multitask.identity import FORMAT_1_SETTINGS
 from dvcos_jax.multitask.loop import Loop
 from dvcos_jax.multitask.losses import TaskLoss
 from dvcos_jax.multitask.opening import precision
@@ -54,6 +56,8 @@ _MOST_TOKENS = 200_000  # Beyond this, a run has fewer than the usual epochs.
 _PASSES_IN_A_STEP = 4  # A step costs about as much as this many forward passes.
 _TASK = "labels"
 _SOURCE = ExampleSource(0)
+# Released checkpoints are named by just these settings.
+_IN_A_NAME = (*FORMAT_1_SETTINGS, "frozen_layers", "layer_decay", "lora_rank")
 
 
 class CosineHead(nnx.Module):
@@ -85,7 +89,7 @@ class Tuner:
         weights: np.ndarray,
         seed: int,
     ) -> None:
-        pooling = encoder.recipe.poolings[0]
+        pooling = (*encoder.recipe.poolings, "mean")[0]
         # The head reads the pooled states, so the steps that followed them no longer fit.
         recipe = Recipe((pooling,), (Normalize(),), prompt=encoder.recipe.prompt)
         self._encoder = replace(encoder, recipe=recipe)
@@ -93,11 +97,13 @@ class Tuner:
             encoder.tokenizer, max_length=min(encoder.tokenizer.max_length, _LONGEST)
         )
         self._sequences = replace(self._encoder, tokenizer=tokenizer).sequences(texts)
+        self._texts = texts
         self._members = members
         self._targets = _targets(members, weights)
         size = encoder.bert.config.num_hidden_layers * encoder.bert.config.hidden_size
         self._settings = Settings(
             pooling=pooling,
+            pairs="towers",  # It reads no pairs, but this is in its checkpoints' names.
             epochs=_epochs(self._sequences.lengths),
             max_examples=None,
             batch_size=_BATCH,
@@ -154,7 +160,8 @@ class Tuner:
 
         bert = devices.own_copy(state.params.encoder)._copy("float32")
         bert = with_words(bert, table.at[self._words].set(words_of(bert)))
-        return replace(self._encoder, bert=_partway(original, bert))
+        seen = self._encoder.seen | Seen.of([self._texts[row] for row in rows])
+        return replace(self._encoder, bert=_partway(original, bert), seen=seen)
 
     def _stream(self, rows: np.ndarray) -> Stream:
         settings = self._settings
@@ -185,7 +192,8 @@ class Tuner:
 
     @cached_property
     def _digest(self) -> Any:
-        digest = sha256(ascii(self._settings.stored()).encode())
+        settings = self._settings.stored()
+        digest = sha256(ascii({name: settings[name] for name in _IN_A_NAME}).encode())
         weights = as_tensors(self._encoder.bert).values()
         for array in (*weights, self._sequences.ids, self._sequences.offsets, self._targets):
             digest.update(np.ascontiguousarray(array).data)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from dvcos_jax.bert.text_encoder import TextEncoder
 
 _SECONDS_TO_MENTION, _SECONDS_TO_WARN = 5, 600
+_USUAL_LENGTH = 256  # tokens, for a checkpoint whose recipe states no limit
 
 
 class _Shared(NamedTuple):
@@ -41,14 +43,22 @@ def sharing_encoders() -> Iterator[None]:
 
 
 def open_encoder(name: str | os.PathLike[str], for_tuning: bool) -> "TextEncoder":
-    from dvcos_jax.bert.text_encoder import TextEncoder
-
     shared, key = _SHARED.get(), os.fspath(name)
     if shared is None:
-        return TextEncoder.open(name, for_tuning)
+        return _open(name, for_tuning)
     if key not in shared:
-        shared[key] = _Shared(TextEncoder.open(name, for_tuning), {})
+        shared[key] = _Shared(_open(name, for_tuning), {})
     return shared[key].encoder
+
+
+def _open(name: str | os.PathLike[str], for_tuning: bool) -> "TextEncoder":
+    """Opens an encoder, and chooses whatever its makers leave open."""
+    from dvcos_jax.bert.text_encoder import TextEncoder
+
+    encoder = TextEncoder.open(name, for_tuning)
+    length = encoder.recipe.max_length or min(_USUAL_LENGTH, encoder.bert.config._longest_sequence)
+    recipe = encoder.recipe._replace(poolings=encoder.recipe.poolings or ("mean",), files=None)
+    return replace(encoder, tokenizer=encoder.tokenizer._cut_at(length), recipe=recipe)
 
 
 def encode(encoder: "TextEncoder", texts: Sequence[str], verbose: bool) -> np.ndarray:

@@ -10,6 +10,7 @@ import optax
 from jax import Array
 from ml_dtypes import bfloat16
 
+from dvcos_jax.common.compile_time import without_compiling
 from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.docvec.backends import choose_backend
 from dvcos_jax.docvec.vectors.unfinished import Checkpointing
@@ -51,13 +52,15 @@ def train_reader(
     mean, whitener = whitening(sequences.embedding.ngrams)
     members, sizes = targets.members, np.array([epochs, seed % 2**63, targets.softmax])
     inputs = *sequences.arrays(), texts, members.indices, members.indptr, text_weights, sizes
+    if (members.data != 1).any():  # as for a regressor, whose targets are shares
+        inputs += (members.data,)
     with ExitStack() as stack:
         stack.enter_context(jax.default_device(choose_backend(backend, alone=True).device))
         keeper = stack.enter_context(keeping(checkpointing, inputs))
         parameters = network.initial(len(mean), len(prior), seed)
         done, (parameters, state) = keeper.restore((parameters, _OPTIMISER.init(parameters)), rng)
         say(f"Resuming after step {done:,} of {len(steps):,}", verbose and done > 0)
-        bar = stack.enter_context(step_bar(done, len(steps), verbose))
+        bar = stack.enter_context(without_compiling(step_bar(done, len(steps), verbose)))
         fixed, rates = (mean, whitener, prior, targets.softmax), _rates(len(steps))
         for number in range(done, len(steps)):
             group, rate = steps[number], rates[number]
