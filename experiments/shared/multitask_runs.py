@@ -12,6 +12,7 @@ from dvcos_jax.common.recording import digest
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checking import sample_of
+from dvcos_jax.multitask.opening import open_for_run
 from dvcos_jax.settings.multitask import settings_from
 from experiments.shared.options import is_quick
 from experiments.shared.recording import once
@@ -39,7 +40,7 @@ def run_once(
     checkpoints: Path | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Trains and records a run, unless `path` holds one of the same settings and examples.
+    """Trains and records a run, unless `path` holds one of the same settings, examples and weights.
 
     With a folder for `checkpoints`, a run that was cut off resumes. Its `seconds` are then those of
     the last sitting, and its `training_seconds` those of all.
@@ -51,8 +52,12 @@ def run_once(
         if (given := getattr(task, part))
     }
     options = [(task.kind, task.weight, task.range, task.pairs) for task in tasks]
+    chosen, encoder = open_for_run(settings_from(preset, settings), settings)
+    weights = encoder.digest()
+    del encoder  # The run opens its own.
     asked = {
-        "settings": settings_from(preset, settings).stored() | {"seed": None},
+        "settings": chosen.stored() | {"seed": None},
+        "weights": weights,
         "examples": {part: len(given[0]) for part, given in parts.items()},
         "data": digest([options, parts]),
     }

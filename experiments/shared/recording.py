@@ -14,6 +14,7 @@ from dvcos_jax.common import recording
 from dvcos_jax.common.recording import digest, recorded
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.evaluation.comparison import Comparison
+from dvcos_jax.supervised.pretrained import open_encoder
 from experiments.shared import options
 from experiments.shared.options import RESULTS
 
@@ -85,6 +86,8 @@ def once(path: Path, name: str, seed: int, identity: Any, work: Callable[[], Res
 def describe(corpus: Corpus, model: Any = None) -> list[Any]:
     """Returns the identity of a run of an estimator on a corpus."""
     settings = {} if model is None else model.get_params() | {"random_state": None}
+    if settings.get("encoder"):
+        settings["encoder_weights"] = open_encoder(settings["encoder"], False).digest()
     parts = (part for part in (corpus.train, corpus.test) if part)
     texts = [list(corpus.unlabeled), *((list(part.texts), part.labels) for part in parts)]
     return [settings, digest(texts)]
