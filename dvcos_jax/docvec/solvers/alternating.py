@@ -74,6 +74,7 @@ def train(
     documents = document_side(counts, settings, backend, random_rows, momentum)
     ngrams = ngram_side(counts, settings, backend, random_rows)
     total = float(counts.data.sum(dtype=np.float64))
+    all_alike = bool(np.isin(np.diff(counts.indptr), (0, counts.shape[1])).all())
     seeds = rng.integers(2**63, size=(settings.epochs, 2)).tolist()
 
     losses: list[float] = []  # at the start, and then after each epoch
@@ -97,7 +98,7 @@ def train(
         if not losses:
             losses.append((start + ngram_penalty + document_penalty) / total)
         losses.append((fit + ngram_penalty + document_penalty) / total)
-        _check_progress(losses, settings)
+        _check_progress(losses, settings, all_alike)
         return_freed_memory()
         reached = Reached(losses, epoch + 1, lambda: documents.state() + ngrams.state())
         on_epoch(reached, documents.rows)
@@ -226,13 +227,14 @@ def _whitens(objective: Terms, sampled_noise: bool) -> bool:
     return objective.spherical and not sampled_noise
 
 
-def _check_progress(losses: list[float], settings: SolverSettings) -> None:
+def _check_progress(losses: list[float], settings: SolverSettings, all_alike: bool) -> None:
     """Judges a run from its loss at the start and after each epoch so far.
 
     Steps of bounded length seldom overflow. When they are too long the loss swings instead, and
-    still does in the last eighth of the run, where a sound one sets new lows.
+    still does in the last eighth of the run, where a sound one sets new lows. Where the documents are
+    `all_alike`, each holds every n-gram. Nothing tells them apart, and a swing does no harm.
     """
-    finished = len(losses) > settings.epochs
+    finished = len(losses) > settings.epochs and not all_alike
     recent = losses[-(1 + settings.epochs // 8) :]
     best = min(losses[: -len(recent)]) if finished else min(losses)
     if not math.isfinite(losses[-1]) or (finished and max(recent) > best + losses[0] / 20):
