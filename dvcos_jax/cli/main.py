@@ -23,13 +23,15 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.importing import collecting_seldom, import_quickly
 from dvcos_jax.common.memory import is_exhaustion
 from dvcos_jax.common.progress import say
+from dvcos_jax.common.terminal import escape_line, escaping_stdout
 
 __all__ = ["main"]
 _LESS_MEMORY = {
     "train": "Lower --dimensions, --max-ngram or --max-vocabulary, or use fewer texts.",
     "multitask": "Lower --micro-batch-tokens or --max-length, or pass --remat.",
 }
-_OTHER_MEMORY = "Free some, or pass --backend cpu. BERT leaves a GPU alone with JAX_PLATFORMS=cpu."
+_HOST_MEMORY = "Free some, or give fewer or shorter texts at a time."
+_DEVICE_MEMORY = "Free some, or pass --backend cpu. BERT leaves a GPU alone with JAX_PLATFORMS=cpu."
 
 
 class _Stopped(BaseException):
@@ -38,7 +40,11 @@ class _Stopped(BaseException):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs `dvcos` in this process, and returns its status. Wrong flags raise `SystemExit`."""
-    status = _run(parser().parse_args(arguments))
+    commands = parser()
+    options, unknown = commands.parse_known_args(arguments)
+    if unknown:  # These may be files' names, which argparse would print as they are.
+        commands.error(escape_line(f"unrecognized arguments: {' '.join(unknown)}"))
+    status = _run(options)
     if status and processes.several():
         # At a normal exit JAX would wait for the other processes, which are waiting for this one.
         sys.stderr.flush()
@@ -57,6 +63,7 @@ def _run(options: Namespace) -> int:
         with (
             _unwinding_on_signals(),
             joining(options),
+            escaping_stdout(),
             warnings.catch_warnings(),
             collecting_seldom(),
         ):
@@ -77,12 +84,15 @@ def _run(options: Namespace) -> int:
     except (MemoryError, RuntimeError, ValueError) as error:
         if not is_exhaustion(error):
             raise
-        say(f"dvcos: error: Out of memory. {_LESS_MEMORY.get(options.command, _OTHER_MEMORY)}")
+        remedy = _HOST_MEMORY if isinstance(error, MemoryError) else _DEVICE_MEMORY
+        say(f"dvcos: error: Out of memory. {_LESS_MEMORY.get(options.command, remedy)}")
         return 1
     except _Stopped as stopped:
         return 128 + int(stopped.args[0])
     except KeyboardInterrupt:
-        if options.command in ("train", "multitask"):
+        if getattr(options, "tune", None) is not None:
+            say("dvcos: interrupted. --tune keeps no checkpoint, so the search starts anew.")
+        elif options.command in ("train", "multitask"):
             say("dvcos: interrupted. Repeat the command to resume from its last checkpoint.")
         else:
             say("dvcos: interrupted")

@@ -2,8 +2,17 @@
 
 from collections.abc import Sequence
 
+from dvcos_jax.common.terminal import escape_line
 
-class DvcosError(ValueError):
+
+class _Message(Exception):
+    """Gives its message as one line of plain text, whatever users' names and labels it quotes."""
+
+    def __str__(self) -> str:
+        return escape_line(super().__str__())
+
+
+class DvcosError(_Message, ValueError):
     """Bad input, a bad setting or a failed run. The message names the cause and the remedy."""
 
 
@@ -11,7 +20,7 @@ class DivergedError(DvcosError):
     """Training failed for its settings, which a search over settings can note and pass by."""
 
 
-class DvcosWarning(UserWarning):
+class DvcosWarning(_Message, UserWarning):
     """Something that the run worked around, and that the user should know of."""
 
 

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.replacing import replacing
+from dvcos_jax.common.terminal import escape
 
 _COLOURS = [colormaps["tab10"](i) for i in (0, 1, 2, 3, 4, 5, 6, 8, 9)]  # grey is for the rest
 _MOST_POINTS, _MOST_CELLS, _LONGEST_NAME = 5000, 20, 24
@@ -163,9 +164,9 @@ def save_figure(figure: Figure, path: Path) -> None:
 def _name_entries(legend: Any, names: Iterable[str]) -> None:
     """Names a legend's entries afterwards, since matplotlib would leave out a name like _x."""
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, **_PLAIN)
+        text.set(text=escape(name), **_PLAIN)
 
 
 def _short(name: str) -> str:
-    name = " ".join(name.split())
+    name = escape(" ".join(name.split()))
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"

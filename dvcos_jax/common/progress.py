@@ -7,12 +7,14 @@ from typing import Any
 
 from tqdm import tqdm
 
+from dvcos_jax.common.terminal import escape, escape_line
+
 _BAR = "Training vectors {bar:20} epoch {n}/{total}{postfix}, {remaining} left"
 
 
 def say(message: str, verbose: bool = True) -> None:
     if verbose:
-        tqdm.write(message, file=sys.stderr)  # above the bar, if there is one
+        tqdm.write(escape(message), file=sys.stderr)  # above the bar, if there is one
 
 
 def duration(seconds: float) -> str:
@@ -49,9 +51,16 @@ def epoch_bar(done: int, epochs: int, verbose: bool) -> Iterator[Callable[[float
         yield advance
 
 
+class _StepBar(tqdm):
+    """A bar whose postfix holds the names of the user's tasks."""
+
+    def __str__(self) -> str:
+        return escape_line(super().__str__())
+
+
 def step_bar(done: int, steps: int, verbose: bool) -> tqdm:
     """Returns a bar over training steps, of which some may be `done` already."""
-    return tqdm(
+    return _StepBar(
         initial=done,
         total=steps,
         bar_format="Training {bar:20} step {n}/{total}{postfix}, {remaining} left",
