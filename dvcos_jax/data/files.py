@@ -12,11 +12,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TextIO
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.paths import as_path
+from dvcos_jax.data import limits
+from dvcos_jax.data.pipes import Item, take_ready
 
 STANDARD_INPUT = "-"
 _DECOMPRESS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -30,12 +33,14 @@ codecs.register_error("dvcos_mark", lambda error: (_BAD_BYTES, error.end))  # ty
 class File:
     """Opens a file on disk, a file in an archive, or a pipe.
 
-    A pipe is `live`: it opens only once, and its next line may be long in coming.
+    A pipe is `live`: it opens only once, and its next line may be long in coming. It is
+    `prompt` too if each line should be answered as it comes.
     """
 
     name: str
     opener: Callable[[], AbstractContextManager[Any]]
     live: bool = False
+    prompt: bool = False
 
     @classmethod
     def at(cls, path: str | Path) -> "File":
@@ -74,7 +79,9 @@ class File:
             number = 0
             with text:
                 try:
-                    for line in text:
+                    while line := text.readline(limits.PIECE):
+                        if len(line) == limits.PIECE:
+                            line = _whole_line(line, text, f"{self.name}, line {number + 1}")
                         if _BAD_BYTES in line or (number == 0 and "\0" in line):
                             raise UnicodeError
                         number += 1
@@ -86,6 +93,23 @@ class File:
                         f"file as UTF-8, or name its encoding, as in --encoding cp1252. A "
                         f"workbook or a compressed file needs its suffix, as in .xlsx or .gz."
                     ) from error
+
+    def look_ahead(self, items: Iterator[Item], count: int) -> tuple[list[Item], Iterator[Item]]:
+        """Returns the next `count` lines or rows, and the rest. A `prompt` pipe may give fewer."""
+        return take_ready(items, count) if self.prompt else (list(islice(items, count)), items)
+
+
+def _whole_line(start: str, text: TextIO, where: str) -> str:
+    """Reads the rest of a long line a piece at a time, so that an endless one is refused."""
+
+    def pieces() -> Iterator[str]:
+        yield (piece := start)
+        # A piece may end between the two halves of a Windows line end, so a return is no end.
+        while len(piece) == limits.PIECE and not piece.endswith("\n"):
+            yield (piece := text.readline(limits.PIECE))
+
+    is_json = start.lstrip("\N{BYTE ORDER MARK} \t").startswith(("{", "["))
+    return limits.join_row(pieces(), where, is_json)
 
 
 @contextmanager

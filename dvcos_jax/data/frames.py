@@ -11,7 +11,7 @@ import numpy as np
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.layout import Column
-from dvcos_jax.data.records import as_text, is_missing
+from dvcos_jax.data.records import as_text, is_import_id, is_missing
 
 
 def column_names(X: Any, y: Any = None) -> dict[str, Any]:
@@ -35,8 +35,9 @@ def remembered_columns(
 ) -> Any:
     """Narrows a frame to the text columns of training. Anything else passes through.
 
-    A frame that lacks them is used whole, with a warning, if it has as many columns or if the check
-    is not `strict`. `remembered` is as in `Layout`, and `name` is the argument's, for messages.
+    A frame that has none of them is used whole, with a warning, if it has as many columns. So is
+    any other if the check is not `strict`. `remembered` is as in `Layout`, and `name` is the
+    argument's, for messages.
     """
     known = remembered.get("text")
     if not (known and hasattr(X, "columns")):
@@ -52,7 +53,7 @@ def remembered_columns(
     if all(len(places) == 1 for places in matches):
         return np.asarray(X, object)[:, [place for (place,) in matches]]
     difference = f"{name} has the columns {listed(given)}, and training had {listed(known)}."
-    if strict and len(given) != len(known):
+    if strict and (len(given) != len(known) or any(matches)):
         raise DvcosError(f"{difference} Select the columns of the texts, or rename them.")
     if names_of(X):
         warnings.warn(difference, DvcosWarning, stacklevel=4)
@@ -66,6 +67,11 @@ def cells_as_text(table: Any, name: str) -> list[Any]:
     likely a label or a feature than a text.
     """
     cells = np.array(table, object)
+    if any(map(is_import_id, cells[:2].flat)):
+        raise DvcosError(
+            f"{name} starts with the further rows of Qualtrics' header, which are no answers. Read "
+            f"the file with skiprows=[1, 2]."
+        )
     columns = cells.T if cells.ndim == 2 else [cells]
     all_missing = np.ones(len(cells), bool)
     for column in columns:

@@ -4,6 +4,7 @@ A column's role is what it is read as: "text", "label", "id" or "group". Each ro
 that name, and may have usual names, which are recognised without the flag.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +13,7 @@ from dvcos_jax.common.errors import DvcosError
 
 FORMATS = ("csv", "excel", "jsonl", "parquet", "fasttext", "lines", "conll")
 QUOTES = {"double": '"', "single": "'", "none": None}
+SPLITS = {"train", "test", "dev", "val", "valid", "validation"}  # names that are no class's
 _USUAL = {
     "text": "text texts review sentence document comment content message body tweet description",
     "label": "label labels category categories tag tags sentiment class topic target intent",
@@ -98,7 +100,8 @@ class Column:
             cause = f"there is no column {self.named!r}"
         else:
             cause = f"no column has a usual name for the {self.role}"
-            remedy += ". If this row is not a header, pass --no-header, which numbers the columns"
+            if re.search(r", (line|row) \d+$", where):  # JSON and Parquet have no header row.
+                remedy += ". If this row is not a header, pass --no-header, which numbers them"
         names = ", ".join(repr(cell[:30]) for cell in header)
         raise DvcosError(f"{where}: {cause}. The columns are {names}. {remedy}.")
 

@@ -137,6 +137,11 @@ def is_missing(value: Any) -> bool:
         return True
 
 
+def is_import_id(cell: Any) -> bool:
+    """Whether a cell is one of those that make the last row of Qualtrics' header."""
+    return isinstance(cell, str) and cell.startswith(('{"ImportId":', "{'ImportId':"))
+
+
 def _as_hours(duration: datetime.timedelta) -> str:
     """Writes a duration as a spreadsheet shows it, as in 36:00:00."""
     hours, rest = divmod(abs(duration), datetime.timedelta(hours=1))

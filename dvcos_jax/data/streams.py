@@ -2,8 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from queue import Empty, Queue
-from threading import Thread
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosWarning
@@ -12,11 +10,12 @@ from dvcos_jax.data import cells
 from dvcos_jax.data.files import File
 from dvcos_jax.data.formats import open_table
 from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.pipes import with_ticks
 from dvcos_jax.data.records import Row
 
 _ROWS = 8192
 _CHARACTERS = 4_000_000
-_PAUSE = 0.2  # seconds
+_LONGEST_WAIT = 0.2  # seconds
 
 
 class TextStream:
@@ -26,7 +25,7 @@ class TextStream:
     """
 
     def __init__(self, source: str, layout: Layout) -> None:
-        self._table = open_table(source, layout)
+        self._table = open_table(source, layout, prompt=True)
         self._live = File.at(source).live
         self._text = cells.text_reader(self._table, layout)
         self.layout = layout
@@ -50,11 +49,11 @@ class TextStream:
 def _batches(rows: Iterator[Row], live: bool) -> Iterator[list[Row]]:
     """Groups rows into batches of a bounded size.
 
-    A `live` source, which is a pipe, also ends a batch when it pauses, so that a slow pipe gets
+    A `live` source, which is a pipe, also ends a batch after a moment, so that a slow pipe gets
     prompt answers.
     """
     batch, characters = [], 0
-    for row in _with_pauses(rows) if live else rows:
+    for row in with_ticks(rows, _LONGEST_WAIT) if live else rows:
         if row is not None:
             batch.append(row)
             characters += sum(len(cell) for cell in row.cells if isinstance(cell, str))
@@ -63,28 +62,3 @@ def _batches(rows: Iterator[Row], live: bool) -> Iterator[list[Row]]:
             batch, characters = [], 0
     if batch:
         yield batch
-
-
-def _with_pauses(rows: Iterator[Row]) -> Iterator[Row | None]:
-    """Yields the rows, and `None` whenever no row has come for a moment."""
-    queue: Queue[Row | Exception] = Queue(256)
-
-    def fill() -> None:
-        try:
-            while True:
-                queue.put(next(rows))
-        except Exception as error:  # StopIteration too, which tells the reader of the end
-            queue.put(error)
-
-    Thread(target=fill, daemon=True).start()
-    while True:
-        try:
-            item = queue.get(timeout=_PAUSE)
-        except Empty:
-            yield None
-            continue
-        if isinstance(item, StopIteration):
-            return
-        if isinstance(item, Exception):
-            raise item
-        yield item

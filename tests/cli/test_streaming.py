@@ -1,14 +1,20 @@
 import json
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+from threading import Semaphore, Thread
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from dvcos_jax import DvcosWarning
 from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.data import streams
+from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.records import Row
 
 pytestmark = pytest.mark.usefixtures("model")
 READERS = {
@@ -83,6 +89,53 @@ def test_a_pipe_is_answered_before_it_closes(tmp_path):
             assert json.loads(process.stdout.readline())["prediction"] == label
         assert process.communicate() == ("", "")
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "layout"),
+    [
+        ("", "{}", {}),
+        ("text,n\n", "{},1", {}),
+        ("", "{};1", {"header": False, "text": ["1"]}),
+        ("", "__label__a {}", {}),
+    ],
+)
+def test_each_line_of_a_slow_pipe_is_read_as_it_comes(monkeypatch, tmp_path, header, line, layout):
+    monkeypatch.setattr("dvcos_jax.data.pipes._PATIENCE", 0.05)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    answered, in_time = Semaphore(0), []
+
+    def write():
+        with pipe.open("w") as file:
+            file.write(header)
+            for text in ("one", "two"):
+                print(line.format(text), file=file, flush=True)
+                in_time.append(answered.acquire(timeout=10))
+
+    Thread(target=write, daemon=True).start()
+    batches = []
+    for _, _, texts in streams.TextStream(str(pipe), Layout(**layout)):
+        batches.append(texts)
+        answered.release()
+    assert (batches, in_time) == ([["one"], ["two"]], [True, True])
+
+
+def test_a_pipe_that_never_pauses_for_long_is_answered_too():
+    def trickle():
+        for number in range(7):  # as many as a batch
+            time.sleep(0.05)
+            yield Row("", [number])
+
+    assert len(next(streams._batches(trickle(), live=True))) < 7
+
+
+def test_a_pipe_that_is_ready_is_read_as_a_file_is(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    content = 'May\n\ntext\tlabel\n"No" he said\ta\nfine\tb\n'
+    Thread(target=pipe.write_text, args=(content,), daemon=True).start()
+    with pytest.warns(DvcosWarning, match="line 3 is the header"):
+        batches = list(streams.TextStream(str(pipe), Layout()))
+    assert [text for _, _, texts in batches for text in texts] == ['"No" he said', "fine"]
 
 
 def test_predicting_imports_neither_jax_nor_scikit_learn(tmp_path):

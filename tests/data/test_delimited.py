@@ -1,13 +1,16 @@
 import csv
 import gzip
 import io
+import os
 import warnings
+from threading import Thread
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
+from dvcos_jax.data.formats import open_table
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import Labelled
 from dvcos_jax.data.sources import read_test
@@ -93,7 +96,68 @@ def test_stray_quotes_are_found_where_they_swallow_a_whole_class(read):
     content = 'label,text\na,"great\nb,bad\nb,awful 5"\na,ok\n'
     with pytest.raises(DvcosError, match="line 2: quotes join 3 lines"):
         read(content)
-    assert read(content + 'c,"quoted, with reason"\n').train.labels == ["a", "a", "c"]
+
+
+PROPER = {
+    "label,text": ('a,"great\nb,bad\nc,awful 5"\n', 'a,"so, so"\n'),
+    "text,label": ('"great,2.5\nbad,1.25\nawful 5",3.5\n', '"a ""b""",4.5\n'),
+    "id,text,label": ('R1,"great,a\nR2,awful 5",b\n', 'R3,"so, so",c\n'),
+    "id,text": ('1,"great\n2,bad\n3,awful 5"\n', '4,"so, so"\n'),
+}
+
+
+@pytest.mark.parametrize("header", PROPER)
+def test_stray_quotes_beside_proper_ones_lose_no_row(tmp_path, header):
+    def rows(content):
+        (tmp_path / "a.csv").write_text(f"{header}\n{content}")
+        return list(open_table(str(tmp_path / "a.csv"), Layout()).rows)
+
+    stray, proper = PROPER[header]
+    with pytest.raises(DvcosError, match=r"line 2: quotes join.*remove the quote that opens"):
+        rows(stray + proper)
+    assert len(rows(stray.replace('"', "") + proper)) == stray.count("\n") + 1
+    with pytest.warns(DvcosWarning, match="line 2: quotes join"):  # Texts do have several lines.
+        rows(stray + proper.replace(',"', ',"One line\n', 1).replace('"a ', '"One line\n'))
+
+
+def test_a_text_whose_lines_have_tight_commas_is_no_rows(read):
+    content = 'text,label\n"so, so",a\n"Fine,but it was late\nand cold",b\n'
+    assert read(content).train.labels == ["a", "b"]
+
+
+PLAIN = ['"Never again" is what I said', '"so it', "goes", 'a 12"', '"all of it"', 'a ""b']
+
+
+@pytest.mark.parametrize("separator", "\t,;")
+@pytest.mark.parametrize("lead", [0, 50])
+@pytest.mark.parametrize("name", ["a.csv", "a.txt.gz", "pipe"])
+def test_quotes_are_plain_text_if_they_are_no_csv_and_the_lines_are_even(
+    read, tmp_path, separator, lead, name
+):
+    texts = ["fine"] * lead + PLAIN[::-1]
+    rows = Labelled(texts, ["a", "b"] * (len(texts) // 2))
+    lines = [("text", "label"), *zip(rows.texts, rows.labels, strict=True)]
+    content = "\n".join(map(separator.join, lines)).encode()
+    if name == "pipe":
+        os.mkfifo(tmp_path / name)
+        Thread(target=(tmp_path / name).write_bytes, args=(content,), daemon=True).start()
+        content = None
+    assert read(gzip.compress(content) if name.endswith("gz") else content, name).train == rows
+
+
+@pytest.mark.parametrize("apostrophe", ["''", "'", "\\'"])
+@pytest.mark.parametrize("label", ["{}", "'{}'"])
+@pytest.mark.parametrize("text", ["a; b", "a, b"])
+def test_the_advice_for_single_quotes_works(read, apostrophe, label, text):
+    content = f"text;label\n'{text}';{label.format('x')}\n'it{apostrophe}s';{label.format('y')}\n"
+    with pytest.raises(DvcosError, match="--quote single"):
+        read(content)
+    expected = Labelled([text, "it's"], ["x", "y"])
+    assert read(content, quote="single").train == expected
+    if label != "{}":
+        assert (
+            read(content.partition("\n")[2], header=False, text=["1"], label="2").train == expected
+        )
 
 
 def test_paragraphs_with_commas_are_one_text(read):
@@ -120,6 +184,9 @@ def test_paragraphs_with_commas_are_one_text(read):
         (CLEAN + "good, bad,pos\n", {}, "line 6: the row has 3 fields and the header names 2"),
         (CLEAN + "cut short", {}, "line 6: the row has 1 of the header's 2 fields"),
         (CLEAN + '"never closed,a\nb,c\n', {}, "line 6: a quote is not closed"),
+        ('"text","label"\n"a "b" c","x"\n', {}, "line 2: a quote is not closed"),
+        ("'a b';'c'\n'd, e';'f'\n", {}, "The columns are 'a b', 'c'"),
+        ("text,label,\nfine,a,\ngood,really,a\n", {}, "line 3: the label is 'really', and 'a'"),
         (CLEAN.encode("latin-1"), {}, "line 2: the text is not utf-8.*--encoding"),
         (CLEAN, {"encoding": "klingon"}, "--encoding klingon is unknown"),
         (b"PK", {"name": "a.xlsx"}, "Cannot read .*a.xlsx as a workbook"),

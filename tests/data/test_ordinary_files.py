@@ -1,9 +1,11 @@
 """Files as spreadsheets, pandas and web services save them."""
 
+import csv
 import datetime
 import json
 import os
 import threading
+from pathlib import Path
 from zipfile import ZipFile
 
 import openpyxl
@@ -17,8 +19,9 @@ from hypothesis import strategies as st
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.data import formulas, inputs, writers
 from dvcos_jax.data.formats import open_table
+from dvcos_jax.data.frames import remembered_columns
 from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.records import CellError, Labelled
 from dvcos_jax.data.streams import TextStream
 
 ROWS = Labelled(["slow, dull", "fine"], ["neg", "pos"])
@@ -31,13 +34,47 @@ DOCUMENTS = {
     "wrapped with a message": json.dumps({"data": RECORDS, "message": "OK"}),
     "wrapped twice": json.dumps({"result": {"items": RECORDS}}),
     "a list for each column": json.dumps(FRAME.to_dict("list")),
+    "records for each class": json.dumps({r["label"]: [{"text": r["text"]}] for r in RECORDS}),
     "indented records": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
 }
+
+
+def save_grid(path, rows):
+    if path.suffix == ".csv":
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows(rows)
+        return
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
 
 
 @pytest.mark.parametrize("content", DOCUMENTS.values(), ids=DOCUMENTS)
 def test_a_table_as_one_json_document(read, content):
     assert read(content, "a.json").train == ROWS
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        {"pos": ["so good", "fine"], "neg": ["too slow", "dull"]},
+        {"pos": ["good", "fine"], "neg": ["slow", "dull"]},
+        {"review": ["so good"], "question": ["is it?", "when"], "other": []},
+    ],
+)
+def test_a_json_list_for_each_class(read, classes):
+    found = read(json.dumps(classes), "a.json").train
+    pairs = [(text, label) for label in classes for text in classes[label]]
+    assert list(zip(found.texts, found.labels, strict=True)) == pairs
+
+
+@pytest.mark.parametrize("kinds", [["x", "y", "z", "w"], ["an x", "a y", "an x", "a y"]])
+def test_json_columns_are_not_taken_for_classes(read, kinds):
+    content = json.dumps({"words": ["a b", "c d", "e f", "g h"], "kind": kinds})
+    with pytest.raises(DvcosError, match=r"'words', 'kind'. Name one with --text.$"):
+        read(content, "a.json")
+    assert read(content, "a.json", text=["words"], label="kind").train.labels == kinds
 
 
 def test_a_json_document_with_two_tables_names_them(read):
@@ -58,11 +95,51 @@ def test_another_format_under_the_name_of_a_csv(read, content):
     assert read(content, "a.csv").train == ROWS
 
 
-def test_text_in_unnamed_columns_is_counted_and_every_row_is_read(read):
-    content = "v1,v2,,,\npos,fine,,,\nneg,slow, dull,,\nneg,late,, too,\n"
-    with pytest.warns(DvcosWarning, match="line 3: .*unnamed last columns, in 2 rows"):
-        corpus = read(content, text=["v2"], label="v1")
-    assert corpus.train == Labelled(["fine", "slow", "late"], ["pos", "neg", "neg"])
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_text_that_spilled_into_unnamed_columns_is_joined_again(read, tmp_path, order, name):
+    rows = Labelled(["fine", "slow, dull", "late, cold, dear"], ["pos", "neg", "neg"])
+    pairs = [("v2", "v1"), *zip(rows.texts, rows.labels, strict=True)]
+    grid = [[*",".join(pair[::order]).split(","), "", ""][:4] for pair in pairs]
+    save_grid(tmp_path / name, grid)
+    with pytest.warns(DvcosWarning, match=" 3: .*unnamed last columns, in 2 rows. Each is joined"):
+        assert read(None, name, text=["v2"], label="v1").train == rows
+
+
+@pytest.mark.parametrize("separator", [",", ", "])
+def test_an_unnamed_column_of_its_own_stays_out_of_the_text(read, separator):
+    with pytest.warns(DvcosWarning, match="line 2: .*in 2 rows, and it is not used"):
+        corpus = read("label,text,\npos,fine,pos\nneg,slow,neg\n".replace(",", separator))
+    assert corpus.train.texts == ["fine", "slow"]
+
+
+IDS = ['{"ImportId":"_recordId"}', '{"ImportId":"QID1_TEXT"}', '{"ImportId":"QID2"}']
+SURVEYS = {
+    "Qualtrics' CSV": [["ResponseId", "Q1", "Q2"], ["Response ID", "Why?", "Like it?"], IDS],
+    "with other names": [["key", "Q1", "Q2"], ["Key", "Why?\nSay more.", "Like it?"], IDS],
+    "Qualtrics' workbook": [["ResponseId", "Q1", "Q2"], ["Response ID", "Why?", "Like it?"]],
+    "SurveyMonkey": [["Respondent ID", "Q1", "Q2"], ["", "Open-Ended Response", "Response"]],
+}
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+@pytest.mark.parametrize("header", SURVEYS.values(), ids=SURVEYS)
+def test_a_surveys_header_is_no_answer(read, tmp_path, header, name):
+    save_grid(tmp_path / name, [*header, *zip("12", ROWS.texts, ROWS.labels, strict=True)])
+    with pytest.warns(DvcosWarning, match=" 2 is part of a survey's header"):
+        assert read(None, name, text=["Q1"], label="Q2").train == ROWS
+
+
+def test_a_frame_that_holds_qualtrics_header_is_refused(tmp_path):
+    save_grid(tmp_path / "a.csv", [*SURVEYS["Qualtrics' CSV"], ["R_1", "fine", "pos"]])
+    with pytest.raises(DvcosError, match=r"skiprows=\[1, 2\]"):
+        inputs.as_texts(pd.read_csv(tmp_path / "a.csv").Q1, "X")
+    assert inputs.as_texts(pd.read_csv(tmp_path / "a.csv", skiprows=[1, 2]).Q1, "X") == ["fine"]
+
+
+def test_a_frame_with_some_of_the_remembered_columns_must_have_all():
+    with pytest.raises(DvcosError, match="'body', 'id', and training had 'title', 'body'"):
+        remembered_columns(pd.DataFrame(columns=["body", "id"]), {"text": ["title", "body"]}, "X")
 
 
 @pytest.mark.parametrize("separator", "\t;|")
@@ -70,9 +147,7 @@ def test_stray_quotes_and_commas_do_not_hide_the_separator(read, separator):
     texts = ["well, slow, dull", '"late, again', "fine, I think"]
     content = "".join(f"{text}{separator}{n % 2}\n" for n, text in enumerate(texts))
     layout = {"header": False, "text": ["1"], "label": "2"}
-    with pytest.raises(DvcosError, match=r"line 2: .*--quote none"):
-        read(content, "a.txt", **layout)
-    assert read(content, "a.txt", **layout, quote="none").train.texts == texts
+    assert read(content, "a.txt", **layout).train.texts == texts
 
 
 def test_unused_columns_of_text_are_named_unless_the_user_chose(read):
@@ -143,16 +218,34 @@ def test_a_mark_within_quotes_is_no_separator(read, mark, row):
     assert corpus.train == Labelled([f"late{mark} again"] * 30, ["x"] * 30)
 
 
-def test_a_workbook_that_openpyxl_refuses_is_still_read(read, tmp_path):
+def test_a_workbook_that_openpyxl_refuses_is_read_unless_it_has_old_dates(read, tmp_path):
+    def odd_workbook(cell):
+        save_grid(tmp_path / "plain.xlsx", [["text", "label", "note"], ["a", "x", cell]])
+        with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(tmp_path / "a.xlsx", "w") as odd:
+            for name in plain.namelist():
+                odd.writestr(name, plain.read(name).replace(b'family val="2"', b'family val="34"'))
+
+    odd_workbook("#N/A")
+    assert read(None, "a.xlsx").train == Labelled(["a"], ["x"])
+    odd_workbook(datetime.date(1850, 1, 2))
+    with pytest.raises(DvcosError, match=r"dates before 1900.*Save it again"):
+        read(None, "a.xlsx")
+
+
+def test_an_error_in_an_old_workbook_is_kept():
+    """xlwt wrote the file, with `set_cell_error`."""
+    rows = open_table(str(Path(__file__).with_name("errors.xls.gz")), Layout()).rows
+    expected = [["a", "x", CellError("#N/A")], ["b", CellError("#DIV/0!"), ""]]
+    assert [row.cells for row in rows] == expected
+
+
+def test_a_label_that_is_merged_down_belongs_to_each_row(read, tmp_path):
     book = openpyxl.Workbook()
-    for row in (["text", "label", "note"], ["a", "x", "#N/A"]):
+    for row in (["text", "label"], ["a", "x"], ["b"], ["c"], ["d", "y"]):
         book.active.append(row)
-    book.save(tmp_path / "plain.xlsx")
-    with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(tmp_path / "a.xlsx", "w") as odd:
-        for name in plain.namelist():
-            odd.writestr(name, plain.read(name).replace(b'<family val="2"', b'<family val="34"'))
-    with pytest.warns(DvcosWarning, match="#N/A are read as empty cells"):
-        assert read(None, "a.xlsx").train == Labelled(["a"], ["x"])
+    book.active.merge_cells("B2:B4")
+    book.save(tmp_path / "a.xlsx")
+    assert read(None, "a.xlsx").train == Labelled(list("abcd"), list("xxxy"))
 
 
 def through(tmp_path, cells, name):

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import chain
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.paths import as_path
@@ -32,15 +33,17 @@ _FASTTEXT_LABEL = re.compile(rf'(^"?|\s){plain.LABEL}[^\s,;|]+(\s|$)')
 _QUOTED_LINE = re.compile(r'"((?:[^"]|"")*)"\s*')
 
 
-def open_table(source: str, layout: Layout) -> Table:
+def open_table(source: str, layout: Layout, prompt: bool = False) -> Table:
     """Opens a source as a table, in the format that the flags, its name or its first lines show.
 
-    `source` is a file, a folder, an archive of either, or `-` for standard input.
+    `source` is a file, a folder, an archive of either, or `-` for standard input. With `prompt`,
+    a pipe is judged by the lines that it has ready, so that its first need not wait for others.
     """
     path = as_path(source)
     if source != STANDARD_INPUT and not os.path.exists(path):  # noqa: PTH110, as Path can raise
         raise DvcosError(f"There is no file {source}. Check its name and its folder.")
     file = File.at(source)
+    file = replace(file, prompt=prompt and file.live)
     members = None if file.live else folders.members(path)
     if members is not None:
         if len(members) != 1 or (path.is_dir() and not _is_table(*members.values())):
@@ -106,7 +109,8 @@ def _tell_format(file: File, lines: Iterator[str], layout: Layout) -> tuple[str,
     elif layout.separator or not layout.header or delimited.has_header(early, layout):
         kind = "csv"
     else:
-        early += islice(lines, grids.HEADER_WITHIN)
+        more, lines = file.look_ahead(lines, grids.HEADER_WITHIN)
+        early += more
         if any(word.startswith(plain.LABEL) for line in early for word in line.split()):
             kind = "fasttext"
         elif delimited.has_header(early, layout):

@@ -5,14 +5,16 @@ The `early` lines are a file's first few, in which we look for the header and th
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data import limits, spool
 from dvcos_jax.data.files import File
-from dvcos_jax.data.formats import grids, quotes
+from dvcos_jax.data.formats import grids, quotes, surveys
 from dvcos_jax.data.formulas import unguarded
 from dvcos_jax.data.layout import QUOTES, Layout
 from dvcos_jax.data.records import Gaps, Row, Table
@@ -36,29 +38,37 @@ class _Start(NamedTuple):
 def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
     """Finds the header, the separator and the quotes, and returns the table under the header."""
     early = grids.through_first(lines, _is_filled)
-    if not (file.live and has_header(early, layout)):  # a pipe's next lines may be long in coming
-        early += islice(lines, grids.HEADER_WITHIN)
-    single_quoted = replace(layout, quote="single")
-    if layout.quote is None and not has_header(early, layout) and has_header(early, single_quoted):
-        layout = single_quoted
+    more, lines = file.look_ahead(lines, grids.HEADER_WITHIN)
+    early += more
+    if layout.quote is None and _is_single_quoted(early, layout):
+        layout = replace(layout, quote="single")
     if (start := _find_start(early, layout)) is None:
         raise DvcosError(
             f"{file.name} is empty. Give it a header such as text,label and some rows."
         )
-    rows = _rows(file.name, chain(early[start.line :], lines), start, layout.quote)
+    early = early[start.line :]
+    if layout.quote is None and _could_be_plain(early, start.separator, layout.header):
+        whole, lines = _read_twice(file, lines, layout, start.line + len(early))
+        if _quotes_are_plain(chain(early, whole), start.separator, cut_short=file.prompt):
+            layout = replace(layout, quote="none")
+    rows = _rows(file.name, chain(early, lines), start, layout.quote)
     first = next(rows)
     where = first[0].where
     header = grids.names(first[0].cells)
     if start.titled:
         grids.warn_of_title(where)
-    if not layout.header:
+    if layout.header:
+        rows = _below_a_surveys_header(file, rows, header)
+    else:
         header = grids.numbered(len(header))
         rows = chain([first], rows)
     gaps = Gaps()
     rows = _whole(rows, header, start.separator, gaps)
     if layout.quote is None:
         rows = quotes.without_doubts(rows, header, start.separator, layout)
-    data = grids.counting_spills((row for row, _ in rows), header)
+    if not header[-1] and f"{start.separator} " not in early[0]:
+        rows = _with_spaces_of_spills(rows, grids.width(header), start.separator, layout.quote)
+    data = grids.joining_spills((row for row, _ in rows), header, layout, start.separator)
     if "prediction" in header:  # `predict` wrote this file, and guarded its formulas.
         header = list(map(unguarded, header))
         data = map(_unguarded, data)
@@ -86,6 +96,78 @@ def evident_separator(early: list[str]) -> str | None:
         if alike and (separator in "\t|" or re.search(rf"{separator}\S", filled[0])):
             return separator
     return None
+
+
+def _is_single_quoted(early: list[str], layout: Layout) -> bool:
+    """Whether the header shows only with single quotes, or each of the first cells is in those."""
+    first = next(filter(_is_filled, map(_sample, early)), "")
+    marks = re.escape(layout.separator or _SEPARATORS)
+    if re.fullmatch(rf"'[^']*'([{marks}] *'[^']*')+[{marks}\s]*", first):
+        return True
+    return not has_header(early, layout) and has_header(early, replace(layout, quote="single"))
+
+
+def _could_be_plain(early: list[str], separator: str, has_header: bool) -> bool:
+    """Whether each early line has the same separators, and no writer has evidently quoted it."""
+    filled = list(filter(str.strip, early))
+    if all('"' in line for line in (filled[:1] if has_header else filled)):
+        return False
+    return separator in filled[0] and len({line.count(separator) for line in filled}) == 1
+
+
+def _read_twice(
+    file: File, lines: Iterator[str], layout: Layout, taken: int
+) -> tuple[Iterable[str], Iterator[str]]:
+    """Returns the lines after those `taken` twice. A `prompt` pipe has none for the first time."""
+    if file.prompt:
+        return (), lines
+    if file.live:
+        kept = spool.kept(lines)
+        return kept, iter(kept)
+    return islice(file.lines(layout.encoding), taken, None), lines
+
+
+def _quotes_are_plain(lines: Iterable[str], separator: str, cut_short: bool) -> bool:
+    """Whether the lines are no valid CSV, and yet each has as many separators as the first.
+
+    Lines that are `cut_short` may end within a quoted text.
+    """
+    counts = set()
+
+    def while_even() -> Iterator[str]:
+        for line in filter(str.strip, lines):
+            counts.add(line.count(separator))
+            if len(counts) > 1:
+                return
+            yield line
+
+    even = while_even()
+    try:
+        deque(_reader(even, separator, None, strict=True), maxlen=0)
+    except csv.Error as error:
+        deque(even, maxlen=0)
+        return len(counts) == 1 and not (cut_short and "end of data" in str(error))
+    return False
+
+
+def _below_a_surveys_header(
+    file: File, rows: Iterator[_RowAndLines], header: list[str]
+) -> Iterator[_RowAndLines]:
+    first, rows = file.look_ahead(rows, 2)
+    yield from first[surveys.header_rows(header, [row for row, _ in first]) :]
+    yield from rows
+
+
+def _with_spaces_of_spills(
+    rows: Iterator[_RowAndLines], named: int, separator: str, quote: str | None
+) -> Iterator[_RowAndLines]:
+    """Gives back the spaces after the separators, in a row with more than the `named` cells."""
+    for row, lines in rows:
+        if any(row.cells[named:]):
+            cells = next(_reader(lines, separator, quote, strict=False, spaces=True))
+            if len(cells) == len(row.cells):
+                row = Row(row.where, cells)
+        yield row, lines
 
 
 def _unguarded(row: Row) -> Row:
@@ -159,15 +241,17 @@ def _merit_without_header(lines: list[str], separator: str, layout: Layout) -> t
     return 1, quotes_fit, len(widths) == 1, -split_quotes, separator == "\t", separator != ","
 
 
-def _reader(lines: Iterable[str], separator: str, quote: str | None, strict: bool) -> Any:
-    csv.field_size_limit(2**31 - 1)
+def _reader(
+    lines: Iterable[str], separator: str, quote: str | None, strict: bool, spaces: bool = False
+) -> Any:
+    csv.field_size_limit(limits.LONGEST_ROW)
     mark = QUOTES[quote or "double"]
     return csv.reader(
         lines,
         delimiter=separator,
         quotechar=mark,
         quoting=csv.QUOTE_MINIMAL if mark else csv.QUOTE_NONE,
-        skipinitialspace=separator != " ",
+        skipinitialspace=not spaces and separator != " ",
         strict=strict,
     )
 
@@ -180,7 +264,15 @@ def _rows(
 
     def noting() -> Iterator[str]:
         """Yields the lines, and keeps those of the current row in `taken`."""
+        size = 0
         for line in lines:
+            if taken:
+                size += len(line)
+                limits.check_row(size, f"{name}, line {number}")
+            else:
+                size = len(line)
+                if quote == "single":
+                    line = _with_apostrophes_doubled(line, start.separator)
             taken.append(line)
             yield line
 
@@ -193,8 +285,20 @@ def _rows(
     except csv.Error as error:
         raise DvcosError(
             f"{name}, line {number}: a quote is not closed where its field ends ({error}). "
-            f"Double each quote inside a quoted text, or pass --quote none if they are plain text."
+            f"Put that whole text in quotes and double each quote inside it, or pass --quote none "
+            f"if all quotes are plain text."
         ) from error
+
+
+def _with_apostrophes_doubled(line: str, separator: str) -> str:
+    r"""Mends a line whose single-quoted texts have `it's` or `it\'s`, for CSV's `it''s`."""
+    try:
+        next(_reader([line], separator, "single", strict=True))
+    except csv.Error:
+        mark = re.escape(separator)
+        field = rf"((?:^|{mark}) *')((?:''|\\'|[^']|'(?![{mark}\r\n]|\Z))*+)"
+        return re.sub(field, lambda m: m[1] + re.sub(r"''|\\?'", "''", m[2]), line)
+    return line
 
 
 def _whole(
@@ -202,17 +306,18 @@ def _whole(
 ) -> Iterator[_RowAndLines]:
     """Yields the rows that hold data, counts the others in `gaps`, and refuses a short row."""
     width = grids.width(header)
-    remedy = (
-        f"Put double quotes around a text that holds {separator!r}, name other quotes with "
-        f"--quote, or name every column."
-    )
+    to_quote = f"Put double quotes around a text that holds {separator!r}, or name every column."
+    to_complete = "Complete it, or put double quotes around a text that runs over several lines."
     for row, lines in rows:
+        hint = ""
+        if len(row.cells) != len(header) and any(cell.startswith("'") for cell in row.cells):
+            hint = "If the texts stand in single quotes, pass --quote single. "
         # In a table of one column, "" is how an empty text is written.
-        kept = grids.is_data(row, header, remedy) or (width == 1 and lines[0].strip() == '""')
-        if gaps.note(row, kept):
+        is_empty_text = width == 1 and lines[0].strip() == '""'
+        if gaps.note(row, grids.is_data(row, header, hint + to_quote) or is_empty_text):
             if len(row.cells) < width:
                 raise DvcosError(
                     f"{row.where}: the row has {len(row.cells)} of the header's {width} fields. "
-                    f"Complete it, or put double quotes around a text that runs over several lines."
+                    f"{hint}{to_complete}"
                 )
             yield row, lines

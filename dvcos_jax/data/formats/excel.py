@@ -5,49 +5,71 @@ import io
 import re
 import warnings
 import zipfile
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.data import limits
 from dvcos_jax.data.files import File
-from dvcos_jax.data.formats import grids
+from dvcos_jax.data.formats import grids, surveys
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import CellError, Gaps, Row, Table
+
+_Range = tuple[tuple[int, int], tuple[int, int]]  # the row and the column of two corners
 
 
 def read(file: File, layout: Layout) -> Table:
     """Picks the sheet that holds the table, and returns the rows under its header."""
     with file.open() as stream:
         content = stream.read()
-    sheets = _sheets(file, content)
+        _check_sizes(file.name, content)
+    sheets, merged = _sheets(file, content)
     starts = {name: _find_header(rows, layout) for name, rows in sheets.items()}
     sheet = _choose(file.name, {name: roles for name, (roles, _) in starts.items()}, layout.sheet)
     rows = sheets[sheet]
     _, start = starts[sheet]
-    _restore_errors_and_old_dates(file.name, content, sheet, rows)
+    _restore_old_dates(file.name, content, sheet, rows)
     if any(map(_is_filled, rows[:start])):
         grids.warn_of_title(rows[start].where)
-    header = grids.names(rows[start].cells)
+    where, header = rows[start].where, grids.names(rows[start].cells)
     if layout.header:
-        below = rows[start + 1 :]
+        start += 1 + surveys.header_rows(header, rows[start + 1 : start + 3])
     else:
         header = grids.numbered(len(header))
-        below = rows[start:]
+    _fill_merged_cells(rows, start, merged[sheet])
     gaps = Gaps()
-    data = (r for r in below if gaps.note(r, grids.is_data(r, header, "Name every column.")))
-    return Table("excel", rows[start].where, header, grids.counting_spills(data, header), gaps=gaps)
+    data = (r for r in rows[start:] if gaps.note(r, grids.is_data(r, header, "Name every column.")))
+    return Table("excel", where, header, grids.joining_spills(data, header, layout), gaps=gaps)
 
 
-def _sheets(file: File, content: bytes) -> dict[str, list[Row]]:
-    """Returns the rows of each sheet that is not empty."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def _check_sizes(name: str, content: bytes) -> None:
+    """Refuses too long a text in a zipped workbook's XML, which calamine would unpack whole."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for member in archive.infolist():
+            if member.filename.endswith(".xml") and member.file_size > limits.LONGEST_ROW:
+                with archive.open(member) as xml:
+                    size = 0  # since the last tag
+                    while piece := xml.read(limits.PIECE):
+                        size = 0 if b"<" in piece else size + len(piece)
+                        limits.check_bytes(size, name)
 
+
+def _sheets(file: File, content: bytes) -> tuple[dict[str, list[Row]], dict[str, list[_Range]]]:
+    """Returns the rows of each sheet that is not empty, and each sheet's merged cells."""
+    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
+
+    cells, merged = {}, {}
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
-            cells = {}
             for name in book.sheet_names:
-                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-                cells[name] = sheet.to_python(skip_empty_area=False)
+                try:
+                    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+                    merged[name] = sheet.merged_cell_ranges
+                except MergedCellsNotSupported:  # in OpenDocument
+                    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                    merged[name] = []
+                cells[name] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     except CalamineError as error:
         raise DvcosError(
             f"Cannot read {file.name} as a workbook: {error}. Save it again with no password, or "
@@ -60,7 +82,15 @@ def _sheets(file: File, content: bytes) -> dict[str, list[Row]]:
         ]
         for name, rows in cells.items()
     }
-    return {name: rows for name, rows in sheets.items() if any(map(_is_filled, rows))}
+    return {name: rows for name, rows in sheets.items() if any(map(_is_filled, rows))}, merged
+
+
+def _fill_merged_cells(rows: list[Row], start: int, merged: list[_Range]) -> None:
+    """Gives each row from `start` on the value of a cell that is merged down over it, in place."""
+    for (top, column), (bottom, _) in merged:
+        if start <= top < len(rows) and column < len(rows[top].cells):
+            for row in filter(_is_filled, rows[top + 1 : bottom + 1]):
+                row.cells[column] = rows[top].cells[column]
 
 
 def _is_filled(row: Row) -> bool:
@@ -68,55 +98,49 @@ def _is_filled(row: Row) -> bool:
 
 
 def _plain(cell: Any) -> Any:
-    """Turns a whole number back into an `int`, since workbooks keep those as floats."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
+    """Turns calamine's error into ours, and a whole number from a float into an `int`."""
+    if isinstance(cell, float):
+        return int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
+    return CellError(cell.value) if hasattr(cell, "value") else cell
 
 
-def _restore_errors_and_old_dates(name: str, content: bytes, sheet: str, rows: list[Row]) -> None:
-    """Corrects the cells of an `.xlsx` sheet that calamine gives as blanks and as times of day.
+def _restore_old_dates(name: str, content: bytes, sheet: str, rows: list[Row]) -> None:
+    """Corrects the dates before 1900 in an `.xlsx` sheet, which calamine gives as times of day.
 
     openpyxl reads those rightly. It is slower and stricter, so it runs only where it is needed.
     """
-    if not _may_be_misread(content, rows):
+    if not _may_have_old_dates(content, rows):
         return
     try:
         with warnings.catch_warnings(action="ignore"):  # It warns of features that we do not read.
             _restore_from_openpyxl(content, sheet, rows)
-    except Exception:  # openpyxl refuses an unusual workbook with errors of many classes.
-        message = (
-            f"{name}: errors such as #N/A are read as empty cells, and dates before 1900 as times "
-            f"of day. To keep them, save the file again as an ordinary Excel workbook."
-        )
-        warnings.warn(message, DvcosWarning, stacklevel=2)
+    except Exception as error:  # openpyxl refuses an unusual workbook with errors of many classes.
+        raise DvcosError(
+            f"{name} may have dates before 1900, and is too unusual a workbook for those to be "
+            f"read. Save it again from a spreadsheet, as .xlsx or .csv."
+        ) from error
 
 
-def _may_be_misread(content: bytes, rows: list[Row]) -> bool:
-    """Looks in the sheets' XML for the signs of a cell that calamine has misread."""
-    signs = []
-    if any(cell == "" for row in rows for cell in row.cells):
-        signs.append(b' t="e"')
-    if any(isinstance(cell, datetime.time) for row in rows for cell in row.cells):
-        signs.append(b"<v>-")  # A date before 1900 is kept as a negative number.
-    if not (signs and zipfile.is_zipfile(io.BytesIO(content))):
+def _may_have_old_dates(content: bytes, rows: list[Row]) -> bool:
+    """Whether there are times of day, and negative numbers, as which such dates are kept."""
+    has_times = any(isinstance(cell, datetime.time) for row in rows for cell in row.cells)
+    if not (has_times and zipfile.is_zipfile(io.BytesIO(content))):
         return False
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         sheets = [n for n in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", n)]
-        return any(sign in xml for xml in map(archive.read, sheets) for sign in signs)
+        return any(b"<v>-" in xml for xml in map(archive.read, sheets))
 
 
 def _restore_from_openpyxl(content: bytes, sheet: str, rows: list[Row]) -> None:
-    """Copies the errors and the old dates that openpyxl finds into `rows`, in place."""
+    """Copies the old dates that openpyxl finds into `rows`, in place."""
     from openpyxl import load_workbook
 
     grid = load_workbook(io.BytesIO(content), read_only=True, data_only=True)[sheet]
     grid.reset_dimensions()  # Some programs state a wrong size.
-    for row, cells in zip(rows, grid.iter_rows(), strict=False):
-        for place, (ours, theirs) in enumerate(zip(row.cells, cells, strict=False)):
-            if ours == "" and theirs.data_type == "e":
-                row.cells[place] = CellError(theirs.value)
-            elif isinstance(ours, datetime.time) and type(theirs.value) is datetime.datetime:
-                midnight = theirs.value.time() == datetime.time()
-                row.cells[place] = theirs.value.date() if midnight else theirs.value
+    for row, values in zip(rows, grid.values, strict=False):
+        for place, (ours, theirs) in enumerate(zip(row.cells, values, strict=False)):
+            if isinstance(ours, datetime.time) and type(theirs) is datetime.datetime:
+                row.cells[place] = theirs.date() if theirs.time() == datetime.time() else theirs
 
 
 def _find_header(rows: list[Row], layout: Layout) -> tuple[int, int]:

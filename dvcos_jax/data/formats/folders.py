@@ -3,18 +3,26 @@
 import io
 import os
 import tarfile
+import weakref
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path, PurePath
+from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data import limits
 from dvcos_jax.data.files import File, reading
-from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.inputs import MAX_CHARACTERS
+from dvcos_jax.data.layout import SPLITS, Layout
 from dvcos_jax.data.records import Row, Table
 
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini"}
-_SPLITS = {"train", "test", "dev", "val", "valid", "validation"}
 _TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
+_MOST_PACKED = 1000  # times; prose packs to about a fifth
+
+_Opener = Callable[[], AbstractContextManager[Any]]
 
 
 def members(path: Path) -> dict[PurePath, File] | None:
@@ -23,12 +31,12 @@ def members(path: Path) -> dict[PurePath, File] | None:
         if path.is_dir():
             return {inner: File.at(path / inner) for inner in _walk(path) if _is_visible(inner)}
         if path.suffix.lower() == ".zip":
-            contents = dict(_unzip(path))
+            openers = dict(_unzip(path))
         elif File.at(path).suffix in (".tar", ".tgz"):
-            contents = dict(_untar(path))
+            openers = dict(_untar(path))
         else:
             return None
-    files = {p: _in_memory(f"{path}/{p}", data) for p, data in contents.items() if _is_visible(p)}
+    files = {p: File(f"{path}/{p}", opener) for p, opener in openers.items() if _is_visible(p)}
     if len({p.parts[0] for p in files}) == 1 and all(len(p.parts) > 1 for p in files):
         return {PurePath(*p.parts[1:]): file for p, file in files.items()}  # one packed folder
     return files
@@ -39,7 +47,7 @@ def read(name: str, files: dict[PurePath, File], layout: Layout) -> Table:
     if not files:
         raise DvcosError(f"{name} holds no files. Give a file, or a folder of class folders.")
     for inner, file in files.items():
-        if len(inner.parts) > 2 and inner.parts[0].lower() in _SPLITS:
+        if len(inner.parts) > 2 and inner.parts[0].lower() in SPLITS:
             raise DvcosError(
                 f"{name} holds splits, not classes. Give one of them, such as {inner.parts[0]}."
             )
@@ -51,7 +59,7 @@ def read(name: str, files: dict[PurePath, File], layout: Layout) -> Table:
 
     def row(inner: PurePath) -> Row:
         label = inner.parts[0] if len(inner.parts) > 1 else ""
-        text = "".join(files[inner].lines(layout.encoding))
+        text = limits.join_row(files[inner].lines(layout.encoding), files[inner].name)
         return Row(files[inner].name, [inner.as_posix(), text, label])
 
     return Table("folder", name, ["id", "text", "label"], map(row, sorted(files)), fixed=True)
@@ -71,22 +79,48 @@ def _walk(top: Path) -> Iterator[PurePath]:
         yield from (PurePath(folder, name).relative_to(top) for name in names)
 
 
-def _unzip(path: Path) -> Iterator[tuple[PurePath, bytes]]:
-    with zipfile.ZipFile(path) as archive:
-        for member in archive.infolist():
-            try:
-                if not member.is_dir():
-                    yield PurePath(member.filename), archive.read(member)
-            except RuntimeError as error:  # a password, or a method that Python lacks
-                raise DvcosError(f"Cannot read {path}: {error}. Unpack it first.") from error
+def _unzip(path: Path) -> Iterator[tuple[PurePath, _Opener]]:
+    """Yields each member with a function that opens it. The archive closes after the last."""
+    archive = zipfile.ZipFile(path)
+
+    def open_member(member: zipfile.ZipInfo) -> Any:
+        # With these two methods, Python unpacks all that a block holds, however much that is.
+        at_once = member.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+        most = max(limits.LONGEST_ROW, _MOST_PACKED * member.compress_size)
+        if at_once and member.file_size > most:
+            raise DvcosError(
+                f"{path}/{member.filename} is {member.file_size:,} bytes that repeat, and the "
+                f"limit for a text is {MAX_CHARACTERS:,} characters. Unpack it first."
+            )
+        try:
+            return archive.open(member)
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise DvcosError(f"Cannot read {path}: {error}. Unpack it first.") from error
+
+    weakref.finalize(open_member, archive.close)
+    for member in archive.infolist():
+        if not member.is_dir():
+            yield PurePath(member.filename), partial(open_member, member)
 
 
-def _untar(path: Path) -> Iterator[tuple[PurePath, bytes]]:
+def _untar(path: Path) -> Iterator[tuple[PurePath, _Opener]]:
+    """Yields each member with a function that opens it.
+
+    A compressed archive is slow to read out of order, so all but huge members are read at once.
+    """
+
+    @contextmanager
+    def open_member(member: tarfile.TarInfo) -> Iterator[Any]:
+        with tarfile.open(path) as again:
+            yield again.extractfile(member)
+
     with tarfile.open(path) as archive:
         for member in archive:
-            if file := archive.extractfile(member):
-                yield PurePath(member.name), file.read()
+            if member.size > MAX_CHARACTERS:
+                yield PurePath(member.name), partial(open_member, member)
+            elif file := archive.extractfile(member):
+                yield PurePath(member.name), partial(_in_memory, file.read())
 
 
-def _in_memory(name: str, data: bytes) -> File:
-    return File(name, lambda: io.BufferedReader(io.BytesIO(data)))
+def _in_memory(data: bytes) -> Any:
+    return io.BufferedReader(io.BytesIO(data))

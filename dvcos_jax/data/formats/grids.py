@@ -2,14 +2,16 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from itertools import takewhile
+from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.pipes import Item
 from dvcos_jax.data.records import CellError, Row, as_text
 
 HEADER_WITHIN = 20  # rows
-Item = TypeVar("Item")
+_MOST_LABELS = 10_000
 
 
 def names(cells: Iterable[Any]) -> list[str]:
@@ -69,26 +71,62 @@ def is_data(row: Row, header: list[str], remedy: str) -> bool:
     return any(cells) or any(isinstance(cell, CellError) for cell in row.cells)
 
 
-def counting_spills(rows: Iterable[Row], header: list[str]) -> Iterator[Row]:
-    """Passes the rows on, and warns of those with something after the last named column.
+def joining_spills(
+    rows: Iterable[Row], header: list[str], layout: Layout, separator: str = ","
+) -> Iterator[Row]:
+    """Passes the rows on, and sees to those with something after the last named column.
 
-    A spreadsheet saves unnamed columns where a text once spilled over its separators.
+    A spreadsheet saves unnamed columns where a text once spilled over its separators. Such a text
+    is joined again. Anything else there is a note, unless it looks like the row's true label.
     """
     named = width(header)
-    count = 0
-    first = ""
+    texts = layout.text_columns(header)[-1].matches(header)[:1]
+    labels = layout.label_columns(header)[0].matches(header)[:1]
+    if named == len(header) or not texts:
+        yield from rows
+        return
+    text = texts[0]
+    label = labels[0] if labels > texts else None  # where a spill would move it
+    known = set()  # the labels of the other rows
+    joined: list[str] = []
+    unused: list[tuple[str, str, str]] = []  # each row's place, its label, and that if it spilled
     for row in rows:
-        if any(names(row.cells[named:])):
-            count += 1
-            first = first or row.where
+        cells = row.cells
+        extra = width(names(cells[named:]))
+        if extra and _has_spilled(cells[text + 1 :], extra, text == named - 1, bool(joined)):
+            whole = separator.join(map(as_text, cells[text : text + extra + 1]))
+            row = Row(row.where, [*cells[:text], whole, *cells[text + extra + 1 :], *[""] * extra])
+            joined.append(row.where)
+        elif extra:
+            own, moved = names([cells[label], cells[label + extra]]) if label else ("", "")
+            unused.append((row.where, own, moved))
+        elif label and len(known) < _MOST_LABELS:
+            known.update(filter(None, names([cells[label]])))
         yield row
-    if count:
+    for where, own, moved in unused:
+        if own and own not in known and moved in known:
+            raise DvcosError(
+                f"{where}: the label is {own[:30]!r}, and {moved!r} stands further on, as if the "
+                f"text had spilled over. Join the text in one cell, or name every column."
+            )
+    if joined:
         message = (
-            f"{first}: there is text in the header's unnamed last columns, in {count:,} rows, and "
-            f"it is not used. If a text has spilled over there, its row's later cells have shifted "
-            f"too: join the text again, within double quotes."
+            f"{joined[0]}: a text has spilled into the header's unnamed last columns, in "
+            f"{len(joined):,} rows. Each is joined again."
         )
         warnings.warn(message, DvcosWarning, stacklevel=2)
+    if unused:
+        message = (
+            f"{unused[0][0]}: there is text in the header's unnamed last columns, in "
+            f"{len(unused):,} rows, and it is not used. To use such a column, give it a name."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+
+
+def _has_spilled(after: list[Any], extra: int, is_last: bool, others_have: bool) -> bool:
+    """Whether the `extra` cells `after` a text go on from it, each with the space of prose."""
+    pieces = len(list(takewhile(lambda cell: as_text(cell).startswith(" "), after)))
+    return bool(pieces or others_have) if is_last else pieces == extra
 
 
 def width(header: Sequence[str]) -> int:

@@ -1,12 +1,13 @@
 """Finds the records of a table that was saved as one JSON object.
 
 Web services wrap their array, as in `{"data": [...]}`, and pandas' `to_json` has several layouts.
+People write a list for each class, as in `{"pos": [...], "neg": [...]}`.
 """
 
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, listed
-from dvcos_jax.data.layout import Layout, WordLayout
+from dvcos_jax.data.layout import SPLITS, Layout, WordLayout
 
 # A wrapper's own keys often have these names, which in a record would be the text's.
 _WRAPPERS_KEYS = {"message", "description", "comment"}
@@ -34,6 +35,12 @@ def records_within(document: dict[str, Any], layout: Layout, name: str) -> list[
     arrays = _arrays(document, layout)
     if not arrays:
         arrays = {key: value for key, value in document.items() if _is_list_of(value, dict)}
+    if _is_by_class(document, arrays, layout):
+        return [
+            (item if arrays else {"text": item}) | {"label": label}
+            for label, items in document.items()
+            for item in items
+        ]
     if len(arrays) > 1:
         raise DvcosError(
             f"{name} is one JSON object with several arrays of records: {listed(list(arrays))}. "
@@ -44,6 +51,27 @@ def records_within(document: dict[str, Any], layout: Layout, name: str) -> list[
     if _is_list_of(values, dict) and _text_keys(values[0], layout):  # pandas' "index"
         return values
     return _from_columns(document)
+
+
+def _is_by_class(document: dict[str, Any], arrays: dict[str, list[Any]], layout: Layout) -> bool:
+    """Whether each key is a class, and holds its texts, or `arrays` of records with no label."""
+    keys, lists = list(document), list(document.values())
+    if len(keys) < 2 or not _is_list_of(lists, list) or SPLITS & {key.lower() for key in keys}:
+        return False
+    items = [item for items in lists for item in items]
+    if arrays:
+        if not _is_list_of(items, dict) or not all(_text_keys(item, layout) for item in items):
+            return False
+        names = list({key for item in items for key in item})
+        return not layout.label_columns(names)[0].matches(names)
+    if layout.text or layout.label or not _is_list_of(items, str):
+        return False
+    if len(set(map(len, lists))) > 1:
+        return layout.recognised(keys) < 2
+    # Lists of one length may be columns. Then one has a usual name, repeats, or is unlike another.
+    repeats = any(2 * len(set(texts)) <= len(texts) for texts in lists)
+    has_sentences = {any(" " in text for text in texts) for texts in lists}
+    return not (layout.recognised(keys) or repeats or len(has_sentences) > 1)
 
 
 def _arrays(document: dict[str, Any], layout: Layout) -> dict[str, list[Any]]:

@@ -11,6 +11,7 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.files import File
 from dvcos_jax.data.formats.json_tables import may_be_table, records_within
 from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.limits import join_row
 from dvcos_jax.data.records import ABSENT, Row, Table
 
 _SPACE = re.compile(r"\s*")
@@ -68,7 +69,9 @@ def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, 1):
         if text := line.strip():
             indented = not started and (text.startswith("[") or text.endswith(("{", "[", ",")))
-            yield from _parse(line + "".join(lines) if indented else text, name, number)
+            if indented:
+                text = join_row(chain([line], lines), name, json=True)
+            yield from _parse(text, name, number)
             started = True
 
 

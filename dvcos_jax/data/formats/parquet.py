@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data import limits
 from dvcos_jax.data.files import File
 from dvcos_jax.data.records import Row, Table
 
@@ -23,13 +24,24 @@ def _records(file: File) -> Iterator[list[Any]]:
     with file.open() as stream:
         try:
             table = pyarrow.parquet.ParquetFile(io.BytesIO(stream.read()) if file.live else stream)
+            _check_sizes(file.name, table.metadata)
             yield table.schema_arrow.names
             for batch in table.iter_batches(1024):
                 yield from map(list, zip(*map(_values, batch.columns), strict=True))
+        except MemoryError:  # Arrow's is one of its own errors too, and the file is sound.
+            raise
         except pyarrow.ArrowException as error:
             raise DvcosError(
                 f"Cannot read {file.name} as Parquet: {error} Write it again, or name its --format."
             ) from error
+
+
+def _check_sizes(name: str, metadata: Any) -> None:
+    """Refuses a column that the file's index shows to have too long a value, before it is read."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            where = f"{name}, column {column.path_in_schema!r}"
+            limits.check_bytes(column.total_uncompressed_size // max(column.num_values, 1), where)
 
 
 def _values(column: Any) -> list[Any]:
