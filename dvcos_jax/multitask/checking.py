@@ -11,10 +11,9 @@ import numpy as np
 
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.examples import ANY_SCORE, Examples
-from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.numeric import usual_range
 from dvcos_jax.data.spellings import warn_of_unseen
-from dvcos_jax.multitask.examples import all_labels, as_examples, labels_met
+from dvcos_jax.multitask.examples import all_labels, as_examples, labels_met, training_set
 from dvcos_jax.multitask.heads import check_loss
 from dvcos_jax.multitask.scoring import targets_of
 from dvcos_jax.multitask.tasks import KIND, PAIRED, SCORED, TAGS, WORDS, Task, TaskSpec
@@ -98,15 +97,15 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
     if pairs == "ordered" and is_symmetric:
         pairs = "towers"
     allowed_scores = (task.range or ANY_SCORE) if scored else None
-    train = as_examples(task.train, "train", task.kind, allowed_scores)
-    columns = dict(task._columns) or column_names(*task.train)
+    train, columns, groups = training_set(task, allowed_scores)
+    classes = list(dict.fromkeys(all_labels(task.kind, train.labels)))
     dev = first = None
     if task.dev is not None:
-        dev = as_examples(task.dev, "dev", task.kind, allowed_scores, columns)
+        dev = as_examples(task.dev, "dev", task.kind, allowed_scores, columns, classes)
     if task.first is not None:
-        first = as_examples(task.first, "first", task.kind, allowed_scores, columns)
+        first = as_examples(task.first, "first", task.kind, allowed_scores, columns, classes)
 
-    distinct = set(all_labels(task.kind, train.labels))
+    distinct = set(classes)
     if len(distinct) < 2:
         raise DvcosError(
             f"every training label is {next(iter(distinct), None)!r}. Add examples with another, "
@@ -119,7 +118,9 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
     score_range = None
     if scored:
         is_robust = edition >= 3 and "report" not in (task.pairs, pairs)
-        found = usual_range(np.array(train.labels)) if is_robust else (min(distinct), max(distinct))
+        found = (
+            usual_range(train.labels, train.texts) if is_robust else (min(distinct), max(distinct))
+        )
         low, high = task.range or found
         score_range = float(low), float(high)
     spec = TaskSpec(
@@ -144,9 +145,7 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
         )
     if dev and spec.classes:
         warn_of_unseen(labels_met(spec, dev), spec.classes)
-    return CheckedTask(
-        task, spec, train, dev, first, None if task.groups is None else list(task.groups)
-    )
+    return CheckedTask(task, spec, train, dev, first, groups)
 
 
 def _check_tags(rows: list[tuple[Any, ...]], distinct: set[Any]) -> None:

@@ -84,10 +84,7 @@ class MultitaskModel:
         return list(self._task(task).spec.classes)
 
     def predict(self, texts: Texts, task: str | None = None) -> np.ndarray:
-        """Returns each example's label or score, or a list of its tags or its words' labels.
-
-        A word that `max_length` cut off gets None.
-        """
+        """Returns each example's label or score, or a list of its tags or its words' labels."""
         spec = self._task(task).spec
         inputs, outputs = self._checked_outputs(texts, task)
         if not spec.classes:
@@ -119,7 +116,9 @@ class MultitaskModel:
         """
         spec = self._task(task).spec
         scores = allowed_scores(spec)
-        examples = as_examples((texts, labels), "scored", spec.kind, scores, spec.columns)
+        examples = as_examples(
+            (texts, labels), "scored", spec.kind, scores, spec.columns, spec.classes
+        )
         if spec.classes:
             warn_of_unseen(labels_met(spec, examples), spec.classes)
         return self._score(examples, task)

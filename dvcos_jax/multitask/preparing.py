@@ -90,7 +90,13 @@ def prepare(
 
     sources = {ExampleSource(i): task.train for i, task in enumerate(tasks)}
     sources |= {ExampleSource(i, True): task.first for i, task in enumerate(tasks) if task.first}
-    steps = plan({source: len(examples.texts) for source, examples in sources.items()}, settings)
+
+    def size(source: ExampleSource, texts: list[Any]) -> int:
+        """Counts the examples. Each window of a long text is one."""
+        spec = tasks[source.task].spec
+        return len(tokenize(tokenizer, spec, texts) if spec.windowed else texts)
+
+    steps = plan({source: size(source, rows.texts) for source, rows in sources.items()}, settings)
     planned = Counter(source for step in steps for source, _ in step.draws)
     for number, task in enumerate(tasks):
         if not planned[ExampleSource(number)]:

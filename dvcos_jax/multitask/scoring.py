@@ -1,6 +1,7 @@
 """Computes a head's outputs for many examples, calibrates them, and scores them.
 
-A row is one example, or one word for a task that labels words. A word that was cut off has NaN.
+A row is one example, or one word for a task that labels words. Under a model that reads no
+windows, a word that was cut off has NaN.
 """
 
 from dataclasses import replace
@@ -63,7 +64,7 @@ def scores_of(spec: TaskSpec, outputs: np.ndarray, examples: Examples) -> dict[s
         return scores | {"mean_squared_error": scores["rmse"] ** 2}
     if spec.by_word:
         found = by_text(decoded(spec, outputs), examples.texts)
-        return entity_scores(matched(spec, examples), found)
+        return entity_scores(matched(spec, examples), found, spec.classes)
     truth, labels = _truth(spec, examples)
     names = list(map(as_text, labels))
     likeliest = outputs.argmax(axis=1)[:, None] == np.arange(len(names))

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from dvcos_jax.data.layout import Layout, PairLayout, WordLayout
+from dvcos_jax.data.schemes import scheme_of
 from dvcos_jax.settings.rules import one_of
 
 TAGS, WORDS = "multilabel", "token_classification"
@@ -116,4 +117,6 @@ class TaskSpec:
         """The name of the dev score by which the best epoch is chosen."""
         if not self.classes:
             return "mae" if self.by_error else "pearson"
-        return {TAGS: "micro_f1", WORDS: "entity_f1"}.get(self.kind, "accuracy")
+        if self.by_word:
+            return "entity_f1" if scheme_of(self.classes) else "word_accuracy"
+        return "micro_f1" if self.has_tags else "accuracy"
