@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dvcos_jax.bert.text_encoder import TextEncoder
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.examples import ANY_SCORE, Examples
 from dvcos_jax.data.numeric import usual_range
@@ -62,6 +63,13 @@ def check_tasks(
         with naming(f"Task {task.name!r}"):
             checked.append(_check(task, pairs, edition))
     return checked
+
+
+def check_readable(tasks: list[CheckedTask], encoder: TextEncoder) -> None:
+    """Refuses a task whose texts are mostly unknown to the encoder's tokenizer."""
+    for task in tasks:
+        with naming(f"Task {task.spec.name!r}"):
+            encoder.require_readable(task.train.texts)
 
 
 @contextmanager

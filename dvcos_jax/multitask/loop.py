@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from dvcos_jax.common import devices, processes
+from dvcos_jax.common.compile_time import without_compiling
 from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.multitask.batching import Stream
 from dvcos_jax.multitask.journal import Journal
@@ -64,7 +65,7 @@ class Loop:
         journal = Journal(self.names, self.workspace.history)
         for record in self.workspace.history:
             self.mirror(record)
-        with step_bar(done, len(self.steps), self.verbose) as bar:
+        with without_compiling(step_bar(done, len(self.steps), self.verbose)) as bar:
             for number, step in enumerate(self.steps[done:], done + 1):
                 streams = [(source.task, self.streams[source], n) for source, n in step.draws]
                 batches = {task: stream.micro_batches(n) for task, stream, n in streams}

@@ -59,8 +59,8 @@ class MultitaskModel:
     _verbose: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
-        tokenizer = self.tokenizer
-        ORIGINS[self.bert] = Origin(lambda: tokenizer, self.settings["pooling"])
+        learnt = saved.learnt_by_encoder(self.settings, self._seen, self._inherited)
+        ORIGINS[self.bert] = Origin.of_trained(self.tokenizer, self.settings["pooling"], learnt)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the stored form, and the user's own heads, for which that holds no code."""

@@ -88,10 +88,17 @@ class Parts(NamedTuple):
     inherited: Seen
 
 
+def learnt_by_encoder(settings: Mapping[str, Any], seen: Seen, inherited: Seen) -> Seen:
+    """Returns the part of what a model has `seen` that its encoder takes into another model."""
+    return inherited if settings["frozen"] else seen
+
+
 def to_stored(parts: Parts) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Returns the manifest's fields and the arrays that hold a model's parts."""
     bert, tokenizer, settings, scores, history, tasks, seen, inherited = parts
-    encoder_fields, arrays = stored_encoder.to_stored(bert, tokenizer)
+    encoder_fields, arrays = stored_encoder.to_stored(
+        bert, tokenizer, learnt_by_encoder(settings, seen, inherited)
+    )
     arrays["history"] = np.frombuffer(json.dumps(history).encode(), np.uint8)
     arrays |= seen.to_stored() | inherited.to_stored(_INHERITED)
     for number, task in enumerate(tasks.values()):

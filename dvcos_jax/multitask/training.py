@@ -14,9 +14,8 @@ from dvcos_jax.common import processes, storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.memory import explaining_exhaustion
 from dvcos_jax.common.paths import as_path
-from dvcos_jax.common.seen import Seen
 from dvcos_jax.multitask.board import tensorboard_log
-from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.checking import check_readable, check_tasks
 from dvcos_jax.multitask.dev_sets import with_dev_sets
 from dvcos_jax.multitask.editions import in_edition, with_earlier_dev_sets
 from dvcos_jax.multitask.identity import describe_optimizer, identity
@@ -24,7 +23,7 @@ from dvcos_jax.multitask.judging import Judge, scored_best
 from dvcos_jax.multitask.loop import Loop, Progress
 from dvcos_jax.multitask.losses import TaskLoss
 from dvcos_jax.multitask.model import MultitaskModel
-from dvcos_jax.multitask.opening import given_encoder, with_encoder
+from dvcos_jax.multitask.opening import open_for_run, with_encoder_named
 from dvcos_jax.multitask.preparing import prepare
 from dvcos_jax.multitask.schedules import long_enough_for_heads
 from dvcos_jax.multitask.steps import Trainer
@@ -102,8 +101,7 @@ def train(
         and as_path(tensorboard).resolve().is_relative_to(as_path(out).resolve())
     ):
         raise DvcosError(f"{out} may hold only the model. Give `tensorboard` a folder beside it.")
-    given = given_encoder(settings.get("encoder"), tokenizer)
-    chosen = settings_from(preset, with_encoder(settings, given))
+    chosen = settings_from(preset, with_encoder_named(settings))
     with ExitStack() as stack:
         stack.enter_context(explaining_exhaustion(_LESS_MEMORY))
         folder = as_path(stack.enter_context(TemporaryDirectory()) if out is None else out)
@@ -116,13 +114,20 @@ def train(
         edition = edition_of(unfinished) if is_first and not restart else chosen.edition
         chosen = in_edition(processes.from_first(edition), chosen, settings)
         checked = check_tasks(tasks, chosen.pairs, chosen.edition)
+        chosen, encoder = open_for_run(chosen, settings, tokenizer)
+        inherited = encoder.seen
+        if chosen.edition >= 3:
+            check_readable(checked, encoder)
         split = with_dev_sets if chosen.edition >= 3 else with_earlier_dev_sets
-        checked, seen = split(checked, getattr(given, "seen", Seen()))
+        checked, seen = split(checked, inherited)
         chosen = long_enough_for_heads([len(task.train.texts) for task in checked], chosen)
         run_identity = identity(checked, chosen)
+        if chosen.edition >= 3:
+            run_identity["encoder's weights"] = encoder.digest()
         processes.require_same(chosen.stored() | run_identity | {"`restart`": restart})
 
-        run, params = prepare(checked, chosen, verbose, given)
+        run, params = prepare(checked, chosen, verbose, encoder)
+        del encoder  # The run has its own copy of the weights.
         if optimizer is not None:
             optimizer = _made(optimizer, len(run.steps))
             run_identity["optimizer"] = describe_optimizer(optimizer, params)
@@ -132,7 +137,7 @@ def train(
         objectives = [TaskLoss(t.spec, float(t.given.weight), t.given.loss) for t in checked]
         trainer = Trainer(objectives, chosen, optimizer, run.base)
         names = [task.spec.name for task in checked]
-        judge = Judge(run, seen, getattr(given, "seen", Seen()), workspace, verbose)
+        judge = Judge(run, seen, inherited, workspace, verbose)
         with tensorboard_log(tensorboard) as mirror:
             watchers = judge, mirror, callback
             Loop(trainer, names, run.streams, run.steps, workspace, verbose, *watchers).train(

@@ -1,10 +1,12 @@
+import warnings
 from dataclasses import replace
 
+import jax.numpy as jnp
 import pytest
 from flax import nnx
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.multitask import Task, train
+from dvcos_jax.multitask import Task, benchmark_tasks, train
 from dvcos_jax.multitask.checking import check_tasks
 from dvcos_jax.settings.multitask import settings_from
 
@@ -22,7 +24,12 @@ PAIRS = [("a", "b"), ("c", "d")]
         (0, {"train": (["a", "b"], [1])}, "2 texts and 1 labels"),
         (0, {"train": (["a", "b"], [1, 1])}, "every training label is 1"),
         (0, {"train": (["a", "b"], [1, "x"])}, "mix strings and numbers"),
-        (0, {"train": (["a", "b"], [1, None])}, r"labels\[1\] is None"),
+        (0, {"train": (["a", "b"], [1, {}])}, r"labels\[1\] is {}"),
+        (0, {"groups": [1, 2]}, "96 texts and 2 groups"),
+        (0, {"loss": lambda logits, label: 0}, "`loss` has no gradient"),
+        (0, {"loss": lambda logits, label: (logits - logits).sum()}, "`loss` has no gradient"),
+        (0, {"loss": lambda logits, label: logits.argmax() != label}, "`loss` has no gradient"),
+        (2, {"loss": lambda score, truth: truth}, "Task 'near': its `loss` has no gradient"),
         (0, {"dev": (["a", 3], [1, 0])}, r"dev texts\[1\] is int"),
         (0, {"first": (["a"], ["cow"])}, "`first` has the labels 'cow'"),
         (0, {"head": lambda *_: len}, "must make an nnx.Module"),
@@ -30,8 +37,8 @@ PAIRS = [("a", "b"), ("c", "d")]
         (0, {"loss": lambda logits, label: logits}, r"gives the shape \(2,\)"),
         (1, {"train": (["ab", "cd"], [0, 1])}, r"texts\[0\] is 'ab', and this task takes pairs"),
         (2, {"range": (5, 0)}, "the lowest score and the highest"),
-        (2, {"train": (PAIRS, [1, 7]), "range": (0, 5)}, r"labels\[1\] is 7, outside.*0 to 5"),
-        (2, {"train": (PAIRS, [1, "2"])}, "Make it a number"),
+        (2, {"train": (PAIRS, [1, 7]), "range": (0, 5)}, r"labels\[1\].* 7 is outside.*0 to 5"),
+        (2, {"train": (PAIRS, [1, "two"])}, "not a finite number"),
     ],
 )
 def test_a_bad_task_is_named(tasks, flat_bert, number, changes, message):
@@ -68,6 +75,31 @@ def test_pairs_by_kind_joins_classes_and_parts_scores_unless_a_task_says_otherwi
     ]
     checked = check_tasks(tasks, settings_from("cpu-best", {}).pairs)
     assert [task.spec.pairs for task in checked] == ["joint", "ordered", "joint"]
+
+
+def test_a_loss_that_is_flat_only_where_it_is_right_is_taken(tasks):
+    def hinge(logits, label):
+        return jnp.maximum(0.1 + logits[1 - label] - logits[label], 0)
+
+    check_tasks([replace(tasks[0], loss=hinge)], "joint")
+
+
+@pytest.mark.parametrize(
+    ("preset", "pairs", "metric"),
+    [
+        ("cpu", ["towers", "towers", "ordered"], "mae"),
+        ("cpu-best", ["joint", "towers", "ordered"], "mae"),
+        ("report", ["report"] * 3, "pearson"),
+    ],
+)
+def test_the_benchmarks_stay_symmetric_and_sts_is_judged_by_pearson(
+    course_data, tasks, preset, pairs, metric
+):
+    with warnings.catch_warnings(action="ignore"):
+        both = benchmark_tasks()[1:]
+    specs = [task.spec for task in check_tasks([*both, tasks[2]], settings_from(preset, {}).pairs)]
+    assert [spec.pairs for spec in specs] == pairs
+    assert [spec.metric for spec in specs] == ["accuracy", "pearson", metric]
 
 
 def test_frozen_refuses_only_the_frozen_layers_that_the_user_set():

@@ -8,7 +8,6 @@ from sklearn.linear_model import LogisticRegression
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checking import check_tasks
-from dvcos_jax.multitask.task_file import read_task_file
 
 
 @pytest.mark.slow
@@ -42,20 +41,10 @@ def test_a_wider_frame_gives_only_the_remembered_columns(flat_bert, toy_examples
         model.predict(frame.rename(columns={"says": "other"}))
 
 
-def test_a_placeholder_is_named_and_the_key_marks_it(tmp_path):
-    rows = [f"{label}\ta {n}\tb\tyes" for n, label in enumerate(["yes", "no", "-"])]
-    (tmp_path / "a.tsv").write_text("\n".join(["gold_label\tsentence1\tsentence2\tlabel1", *rows]))
-    task = '[tasks.nli]\nkind = "pair_classification"\ntrain = "a.tsv"\n'
-    (path := tmp_path / "tasks.toml").write_text(task)
-    with pytest.warns(DvcosWarning, match="'-' is read as a class.*missing_label = '-'"):
-        read_task_file(path)
-    path.write_text(task + "missing_label = '-'\n")
-    with pytest.warns(DvcosWarning, match="1 of 3 rows have no label"):
-        assert read_task_file(path).tasks[0].train[1] == ["yes", "no"]
-
-
-@pytest.mark.parametrize("labels", [[0, 1, -1], ["pos", "Pos", "neg"]])
-def test_doubtful_labels_in_python_are_named(labels):
-    examples = ["a", "b", "c"], labels
-    with pytest.warns(DvcosWarning, match="Task 't': .*class"):
-        check_tasks([Task("t", "classification", examples, examples)], "joint")
+def test_a_tasks_labels_follow_the_classifiers_rules():
+    examples = ["a", "b", "c", "d", "e"], ["pos", "Pos", "pos", "neg", "n/a"]
+    with pytest.warns(DvcosWarning):
+        (task,) = check_tasks([Task("t", "classification", examples)], "joint")
+    assert task.train == (["a", "b", "c", "d"], ["pos", "pos", "pos", "neg"])
+    (task,) = check_tasks([Task("t", "classification", examples, exact_labels=True)], "joint")
+    assert task.spec.classes == ("Pos", "n/a", "neg", "pos")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from dvcos_jax import DvcosError, DvcosWarning, load
+from dvcos_jax import DvcosError, load
 from dvcos_jax.cli.main import main
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
@@ -55,8 +55,7 @@ def test_each_kind_learns_and_predicts_in_its_own_form(folder):
     found = model.predict([["xyz", "a", "dogs"], "cats", ""], "slots")
     assert found.tolist() == [["B-other", "O", "B-dog"], ["B-cat"], []]
     assert [p.shape for p in model.predict_proba(["a b", "b a"], "slots")] == [(2, 4)] * 2
-    with pytest.warns(DvcosWarning, match="1 of 1 texts were cut"):
-        assert model.predict(["xyz " * 6], "slots")[0] == ["B-other"] * 5 + [None]
+    assert model.predict(["xyz " * 6], "slots")[0] == ["B-other"] * 6
 
 
 @pytest.mark.slow
@@ -82,10 +81,9 @@ def test_the_command_scores_and_predicts_as_python_does(folder, task, capsys):
 def test_a_frozen_encoder_labels_words_too(flat_bert):
     texts, slots = zip(*((row["text"], row["slots"]) for row in rows_of(200, 0)), strict=True)
     task = Task("slots", "token_classification", (texts, slots), (texts, slots))
-    with pytest.warns(DvcosWarning, match="were cut"):
-        model = train(
-            [task], encoder=flat_bert, frozen=True, steps=300, head_learning_rate=0.1, max_length=9
-        )
+    model = train(
+        [task], encoder=flat_bert, frozen=True, steps=300, head_learning_rate=0.1, max_length=9
+    )
     assert model.scores["slots"]["word_accuracy"] > 0.8
 
 
@@ -108,8 +106,12 @@ def test_calibration_undoes_a_known_overconfidence(kind):
         ("multilabel", ["a", "b"], ["x", "y"], r"labels\[0\] is 'x'.*takes a list"),
         ("multilabel", ["a", "b"], [[1, 0, 0], [0, 1, 1]], "not a row of zeros and ones"),
         ("multilabel", ["a", "b"], [["x"], [None]], r"An item of train labels\[1\] is None"),
-        ("regression", ["a", "b"], [1, "two"], "Make it a number"),
-        ("token_classification", ["a b"], [["O"]], "has 1 labels, and its text has 2 words"),
+        ("regression", ["a", "b"], [1, "two"], "not a finite number"),
+        ("multilabel", ["a", "b"], [[0.1, 0.9], [0.8, 0.3]], "look like probabilities"),
+        ("multilabel", ["a", "b"], np.float32([[0.1, 1], [0, 0.3]]), "look like probabilities"),
+        ("multilabel", ["a", "b"], [["0.1", "0.9"], ["0.8", "0.3"]], "look like probabilities"),
+        ("multilabel", ["a", "b"], [[0, 1], [1, 0]], "every training example has the tags 0, 1"),
+        ("token_classification", ["a b"], [["O"]], "the text has 2 words, and 1 labels"),
     ],
 )
 def test_wrong_labels_are_named(kind, texts, labels, message):
