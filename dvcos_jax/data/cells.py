@@ -11,7 +11,6 @@ from dvcos_jax.data.inputs import within_limit
 from dvcos_jax.data.layout import Layout, PairLayout, WordLayout
 from dvcos_jax.data.records import ABSENT, COLUMN_BREAK, Row, Table, as_text
 from dvcos_jax.data.words import text_in
-from dvcos_jax.data.written_lists import written_list
 
 _TEXT_COLUMNS = {"title", "subject", "headline", "summary", "description", "abstract"}
 _SAMPLED_ROWS = 200
@@ -53,21 +52,6 @@ def text_reader(table: Table, layout: Layout) -> Callable[[Row], str]:
         return within_limit(COLUMN_BREAK.join(parts), f"{row.where}: the text")
 
     return text
-
-
-def words_in(row: Row, place: int, header: list[str]) -> list[str]:
-    """Returns the items of a cell that is a list, or else the pieces between its white space."""
-    items = written_list(cell(row, place))
-    if items is None:
-        return single(row, place, header).split()
-    words = [one_value(item, row.where, header[place]) for item in items]
-    for word in words:
-        if len(word.split()) != 1:
-            raise DvcosError(
-                f"{row.where}: {header[place]!r} holds the item {word!r:.40}, which is not one "
-                f"word. Split it at its spaces, or remove it if it is empty."
-            )
-    return words
 
 
 def cell(row: Row, place: int) -> Any:

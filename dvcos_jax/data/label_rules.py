@@ -181,7 +181,7 @@ def _reads_as_missing(
     """Judges what looks like a placeholder by the `others` classes. `None` is for a real doubt."""
     form = normal_form(label)
     if _CODE.fullmatch(form):
-        return _code_is_missing(int(form), size, others)
+        return _code_is_missing(float(form), size, others)
     symbols = {other for other in others if not any(map(str.isalnum, other))}
     is_symbol = bool(form) and not any(map(str.isalnum, form))
     if is_symbol and (symbols & {*".,!"} or ("?" not in form and "+" in "".join(symbols))):
@@ -195,7 +195,7 @@ def _reads_as_missing(
     return None if is_doubtful or len(others) < 2 or size > sum(others.values()) else True
 
 
-def _code_is_missing(code: int, size: int, others: Mapping[str, int]) -> bool | None:
+def _code_is_missing(code: float, size: int, others: Mapping[str, int]) -> bool | None:
     """Judges a negative number, such as -1 or -100, that data sets use for no label."""
     numbers = [float(x) for x in others if re.fullmatch(r"[-+]?\d+(\.\d+)?", x)]
     if code == -1 and len(others) < 2:
@@ -218,14 +218,18 @@ def _is_among_codes(label: str, others: Collection[str]) -> bool:
     return 2 * sum(bool(re.fullmatch(shape, other)) for other in others) > len(others)
 
 
-def _refuse_amounts(sizes: Counter[Any], source: str) -> None:
-    """Refuses many classes that are numbers with fractions, or scattered and seldom repeated."""
-    found = (_AMOUNT.fullmatch(as_text(label)) for label in sizes)
+def scattered_numbers(classes: Collection[Any]) -> list[str]:
+    """Returns the classes' digits, if they are many numbers that do not count up as names would."""
+    found = (_AMOUNT.fullmatch(as_text(label)) for label in classes)
     digits = [match[1] for match in found if match]
-    if len(digits) <= max(_MANY_CLASSES, 0.9 * len(sizes)):
-        return
-    count_up = all(x.isdigit() and len(x) < 10 and int(x) <= 2 * len(digits) for x in digits)
-    if not all(map(str.isdigit, digits)) or (not count_up and sizes.total() < 3 * len(sizes)):
+    count_up = all(x.isdecimal() and float(x) <= 2 * len(digits) for x in digits)
+    return [] if count_up or len(digits) <= max(_MANY_CLASSES, 0.9 * len(classes)) else digits
+
+
+def _refuse_amounts(sizes: Counter[Any], source: str) -> None:
+    """Refuses many classes that are numbers, if they have fractions or are seldom repeated."""
+    digits = scattered_numbers(sizes)
+    if digits and (not all(map(str.isdecimal, digits)) or sizes.total() < 3 * len(sizes)):
         raise DvcosError(
             f"{source}: the labels are {len(digits):,} different numbers. To predict a number, use "
             f"--numeric, DocRegressor or a regression task. If each is a class, set "

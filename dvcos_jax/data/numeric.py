@@ -16,7 +16,7 @@ import regex
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.formulas import unguarded
 from dvcos_jax.data.label_rules import LabelRules, is_placeholder, two_readings
-from dvcos_jax.data.records import Row, as_text, is_missing
+from dvcos_jax.data.records import as_text, is_missing
 
 Where = Callable[[int], str]  # says where a row is, for messages
 
@@ -298,8 +298,3 @@ def _codes(counts: Counter[float], known: Sequence[float]) -> set[float]:
         return not low - far <= code <= high + far
 
     return set(filter(lies_apart, suspects))
-
-
-def read_numbers(rows: Sequence[Row], labels: Sequence[str], separator: str | None) -> list[Any]:
-    rules = LabelRules((), True, None, {})
-    return parse_numbers(labels, lambda row: rows[row].where, rules, separator).values

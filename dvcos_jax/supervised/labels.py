@@ -14,7 +14,7 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.frames import names_of
 from dvcos_jax.data.inputs import as_objects, as_rows
 from dvcos_jax.data.label_cells import split_tags
-from dvcos_jax.data.label_rules import LabelRules
+from dvcos_jax.data.label_rules import LabelRules, scattered_numbers
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.data.spellings import label_matcher, warn_of_unseen
 from dvcos_jax.settings.rules import POSITIVE
@@ -243,6 +243,12 @@ def as_training_tags(
     if form == "single":
         labels = rules.for_training([None if row is None else row[0] for row in rows], name)
         rows = [None if label is None else [label] for label in labels]
+        if not rules.exact_labels and (count := len(scattered_numbers(set(labels) - {None}))):
+            message = (
+                f"{count:,} numbers are each read as a class. To predict a number, use --numeric "
+                f"or DocRegressor."
+            )
+            warnings.warn(message, DvcosWarning, stacklevel=3)
     elif form == "tags":
         rows = rules.for_training(rows, name)
     return form, rows, columns

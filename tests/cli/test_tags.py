@@ -111,13 +111,6 @@ def test_our_own_output_scores_the_same(dvcos, topics, write_csv):
     assert json.loads(dvcos("evaluate model o.csv --json").out)["accuracy"] == 1
 
 
-def test_a_doubtful_label_is_reported_once(dvcos, topics, write_csv):
-    write_csv("marked.csv", topics(60, classes=("a", "b", "-1")))
-    assert dvcos("train marked.csv --features bag --out model").err.count("as a class") == 1
-    dvcos("train marked.csv --features bag --no-validation --missing-label -1 --out model")
-    assert load("model").classes_.tolist() == ["a", "b"]
-
-
 @pytest.mark.parametrize(
     ("classes", "flags"),
     [

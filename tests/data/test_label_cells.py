@@ -1,7 +1,6 @@
 """No tag, no label, and the ways in which files write tags."""
 
 import json
-import warnings
 
 import pandas as pd
 import pytest
@@ -12,6 +11,7 @@ from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.data.label_cells import read_answers
 from dvcos_jax.data.layout import Layout
 from dvcos_jax.data.records import Row, Table
+from dvcos_jax.data.sources import read_corpus
 
 FRAME = pd.DataFrame({"text": list("pqrs"), "labels": [["a", "b"], [], None, ["b"]]})
 TAGS = [("a", "b"), (), ("b",)]
@@ -94,46 +94,19 @@ def test_a_single_tag_keeps_its_brackets_beside_plain_ones(read):
     assert found == [("a", "b"), ("(none)",), ("a", "c")]
 
 
-def told_of(read, labels, **layout):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        read(pd.DataFrame({"text": "t", "label": labels}).to_csv(index=False), **layout)
-    return " ".join(str(warning.message) for warning in caught)
+def test_a_placeholder_among_written_lists_is_an_unlabelled_row(read):
+    with pytest.warns(DvcosWarning):
+        corpus = read("text,tags\np,\"['a', 'b']\"\nq,[]\nr,NA\ns,['b']\n")
+    assert (corpus.train.labels, corpus.unlabeled) == (TAGS, ["r"])
 
 
-@pytest.mark.parametrize(
-    ("labels", "told"),
-    [
-        (["[a]", "[b]", "[a, b]"], "--tag-separator ','"),
-        (["a", "b", "a#b"], "--tag-separator '#'"),
-        (["1", "2", "1,2,3"], "--tag-separator ','"),
-        (["1", "2", "3", "1,2", "2,3"], "--tag-separator ','"),
-        (["a", "b", "c", "a b", "b c"], "--tag-separator ' '"),
-        (["very good", "very  good", "bad"], "'very  good' and 'very good'"),
-        (["very_good", "very good", "bad"], "'very good' and 'very_good'"),
-        (["yes", "no", "-"], "--missing-label=- if"),
-        ([0, 1, 2, -1], "--missing-label=-1 if"),
-        (["yes", "no", "NA"], "--missing-label=NA if"),
-    ],
-)
-def test_a_doubtful_label_is_named_with_its_flag(read, labels, told):
-    assert told in told_of(read, labels)
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [
-        ["0", "0,5", "1", "1,5"],
-        ["0,5 %", "1,5 %", "2,5 %"],
-        ["1", "1,5", "2", "2,5", "5"],
-        ["C", "C#", "F#"],
-        [-1, 1],
-        [-2, -1, 0, 1],
-        ["+", "-", "0"],
-        ["good", "very good", "bad", "very bad"],
-    ],
-)
-def test_ordinary_labels_raise_no_doubt(read, labels):
-    assert not told_of(read, labels)
+def test_several_files_are_judged_together(tmp_path):
+    """Alone, the second file would have the two classes Pos and -."""
+    (tmp_path / "a.csv").write_text("text,label\na,pos\nb,pos\nc,neg\n")
+    (tmp_path / "b.csv").write_text("text,label\nd,Pos\ne,-\n")
+    with pytest.warns(DvcosWarning):
+        corpus = read_corpus([str(tmp_path / f"{x}.csv") for x in "ab"], None, None, Layout())
+    assert (corpus.train.labels, list(corpus.unlabeled)) == (["pos", "pos", "neg", "pos"], ["e"])
 
 
 def test_a_marked_label_is_unlabelled_and_the_mark_is_remembered(read):

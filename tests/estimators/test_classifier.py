@@ -11,6 +11,7 @@ def small(**settings):
 
 
 @pytest.mark.parametrize(("features", "floor"), [("both", 0.85), ("vectors", 0.75), ("bag", 0.85)])
+@pytest.mark.filterwarnings("ignore:.* texts are not scored")
 def test_real_text_in_six_classes(docstrings, features, floor):
     model = DocClassifier(features=features).fit(docstrings.train.texts, docstrings.train.labels)
     assert model.score(docstrings.test.texts, docstrings.test.labels) > floor
@@ -154,11 +155,11 @@ def test_no_texts_give_no_predictions(classifier):
         ({}, ["", " "], [0, 1], "every text is blank"),
         ({}, ["a", "a"], ["x", "x"], "Every text has the label 'x'.*two classes"),
         ({}, ["a", "b"], [0, 1], "at least 2 of the 2 texts. Lower `min_documents`"),
-        ({"min_documents": 9}, ["a", "a"], [0, 1], "at least 9 .* Lower `min_documents`"),
+        ({"min_documents": 9}, ["a", "a b"], [0, 1], "at least 9 .* Lower `min_documents`"),
         ({}, "one text", [0], "X is one string"),
         ({}, ["a", None], [0, 1], r"X\[1\] is NoneType"),
         ({}, [["a"], ["b", "c"]], [0, 1], "the same number of columns"),
-        ({"tokenizer": str.lower}, ["a", "a"], [0, 1], "`tokenizer` must give a list"),
+        ({"tokenizer": str.lower}, ["a", "a b"], [0, 1], "`tokenizer` must give a list"),
         ({}, {"a", "b"}, [0, 1], "X is a set"),
         ({}, ["a", "a"], [0], "2 texts and 1 labels"),
         ({}, ["a", "a"], [None, np.nan], "No text has a label"),

@@ -66,17 +66,20 @@ def test_a_column_of_numbers_is_no_text(frame):
 
 
 @pytest.mark.parametrize(
-    ("classes", "told"),
+    ("labels", "classes"),
     [
-        (("pos", "Pos", "neg"), "different classes: 'Pos' and 'pos'"),
-        ((1, "1", 2), "different classes: 1 and '1'"),
-        ((0, 1, -1), "-1 is read as a class. Give None"),
-        (("a", "b", "a,b"), "give a list of tags"),
+        (("pos", "neg", "Pos", "neg", "pos", "n/a"), ["neg", "pos"]),
+        ((1, 2, "1", 2, 1, -100), [1, 2]),
     ],
 )
-def test_doubtful_labels_get_the_commands_warning(frame, classes, told):
-    with pytest.warns(DvcosWarning, match=told):
-        bag().fit(frame.body, list(classes) * 20)
+@pytest.mark.filterwarnings("ignore:10 of 60 texts have no label")
+def test_python_reads_labels_as_the_command_does(frame, labels, classes):
+    y = list(labels) * 10
+    with pytest.warns(DvcosWarning, match="as no label; .* as .*exact_labels=True"):
+        model = bag().fit(frame.body, y)
+    assert model.classes_.tolist() == classes
+    assert model.score(frame.body, y) == 1
+    assert len(bag(exact_labels=True).fit(frame.body, y).classes_) == 4
 
 
 def test_feature_names_follow_the_last_fit(model, frame):

@@ -98,3 +98,42 @@ def test_bad_numbers_are_refused(y, message):
 def test_a_classifier_of_many_numbers_suggests_it():
     with pytest.warns(DvcosWarning, match="21 numbers are each read as a class.*DocRegressor"):
         DocClassifier(features="bag").fit(*graded(200, 0))
+
+
+WORTH = {"broken": 3.0, "used": 10.0, "new": 30.0, "deluxe": 80.0}
+
+
+def priced(count, seed, worth=WORTH):
+    rng = np.random.default_rng(seed)
+    kinds = rng.choice(list(worth), count)
+    texts = [f"{kind} item{rng.integers(30)} shade{rng.integers(30)}" for kind in kinds]
+    return texts, np.array([worth[kind] for kind in kinds]) * rng.uniform(0.95, 1.05, count)
+
+
+@pytest.mark.parametrize("far", [[5000], [-5000], [5000, 700, 1e6]])
+def test_a_few_far_numbers_hardly_move_the_other_predictions(far):
+    (texts, prices), (new, truth) = priced(200, 0), priced(100, 1)
+    clean = DocRegressor(features="bag").fit(texts, prices).predict(new)
+    prices[: len(far)] = far
+    found = DocRegressor(features="bag").fit(texts, prices).predict(new)
+    assert np.abs(found - clean).mean() < 1.5
+    assert np.abs(found - truth).mean() < 3
+
+
+def test_far_numbers_that_the_texts_explain_are_learnt():
+    (texts, prices), rare = priced(200, 0), priced(5, 1, {"diamond": 5000.0})
+    model = DocRegressor(features="bag").fit(texts + rare[0], [*prices, *rare[1]])
+    diamond, deluxe = model.predict(["diamond item1 shade2", "deluxe item1 shade2"])
+    assert diamond > 3000 and deluxe < 200
+
+
+def test_a_code_stops_a_fit_and_a_score_until_a_setting_says_what_it_is(tmp_path):
+    texts, prices = priced(60, 0)
+    coded = [-999] * 3 + prices[3:].tolist()
+    with pytest.raises(DvcosError, match=r"y\[0\]: '-999'.*missing_label='-999'.*exact_labels"):
+        DocRegressor(features="bag").fit(texts, coded)
+    with pytest.raises(DvcosError, match="'-999' may mean"):
+        DocRegressor(features="bag").fit(texts, prices).score(texts, coded)
+    with pytest.warns(DvcosWarning, match="3 of 60 texts have no"):
+        DocRegressor(features="bag", missing_label=-999).fit(texts, coded).save(tmp_path)
+        assert load(tmp_path).score(texts, coded) > 0.9

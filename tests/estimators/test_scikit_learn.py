@@ -10,11 +10,12 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, DvcosWarning
+from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, DvcosError, DvcosWarning
 
 SMALL = {"dimensions": 16, "epochs": 12}
 each_estimator = pytest.mark.parametrize("kind", [DocClassifier, DocVectorizer])
@@ -83,3 +84,29 @@ def test_vectors_in_a_column_transformer_with_named_output(frame):
     assert pipeline.score(frame, frame.queue) > 0.9
     vectors = pipeline[0].transform(frame)
     assert vectors.columns[15] == "docvectorizer__docvectorizer15"
+
+
+@pytest.mark.parametrize("names", [["dogs", "odd"], ["dogs", "odd", "cats"]])
+def test_a_scorer_takes_a_frame_of_tags(frame, names):
+    tags = pd.get_dummies(frame.queue).assign(odd=np.arange(90) % 3 == 0)[names].astype(int)
+    model = DocClassifier(features="bag")
+    found = cross_val_score(model, frame.body, tags, scoring="average_precision", cv=2)
+    for score, (train, test) in zip(found, KFold(2).split(tags), strict=True):
+        model.fit(frame.body.iloc[train], tags.iloc[train])
+        scores = model.decision_function(frame.body.iloc[test])
+        assert score == average_precision_score(tags.iloc[test], scores)
+    assert model.classes_.tolist() == names
+
+
+@pytest.mark.parametrize(("classes", "mark"), [(("a", "b"), ""), ((0, 1), -1)])
+@pytest.mark.filterwarnings("ignore:.* have no label")
+def test_stratified_folds_take_marked_texts_as_unlabelled(topics, classes, mark):
+    rows = topics(90, classes=classes)
+    model = DocClassifier(features="bag", missing_label=mark)
+    assert cross_val_score(model, rows.texts, rows.labels[:70] + [mark] * 20, cv=5).mean() > 0.9
+
+
+@pytest.mark.parametrize("C", [1e308, 1e-308, 10**400, float("nan")], ids=lambda C: f"{C!r:.8}")
+def test_an_absurd_penalty_is_refused_by_its_name(frame, C):
+    with pytest.raises(DvcosError, match="`C` must be a positive number from 1e-12 to 1e12"):
+        DocClassifier(C=C).fit(frame.body, frame.queue)

@@ -23,10 +23,9 @@ def tagged(topics):
 @pytest.mark.parametrize(
     "classes", [("NA", "01"), (7, -2), (True, False), (0.5, 2.0), (1, "1"), (2**70, 1)], ids=repr
 )
-@pytest.mark.filterwarnings("ignore:.*different classes. 1 and '1'")
 def test_labels_keep_their_type_and_their_columns(topics, tmp_path, classes):
     texts, labels = topics(60).texts, list(classes) * 30
-    bag().fit(np.array(texts), labels).save(tmp_path)
+    bag(exact_labels=classes == (1, "1")).fit(np.array(texts), labels).save(tmp_path)
     model = load(tmp_path)
     assert repr(model.predict(texts).tolist()) == repr(labels)
     assert model.predict_proba(texts)[0, model.classes_.tolist().index(classes[0])] > 0.5
