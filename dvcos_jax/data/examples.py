@@ -40,7 +40,7 @@ class Labelling(NamedTuple):
     by_word: bool
 
 
-class TrainingSet(NamedTuple):
+class GroupedExamples(NamedTuple):
     examples: Examples
     columns: dict[str, Any]  # see `Layout.remembered`
     groups: list[Any] | None
@@ -65,7 +65,7 @@ def read_grouped_examples(
     layout: Layout,
     scores: Sequence[float] | None = None,
     classes: Sequence[Any] | None = None,
-) -> TrainingSet:
+) -> GroupedExamples:
     """Does what `read_examples` does, and returns the cells of the layout's `group` too."""
     layout = replace(layout, tagged=bool(layout.tagged), numeric=scores is not None)
     table, rows = sources.all_rows(source, layout)
@@ -102,7 +102,7 @@ def read_grouped_examples(
     if layout.group:
         at = Column("group", layout.group).place(table.header, table.where)
         groups = [_group(row, at, table.header) for row in rows]
-    return TrainingSet(examples, columns, groups)
+    return GroupedExamples(examples, columns, groups)
 
 
 def labelled_examples(

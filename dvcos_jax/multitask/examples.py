@@ -9,7 +9,7 @@ import numpy as np
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.fingerprints import fingerprints
-from dvcos_jax.data.examples import Examples, Labelling, TrainingSet, labelled_examples
+from dvcos_jax.data.examples import Examples, GroupedExamples, Labelling, labelled_examples
 from dvcos_jax.data.frames import column_names, remembered_columns
 from dvcos_jax.data.inputs import as_column, as_rows, as_text_rows, as_texts
 from dvcos_jax.data.label_rules import LabelRules
@@ -43,15 +43,15 @@ def as_inputs(texts: Any, name: str, kind: str, columns: Mapping[str, Any]) -> l
     return list(map(tuple, rows))
 
 
-def training_set(task: Task, scores: Sequence[float] | None) -> TrainingSet:
+def training_set(task: Task, scores: Sequence[float] | None) -> GroupedExamples:
     """Checks a task's `train` and `groups`, and finds what its model must remember of them."""
     rules = LabelRules.of(task, task._columns)
     examples, kept, of_numbers = _checked(task.train, "train", task.kind, rules, scores, None)
     columns = (dict(task._columns) or column_names(*task.train)) | rules.to_remember() | of_numbers
     if task.groups is None:
-        return TrainingSet(examples, columns, None)
+        return GroupedExamples(examples, columns, None)
     groups = as_column(task.groups, "groups", len(as_rows(task.train[1], "labels", "labels")))
-    return TrainingSet(examples, columns, [groups[number] for number in kept])
+    return GroupedExamples(examples, columns, [groups[number] for number in kept])
 
 
 def as_examples(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, listed
-from dvcos_jax.data.examples import ANY_SCORE, TrainingSet, read_grouped_examples
+from dvcos_jax.data.examples import ANY_SCORE, GroupedExamples, read_grouped_examples
 from dvcos_jax.data.files import File
 from dvcos_jax.data.layout import FORMATS, QUOTES, Layout
 from dvcos_jax.data.records import as_text
@@ -145,7 +145,7 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
 
 def _read_file(
     folder: Path, file: str, layout: Layout, scores: Any, classes: list[Any] | None
-) -> TrainingSet:
+) -> GroupedExamples:
     try:
         return read_grouped_examples(str(folder / Path(file).expanduser()), layout, scores, classes)
     except DvcosError as error:
