@@ -90,6 +90,9 @@ FACTOR = Rule(lambda x: _is_between(1e-12, x, 1e12), "a positive number from 1e-
 SHARE = Rule(lambda x: _is_between(0, x, 1) and x != 1, "at least 0 and under 1", float)
 SWITCH = Rule(lambda x: isinstance(x, bool), "true or false", choices=(True, False))
 LABELS = Rule(
-    lambda x: all(isinstance(y, str | Real) for y in (x if isinstance(x, list | tuple) else [x])),
+    lambda x: (
+        isinstance(x, str | Real)
+        or (isinstance(x, list | tuple) and all(isinstance(y, str | int | float) for y in x))
+    ),
     'a label, as in "-" or -1, or a list of them',
 )

@@ -22,7 +22,8 @@ def test_spellings_and_placeholders_are_told_once_and_a_flag_keeps_them(dvcos, t
     assert told.err.count("read '?' as no label; 'Pos', 'pos.' as 'pos'") == 1
     trained, scored = json.loads(told.out), json.loads(dvcos("evaluate model a.csv --json").out)
     assert trained["classes"] == ["neg", "pos"]
-    assert trained["accuracy"] > 0.9 and (scored["accuracy"], scored["documents"]) == (1, 70)
+    assert trained["accuracy"] > 0.9
+    assert (scored["accuracy"], scored["documents"]) == (1, 70)
 
     (flag,) = re.findall(r"pass (--\S+)\.", told.err)
     assert len(json.loads(dvcos(f"{TRAIN} --no-validation {flag}").out)["classes"]) == 5

@@ -129,6 +129,7 @@ def test_joined_tags_and_amounts_are_not_taken_for_classes(labels, told):
 def test_tags_and_words_follow_the_same_rules():
     with pytest.warns(DvcosWarning):
         tags = USUAL.for_training([("a", "A"), ("a", "b", "n/a"), (), ("n/a",), ("a", "b")], "y")
+    with pytest.warns(DvcosWarning):
         words = USUAL.for_training([("O", "o", -100, "B-LOC", "O"), (-100,)], "y", by_word=True)
     assert tags == [("a",), ("a", "b"), (), None, ("a", "b")]
     assert words == [("O", "O", None, "B-LOC", "O"), None]

@@ -124,7 +124,8 @@ def test_far_numbers_that_the_texts_explain_are_learnt():
     (texts, prices), rare = priced(200, 0), priced(5, 1, {"diamond": 5000.0})
     model = DocRegressor(features="bag").fit(texts + rare[0], [*prices, *rare[1]])
     diamond, deluxe = model.predict(["diamond item1 shade2", "deluxe item1 shade2"])
-    assert diamond > 3000 and deluxe < 200
+    assert diamond > 3000
+    assert deluxe < 200
 
 
 def test_a_code_stops_a_fit_and_a_score_until_a_setting_says_what_it_is(tmp_path):
@@ -136,4 +137,5 @@ def test_a_code_stops_a_fit_and_a_score_until_a_setting_says_what_it_is(tmp_path
         DocRegressor(features="bag").fit(texts, prices).score(texts, coded)
     with pytest.warns(DvcosWarning, match="3 of 60 texts have no"):
         DocRegressor(features="bag", missing_label=-999).fit(texts, coded).save(tmp_path)
+    with pytest.warns(DvcosWarning, match="3 of 60 texts have no number"):
         assert load(tmp_path).score(texts, coded) > 0.9
