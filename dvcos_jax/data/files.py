@@ -82,7 +82,7 @@ class File:
                     while line := text.readline(limits.PIECE):
                         if len(line) == limits.PIECE:
                             line = _whole_line(line, text, f"{self.name}, line {number + 1}")
-                        if _BAD_BYTES in line or (number == 0 and "\0" in line):
+                        if _BAD_BYTES in line or (number == 0 and "\0" in line.rstrip("\0\r\n")):
                             raise UnicodeError
                         number += 1
                         # Files joined end to end keep each one's mark.

@@ -22,6 +22,7 @@ _USUAL = {
 }
 _PAIR_LABELS = ("is duplicate", "is paraphrase", "score", "similarity")
 _NUMBERS = ("score", "rating", "stars")
+_RARER_NUMBERS = ("price", "amount")
 _WORDS = ("tokens", "words", "token", "word")
 _WORD_LABELS = ("ner tags", "ner tag", "ner", "slots", "entities", "spans")
 _USUAL_PAIRS = [
@@ -49,6 +50,7 @@ class Column:
     named: str | None = None
     remembered: str | None = None
     also: tuple[str, ...] = ()  # more usual names
+    rarer: tuple[str, ...] = ()  # more names that count only where no column has a usual one
 
     def matches(self, cells: Sequence[str]) -> list[int]:
         """Returns the indices of the header's cells that could be this column."""
@@ -71,7 +73,8 @@ class Column:
             return usual
         if pairs := [i for i, cell in enumerate(plain) if self._is_usual_pair(cell)]:
             return pairs
-        return [i for i, cell in enumerate(plain) if cell in _RARER.get(self.role, ())]
+        rarer = (*_RARER.get(self.role, ()), *self.rarer)
+        return [i for i, cell in enumerate(plain) if cell in rarer]
 
     def _usual(self) -> list[str]:
         return [*_USUAL[self.role].split(), *self.also]
@@ -154,8 +157,8 @@ class Layout:
         tags = [Column("label", name) for name in self._names().get("tag_columns", ())]
         if any(column.matches(cells) for column in tags):
             return tags
-        also = _NUMBERS if self.numeric else ()
-        return [Column("label", remembered=self._names().get("label"), also=also)]
+        also, rarer = (_NUMBERS, _RARER_NUMBERS) if self.numeric else ((), ())
+        return [Column("label", remembered=self._names().get("label"), also=also, rarer=rarer)]
 
     def separator_of_tags(self) -> str | None:
         """Returns --tag-separator, or else the one remembered from training."""

@@ -174,6 +174,15 @@ def test_a_long_first_text_does_not_hide_the_separator(read):
     assert read(content, header=False, text=["1"], label="2").train.labels == ["neg", "pos"]
 
 
+def test_a_nul_that_pads_the_first_line_is_no_sign_of_another_encoding(read):
+    assert read("__label__a x\0\n__label__b y\n", "a.txt").train.labels == ["a", "b"]
+
+
+@pytest.mark.parametrize(("header", "place"), [(["text", "price"], 1), (["price", "rating"], 1)])
+def test_a_price_is_the_number_where_no_column_has_a_more_usual_name(header, place):
+    assert Layout(numeric=True).label_columns(header)[0].matches(header) == [place]
+
+
 def test_a_named_pipe_is_read_once(read, tmp_path):
     os.mkfifo(pipe := tmp_path / "a.jsonl")
     lines = FRAME.to_json(orient="records", lines=True)

@@ -317,7 +317,7 @@ def _whole(
         if gaps.note(row, grids.is_data(row, header, hint + to_quote) or is_empty_text):
             if len(row.cells) < width:
                 raise DvcosError(
-                    f"{row.where}: the row has {len(row.cells)} of the header's {width} fields. "
-                    f"{hint}{to_complete}"
+                    f"{row.where}: the row has {len(row.cells)} of the header's {width} fields: "
+                    f"{lines[0].strip()[:30]!r}. {hint}{to_complete}"
                 )
             yield row, lines

@@ -231,8 +231,8 @@ def _check_progress(losses: list[float], settings: SolverSettings, all_alike: bo
     """Judges a run from its loss at the start and after each epoch so far.
 
     Steps of bounded length seldom overflow. When they are too long the loss swings instead, and
-    still does in the last eighth of the run, where a sound one sets new lows. Where the documents are
-    `all_alike`, each holds every n-gram. Nothing tells them apart, and a swing does no harm.
+    still does in the last eighth of the run, where a sound one sets new lows.
+    Where the documents are `all_alike`, each holds every n-gram. A swing then does no harm.
     """
     finished = len(losses) > settings.epochs and not all_alike
     recent = losses[-(1 + settings.epochs // 8) :]
