@@ -16,19 +16,12 @@ from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.seen import Seen
 
 
-class _Origin(NamedTuple):
+class Origin(NamedTuple):
     """All of an encoder but its weights. A checkpoint's tokenizer is read only when needed."""
 
     source: BertTokenizer | Checkpoint
     recipe: Recipe
     seen: Seen
-
-
-class Origin(_Origin):
-    def __new__(cls, source: Any, recipe: Any, seen: Seen | None = None) -> "Origin":
-        if seen is None:
-            return cls.of_trained(source(), recipe, Seen())
-        return super().__new__(cls, source, recipe, seen)
 
     @classmethod
     def of_checkpoint(cls, checkpoint: Checkpoint) -> "Origin":

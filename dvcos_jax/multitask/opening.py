@@ -1,6 +1,5 @@
 """Opens the encoder that a run starts from: a checkpoint, a model of ours, or a user's `Bert`."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,24 +10,9 @@ import numpy as np
 from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.bert.recipe import Dense
 from dvcos_jax.bert.text_encoder import TextEncoder
-from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.multitask import Settings
-
-
-def given_encoder(encoder: Any, tokenizer: Any) -> TextEncoder | None:
-    is_ours = isinstance(encoder, str | os.PathLike) and encoder and storage.kind_of(encoder)
-    if not (is_ours or isinstance(encoder, Bert) or tokenizer is not None):
-        return None
-    given = TextEncoder.open(encoder, tokenizer=tokenizer, for_heads=True)
-    return replace(given, name=os.fspath(encoder)) if is_ours else given
-
-
-def with_encoder(changes: dict[str, Any], given: TextEncoder | None) -> dict[str, Any]:
-    if given is None:
-        return changes
-    return {"pooling": _own_pooling(given)} | changes | {"encoder": given.name}
 
 
 def with_encoder_named(changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,7 +59,7 @@ def open_encoder(settings: Settings, given: TextEncoder | None) -> tuple[Bert, B
 def _own_pooling(encoder: TextEncoder) -> str:
     """Returns the `pooling` setting that reads the encoder as its recipe does."""
     recipe, pooler = encoder.recipe, encoder.bert.pooler
-    pooling = (*recipe.poolings, "mean")[0].removesuffix("_sqrt_len_tokens")
+    pooling = recipe.poolings[0].removesuffix("_sqrt_len_tokens")
     if not declared(Settings)["pooling"].rule.accepts(pooling):
         raise DvcosError(
             f"{encoder.name} uses the pooling {pooling}, which dvcos_jax does not have. Set "

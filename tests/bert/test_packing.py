@@ -1,10 +1,12 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tqdm import tqdm
 
-from dvcos_jax.bert import Bert, BertTokenizer, Sequences
+from dvcos_jax.bert import Bert, BertTokenizer, Sequences, inference
 from dvcos_jax.bert.inference import packed_batches
 from dvcos_jax.bert.packing import first_fit, pack, pool_by_row
 
@@ -50,3 +52,14 @@ def test_sentences_of_mixed_lengths_leave_little_padding():
     sequences = Sequences(ids, 0 * ids, offsets, np.zeros(2000, bool), 128, 0)
     room = sum(batch.ids.size for _, batch in packed_batches(sequences, 512))
     assert room < 1.07 * len(ids)
+
+
+def test_the_bar_counts_all_the_batches_that_ran_together(tiny_bert, monkeypatch):
+    """Its first rate would otherwise be one batch's texts in the time of many."""
+    counts = []
+    bar = tqdm(disable=True)
+    bar.update = counts.append
+    monkeypatch.setattr(inference, "text_bar", lambda *_: bar)
+    sequences = BertTokenizer.from_pretrained(tiny_bert).encode(["cats a b c d e"] * 40)
+    inference.map_sequences(lambda batch: jnp.ones((len(batch.starts), 1)), sequences, 32, True)
+    assert counts == [40]

@@ -21,7 +21,8 @@ def test_one_text_a_class_gives_none(flat_bert, has_encoder, tmp_path):
 
 def test_texts_that_the_encoder_cannot_tell_apart_give_none(flat_bert):
     """They differ only past its length."""
-    texts = [f"{'a ' * 130}{pet} {letter}" for pet in ("cats", "dogs") for letter in "bcdefg"]
+    endings = np.random.default_rng(0).integers(10**6, size=(12, 200)).astype(str)
+    texts = ["a " * 130 + " ".join(ending) for ending in endings]
     with pytest.warns(DvcosWarning, match="only the first 128 tokens"):
         model = DocClassifier(encoder=flat_bert, features="bag").fit(texts, [0] * 6 + [1] * 6)
     assert model.predict_top(texts[:1])[0].familiarity is None
@@ -32,8 +33,8 @@ def test_a_script_that_the_encoder_cannot_read_gives_the_model_without_it(flat_b
     dishes = ["แกง", "ข้าว", "ขนม", "น้ำ", "ปลา", "ไก่"]
     texts = [" ".join([*rng.choice(dishes, 3), taste]) for taste in [*THAI] * 20]
     labels, new = [*THAI.values()] * 20, ["ข้าว ไก่ ปลา หวาน", "😀"]
+    model = DocClassifier.from_preset("few-shot", encoder=flat_bert, features="bag")
     with pytest.warns(DvcosWarning, match="cannot read these texts.*multilingual.*without"):
-        model = DocClassifier.from_preset("few-shot", encoder=flat_bert, features="bag")
         model.fit(texts, labels)
     plain = DocClassifier(features="bag").fit(texts, labels)
     np.testing.assert_allclose(model.predict_proba(new[:1]), plain.predict_proba(new[:1]))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 from scipy import special
 
-from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
+from dvcos_jax import DocClassifier, DocRegressor, DvcosError, DvcosWarning, load
 from dvcos_jax.common import checkpoints
 from dvcos_jax.supervised.sequence import network, training
 from dvcos_jax.supervised.sequence.batches import WINDOW, NgramSequences, padded_length
@@ -68,6 +68,24 @@ def test_a_run_that_was_cut_off_resumes_to_the_same_model(model, tmp_path, monke
     assert not (tmp_path / "unfinished-run").exists()
     texts = journeys(40, 1)[0]
     np.testing.assert_array_equal(load(tmp_path).predict_proba(texts), model.predict_proba(texts))
+
+
+def test_a_regressor_with_other_numbers_does_not_resume_the_checkpoint(tmp_path, monkeypatch):
+    """The numbers keep their order, so only the targets' shares differ."""
+    runs = set()
+
+    def note_and_stop(folder, *_, **__):
+        if folder.name.startswith("sequence-"):
+            runs.add(folder.name)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints, "save", note_and_stop)
+    model = DocRegressor(dimensions=4, max_ngram=1, sequence_epochs=1)
+    for power in (1, 1, 1.01):
+        numbers = np.linspace(1, 2, 40) ** power
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(journeys(40, 0)[0], numbers, checkpoints=tmp_path, checkpoint_minutes=1e-9)
+    assert len(runs) == 2
 
 
 def test_an_explanation_has_the_networks_part(model):
