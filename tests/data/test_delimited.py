@@ -160,6 +160,18 @@ def test_the_advice_for_single_quotes_works(read, apostrophe, label, text):
         )
 
 
+def test_an_indented_text_is_no_rows(read):
+    rows = [("text", "label"), ("\tone\n\ttwo", "a")]
+    assert read(written(rows, delimiter="\t"), "a.tsv").train == Labelled(["one\n\ttwo"], ["a"])
+
+
+@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_a_table_of_one_column_keeps_its_commas_and_its_blank_texts(tmp_path, name, separator):
+    rows = [["so, so"], [""], ["\n\n"], ["fine"]]
+    (tmp_path / name).write_text(written([["text"], *rows], delimiter=separator), newline="")
+    assert [row.cells for row in open_table(str(tmp_path / name), Layout()).rows] == rows
+
+
 def test_paragraphs_with_commas_are_one_text(read):
     assert read('text,label\n"Well, yes\nand, no",a\n').train.texts == ["Well, yes\nand, no"]
 

@@ -47,6 +47,8 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
             f"{file.name} is empty. Give it a header such as text,label and some rows."
         )
     early = early[start.line :]
+    if file.suffix == ".tsv" and not layout.separator and start.separator not in early[0]:
+        start = start._replace(separator="\t")  # One column shows none, and its texts have commas.
     if layout.quote is None and _could_be_plain(early, start.separator, layout.header):
         whole, lines = _read_twice(file, lines, layout, start.line + len(early))
         if _quotes_are_plain(chain(early, whole), start.separator, cut_short=file.prompt):
@@ -312,8 +314,8 @@ def _whole(
         hint = ""
         if len(row.cells) != len(header) and any(cell.startswith("'") for cell in row.cells):
             hint = "If the texts stand in single quotes, pass --quote single. "
-        # In a table of one column, "" is how an empty text is written.
-        is_empty_text = width == 1 and lines[0].strip() == '""'
+        # In a table of one column, quotes tell a blank text from a blank line.
+        is_empty_text = width == 1 and lines[0].lstrip().startswith('"')
         if gaps.note(row, grids.is_data(row, header, hint + to_quote) or is_empty_text):
             if len(row.cells) < width:
                 raise DvcosError(

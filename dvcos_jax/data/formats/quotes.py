@@ -86,7 +86,9 @@ def _suspect(
     filled = list(filter(str.strip, lines))
     width = min(len(row.cells), named)
     counts = [line.count(separator) for line in filled]
-    if len(filled) < 2 or min(counts) < width - 1 or (width == 1 and any(counts)):
+    if len(filled) < 2 or min(counts) < width - 1:
+        return None
+    if (width == 1 or separator == "\t") and max(counts) >= len(row.cells):  # too wide for rows
         return None
     quoted = next(i for i, cell in enumerate(row.cells) if "\n" in cell or "\r" in cell)
     column = next((i for i in (*labels, 0, named - 1) if i != quoted and i < width), 0)
