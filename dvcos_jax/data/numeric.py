@@ -173,9 +173,10 @@ def _written_amount(text: str) -> _Amount | None:
     if found := _DURATION.fullmatch(text):
         parts = reversed(found[3].split(":"))
         seconds = sum(float(part) * 60**place for place, part in enumerate(parts))
-        days, sign = 86400 * int(found[2] or 0), -1 if found[1] else 1
+        days, factor = 86400 * int(found[2] or 0), -1 if found[1] else 1
         # Python writes a negative duration as a negative number of days, plus a time.
-        return _Amount(dict.fromkeys(".,", sign * days + seconds if days else sign * seconds), ":")
+        seconds = factor * days + seconds if days else factor * seconds
+        return _Amount(dict.fromkeys(".,", seconds), ":")
     if text.startswith("(") and text.endswith(")"):  # as accountants write a loss
         text = f"-{text[1:-1].strip()}"
     found = _AMOUNT.fullmatch(text)

@@ -27,6 +27,7 @@ def label_matcher(classes: Sequence[Any], exact: bool = False) -> Callable[[Any]
     """
     label_of: dict[Any, Any] = {spell(c): c for spell in (str, as_text) for c in classes}
     label_of |= _by_number(classes) | {c: c for c in classes}
+    spellers: list[Callable[[str], str]]
     spellers = [plain_value] if exact else [plain_value, normal_form]
     by_spelling = defaultdict(list)
     for name in classes:
