@@ -69,12 +69,14 @@ def read_grouped_examples(
     """Does what `read_examples` does, and returns the cells of the layout's `group` too."""
     layout = replace(layout, tagged=bool(layout.tagged), numeric=scores is not None)
     table, rows = sources.all_rows(source, layout)
+    by_word = isinstance(layout, WordLayout)
+    if by_word:  # Naming the column spares the advice to join others to it, which words cannot be.
+        layout = replace(layout, text=[table.header[cells.text_places(table, layout)[0]]])
     text_places, label_places = sources.text_and_label_places(source, table, rows, layout)
     if len(label_places) > 1 and not layout.tagged:
         raise DvcosError("This task takes one column of labels. Name it with --label.")
     texts = parted(sources.read_texts(source, table, rows, layout), layout)
     places = [row.where for row in rows]
-    by_word = isinstance(layout, WordLayout)
 
     labels: list[Any]
     answers, of_numbers = None, {}

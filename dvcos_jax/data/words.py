@@ -18,7 +18,7 @@ from dvcos_jax.data.records import as_text, is_missing
 from dvcos_jax.data.written_lists import written_list
 
 _Span = tuple[int, int, str]
-_SPAN_KEYS = (("start", "start_offset"), ("end", "end_offset"), ("label", "type", "entity"))
+_SPAN_KEYS = (("start", "start_offset"), ("end", "end_offset"), ("label", "labels", "type"))
 _WRITTEN_SPANS = re.compile(r"\s*\[\s*[\[({]")
 _MOST_MISFITS = 0.05  # the share of the spans that may fit no words
 _FEWEST_LONE_WORDS = 10  # So many texts of one word each, and no others, are a sentence cut up.
@@ -170,12 +170,12 @@ def _tags_within(text: str, spans: list[_Span]) -> tuple[list[Any], list[_Span]]
 
 
 def _span(item: Any, text: str, place: str) -> _Span:
-    """Reads `[start, end, type]`, or an object with those, as doccano and Prodigy write them."""
+    """Reads `[start, end, type]`, or an object with those, as tools for annotation write them."""
     parts = item
     if isinstance(item, Mapping):
         parts = [next((item[key] for key in keys if key in item), None) for keys in _SPAN_KEYS]
     match list(parts) if np.iterable(parts) else None:
-        case [Integral() as start, Integral() as end, str(kind)] if kind.strip():
+        case [Integral() as start, Integral() as end, str(kind) | [str(kind)]] if kind.strip():
             if 0 <= int(start) < int(end) <= len(text):
                 return int(start), int(end), kind.strip()
     raise DvcosError(

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.fingerprints import fingerprints
 from dvcos_jax.data.examples import Examples, GroupedExamples, Labelling, labelled_examples
 from dvcos_jax.data.frames import column_names, remembered_columns
 from dvcos_jax.data.inputs import as_column, as_rows, as_text_rows, as_texts
@@ -161,11 +160,3 @@ def all_labels(kind: str, labels: list[Any]) -> list[Any]:
 
 def labels_met(spec: TaskSpec, examples: Examples) -> list[Any]:
     return all_labels(spec.kind, matched(spec, examples))
-
-
-def prints_of(examples: Examples) -> np.ndarray:
-    """Returns a fingerprint, or hash, of each example's text. A pair's order does not change it."""
-    if isinstance(examples.texts[0], str):
-        return fingerprints(examples.texts)
-    first, second = map(fingerprints, zip(*examples.texts, strict=True))
-    return first + second

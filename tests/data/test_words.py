@@ -75,6 +75,9 @@ FILES = {
     "treebank.conllu": blocks("{n}\t{}\t_\t{}" + "\t_" * 6, "# id = 1\n1-2\tdu" + "\t_" * 8 + "\n"),
     "gaps.csv": table(GAPPED),
     "gaps-and-semicolons.csv": table(GAPPED, delimiter=";"),
+    "commas.txt": table(GAPPED),
+    "quoted.tsv": table(GAPPED, delimiter="\t", quoting=csv.QUOTE_ALL),
+    "stray-gap.csv": table([("sent_id", "word", "tag"), NUMBERED[0], (), *NUMBERED[1:]]),
     "numbered.csv": table([("sentence_id", "words", "labels"), *NUMBERED]),
     "pandas.tsv": table([("sentence", "token", "ner"), *NUMBERED], delimiter="\t"),
     "first-only.csv": table([("Sentence #", "Word", "POS", "Tag"), *FIRST_ONLY]),
@@ -89,6 +92,21 @@ FILES = {
     ),
     "doccano.jsonl": records({"text": text, "label": spans} for text, spans in SPANS),
     "objects.jsonl": records({"text": text, "entities": spans} for text, spans in OBJECTS),
+    "with-text.jsonl": records(
+        {"text": " ".join(words), "tokens": words, "ner_tags": tags} for words, tags in LISTS
+    ),
+    "objects.csv": table(
+        [
+            ("text", "label"),
+            *(
+                (
+                    text,
+                    json.dumps([{"start": a, "end": b, "labels": [kind]} for a, b, kind in spans]),
+                )
+                for text, spans in SPANS
+            ),
+        ]
+    ),
     "spans.csv": table([("text", "label"), *SPANS]),
 }
 
@@ -116,6 +134,17 @@ def test_each_layout_gives_the_same_sentences(write, name):
     for other in ("2003.conll", "tabs.conll", "lists.jsonl", "doccano.jsonl"):
         found, _ = read_examples(write(other, FILES[other]), WordLayout(remembered=columns))
         assert found == (TEXTS, TAGS)
+
+
+def test_a_title_is_no_word(write):
+    path = write("a.tsv", "Export\tMay\nword\ttag\nto\tO\nGent\tB-LOC\n\nGo\tO\n")
+    with pytest.warns(DvcosWarning, match="line 2 is the header"):
+        assert read_examples(path, WordLayout())[0].texts == ["to Gent", "Go"]
+
+
+def test_short_texts_with_several_labels_are_not_joined_at_a_gap(write):
+    path = write("a.csv", "text,tags\n" + "Go,O\n" * 20 + ",\nBad Ems,B-LOC I-LOC\n")
+    assert read_examples(path, WordLayout())[0].texts == ["Go"] * 20 + ["Bad Ems"]
 
 
 def test_a_workbook_with_empty_rows(tmp_path):

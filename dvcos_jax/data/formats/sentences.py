@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice, pairwise, zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.files import File
-from dvcos_jax.data.formats import grids
+from dvcos_jax.data.formats import delimited, grids
 from dvcos_jax.data.layout import Column, Layout
 from dvcos_jax.data.records import Gaps, Row, Table, as_text
 from dvcos_jax.data.schemes import OUTSIDE, scheme_of
@@ -21,9 +21,10 @@ from dvcos_jax.data.written_lists import written_list
 _CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 _OTHER_SUFFIXES = re.compile(r"\.(csv|xls.?|ods|(nd)?jsonl?|parquet|pq)")
 _SENTENCE_COLUMNS = (
+    "sentence",
     *(f"{name} {end}" for name in ("sentence", "sent") for end in ("id", "idx", "#", "number")),
-    *("sentence", "document id", "doc id", "id"),
 )
+_DOCUMENT_COLUMNS = ("document id", "doc id", "id")
 _NEW_DOCUMENT = "-DOCSTART-"
 _SAMPLE = 1000  # rows that show how a file is laid out
 _MOST = 0.9
@@ -43,22 +44,29 @@ def read(file: File, layout: Layout, read_table: Callable[[File, Layout], Table]
         lines = file.lines(layout.encoding)
         early = list(islice(lines, _SAMPLE))
         fields = _fields_of(early)
-        if is_conll or fields.look_like_conll(early):
+        if is_conll or (fields.look_like_conll(early) and not _is_table(early, fields, layout)):
             return _by_sentence(*_read_conll(file.name, early, lines, fields, layout), layout)
+    return _with_sentences(read_table(file, layout), layout, file.prompt)
 
-    table = read_table(file, layout)
-    places = layout.text_columns(table.header)[0].matches(table.header)
-    if table.fixed or len(places) != 1:
+
+def _with_sentences(table: Table, layout: Layout, prompt: bool) -> Table:
+    """Joins a table's rows if each is a word, and something marks the sentences."""
+    texts, labels = (
+        columns(table.header)[0].matches(table.header)
+        for columns in (layout.text_columns, layout.label_columns)
+    )
+    if table.fixed or len(texts) != 1:
         return table
-    if file.live and not table.header[places[0]].lower().startswith(("word", "token")):
-        return table  # A pipe of texts gets its answers at once, though one is a single word.
+    # A pipe of texts gets its answers at once, though the first is a single word.
+    if prompt and not table.header[texts[0]].lower().startswith(("word", "token")):
+        return table
     words = _with_gaps(table)
-    # A first row with a sentence in it settles the matter, so that a pipe need not wait.
     first = grids.through_first(words, bool)
-    if first and _is_one_word(first[-1], places[0]):
+    if first and (not prompt or _is_one_word(first[-1], texts[0])):
         first += islice(words, _SAMPLE)
     sample = list(filter(None, first))
-    by_word = sum(_is_one_word(row, places[0]) for row in sample) > _MOST * len(sample)
+    by_word = sum(_is_one_word(row, texts[0]) for row in sample) > _MOST * len(sample)
+    by_word &= all(_is_one_word(row, place) for place in labels[:1] for row in sample)
     if by_word and (None in first or _numbering(table.header, sample, layout)):
         return _by_sentence(table, chain(first, words), layout)
     return replace(table, rows=filter(None, chain(first, words)))
@@ -109,6 +117,16 @@ class _Fields(NamedTuple):
 def _is_plain(line: str) -> bool:
     """Whether a line is surely a word's, or the header."""
     return bool(line.strip()) and not line.startswith(("#", _NEW_DOCUMENT))
+
+
+def _is_table(early: list[str], fields: _Fields, layout: Layout) -> bool:
+    """Whether the lines have quoted labels, a title, or other separators, as CoNLL's never do."""
+    if all(len(tag) > 1 and tag[0] == tag[-1] == '"' for tag in fields.tags):
+        return True
+    if fields.width == 1 and delimited.evident_separator(early):
+        return True
+    top = fields.split(next(filter(_is_plain, early)))
+    return delimited.has_header(early[: grids.HEADER_WITHIN], layout) and not layout.recognised(top)
 
 
 def _fields_of(early: list[str]) -> _Fields:
@@ -192,12 +210,17 @@ def _is_one_word(row: _Word, place: int) -> bool:
     return written_list(cell) is None and len(as_text(cell).split()) <= 1
 
 
-def _numbering(header: list[str], sample: list[Row], layout: Layout) -> list[int]:
-    """Returns the places of the columns that number the sentences.
+def _numbering(
+    header: list[str],
+    sample: list[Row],
+    layout: Layout,
+    names: Iterable[str] = (*_SENTENCE_COLUMNS, *_DOCUMENT_COLUMNS),
+) -> list[int]:
+    """Returns the places of the columns that number the sentences, or their documents.
 
     In those, the next word often has the same cell, or an empty one.
     """
-    named = {place for name in _SENTENCE_COLUMNS for place in Column("id", name).matches(header)}
+    named = {place for name in names for place in Column("id", name).matches(header)}
     named.difference_update(layout.text_columns(header)[0].matches(header))
 
     def repeats(place: int) -> bool:
@@ -212,27 +235,30 @@ def _name(row: Row, place: int) -> str:
 
 
 def _by_sentence(table: Table, words: Iterator[_Word], layout: Layout) -> Table:
-    """Joins the rows of each sentence, which ends at a gap or where its number changes."""
+    """Joins the rows of each sentence. It ends at a gap, unless the sentences have numbers."""
     first = list(islice(words, _SAMPLE))
-    numbering = _numbering(table.header, list(filter(None, first)), layout)
+    sample = list(filter(None, first))
+    numbering = _numbering(table.header, sample, layout)
+    words = chain(first, words)
+    if _numbering(table.header, sample, layout, _SENTENCE_COLUMNS):
+        words = filter(None, words)
+
+    def sentence(rows: list[Row]) -> Row:
+        columns = map(grids.names, zip_longest(*(row.cells for row in rows)))
+        cells = [cells[0] if at in numbering else cells for at, cells in enumerate(columns)]
+        return Row(rows[0].where, cells)
 
     def sentences() -> Iterator[Row]:
         held: list[Row] = []
-        numbers = [""] * len(numbering)
-        for word in chain(first, words, [None]):
+        numbers = dict.fromkeys(numbering, "")
+        for word in chain(words, [None]):
             if word and _NEW_DOCUMENT in word.cells:
                 word = None
             before = numbers
             if word:
-                numbers = [
-                    _name(word, at) or old for at, old in zip(numbering, before, strict=True)
-                ]
+                numbers = {at: _name(word, at) or number for at, number in before.items()}
             if held and (word is None or numbers != before):
-                columns: Any = zip_longest(*(row.cells for row in held))
-                cells = [grids.names(column) for column in columns]
-                yield Row(
-                    held[0].where, [c[0] if i in numbering else c for i, c in enumerate(cells)]
-                )
+                yield sentence(held)
                 held = []
             if word:
                 held.append(word)
