@@ -60,6 +60,18 @@ def test_small_tasks_get_more_epochs_unless_the_user_chose():
     assert planned({ExampleSource(0): 300}, epochs=1)[-1].epoch == 1
 
 
+@pytest.mark.parametrize("schedule", ["annealed", "interleaved", "sequential"])
+def test_tiny_tasks_get_300_batches_each_in_twenty_epochs(schedule):
+    steps = planned({ExampleSource(0): 40, ExampleSource(1): 40}, schedule=schedule)
+    np.testing.assert_allclose(np.bincount(turns(steps)), 300, atol=10)
+    assert sum(step.ends_epoch for step in steps) == 20
+
+
+def test_the_default_run_on_the_reports_tasks_has_three_epochs():
+    sizes = {ExampleSource(task): size for task, size in enumerate([8544, 101_967, 6040])}
+    assert len(plan(sizes, settings_from("cpu", {}))) == 3 * (250 + 250 + 189)
+
+
 def test_the_rate_rises_and_falls_in_straight_lines():
     falling = rates(6, settings_from("best", {"warmup": 1 / 3}))
     np.testing.assert_allclose(falling, [0.5, 1, 1, 0.75, 0.5, 0.25])

@@ -3,13 +3,15 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from dvcos_jax.multitask.updates import ADAM, Params, TrainingState, update
 from dvcos_jax.settings.multitask import settings_from
 
 
-def test_a_waiting_head_stands_still_and_keeps_its_moments_in_a_sequential_run():
-    settings = settings_from("cpu", {"schedule": "sequential", "frozen": True, "clip": None})
+@pytest.mark.parametrize("schedule", ["annealed", "sequential"])
+def test_a_waiting_head_stands_still_and_keeps_its_moments(schedule):
+    settings = settings_from("cpu", {"schedule": schedule, "frozen": True, "clip": None})
     params = Params(None, (jnp.ones((2, 2)), jnp.ones((2, 2))))
     step = jax.jit(partial(update, settings, None, None))
 
