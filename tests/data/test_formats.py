@@ -92,7 +92,7 @@ def test_intervals_are_labels_and_not_lists(read):
 
 
 def test_cells_that_look_like_several_tags_are_questioned(read):
-    with pytest.raises(DvcosError, match="'x;y' may be several tags.*--tag-separator ';'"):
+    with pytest.raises(DvcosError, match=r"'x;y' may be several tags.*--tag-separator ';'"):
         read("text,label\na,x;y\nb,y;z\n")
 
 

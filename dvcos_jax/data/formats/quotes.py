@@ -47,7 +47,7 @@ def without_doubts(
                 cells.add(row.cells[column][:_LONGEST].strip())
         suspect = _suspect(row, lines, separator, labels, len(header)) if len(lines) > 1 else None
         if suspect:
-            if separator == "\t" and len(header) > 1:
+            if separator == "\t" and len(header) > 1 and not paragraphs:
                 raise DvcosError(_joined(suspect, needed))
             suspects.append(suspect)
         elif len(lines) > 1:
@@ -83,7 +83,7 @@ def _suspect(
     row: Row, lines: list[str], separator: str, labels: list[int], named: int
 ) -> _Suspect | None:
     """Describes a row over several lines if each could be a row of the `named` columns."""
-    filled = list(filter(str.strip, lines))
+    filled = [line for line in lines if line.strip().strip('"' if named == 1 else "")]
     width = min(len(row.cells), named)
     counts = [line.count(separator) for line in filled]
     if len(filled) < 2 or min(counts) < width - 1:
