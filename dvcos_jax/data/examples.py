@@ -79,7 +79,8 @@ def read_grouped_examples(
     places = [row.where for row in rows]
 
     labels: list[Any]
-    answers, of_numbers = None, {}
+    answers = None
+    of_numbers: dict[str, Any] = {}
     if by_word:
         given = [cells.cell(row, label_places[0]) for row in rows]
         tags = tags_of_words(source, texts, [None if x is ABSENT else x for x in given], places)

@@ -88,7 +88,8 @@ def _checked(
 
     labels = list(map(_plain, labels))
     places = [f"{name} labels[{number}]" for number in range(len(texts))]
-    source, of_numbers = f"`{name}`", {}
+    source = f"`{name}`"
+    of_numbers: dict[str, Any] = {}
     if scores is not None:
         numbers, of_numbers = parse_numbers(labels, places.__getitem__, rules, stated=scores)
         # A number stays as it was given, since a run's identity holds its spelling.
