@@ -11,7 +11,6 @@ from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import cells, sources, writers
 from dvcos_jax.data.benchmarks import BENCHMARKS
-from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.records import Corpus, Row
 from dvcos_jax.data.spellings import typed_labels
 from dvcos_jax.supervised.suspects import Suspect
@@ -28,8 +27,7 @@ def audit(options: Namespace) -> None:
     corpus, header, rows = _read(options)
     train = corpus.train
     unlabeled = corpus.unlabeled if model.vectors is None else None
-    with already_reported():
-        suspects = model.audit(train.texts, train.labels, unlabeled, groups=train.groups)
+    suspects = model.audit(train.texts, train.labels, unlabeled, groups=train.groups)
 
     as_typed = corpus.columns.get("typed_labels") and not (train.tagged or options.numeric)
     typed = typed_labels(list(set(train.labels))) if as_typed else {}

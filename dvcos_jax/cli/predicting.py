@@ -38,8 +38,8 @@ def _predicted(
     strangers = np.zeros(2, int)
     unanswered = 0
     for header, rows, texts in stream:
-        reading = model.read(texts, options.backend, verbose=True)
-        scored = reading.scores, reading.known_shares()
+        readings = model.read(texts, options.backend, verbose=True)
+        scored = readings.scores, readings.known_shares(), None
         if model.scale is not None:
             pairs = zip(model.numbers_for(scored[0]).tolist(), scored[1].tolist(), strict=True)
             decimals = streaming.decimals_for(float(np.ptp(model.scale.knots)))
@@ -50,9 +50,9 @@ def _predicted(
             found = model.top(*scored, ranking.ranks, 0)
             added = [ranking.cells(p.labels, p.probabilities, [round(p.known, 4)]) for p in found]
         if last_names:
-            for cells, value in zip(added, model.familiarities(reading).tolist(), strict=True):
+            for cells, value in zip(added, model.familiarities(readings).tolist(), strict=True):
                 cells.append(round(value, 6))
-        strangers += reading.strangers()
+        strangers += readings.strangers()
         unanswered += sum(cells[0] in (None, []) for cells in added)
         yield streaming.joined(header, rows, names + last_names, added)
     model.warn_of_strangers(strangers, stream.documents)

@@ -15,7 +15,6 @@ from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.storage import claimed
-from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.data.sources import read_corpus, read_unlabeled
 from dvcos_jax.estimators.classifier import DocClassifier
@@ -121,9 +120,8 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
 def _tuned(model: DocClassifier | DocRegressor, corpus: Corpus, seconds: float) -> dict[str, Any]:
     """Gives the model the winning settings, and says which of the user's they replace."""
     train, start = corpus.train, model.get_params()
-    with already_reported():
-        arguments = train.texts, train.labels, corpus.unlabeled
-        tuned = model.tune(*arguments, seconds=seconds, groups=train.groups)
+    arguments = train.texts, train.labels, corpus.unlabeled
+    tuned = model.tune(*arguments, seconds=seconds, groups=train.groups)
     replaced = {
         name: value
         for name, value in start.items()

@@ -73,7 +73,10 @@ class DocEstimator(VectorSettings, BaseEstimator):
         return [found._replace(label=self._label_of(row)) for row, found in nearest.items()]
 
     def ngram_vectors(self) -> tuple[list[str], np.ndarray]:
-        """Returns the n-grams that have a vector, the commonest first, and those vectors."""
+        """Returns the n-grams that have a vector, the commonest first, and those vectors.
+
+        Without `keep_texts`, it lacks those with a word that fewer than five distinct texts hold.
+        """
         check_is_fitted(self)
         return self._vector_model.ngram_vectors()
 

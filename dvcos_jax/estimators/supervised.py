@@ -195,7 +195,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         texts = self._training_texts(X, checkpointing)
         numeric, labelled_only = self._KIND == "regressor", self.vectors is not None
         return read_given(
-            texts, X, y, unlabeled, groups, ids, sample_weight, numeric, labelled_only
+            texts, X, y, unlabeled, groups, ids, sample_weight, numeric, labelled_only, self
         )
 
     def _cross_validated(
@@ -246,6 +246,8 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
             counts = counts[plan.labelled]  # This frees the rest before the solver needs the room.
             embedding, vectors = train_vectors(weighted, self, seed, callback, checkpointing)
             del weighted
+        if not self.keep_texts:
+            vocabulary = training.hide_rare_words(vocabulary, spelling, reused)
         documents = Documents.of(given.ids, vectors, given.texts if self.keep_texts else None)
         model = VectorModel(vocabulary, embedding, documents, {}, base.width_of(given.texts))
         model.settled = None if reused is None else reused.settings
@@ -272,7 +274,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
             recipe,
             class_shifts,
             sources.seen,
-            self.verbose,
+            self,
         )
 
     def _unseen(self, texts: Sequence[str], rows: Sequence[int]) -> Scored:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dvcos_jax.common.fingerprints import fingerprints
+from dvcos_jax.common.copies import Hashes
 from dvcos_jax.common.storage import Folder
 from dvcos_jax.data.frames import column_names
 from dvcos_jax.data.inputs import Texts
@@ -20,6 +20,7 @@ from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.estimators import base, figures
 from dvcos_jax.settings.declaring import documented
 from dvcos_jax.text.ordering import order_of
+from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, word_frequencies
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,11 +78,15 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
         folding = checkpointing.folding()
         vocabulary, counts = counting.count(texts, self, threshold, threshold, folding)
         training = counting.training_set(counts, order_of(texts), folding, self)
+        hashes = Hashes.of(texts)
+        if not self.keep_texts:
+            frequencies = word_frequencies(vocabulary, counts, hashes.families())
+            vocabulary = vocabulary.hiding(frequencies < FEWEST_TO_SHOW)
         del counts  # The solver needs the room.
         embedding, vectors = train_vectors(training, self, self._seed(), callback, checkpointing)
 
         documents = Documents.of(ids, vectors, texts if self.keep_texts else None)
-        described = column_names(X), base.width_of(texts), fingerprints(texts)
+        described = column_names(X), base.width_of(texts), hashes.keys
         model = VectorModel(vocabulary, embedding, documents, *described)
         return self._with_vector_model(model)
 

@@ -90,7 +90,7 @@ def compare(
     _check_variants(variants)
     path = None if results is None else as_path(results)
     finished = recorded(path) if path else {}
-    corpus = as_corpus(data, test, unlabeled)
+    corpus = as_corpus(data, test, unlabeled, variants.values())
     if corpus.test is None and corpus.folds is None:
         corpus = replace(corpus, folds=protocols.deal(corpus.train, 0, verbose).tolist())
     task = digest([corpus.train.groups, corpus.folds, bool(transductive), *_contents(corpus)])

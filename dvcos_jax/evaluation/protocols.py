@@ -14,7 +14,6 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning, RestartWarning
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.seen import Scored, Seen
 from dvcos_jax.data import holdout, spool
-from dvcos_jax.data.doubts import already_reported
 from dvcos_jax.data.records import Corpus, Labelled, as_text
 from dvcos_jax.estimators.reusing import open_sources
 from dvcos_jax.estimators.supervised import SupervisedEstimator
@@ -59,8 +58,7 @@ def fit_corpus(model: Model, corpus: Corpus, transductive: bool, **options: Any)
     unlabeled = spool.joined(corpus.unlabeled, extra.texts)
     if train.ids is not None:
         ids = train.ids + corpus.unlabeled_ids + (extra.ids or [""] * len(extra.texts))
-    with already_reported():
-        model.fit(train.texts, train.labels, unlabeled, groups=train.groups, ids=ids, **options)
+    model.fit(train.texts, train.labels, unlabeled, groups=train.groups, ids=ids, **options)
     model._vector_model.columns = corpus.columns
     return model
 

@@ -56,10 +56,15 @@ class OneText(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """The rows that are `held` out of some `inputs`, in which nothing has learnt their labels."""
+    """The rows that are `held` out of some `inputs`, in which nothing has learnt their labels.
+
+    `mended` has the held texts at `mended_places` again, with what looks like typos mended.
+    """
 
     held: np.ndarray
     inputs: Inputs
+    mended_places: np.ndarray = np.empty(0, int)
+    mended: Inputs | None = None
 
     @property
     def rest(self) -> np.ndarray:

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from dvcos_jax.docvec.vectors.embedding import OneTextEmbedder
 from dvcos_jax.docvec.vectors.model import VectorModel
@@ -21,6 +22,17 @@ from dvcos_jax.text.typos import Speller
 from dvcos_jax.text.vocabulary import Vocabulary
 
 _NO_VECTOR = np.empty(0, np.float32)
+
+
+class OneReading(NamedTuple):
+    entries: list[tuple[np.ndarray, np.ndarray]]  # each view's places and values
+    scores: np.ndarray  # `[1, scored classes]`
+
+    def rows(self, scorer: Scorer) -> list[sparse.csr_array]:
+        return [
+            sparse.csr_array((values, places, [0, len(places)]), shape=(1, len(weights)))
+            for (places, values), weights in zip(self.entries, scorer.weights, strict=True)
+        ]
 
 
 class OneTextScorer(NamedTuple):
@@ -45,32 +57,35 @@ class OneTextScorer(NamedTuple):
             embed = model.embedding.one_text_embedder(against)
         return cls(model.vocabulary, speller, embed, [view.row_reader() for view in views], scorer)
 
-    def scores(self, text: str) -> np.ndarray | None:
-        """Returns `[1, scored classes]`.
+    def readings(self, text: str) -> list[OneReading] | None:
+        """Reads the text as typed, and then with its typos mended if it has any.
 
         A text with no known n-gram gets `None`, since it needs a warning and perhaps the prior.
         """
-        vocabulary = self.vocabulary
-        typed = words_by_column(text, vocabulary.tokenizer, vocabulary.folding)
-        meant = list(map(self._mended, typed))
-        columns, counts = count_one(vocabulary, meant)
+        vocabulary, speller = self.vocabulary, self.speller
+        ways = [words_by_column(text, vocabulary.tokenizer, vocabulary.folding)]
+        words = list(chain(*ways[0]))
+        new = [word for word in words if vocabulary.word_id(word) < 0]
+        if speller is not None and speller.is_worth_it(len(words), len(new)):
+            meant = {word: speller.mended(word, vocabulary) for word in new}
+            if speller.is_worth_it(len(words), sum(meant[word] != word for word in new)):
+                ways.append([[meant.get(word, word) for word in own] for own in ways[0]])
+        readings = list(filter(None, map(self._read, ways)))
+        return readings if len(readings) == len(ways) else None
+
+    def _read(self, by_column: list[list[str]]) -> OneReading | None:
+        columns, counts = count_one(self.vocabulary, by_column)
         if not len(columns):
             return None
         vector = self.embed(columns, counts) if self.embed else _NO_VECTOR
-        read = OneText(list(chain(*meant)), columns, counts, vector)
+        read = OneText(list(chain(*by_column)), columns, counts, vector)
         rows = [reader(read) for reader in self.readers]
         if not any(len(places) for places, _ in rows):
             return None
         scores = self.scorer.bias
         for (places, values), weights in zip(rows, self.scorer.weights, strict=True):
             scores = scores + values @ weights.take(places, axis=0)
-        return scores[None]
-
-    def _mended(self, words: list[str]) -> list[str]:
-        if self.speller is None:
-            return words
-        known, mended = self.vocabulary.word_ids, self.speller.mended
-        return [word if word in known else mended(word, self.vocabulary) for word in words]
+        return OneReading(rows, scores[None])
 
 
 def known_share(vocabulary: Vocabulary, text: str) -> float:

@@ -22,9 +22,9 @@ from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.supervised.labels import Labels
 from dvcos_jax.supervised.linear.scorer import Scorer, blank
 from dvcos_jax.supervised.numbers import Scale
-from dvcos_jax.supervised.one_text import OneTextScorer, known_share
+from dvcos_jax.supervised.one_text import OneReading, OneTextScorer, known_share
 from dvcos_jax.supervised.pretrained import encode
-from dvcos_jax.supervised.reading import Reading
+from dvcos_jax.supervised.reading import Reading, Readings, mixed
 from dvcos_jax.supervised.search import SearchIndex
 from dvcos_jax.supervised.sequence.batches import NgramSequences
 from dvcos_jax.supervised.sequence.reader import Reader
@@ -37,6 +37,7 @@ from dvcos_jax.text.typos import Speller
 if TYPE_CHECKING:
     from dvcos_jax.bert.text_encoder import TextEncoder
 
+_NO_INPUTS = Inputs.without_vectors(sparse.csr_array((0, 0)))
 _NEEDS_A_NEW_FIT = "This model is from before familiarity, which needs a new fit. Train it again."
 _WAS_SHRUNK = "This model was shrunk, and has no {}. Use the whole model for that."
 
@@ -48,17 +49,20 @@ class Prediction(NamedTuple):
       labels: the likeliest first.
       probabilities: one for each of those labels.
       known: the share of the text's n-grams that the model knows.
+      familiarity: as the method of that name gives it, or `None` if the model has none.
     """
 
     labels: list[Any]
     probabilities: list[float]
     known: float
+    familiarity: float | None = None
 
 
 class Explanation(NamedTuple):
     """The parts of one score: `score = bias + vectors + sequence + sum(ngrams.values())`.
 
-    `ngrams` runs from most for to most against, and `sequence` is zero with no such network.
+    `ngrams` runs from most for to most against. What a guess at a typo adds is among them, under a
+    name such as "mnoey (as money?)". `sequence` is zero with no such network.
     Of two classes, the score is the label's log odds; of more, its logit beside the others'. A
     tag is likelier than not where its score is above zero. `vectors` includes the encoder's part.
     A regressor's score is its prediction, and its `label` and `probability` are `None`.
@@ -95,44 +99,50 @@ class Predictor:
     is_shrunk: bool = False
     inherited: Seen | None = None  # the part of `seen` that the encoder and reused vectors brought
 
-    def read(self, texts: Sequence[str], backend: str, verbose: bool = False) -> Reading:
-        """Runs every part of the model on the texts."""
-        model = self.vector_model
-        words = WordsRead.of(texts, model.vocabulary, self.speller)
-        inputs = Inputs.without_vectors(words.counts)
-        if model.embedding is not None:
-            inputs = replace(inputs, vectors=model.embedding.embed(words.counts, backend))
-        if any(isinstance(view, LettersView) for view in self.scorer.views):
-            inputs = replace(inputs, letters=words.letters())
-        if self.pretrained is not None:
-            inputs = replace(inputs, encoded=encode(self.pretrained, texts, verbose))
-        rows = self.scorer.rows(inputs)
-        is_blank = blank(rows)
-        from_sequence = self._sequence_scores(texts, backend) * ~is_blank[:, None]
-        scores = self.scorer.scores(rows, from_sequence)
-        return Reading(words, inputs, rows, is_blank, from_sequence, scores)
+    def read(self, texts: Sequence[str], backend: str, verbose: bool = False) -> Readings:
+        """Runs every part of the model on the texts, and again on those with typos."""
+        words = WordsRead.of(texts, self.vector_model.vocabulary)
+        encoded = None if self.pretrained is None else encode(self.pretrained, texts, verbose)
+        from_sequence = self._sequence_scores(texts, backend)
+        typed = self._reading(words, encoded, from_sequence, backend)
+        as_typed = Readings(typed, None, np.empty(0, int), typed.scores)
+        if self.speller is None:
+            return as_typed
+        places, words = words.mended(self.speller, words.word_ids < 0)
+        if not len(places):
+            return as_typed
+        encoded = None if encoded is None else encoded[places]
+        mended = self._reading(words, encoded, from_sequence[places], backend)
+        scores = typed.scores.copy()
+        scores[places] = self._mixed([scores[places], mended.scores])
+        return Readings(typed, mended, places, scores)
 
     def scores(self, texts: Sequence[str], backend: str, verbose: bool = False) -> np.ndarray:
         """Returns `[texts, scored classes]`, and warns of texts that have no known n-gram."""
         if (scores := self._quick_scores(texts, backend)) is not None:
             return scores
-        reading = self.read(texts, backend, verbose)
-        self.warn_of_strangers(reading.strangers(), len(texts))
-        return reading.scores
-
-    def scores_and_shares(
-        self, texts: Sequence[str], backend: str, verbose: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the scores, and the share of each text's n-grams that the model knows."""
-        if (scores := self._quick_scores(texts, backend)) is not None:
-            return scores, np.array([known_share(self.vector_model.vocabulary, texts[0])])
-        reading = self.read(texts, backend, verbose)
-        return reading.scores, reading.known_shares()
+        readings = self.read(texts, backend, verbose)
+        self.warn_of_strangers(readings.strangers(), len(texts))
+        return readings.scores
 
     def predictions(
         self, texts: Sequence[str], k: int | None, least: float, backend: str, verbose: bool
     ) -> list[Prediction]:
-        return self.top(*self.scores_and_shares(texts, backend, verbose), k, least)
+        """Returns what `top` makes of the texts."""
+        familiar = None
+        if quick := self._quick_readings(texts, backend):
+            scores = self._mixed([reading.scores for reading in quick])
+            known = np.array([known_share(self.vector_model.vocabulary, texts[0])])
+            if self.familiarity is not None:
+                views, of = self.scorer.views, self.familiarity.of
+                each = [of(views, _NO_INPUTS, one.rows(self.scorer), one.scores) for one in quick]
+                familiar = self._blended(each[0], each[-1])
+        else:
+            readings = self.read(texts, backend, verbose)
+            scores, known = readings.scores, readings.known_shares()
+            if self.familiarity is not None:
+                familiar = self.familiarities(readings)
+        return self.top(scores, known, familiar, k, least)
 
     def scored(self, texts: Sequence[str]) -> Scored:
         """Says which of some labelled texts may be scored."""
@@ -160,23 +170,37 @@ class Predictor:
     def why_no_familiarity(self) -> str:
         return _WAS_SHRUNK.format("familiarity") if self.is_shrunk else _NEEDS_A_NEW_FIT
 
-    def familiarities(self, reading: Reading) -> np.ndarray:
-        if self.familiarity is None:
+    def familiarities(self, readings: Readings) -> np.ndarray:
+        if (familiarity := self.familiarity) is None:
             raise DvcosError(self.why_no_familiarity())
-        return self.familiarity.of(self.scorer.views, reading.inputs, reading.rows, reading.scores)
+
+        def of(reading: Reading) -> np.ndarray:
+            return familiarity.of(self.scorer.views, reading.inputs, reading.rows, reading.scores)
+
+        found = of(readings.typed)
+        if readings.mended is not None:
+            found[readings.places] = self._blended(found[readings.places], of(readings.mended))
+        return found
 
     def top(
-        self, scores: np.ndarray, known_shares: np.ndarray, k: int | None, least: float
+        self,
+        scores: np.ndarray,
+        known: np.ndarray,
+        familiar: np.ndarray | None,
+        k: int | None,
+        least: float,
     ) -> list[Prediction]:
         """Returns each text's `k` likeliest labels, less those with a probability under `least`."""
         found = self.probabilities(scores)
         counts = written(self.labels, found, least).sum(axis=1) if k is None else [k] * len(found)
+        familiarities = [None] * len(found) if familiar is None else familiar.tolist()
         predictions = []
-        for chances, count, share in zip(found, counts, known_shares.tolist(), strict=True):
+        rows = zip(found, counts, known.tolist(), familiarities, strict=True)
+        for chances, count, share, familiarity in rows:
             best = np.argsort(-chances, kind="stable")[:count]
             best = best[chances[best].astype(float) >= least]
             labels = self.labels.classes[best].tolist()
-            predictions.append(Prediction(labels, chances[best].tolist(), share))
+            predictions.append(Prediction(labels, chances[best].tolist(), share, familiarity))
         return predictions
 
     def explain(self, text: str, label: Any, backend: str) -> Explanation:
@@ -184,15 +208,15 @@ class Predictor:
 
         A regressor splits its number.
         """
-        reading = self.read([text], backend)
-        self.warn_of_strangers(reading.strangers(), 1)
+        readings = self.read([text], backend)
+        self.warn_of_strangers(readings.strangers(), 1)
         scores = self._quick_scores([text], backend)  # They round as `predict_proba`'s do.
-        scores = reading.scores if scores is None else scores
-        bias = self.scorer.prior if reading.blank[0] else self.scorer.bias
+        scores = readings.scores if scores is None else scores
+        bias = self.scorer.prior if readings.typed.blank[0] else self.scorer.bias
         if self.scale is not None:
             slopes = self.scale.slopes(bias, scores[0])
             number, start = self.numbers_for(np.stack([scores[0], bias])).tolist()
-            parts = self._parts(reading, lambda x: x @ slopes)
+            parts = self._parts(readings, lambda x: x @ slopes)
             return Explanation(None, None, number, start, *parts)
 
         (chances,) = self.probabilities(scores)
@@ -206,13 +230,14 @@ class Predictor:
             float(chances[place]),
             float(sign * scores[0, column]),
             float(sign * bias[column]),
-            *self._parts(reading, lambda x: sign * x[:, column]),
+            *self._parts(readings, lambda x: sign * x[:, column]),
         )
 
     def similarities(self, text: str, backend: str) -> np.ndarray:
         """Returns the text's likeness to each training document, in a model that has an index."""
         assert self.index is not None
-        inputs = self.read([text], backend).inputs
+        readings = self.read([text], backend)
+        inputs = (readings.mended or readings.typed).inputs
         model = self.vector_model
         by_vectors = (
             cosines(model.documents.vectors, inputs.vectors[0]) if model.embedding else None
@@ -315,35 +340,67 @@ class Predictor:
         """One for each back end that has been asked for a single text."""
         return {}
 
+    def _reading(
+        self, words: WordsRead, encoded: np.ndarray | None, from_sequence: np.ndarray, backend: str
+    ) -> Reading:
+        inputs = words.inputs(self.vector_model.embedding, self._reads_letters, backend)
+        inputs = replace(inputs, encoded=encoded)
+        rows = self.scorer.rows(inputs)
+        is_blank = blank(rows)
+        scores = self.scorer.scores(rows, from_sequence)
+        return Reading(words, inputs, rows, is_blank, from_sequence * ~is_blank[:, None], scores)
+
+    @property
+    def _reads_letters(self) -> bool:
+        return any(isinstance(view, LettersView) for view in self.scorer.views)
+
+    def _mixed(self, scores: list[np.ndarray]) -> np.ndarray:
+        """Takes the scores as typed, and then those as mended if there are any."""
+        if self.speller is None or len(scores) == 1:
+            return scores[0]
+        softmax = self.labels.exclusive and self.scale is None and len(self.scorer.bias) > 1
+        return mixed(scores[0], scores[1], self.speller.weight, softmax)
+
+    def _blended(self, typed: np.ndarray, mended: np.ndarray) -> np.ndarray:
+        return typed if self.speller is None else typed + self.speller.weight * (mended - typed)
+
     def _parts(
-        self, reading: Reading, explained: Callable[[np.ndarray], np.ndarray]
+        self, readings: Readings, explained: Callable[[np.ndarray], np.ndarray]
     ) -> tuple[float, float, dict[str, float]]:
         """Returns one text's parts from its vectors, its sequence and its n-grams.
 
         `explained` takes a matrix with a column for each score to the one column to explain.
         """
+        reading = readings.typed
         ngrams: dict[str, float] = {}
         from_vectors = 0.0
         for view, weights in zip(self.scorer.views, self.scorer.weights, strict=True):
             parts = view.explain(reading.inputs, explained(weights), self.vector_model.vocabulary)
             if isinstance(parts, dict):
-                for name, part in parts.items():
-                    typed = reading.words.as_typed(name)
-                    ngrams[typed] = ngrams.get(typed, 0) + part
+                for hidden, part in parts.items():
+                    name = reading.words.spelt(hidden)
+                    ngrams[name] = ngrams.get(name, 0) + part
             else:
                 from_vectors += parts
+        if readings.mended is not None:
+            name = readings.mended.words.guesses()
+            ngrams[name] = float(explained(readings.scores - reading.scores)[0])
         from_sequence = float(explained(reading.from_sequence)[0]) + 0.0  # never -0.0
         return from_vectors, from_sequence, dict(sorted(ngrams.items(), key=lambda item: -item[1]))
 
     def _quick_scores(self, texts: Sequence[str], backend: str) -> np.ndarray | None:
-        """Scores a single text the quick way, or returns `None` if the texts need `read`."""
+        quick = self._quick_readings(texts, backend)
+        return None if quick is None else self._mixed([reading.scores for reading in quick])
+
+    def _quick_readings(self, texts: Sequence[str], backend: str) -> list[OneReading] | None:
+        """Reads a single text the quick way, or returns `None` if the texts need `read`."""
         if len(texts) != 1 or self.reader is not None:
             return None
         if backend not in self._one_text_scorers:
             parts = self.vector_model, self.speller, self.scorer
             self._one_text_scorers[backend] = OneTextScorer.of(*parts, backend)
         scorer = self._one_text_scorers[backend]
-        return None if scorer is None else scorer.scores(texts[0])
+        return None if scorer is None else scorer.readings(texts[0])
 
     def _sequence_scores(self, texts: Sequence[str], backend: str) -> np.ndarray:
         """Returns the sequence network's part of the scores, which is zero without one."""

@@ -40,7 +40,9 @@ class CrossValidated(NamedTuple):
     def losses(self) -> np.ndarray:
         """Returns each held-out text's log loss, or its squared error."""
         if self.given.numbers is not None:
-            return (self.model.numbers_for(self.scores) - self.given.numbers[self.rows]) ** 2
+            return (
+                self.model.numbers_for(self.scores) - self.given.usual_numbers()[self.rows]
+            ) ** 2
         found, truth = self.model.probabilities(self.scores), self._truth()
         of_truth = np.where(truth, found, 1 if self.given.labels.exclusive else 1 - found)
         return -np.log(np.maximum(of_truth, _LEAST_CHANCE)).sum(axis=1)

@@ -9,6 +9,7 @@ from scipy import sparse
 from dvcos_jax.common.memory import require_memory
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.seen import Seen
+from dvcos_jax.data import spool
 from dvcos_jax.docvec.vectors import counting
 from dvcos_jax.docvec.vectors.model import VectorModel
 from dvcos_jax.docvec.vectors.training_set import TrainingSet
@@ -17,13 +18,14 @@ from dvcos_jax.settings.classifier import SupervisedSettings
 from dvcos_jax.supervised.encoding import Embedded, Encoding
 from dvcos_jax.supervised.familiarity import Familiarity
 from dvcos_jax.supervised.given import Given
-from dvcos_jax.supervised.inputs import Fold, Inputs
+from dvcos_jax.supervised.inputs import Fold, Inputs, held_rows
 from dvcos_jax.supervised.label_weights import label_weights, labels_checksum, unlabelled_rows
 from dvcos_jax.supervised.labels import confusion_counts
 from dvcos_jax.supervised.linear.scorer import fit_scorer
 from dvcos_jax.supervised.numbers import Scale
 from dvcos_jax.supervised.planning import Plan
 from dvcos_jax.supervised.predictor import Predictor
+from dvcos_jax.supervised.reading import mending_weight
 from dvcos_jax.supervised.reused import Reused
 from dvcos_jax.supervised.search import SearchIndex
 from dvcos_jax.supervised.sequence.batches import NgramSequences
@@ -31,11 +33,18 @@ from dvcos_jax.supervised.sequence.reader import Reader
 from dvcos_jax.supervised.views import bag, protocol
 from dvcos_jax.supervised.views.protocol import RegressionRecipe
 from dvcos_jax.supervised.views.spelling import spellings
+from dvcos_jax.supervised.words_read import WordsRead
 from dvcos_jax.text.columns import take_columns
 from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.letters import Letters
 from dvcos_jax.text.typos import Speller
-from dvcos_jax.text.vocabulary import Vocabulary, document_frequencies
+from dvcos_jax.text.vocabulary import (
+    FEWEST_TO_SHOW,
+    Vocabulary,
+    document_frequencies,
+    is_hidden,
+    word_frequencies,
+)
 
 _FEW_LABELS = 5000
 _C_FOR_NUMBERS = 3.0
@@ -46,6 +55,7 @@ _MOST_WORDS_IN_A_SHORT_TEXT = 60  # distinct ones, on average
 class Spelling(NamedTuple):
     """What the words' letters add to a model. Each part is `None` where the model goes without."""
 
+    frequencies: np.ndarray  # how many distinct texts hold each word
     speller: Speller | None
     labelled: Letters | None
     sketches: SearchIndex | None
@@ -67,7 +77,7 @@ def count_ngrams(
     if settings.features != "vectors":
         for_words = 1
         for_longer = min(for_longer, bag.MIN_DOCUMENTS)
-    folding = Folding.PLAIN_FORMS if settings.features == "bag" else checkpointing.folding()
+    folding = max(Folding) if settings.features == "bag" else checkpointing.folding()
     vocabulary, counts = counting.count(given.texts, settings, for_words, for_longer, folding)
     _require_memory(counts, plan.labelled, len(given.labels.classes), settings.dimensions)
     return vocabulary, counts
@@ -77,22 +87,39 @@ def spell_words(
     counts: sparse.csr_array, vocabulary: Vocabulary, plan: Plan, settings: SupervisedSettings
 ) -> Spelling:
     """Prepares to mend typos, and spells out the texts unless they are too many."""
-    if settings.features == "vectors":
-        return Spelling(None, None, None)
     words = vocabulary.words
-    counts = take_columns(counts, np.arange(len(words)))
-    frequencies = document_frequencies(counts)
+    frequencies = distinct = word_frequencies(vocabulary, counts, plan.hashes.families())
+    if settings.features == "vectors":
+        return Spelling(frequencies, None, None, None)
     speller = Speller.fit(vocabulary, frequencies)
-    if len(held := np.flatnonzero(frequencies)) < len(words):  # Reused vectors bring other words.
+    counts = take_columns(counts, np.arange(len(words)))
+    if np.diff(counts.indptr)[plan.labelled].sum() > _MOST_WORDS_TO_SPELL:
+        return Spelling(frequencies, speller, None, None)
+    held = np.flatnonzero(document_frequencies(counts))
+    if len(held) < len(words):  # Reused vectors bring other words.
         words, counts = [words[word] for word in held.tolist()], take_columns(counts, held)
-    labelled = counts[plan.labelled]
-    if labelled.nnz > _MOST_WORDS_TO_SPELL:
-        return Spelling(speller, None, None)
+        distinct = frequencies[held]
+
+    def spelt(counts: sparse.csr_array) -> Letters:
+        letters = Letters.of(words, counts)
+        return letters if settings.keep_texts else letters.hiding(distinct)
+
     are_short = counts.nnz <= _MOST_WORDS_IN_A_SHORT_TEXT * counts.shape[0]
     if not (are_short and counts.nnz <= _MOST_WORDS_TO_SPELL and settings.features == "both"):
-        return Spelling(speller, Letters.of(words, labelled), None)
-    letters = Letters.of(words, counts)
-    return Spelling(speller, letters.take(plan.labelled), SearchIndex.of_letters(letters))
+        return Spelling(frequencies, speller, spelt(counts[plan.labelled]), None)
+    letters = spelt(counts)
+    index = SearchIndex.of_letters(letters)
+    return Spelling(frequencies, speller, letters.take(plan.labelled), index)
+
+
+def hide_rare_words(
+    vocabulary: Vocabulary, spelling: Spelling, reused: Reused | None
+) -> Vocabulary:
+    """Hides the words that few texts hold, but for those that reused vectors have shown."""
+    rare = spelling.frequencies < FEWEST_TO_SHOW
+    if reused is not None and (old := reused.model.vocabulary).salt is not None:
+        rare[: len(old.words)] &= np.array(list(map(is_hidden, old.words)))
+    return vocabulary.hiding(rare)
 
 
 def regression_recipe(
@@ -173,7 +200,7 @@ def stack_regressions(
     recipe: RegressionRecipe,
     class_shifts: np.ndarray,
     inherited: Seen,
-    verbose: bool,
+    settings: SupervisedSettings,
 ) -> tuple[Predictor, np.ndarray]:
     """Fits the regressions and their stack, and gathers all the trained parts.
 
@@ -194,7 +221,14 @@ def stack_regressions(
         pairs = zip(plan.folds, encoding.by_fold, strict=True)
         folds = [Fold(held, _with_encoded(inputs, own)) for held, own in pairs]
 
-    fitted = fit_scorer(inputs, learnt, folds, recipe, sequence_scores, verbose)
+    folds = [_with_mended(fold, model, spelling, given, plan, settings.backend) for fold in folds]
+
+    fitted = fit_scorer(inputs, learnt, folds, recipe, sequence_scores, settings.verbose)
+    if (speller := spelling.speller) is not None:
+        places = np.flatnonzero((fitted.mended_scores != fitted.held_out_scores).any(axis=1))
+        readings = fitted.held_out_scores[places], fitted.mended_scores[places]
+        weight = mending_weight(*readings, learnt.scored().take(held_rows(folds)[places]))
+        speller = speller._replace(weight=weight)
     if reader is not None and fitted.sequence_mixing is not None:
         reader = reader.times(fitted.sequence_mixing)
 
@@ -211,7 +245,7 @@ def stack_regressions(
     else:
         numbers = given.numbers[plan.held_out]
         weights = given.targets.text_weights()[plan.held_out]
-        mean = float(np.average(given.numbers[plan.labelled], weights=targets.weights))
+        mean = float(np.average(given.usual_numbers()[plan.labelled], weights=targets.weights))
         scale = Scale.fit(given.knots(), scorer.damping, mean, scores, numbers, weights)
         held_out = np.stack([scale.numbers(scores), numbers])
     unlabelled = np.delete(plan.hashes.keys, plan.labelled)
@@ -225,7 +259,7 @@ def stack_regressions(
         confusion=confusion,
         seen=seen | inherited,
         inherited=inherited,
-        speller=spelling.speller,
+        speller=speller,
         pretrained=None if encoding is None else encoding.encoder,
         index=index,
         familiarity=Familiarity.fit(scorer.views, inputs, targets, folds, scores),
@@ -234,6 +268,23 @@ def stack_regressions(
         held_out=held_out,
     )
     return predictor, scores
+
+
+def _with_mended(
+    fold: Fold, model: VectorModel, spelling: Spelling, given: Given, plan: Plan, backend: str
+) -> Fold:
+    """Mends the held-out texts' words that no other text has, as if they were new."""
+    if spelling.speller is None:
+        return fold
+    words = WordsRead.of(spool.taken(given.texts, plan.labelled[fold.held]), model.vocabulary)
+    is_new = np.append(spelling.frequencies, 0)[words.word_ids] <= 1
+    places, words = words.mended(spelling.speller, is_new)
+    if not len(places):
+        return fold
+    mended = words.inputs(model.embedding, spelling.labelled is not None, backend)
+    if (encoded := fold.inputs.encoded) is not None:
+        mended = replace(mended, encoded=encoded[fold.held[places]])
+    return fold._replace(mended_places=places, mended=mended)
 
 
 def _with_encoded(inputs: Inputs, embedded: Embedded) -> Inputs:

@@ -1,14 +1,16 @@
-"""The words of new texts as a classifier reads them, which is with their typos mended."""
+"""The words of new texts, as they were typed or with their typos mended."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.docvec.vectors.embedding import Embedding
+from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.text.letters import Letters
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, WordIds, encode
 from dvcos_jax.text.typos import Speller
@@ -17,37 +19,41 @@ from dvcos_jax.text.vocabulary import Vocabulary
 
 @dataclass(frozen=True, eq=False)
 class WordsRead:
-    """Some texts as `tokens`, which number both their distinct words as `typed` and as `meant`."""
+    """Some texts as `tokens`, which number their `words`. `typos` has those that were mended."""
 
     vocabulary: Vocabulary
     tokens: WordIds
-    typed: list[str]
-    meant: list[str]
+    words: list[str]
+    typos: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, texts: Sequence[str], vocabulary: Vocabulary, speller: Speller | None
-    ) -> "WordsRead":
+    def of(cls, texts: Sequence[str], vocabulary: Vocabulary) -> "WordsRead":
         number: dict[str, int] = defaultdict(count().__next__)
         tokens = encode(texts, number.__getitem__, vocabulary.tokenizer, vocabulary.folding)
-        typed = list(number)
-        meant = typed if speller is None else [speller.mended(word, vocabulary) for word in typed]
-        return cls(vocabulary, tokens, typed, meant)
+        return cls(vocabulary, tokens, list(number))
 
-    @property
-    def counts(self) -> sparse.csr_array:
-        """The counts of the n-grams that were meant."""
-        return self._counted_as_meant[0]
+    @cached_property
+    def word_ids(self) -> np.ndarray:
+        """Each word's id in the vocabulary."""
+        return np.fromiter(map(self.vocabulary.word_id, self.words), np.int32)
 
-    def known_shares(self) -> np.ndarray:
-        """Returns the share of each text's n-grams that the model knows as they were typed."""
-        if self.meant == self.typed:
-            return self._counted_as_meant[1]
-        return self._counted(self.typed)[1]
+    @cached_property
+    def counted(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """The counts of the n-grams, and the share of each text's n-grams that they hold."""
+        ids = self._renumbered(self.word_ids)
+        return self.vocabulary.count_tokens(self.tokens._replace(ids=ids))
+
+    def inputs(self, embedding: Embedding | None, with_letters: bool, backend: str) -> Inputs:
+        inputs = Inputs.without_vectors(counts := self.counted[0])
+        if embedding is not None:
+            inputs = replace(inputs, vectors=embedding.embed(counts, backend))
+        return replace(inputs, letters=self.letters()) if with_letters else inputs
 
     def letters(self) -> Letters:
-        words = sorted(set(self.meant))  # So a text's sums do not depend on the other texts.
-        ids = self._renumbered(self.meant, {word: place for place, word in enumerate(words)})
+        # In order, so that a text's sums do not depend on the other texts.
+        words = sorted({self.words[word] for word in self._present(self.tokens.ids)})
+        places = {word: place for place, word in enumerate(words)}
+        ids = self._renumbered([places.get(word, UNKNOWN) for word in self.words])
         is_word = ids >= 0
         offsets = np.append(0, np.cumsum(is_word))[self.tokens.offsets]
         parts = np.ones(is_word.sum(), np.float32), ids[is_word], offsets
@@ -55,27 +61,50 @@ class WordsRead:
         counts.sum_duplicates()
         return Letters.of(words, counts)
 
-    def as_typed(self, ngram: str) -> str:
-        """Spells an n-gram that was meant as the texts have it."""
-        return " ".join(self._typos.get(word, word) for word in ngram.split(" "))
+    def mended(self, speller: Speller, is_new: np.ndarray) -> tuple[np.ndarray, "WordsRead"]:
+        """Returns the rows that are worth a second reading, and those with their typos mended.
+
+        `is_new` says of each word whether it may be a typo.
+        """
+        rows = self._rows_with(is_new, speller)
+        typed = (self.words[word] for word in self._present(self._take(rows).ids) if is_new[word])
+        guesses = ((word, speller.mended(word, self.vocabulary)) for word in typed)
+        typos = {word: guess for word, guess in guesses if guess != word}
+        rows = self._rows_with(np.array([word in typos for word in self.words], bool), speller)
+        meant = [typos.get(word, word) for word in self.words]
+        return rows, WordsRead(self.vocabulary, self._take(rows), meant, typos)
+
+    def guesses(self) -> str:
+        """Says how the typos were mended, and gives no hidden word away."""
+        shown = self.vocabulary.word_ids
+        return ", ".join(
+            f"{typed} (as {meant if meant in shown else 'a rare word'}?)"
+            for typed, meant in self.typos.items()
+        )
+
+    def spelt(self, ngram: str) -> str:
+        """Spells out the hidden words of one of these texts' n-grams."""
+        return " ".join(self._hidden.get(word, word) for word in ngram.split(" "))
 
     @cached_property
-    def _typos(self) -> dict[str, str]:
-        """The typo for each word that was meant and never typed."""
-        typed = set(self.typed)
-        return {
-            new: old for old, new in zip(self.typed, self.meant, strict=True) if new not in typed
-        }
+    def _hidden(self) -> dict[str, str]:
+        return {self.vocabulary.hidden(word): word for word in self.words}
 
-    @cached_property
-    def _counted_as_meant(self) -> tuple[sparse.csr_array, np.ndarray]:
-        return self._counted(self.meant)
+    def _rows_with(self, marked: np.ndarray, speller: Speller) -> np.ndarray:
+        ids, offsets = self.tokens
+        found = np.flatnonzero(np.append(marked, [False, False])[ids])
+        counts = np.diff(np.searchsorted(found, offsets))
+        words = np.diff(offsets - np.searchsorted(np.flatnonzero(ids == BREAK), offsets))
+        return np.flatnonzero(speller.is_worth_it(words, counts))
 
-    def _counted(self, words: list[str]) -> tuple[sparse.csr_array, np.ndarray]:
-        ids = self._renumbered(words, self.vocabulary.word_ids)
-        return self.vocabulary.count_tokens(self.tokens._replace(ids=ids))
+    def _take(self, rows: np.ndarray) -> WordIds:
+        ids, offsets = self.tokens
+        parts = [ids[offsets[row] : offsets[row + 1]] for row in rows.tolist()]
+        return WordIds(np.concatenate([ids[:0], *parts]), np.cumsum([0, *map(len, parts)]))
 
-    def _renumbered(self, words: list[str], numbers: dict[str, int]) -> np.ndarray:
+    def _present(self, ids: np.ndarray) -> list[int]:
+        return np.flatnonzero(np.bincount(ids[ids >= 0])).tolist()
+
+    def _renumbered(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
         # The two negative ids find themselves at the table's end.
-        table = [*(numbers.get(word, UNKNOWN) for word in words), BREAK, UNKNOWN]
-        return np.array(table, np.int32)[self.tokens.ids]
+        return np.append(numbers, [BREAK, UNKNOWN]).astype(np.int32)[self.tokens.ids]

@@ -33,6 +33,9 @@ class Folding(IntEnum):
 
     LOWER_CASE = 1
     PLAIN_FORMS = 2
+    # The same tokens. The words are not numbered alphabetically, so that a hidden word's place
+    # among the others does not spell it.
+    PLAIN_FORMS_UNSORTED = 3
 
 
 def fold(text: str, folding: Folding) -> str:

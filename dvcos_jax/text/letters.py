@@ -4,9 +4,10 @@ Saved models depend on these rules: changing one needs a new format version.
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -15,10 +16,12 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.text.vocabulary import document_frequencies
+from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, document_frequencies
 
 _RUNS = (2, 3, 4)
 _REMEMBERED_WORDS = 4096
+_LONGEST_PLAIN_WORD = 9
+_DIGIT = re.compile(r"\d")
 _LONGEST_WORD = 30  # A longer token is a code or an address, and counts only as a whole.
 
 
@@ -32,12 +35,14 @@ class Letters:
       keys: the sorted keys of the words' runs.
       runs: `[words, keys]`. A word of `n` runs gives each `n ** -0.25`, so that a long word counts
         for only a little more than a short one.
+      private: whether each run must stay out of a model, in training; see `hiding`.
     """
 
     words: Sequence[str]
     amounts: sparse.csr_array
     keys: np.ndarray
     runs: sparse.csr_array
+    private: np.ndarray | None = None
 
     @classmethod
     def of(cls, words: Sequence[str], counts: sparse.csr_array) -> "Letters":
@@ -61,7 +66,21 @@ class Letters:
         return amounts
 
     def take(self, rows: np.ndarray) -> "Letters":
-        return Letters(self.words, self.amounts[rows], self.keys, self.runs)
+        return replace(self, amounts=self.amounts[rows])
+
+    def hiding(self, frequencies: np.ndarray) -> "Letters":
+        """Marks the runs from which a password or a number could be pieced together.
+
+        They are those that few texts have, and only in words that are long or have a digit.
+        `frequencies` counts the distinct texts that hold each word.
+        """
+        is_plain = [len(w) <= _LONGEST_PLAIN_WORD and not _DIGIT.search(w) for w in self.words]
+        held = self.runs.sign()
+        private = (np.array(is_plain, int) @ held == 0) & (frequencies @ held < FEWEST_TO_SHOW)
+        whole = np.fromiter(
+            (crc32(f" {word} ".encode(errors="surrogatepass")) for word in self.words), np.uint32
+        )
+        return replace(self, private=private & ~np.isin(self.keys, whole))
 
 
 class RunWeights(NamedTuple):
@@ -78,7 +97,7 @@ class RunWeights(NamedTuple):
     def fit(cls, letters: Letters, most: int | None = None) -> "RunWeights":
         """Measures the runs that the texts hold, and keeps the `most` commonest."""
         frequencies = document_frequencies(letters.by_run)
-        held = np.flatnonzero(frequencies)
+        held = np.flatnonzero(frequencies * (True if letters.private is None else ~letters.private))
         kept = np.sort(held[np.argsort(-frequencies[held], kind="stable")[:most]])
         texts = letters.amounts.shape[0]
         idf = 1 + np.log((1 + texts) / (1 + np.append(frequencies[kept], 0)))

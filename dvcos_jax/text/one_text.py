@@ -1,7 +1,5 @@
 """Counts the n-grams of a single text, without the fixed costs of `Vocabulary.count`."""
 
-from itertools import repeat
-
 import numpy as np
 
 from dvcos_jax.common.compiling import compiled
@@ -13,7 +11,7 @@ def count_one(vocabulary: Vocabulary, by_column: list[list[str]]) -> tuple[np.nd
     """Returns a text's row of counts, as its columns and their values, from its columns' words."""
     ids: list[int] = []
     for words in by_column:
-        ids += map(vocabulary.word_ids.get, words, repeat(UNKNOWN))
+        ids += map(vocabulary.word_id, words)
         ids.append(BREAK)
     found = np.empty((vocabulary.order, len(ids)), np.int64)
     found[0] = ids

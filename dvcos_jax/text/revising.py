@@ -1,4 +1,4 @@
-"""Makes one vocabulary of two, or a smaller one of one. The n-grams keep their order."""
+"""Makes one vocabulary of two, or a smaller one of one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,20 +10,25 @@ from dvcos_jax.text.vocabulary import Vocabulary
 
 
 def united(first: Vocabulary, second: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
-    """Returns the n-grams of both under the first's rules, and the new columns of the first's."""
-    words = sorted({*first.words, *second.words})
-    place = {word: number for number, word in enumerate(words)}
+    """Returns the n-grams of both under the first's rules, and the new columns of the first's.
+
+    The first's words keep their ids. One that is hidden there is spelt out if the second has it.
+    """
+    words, ids = list(first.words), []
+    for word in second.words:
+        ids.append(len(words) if (known := first.word_id(word)) < 0 else known)
+        words[ids[-1] : ids[-1] + 1] = [word]
     both = first, second
     columns = [np.empty(len(vocabulary), np.int64) for vocabulary in both]
-    for vocabulary, own in zip(both, columns, strict=True):
-        own[: len(vocabulary.words)] = [place[word] for word in vocabulary.words]
+    columns[0][: len(first.words)] = range(len(first.words))
+    columns[1][: len(second.words)] = ids
     keys = np.arange(len(words), dtype=np.int64)
     for spans in zip(*map(_longer, both), strict=True):
         renumbered = [
             _renumbered(vocabulary.keys[span], len(vocabulary.words), own, len(words))
             for vocabulary, span, own in zip(both, spans, columns, strict=True)
         ]
-        merged = np.sort(np.concatenate(renumbered), kind="stable")  # of two sorted runs
+        merged = np.sort(np.concatenate(renumbered), kind="stable")
         merged = merged[np.diff(merged, prepend=-1) > 0]
         for span, own, new_keys in zip(spans, columns, renumbered, strict=True):
             own[span] = len(keys) + np.searchsorted(merged, new_keys)

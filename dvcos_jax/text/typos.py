@@ -1,4 +1,7 @@
-"""Reads a word that was never seen as the commonest known word that is one slip away from it.
+"""Guesses that a word which was never seen is the commonest known word one slip away from it.
+
+It may as well be another word, as "furious" is beside "curious". So a text is read both ways, and
+the two sets of probabilities are mixed.
 
 Saved models depend on these rules: changing one needs a new format version.
 """
@@ -19,47 +22,66 @@ _SHORTEST, _SHORTEST_TO_REPLACE = 4, 6
 _LONGEST = 30
 _COMMON_WORDS = 5000  # whose letters make the alphabet
 _MOST_LETTERS = 64
+# A search among hidden words takes ten times as long, and they count for little beside many others.
+_FEW_SHOWN_WORDS = 2000
+_LEAST_SHARE = 0.02  # of a text's words; fewer typos than that hardly change a prediction
+USUAL_WEIGHT = 0.25
 
 
 class Speller(NamedTuple):
     """Mends typos, by a vocabulary's words.
 
     Attributes:
-      frequencies: for each word, the number of training texts that hold it.
+      frequencies: for each word, the number of distinct training texts that hold it.
       alphabet: the letters that a typo may have lost.
+      weight: the share of the mended reading in the mixture. Format 2 had only that reading.
     """
 
     frequencies: np.ndarray
     alphabet: str
+    weight: float = 1.0
 
     @classmethod
     def fit(cls, vocabulary: Vocabulary, frequencies: np.ndarray) -> "Speller":
         common = np.argsort(-frequencies, kind="stable")[:_COMMON_WORDS]
         words = filter(_may_be_mended, (vocabulary.words[word] for word in common))
         letters = Counter("".join(words)).most_common(_MOST_LETTERS)
-        return cls(frequencies.astype(np.int32), "".join(sorted(letter for letter, _ in letters)))
+        alphabet = "".join(sorted(letter for letter, _ in letters))
+        return cls(frequencies.astype(np.int32), alphabet, USUAL_WEIGHT)
 
     def mended(self, word: str, vocabulary: Vocabulary) -> str:
-        """Returns the word that was probably meant, which is `word` itself if none is near."""
-        known = vocabulary.word_ids
-        if word in known or not _may_be_mended(word):
+        """Returns what an unknown word may stand for, or else the word itself."""
+        if not _may_be_mended(word):
             return word
         # A slip can lie no further in than the letters that some known word starts with.
-        place = bisect(vocabulary.words, word)
-        neighbours = vocabulary.words[max(place - 1, 0) : place + 1]
+        shown, place = vocabulary.shown_words, bisect(vocabulary.shown_words, word)
+        neighbours = shown[max(place - 1, 0) : place + 1]
         sound = max((_shared_letters(word, other) for other in neighbours), default=0)
-        near = sorted(known.keys() & self._one_slip_from(word, sound))
-        return max(near, key=lambda other: self.frequencies[known[other]], default=word)
+        near = vocabulary.word_ids.keys() & self._one_slip_from(word, sound)
+        if not near - {word} and len(shown) < min(len(vocabulary.words), _FEW_SHOWN_WORDS):
+            slips = set(self._one_slip_from(word, len(word)))
+            near = {other for other in slips if vocabulary.word_id(other) >= 0}
+        return max(
+            sorted(near - {word}),
+            key=lambda other: self.frequencies[vocabulary.word_id(other)],
+            default=word,
+        )
+
+    def is_worth_it(self, words: Any, mended: Any) -> Any:
+        """Whether to read a text of so many words again, with so many of them mended."""
+        return mended > (0 if self.weight == 1 else _LEAST_SHARE * words)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"alphabet": self.alphabet}, {"word_frequencies": self.frequencies}
+        fields = {"alphabet": self.alphabet, "mending_weight": self.weight}
+        return fields, {"word_frequencies": self.frequencies}
 
     @classmethod
     def from_stored(cls, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Speller | None":
         if "word_frequencies" not in arrays:
             return None
         storage.require(isinstance(fields["alphabet"], str), "alphabet")
-        return cls(arrays["word_frequencies"], fields["alphabet"])
+        storage.require(0 < (weight := fields.get("mending_weight", 1.0)) <= 1, "mending_weight")
+        return cls(arrays["word_frequencies"], fields["alphabet"], weight)
 
     def _one_slip_from(self, word: str, last_place: int) -> Iterator[str]:
         """Yields the word with a letter added, dropped or replaced, or with two letters swapped."""

@@ -6,14 +6,20 @@ An n-gram is a shorter n-gram (its prefix) and one more word, and has the key
 
 where a word alone has the prefix -1. Longer n-grams have later prefixes, so one sorted array holds
 the keys of every order, and a key's place in it is its column. No n-gram is ever a string.
+
+A trained model hides each word that few texts hold, such as a name or a password. A salted hash
+takes its place among the words, so the word is still known when it is met, and cannot be read.
 """
 
+from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from hashlib import blake2b
 from itertools import compress, count, pairwise
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +30,8 @@ from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.stacking import stacked
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, WordIds, encode
 
+FEWEST_TO_SHOW = 5  # distinct texts that hold a word
+_HIDDEN = "\0#"  # starts a hidden word
 # Sorting is several times faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 17
 _PACKED_BITS = 63
@@ -40,7 +48,7 @@ class Positions(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """Words in alphabetical order, and the sorted keys of n-grams of up to `order` of them."""
+    """Words, and the sorted keys of n-grams of up to `order` of them."""
 
     words: list[str]
     keys: np.ndarray
@@ -48,6 +56,7 @@ class Vocabulary:
     tokenizer: Tokenizer | None = None
     raised_threshold: int = 0  # see `build_vocabulary`
     folding: Folding = Folding.LOWER_CASE  # A format 1 pickle has no such field, and gets this.
+    salt: str | None = None  # of the hidden words, if there may be any
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -81,15 +90,63 @@ class Vocabulary:
     def word_ids(self) -> dict[str, int]:
         return {word: i for i, word in enumerate(self.words)}
 
+    @cached_property
+    def shown_words(self) -> list[str]:
+        """The words that are not hidden, in alphabetical order."""
+        return sorted(word for word in self.words if not is_hidden(word))
+
+    def word_id(self, word: str) -> int:
+        """Returns the id of a word, hidden or not, or else `UNKNOWN`."""
+        found = self.word_ids.get(word)
+        return self.word_ids.get(self.hidden(word), UNKNOWN) if found is None else found
+
+    def hidden(self, word: str) -> str:
+        """Returns what stands for the word if it is hidden."""
+        if self.salt is None or is_hidden(word):
+            return word
+        salted = (self.salt + word).encode(errors="surrogatepass")
+        return _HIDDEN + b64encode(blake2b(salted, digest_size=6).digest()).decode()
+
+    def hiding(self, rare: np.ndarray) -> "Vocabulary":
+        """Hides the words that `rare` marks. The salt comes from them all, so a fit repeats."""
+        words = "".join(self.words).encode(errors="surrogatepass")
+        salted = replace(self, salt=self.salt or blake2b(words, digest_size=8).hexdigest())
+        pairs = zip(self.words, rare.tolist(), strict=True)
+        return replace(
+            salted, words=[salted.hidden(word) if hide else word for word, hide in pairs]
+        )
+
     def _tokens(self, texts: Sequence[str]) -> WordIds:
-        known = self.word_ids.get
-        return encode(texts, lambda word: known(word, UNKNOWN), self.tokenizer, self.folding)
+        return encode(texts, self.word_id, self.tokenizer, self.folding)
 
     def _look_up(self, tokens: WordIds) -> list["_Chunk"]:
         chunks = _chunks(tokens, len(self.words))
         for _ in range(1, self.order):
             thread_map(partial(_Chunk.extend, keys=self.keys), chunks)
         return chunks
+
+
+def is_hidden(word: str) -> bool:
+    return word.startswith(_HIDDEN)
+
+
+def word_frequencies(
+    vocabulary: Vocabulary, counts: sparse.csr_array, texts: np.ndarray
+) -> np.ndarray:
+    """Counts the distinct texts that hold each word. `texts` has one number for a text's copies."""
+    frequencies = np.zeros(len(vocabulary.words), np.int64)
+    _count_words(counts.indices, counts.indptr, np.unique(texts, return_index=True)[1], frequencies)
+    return frequencies
+
+
+@compiled
+def _count_words(
+    columns: np.ndarray, offsets: np.ndarray, rows: np.ndarray, totals: np.ndarray
+) -> None:
+    for row in rows:
+        for column in columns[offsets[row] : offsets[row + 1]]:
+            if column < len(totals):
+                totals[column] += 1
 
 
 def build_vocabulary(
@@ -227,12 +284,14 @@ def _ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
 def _frequent_words(
     texts: Sequence[str], min_documents: int, tokenizer: Tokenizer | None, folding: Folding
 ) -> tuple[list[str], np.ndarray, WordIds]:
-    """Returns the sorted words that are in enough texts, their frequencies, and the texts' ids."""
+    """Returns the words that are in enough texts, their frequencies, and the texts' ids."""
     seen: dict[str, int] = defaultdict(count().__next__)
     ids, offsets = encode(texts, seen.__getitem__, tokenizer, folding)
     frequencies = np.zeros(len(seen), np.int64)
     _count_texts(ids, offsets, frequencies, np.full(len(seen), -1))
     words = sorted(compress(seen, frequencies >= min_documents))
+    if folding == Folding.PLAIN_FORMS_UNSORTED:
+        words.sort(key=lambda word: crc32(word.encode(errors="surrogatepass")))
     old = [seen[word] for word in words]
     renumbered = np.full(len(seen) + 2, UNKNOWN, np.int32)  # the last two for ids below zero
     renumbered[old] = np.arange(len(words))

@@ -19,7 +19,7 @@ from dvcos_jax.docvec.vectors.documents import Documents
 from dvcos_jax.docvec.vectors.embedding import Embedding
 from dvcos_jax.text.folding import Folding
 from dvcos_jax.text.tokenizer import Tokenizer
-from dvcos_jax.text.vocabulary import Vocabulary
+from dvcos_jax.text.vocabulary import Vocabulary, is_hidden
 
 Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the arrays
 
@@ -33,7 +33,7 @@ class VectorModel:
     documents: Documents
     columns: dict[str, Any]  # see `Layout.remembered`
     width: int | None = None  # how many columns a text joins; format 1 did not record it
-    prints: np.ndarray | None = None  # the fingerprints of a vectorizer's training texts, likewise
+    prints: np.ndarray | None = None  # the keys of a vectorizer's training texts, likewise
     settled: dict[str, Any] | None = None  # the settings of reused vectors, to be saved as such
 
     @property
@@ -45,8 +45,9 @@ class VectorModel:
 
     def ngram_vectors(self) -> tuple[list[str], np.ndarray]:
         embedding = self._trained()
-        names = [" ".join(self.vocabulary.ngram(column)) for column in embedding.columns.tolist()]
-        return names, np.asarray(widen(embedding.ngrams))
+        ngrams = list(map(self.vocabulary.ngram, embedding.columns.tolist()))
+        shown = [row for row, words in enumerate(ngrams) if not any(map(is_hidden, words))]
+        return [" ".join(ngrams[row]) for row in shown], np.asarray(widen(embedding.ngrams[shown]))
 
     def _trained(self) -> Embedding:
         if self.embedding is None:
@@ -64,6 +65,7 @@ class VectorModel:
             "vectors": None,
             "tokens": int(vocabulary.folding),
             "text_width": self.width,
+            "salt": vocabulary.salt,
         }
         arrays |= {"keys": vocabulary.keys, **Strings.of(vocabulary.words).to_stored("words")}
         if self.prints is not None:
@@ -89,8 +91,11 @@ class VectorModel:
         format_1 = fields["format_version"] == 1
         folding = Folding.LOWER_CASE if format_1 else Folding(fields["tokens"])
         words = Strings.from_stored(arrays, "words").to_list()
+        storage.require(isinstance(salt := fields.get("salt"), str | None), "salt")
         return cls(
-            Vocabulary(words, arrays["keys"], fields["order"], tokenizer, folding=folding),
+            Vocabulary(
+                words, arrays["keys"], fields["order"], tokenizer, folding=folding, salt=salt
+            ),
             fields["vectors"] and Embedding.from_stored(fields["vectors"], arrays, objective),
             Documents.from_stored(fields, arrays),
             fields["columns"],

@@ -34,10 +34,10 @@ class Checkpointing(NamedTuple):
         return {run: _read_description(run) for run in sorted({step.parent for step in steps})}
 
     def folding(self) -> Folding:
-        """Returns the rules for tokens. A run that began with format 1's must finish with them."""
+        """Returns the rules for tokens. A run that began with earlier ones finishes with them."""
         runs = self.runs().values() if processes.is_first() else ()
-        old = any(run is None or run["tokens"] == Folding.LOWER_CASE for run in runs)
-        return Folding.LOWER_CASE if processes.from_first(old) else Folding.PLAIN_FORMS
+        begun = [Folding.LOWER_CASE if run is None else run["tokens"] for run in runs]
+        return Folding(processes.from_first(int(min(begun, default=max(Folding)))))
 
 
 def _read_description(run: Path) -> Description | None:

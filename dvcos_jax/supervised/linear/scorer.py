@@ -90,6 +90,7 @@ class FittedScorer(NamedTuple):
     held_out_scores: np.ndarray  # the final scores of the folds' texts
     # This matrix takes the sequence network's own scores to its part of the final ones.
     sequence_mixing: np.ndarray | None
+    mended_scores: np.ndarray  # the same as `held_out_scores`, but where a fold has mended texts
 
 
 def blank(rows: Sequence[Rows]) -> np.ndarray:
@@ -124,20 +125,21 @@ def fit_scorer(
     if not used.any():
         used[0] = True
     no_scores = np.empty((0, classes, len(used)), np.float32)
-    scores = np.concatenate([no_scores, *fold_scores])[:, :, used]
+    scores = np.concatenate([no_scores, *(typed for typed, _ in fold_scores)])[:, :, used]
+    mended = np.concatenate([no_scores, *(mended for _, mended in fold_scores)])[:, :, used]
     usual = regressions.usual_weights[used] if used.sum() > 1 else np.ones(1)
     if inputs.encoded is not None:
         of_encoder = np.array([isinstance(view, EncoderView) for view in regressions.views])
         usual = np.where(of_encoder[used], 1, _SHARE_BESIDE_AN_ENCODER) * usual
     if sequence_scores is not None:
-        scores = np.dstack([scores, sequence_scores])
+        scores, mended = (np.dstack([own, sequence_scores]) for own in (scores, mended))
         usual = np.append((1 - _SEQUENCE_SHARE) * usual, _SEQUENCE_SHARE)
 
     prior, softmax = targets.prior_scores(), targets.softmax
     held = targets.take(held_rows(folds))
     truth = held.members.toarray()
     stack = fit_stack(scores, truth > 0 if softmax else truth, usual, prior, softmax, held.weights)
-    held_out_scores = stack.scores(scores)
+    held_out_scores, mended_scores = stack.scores(scores), stack.scores(mended)
 
     sequence_mixing = None
     if sequence_scores is not None:
@@ -152,15 +154,20 @@ def fit_scorer(
         bias = bias - bias.mean()
     undamped_prior = np.where(prior > 0, prior / stack.damping, prior)
     scorer = Scorer(regressions.views, weights, bias, undamped_prior, np.array([stack.damping]))
-    return FittedScorer(scorer, held_out_scores, sequence_mixing)
+    return FittedScorer(scorer, held_out_scores, sequence_mixing, mended_scores)
 
 
 def _held_out_scores(
     fold: Fold, targets: Targets, recipe: RegressionRecipe, advance: Callable[[float], object]
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each regression's scores for the fold's texts, as typed and as mended."""
     rest = fold.rest
     regressions = fit_regressions(fold.inputs.take(rest), targets.take(rest), recipe, advance)
-    return regressions.scores(fold.inputs.take(fold.held))
+    typed = mended = regressions.scores(fold.inputs.take(fold.held))
+    if fold.mended is not None:
+        mended = typed.copy()
+        mended[fold.mended_places] = regressions.scores(fold.mended)
+    return typed, mended
 
 
 def _through_stack(weights: np.ndarray, factor: float, stack: Stack, softmax: bool) -> np.ndarray:
