@@ -185,12 +185,13 @@ def main(_: list[str]) -> None:
     given = flags.FLAGS
     path = Path(given.results, f"few_shot-{given.split}.json")
     warnings.simplefilter("ignore", DvcosWarning)
+    weights = open_encoder(given.encoder, for_tuning=False).digest()
     for part in given.part:
         # A timed run opens its own encoder, and embeds its own texts.
         with nullcontext() if part == "tuned" else sharing_encoders():
             for name, run in runs(part, given.corpus, given.encoder):
                 corpus = next(word for word in name.split() if word in (*given.corpus, "wisesight"))
-                identity = [*describe(load(corpus), classifier(0)), given.encoder]
+                identity = [*describe(load(corpus), classifier(0)), weights]
                 for seed in range(given.seeds):
                     once(path, name, seed, identity, partial(run, seed))
 

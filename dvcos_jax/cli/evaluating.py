@@ -8,7 +8,7 @@ from dvcos_jax.cli.models import open_supervised, read_scored
 from dvcos_jax.cli.reports import columns, describe_abstaining, describe_scores
 from dvcos_jax.common import storage
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.paths import as_path
+from dvcos_jax.common.paths import as_path, require_apart
 from dvcos_jax.estimators.regressor import DocRegressor
 from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.evaluation import protocols
@@ -53,8 +53,7 @@ def shrink(options: Namespace) -> None:
     POSITIVE.check("megabytes", options.megabytes)
     model = open_supervised(options)
     source, out = as_path(options.model), as_path(options.out)
-    if out.exists() and out.samefile(source):
-        raise DvcosError(f"--out {out} is the model being shrunk. Choose another folder.")
+    require_apart(out, source, "the model being shrunk")
     storage.check_destination(out)
     test = None if options.test is None else read_scored(options.test, options, model)
     small = model.shrink(options.megabytes)

@@ -4,16 +4,21 @@ import json
 import time
 import warnings
 from argparse import Namespace
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from dvcos_jax.cli.file_flags import given_layout
 from dvcos_jax.cli.reports import describe_scores
 from dvcos_jax.cli.settings import CLASSIFIER, as_flags, given_settings
 from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
+from dvcos_jax.common.paths import require_apart
 from dvcos_jax.common.progress import say
+from dvcos_jax.common.seen import SeenError
 from dvcos_jax.common.storage import claimed
 from dvcos_jax.data.records import Corpus
 from dvcos_jax.data.sources import read_corpus, read_unlabeled
@@ -26,7 +31,16 @@ from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.rules import POSITIVE
 from dvcos_jax.supervised.pretrained import sharing_encoders
 
-_FOR_LABELS = ("test", "transductive", "numeric", "tune", "label", "group", "tag_separator")
+_FOR_LABELS = (
+    "test",
+    "transductive",
+    "numeric",
+    "tune",
+    "label",
+    "group",
+    "tag_separator",
+    "decimal",
+)
 
 
 def train(options: Namespace) -> None:
@@ -34,12 +48,12 @@ def train(options: Namespace) -> None:
     started = time.perf_counter()
     POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
     checkpointing = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
+    for name in ("vectors", "encoder"):
+        require_apart(options.out, getattr(options, name, None), f"the model that --{name} names")
     with claimed(options.out) if processes.is_first() else nullcontext(), sharing_encoders():
         work = _train_supervised if options.labels else _train_vectors
         result = work(options, checkpointing)
     result["seconds"] = round(time.perf_counter() - started, 1)
-    if "tuned" in result:  # A key that is new goes last.
-        result["tuned"] = result.pop("tuned")
     print(json.dumps(result) if options.json else _described(result, options))
 
 
@@ -90,23 +104,31 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
         raise DvcosError("--tune goes by the clock, so it needs one process. Tune first, alone.")
     corpus = _read_corpus(options, has_use_for_unlabelled=model.vectors is None)
     open_sources(model, stated=vars(options))  # Validation would make a warning of a fault here.
-    has_test = bool(corpus.test or corpus.folds)
-    if options.transductive and not has_test:
+    if options.transductive and not (corpus.test or (corpus.folds and options.tune is None)):
         raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")
 
+    # A search must not see the labels that are then scored, so a corpus's own folds give way.
+    holds_out = options.validation and not corpus.test and (options.tune or not corpus.folds)
+    folds = None
+    with _without_score(DvcosError, "validation score"):
+        folds = protocols.validation_folds(model, corpus) if holds_out else None
     tuned = {}
     if options.tune is not None:
-        tuned["tuned"] = _tuned(model, corpus, options.tune)
+        if folds is not None:
+            folds = np.where(folds == folds[folds >= 0].min(), 0, -1)
+        searched = corpus if folds is None else protocols.split(corpus, folds == 0)
+        tuned["tuned"] = _tuned(model, searched, options)
     scores: dict[str, Any] = {}
-    if options.validation and not has_test:
-        scores = _validated(model, corpus, checkpointing)
+    with _without_score(DvcosError, "validation score"):
+        scores = {} if folds is None else _validated(model, corpus, folds, checkpointing)
 
     protocols.fit_corpus(model, corpus, options.transductive, **checkpointing).save(options.out)
     say(f"Saved {options.out}", processes.is_first())
-    if corpus.test:
-        scores = protocols.score(model, corpus.test)
-    elif corpus.folds and options.validation:
-        scores = protocols.cross_validate(model, corpus, options.transductive)
+    with _without_score(SeenError, "score"):
+        if corpus.test:
+            scores = protocols.score(model, corpus.test)
+        elif corpus.folds and options.validation and not holds_out:
+            scores = protocols.cross_validate(model, corpus, options.transductive)
     return {
         **scores,
         "model": options.out,
@@ -117,29 +139,33 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
     }
 
 
-def _tuned(model: DocClassifier | DocRegressor, corpus: Corpus, seconds: float) -> dict[str, Any]:
-    """Gives the model the winning settings, and says which of the user's they replace."""
-    train, start = corpus.train, model.get_params()
+def _tuned(
+    model: DocClassifier | DocRegressor, corpus: Corpus, options: Namespace
+) -> dict[str, Any]:
+    """Gives the model the winning values of the settings that no flag has set."""
+    train, stated = corpus.train, given_settings(options, CLASSIFIER)
     arguments = train.texts, train.labels, corpus.unlabeled
-    tuned = model.tune(*arguments, seconds=seconds, groups=train.groups)
-    replaced = {
-        name: value
-        for name, value in start.items()
-        if value not in (getattr(model, name), CLASSIFIER[name].default)
-    }
+    tuned = model._tune(*arguments, options.tune, train.groups, stated)
     say(_winners(tuned))
-    say(f"They take the place of {as_flags(replaced)}", bool(replaced))
     return tuned
 
 
-def _validated(
-    model: DocClassifier | DocRegressor, corpus: Corpus, checkpointing: dict[str, Any]
-) -> dict[str, Any]:
+@contextmanager
+def _without_score(fault: type[DvcosError], score: str) -> Iterator[None]:
+    """Lets the run go on after such a fault, since the model may still be good."""
     try:
-        scores = protocols.validate(model, corpus, **checkpointing)
-    except DvcosError as error:  # the whole corpus may still be enough
-        warnings.warn(f"No validation score: {error}", DvcosWarning, stacklevel=1)
-        return {}
+        yield
+    except fault as error:
+        warnings.warn(f"No {score}: {error}", DvcosWarning, stacklevel=1)
+
+
+def _validated(
+    model: DocClassifier | DocRegressor,
+    corpus: Corpus,
+    folds: np.ndarray,
+    checkpointing: dict[str, Any],
+) -> dict[str, Any]:
+    scores = protocols.validate(model, corpus, folds, **checkpointing)
     told = (
         f"RMSE {scores['rmse']:.4g}" if "rmse" in scores else f"accuracy {scores['accuracy']:.2%}"
     )
@@ -174,6 +200,4 @@ def _described(result: dict[str, Any], options: Namespace) -> str:
     told = describe_scores(result if "documents" in result else {})
     if "tuned" in result:
         told += f"\n\n{_winners(result['tuned'])}"
-        if result["tuned"] and "folds" in result:
-            told += "\nThe scored texts helped to choose them, so the score leans high."
     return told

@@ -11,3 +11,10 @@ def as_path(name: str | os.PathLike[str]) -> Path:
     if path.parts[:1] == ("~",):
         return path.absolute()  # so that a second call leaves it as it is
     return path
+
+
+def require_apart(out: Any, source: Any, what: str) -> None:
+    """Refuses an output that would replace an input, which the message calls `what`."""
+    paths = [as_path(path) for path in (out, source) if path]
+    if len(paths) == 2 and all(map(os.path.exists, paths)) and os.path.samefile(*paths):
+        raise DvcosError(f"The output {paths[0]} is {what}. Choose another name.")

@@ -20,6 +20,10 @@ def _no_keys() -> np.ndarray:
     return np.empty(0, np.uint64)
 
 
+class SeenError(DvcosError):
+    """No text is left to score."""
+
+
 class Scored(NamedTuple):
     """The `rows` of a test set that count, and the fields that describe them in its scores."""
 
@@ -108,7 +112,7 @@ class Seen:
         rows = np.flatnonzero(~labelled)
         if labelled.all():
             if inherited is not None and inherited.with_label(hashes).all():
-                raise DvcosError(
+                raise SeenError(
                     f"The `encoder` or the `vectors` that this model was built on had learnt the "
                     f"labels of all {len(examples):,} texts, so they give no score. Score others."
                 )

@@ -1,12 +1,13 @@
 """Opens what a fit is built on: the `encoder`, and `vectors` that it does not move."""
 
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Sequence
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
 from dvcos_jax.common import storage
-from dvcos_jax.common.errors import DvcosError, function_name
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
 from dvcos_jax.common.seen import UNKNOWN, Seen
 from dvcos_jax.saved import open_saved
 from dvcos_jax.settings.classifier import SupervisedSettings
@@ -31,8 +32,15 @@ class Sources(NamedTuple):
     @property
     def seen(self) -> Seen:
         """What they have seen, which the new model inherits."""
-        parts = [getattr(part, "seen", Seen()) for part in self if part is not None]
+        parts = [part.seen for part in self if part is not None]
         return reduce(or_, parts, Seen())
+
+    def for_texts(self, texts: Sequence[str]) -> "Sources":
+        """Drops an encoder that cannot read the texts, and says so."""
+        if self.encoder is None or not (why := self.encoder.why_unreadable(texts)):
+            return self
+        warnings.warn(f"{why} This model goes on without the encoder.", DvcosWarning, stacklevel=3)
+        return self._replace(encoder=None)
 
 
 def open_sources(settings: SupervisedSettings, stated: Collection[str] = ()) -> Sources:

@@ -6,13 +6,12 @@ library's sampler to learn from, so the changes come in a fixed order, the most 
 """
 
 import time
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.progress import say
 from dvcos_jax.settings.classifier import SupervisedSettings
 from dvcos_jax.settings.declaring import declared
@@ -35,9 +34,7 @@ _LADDERS: tuple[tuple[str, tuple[Any, ...]], ...] = (
     ("dimensions", (64, 32)),
     ("negatives", (5,)),
 )
-# These go back to their defaults, unless the values that they were given do better.
-_ONLY_RESTORED = ("objective", "solver", "min_documents", "learning_rate", "noise_exponent")
-_FOR_THE_BAG = ("C", "max_ngram", "features")  # The others change only the vectors.
+_FOR_THE_BAG = {"C", "max_ngram", "features"}  # The others change only the vectors.
 _FIRST_SAMPLE, _GROWTH = 250, 4
 _TRIALS = 10  # that a sample must leave time for
 _LEAST_GAIN = 0.003  # as a share of the loss; a smaller one is not worth a slower model
@@ -49,22 +46,31 @@ class _OutOfTime(Exception):
     pass
 
 
-def searched(settings: SupervisedSettings) -> list[str]:
-    """Names the settings that a search may change."""
-    if settings.vectors is not None:
-        return ["C"]
-    names = dict.fromkeys([*(name for name, _ in _LADDERS), *_ONLY_RESTORED])
-    if callable(settings.objective):
-        del names["objective"], names["solver"]
-    if settings.sequence_epochs:  # The network needs the vectors.
-        del names["features"]
-    return list(names)
+def searched(settings: SupervisedSettings, stated: Collection[str] = ()) -> list[str]:
+    """Names the settings that a search may change: those at their defaults, and not `stated`."""
+    names = ["C"] if settings.vectors is not None else dict.fromkeys(name for name, _ in _LADDERS)
+    is_own = {
+        n for n in names if n in stated or getattr(settings, n) != declared(settings)[n].default
+    }
+    # The bag alone has no use for a sequence network, nor for the user's settings of the vectors.
+    if settings.sequence_epochs or callable(settings.objective) or is_own - _FOR_THE_BAG:
+        is_own.add("features")
+    if settings.features == "bag":
+        names = [name for name in names if name in _FOR_THE_BAG]
+    return [name for name in names if name not in is_own]
 
 
-def search(settings: SupervisedSettings, trial: Trial, texts: int, seconds: float) -> Changes:
+def search(
+    settings: SupervisedSettings,
+    trial: Trial,
+    texts: int,
+    seconds: float,
+    stated: Collection[str] = (),
+) -> Changes:
     """Returns a value for each searched setting: the defaults, or values that clearly beat them."""
-    defaults = {name: declared(settings)[name].default for name in searched(settings)}
-    start = {name: getattr(settings, name) for name in defaults}
+    defaults = {name: getattr(settings, name) for name in searched(settings, stated)}
+    if not defaults:
+        raise DvcosError("Every setting that a search could change is set. Leave some out.")
     trials = _Trials(trial, time.perf_counter() + seconds, settings.verbose)
     try:
         usual = trials.choose_sample(defaults, texts, seconds / _TRIALS)
@@ -77,7 +83,9 @@ def search(settings: SupervisedSettings, trial: Trial, texts: int, seconds: floa
     def improves(candidate: Changes) -> bool:
         nonlocal best, least
         if candidate.get("features") == "bag":
-            candidate = defaults | {name: candidate[name] for name in _FOR_THE_BAG}
+            candidate = defaults | {
+                name: candidate[name] for name in _FOR_THE_BAG & defaults.keys()
+            }
         losses = trials.losses(candidate, defaults)
         if losses is None or losses.mean() >= (1 - _LEAST_GAIN) * least.mean():
             return False
@@ -85,16 +93,10 @@ def search(settings: SupervisedSettings, trial: Trial, texts: int, seconds: floa
         return True
 
     try:
-        if start != defaults:
-            improves(start)
-            start = defaults
         for name, values in _ladders(lambda: best, defaults):
             all(improves(best | {name: value}) for value in values if value != best[name])
     except _OutOfTime:
         say("Tuning: the time is up", settings.verbose)
-        if start != defaults:
-            message = "The search had no time to try the settings that it was given. Give it more."
-            warnings.warn(message, DvcosWarning, stacklevel=3)
     gains = usual - least
     return best if gains.mean() > _CLEARLY * gains.std() / len(gains) ** 0.5 else defaults
 
@@ -127,7 +129,7 @@ class _Trials:
             self._size = min(int(growth * self._size), texts)
             losses = self._run(defaults)
             growth = min(allowed / self._last_seconds, _GROWTH)
-        told = f"Tuning on {self._size:,} of {texts:,} labelled texts. The defaults' loss"
+        told = f"Tuning on {self._size:,} of {texts:,} labelled texts. The first loss"
         say(f"{told} is {losses.mean():#.4g}", self._verbose)
         return losses
 

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -82,9 +82,9 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         given = self._given(X, y, unlabeled, checkpointing, groups, ids, sample_weight)
         seed = self._seed()
         shifts = self._class_shifts(given)
-        sources = open_sources(self)
+        sources = open_sources(self).for_texts(given.texts)
         plan = plan_fit(given, self, seed, sources.seen, sources.encoder is not None)
-        if sources.encoder is None and self._stage is None:
+        if sources.encoder is None and self.encoder is None and self._stage is None:
             training.suggest_encoder(plan, self.verbose)
         predictor, _ = self._trained(given, sources, plan, shifts, seed, callback, checkpointing)
         predictor.vector_model.columns = column_names(X, y)
@@ -130,7 +130,6 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         found = self._cross_validated(given, self._seed(), None).suspects()
         return [suspect._replace(row=given.rows[suspect.row]) for suspect in found]
 
-    @base.fitting()
     def tune(
         self,
         X: Texts,
@@ -142,9 +141,21 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
     ) -> dict[str, Any]:
         """Searches for about `seconds`, takes the winning settings, and returns the unusual ones.
 
-        The searched settings become their defaults, unless other values have a clearly lower loss
-        on held-out texts. The present values are among those tried. Call `fit` afterwards.
+        Only settings that are at their defaults are searched, and they change only for a clearly
+        lower loss on held-out texts. Call `fit` afterwards.
         """
+        return self._tune(X, y, unlabeled, seconds, groups)
+
+    @base.fitting()
+    def _tune(
+        self,
+        X: Texts,
+        y: Any,
+        unlabeled: Texts | None,
+        seconds: float,
+        groups: Iterable[Any] | None,
+        stated: Collection[str] = (),
+    ) -> dict[str, Any]:
         POSITIVE.check("seconds", seconds)
         given = self._given(X, y, unlabeled, _NO_CHECKPOINTS, groups)
         seed = self._seed()
@@ -157,7 +168,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
                 return model._cross_validated(given.sample(size, seed), seed, check_time).losses()
 
         with sharing_encoders():
-            chosen = search(self, trial, int(given.labelled.sum()), seconds)
+            chosen = search(self, trial, int(given.labelled.sum()), seconds, stated)
         self.set_params(**chosen)
         return {name: x for name, x in chosen.items() if x != declared(self)[name].default}
 
@@ -201,7 +212,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
     def _cross_validated(
         self, given: Given, seed: int, callback: Callback | None
     ) -> CrossValidated:
-        sources = open_sources(self)
+        sources = open_sources(self).for_texts(given.texts)
         plan = plan_to_cross_validate(given, seed, sources.seen)
         no_shifts = np.zeros(given.learnt().members.shape[1])
         predictor, scores = self._trained(
@@ -317,6 +328,13 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         fields, arrays = super()._to_stored()
         fields["settings"] |= self._vector_model.settled or {}
         return _with_stored(self._predictor, fields, arrays)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a pickle of format 2, a tuned encoder has no record of its own."""
+        old = state.get("_predictor")
+        if old is not None and old.pretrained is not None and state["fine_tune"]:
+            state["_predictor"] = replace(old, pretrained=replace(old.pretrained, seen=old.seen))
+        super().__setstate__(state)
 
     def _to_pickled(self) -> Stored:
         """A pickle keeps labels of any type, so the stored form has their numbers."""

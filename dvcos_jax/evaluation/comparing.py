@@ -13,10 +13,12 @@ from dvcos_jax.common.errors import DivergedError, DvcosError
 from dvcos_jax.common.paths import as_path
 from dvcos_jax.common.progress import say
 from dvcos_jax.common.recording import digest, record, recorded, require_writable
+from dvcos_jax.common.storage import read_manifest
 from dvcos_jax.data.inputs import Texts, as_rows
 from dvcos_jax.data.records import Corpus, as_text
 from dvcos_jax.docvec.vectors.training import objective_of
 from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.evaluation.comparison import Comparison
@@ -24,6 +26,7 @@ from dvcos_jax.evaluation.corpora import Data, as_corpus
 from dvcos_jax.evaluation.probing import probe
 from dvcos_jax.settings.declaring import identifying
 from dvcos_jax.settings.rules import whole
+from dvcos_jax.supervised.pretrained import open_encoder
 
 Variant = DocClassifier | DocVectorizer
 # The settings of release 0.1. A later one is part of a run's key only where it is not the default.
@@ -176,6 +179,11 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
         settings["tokenizer"] = f"function {digest(list(tokenizer(t)) for t in corpus.train.texts)}"
     if isinstance(weights := settings.get("class_weight"), Mapping):
         settings["class_weight"] = {as_text(label): float(w) for label, w in weights.items()}
+    if isinstance(model, SupervisedEstimator):  # A folder may since have got other weights.
+        if model.encoder is not None:
+            settings["encoder_weights"] = open_encoder(model.encoder, False).digest()
+        if model.vectors is not None:
+            settings["vectors_weights"] = read_manifest(model.vectors)["arrays"]
     return settings
 
 

@@ -175,6 +175,3 @@ def _passes(hits: Any, covered: Any, target: float, tries: int) -> Any:
 
 def _rounded_down(confidence: np.ndarray) -> np.ndarray:
     return np.floor(np.asarray(confidence, np.float64) * 10**_DIGITS) / 10**_DIGITS
-
-
-chosen_coverage = None

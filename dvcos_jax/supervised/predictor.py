@@ -17,7 +17,7 @@ from dvcos_jax.common.seen import Scored, Seen
 from dvcos_jax.docvec.vectors.documents import cosines
 from dvcos_jax.docvec.vectors.model import Stored, VectorModel, warn_of_unknown
 from dvcos_jax.supervised.coverage import written
-from dvcos_jax.supervised.familiarity import Familiarity
+from dvcos_jax.supervised.familiarity import TOO_FEW_TO_MEASURE, Familiarity
 from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.supervised.labels import Labels
 from dvcos_jax.supervised.linear.scorer import Scorer, blank
@@ -168,7 +168,9 @@ class Predictor:
             raise DvcosError(_WAS_SHRUNK.format(needed))
 
     def why_no_familiarity(self) -> str:
-        return _WAS_SHRUNK.format("familiarity") if self.is_shrunk else _NEEDS_A_NEW_FIT
+        if self.is_shrunk:
+            return _WAS_SHRUNK.format("familiarity")
+        return _NEEDS_A_NEW_FIT if self.held_out is None else TOO_FEW_TO_MEASURE
 
     def familiarities(self, readings: Readings) -> np.ndarray:
         if (familiarity := self.familiarity) is None:

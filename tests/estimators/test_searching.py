@@ -38,10 +38,13 @@ def test_luck_seldom_beats_the_defaults(run):
     assert sum(bool(run(lambda _: 1, noise=1)[0]) for _ in range(100)) <= 10
 
 
-def test_a_start_is_kept_only_if_it_is_better(run):
-    assert run(lambda x: 1 + (x["learning_rate"] == 9), noise=0, learning_rate=9)[0] == {}
-    kept, _ = run(lambda x: 2 - (x["learning_rate"] == 9), noise=0, learning_rate=9)
-    assert kept == {"learning_rate": 9}
+def test_a_setting_that_was_given_is_not_searched(run):
+    def loss(x):
+        return 4 - (x["C"] == 3) - (x.get("max_ngram") == 4) - (x.get("features") == "bag")
+
+    assert run(loss, noise=0)[0] == {"C": 3, "max_ngram": 4, "features": "bag"}
+    assert run(loss, noise=0, max_ngram=2, alpha=5)[0] == {"C": 3}
+    assert searching.searched(DocClassifier(features="bag"), stated=["C"]) == ["max_ngram"]
 
 
 @pytest.mark.parametrize("texts", [100, 5000, 1_000_000])
@@ -56,11 +59,10 @@ def test_too_little_time_is_refused(run):
         run(lambda _: 1, seconds=0.1)
 
 
-def test_a_real_search_leaves_a_poor_start(topics, monkeypatch):
-    monkeypatch.setattr(searching, "_LADDERS", (("C", (3.0,)), ("dimensions", ())))
+def test_a_real_search_keeps_what_was_set(topics, monkeypatch):
     monkeypatch.setattr(searching, "_FIRST_SAMPLE", 20)
     rows = topics(60)
-    model = DocClassifier(C=1e-6, dimensions=2, max_ngram=1)
+    model = DocClassifier(features="bag", max_ngram=1)
     chosen = model.tune(rows.texts, rows.labels, topics(20, 1).texts, seconds=600)
-    assert (model.dimensions, model.max_ngram) == (128, 1)
-    assert model.C == chosen.get("C", 1) >= 1
+    assert (model.features, model.max_ngram) == ("bag", 1)
+    assert model.C == chosen["C"] > 1

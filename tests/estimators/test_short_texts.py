@@ -1,6 +1,7 @@
 """Typos, `similar` and `familiarity`, with no encoder."""
 
 import pickle
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -38,11 +39,42 @@ def short(docstrings):
     return DocClassifier(dimensions=32).fit(train.texts, train.labels), train, test
 
 
-def test_a_typo_is_read_as_its_word_and_is_reported_as_typed(router):
+def test_a_typo_leans_towards_its_word_and_a_rare_word_is_not_named(router):
     typed, meant = "tranfer some mnoey", "transfer some money"
-    np.testing.assert_array_equal(*router.predict_proba([typed, meant]))
+    assert router.predict([typed]).tolist() == ["pay"]
     assert [found.known for found in router.predict_top([typed, meant])] == [1 / 6, 0.5]
-    assert router.explain(typed).ngrams["tranfer"] == router.explain(meant).ngrams["transfer"] > 0
+    assert router.explain(typed).ngrams["tranfer (as a rare word?), mnoey (as a rare word?)"] > 0
+
+
+@pytest.fixture(scope="module")
+def manners():
+    words = {"pos": "kind curious charm charmed warm", "neg": "rude harming abused fury cold"}
+    people = "cook clerk nurse pilot porter tutor vet judge".split()
+    rows = [(f"our {p} was {w}", y) for y in words for w in words[y].split() for p in people]
+    return DocClassifier(dimensions=16).fit(*zip(*rows, strict=True))
+
+
+@pytest.mark.parametrize(("typed", "near"), [("charming", "harming"), ("furious", "curious")])
+def test_a_mended_word_is_weak_evidence_and_is_shown(manners, typed, near):
+    texts = [f"our cook was {word}" for word in (typed, near)]
+    guessed, known = manners.predict_proba(texts).max(axis=1)
+    assert guessed < 0.85 < 0.99 < known
+    found = manners.explain(texts[0])
+    assert f"{typed} (as {near}?)" in found.ngrams
+    assert found.score == pytest.approx(found.bias + found.vectors + sum(found.ngrams.values()))
+
+
+@pytest.mark.parametrize(("agrees", "weight"), [(True, 0.7), (False, 0.05)])
+def test_held_out_texts_weigh_the_mending(agrees, weight):
+    """Each text of the last sixty has a word of its own, one letter away from a common one."""
+    common = ["abcdef", "uvwxyz"]
+    rows = [(f"{common[i % 2]} {i}", i % 2) for i in range(60)]
+    slips = product((0, 1), (2, 3, 4), "ghijklmnop")
+    rows += [(f"{common[y][:at]}{c}{common[y][at + 1 :]}", y ^ (not agrees)) for y, at, c in slips]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dvcos_jax.supervised.training._MOST_WORDS_TO_SPELL", 5)  # so no letters
+        model = DocClassifier(features="bag").fit(*zip(*rows, strict=True))
+    assert model._predictor.speller.weight == weight
 
 
 def test_a_new_word_counts_through_its_letters(router, tmp_path):
@@ -88,13 +120,13 @@ def test_familiarity_is_a_share_of_like_texts_and_low_for_strangers(short, tmp_p
 
 @pytest.mark.filterwarnings("ignore::dvcos_jax.DvcosWarning")
 @pytest.mark.parametrize("features", ["both", "bag", "vectors"])
-@pytest.mark.parametrize(
-    "labels", [list("abcd"), [["a"], ["a", "b"], [], []]], ids=["none held out", "tags"]
-)
+@pytest.mark.parametrize("labels", [list("abcd"), [["a"], ["a", "b"], [], []]], ids=["one", "tags"])
 def test_every_kind_of_model_has_a_familiarity(features, labels):
-    model = DocClassifier(features=features, dimensions=8).fit(TEXTS, labels)
-    seen, strange = model.familiarity([TEXTS[2], "zebra"])
+    texts = [f"{text} {when}" for when in "now today please soon later".split() for text in TEXTS]
+    model = DocClassifier(features=features, dimensions=8).fit(texts, labels * 5)
+    seen, strange = model.familiarity([texts[2], "zebra"])
     assert 0 <= strange < seen <= 1
+    assert model.predict_top([texts[2]])[0].familiarity == pytest.approx(seen, abs=1e-4)
 
 
 def test_a_released_model_says_that_familiarity_needs_a_new_fit():

@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from dvcos_jax import DvcosError, DvcosWarning
+from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
 from dvcos_jax.supervised.coverage import coverage_at, coverage_curve, coverage_for, texts_to_show
 
 
@@ -52,3 +54,51 @@ def test_the_classifier_covers_what_predict_top_answers(classifier, topics):
         classifier.coverage(texts, rows.labels, target_accuracy=95)
     with pytest.raises(DvcosError, match="Give either"):
         classifier.coverage(texts, rows.labels)
+
+
+def test_copies_are_one_piece_of_evidence(classifier, topics):
+    rows = topics(40, 1)
+    texts = [f"{text} [ticket #{10_000 + copy}]" for copy in range(10) for text in rows.texts]
+    with pytest.warns(DvcosWarning, match="from these 40 distinct texts"):
+        assert classifier.coverage(texts, rows.labels * 10, target_accuracy=0.95).coverage == 0
+
+
+@pytest.mark.parametrize("megabytes", [None, 0.02])
+def test_training_texts_are_no_evidence(classifier, topics, megabytes):
+    model = classifier.shrink(megabytes) if megabytes else classifier
+    old, new = topics(120), topics(10, 1)
+    wrong = new.labels[::-1]
+    with pytest.warns(DvcosWarning, match="120 of 130 texts are not scored|these 10 distinct"):
+        found = model.coverage(old.texts + new.texts, old.labels + wrong, target_accuracy=0.8)
+    assert found.min_confidence is None
+    with pytest.warns(DvcosWarning, match="120 of 130 texts are not scored"):
+        assert model.score(old.texts + new.texts, old.labels + wrong) == 0
+    with pytest.warns(DvcosWarning, match="No threshold is promised"):
+        assert model.coverage(old.texts, old.labels, target_accuracy=0.8).min_confidence is None
+
+
+def test_a_model_with_no_record_of_its_texts_makes_no_promise():
+    model = load(Path(__file__).parents[1] / "saved" / "format-2" / "shrunk")
+    texts = [f"a good film {number}" for number in range(100)]
+    with pytest.warns(DvcosWarning, match="No threshold is promised"):
+        assert model.coverage(texts, ["good"] * 100, target_accuracy=0.5).min_confidence is None
+
+
+@pytest.mark.parametrize("untagged", [True, False])
+def test_a_threshold_on_tags_is_judged_on_what_predict_writes(untagged):
+    rng = np.random.default_rng(0)
+    words = ["bill", "parcel", "login", *(f"w{number}" for number in range(12))]
+    texts = list(dict.fromkeys(" ".join(rng.choice(words, 6)) for _ in range(900)))
+    rows = [(text, sorted({*text.split()} & {*words[:3]})) for text in texts]
+    texts, tags = zip(*(row for row in rows if row[1] or untagged), strict=True)
+    model = DocClassifier(features="bag").fit(texts[:250], tags[:250])
+    texts, tags = texts[250:], tags[250:]
+    chosen = model.coverage(texts, tags, target_accuracy=0.9)
+    assert chosen.coverage == 1
+    for threshold in (chosen.min_confidence, 0.02, 0.9, 0.99):
+        written = [top.labels for top in model.predict_top(texts, min_confidence=threshold)]
+        pairs = zip(written, tags, strict=True)
+        right = [sorted(found) == true for found, true in pairs if found or untagged]
+        measured = model.coverage(texts, tags, min_confidence=threshold)
+        assert measured[1:] == pytest.approx((len(right) / len(texts), np.mean(right)))
+    assert chosen.covered_accuracy > 0.95
