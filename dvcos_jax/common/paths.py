@@ -2,6 +2,9 @@
 
 import os
 from pathlib import Path
+from typing import Any
+
+from dvcos_jax.common.errors import DvcosError
 
 
 def as_path(name: str | os.PathLike[str]) -> Path:
@@ -16,5 +19,5 @@ def as_path(name: str | os.PathLike[str]) -> Path:
 def require_apart(out: Any, source: Any, what: str) -> None:
     """Refuses an output that would replace an input, which the message calls `what`."""
     paths = [as_path(path) for path in (out, source) if path]
-    if len(paths) == 2 and all(map(os.path.exists, paths)) and os.path.samefile(*paths):
+    if len(paths) == 2 and all(map(os.path.exists, paths)) and paths[0].samefile(paths[1]):
         raise DvcosError(f"The output {paths[0]} is {what}. Choose another name.")

@@ -49,7 +49,7 @@ def test_a_typo_leans_towards_its_word_and_a_rare_word_is_not_named(router):
 @pytest.fixture(scope="module")
 def manners():
     words = {"pos": "kind curious charm charmed warm", "neg": "rude harming abused fury cold"}
-    people = "cook clerk nurse pilot porter tutor vet judge".split()
+    people = ["cook", "clerk", "nurse", "pilot", "porter", "tutor", "vet", "judge"]
     rows = [(f"our {p} was {w}", y) for y in words for w in words[y].split() for p in people]
     return DocClassifier(dimensions=16).fit(*zip(*rows, strict=True))
 
@@ -122,7 +122,9 @@ def test_familiarity_is_a_share_of_like_texts_and_low_for_strangers(short, tmp_p
 @pytest.mark.parametrize("features", ["both", "bag", "vectors"])
 @pytest.mark.parametrize("labels", [list("abcd"), [["a"], ["a", "b"], [], []]], ids=["one", "tags"])
 def test_every_kind_of_model_has_a_familiarity(features, labels):
-    texts = [f"{text} {when}" for when in "now today please soon later".split() for text in TEXTS]
+    texts = [
+        f"{text} {when}" for when in ["now", "today", "please", "soon", "later"] for text in TEXTS
+    ]
     model = DocClassifier(features=features, dimensions=8).fit(texts, labels * 5)
     seen, strange = model.familiarity([texts[2], "zebra"])
     assert 0 <= strange < seen <= 1
