@@ -24,7 +24,7 @@ _YES = {"1", "true", "yes", "y", "x"}
 _NO = {"0", "false", "no", "n"}
 
 
-class Answers(NamedTuple):
+class LabelCells(NamedTuple):
     """Holds each row's answer, and what kind of labels the file has."""
 
     rows: list[Answer]
@@ -32,11 +32,11 @@ class Answers(NamedTuple):
     typed: bool  # whether a label such as 2 stands for a number, as no cell marks it as text
 
 
-def read_answers(table: Table, rows: list[Row], places: list[int], layout: Layout) -> Answers:
+def read_answers(table: Table, rows: list[Row], places: list[int], layout: Layout) -> LabelCells:
     """Reads the label column, or the several columns of zeros and ones, at `places`."""
     rules = LabelRules.of(layout)
     if len(places) > 1:
-        return Answers(_from_tag_columns(table, rows, places, rules), tagged=True, typed=False)
+        return LabelCells(_from_tag_columns(table, rows, places, rules), tagged=True, typed=False)
     return _from_one_column(table, rows, places[0], rules, layout)
 
 
@@ -67,7 +67,7 @@ def indicator_columns(table: Table, rows: list[Row]) -> list[str]:
 
 def _from_one_column(
     table: Table, rows: list[Row], place: int, rules: LabelRules, layout: Layout
-) -> Answers:
+) -> LabelCells:
     """Reads a column whose cells each hold one label or several tags."""
     values = [cell(row, place) for row in rows]
     untyped = table.format not in ("excel", "jsonl", "parquet")
@@ -97,14 +97,14 @@ def _from_one_column(
         several = any(len(tags or ()) > 1 for tags in answers)
         tagged = several or spelled_out or bool(separator and empty_cells)
     if not tagged:
-        return Answers([tags or None for tags in answers], False, typed)
+        return LabelCells([tags or None for tags in answers], False, typed)
     if spelled_out or not (layout.tagged or any(answers)):
         # A file that writes [] for no tag leaves a cell empty where it has no answer.
         for number in empty_cells:
             answers[number] = None
     elif empty_cells:
         _warn_of_empty_cells(rows, empty_cells)
-    return Answers(answers, True, typed)
+    return LabelCells(answers, True, typed)
 
 
 def _tags_in(value: Any, where: str, column: str, rules: LabelRules) -> Answer:

@@ -16,7 +16,12 @@ from dvcos_jax.data import cells, spool
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.files import STANDARD_INPUT, File
 from dvcos_jax.data.formats import open_table
-from dvcos_jax.data.label_cells import Answers, indicator_columns, numbers_in_column, read_answers
+from dvcos_jax.data.label_cells import (
+    LabelCells,
+    indicator_columns,
+    numbers_in_column,
+    read_answers,
+)
 from dvcos_jax.data.label_rules import LabelRules, is_placeholder
 from dvcos_jax.data.layout import Column, Layout
 from dvcos_jax.data.records import Corpus, Labelled, Row, Table, as_text
@@ -240,7 +245,7 @@ def to_remember(
     table: Table,
     text_places: list[int],
     label_places: list[int],
-    answers: Answers | None,
+    answers: LabelCells | None,
     layout: Layout,
 ) -> dict[str, Any]:
     """Returns what a model keeps of its training file. See `Layout.remembered`."""
