@@ -77,11 +77,11 @@ def write_predictions(
 
 def _print_one_object(batches: Iterable[writers.RowBatch]) -> None:
     """Prints all the rows as one JSON object, without holding them in memory."""
-    records = (writers.as_json(header, row) for header, rows in batches for row in rows)
-    first = next(records, None)  # before any output, since most faults show at once
-    count = int(first is not None)
-    print(f'{{"predictions": [{first or ""}', end="")
-    for record in records:
-        print(f",\n{record}", end="")
-        count += 1
-    print(f'], "documents": {count}}}')
+    opening = '{"predictions": ['  # It waits for the first row, since most faults show at once.
+    count = 0
+    for header, rows in batches:
+        for row in rows:
+            print(",\n" if count else opening, writers.as_json(header, row), sep="", end="")
+            count += 1
+        sys.stdout.flush()
+    print("" if count else opening, f'], "documents": {count}}}', sep="")

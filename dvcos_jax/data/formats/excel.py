@@ -59,7 +59,8 @@ def _sheets(file: File, content: bytes) -> tuple[dict[str, list[Row]], dict[str,
     """Returns the rows of each sheet that is not empty, and each sheet's merged cells."""
     from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
-    cells, merged = {}, {}
+    cells: dict[str, Any] = {}
+    merged = {}
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
             for name in book.sheet_names:

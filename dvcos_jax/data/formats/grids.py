@@ -87,7 +87,7 @@ def joining_spills(
         return
     text = texts[0]
     label = labels[0] if labels > texts else None  # where a spill would move it
-    known = set()  # the labels of the other rows
+    known: set[str] = set()  # the labels of the other rows
     joined: list[str] = []
     unused: list[tuple[str, str, str]] = []  # each row's place, its label, and that if it spilled
     for row in rows:
