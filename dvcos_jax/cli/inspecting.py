@@ -53,7 +53,7 @@ def explain(options: Namespace) -> None:
     if options.json:
         print(json.dumps(found._asdict()))
         return
-    vectors = "(vectors)" if model.encoder is None else "(vectors and encoder)"
+    vectors = "(vectors)" if model._predictor.pretrained is None else "(vectors and encoder)"
     rows = _explanation_rows(found, options.top, vectors)
     print(f"{title}\n")
     print(columns([[f"{part:+.{decimals}f}", *rest] for part, *rest in rows], right=1))

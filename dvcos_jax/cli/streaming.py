@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dvcos_jax.cli.file_flags import given_layout
-from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.paths import as_path
+from dvcos_jax.common.paths import as_path, require_apart
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import writers
 from dvcos_jax.data.layout import Layout
@@ -28,10 +27,7 @@ def open_stream(
 
 
 def refuse_to_overwrite(options: Namespace) -> None:
-    source = as_path(options.source)
-    out = as_path(options.out or "")
-    if out.is_file() and source.is_file() and out.samefile(source):
-        raise DvcosError(f"--out {out} is the file being read. Choose another name.")
+    require_apart(options.out, options.source, "the file being read")
 
 
 def decimals_for(span: float, digits: int = 7) -> int:

@@ -118,7 +118,7 @@ class Layout:
     `tagged` says whether the labels are tags, where a model settles that. `remembered` comes from
     training. It has the `text` columns; the `label` column or the `tag_columns`; the
     `tag_separator`; whether the columns were `numbered` for want of a header; whether the file had
-    `typed_labels` (see `Answers.typed`); and what `LabelRules` keeps.
+    `typed_labels` (see `LabelCells.typed`); and what `LabelRules` keeps.
     """
 
     text: Sequence[str] = ()
@@ -163,10 +163,6 @@ class Layout:
     def separator_of_tags(self) -> str | None:
         """Returns --tag-separator, or else the one remembered from training."""
         return self.tag_separator or self.remembered.get("tag_separator")
-
-    def missing_labels(self) -> Sequence[str]:
-        """Returns the marks of an unlabelled row: --missing-label, or else those remembered."""
-        return self.missing_label or self.remembered.get("missing_label", ())
 
     def recognised(self, cells: Sequence[str]) -> int:
         """Counts how many of the two roles, text and label, these cells name."""
