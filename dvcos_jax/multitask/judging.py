@@ -56,7 +56,8 @@ class Judge:
             scores[spec.name] = found | {**run.tasks[task].protocol, "epoch": epoch}
             dev[spec.name] = found[spec.metric]
 
-        told = ", ".join(f"{name} {score or 0:.3f}" for name, score in dev.items())
+        names = {spec.name: spec.name + " MAE" * spec.by_error for spec in specs}
+        told = ", ".join(f"{names[name]} {score or 0:.3f}" for name, score in dev.items())
         merit = _merit(run, scores)
         if merit >= self.best:
             self.best = merit

@@ -14,8 +14,7 @@ import numpy as np
 
 from dvcos_jax.settings.multitask import Settings
 
-# A run of no stated length has the usual epochs, or more if its tasks are too small for them. Each
-# epoch is scored, so beyond the most epochs, each is made longer instead.
+# A run of no stated length has the usual epochs, or more if its tasks are too small for them.
 _USUAL_EPOCHS = 3
 _MOST_EPOCHS = 20
 _ENOUGH_BATCHES = 300  # for each task
@@ -111,9 +110,12 @@ def _main_stage(sizes: list[int], settings: Settings) -> Iterator[_Turn]:
 
     Under any schedule, an epoch has as many batches as the tasks hold together.
     """
+    epochs, sizes = _epochs_and_sizes(sizes, settings)
     batches = np.array([math.ceil(size / settings.batch_size) for size in sizes])
     interleaved = settings.schedule == "interleaved"
-    epochs, total = _length(int(batches.sum()), len(sizes), settings)
+    batches_in_a_step = len(sizes) if interleaved else 1
+    total = settings.steps or epochs * math.ceil(batches.sum() / batches_in_a_step)
+    epochs = min(epochs, total)
 
     rng = np.random.default_rng(settings.seed)
     for epoch in range(epochs):
@@ -128,17 +130,19 @@ def _main_stage(sizes: list[int], settings: Settings) -> Iterator[_Turn]:
             yield _Turn(tuple(map(ExampleSource, tasks)), epoch + 1, ends_epoch=number == count)
 
 
-def _length(batches: int, tasks: int, settings: Settings) -> tuple[int, int]:
-    """Returns the main stage's epochs and steps, for tasks that hold so many `batches` together."""
-    if settings.steps:
-        return min(settings.epochs or _USUAL_EPOCHS, settings.steps), settings.steps
-    in_a_step = tasks if settings.schedule == "interleaved" else 1
-    in_an_epoch = math.ceil(batches / in_a_step)
-    if settings.epochs:
-        return settings.epochs, settings.epochs * in_an_epoch
-    enough = _ENOUGH_BATCHES * (tasks if settings.edition >= 3 else 1)
-    epochs = max(min(math.ceil(enough / batches), _MOST_EPOCHS), _USUAL_EPOCHS)
-    return epochs, max(epochs * in_an_epoch, enough // in_a_step if settings.edition >= 3 else 0)
+def _epochs_and_sizes(sizes: list[int], settings: Settings) -> tuple[int, list[int]]:
+    """Returns the number of epochs, and how many examples each task adds to one.
+
+    In a run of no stated length, a small task goes round several times in an epoch if it must.
+    """
+    if settings.epochs or settings.steps:
+        return settings.epochs or _USUAL_EPOCHS, sizes
+    batches = [math.ceil(size / settings.batch_size) for size in sizes]
+    is_earlier = settings.edition < 3
+    epochs = math.ceil(_ENOUGH_BATCHES / (sum(batches) if is_earlier else max(batches)))
+    epochs = max(min(epochs, _MOST_EPOCHS), _USUAL_EPOCHS)
+    least = 0 if is_earlier else math.ceil(_ENOUGH_BATCHES / epochs) * settings.batch_size
+    return epochs, [max(size, least) for size in sizes]
 
 
 def _in_proportion(shares: np.ndarray, count: int) -> np.ndarray:

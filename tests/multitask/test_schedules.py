@@ -65,6 +65,8 @@ def test_tiny_tasks_get_300_batches_each_in_twenty_epochs(schedule):
     steps = planned({ExampleSource(0): 40, ExampleSource(1): 40}, schedule=schedule)
     np.testing.assert_allclose(np.bincount(turns(steps)), 300, atol=10)
     assert sum(step.ends_epoch for step in steps) == 20
+    beside_a_large_one = planned({ExampleSource(0): 40, ExampleSource(1): 4000}, schedule=schedule)
+    assert np.bincount(turns(beside_a_large_one)).min() >= 300
 
 
 def test_the_default_run_on_the_reports_tasks_has_three_epochs():
