@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -134,6 +135,13 @@ def test_each_layout_gives_the_same_sentences(write, name):
     for other in ("2003.conll", "tabs.conll", "lists.jsonl", "doccano.jsonl"):
         found, _ = read_examples(write(other, FILES[other]), WordLayout(remembered=columns))
         assert found == (TEXTS, TAGS)
+
+
+@pytest.mark.parametrize("options", [{"format": "conll"}, {"header": False, "text": ["1"]}])
+def test_a_pipe_of_words_gives_sentences(write, monkeypatch, options):
+    with Path(write("a", "to\tO\nGent\tB-LOC\n\nGo\tO\n")).open() as pipe:
+        monkeypatch.setattr("sys.stdin", pipe)
+        assert to_predict("-", **options) == [["to", "Gent"], ["Go"]]
 
 
 def test_a_title_is_no_word(write):

@@ -58,7 +58,8 @@ def _with_sentences(table: Table, layout: Layout, prompt: bool) -> Table:
     if table.fixed or len(texts) != 1:
         return table
     # A pipe of texts gets its answers at once, though the first is a single word.
-    if prompt and not table.header[texts[0]].lower().startswith(("word", "token")):
+    names_words = table.header[texts[0]].lower().startswith(("word", "token"))
+    if prompt and layout.header and not names_words:
         return table
     words = _with_gaps(table)
     first = grids.through_first(words, bool)
