@@ -16,8 +16,8 @@ from dvcos_jax.common.replacing import replacing
 
 Name = str | os.PathLike[str]
 SEEN_FILE = "seen.safetensors"  # in an export, the hashes of the texts whose labels it has learnt
-_SETTINGS = ["*.json", "vocab.txt", SEEN_FILE]
-_WEIGHTS = ["model.safetensors", "model-*.safetensors", "*_Dense/model.safetensors"]
+_SETTINGS = ["*.json", "vocab.txt"]
+_WEIGHTS = ["model.safetensors", "model-*.safetensors", "*_Dense/model.safetensors", SEEN_FILE]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 
 

@@ -15,11 +15,11 @@ from dvcos_jax.bert.checkpoint import Checkpoint, Name, write_json
 from dvcos_jax.bert.config import BertConfig, config_json, read_config
 from dvcos_jax.bert.dropout import draw_seeds
 from dvcos_jax.bert.layers import Embeddings, EncoderLayer, LayerSeeds, RelativeBias, linear
-from dvcos_jax.bert.origins import ORIGINS, Origin
+from dvcos_jax.bert.origins import ORIGINS, Origin, read_seen
 from dvcos_jax.bert.packing import Packed, pool_packed
 from dvcos_jax.bert.pooling import POOLINGS
 from dvcos_jax.bert.positions import positions_past_padding
-from dvcos_jax.bert.recipe import write_recipe
+from dvcos_jax.bert.recipe import read_recipe, write_recipe
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.forks import refuse_forked_jax
 from dvcos_jax.common.paths import as_path
@@ -99,7 +99,7 @@ class Bert(nnx.Module):
         """
         checkpoint = Checkpoint.find(name, revision)
         bert = cls._from_checkpoint(checkpoint, dropout, ignore, dtype=dtype, remat=remat)
-        ORIGINS[bert] = Origin.of_checkpoint(checkpoint)
+        ORIGINS[bert] = Origin(checkpoint, read_recipe(checkpoint), read_seen(checkpoint))
         return bert
 
     @classmethod

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from safetensors.numpy import load_file, save
 
 from dvcos_jax.bert.checkpoint import SEEN_FILE, Checkpoint, write_files
-from dvcos_jax.bert.recipe import Recipe, read_recipe
+from dvcos_jax.bert.recipe import Recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.seen import Seen
 
@@ -22,16 +22,6 @@ class Origin(NamedTuple):
     source: BertTokenizer | Checkpoint
     recipe: Recipe
     seen: Seen
-
-    @classmethod
-    def of_checkpoint(cls, checkpoint: Checkpoint) -> "Origin":
-        seen: Seen | None = Seen()
-        with checkpoint.reading(SEEN_FILE):
-            if checkpoint.has(SEEN_FILE):
-                seen = Seen.from_stored(load_file(checkpoint.folder / SEEN_FILE))
-            if seen is None:
-                raise ValueError("it holds no record of texts")
-        return cls(checkpoint, read_recipe(checkpoint), seen)
 
     @classmethod
     def of_trained(cls, tokenizer: BertTokenizer, pooling: str, seen: Seen) -> "Origin":
@@ -48,6 +38,16 @@ class Origin(NamedTuple):
     def write_seen(self, folder: Path) -> None:
         has_learnt = len(self.seen.labelled) or not self.seen.has_all_labelled
         write_files(folder, {SEEN_FILE: save(self.seen.to_stored()) if has_learnt else None})
+
+
+def read_seen(checkpoint: Checkpoint) -> Seen:
+    """Reads the texts whose labels an export has learnt. They are fetched with its weights."""
+    if not checkpoint.has(SEEN_FILE):
+        return Seen()
+    with checkpoint.reading(SEEN_FILE):
+        if (seen := Seen.from_stored(load_file(checkpoint.folder / SEEN_FILE))) is None:
+            raise ValueError("it holds no record of texts")
+    return seen
 
 
 ORIGINS: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()

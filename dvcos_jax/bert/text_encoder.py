@@ -20,9 +20,9 @@ from dvcos_jax.bert.config import read_config
 from dvcos_jax.bert.costs import require_room
 from dvcos_jax.bert.inference import map_sequences
 from dvcos_jax.bert.model import Bert
-from dvcos_jax.bert.origins import ORIGINS, Origin
+from dvcos_jax.bert.origins import ORIGINS, Origin, read_seen
 from dvcos_jax.bert.packing import Packed, pool_by_row
-from dvcos_jax.bert.recipe import Recipe
+from dvcos_jax.bert.recipe import Recipe, read_recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import storage
@@ -69,7 +69,9 @@ class TextEncoder:
           for_heads: whether the caller reads the pooled states, and needs no later step.
         """
         if isinstance(source, Bert):
-            return cls._of_bert(source, tokenizer)._checked(for_heads)
+            encoder = cls._of_bert(source, tokenizer)
+            _refuse_unsupported(encoder.recipe, for_heads)
+            return encoder
         if tokenizer is not None:
             raise DvcosError(
                 "`tokenizer` goes with a Bert. Pass one as `encoder`, or leave it out."
@@ -80,10 +82,11 @@ class TextEncoder:
             return encoder
         checkpoint = Checkpoint.find(source, revision)
         require_room(read_config(checkpoint), checkpoint.name, for_tuning)
-        origin = Origin.of_checkpoint(checkpoint)
-        tokenizer = origin.tokenizer()
+        recipe = read_recipe(checkpoint)
+        _refuse_unsupported(recipe, for_heads)
+        tokenizer = BertTokenizer._from_checkpoint(checkpoint, recipe.max_length, recipe.lowercase)
         bert = Bert._from_checkpoint(checkpoint, None, ())
-        return cls(checkpoint.name, bert, tokenizer, origin.recipe, origin.seen)._checked(for_heads)
+        return cls(checkpoint.name, bert, tokenizer, recipe, read_seen(checkpoint))
 
     @classmethod
     def _of_bert(cls, bert: Bert, tokenizer: BertTokenizer | None) -> "TextEncoder":
@@ -114,13 +117,9 @@ class TextEncoder:
                     f"Face name, a checkpoint's folder, or a multitask model's."
                 )
             bert, tokenizer = stored.from_stored(fields, arrays, str(folder))
-            pooling, seen = fields["settings"]["pooling"], stored.learnt(fields, arrays)
-            return cls(str(folder), bert, *Origin.of_trained(tokenizer, pooling, seen))  # type: ignore[arg-type]
-
-    def _checked(self, for_heads: bool) -> "TextEncoder":
-        if self.recipe.refusal and not for_heads:
-            raise DvcosError(self.recipe.refusal)
-        return self
+            seen = stored.learnt(fields, arrays)
+            recipe = Origin.of_trained(tokenizer, fields["settings"]["pooling"], seen).recipe
+            return cls(str(folder), bert, tokenizer, recipe, seen)
 
     def digest(self) -> str:
         """Returns a hash of the weights and of how they are read, whatever their name."""
@@ -187,6 +186,11 @@ class TextEncoder:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the saved form, which depends on no device and on no version of Flax."""
         return TextEncoder.from_stored, self.to_stored()
+
+
+def _refuse_unsupported(recipe: Recipe, for_heads: bool) -> None:
+    if recipe.refusal and not for_heads:
+        raise DvcosError(recipe.refusal)
 
 
 @partial(jax.jit, static_argnums=0)
