@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from dvcos_jax.bert import BertTokenizer
 from dvcos_jax.common import processes, storage
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.memory import explaining_exhaustion
-from dvcos_jax.common.paths import as_path
+from dvcos_jax.common.paths import as_path, require_apart
 from dvcos_jax.multitask.board import tensorboard_log
 from dvcos_jax.multitask.checking import check_readable, check_tasks
 from dvcos_jax.multitask.dev_sets import with_dev_sets
@@ -101,6 +102,8 @@ def train(
         and as_path(tensorboard).resolve().is_relative_to(as_path(out).resolve())
     ):
         raise DvcosError(f"{out} may hold only the model. Give `tensorboard` a folder beside it.")
+    if out and isinstance(source := settings.get("encoder"), str | PathLike):
+        require_apart(out, source, "the model that `encoder` names")
     chosen = settings_from(preset, with_encoder_named(settings))
     with ExitStack() as stack:
         stack.enter_context(explaining_exhaustion(_LESS_MEMORY))

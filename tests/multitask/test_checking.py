@@ -54,6 +54,7 @@ def test_bad_lists_and_settings_are_named(tasks, flat_bert, monkeypatch):
         ([tasks, "fast"], {}, "`preset` must be one of"),
         ([tasks], {"lr": 1}, "no setting 'lr'"),
         ([tasks], {"epochs": 0}, "`epochs` must be a whole number"),
+        ([tasks], {"out": flat_bert}, "that `encoder` names"),
         ([tasks], {"steps": 1}, "gets none of the 1 steps"),
         ([tasks], {}, "Training needs about.*`micro_batch_tokens`"),
     ]:

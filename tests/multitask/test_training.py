@@ -30,15 +30,17 @@ def trained(tasks, flat_bert, tmp_path_factory):
 def test_it_learns_every_kind_of_task_and_scores_as_peers_do(trained, tasks, toy_examples):
     model, new = trained[0], toy_examples(60, 2)
     for task in tasks:
-        texts, labels = new[task.kind]
-        labels = labels[:50] + labels[:49:-1]  # some errors, so that the scores say something
+        unseen = [row for row in zip(*new[task.kind], strict=True) if row[0] not in task.train[0]]
+        texts, truth = map(list, zip(*unseen, strict=True))
+        labels = truth[:45] + truth[:44:-1]  # some errors, so that the scores say something
         found, scores = model.predict(texts, task.name), model.evaluate(texts, labels, task.name)
         if task.kind == "scored_pairs":
-            assert np.abs(found - new[task.kind][1]).mean() < 15
+            assert np.abs(found - truth).mean() < 15
             assert scores["pearson"] == pytest.approx(stats.pearsonr(found, labels)[0], abs=1e-5)
+            assert scores["mae"] == pytest.approx(metrics.mean_absolute_error(labels, found))
             assert scores["spearman"] == pytest.approx(stats.spearmanr(found, labels)[0])
         else:
-            assert metrics.accuracy_score(new[task.kind][1], found) > 0.95
+            assert metrics.accuracy_score(truth, found) > 0.95
             assert scores["accuracy"] == metrics.accuracy_score(labels, found) < 1
             f1 = metrics.f1_score(labels, found, average="macro")
             assert scores["macro_f1"] == pytest.approx(f1)
@@ -57,7 +59,7 @@ def test_the_folder_holds_the_model_its_log_and_its_plot(trained, tasks):
     assert [record["step"] for record in records if "dev" in record] == [20, 40, 60]
     assert set(records[-1]["cosines"]["pet"]) == {"same", "near"}
     assert {path.suffix for path in out.iterdir()} == {".json", ".safetensors", ".jsonl", ".png"}
-    assert len(loaded.plot().axes) == 3
+    assert len(loaded.plot().axes) == 4
 
 
 def test_the_encoder_exports_and_gives_the_same_vectors(trained, tmp_path):
@@ -94,7 +96,7 @@ def test_a_frozen_encoder_embeds_once_and_the_best_epoch_is_kept(tasks, flat_ber
     task = replace(tasks[0], dev=contrary, first=tasks[0].train)
     changes = {"first_epochs": 1, "epochs": 30, "head_learning_rate": 0.05}
     model = train([task], "report", encoder=flat_bert, frozen=True, **changes)
-    assert embedded == [96, 96, 40]
+    assert embedded == [96, 96, sum(text not in task.train[0] for text in texts)]
     scores = [record["dev"]["pet"] for record in model.history if "dev" in record]
     assert model.scores["pet"]["accuracy"] == max(scores) > scores[-1]
     untouched = SentenceEncoder(flat_bert, pooling="pooler").encode(texts)

@@ -3,6 +3,7 @@
 import json
 import pickle
 import pickletools
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -91,6 +92,40 @@ def test_the_calibrated_tasks_of_format_2_give_their_recorded_outputs(version):
     found = later_outputs(load(folder))
     for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
         np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+
+
+def run_of_defaults(folder, **options):
+    """Leaves to the release all that has changed since: the split, the length, heads and ranges."""
+    Bert(BertConfig(11, 4, 1, 2, 8, 16, initializer_range=0.5), rngs=nnx.Rngs(0)).save_pretrained(
+        "encoder"
+    )
+    Path("encoder/vocab.txt").write_text(
+        "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdef"])
+    )
+    texts = [f"{a} {b}" for a in "abcdef" for b in "abcdef"]
+    pairs = list(zip(texts, texts[7:] + texts[:7], strict=True))
+    tasks = [
+        Task("order", "pair_classification", (pairs, [a < b for a, b in pairs])),
+        Task("price", "regression", (texts, [5000.0, *map(float, range(35))])),
+        Task("tags", "multilabel", (texts, [sorted(set(text) & set("ab")) for text in texts])),
+    ]
+    model = train(tasks, encoder="encoder", out=folder, head_learning_rate=0.03, **options)
+    return {
+        "order": model.predict_proba(pairs[:4], "order").tolist(),
+        "price": (model.predict(texts[:4], "price") / 100).tolist(),
+        "tags": model.predict_proba(texts[:4], "tags").tolist(),
+        "steps": [model.history[-1]["step"], model.scores["tags"]["epoch"]],
+    }
+
+
+@pytest.mark.slow
+def test_a_run_of_format_2_ends_by_its_own_defaults(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = HERE / "format-2" / "cut-defaults"
+    shutil.copytree(folder / "unfinished-run", "run/unfinished-run")
+    found = run_of_defaults("run")
+    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
+        np.testing.assert_allclose(found[name], recorded, atol=0.01)
 
 
 def record(name, tasks, outputs):
