@@ -36,7 +36,7 @@ def add_file_flags(command: argparse.ArgumentParser, labels: bool, training: boo
         add("--tag-separator", metavar="MARK", help="what stands between a cell's several tags")
     if training:
         add("--group", action=_Once, metavar="COLUMN", help="rows that validation keeps together")
-        add("--id", action=_Once, metavar="COLUMN", help="the names that similar shows")
+        add("--id", action=_Once, metavar="COLUMN", help="names for similar, which the model keeps")
     add("--format", choices=FORMATS, help="where the file's name does not tell")
     add("--encoding", metavar="NAME", help="if not UTF-8 or UTF-16, as in cp1252")
     add("--separator", type=_separator, metavar="MARK", help="between fields: a character, or tab")

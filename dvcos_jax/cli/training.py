@@ -68,7 +68,7 @@ def _made(kind: Any, options: Namespace, chosen_by: str) -> Any:
         if name not in declared(kind):
             raise DvcosError(f"`{name}` has no use with {chosen_by}. Leave it out.")
     model = kind.from_preset(options.preset, **settings, verbose=True)
-    model._check_settings()
+    model._check_for_training()
     return model
 
 

@@ -74,7 +74,9 @@ class Hashes(NamedTuple):
         from scipy import sparse
         from scipy.sparse.csgraph import connected_components
 
-        _, firsts, text = np.unique(self.keys, return_index=True, return_inverse=True)
+        order = np.argsort(self.prints)  # So the same copy stands for a text in any order of rows.
+        keys, firsts = np.unique(self.keys[order], return_index=True)
+        firsts, text = order[firsts], np.searchsorted(keys, self.keys)
         long = np.flatnonzero(self.signatures[firsts].any(axis=1))
         links = [long[near_copies(self.signatures[firsts[long]])]]
         if groups is not None:

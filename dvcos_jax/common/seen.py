@@ -110,7 +110,7 @@ class Seen:
         labelled = self.with_label(hashes)
         unlabelled = _holds(self.unlabelled, hashes) & ~labelled
         rows = np.flatnonzero(~labelled)
-        if labelled.all():
+        if len(labelled) and labelled.all():
             if inherited is not None and inherited.with_label(hashes).all():
                 raise SeenError(
                     f"The `encoder` or the `vectors` that this model was built on had learnt the "

@@ -124,6 +124,7 @@ class Layout:
     text: Sequence[str] = ()
     label: str | Sequence[str] | None = None
     id: str | None = None
+    keep_texts: bool = False  # Only then is a column called id taken without being named.
     group: str | None = None
     tag_separator: str | None = None
     format: str | None = None

@@ -371,10 +371,10 @@ def warn_of_rows(source: str, rows: list[Row], faulty: list[bool], fault: str) -
 
 
 def _ids(table: Table, rows: list[Row], layout: Layout) -> list[str]:
-    """Returns each row's id: its cell in the id column, or else the file's name and the line."""
+    """Returns each row's id: its cell in the id column if that is wanted, or else its place."""
     column = Column("id", None if table.fixed else layout.id)
     places = [PurePath(row.where).name for row in rows]
-    if not column.named and len(column.matches(table.header)) != 1:
+    if not column.named and not (layout.keep_texts and len(column.matches(table.header)) == 1):
         return places
     at = column.place(table.header, table.where)
     given = (as_text(cells.cell(row, at)).strip() for row in rows)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -25,7 +26,7 @@ from dvcos_jax.docvec.vectors.unfinished import Checkpointing
 from dvcos_jax.saved import Saved, open_saved
 from dvcos_jax.settings.declaring import declared
 from dvcos_jax.settings.presets import preset_settings
-from dvcos_jax.settings.rules import POSITIVE, whole
+from dvcos_jax.settings.rules import FACTOR, POSITIVE, whole
 from dvcos_jax.settings.vectors import VectorSettings, is_generator
 
 _FITTED = ("_vector_model", "_predictor", "loss_curve_", "classes_")
@@ -151,9 +152,16 @@ class DocEstimator(VectorSettings, BaseEstimator):
             return int(check_random_state(self.random_state).randint(2**31))
         return int(self.random_state)
 
+    def _check_for_training(self) -> None:
+        """Also bounds the factors. A saved model opens whatever they were."""
+        for name in ("C", "alpha", "l2", "negatives"):
+            if isinstance(value := getattr(self, name, None), Real):
+                FACTOR.check(name, value)
+        self._check_settings()
+
     def _training_texts(self, X: Texts, checkpointing: Checkpointing) -> Sequence[str]:
         """Checks all that can be checked before a fit, and returns the texts of `X`."""
-        self._check_settings()
+        self._check_for_training()
         POSITIVE.check("checkpoint_minutes", checkpointing.minutes)
         if checkpointing.folder is not None and processes.is_first():
             storage.check_destination(checkpointing.folder)
@@ -172,11 +180,10 @@ class DocEstimator(VectorSettings, BaseEstimator):
         texts = as_many_texts(remembered_columns(X, self._vector_model.columns, "X"), "X")
         trained, given = self._text_width(), width_of(texts)
         if given > 1 and trained not in (given, None):
-            message = (
-                f"Each row of X has {given} columns, which are joined into one text, and training "
-                f"had {trained}. Give only the columns of the texts."
+            raise DvcosError(
+                f"Each row of X has {given} columns, and training had {trained}. "
+                f"Give only the columns of the texts."
             )
-            warnings.warn(message, DvcosWarning, stacklevel=3)
         return texts
 
     def _one_text(self, text: Any) -> str:

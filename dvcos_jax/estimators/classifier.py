@@ -170,8 +170,13 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         return given.class_shifts(self.class_weight)
 
     def _drawn(self, X: Texts | None, y: Any) -> "Figure":
-        found = None if X is None else self.predict_proba(X)
-        return figures.draw_classifier(self._predictor, found, y)
+        if X is None:
+            return figures.draw_classifier(self._predictor, None, [])
+        texts = self._new_texts(X)
+        truth, labelled = self._truth(y, len(texts))
+        rows = self._unseen(texts, labelled).rows
+        found = self._probabilities(spool.taken(texts, rows))
+        return figures.draw_classifier(self._predictor, found, [truth[row] for row in rows])
 
     def _with_predictor(self, predictor: Predictor) -> Self:
         classes = self.classes_ = predictor.labels.classes

@@ -26,20 +26,18 @@ def draw_vectorizer(model: VectorModel) -> "Figure":
     return _draw(model, np.full(len(model.documents.vectors), -1), [], [])
 
 
-def draw_classifier(model: Predictor, found: np.ndarray | None, y: Any) -> "Figure":
+def draw_classifier(model: Predictor, found: np.ndarray | None, labelled: list[Any]) -> "Figure":
     """Draws a classifier's vectors, losses, confusion matrix and accuracy against coverage.
 
-    The last two are those of the probabilities `found` and the labels `y` if they are given, and
-    else those of the held-out training texts.
+    The last two are those of the probabilities `found` for some `labelled` texts if they are given,
+    and else those of the held-out training texts. Tags have no such curve, since a threshold
+    changes a text's answer, and not only whether it gets one.
     """
     from dvcos_jax.common import plots
 
     classes = model.labels.classes.tolist()
     counts, outcomes, title = model.confusion, model.held_out, _HELD_OUT
     if found is not None:
-        truth = model.labels.truth(y, len(found), model.vector_model.columns)
-        found = found[[tags is not None for tags in truth]]
-        labelled = [tags for tags in truth if tags is not None]
         classes += sorted({tag for tags in labelled for tag in tags} - set(classes), key=str)
         found = np.pad(found, [(0, 0), (0, len(classes) - found.shape[1])])
         counts = confusion_counts(membership(labelled, classes), found)
@@ -51,7 +49,7 @@ def draw_classifier(model: Predictor, found: np.ndarray | None, y: Any) -> "Figu
         by = "" if model.labels.exclusive else ", by true tag and likeliest tag"
         names = list(map(str, classes))
         panels.append(partial(plots.draw_confusion, counts=counts, names=names, title=title + by))
-    if outcomes is not None and outcomes.size:
+    if outcomes is not None and outcomes.size and model.labels.exclusive:
         curve = np.array(coverage_curve(outcomes[0], outcomes[1], _POINTS_ON_A_CURVE))
         panels.append(partial(plots.draw_coverage, curve=curve, title=title))
     return _draw_supervised(model, panels)
@@ -63,8 +61,7 @@ def draw_regressor(model: Predictor, given: np.ndarray | None) -> "Figure":
 
     pairs, title = model.held_out, _HELD_OUT
     if given is not None:
-        pairs = given[:, ~np.isnan(given[1])]
-        title = f"{pairs.shape[1]:,} given texts"
+        pairs, title = given, f"{given.shape[1]:,} given texts"
     if pairs is None or not pairs.size:
         return _draw_supervised(model, [])
     return _draw_supervised(model, [partial(plots.draw_numbers, pairs=pairs, title=title)])

@@ -90,7 +90,8 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
     def _drawn(self, X: Texts | None, y: Any) -> "Figure":
         if X is None:
             return figures.draw_regressor(self._predictor, None)
-        found = self.predict(X)
-        return figures.draw_regressor(
-            self._predictor, np.stack([found, self._truth(y, len(found))])
-        )
+        texts = self._new_texts(X)
+        numbers = self._truth(y, len(texts))
+        rows = self._unseen(texts, np.flatnonzero(~np.isnan(numbers)).tolist()).rows
+        found = self._numbers(spool.taken(texts, rows))
+        return figures.draw_regressor(self._predictor, np.stack([found, numbers[rows]]))

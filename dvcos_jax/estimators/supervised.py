@@ -297,7 +297,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
                 f"labels, or those of copies."
             )
             warnings.warn(message, DvcosWarning, stacklevel=3)
-        return scored._replace(rows=np.asarray(rows)[scored.rows])
+        return scored._replace(rows=np.asarray(rows, int)[scored.rows])
 
     def _class_shifts(self, given: Given) -> np.ndarray:
         return np.zeros(given.learnt().members.shape[1])

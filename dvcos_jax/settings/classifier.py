@@ -7,7 +7,7 @@ from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.declaring import setting
-from dvcos_jax.settings.rules import FACTOR, LABELS, SWITCH, Rule, one_of, whole
+from dvcos_jax.settings.rules import LABELS, POSITIVE, SWITCH, Rule, one_of, whole
 from dvcos_jax.settings.vectors import VectorSettings
 
 _NAME_OR_FOLDER = Rule(
@@ -36,7 +36,7 @@ class SupervisedSettings(VectorSettings):
         "Passes of a slow network that reads the n-gram vectors in order. With 0 there is none. "
         "auto is 4 from 10,000 labelled texts, and 0 below that.",
     )
-    C: float = setting(1.0, FACTOR, "A factor on the inverse of each regression's L2 penalty.")
+    C: float = setting(1.0, POSITIVE, "A factor on the inverse of each regression's L2 penalty.")
     encoder: str | PathLike[str] | None = setting(
         None,
         _NAME_OR_FOLDER.or_else(None),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.declaring import check, setting
-from dvcos_jax.settings.rules import FACTOR, POSITIVE, Rule, one_of, whole
+from dvcos_jax.settings.rules import POSITIVE, Rule, one_of, whole
 
 if TYPE_CHECKING:
     from numpy.random import Generator, RandomState
@@ -89,11 +89,11 @@ class VectorSettings(SolverOptions):
         "The pairs in a step of sgd, in JAX. With auto, the cpu kernel takes them one by one, "
         "which is far quicker, and xla takes up to 128 on a CPU and 1,024 on an accelerator.",
     )
-    alpha: float = setting(4.0, FACTOR, "The scale of the cosine. No other objective uses it.")
-    l2: float = setting(0.01, FACTOR, "The strength of the penalty. Only l2r uses it.")
+    alpha: float = setting(4.0, POSITIVE, "The scale of the cosine. No other objective uses it.")
+    l2: float = setting(0.01, POSITIVE, "The strength of the penalty. Only l2r uses it.")
     negatives: float | str = setting(
         "auto",
-        FACTOR.or_else("auto"),
+        POSITIVE.or_else("auto"),
         "The noise n-grams for each true one. auto is 2, or 5 for sgd.",
     )
     noise: str = setting(

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.seen import UNKNOWN
 from dvcos_jax.docvec.host.tables import widen
 from dvcos_jax.docvec.vectors.documents import Documents
 from dvcos_jax.docvec.vectors.embedding import Embedding
@@ -58,6 +59,9 @@ def shrunk(model: Predictor, limit: float, size_of: Callable[[Predictor], int]) 
         return small, size_of(small)
 
     best, least = tried(0)
+    if least > limit:
+        model = replace(model, seen=UNKNOWN)
+        best, least = tried(0)
     if least > limit:
         raise DvcosError(
             f"Shrunk, this model takes at least {np.ceil(least / 1e3) / 1e3:g} MB, with hardly "

@@ -135,18 +135,25 @@ def word_frequencies(
 ) -> np.ndarray:
     """Counts the distinct texts that hold each word. `texts` has one number for a text's copies."""
     frequencies = np.zeros(len(vocabulary.words), np.int64)
-    _count_words(counts.indices, counts.indptr, np.unique(texts, return_index=True)[1], frequencies)
+    parts = counts.indices, counts.indptr, np.argsort(texts), texts
+    _count_words(*parts, frequencies, np.full(len(frequencies), -1))
     return frequencies
 
 
 @compiled
 def _count_words(
-    columns: np.ndarray, offsets: np.ndarray, rows: np.ndarray, totals: np.ndarray
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    rows: np.ndarray,
+    texts: np.ndarray,
+    totals: np.ndarray,
+    last: np.ndarray,
 ) -> None:
     for row in rows:
         for column in columns[offsets[row] : offsets[row + 1]]:
-            if column < len(totals):
+            if column < len(totals) and last[column] != texts[row]:
                 totals[column] += 1
+                last[column] = texts[row]
 
 
 def build_vocabulary(

@@ -35,7 +35,7 @@ def test_evaluate_chooses_a_threshold_that_predict_keeps_to(dvcos, model, topics
         200 - 200 * scores["accuracy"]
     )
     assert "With 95% confidence" in dvcos("evaluate model short.csv --target-accuracy 0.9").out
-    assert "threshold is too low" in dvcos("evaluate model train.csv --target-accuracy 0.9").err
+    assert "No threshold is promised" in dvcos("evaluate model train.csv --target-accuracy 0.9").err
 
 
 def test_an_audit_keeps_the_columns_and_keeps_text_as_text(dvcos, topics):
@@ -62,7 +62,7 @@ def test_numbers_are_trained_scored_predicted_and_explained(dvcos, topics, write
     rows = topics(60)
     numbers = np.array([1.7e9 + (y == "cats") + n / 100 for n, y in enumerate(rows.labels)])
     write_csv("n.csv", Labelled(rows.texts, [f"{x:.2f}".replace(".", ",") for x in numbers]))
-    assert "train with --numeric" in dvcos(f"train n.csv --out c {QUICK}").err
+    assert "--numeric" in dvcos(f"train n.csv --out c {QUICK}", 1).err
     held_out = json.loads(dvcos("train n.csv --numeric --out m --features bag --json").out)
     assert held_out["rmse"] < 0.6 * numbers.std()
     dvcos("predict m n.csv --out p.csv")
@@ -78,7 +78,7 @@ def test_numbers_are_trained_scored_predicted_and_explained(dvcos, topics, write
     assert "predicts numbers" in dvcos("predict m n.csv --top 2", 1).err
     before = files_of("m")
     refusal = dvcos("train train.csv --numeric --out m", 1).err
-    assert "train.csv, line 2: the score 'cats' is not a number" in refusal
+    assert "train.csv, line 2: the score is 'cats', which is not a finite number" in refusal
     assert files_of("m") == before
 
 
@@ -111,12 +111,35 @@ def test_several_files_give_the_model_of_one(dvcos, topics, write_csv):
     assert "given twice" in dvcos("train cats.csv ./cats.csv --out m", 1).err
 
 
-def test_tuning_prints_its_flags_and_saves_that_model(dvcos, monkeypatch):
-    monkeypatch.setattr(searching, "_LADDERS", (("C", (30.0,)),))
-    printed = dvcos(f"train train.csv --tune 600 --C 0.0001 --out m {QUICK}")
-    assert "The winning flags: --C 30.0" in printed.out
-    assert "take the place of --C 0.0001" in printed.err
-    assert load("m").C == 30
+def test_tuning_keeps_the_typed_flags_and_scores_texts_that_it_never_saw(dvcos, monkeypatch):
+    monkeypatch.setattr(searching, "_LADDERS", (("max_ngram", (1,)), ("C", (30.0,))))
+    printed = dvcos("train train.csv --tune 600 --max-ngram 3 --features bag --out m")
+    assert "The winning flags: --C 30.0\n" in printed.out
+    assert "Tuning on 96 of 96" in printed.err
+    assert "documents  24 held out" in printed.out
+    assert {"C": 30, "max_ngram": 3, "features": "bag"}.items() <= load("m").get_params().items()
+
+
+def test_an_output_that_is_the_source_model_is_refused(dvcos, model):
+    before = files_of("model")
+    for flag in ("--vectors", "--encoder"):
+        assert f"that {flag} names" in dvcos(f"train train.csv {flag} model --out ./model", 1).err
+    assert files_of("model") == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept"), [("", False), ("--id id", True), ("--keep-texts", True)]
+)
+def test_ids_are_kept_only_when_asked_for(dvcos, topics, flags, kept):
+    rows = topics(20)
+    table = [
+        [f"user{n}@example.org", *pair]
+        for n, pair in enumerate(zip(rows.texts, rows.labels, strict=True))
+    ]
+    with Path("ids.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["id", "text", "label"], *table])
+    dvcos(f"train ids.csv --out m {QUICK} {flags}")
+    assert (b"@example.org" in b"".join(files_of("m").values())) == kept
 
 
 def test_shrink_says_what_it_cost_and_spares_the_old_models(dvcos, model):
@@ -124,7 +147,7 @@ def test_shrink_says_what_it_cost_and_spares_the_old_models(dvcos, model):
     before = files_of("s")
     assert sum(map(len, before.values())) == round(1e6 * found["megabytes"]) <= 12_000
     assert found["ngrams"] < found["before"]["ngrams"]
-    assert (found["protocol"], found["before"]["protocol"]) == ("unknown", "inductive")
+    assert (found["protocol"], found["before"]["protocol"]) == ("inductive", "inductive")
     assert found["accuracy"] > 0.9
     assert "Raise --megabytes" in dvcos("shrink model --out s --megabytes 0.001", 1).err
     assert "being shrunk" in dvcos("shrink s --out s --megabytes 0.01", 1).err

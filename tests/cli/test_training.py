@@ -38,11 +38,11 @@ def test_scores_on_a_worked_case(dvcos, classifier, topics, write_csv):
     write_csv("odd.csv", Labelled(texts, ["cats", "dogs", "dogs", "birds", "cats", ""]))
     out, err = dvcos("evaluate model odd.csv --json")
     scores = json.loads(out)
-    assert (scores["accuracy"], scores["documents"], scores["seen_with_label"]) == (0.6, 5, 1)
-    assert scores["macro_f1"] == pytest.approx((0.8 + 0.5 + 0) / 3)
+    assert (scores["accuracy"], scores["documents"], scores["seen_with_label"]) == (0.5, 4, 1)
+    assert scores["macro_f1"] == pytest.approx((2 / 3 + 0.5 + 0) / 3)
     assert "1 of 6 rows have no label" in err
     assert "count as errors: 'birds'" in err
-    assert "overlap    1 of them" in dvcos("evaluate model odd.csv").out
+    assert "left out   1 more" in dvcos("evaluate model odd.csv").out
 
 
 def test_a_benchmark_with_folds_is_cross_validated(dvcos):
@@ -121,9 +121,9 @@ def test_unlabelled_rows_and_files_join_the_vectors(dvcos, topics, write_csv):
     assert "100 distinct texts" in err
 
 
-def test_labels_that_differ_only_in_spelling_are_named(dvcos, topics, write_csv):
+def test_labels_that_differ_only_in_spelling_are_one_class(dvcos, topics, write_csv):
     write_csv("typed.csv", topics(60, classes=("pos", "Pos.", "neg")))
-    assert "different classes: 'Pos.' and 'pos'." in dvcos(f"train typed.csv {SMALL}").err
+    assert "read 'Pos.' as 'pos'" in dvcos(f"train typed.csv {SMALL}").err
 
 
 @pytest.mark.slow
@@ -143,7 +143,8 @@ def test_flags_reach_the_model(dvcos):
 
 def test_every_setting_has_a_flag():
     flagged = {name for name, setting in settings.CLASSIFIER.items() if setting.flag}
-    assert flagged | {"tokenizer", "verbose"} == set(DocClassifier().get_params())
+    of_files = {"missing_label", "exact_labels"}  # which tests/cli/test_label_flags.py passes
+    assert flagged | of_files | {"tokenizer", "verbose"} == set(DocClassifier().get_params())
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_a_bound_on_the_vocabulary_is_kept_aloud(topics):
     assert 90 <= len(model._vector_model.vocabulary) <= 200
     assert model.score(topics(40, seed=1).texts, topics(40, seed=1).labels) > 0.9
     with pytest.raises(DvcosError, match=r"`max_vocabulary`.*Raise it"):
-        DocVectorizer(max_vocabulary=1).fit(["a b", "a b"])
+        DocVectorizer(max_vocabulary=1).fit(["a b", "b a"])
 
 
 def test_an_accelerator_refuses_what_it_cannot_hold():

@@ -79,7 +79,10 @@ def test_validation_holds_out_copies_and_groups_whole(topics):
     """The labels are random, so only a copy or a group's mark in training could tell them."""
     rows, model = topics(100), DocClassifier(features="bag")
     labels = shuffled(rows.labels) * 3
-    marked = [f"{f'mark{i % 100} ' * 9} {text}" for i, text in enumerate(topics(300).texts)]
+    marked = [
+        f"{f'mark{chr(0x430 + i % 10)}{chr(0x430 + i % 100 // 10)} ' * 9} {text}"
+        for i, text in enumerate(topics(300).texts)
+    ]
     groups = [str(i % 100) for i in range(300)]
 
     def accuracy(train):

@@ -32,11 +32,19 @@ def test_unlabelled_texts_are_left_out_aloud(vectors, topics):
     assert model.similar(rows.texts[4])[0].id == 4
 
 
-def test_vectors_that_have_learnt_these_labels_are_doubted(topics, tmp_path):
-    rows = topics(40)
-    DocClassifier(dimensions=8, label_weights=True).fit(rows.texts, rows.labels).save(tmp_path)
-    with pytest.warns(DvcosWarning, match="have learnt the labels of 40"):
-        DocClassifier(vectors=tmp_path).fit(rows.texts, rows.labels)
+def test_labels_that_the_vectors_have_learnt_calibrate_nothing(topics, tmp_path):
+    rows = topics(70)
+    old = rows.take(range(40))
+    DocClassifier(dimensions=8, label_weights=True).fit(old.texts, old.labels).save(tmp_path)
+    model = DocClassifier(vectors=tmp_path)
+    with pytest.warns(DvcosWarning, match="not calibrated.* labels of 40 of these 40"):
+        assert model.fit(old.texts, old.labels)._predictor.held_out.size == 0
+    with pytest.raises(DvcosError, match="had learnt the labels of all 40"):
+        model.score(old.texts, old.labels)
+    with pytest.raises(DvcosError, match="too few others are left"):
+        model.audit(old.texts, old.labels)
+    with pytest.warns(DvcosWarning, match="labels of 40 of these 70"):
+        assert model.fit(rows.texts, rows.labels)._predictor.held_out.shape[1] == 30
 
 
 @pytest.mark.parametrize(

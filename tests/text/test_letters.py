@@ -17,7 +17,7 @@ VOCABULARY, _ = build_vocabulary(["a"], 1, 1)
 
 
 def letters_of(texts):
-    return WordsRead.of(texts, VOCABULARY, None).letters()
+    return WordsRead.of(texts, VOCABULARY).letters()
 
 
 def amounts(text):
@@ -70,7 +70,7 @@ def mend(word, known):
 def test_a_long_word_becomes_the_commonest_word_within_one_slip(known, data):
     word = data.draw(st.text("aé", min_size=6, max_size=6))
     near = sorted(other for other in known if slips_between(word, other) == 1)
-    expected = word if word in known else max(near, key=known.count, default=word)
+    expected = max(near, key=known.count, default=word)
     assert mend(word, known) == expected
 
 

@@ -16,7 +16,9 @@ def names(vocabulary):
 def test_a_union_is_the_vocabulary_of_both_corpora(some, others, order):
     first, second, both = (build_vocabulary(t, order, 1)[0] for t in (some, others, some + others))
     union, columns = united(first, second)
-    assert (union.words, union.keys.tolist()) == (both.words, both.keys.tolist())
+    assert sorted(names(union)) == sorted(names(both))
+    same = [names(union).index(ngram) for ngram in names(both)]
+    assert (union.count(some + others)[:, same] != both.count(some + others)).nnz == 0
     assert [union.ngram(column) for column in columns] == names(first)
 
 
