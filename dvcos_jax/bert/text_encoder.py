@@ -155,8 +155,9 @@ class TextEncoder:
     def vectors(
         self, sequences: Sequences, batch_tokens: int | None = None, verbose: bool = False
     ) -> np.ndarray:
-        """Returns float32 vectors `[sequences, dimensions]`."""
-        function = partial(_vectors, self.recipe.poolings, self.bert, self.recipe.steps)
+        """Returns float32 vectors `[sequences, dimensions]`, by the mean if no pooling is stated."""
+        poolings = self.recipe.poolings or ("mean",)
+        function = partial(_vectors, poolings, self.bert, self.recipe.steps)
         return map_sequences(function, sequences, batch_tokens, verbose)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
