@@ -155,7 +155,7 @@ class TextEncoder:
     def vectors(
         self, sequences: Sequences, batch_tokens: int | None = None, verbose: bool = False
     ) -> np.ndarray:
-        """Returns float32 vectors `[sequences, dimensions]`, by the mean if no pooling is stated."""
+        """Returns float32 vectors `[sequences, dimensions]`. The pooling is by default the mean."""
         poolings = self.recipe.poolings or ("mean",)
         function = partial(_vectors, poolings, self.bert, self.recipe.steps)
         return map_sequences(function, sequences, batch_tokens, verbose)
