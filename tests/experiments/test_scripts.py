@@ -47,9 +47,7 @@ def test_a_sweep_runs_in_the_users_folder_resumes_and_ends_in_a_table(tmp_path, 
     header, first, second = again.stdout.splitlines()[-3:]
     assert "95% interval" in header
     assert (first.count(" to "), second.count(" to ")) == (1, 2)
-    assert (
-        "`alpha` must be a positive number from 1e-12 to 1e12, not 'x'" in sweep("--alpha=x").stderr
-    )
+    assert "`alpha` must be a positive number, not 'x'" in sweep("--alpha=x").stderr
 
 
 def test_a_settings_flag_reaches_the_model_and_gives_the_run_its_own_identity(tmp_path):
