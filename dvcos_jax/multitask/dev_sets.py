@@ -22,8 +22,9 @@ from dvcos_jax.data.records import is_missing
 from dvcos_jax.multitask.checking import CheckedTask, take
 from dvcos_jax.multitask.examples import matched
 
-FEWEST_TO_SPLIT = 20  # distinct examples
-MOST_HELD_OUT = 2000  # rows
+_FEWEST_TO_SPLIT = 20  # distinct examples
+_MOST_HELD_OUT = 2000  # rows
+_MOST_PINNED = 0.2  # of the rows, that may be kept in training for a tag that no other row has
 
 
 class _Rows(NamedTuple):
@@ -45,7 +46,7 @@ def with_dev_sets(tasks: list[CheckedTask], inherited: Seen) -> tuple[list[Check
     held = _given_dev_units(tasks, pool, inherited)
     # A small task goes first, or a large one with the same texts could take most of its rows.
     for task, rows in sorted(zip(tasks, pool, strict=True), key=lambda pair: len(pair[1].units)):
-        if task.dev is None and len(np.unique(rows.hashes.keys)) >= FEWEST_TO_SPLIT:
+        if task.dev is None and len(np.unique(rows.hashes.keys)) >= _FEWEST_TO_SPLIT:
             held = _with_a_tenth(held, rows, pool, inherited.may_know(rows.hashes))
     tasks = [_split(task, rows, held, inherited) for task, rows in zip(tasks, pool, strict=True)]
 
@@ -79,6 +80,7 @@ def _pool(tasks: list[CheckedTask]) -> list[_Rows]:
 
 
 def _members(task: CheckedTask) -> sparse.csr_array:
+    """Returns `[rows, classes]`, for the classes that must each keep a training row."""
     spec = task.spec
     rows: Sequence[Sequence[int]] = [[0]] * len(task.train.texts)
     if spec.classes:
@@ -90,7 +92,12 @@ def _members(task: CheckedTask) -> sparse.csr_array:
         ]
     classes = np.fromiter(chain.from_iterable(rows), int)
     matrix = np.ones(len(classes), np.float32), classes, np.cumsum([0, *map(len, rows)])
-    return sparse.csr_array(matrix, shape=(len(rows), spec.outputs))
+    members = sparse.csr_array(matrix, shape=(len(rows), spec.outputs))
+    has_lone_tag = members @ (members.sum(axis=0) == 1).astype(np.float32) > 0
+    if spec.has_tags and has_lone_tag.mean() > _MOST_PINNED:
+        # If all these trained, the rest would have only common tags, and score far too high.
+        return sparse.csr_array(np.ones((len(rows), 1), np.float32))
+    return members
 
 
 def _given_dev_units(tasks: list[CheckedTask], pool: list[_Rows], inherited: Seen) -> np.ndarray:
@@ -108,7 +115,7 @@ def _given_dev_units(tasks: list[CheckedTask], pool: list[_Rows], inherited: See
 
 def _with_a_tenth(held: np.ndarray, rows: _Rows, pool: list[_Rows], seen: np.ndarray) -> np.ndarray:
     """Adds units to the `held` ones, until they have about a tenth of the rows."""
-    wanted = min(len(rows.units) // 10, MOST_HELD_OUT)
+    wanted = min(len(rows.units) // 10, _MOST_HELD_OUT)
     while True:
         is_held = np.isin(rows.units, held)
         lacking, left = wanted - int(is_held.sum()), rows.units[~is_held]
@@ -119,7 +126,7 @@ def _with_a_tenth(held: np.ndarray, rows: _Rows, pool: list[_Rows], seen: np.nda
         if not len(units):
             return held
         order = np.argsort(sizes, kind="stable")
-        fitting = (np.cumsum(sizes[order]) <= MOST_HELD_OUT - is_held.sum()).sum()
+        fitting = (np.cumsum(sizes[order]) <= _MOST_HELD_OUT - is_held.sum()).sum()
         if not fitting and is_held.any():
             return held
         held = np.union1d(held, units[order[: max(fitting, 1)]])
@@ -156,7 +163,7 @@ def _split(task: CheckedTask, rows: _Rows, held: np.ndarray, inherited: Seen) ->
             f"Task {name!r} has no `dev`, so {is_held.sum():,} of its {len(is_held):,} examples "
             f"are held out to choose the best model."
         )
-    elif len(np.unique(rows.hashes.keys)) < FEWEST_TO_SPLIT:
+    elif len(np.unique(rows.hashes.keys)) < _FEWEST_TO_SPLIT:
         _warn(f"Task {name!r} has no `dev`, and too few examples to hold out. It gets no score.")
     else:
         cause = why_none(inherited.may_know(rows.hashes))

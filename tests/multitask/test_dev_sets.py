@@ -62,6 +62,13 @@ def test_every_class_of_one_or_two_rows_keeps_a_training_row():
     assert 11 <= len(task.dev.texts) <= 23
 
 
+@pytest.mark.parametrize(("lone", "least", "most"), [(30, 0, 0), (200, 0.3, 0.7)])
+def test_a_few_lone_tags_train_and_a_long_tail_is_held_out_in_proportion(lone, least, most):
+    tags = [["usual", f"t{number}"] if number < lone else ["usual"] for number in range(400)]
+    (task,) = split(Task("t", "multilabel", (texts(0, 400), tags)))
+    assert least <= np.mean([len(row) == 2 for row in task.dev.labels]) <= most
+
+
 def test_the_limit_is_on_rows_however_many_are_copies():
     words = [f"w{number}" for number in np.random.default_rng(0).zipf(1.3, 30_000) % 9000]
     (task,) = split(Task("t", "classification", (words, [len(word) % 2 for word in words])))

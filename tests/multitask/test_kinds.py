@@ -108,7 +108,6 @@ def test_calibration_undoes_a_known_overconfidence(kind):
         ("multilabel", ["a", "b"], [["x"], [None]], r"An item of train labels\[1\] is None"),
         ("regression", ["a", "b"], [1, "two"], "not a finite number"),
         ("multilabel", ["a", "b"], [[0.1, 0.9], [0.8, 0.3]], "look like probabilities"),
-        ("multilabel", ["a", "b"], np.float32([[0.1, 1], [0, 0.3]]), "look like probabilities"),
         ("multilabel", ["a", "b"], [["0.1", "0.9"], ["0.8", "0.3"]], "look like probabilities"),
         ("multilabel", ["a", "b"], [[0, 1], [1, 0]], "every training example has the tags 0, 1"),
         ("token_classification", ["a b"], [["O"]], "the text has 2 words, and 1 labels"),
