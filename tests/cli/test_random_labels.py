@@ -1,0 +1,179 @@
+"""Random labels cannot be predicted, so a route that scores above chance on them has a leak.
+
+Every route to a printed score belongs here. The source models have learnt `old.csv`, which is half
+of `mixed.csv`. A tiny encoder learns little by heart, so the scored texts are counted too.
+"""
+
+import csv
+import io
+import json
+import shlex
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from functools import cache
+
+import numpy as np
+import pytest
+
+from dvcos_jax import DocClassifier, compare, load
+from dvcos_jax.cli.main import main
+from dvcos_jax.cli.options import COMMANDS
+from dvcos_jax.settings.multitask import PRESETS
+from dvcos_jax.settings.presets import PRESET_NAMES
+
+OLD = NEW = 100
+SMALL = "--dimensions 8 --epochs 4"
+SOURCES = {
+    "vectorizer": f"train old.csv --no-labels {SMALL}",
+    "weighted": f"train old.csv --label-weights --no-validation {SMALL}",
+    "regressor": f"train old.csv --numeric --label-weights --no-validation {SMALL}",
+    "shrunk": "shrink {weighted} --megabytes 0.03",
+    "refit": "train third.csv --vectors {weighted} --no-validation",
+    "tuned": f"train old.csv --encoder bert --fine-tune --no-validation {SMALL}",
+    "frozen-on-tuned": "train third.csv --encoder {tuned} --features bag --no-validation",
+    "multitask": "multitask all-of-old.toml --encoder bert --steps 4",
+}
+ENCODERS = ["tuned", "frozen-on-tuned", "multitask", "export"]
+slow = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def dvcos(tmp_path_factory, flat_bert):
+    """Returns a function from a command to its JSON. `{name}` is one of the `SOURCES`."""
+    folder, rng = tmp_path_factory.mktemp("random"), np.random.default_rng(0)
+    (folder / "bert").symlink_to(flat_bert)
+    words = ["".join(rng.choice(list("abcdefgh"), 3)) for _ in range(300)]
+    rows = [(" ".join(rng.choice(words, 30)), rng.integers(2)) for _ in range(OLD + NEW + 40)]
+    old = rows[:OLD]
+    files = {
+        "old": old,
+        "mixed": rows[: OLD + NEW],
+        "third": rows[OLD + NEW :],
+        "copies": [(form(text), y) for text, y in old for form in (str, str.upper, "{} !".format)],
+        "tickets": [(f"{t[:31]} [ticket #{rng.integers(1e5, 1e6)}]", y) for t, y in old * 3],
+        "near": [(f"{rng.choice(words)} {t} {rng.choice(words)}", y) for t, y in old * 3],
+    }
+    for name, own in files.items():
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *own])
+        task = f'[tasks.coin]\nkind = "classification"\ntrain = "{name}.csv"\n'
+        (folder / f"{name}.toml").write_text(task)
+    (folder / "all-of-old.toml").write_text((folder / "old.toml").read_text() + 'dev = "third.csv"')
+
+    def run(command, out="out"):
+        needed = {name: source(name) for name in [*SOURCES, "export"] if f"{{{name}}}" in command}
+        command = command.format(**needed) + f" --out {out}" * (not command.startswith("evaluate"))
+        printed, warned = io.StringIO(), io.StringIO()
+        with chdir(folder), redirect_stdout(printed), redirect_stderr(warned):
+            assert main([*shlex.split(command), "--json"]) == 0, warned.getvalue()
+        found = json.loads(printed.getvalue())
+        return found.get("tasks", {}).get("coin", found) | {"warned": warned.getvalue()}
+
+    @cache
+    def source(name):
+        if name == "export":
+            model = load(folder / source("multitask"))
+            model.bert.save_pretrained(folder / name)
+            model.tokenizer.save_pretrained(folder / name)
+        else:
+            run(SOURCES[name], name)
+        return name
+
+    run.folder = folder
+    return run
+
+
+def assert_chance(scores, most, copies=1):
+    """Allows three standard errors, and `most` scored rows."""
+    assert scores["protocol"] in ("inductive", "transductive")
+    assert 0 < scores["documents"] <= most
+    margin = 3 / np.sqrt(scores["documents"] / copies)
+    if "accuracy" in scores:
+        assert scores["accuracy"] < 0.5 + margin / 2
+    else:
+        assert scores["pearson"] < margin
+
+
+def test_every_command_that_prints_a_score_is_here():
+    scoring = {"train", "multitask", "evaluate", "shrink", "audit"}
+    assert COMMANDS.keys() == scoring | {"predict", "embed", "similar", "explain", "plot"}
+
+
+@slow
+@pytest.mark.parametrize("preset", PRESET_NAMES)
+def test_each_preset(dvcos, preset):
+    own = {"few-shot": "--encoder bert", "accurate": "--sequence-epochs 2"}.get(preset, "")
+    assert_chance(dvcos(f"train near.csv --preset {preset} {own} {SMALL}"), 3 * OLD, copies=3)
+
+
+@pytest.mark.parametrize("name", ["copies", "tickets", "near"])
+def test_copies_and_near_copies(dvcos, name):
+    assert_chance(dvcos(f"train {name}.csv --features bag"), 3 * OLD, copies=3)
+    assert dvcos(f"audit {name}.csv --features bag", "suspects.csv")["disputed"] > 0.35 * 3 * OLD
+
+
+@slow
+@pytest.mark.parametrize("flags", ["--numeric", "--label-weights", "--tune 5"])
+def test_other_ways_to_train(dvcos, flags):
+    assert_chance(dvcos(f"train near.csv {flags} {SMALL}"), 3 * OLD, copies=3)
+
+
+def test_vectors_that_learnt_no_label_leave_every_text_to_score(dvcos):
+    scores = dvcos("train old.csv --vectors {vectorizer}")
+    assert (scores["protocol"], scores["documents"]) == ("transductive", OLD)
+    assert_chance(scores, OLD)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--vectors {weighted}",
+        *(pytest.param(f"--vectors {{{name}}}", marks=slow) for name in ("regressor", "shrunk")),
+        *(pytest.param(f"--vectors {{{name}}}", marks=slow) for name in ("refit", "tuned")),
+        *(pytest.param(f"--encoder {{{name}}} --features bag", marks=slow) for name in ENCODERS),
+    ],
+)
+def test_a_model_built_on_another(dvcos, flags):
+    assert_chance(dvcos(f"train mixed.csv {flags}"), NEW)
+    for files in ("near.csv", "third.csv --test old.csv"):
+        scores = dvcos(f"train {files} {flags}")
+        assert "accuracy" not in scores
+        assert "learnt the labels" in scores["warned"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "evaluate {weighted} mixed.csv",
+        "evaluate {regressor} mixed.csv",
+        "evaluate {shrunk} mixed.csv",
+        "evaluate {refit} mixed.csv",
+        "shrink {weighted} --megabytes 0.03 --test mixed.csv",
+        "train old.csv --test mixed.csv --features bag",
+        pytest.param("evaluate {multitask} mixed.csv", marks=slow),
+    ],
+)
+def test_a_test_file_that_holds_training_rows(dvcos, command):
+    assert_chance(dvcos(command), NEW)
+
+
+@slow
+@pytest.mark.parametrize("preset", PRESETS)
+def test_each_multitask_preset(dvcos, preset):
+    scores = dvcos(f"multitask near.toml --preset {preset} --encoder bert --frozen --steps 200")
+    assert_chance(scores, OLD, copies=3)
+    assert scores["documents"] % 3 == scores["seen_with_label"] == 0
+
+
+@slow
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_multitask_on_another_models_encoder(dvcos, encoder):
+    flags = f"--encoder {{{encoder}}} --frozen --steps 20"
+    assert_chance(dvcos(f"multitask mixed.toml {flags}"), NEW)
+    assert "accuracy" not in dvcos(f"multitask old.toml {flags}")
+
+
+@pytest.mark.filterwarnings("ignore::dvcos_jax.DvcosWarning")
+def test_compare(dvcos):
+    variants = {"bag": DocClassifier(features="bag")}
+    (run,) = compare(variants, dvcos.folder / "near.csv", seeds=1, verbose=False).runs
+    assert_chance(run, 3 * OLD, copies=3)
