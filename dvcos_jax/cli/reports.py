@@ -123,7 +123,7 @@ def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:
         counts = [f"{scores['documents']:,}", f"{scores['seen_with_label']:,}"]
         rows.append([name, score, *counts, scores["protocol"]])
     epoch = next(iter(tasks.values()))["epoch"]
-    return f"{columns(rows, right=0)}\n\nThe dev sets chose this model, from epoch {epoch}."
+    return f"{columns(rows, right=0)}\n\nThis model is from epoch {epoch}."
 
 
 def write_plot(figure: Any, options: Namespace) -> None:

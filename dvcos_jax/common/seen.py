@@ -13,7 +13,8 @@ from dvcos_jax.common.copies import SLOTS, Example, Hashes, near_copies
 from dvcos_jax.common.errors import DvcosError
 
 _KEY_BITS = 40  # A new text is taken for one of a million seen ones once in a million times.
-_FEW_NEAR_COPIES = 0.01
+_FEW_NEAR_COPIES = 0.01  # of a test set, which may pass unnoticed by a sample of signatures
+_FEWEST_SIGNATURES = 10
 
 
 def _no_keys() -> np.ndarray:
@@ -25,10 +26,14 @@ class SeenError(DvcosError):
 
 
 class Scored(NamedTuple):
-    """The `rows` of a test set that count, and the fields that describe them in its scores."""
+    """The `rows` of a test set that count, and the fields that describe them in its scores.
+
+    `is_new` says whether those rows' labels are known to be unseen, as a promise needs.
+    """
 
     rows: np.ndarray
     fields: dict[str, Any]
+    is_new: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,7 @@ class Seen:
       signatures: those of the long ones among them; see `Hashes`.
       unlabelled: the sorted keys of the texts that were read without a label.
       has_all_labelled, has_all_unlabelled: false where some source kept no such record.
+      share_of_signatures: how many of them are kept, which is under 1 only after `within`.
     """
 
     labelled: np.ndarray = field(default_factory=_no_keys)
@@ -47,6 +53,7 @@ class Seen:
     unlabelled: np.ndarray = field(default_factory=_no_keys)
     has_all_labelled: bool = True
     has_all_unlabelled: bool = True
+    share_of_signatures: float = 1.0
 
     @classmethod
     def of(cls, labelled: Sequence[Example], unlabelled: Sequence[Example] = ()) -> "Seen":
@@ -74,6 +81,7 @@ class Seen:
             np.union1d(self.unlabelled, other.unlabelled),
             self.has_all_labelled and other.has_all_labelled,
             self.has_all_unlabelled and other.has_all_unlabelled,
+            min(self.share_of_signatures, other.share_of_signatures),
         )
 
     def without_labels(self) -> "Seen":
@@ -92,8 +100,10 @@ class Seen:
         return found
 
     def may_know(self, examples: Sequence[Example] | Hashes) -> np.ndarray:
-        """Does `with_label`, but marks every example if the record is not whole."""
-        return self.with_label(examples) | (not self.has_all_labelled)
+        """Does `with_label`, but marks every example if the record may have missed some."""
+        hashes = examples if isinstance(examples, Hashes) else Hashes.of(examples)
+        found = self.with_label(hashes)
+        return found | (not self._finds_all(hashes, found))
 
     def scored(self, examples: Sequence[Example], inherited: "Seen | None" = None) -> Scored:
         """Leaves the examples with a seen label out of a score, and names its protocol.
@@ -109,15 +119,15 @@ class Seen:
         hashes = Hashes.of(examples)
         labelled = self.with_label(hashes)
         unlabelled = _holds(self.unlabelled, hashes) & ~labelled
-        rows = np.flatnonzero(~labelled)
+        rows, is_new = np.flatnonzero(~labelled), self._finds_all(hashes, labelled)
         if len(labelled) and labelled.all():
             if inherited is not None and inherited.with_label(hashes).all():
                 raise SeenError(
                     f"The `encoder` or the `vectors` that this model was built on had learnt the "
                     f"labels of all {len(examples):,} texts, so they give no score. Score others."
                 )
-            protocol, rows = "training set", np.arange(len(examples))
-        elif not self.has_all_labelled:
+            protocol, rows, is_new = "training set", np.arange(len(examples)), False
+        elif not is_new:
             protocol = "unknown"
         elif unlabelled[rows].all():
             protocol = "transductive"
@@ -128,36 +138,32 @@ class Seen:
             "seen_with_label": int(labelled.sum()),
             "seen_without_label": int(unlabelled.sum()),
         }
-        return Scored(rows, fields)
-
-    def vouches_for(self, scored: Scored) -> bool:
-        """Whether the labels of the scored rows are known to be new, as a promise needs."""
-        return self.has_all_labelled and scored.fields["protocol"] != "training set"
+        return Scored(rows, fields, is_new)
 
     def within(self, size: float) -> "Seen":
         """Returns as much of the record as compresses to about `size` bytes."""
         key_bytes = (_KEY_BITS + 2 - np.log2(len(self.labelled) + 1)) / 8
-        if (size := size - key_bytes * len(self.labelled)) < 0:
+        size -= key_bytes * len(self.labelled)
+        if size < self.signatures[:_FEWEST_SIGNATURES].nbytes:
             return UNKNOWN
         small = self
+        if key_bytes * len(self.unlabelled) > size / 2:
+            small = replace(self, unlabelled=_no_keys(), has_all_unlabelled=False)
+        size -= key_bytes * len(small.unlabelled)
         if self.signatures.nbytes <= size:
-            size -= self.signatures.nbytes
-        else:  # Texts that have no near copies among themselves have few in a test set.
-            copied = len(np.unique(near_copies(self.signatures)))
-            complete = self.has_all_labelled and copied <= _FEW_NEAR_COPIES * len(self.labelled)
-            small = replace(self, signatures=self.signatures[:0], has_all_labelled=complete)
-        if key_bytes * len(self.unlabelled) > size:
-            small = replace(small, unlabelled=_no_keys(), has_all_unlabelled=False)
-        return small
+            return small
+        kept = self.signatures[: int(size) // self.signatures[0].nbytes]  # in the order of a hash
+        share = self.share_of_signatures * len(kept) / len(self.signatures)
+        return replace(small, signatures=kept, share_of_signatures=share)
 
     def to_stored(self, prefix: str = "") -> dict[str, np.ndarray]:
         """Returns the arrays to save. Their names must not change."""
-        complete = [self.has_all_labelled, self.has_all_unlabelled]
+        complete = [self.has_all_labelled, self.has_all_unlabelled, self.share_of_signatures]
         return {
             f"{prefix}seen_keys": self.labelled,
             f"{prefix}seen_signatures": self.signatures,
             f"{prefix}seen_unlabelled_keys": self.unlabelled,
-            f"{prefix}seen_complete": np.array(complete, np.uint8),
+            f"{prefix}seen_complete": np.array(complete, np.float64),
         }
 
     @classmethod
@@ -167,7 +173,16 @@ class Seen:
             return None
         names = "seen_keys", "seen_signatures", "seen_unlabelled_keys"
         keys, signatures, unlabelled = (np.array(arrays[prefix + name]) for name in names)
-        return cls(keys, signatures, unlabelled, *map(bool, arrays[f"{prefix}seen_complete"]))
+        all_labelled, all_unlabelled, share = arrays[f"{prefix}seen_complete"].tolist()
+        return cls(keys, signatures, unlabelled, bool(all_labelled), bool(all_unlabelled), share)
+
+    def _finds_all(self, hashes: Hashes, found: np.ndarray) -> bool:
+        """A sample of signatures cannot name every near copy, but shows where there are many."""
+        if not self.has_all_labelled or self.share_of_signatures == 1:
+            return self.has_all_labelled
+        near = (found & ~_holds(self.labelled, hashes)).sum()
+        missed = near / self.share_of_signatures - near
+        return bool(missed <= _FEW_NEAR_COPIES * len(found))
 
 
 def _holds(keys: np.ndarray, hashes: Hashes) -> np.ndarray:

@@ -15,6 +15,7 @@ from dvcos_jax.common.copies import Example, Hashes
 from dvcos_jax.data.records import is_missing
 
 NEVER_HELD_OUT = -1
+_MOST_PINNED = 0.2
 FEWEST_UNSEEN = 20  # units that are worth holding out, where the others were seen
 
 
@@ -96,6 +97,15 @@ def assign_folds(
             if len(own) and not np.ptp(fold_of[own]):
                 fold_of[own[sizes[own].argmin()]] = NEVER_HELD_OUT
     return fold_of[unit]
+
+
+def has_long_tail(members: sparse.csr_array) -> bool:
+    """Whether too many rows hold a tag of their own for every tag to keep a training row.
+
+    If all those rows trained, the others would have only common tags, and score far too high.
+    """
+    is_lone = (members.sum(axis=0) == 1).astype(np.float32)
+    return bool(np.mean(members @ is_lone > 0) > _MOST_PINNED)
 
 
 def unsplit_classes(units: np.ndarray, members: sparse.csr_array) -> np.ndarray:

@@ -122,7 +122,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         answers = Answers(self._predictor.labels, self._probabilities(texts), tags)
         if target_accuracy is None:
             return answers.at(min_confidence or 0)
-        return answers.promised(target_accuracy, texts, self._predictor.seen.vouches_for(scored))
+        return answers.promised(target_accuracy, texts, scored.is_new)
 
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
         """Returns the share of labelled texts whose label, or whole set of tags, is right.

@@ -24,8 +24,7 @@ def abstaining(
     answers = Answers(labels, np.array(outcomes.probabilities), outcomes.truth)
     scores: dict[str, Any] = {}
     if target is not None:
-        is_new = model.seen.vouches_for(outcomes.scored[0])
-        scores = answers.promised(target, outcomes.texts, is_new)._asdict()
+        scores = answers.promised(target, outcomes.texts, outcomes.scored[0].is_new)._asdict()
         scores |= {"target_accuracy": target, "confidence_level": CERTAINTY}
     elif threshold is not None:
         scores = answers.at(threshold)._asdict()

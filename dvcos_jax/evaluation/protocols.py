@@ -106,7 +106,8 @@ def deal(rows: Labelled, seed: int, verbose: bool, inherited: Seen | None = None
         members = membership(tags, sorted(set(chain.from_iterable(tags))))
     hashes = Hashes.of(rows.texts)
     units, seen = holdout.units_of(hashes, rows.groups), (inherited or Seen()).may_know(hashes)
-    folds = holdout.assign_folds(units, members, _VALIDATION_FOLDS, seed, seen, not numeric)
+    keeps_classes = not (numeric or (rows.tagged and holdout.has_long_tail(members)))
+    folds = holdout.assign_folds(units, members, _VALIDATION_FOLDS, seed, seen, keeps_classes)
     if (folds < 0).all() or not np.ptp(folds):
         raise DvcosError(holdout.why_none(seen))
     if known := int(seen.sum()):

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Plan(NamedTuple):
       joined: whether one regression reads all the views.
       use_label_weights: whether the labels weight the n-grams while the vectors train.
       sequence_epochs: passes of the sequence network, or 0 for none.
+      ngram_folds: where the model's sources have seen too many labels to leave any `folds`, those
+        that can still judge the n-grams alone.
     """
 
     hashes: Hashes
@@ -41,6 +44,7 @@ class Plan(NamedTuple):
     joined: bool
     use_label_weights: bool
     sequence_epochs: int
+    ngram_folds: Sequence[np.ndarray] = ()
 
     @property
     def held_out(self) -> np.ndarray:
@@ -82,7 +86,12 @@ def plan_fit(
     if settings.fine_tune and has_encoder:
         # Each fold costs one more fine-tuning.
         folds = folds[: 1 if folds and len(folds[0]) >= _TO_CALIBRATE_TUNED else 2]
-    return Plan(hashes, labelled, folds, joined, use_label_weights, sequence_epochs)
+    plan = Plan(hashes, labelled, folds, joined, use_label_weights, sequence_epochs)
+    if folds or not (seen := inherited.may_know(hashes.take(labelled))).any():
+        return plan
+    message = f"The probabilities are only roughly calibrated. {holdout.why_none(seen)}"
+    warnings.warn(message, DvcosWarning, stacklevel=3)
+    return plan._replace(ngram_folds=_folds(given, hashes, labelled, _TO_CALIBRATE, seed, Seen()))
 
 
 def plan_to_cross_validate(given: Given, seed: int, inherited: Seen) -> Plan:
@@ -107,6 +116,7 @@ def _folds(
     seen = inherited.may_know(hashes)
     # An audit must judge every row unseen, and a regressor needs no text of each band.
     keeps_classes = wanted is not None and given.numbers is None
+    keeps_classes &= given.labels.exclusive or not holdout.has_long_tail(members)
     if keeps_classes and len(unsplit := holdout.unsplit_classes(units, members)):
         message = (
             f"These labels have only one distinct text or group, so their probabilities are rough: "
@@ -126,9 +136,6 @@ def _folds(
             f"The `encoder` or the `vectors` have learnt the labels of {seen.sum():,} of these "
             f"{len(seen):,} texts. Those train the model, and only the others are held out."
         )
-        warnings.warn(message, DvcosWarning, stacklevel=3)
-    elif seen.any() and wanted is not None:
-        message = f"The probabilities are not calibrated. {holdout.why_none(seen)}"
         warnings.warn(message, DvcosWarning, stacklevel=3)
     return folds
 

@@ -229,6 +229,11 @@ def stack_regressions(
         readings = fitted.held_out_scores[places], fitted.mended_scores[places]
         weight = mending_weight(*readings, learnt.scored().take(held_rows(folds)[places]))
         speller = speller._replace(weight=weight)
+    if plan.ngram_folds:  # Labels that the n-grams cannot predict were perhaps learnt by heart.
+        ngrams = replace(Inputs.without_vectors(labelled_counts), letters=spelling.labelled)
+        own_folds = [Fold(held, ngrams) for held in plan.ngram_folds]
+        trust = fit_scorer(ngrams, learnt, own_folds, recipe._replace(use_bag=True)).trust
+        fitted = fitted._replace(scorer=fitted.scorer.tempered(trust))
     if reader is not None and fitted.sequence_mixing is not None:
         reader = reader.times(fitted.sequence_mixing)
 

@@ -100,7 +100,7 @@ def test_every_command_that_prints_a_score_is_here():
 
 @slow
 @pytest.mark.parametrize("preset", PRESET_NAMES)
-def test_each_preset(dvcos, preset):
+def test_each_preset(dvcos, preset, usual_promotion):
     own = {"few-shot": "--encoder bert", "accurate": "--sequence-epochs 2"}.get(preset, "")
     assert_chance(dvcos(f"train near.csv --preset {preset} {own} {SMALL}"), 3 * OLD, copies=3)
 

@@ -75,7 +75,7 @@ def test_seen_rows_are_left_out_of_a_score_and_the_protocol_is_named():
     seen = Seen.of(["a", "b"], ["c"]) | Seen.of_fingerprints(fingerprints(["d"]))
 
     def scored(texts, record=seen):
-        rows, fields = record.scored(list(texts))
+        rows, fields, _ = record.scored(list(texts))
         return rows.tolist(), *fields.values()
 
     assert scored("acde") == ([1, 3], "inductive", 2, 1)
@@ -94,10 +94,15 @@ def test_a_cut_record_fits_its_size_and_says_what_it_has_lost(size):
     assert sum(a.nbytes for a in packing.pack(small.to_stored())[1].values()) <= 1.05 * size
     small = Seen.from_stored(small.to_stored())
     assert small.has_all_labelled == small.with_label(texts[:1000]).all() == (size > 1000)
-    assert small.has_all_unlabelled == (size > 5000)
+    assert small.has_all_unlabelled == (size > 9000)
 
 
-def test_a_record_that_loses_its_near_copies_vouches_for_none_where_they_are_common():
-    texts = [f"{text} {end}" for text in prose(100) for end in "ab"]
-    assert Seen.of(texts).within(20_000).has_all_labelled
-    assert not Seen.of(texts).within(2000).has_all_labelled
+def test_a_sample_of_signatures_notices_a_test_set_of_near_copies():
+    texts = prose(400)
+    small = Seen.of(texts[:300]).within(4000)
+    assert 0.1 < small.share_of_signatures < 0.2
+    near = [f"{text} again" for text in texts[:100]]
+    assert (small.scored(near).is_new, small.may_know(near).all()) == (False, True)
+    assert small.scored(near).fields["protocol"] == "unknown"
+    assert small.scored(texts[200:]).is_new
+    assert small.scored(texts[200:]).rows.tolist() == list(range(100, 200))

@@ -10,6 +10,8 @@ from dvcos_jax.data.holdout import (
     units_of,
     unsplit_classes,
 )
+from dvcos_jax.data.records import Labelled
+from dvcos_jax.evaluation.protocols import deal
 from dvcos_jax.supervised.labels import membership
 
 rows = st.tuples(st.integers(0, 30), st.integers(0, 2), st.none() | st.integers(0, 20))
@@ -64,3 +66,10 @@ def test_about_the_wanted_number_of_rows_is_held_out():
     units = units_of([f"text {row // 4}" for row in range(1000)])
     assert hold_out(units, None, 100, 0).sum() == 100
     assert not hold_out(units[:4], None, 2, 0).any()
+
+
+def test_rows_with_rare_tags_are_scored_too_where_they_are_many():
+    texts = [f"text {row}" for row in range(50)]
+    for rare, held_out in ((5, 45), (25, 50)):
+        tags = [("common", f"rare{row}") if row < rare else ("common",) for row in range(50)]
+        assert (deal(Labelled(texts, tags), 0, False) >= 0).sum() == held_out

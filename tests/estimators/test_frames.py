@@ -38,7 +38,7 @@ def test_a_wider_frame_gives_only_the_remembered_columns(model, frame, tmp_path)
 
 
 def test_columns_are_not_joined_in_silence_for_a_model_of_plain_texts(classifier, frame):
-    with pytest.warns(DvcosWarning, match="has 3 columns, .* training had 1"):
+    with pytest.raises(DvcosError, match="has 3 columns, and training had 1"):
         classifier.predict(frame)
 
 

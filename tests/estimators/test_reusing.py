@@ -37,7 +37,7 @@ def test_labels_that_the_vectors_have_learnt_calibrate_nothing(topics, tmp_path)
     old = rows.take(range(40))
     DocClassifier(dimensions=8, label_weights=True).fit(old.texts, old.labels).save(tmp_path)
     model = DocClassifier(vectors=tmp_path)
-    with pytest.warns(DvcosWarning, match="not calibrated.* labels of 40 of these 40"):
+    with pytest.warns(DvcosWarning, match="roughly calibrated.* labels of 40 of these 40"):
         assert model.fit(old.texts, old.labels)._predictor.held_out.size == 0
     with pytest.raises(DvcosError, match="had learnt the labels of all 40"):
         model.score(old.texts, old.labels)
@@ -60,3 +60,14 @@ def test_labels_that_the_vectors_have_learnt_calibrate_nothing(topics, tmp_path)
 def test_settings_that_do_not_fit_the_vectors_are_refused(vectors, settings, message):
     with pytest.raises(DvcosError, match=message):
         DocClassifier(**{"vectors": vectors} | settings).fit(["a b", "b c", "a", "c"], [0, 1] * 2)
+
+
+@pytest.mark.filterwarnings("ignore::dvcos_jax.DvcosWarning")
+def test_random_labels_that_the_vectors_have_learnt_give_no_confidence(topics, tmp_path):
+    rows, new = topics(200), topics(200, 1).texts
+    confidences = []
+    for labels in (np.random.default_rng(0).permutation(rows.labels), rows.labels):
+        DocClassifier(dimensions=8, label_weights=True).fit(rows.texts, labels).save(tmp_path)
+        model = DocClassifier(vectors=tmp_path).fit(rows.texts, labels)
+        confidences.append(model.predict_proba(new).max(axis=1).mean())
+    assert confidences[0] < 0.6 < 0.9 < confidences[1]

@@ -56,6 +56,11 @@ class Scorer(NamedTuple):
             shifts = np.diff(shifts)
         return self._replace(bias=self.bias + shifts, prior=self.prior + shifts)
 
+    def tempered(self, trust: float) -> "Scorer":
+        """Draws every score towards the prior, to keep that share of its distance."""
+        weights = [trust * own for own in self.weights]
+        return self._replace(weights=weights, bias=self.prior + trust * (self.bias - self.prior))
+
     def to_stored(self) -> dict[str, np.ndarray]:
         """Returns the arrays to save. Their names belong to format 1, and must not change."""
         arrays = {
@@ -91,6 +96,7 @@ class FittedScorer(NamedTuple):
     # This matrix takes the sequence network's own scores to its part of the final ones.
     sequence_mixing: np.ndarray | None
     mended_scores: np.ndarray  # the same as `held_out_scores`, but where a fold has mended texts
+    trust: float  # the stack's weights as a share of the usual ones, up to 1
 
 
 def blank(rows: Sequence[Rows]) -> np.ndarray:
@@ -141,6 +147,7 @@ def fit_scorer(
     stack = fit_stack(scores, truth > 0 if softmax else truth, usual, prior, softmax, held.weights)
     held_out_scores, mended_scores = stack.scores(scores), stack.scores(mended)
 
+    trust = min(float(stack.weights.sum() / usual.sum()), 1.0)
     sequence_mixing = None
     if sequence_scores is not None:
         identity = np.eye(classes, dtype=np.float32)
@@ -154,7 +161,7 @@ def fit_scorer(
         bias = bias - bias.mean()
     undamped_prior = np.where(prior > 0, prior / stack.damping, prior)
     scorer = Scorer(regressions.views, weights, bias, undamped_prior, np.array([stack.damping]))
-    return FittedScorer(scorer, held_out_scores, sequence_mixing, mended_scores)
+    return FittedScorer(scorer, held_out_scores, sequence_mixing, mended_scores, trust)
 
 
 def _held_out_scores(
