@@ -123,8 +123,8 @@ class Seen:
         if len(labelled) and labelled.all():
             if inherited is not None and inherited.with_label(hashes).all():
                 raise SeenError(
-                    f"The `encoder` or the `vectors` that this model was built on had learnt the "
-                    f"labels of all {len(examples):,} texts, so they give no score. Score others."
+                    f"The model given as `encoder` or `vectors` had learnt the labels of all "
+                    f"{len(examples):,} texts, so they give no score. Score other texts."
                 )
             protocol, rows, is_new = "training set", np.arange(len(examples)), False
         elif not is_new:

@@ -17,14 +17,13 @@ from dvcos_jax.common.copies import Hashes
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.common.seen import Seen
 from dvcos_jax.data.examples import Examples
-from dvcos_jax.data.holdout import hold_out, units_of, why_none
+from dvcos_jax.data.holdout import has_long_tail, hold_out, units_of, why_none
 from dvcos_jax.data.records import is_missing
 from dvcos_jax.multitask.checking import CheckedTask, take
 from dvcos_jax.multitask.examples import matched
 
 _FEWEST_TO_SPLIT = 20  # distinct examples
 _MOST_HELD_OUT = 2000  # rows
-_MOST_PINNED = 0.2  # of the rows, that may be kept in training for a tag that no other row has
 
 
 class _Rows(NamedTuple):
@@ -93,9 +92,7 @@ def _members(task: CheckedTask) -> sparse.csr_array:
     classes = np.fromiter(chain.from_iterable(rows), int)
     matrix = np.ones(len(classes), np.float32), classes, np.cumsum([0, *map(len, rows)])
     members = sparse.csr_array(matrix, shape=(len(rows), spec.outputs))
-    has_lone_tag = members @ (members.sum(axis=0) == 1).astype(np.float32) > 0
-    if spec.has_tags and has_lone_tag.mean() > _MOST_PINNED:
-        # If all these trained, the rest would have only common tags, and score far too high.
+    if spec.has_tags and has_long_tail(members):
         return sparse.csr_array(np.ones((len(rows), 1), np.float32))
     return members
 
@@ -187,8 +184,7 @@ def _unseen(task: CheckedTask, own: Seen, seen: Seen, inherited: Seen) -> Checke
             f"of all its dev examples. Give it a `dev` of other texts."
         )
         return task._replace(dev=None)
-    rows, protocol = seen.scored(task.dev.texts)
-    is_new = protocol["protocol"] not in ("training set", "unknown")
+    rows, protocol, is_new = seen.scored(task.dev.texts)
     return task._replace(dev=take(task.dev, rows), protocol=protocol, is_new=is_new)
 
 

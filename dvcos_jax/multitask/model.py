@@ -178,7 +178,7 @@ class MultitaskModel:
 
     def _score(self, examples: Examples, task: str | None) -> dict[str, Any]:
         """Returns a task's scores on the examples whose labels the model has not learnt."""
-        rows, protocol = self._seen.scored(examples.texts, self._inherited)
+        rows, protocol, _ = self._seen.scored(examples.texts, self._inherited)
         examples = take(examples, rows)
         _, outputs = self._checked_outputs(examples.texts, task)
         return scores_of(self._task(task).spec, outputs, examples) | protocol

@@ -133,8 +133,8 @@ def _folds(
     folds = [rows for rows in folds if 0 < len(rows) < len(labelled)]
     if seen.any() and folds:
         message = (
-            f"The `encoder` or the `vectors` have learnt the labels of {seen.sum():,} of these "
-            f"{len(seen):,} texts. Those train the model, and only the others are held out."
+            f"The model given as `encoder` or `vectors` may have learnt the labels of "
+            f"{seen.sum():,} of these {len(seen):,} texts, so only the others are held out."
         )
         warnings.warn(message, DvcosWarning, stacklevel=3)
     return folds
