@@ -16,6 +16,7 @@ PAGES = {
     path: path.read_text("utf-8")
     for path in [
         ROOT / "README.md",
+        ROOT / "CHANGELOG.md",
         ROOT / "experiments/README.md",
         *sorted(ROOT.glob("docs/*.md")),
     ]

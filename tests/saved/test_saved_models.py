@@ -55,8 +55,18 @@ SINCE_FORMAT_2 = {
 }
 
 
+# These show some words and hide others. The second's encoder has a record of the labels it learnt.
+LONG = [f"{TEXTS[n % 6]} {' '.join(f'w{n * i % 23}' for i in range(22))}" for n in range(1, 13)]
+SINCE_FORMAT_3 = {
+    "hidden": (DocClassifier(missing_label="?", exact_labels=True), ["a", "a", "A", "A"] * 3),
+    "tuned": (DocClassifier(encoder="bert", fine_tune=True), ["a", "a", "b", "b"] * 3),
+}
+
+
 def texts_of(kind):
     """The texts to train on, and those whose outputs are recorded."""
+    if kind in SINCE_FORMAT_3:
+        return LONG, [*NEW, "a goodly flim", "bad stroy"]
     if kind in SINCE_FORMAT_2:
         return TEXTS, [*NEW, "a goodly flim"]
     return (SPELLINGS, SPELLINGS) if kind == "spellings" else (TEXTS, NEW)
@@ -73,6 +83,8 @@ def outputs(model, kind):
     if isinstance(model, DocClassifier):
         found["probabilities"] = model.predict_proba(new).tolist()
         found["labels"] = model.predict(new).tolist()
+    if kind in SINCE_FORMAT_3:
+        found["seen"] = model._predictor.seen.with_label([f"{LONG[0]} too", *new]).tolist()
     if kind in SINCE_FORMAT_2:
         found["familiarity"] = model.familiarity(new).tolist()
         found["similarities"] = [near.similarity for near in model.similar(new[0])]
@@ -84,6 +96,7 @@ def outputs(model, kind):
     [
         *product(range(1, FORMAT_VERSION + 1), KINDS),
         *product(range(2, FORMAT_VERSION + 1), SINCE_FORMAT_2),
+        *product(range(3, FORMAT_VERSION + 1), SINCE_FORMAT_3),
     ],
 )
 def test_a_saved_model_gives_its_recorded_outputs(version, kind):
@@ -107,7 +120,7 @@ def write_random_bert(folder):
 
 
 if __name__ == "__main__":
-    for kind, (model, labels) in (KINDS | SINCE_FORMAT_2).items():
+    for kind, (model, labels) in (KINDS | SINCE_FORMAT_2 | SINCE_FORMAT_3).items():
         if (folder := HERE / f"format-{FORMAT_VERSION}" / kind).exists():
             continue
         folder.mkdir(parents=True)
@@ -115,6 +128,6 @@ if __name__ == "__main__":
             write_random_bert(Path("bert"))
             model.set_params(dimensions=4).fit(texts_of(kind)[0], labels)
             if kind == "shrunk":
-                model = model.shrink(0.01)
+                model = model.shrink(0.012)
             model.save(folder)
         (folder / "outputs.json").write_text(json.dumps(outputs(model, kind)) + "\n")

@@ -94,6 +94,25 @@ def test_the_calibrated_tasks_of_format_2_give_their_recorded_outputs(version):
         np.testing.assert_allclose(found[name], recorded, atol=1e-4)
 
 
+def newest_outputs(model):
+    """The last text is longer than a window, and has a word behind a mark."""
+    texts = [*TEXTS, "a (good film " * 8]
+    return {
+        "order": model.predict_proba(PAIRS, "order").tolist(),
+        "tags": [[tag in tags for tag in ("bad", "good")] for tags in model.predict(TEXTS, "tags")],
+        "words": np.concatenate(model.predict_proba(texts, "words")).tolist(),
+        "seen": model.evaluate([*TEXTS, "film"], [["good"]] * 5, "tags")["documents"],
+    }
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_the_ordered_head_the_threshold_and_the_windows_give_their_recorded_outputs(version):
+    folder = HERE / f"format-{version}" / "multitask-ordered"
+    found = newest_outputs(load(folder))
+    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
+        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+
+
 def run_of_defaults(folder, **options):
     """Leaves to the release all that has changed since: the split, the length, heads and ranges."""
     Bert(BertConfig(11, 4, 1, 2, 8, 16, initializer_range=0.5), rngs=nnx.Rngs(0)).save_pretrained(
@@ -158,3 +177,13 @@ if __name__ == "__main__":
     }
     tasks = [Task(name, kind, (TEXTS, y), (TEXTS, y)) for name, (kind, y) in later.items()]
     record("multitask-kinds", tasks, later_outputs)
+    dev = ["good good", "bad", "film a good", "bad film film"]
+    tags, words = [["good"], ["bad"]] * 2, later["words"][1]
+    tasks = [
+        Task(
+            "order", "pair_classification", labels, (list(zip(dev, TEXTS, strict=True)), labels[1])
+        ),
+        Task("tags", "multilabel", (TEXTS, tags), (dev, tags)),
+        Task("words", "token_classification", (TEXTS, words), (TEXTS, words)),
+    ]
+    record("multitask-ordered", tasks, newest_outputs)

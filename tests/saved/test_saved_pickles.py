@@ -1,6 +1,6 @@
 """Estimators and models that a release pickled with joblib must keep giving what they gave.
 
-A pickle names our internal modules and their fields, so these tests fail if one is renamed. For a
+A pickle of format 1 or 2 names our inner classes, so these tests fail if one is renamed. For a
 new format, run this file to add its pickles. Never change those of a released one.
 """
 
