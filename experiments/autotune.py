@@ -1,7 +1,7 @@
 """Sets `tune` beside our defaults, and beside fastText's autotune with the same time.
 
-`--poor` starts our search from bad settings instead. Both searches see only the training texts,
-and the winners are then trained on all of them. Use an idle machine.
+Both searches see only the training texts, and the winners are then trained on all of them. Use an
+idle machine.
 """
 
 import time
@@ -19,8 +19,6 @@ from experiments.shared import options, peers
 from experiments.shared.corpora import VARIED, hold_out
 from experiments.shared.recording import describe, once
 
-POOR: dict[str, Any] = {"C": 0.001, "max_ngram": 1, "dimensions": 4, "epochs": 1}
-POOR |= {"features": "vectors"}
 _TUNED_BY_FASTTEXT = ("epoch", "lr", "dim", "wordNgrams", "minn", "maxn", "bucket")
 
 
@@ -39,7 +37,7 @@ def fasttext_accuracy(corpus: Corpus, seconds: int) -> float:
     return peers.share_right(corpus.test, peers.fasttext_labels(model, corpus.test.texts))
 
 
-def measure(start: DocClassifier, corpus: Corpus, seconds: int, with_peer: bool) -> dict[str, Any]:
+def measure(start: DocClassifier, corpus: Corpus, seconds: int) -> dict[str, Any]:
     train, test = corpus.train, corpus.test
     assert test is not None
 
@@ -51,22 +49,21 @@ def measure(start: DocClassifier, corpus: Corpus, seconds: int, with_peer: bool)
     result["tuned"] = model.tune(train.texts, train.labels, seconds=seconds)
     result |= {"budget": seconds, "search_seconds": time.perf_counter() - started}
     result["accuracy"] = accuracy(model.set_params(verbose=False))
-    return result | ({"fasttext": fasttext_accuracy(corpus, seconds)} if with_peer else {})
+    return result | {"fasttext": fasttext_accuracy(corpus, seconds)}
 
 
 def main(_: list[str]) -> None:
     given = flags.FLAGS
     for name in given.corpus:
         corpus = options.sized(VARIED[name]())
-        model = DocClassifier(**POOR if given.poor else {})
-        work = partial(measure, model, corpus, given.seconds, not given.poor)
+        model = DocClassifier()
+        work = partial(measure, model, corpus, given.seconds)
         identity = [describe(corpus, model), given.seconds]
-        once(options.results("autotune"), f"{name}-poor" if given.poor else name, 0, identity, work)
+        once(options.results("autotune"), name, 0, identity, work)
 
 
 if __name__ == "__main__":
     flags.DEFINE_multi_enum("corpus", list(VARIED), list(VARIED), "A corpus; repeat the flag.")
     flags.DEFINE_integer("seconds", 120, "The time for each search.", lower_bound=1)
-    flags.DEFINE_bool("poor", False, "Whether to start from bad settings.")
     options.define_files()
     options.run(main, corpus=["sst5"], seconds=10)

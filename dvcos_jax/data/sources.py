@@ -374,7 +374,8 @@ def _ids(table: Table, rows: list[Row], layout: Layout) -> list[str]:
     """Returns each row's id: its cell in the id column if that is wanted, or else its place."""
     column = Column("id", None if table.fixed else layout.id)
     places = [PurePath(row.where).name for row in rows]
-    if not column.named and not (layout.keep_texts and len(column.matches(table.header)) == 1):
+    may_find = table.fixed or layout.keep_texts  # A folder's ids are its files' places.
+    if not column.named and not (may_find and len(column.matches(table.header)) == 1):
         return places
     at = column.place(table.header, table.where)
     given = (as_text(cells.cell(row, at)).strip() for row in rows)

@@ -179,7 +179,7 @@ class DocEstimator(VectorSettings, BaseEstimator):
         self._check_settings()
         texts = as_many_texts(remembered_columns(X, self._vector_model.columns, "X"), "X")
         trained, given = self._text_width(), width_of(texts)
-        if given > 1 and trained not in (given, None):
+        if given > 1 and trained not in (given, None) and _has_columns(X):
             raise DvcosError(
                 f"Each row of X has {given} columns, and training had {trained}. "
                 f"Give only the columns of the texts."
@@ -240,6 +240,11 @@ class DocEstimator(VectorSettings, BaseEstimator):
 def width_of(texts: Sequence[str]) -> int:
     """Returns how many columns each text joins. A few texts may hold the joining mark by chance."""
     return 1 + min((text.count(COLUMN_BREAK) for text in texts[:20]), default=0)
+
+
+def _has_columns(X: Any) -> bool:
+    """Tells rows of several strings from plain texts that happen to hold the joining mark."""
+    return not isinstance(X[0], str) if isinstance(X, Sequence) else getattr(X, "ndim", 2) > 1
 
 
 @contextmanager

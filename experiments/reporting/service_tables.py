@@ -59,21 +59,20 @@ def autotune(folder: Path) -> Rows:
     """Sets the tuned model beside its start and beside fastText's autotune."""
     header = ["Start", "Tuned", "Standard error", "fastText", "Seconds searched", "Winning flags"]
     yield ["Corpus", *header]
-    for suffix, told in (("", ""), ("-poor", ", from a poor start")):
-        for name, title in _CORPORA.items():
-            if not (runs := runs_of(folder / "autotune.json", name + suffix)):
-                continue
-            (run,) = runs
-            error = 100 * sqrt(run["accuracy"] * (1 - run["accuracy"]) / run["documents"])
-            yield [
-                title + told,
-                score(runs, "start"),
-                score(runs),
-                f"{error:.1f}",
-                number(runs, "fasttext", ".2f", 100),
-                f"{run['search_seconds']:.0f} of {run['budget']}",
-                f"`{as_flags(run['tuned'])}`" if run["tuned"] else "the defaults",
-            ]
+    for name, title in _CORPORA.items():
+        if not (runs := runs_of(folder / "autotune.json", name)):
+            continue
+        (run,) = runs
+        error = 100 * sqrt(run["accuracy"] * (1 - run["accuracy"]) / run["documents"])
+        yield [
+            title,
+            score(runs, "start"),
+            score(runs),
+            f"{error:.1f}",
+            number(runs, "fasttext", ".2f", 100),
+            f"{run['search_seconds']:.0f} of {run['budget']}",
+            f"`{as_flags(run['tuned'])}`" if run["tuned"] else "the defaults",
+        ]
 
 
 def shrinking(folder: Path) -> Rows:

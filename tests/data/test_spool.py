@@ -37,7 +37,7 @@ def test_a_large_file_is_never_in_memory(tmp_path, monkeypatch, name):
     )
     read_corpus(str(small), None, None, Layout())  # The reader's imports are not the file's memory.
     tracemalloc.start()
-    corpus = read_corpus(str(path), None, str(path), Layout())
+    corpus = read_corpus(str(path), None, str(path), Layout(id="id"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < path.stat().st_size / 4
