@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data import cells, sources
+from dvcos_jax.data.formats.sentences import documents
+from dvcos_jax.data.holdout import units_of
 from dvcos_jax.data.label_cells import numbers_in_column, read_answers
 from dvcos_jax.data.label_rules import LabelRules
 from dvcos_jax.data.layout import Column, Layout, PairLayout, WordLayout
@@ -18,6 +20,7 @@ from dvcos_jax.data.schemes import OUTSIDE, scheme_of
 from dvcos_jax.data.words import Words, require_sentences, tags_of_words, without_unlabelled
 
 ANY_SCORE = (-math.inf, math.inf)
+_FEWEST_DOCUMENTS = 10  # for a tenth of the sentences to be whole documents
 
 
 class Examples(NamedTuple):
@@ -66,7 +69,10 @@ def read_grouped_examples(
     scores: Sequence[float] | None = None,
     classes: Sequence[Any] | None = None,
 ) -> GroupedExamples:
-    """Does what `read_examples` does, and returns the cells of the layout's `group` too."""
+    """Does what `read_examples` does, and returns the cells of the layout's `group` too.
+
+    With no `group`, sentences whose words have labels are grouped by their documents.
+    """
     layout = replace(layout, tagged=bool(layout.tagged), numeric=scores is not None)
     table, rows = sources.all_rows(source, layout)
     by_word = isinstance(layout, WordLayout)
@@ -105,6 +111,8 @@ def read_grouped_examples(
     if layout.group:
         at = Column("group", layout.group).place(table.header, table.where)
         groups = [_group(row, at, table.header) for row in rows]
+    elif by_word and len(set(found := documents(table.header, rows))) >= _FEWEST_DOCUMENTS:
+        groups = _without_shared(found, examples.texts)  # A document repeats its names.
     return GroupedExamples(examples, columns, groups)
 
 
@@ -165,6 +173,13 @@ def _group(row: Row, place: int, header: list[str]) -> str | None:
     if isinstance(value, list) and len({*value[1:]} - {"", *value[:1]}) == 0:
         value = value[0] if value else None
     return cells.one_value(value, row.where, header[place]) or None
+
+
+def _without_shared(names: list[str | None], texts: list[str]) -> list[str | None]:
+    """Gives no group to a sentence that several documents hold, or it would tie them together."""
+    units = units_of(texts).tolist()
+    holders = Counter(unit for unit, _ in set(zip(units, names, strict=True)))
+    return [name if holders[unit] == 1 else None for unit, name in zip(units, names, strict=True)]
 
 
 def _require_within(labels: list[Any], places: Sequence[str], scores: Sequence[float]) -> None:

@@ -5,12 +5,11 @@ A word is read at one token: its first, after any marks that lead it. A text tha
 """
 
 import math
-import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from dvcos_jax.data.records import as_text
 from dvcos_jax.data.schemes import scheme_of
 from dvcos_jax.data.words import labelled_words, words_of
 
-_LEADING_MARKS = re.compile(r" ?(?:[^\w\s]|_)+(?=[^\W_])")
+_LEADING_MARKS = re.compile(r"( ?(?:[^\w\s]|_)+)([^\W_].*)", re.DOTALL)
 _STRIDE = 0.75  # the most by which a window moves on, as a share of its width
 
 
@@ -42,13 +41,8 @@ def tokenize_words(
     """
     # Some tokenizers spell a word differently after a space.
     spaced = [[" " * bool(n) + word for n, word in enumerate(words_of(text))] for text in texts]
-    distinct = dict.fromkeys(chain.from_iterable(spaced))
-    marks = {word: m[0] for word in distinct if windowed and (m := _LEADING_MARKS.match(word))}
-    (opening, closing), pieces = _pieces(tokenizer, chain(distinct, marks.values()))
-    skipped = {
-        word: sum(takewhile(bool, map(operator.eq, pieces[word][:-1], pieces[mark])))
-        for word, mark in marks.items()
-    }
+    parts = {word: _parted(word) if windowed else ("", word) for word in set(chain(*spaced))}
+    (opening, closing), pieces = _pieces(tokenizer, set(chain(*parts.values())))
 
     width = tokenizer.max_length - 2
     ids: list[int] = []
@@ -57,8 +51,11 @@ def tokenize_words(
         tokens: list[int] = []
         places = []
         for word in words:
-            places.append(len(tokens) + skipped.get(word, 0))
-            tokens += pieces[word]
+            marks, rest = parts[word]
+            tokens += pieces[marks]
+            places.append(len(tokens))
+            # A blank word, or one of characters that the tokenizer drops, still needs a token.
+            tokens += pieces[rest] or [closing]
         starts = _window_starts(len(tokens), width) if windowed else np.zeros(1, int)
         read = np.array([places[number] for number in labelled_words(text)], int)
         window = np.searchsorted((starts[:-1] + starts[1:] + width) // 2, read, "right")
@@ -79,16 +76,23 @@ def tokenize_words(
     )
 
 
+def _parted(word: str) -> tuple[str, str]:
+    """Returns a word's leading marks, and the rest as if a space stood between the two.
+
+    So `(Oslo` is read at the token of `Oslo`, though a tokenizer may spell it otherwise there.
+    """
+    match = _LEADING_MARKS.match(word)
+    return (match[1], f" {match[2]}") if match else ("", word)
+
+
 def _pieces(
     tokenizer: BertTokenizer, words: Iterable[str]
 ) -> tuple[list[int], dict[str, list[int]]]:
     """Returns the two special tokens, and the tokens of each word."""
     words = ["", *words]
     alone = tokenizer._with_prompt("")._encode(words)
-    special = alone.ids[:2].tolist()
-    # A blank word, or one of characters that the tokenizer drops, still needs a token.
-    return special, {
-        word: ids[1:-1].tolist() or special[1:]
+    return alone.ids[:2].tolist(), {
+        word: ids[1:-1].tolist()
         for word, ids in zip(words, np.split(alone.ids, alone.offsets[1:-1]), strict=True)
     }
 

@@ -10,9 +10,13 @@ from hypothesis import strategies as st
 from dvcos_jax import DvcosWarning, load
 from dvcos_jax.bert import BertTokenizer
 from dvcos_jax.cli.main import main
+from dvcos_jax.common.seen import Seen
 from dvcos_jax.data.words import joined
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.batching import WordStream
+from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.dev_sets import with_dev_sets
+from dvcos_jax.multitask.task_file import read_task_file
 from dvcos_jax.multitask.words import tokenize_words
 
 SLOTS = {"cats": "B-cat", "dogs": "B-dog", "a": "O", "b": "O"}
@@ -47,6 +51,25 @@ def test_a_short_text_has_the_tokenizers_own_tokens_and_no_prompt(tokenizer):
     np.testing.assert_array_equal(found.ids, tokenizer._encode(texts).ids)
 
 
+def test_byte_level_tokens_spell_a_marked_word_as_they_do_the_bare_one():
+    vocabulary = ["<s>", "<pad>", "</s>", *"Ġto(#),", "to", "Ġto"]
+    ends = {"cls": ["<s>", 0], "sep": ["</s>", 2], "trim_offsets": True, "add_prefix_space": False}
+    definition = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True},
+        "post_processor": {"type": "RobertaProcessing", **ends},
+        "model": {
+            "type": "BPE",
+            "vocab": {token: number for number, token in enumerate(vocabulary)},
+            "merges": ["t o", "Ġ to"],
+        },
+    }
+    tokenizer = BertTokenizer(json.dumps(definition), 32, 1)
+    found = tokenize_words(tokenizer, ["to to (to), #to", "(to"])
+    assert [vocabulary[token] for token in found.ids[found.firsts]] == ["to", *["Ġto"] * 4]
+
+
 @pytest.mark.parametrize("words", [41, 42, 70, 71, 500])
 def test_a_word_of_a_long_text_has_context_on_both_sides(tokenizer, words):
     sequences = tokenize_words(tokenizer._cut_at(42), ["a " * words])
@@ -61,6 +84,33 @@ def test_an_earlier_model_cuts_a_text_and_reads_a_word_at_its_mark(tokenizer):
     sequences = tokenize_words(tokenizer, ["(a) xyz xyz cats", "b"], windowed=False)
     assert sequences.firsts.tolist() == [1, 4, 7, -1, 10]
     assert sequences.truncated.tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "start", "word", "end"),
+    [
+        ("a.conll", "", "-DOCSTART- O\n\n", "{word} {tag}\n", "\n"),
+        ("a.conll", "", "# newdoc id = {doc}\n", "{word}\t{tag}\n", "\n"),
+        ("a.csv", "sentence_id,word,tag\n", ",-DOCSTART-,O\n", "{doc}{n},{word},{tag}\n", ""),
+        ("a.csv", "doc_id,word,tag\n", "", "{doc},{word},{tag}\n", "\n"),
+    ],
+)
+def test_a_dev_set_is_held_out_in_whole_documents(tmp_path, name, header, start, word, end):
+    lines = [header]
+    for doc in "abcdefghijkl":
+        lines.append(start.format(doc=doc))
+        for n in "vwxyz":
+            words = {f"name{doc}": "B-PER", "saw": "O", f"thing{n}": "O"}
+            words = {"the": "O", "end": "O"} if n == "z" else words  # Every document has this.
+            lines += [*(word.format(doc=doc, n=n, word=w, tag=t) for w, t in words.items()), end]
+    (tmp_path / name).write_text("".join(lines))
+    (tmp_path / "a.toml").write_text(f'[tasks.a]\nkind = "token_classification"\ntrain = "{name}"')
+    tasks = check_tasks(read_task_file(tmp_path / "a.toml").tasks, "joint")
+    with pytest.warns(DvcosWarning, match="of its 60 examples are held out"):
+        (task,), _ = with_dev_sets(tasks, Seen())
+    trained, held = ({text.split()[0] for text in rows.texts} for rows in (task.train, task.dev))
+    assert held - {"the"}
+    assert not trained & held
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice, pairwise, zip_longest
+from itertools import accumulate, chain, islice, pairwise, zip_longest
 from typing import NamedTuple
 
 from dvcos_jax.common.errors import DvcosError
@@ -24,7 +24,7 @@ _SENTENCE_COLUMNS = (
     "sentence",
     *(f"{name} {end}" for name in ("sentence", "sent") for end in ("id", "idx", "#", "number")),
 )
-_DOCUMENT_COLUMNS = ("document id", "doc id", "id")
+_DOCUMENT_COLUMNS = ("document id", "doc id")
 _NEW_DOCUMENT = "-DOCSTART-"
 _SAMPLE = 1000  # rows that show how a file is laid out
 _MOST = 0.9
@@ -33,7 +33,11 @@ _CONLLU_WIDTH = 10
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's number for a contraction, or for an omitted word
 _QUOTED = re.compile(r'"((?:[^"]|"")*""(?:[^"]|"")*)"')  # as pandas writes a word with a quote
 
-_Word = Row | None  # None ends a sentence.
+_Word = Row | tuple[()] | None  # None ends a sentence, and () a document too.
+
+
+class _Sentence(Row):
+    document: int  # how many have ended before it
 
 
 def read(file: File, layout: Layout, read_table: Callable[[File, Layout], Table]) -> Table:
@@ -47,6 +51,15 @@ def read(file: File, layout: Layout, read_table: Callable[[File, Layout], Table]
         if is_conll or (fields.look_like_conll(early) and not _is_table(early, fields, layout)):
             return _by_sentence(*_read_conll(file.name, early, lines, fields, layout), layout)
     return _with_sentences(read_table(file, layout), layout, file.prompt)
+
+
+def documents(header: list[str], rows: list[Row]) -> list[str | None]:
+    """Names each sentence's document, by a column or else by the lines that start documents."""
+    for name in _DOCUMENT_COLUMNS:
+        for place in Column("id", name).matches(header):
+            names = (_name(row, place) or None for row in rows)
+            return list(accumulate(names, lambda last, name: name or last))
+    return [str(row.document) if isinstance(row, _Sentence) else None for row in rows]
 
 
 def _with_sentences(table: Table, layout: Layout, prompt: bool) -> Table:
@@ -162,11 +175,13 @@ def _read_conll(
 
 
 def _conll_words(name: str, lines: Iterable[str], fields: _Fields) -> Iterator[_Word]:
-    word = None
+    word: _Word = None
     for number, line in enumerate(lines, 1):
-        if not line.strip() or line.startswith(_NEW_DOCUMENT):
+        if line.startswith((_NEW_DOCUMENT, "# newdoc")):
+            yield (word := ())
+        elif not line.strip():
             yield (word := None)
-        elif not fields.is_comment(line, word is not None):
+        elif not fields.is_comment(line, bool(word)):
             word = Row(f"{name}, line {number}", fields.split(line))
             if len(word.cells) != fields.width:
                 raise DvcosError(
@@ -215,7 +230,7 @@ def _numbering(
     header: list[str],
     sample: list[Row],
     layout: Layout,
-    names: Iterable[str] = (*_SENTENCE_COLUMNS, *_DOCUMENT_COLUMNS),
+    names: Iterable[str] = (*_SENTENCE_COLUMNS, *_DOCUMENT_COLUMNS, "id"),
 ) -> list[int]:
     """Returns the places of the columns that number the sentences, or their documents.
 
@@ -242,25 +257,28 @@ def _by_sentence(table: Table, words: Iterator[_Word], layout: Layout) -> Table:
     numbering = _numbering(table.header, sample, layout)
     words = chain(first, words)
     if _numbering(table.header, sample, layout, _SENTENCE_COLUMNS):
-        words = filter(None, words)
+        words = (word for word in words if word is not None)
 
-    def sentence(rows: list[Row]) -> Row:
+    def sentence(rows: list[Row], document: int) -> Row:
         columns = map(grids.names, zip_longest(*(row.cells for row in rows)))
         cells = [cells[0] if at in numbering else cells for at, cells in enumerate(columns)]
-        return Row(rows[0].where, cells)
+        found = _Sentence(rows[0].where, cells)
+        found.document = document
+        return found
 
     def sentences() -> Iterator[Row]:
         held: list[Row] = []
-        numbers = dict.fromkeys(numbering, "")
+        numbers, document = dict.fromkeys(numbering, ""), 0
         for word in chain(words, [None]):
             if word and _NEW_DOCUMENT in word.cells:
-                word = None
+                word = ()
             before = numbers
             if word:
                 numbers = {at: _name(word, at) or number for at, number in before.items()}
-            if held and (word is None or numbers != before):
-                yield sentence(held)
+            if held and (not word or numbers != before):
+                yield sentence(held, document)
                 held = []
+            document += word == ()
             if word:
                 held.append(word)
 
