@@ -16,6 +16,7 @@ from dvcos_jax.data.inputs import Texts, as_texts
 from dvcos_jax.settings.rules import Rule, one_of, whole
 
 _LOADED_WITH = ("name", "revision", "pooling", "normalize", "max_length", "dtype")
+_FEWEST_TO_REFUSE = 20  # distinct texts. A stray one in another script must not stop a service.
 
 
 class _Parts(NamedTuple):
@@ -103,6 +104,8 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             recipe = recipe._replace(prompt=self.prompt)
         name = "this Bert" if isinstance(self.name, Bert) else str(self.name)
         encoder = TextEncoder(name, bert, tokenizer, recipe)
+        if len(set(texts)) >= _FEWEST_TO_REFUSE:
+            encoder.require_readable(texts)
         sequences = encoder.sequences(texts)
         vectors = encoder.vectors(sequences, self.batch_tokens, self.verbose)
         return vectors, int(sequences.truncated.sum())

@@ -136,7 +136,7 @@ class TextEncoder:
             return None
         return (
             f"{self.name} cannot read these texts: {share:.0%} of their letters are in words that "
-            f"it has no tokens for. Set `encoder` to a multilingual one, such as {_MULTILINGUAL}."
+            f"it has no tokens for. Choose a multilingual encoder, such as {_MULTILINGUAL}."
         )
 
     def require_readable(self, examples: Sequence[Any]) -> None:

@@ -139,10 +139,7 @@ class BertTokenizer:
 
         Letters are counted, as one such token may stand for a whole sentence that has no spaces.
         """
-        model = json.loads(self.definition)["model"]
-        unknown = model.get("unk_id")  # as a Unigram states it
-        if model.get("unk_token"):
-            unknown = model["vocab"].get(model["unk_token"])
+        unknown = _unknown_id(self.definition)
         sample = sorted({text[:_SAMPLED_LENGTH] for text in texts})
         rows = list(filter(None, map(_WORD.findall, sample[:: len(sample) // _SAMPLE + 1])))
         if unknown is None or not rows:
@@ -171,6 +168,14 @@ def _plain(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+@lru_cache(maxsize=8)
+def _unknown_id(definition: str) -> int | None:
+    model = json.loads(definition)["model"]
+    if model.get("unk_token"):
+        return model["vocab"].get(model["unk_token"])
+    return model.get("unk_id")  # as a Unigram states it
 
 
 @lru_cache(maxsize=8)

@@ -191,3 +191,10 @@ def test_the_digest_follows_the_weights_and_the_recipe_and_not_the_name(
 def test_an_encoder_knows_a_script_that_it_cannot_read(tiny_bert, texts, is_read):
     why = TextEncoder.open(tiny_bert).why_unreadable(texts)
     assert why is None if is_read else "multilingual-MiniLM" in why
+
+
+def test_a_corpus_in_an_unknown_script_gets_no_vectors_and_a_stray_text_does(flat_bert):
+    encoder = SentenceEncoder(flat_bert, pooling="mean")
+    with pytest.raises(DvcosError, match="multilingual-MiniLM"):
+        encoder.fit_transform([f"{THAI[0]} {number}" for number in range(20)])
+    assert len(encoder.encode(THAI)) == len(THAI)
