@@ -21,6 +21,7 @@ from absl import flags
 
 from dvcos_jax import surgery
 from dvcos_jax.bert import SentenceEncoder
+from dvcos_jax.bert.text_encoder import TextEncoder
 from dvcos_jax.common.recording import digest
 from dvcos_jax.multitask.steps import named_surgery
 from dvcos_jax.settings.multitask import SMALL_ENCODER, SURGERIES
@@ -124,6 +125,7 @@ def main(_: list[str]) -> None:
     given = flags.FLAGS
     data = cache(lambda: jax.device_put(load(given.encoder, given.corrupted)))
     texts = digest(named_split("hwu64", "train").texts)
+    weights = TextEncoder.open(given.encoder).digest()
 
     @cache
     def best_trial(name: str) -> list[dict[str, float]]:
@@ -143,7 +145,7 @@ def main(_: list[str]) -> None:
         return max(results, key=lambda runs: sum(run["valid"] for run in runs))
 
     for name in given.method:
-        identity = [texts, given.encoder, given.seeds, trials_of(name), options.changed()]
+        identity = [texts, weights, given.seeds, trials_of(name), options.changed()]
         for seed in range(given.seeds):
             work = partial(lambda name, seed: best_trial(name)[seed], name, seed)
             once(options.results("conflict"), name, seed, identity, work)

@@ -15,8 +15,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from dvcos_jax.bert.text_encoder import TextEncoder
 from dvcos_jax.multitask import Task, benchmark_tasks, encoding
-from dvcos_jax.multitask.opening import open_encoder
+from dvcos_jax.multitask.opening import open_encoder, open_for_run
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
 from experiments.shared.embedding_cache import caching
@@ -29,10 +30,10 @@ _RATES = ["0.3", "0"]
 _C = [0.0003, 0.001, 0.003, 0.01, 0.03]
 
 
-def regression(task: Task, settings: Settings) -> dict[str, float]:
+def regression(task: Task, settings: Settings, encoder: TextEncoder) -> dict[str, float]:
     """Scores a logistic regression whose penalty is cross-validated on the training examples."""
     assert task.dev is not None
-    bert, tokenizer = open_encoder(settings, None)
+    bert, tokenizer = open_encoder(settings, encoder)
     train, dev = (
         encoding.embed_sequences(bert, settings.pooling, tokenizer.encode(texts), True)
         for texts in (task.train[0], task.dev[0])
@@ -52,9 +53,10 @@ def main(_: list[str]) -> None:
             run_once(
                 path, f"{steps} {rate}", tasks, "report", seed, **settings | options.settings()
             )
-        usual = settings_from("report", options.settings())
-        identity = [usual.stored(), _C, tasks[0].train, tasks[0].dev]
-        once(path, "regression", 0, identity, partial(regression, tasks[0], usual))
+        changes = options.settings()
+        usual, encoder = open_for_run(settings_from("report", changes), changes)
+        identity = [usual.stored(), encoder.digest(), _C, tasks[0].train, tasks[0].dev]
+        once(path, "regression", 0, identity, partial(regression, tasks[0], usual, encoder))
 
 
 if __name__ == "__main__":
