@@ -21,10 +21,8 @@ from dvcos_jax.common.storage import claimed
 from dvcos_jax.data import writers
 from dvcos_jax.data.examples import parted, read_examples
 from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask import MultitaskModel, Task, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
-from dvcos_jax.multitask.examples import labels_met
 from dvcos_jax.multitask.model import allowed_scores
 from dvcos_jax.multitask.scoring import decoded, predictions
 from dvcos_jax.multitask.task_file import TaskFile, read_task_file
@@ -84,8 +82,6 @@ def evaluate(options: Namespace) -> None:
     model._verbose = True
     layout = _layout(options, spec)
     examples, _ = read_examples(options.source, layout, allowed_scores(spec), spec.classes)
-    if spec.classes:
-        warn_of_unseen(labels_met(spec, examples), spec.classes)
     scores = model._score(examples, spec.name)
     print(json.dumps(scores) if options.json else reports.describe_scores(scores))
 

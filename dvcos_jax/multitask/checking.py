@@ -12,6 +12,7 @@ import numpy as np
 from dvcos_jax.bert.text_encoder import TextEncoder
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.examples import ANY_SCORE, Examples
+from dvcos_jax.data.label_rules import LabelRules
 from dvcos_jax.data.numeric import usual_range
 from dvcos_jax.data.spellings import warn_of_unseen
 from dvcos_jax.multitask.examples import all_labels, as_examples, labels_met, training_set
@@ -104,6 +105,7 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
         pairs = "ordered" if scored else "joint"
     if pairs == "ordered" and is_symmetric:
         pairs = "towers"
+    is_the_reports = paired and "report" in (task.pairs, pairs)
     allowed_scores = (task.range or ANY_SCORE) if scored else None
     train, columns, groups = training_set(task, allowed_scores)
     classes = list(dict.fromkeys(all_labels(task.kind, train.labels)))
@@ -120,12 +122,12 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
             f"or check which column holds the labels."
         )
 
-    if task.kind == TAGS and edition >= 3:
+    if task.kind == TAGS and edition >= 3 and not LabelRules.of(None, columns).exact_labels:
         _check_tags(train.labels, distinct)
 
     score_range = None
     if scored:
-        is_robust = edition >= 3 and "report" not in (task.pairs, pairs)
+        is_robust = edition >= 3 and not is_the_reports
         found = (
             usual_range(train.labels, train.texts) if is_robust else (min(distinct), max(distinct))
         )
@@ -140,7 +142,7 @@ def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
         range_is_stated=task.range is not None,
         custom_head=task.head is not None,
         columns=columns,
-        by_error=scored and not is_symmetric and "report" not in (task.pairs, pairs),
+        by_error=scored and not is_symmetric and not is_the_reports,
         windowed=task.kind == WORDS and edition >= 3,
     )
     if task.loss:
@@ -170,7 +172,8 @@ def _check_tags(rows: list[tuple[Any, ...]], distinct: set[Any]) -> None:
     if (numbers % 1).any() and (are_shares or seldom_repeat):
         raise DvcosError(
             f"the tags are {len(distinct):,} numbers, as in {listed(max(rows, key=len), 4)}, which "
-            f"look like probabilities. {remedy}, such as those above 0.5."
+            f"look like probabilities. {remedy}, such as those above 0.5. If these are names, set "
+            f"`exact_labels=True`."
         )
 
 

@@ -119,8 +119,6 @@ class MultitaskModel:
         examples = as_examples(
             (texts, labels), "scored", spec.kind, scores, spec.columns, spec.classes
         )
-        if spec.classes:
-            warn_of_unseen(labels_met(spec, examples), spec.classes)
         return self._score(examples, task)
 
     def embed(self, texts: Texts) -> np.ndarray:
@@ -178,10 +176,13 @@ class MultitaskModel:
 
     def _score(self, examples: Examples, task: str | None) -> dict[str, Any]:
         """Returns a task's scores on the examples whose labels the model has not learnt."""
+        spec = self._task(task).spec
+        if spec.classes:
+            warn_of_unseen(labels_met(spec, examples), spec.classes)
         rows, protocol, _ = self._seen.scored(examples.texts, self._inherited)
         examples = take(examples, rows)
         _, outputs = self._checked_outputs(examples.texts, task)
-        return scores_of(self._task(task).spec, outputs, examples) | protocol
+        return scores_of(spec, outputs, examples) | protocol
 
     def _checked_outputs(self, texts: Texts, task: str | None) -> tuple[list[Any], np.ndarray]:
         """Returns the user's texts as checked, and their `_outputs`. It warns of any cut."""

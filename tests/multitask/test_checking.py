@@ -107,3 +107,18 @@ def test_frozen_refuses_only_the_frozen_layers_that_the_user_set():
     assert settings_from("cpu-best", {"frozen": True}).frozen
     with pytest.raises(DvcosError, match="`frozen_layers` has no use"):
         settings_from("cpu-best", {"frozen": True, "frozen_layers": 6})
+
+
+def test_a_texts_number_is_judged_by_its_error_under_the_reports_preset_too():
+    prices = [f"item {n}" for n in range(200)], [*range(199), 1e6]
+    (task,) = check_tasks([Task("price", "regression", prices)], "report")
+    assert task.spec.metric == "mae"
+    assert task.spec.range[1] < 1e3
+
+
+def test_tags_that_look_like_probabilities_may_be_taken_as_typed():
+    task = Task("release", "multilabel", (["a", "b", "c"], [["0.1"], ["0.2"], ["0.1", "0.3"]]))
+    with pytest.raises(DvcosError, match=r"probabilities.*exact_labels"):
+        check_tasks([task], "joint")
+    (checked,) = check_tasks([replace(task, exact_labels=True)], "joint")
+    assert checked.spec.classes == ("0.1", "0.2", "0.3")

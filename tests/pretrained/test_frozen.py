@@ -207,3 +207,17 @@ def test_few_labels_and_no_encoder_get_one_hint(pets, write_csv, tmp_path, capsy
 def test_an_encoder_is_a_name_or_a_folder():
     with pytest.raises(DvcosError, match="`encoder` must be a folder or a Hugging Face name"):
         DocClassifier(encoder=SentenceEncoder("name")).fit(["a", "b"], [0, 1])
+
+
+def test_reused_vectors_bring_their_models_encoder(model, flat_bert, pets, tmp_path):
+    model.save(tmp_path / "first")
+    rows = pets(40, 1)
+    brought, named = (
+        DocClassifier(vectors=tmp_path / "first", encoder=encoder).fit(rows.texts, rows.labels)
+        for encoder in (None, flat_bert)
+    )
+    brought.save(tmp_path / "second")
+    assert len({TextEncoder.open(tmp_path / name).digest() for name in ("first", "second")}) == 1
+    np.testing.assert_allclose(
+        brought.predict_proba(["cats z"]), named.predict_proba(["cats z"]), atol=1e-5
+    )
