@@ -1,9 +1,9 @@
 """Finds the copies and the near copies among texts, in time that grows with their length.
 
 Two texts are copies if they differ only in case, spacing, sentence marks, Unicode form and a few
-long numbers, such as a ticket's. Two texts of some length are near copies if most of their runs of
-three words are the same, which MinHash estimates (Broder 1997). In a short text one word may
-decide the label, so it has no near copies. A pair of texts is a copy if both of its texts are.
+ids, such as a ticket's number or a link. Two texts of some length are near copies if most of their
+runs of three words are the same, which MinHash estimates (Broder 1997). In a short text one word
+may decide the label, so it has no near copies. A pair of texts is a copy if both of its texts are.
 
 Saved models depend on these hashes: changing one needs a new format version.
 """
@@ -24,6 +24,8 @@ Example = Any  # a text, or a pair of texts
 SLOTS = 32  # of a signature
 _FEWEST_SHARED_SLOTS, _LEAST_SHARE = 6, 0.55
 _FEWEST_OF_A_TEMPLATE = 10
+_LEAST_SHARE_OF_ALL = 0.7  # of the slots, for texts whose labels agree too
+_FEWEST_TO_DIFFER = 3
 _TEXTS_AT_ONCE = 2048
 _UNSEEN_MARKS = regex.compile(r"[\p{Cf}\p{Pi}\p{Pf}\N{IDEOGRAPHIC FULL STOP}]")
 
@@ -43,7 +45,8 @@ class Hashes(NamedTuple):
     signatures: np.ndarray
 
     @classmethod
-    def of(cls, examples: Sequence[Example]) -> "Hashes":
+    def of(cls, examples: Sequence[Example], labels: Sequence[Any] | None = None) -> "Hashes":
+        """Hashes the examples. For the use of `labels`, see `judged_by`."""
         from dvcos_jax.common.minhash import hash_texts  # This imports numba.
 
         keys, prints = np.zeros((2, len(examples)), np.uint64)
@@ -61,7 +64,34 @@ class Hashes(NamedTuple):
             np.add.at(prints, rows, fingerprints(texts))
             alone = np.bincount(rows - start)[rows - start] == 1
             signatures[rows[alone]] = own_signatures[alone]
-        return cls(keys, prints, signatures)
+        hashes = cls(keys, prints, signatures)
+        return hashes if labels is None else hashes.judged_by(labels)
+
+    def judged_by(self, labels: Sequence[Any]) -> "Hashes":
+        """Lets the labels settle what the texts alone cannot. A row with `None` is left as it is.
+
+        Texts that differ only in an id are no copies if their labels differ, as with the codes of
+        errors. Very many texts that are much alike are near copies if their labels agree, and
+        otherwise only share a template.
+        """
+        numbers: dict[Any, int] = {}
+        known = np.flatnonzero([label is not None for label in labels])
+        classes = np.array([numbers.setdefault(labels[row], len(numbers)) for row in known], int)
+        keys, signatures = self.keys.copy(), self.signatures.copy()
+        rows = known[
+            _differ(np.unique(keys[known], return_inverse=True)[1], classes, self.prints[known])
+        ]
+        keys[rows] = self.prints[rows]
+
+        order = np.argsort(self.prints[known], kind="stable")
+        order = order[signatures[known[order]].any(axis=1)]
+        rows = known[order]
+        alike = _components(near_copies(signatures[rows], sees_templates=False), len(rows))
+        firsts = rows[np.unique(alike, return_index=True)[1]]
+        is_many = np.bincount(alike)[alike] > _FEWEST_OF_A_TEMPLATE
+        agree = is_many & ~_differ(alike, classes[order], self.prints[rows], classes)
+        signatures[rows[agree]] = signatures[firsts[alike[agree]]]
+        return Hashes(keys, self.prints, signatures)
 
     def take(self, rows: np.ndarray) -> "Hashes":
         return Hashes(*(part[rows] for part in self))
@@ -71,9 +101,6 @@ class Hashes(NamedTuple):
 
         `groups` has a number for each row, which is negative for a row in no group.
         """
-        from scipy import sparse
-        from scipy.sparse.csgraph import connected_components
-
         order = np.argsort(self.prints)  # So the same copy stands for a text in any order of rows.
         keys, firsts = np.unique(self.keys[order], return_index=True)
         firsts, text = order[firsts], np.searchsorted(keys, self.keys)
@@ -81,13 +108,12 @@ class Hashes(NamedTuple):
         links = [long[near_copies(self.signatures[firsts[long]])]]
         if groups is not None:
             links.append(np.stack([text, len(firsts) + groups])[:, groups >= 0])
-        ends = np.hstack(links)
-        size = max(len(firsts), ends.max(initial=0) + 1)
-        graph = sparse.csr_matrix((np.ones(ends.shape[1]), tuple(ends)), shape=(size, size))
-        return connected_components(graph, directed=False)[1][text]
+        return _components(np.hstack(links), len(firsts))[text]
 
 
-def near_copies(known: np.ndarray, new: np.ndarray | None = None) -> np.ndarray:
+def near_copies(
+    known: np.ndarray, new: np.ndarray | None = None, sees_templates: bool = True
+) -> np.ndarray:
     """Returns `[2, links]`: rows of the `known` signatures, over those of `new` that are near them.
 
     With no `new`, it links the known ones to each other. Each is compared only with its neighbours
@@ -97,8 +123,10 @@ def near_copies(known: np.ndarray, new: np.ndarray | None = None) -> np.ndarray:
     links = [np.empty((2, 0), int)]
     if not len(known):
         return links[0]
-    counts = np.stack([np.bincount(slot, minlength=1 << 16) for slot in known.T])
-    tells = counts <= max(_FEWEST_OF_A_TEMPLATE, len(known) ** 0.5)
+    distinct = known[np.unique(sum(_bands(known)), return_index=True)[1]]
+    counts = np.stack([np.bincount(slot, minlength=1 << 16) for slot in distinct.T])
+    tells = counts <= max(_FEWEST_OF_A_TEMPLATE, len(distinct) ** 0.5 if sees_templates else np.inf)
+    share = _LEAST_SHARE if sees_templates else _LEAST_SHARE_OF_ALL
     others = known if new is None else new
     for band, other_band in zip(_bands(known), _bands(others), strict=True):
         order = np.argsort(band, kind="stable")
@@ -112,9 +140,37 @@ def near_copies(known: np.ndarray, new: np.ndarray | None = None) -> np.ndarray:
         first, second, slots = known[pairs[0]], others[pairs[1]], np.arange(SLOTS)
         telling = tells[slots, first] | tells[slots, second]
         shared = (telling & (first == second)).sum(axis=1)
-        least = np.maximum(_FEWEST_SHARED_SLOTS, _LEAST_SHARE * telling.sum(axis=1))
+        least = np.maximum(_FEWEST_SHARED_SLOTS, share * telling.sum(axis=1))
         links.append(pairs[:, shared >= least])
     return np.hstack(links)
+
+
+def _components(links: np.ndarray, nodes: int) -> np.ndarray:
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
+    size = max(nodes, links.max(initial=-1) + 1)
+    graph = sparse.csr_matrix((np.ones(links.shape[1]), tuple(links)), shape=(size, size))
+    return connected_components(graph, directed=False)[1]
+
+
+def _differ(
+    sets: np.ndarray, classes: np.ndarray, prints: np.ndarray, corpus: np.ndarray | None = None
+) -> np.ndarray:
+    """Says of each row whether its set's labels differ by more than a few slips would explain.
+
+    That takes a quarter of the variety of the `corpus`, which is by default these `classes`.
+    """
+    if not len(sets):
+        return np.zeros(0, bool)
+    corpus = classes if corpus is None else corpus
+    width = corpus.max() + 1
+    distinct = np.unique(prints + classes.astype(np.uint64), return_index=True)[1]
+    pairs, counts = np.unique((sets * width + classes)[distinct], return_counts=True)
+    commonest, sizes = np.zeros(sets.max() + 1, int), np.bincount(sets[distinct])
+    np.maximum.at(commonest, pairs // width, counts)
+    variety = 1 - np.bincount(corpus).max() / len(corpus)
+    return (sizes - commonest >= np.maximum(_FEWEST_TO_DIFFER, sizes * variety / 4))[sets]
 
 
 def _bands(signatures: np.ndarray) -> Iterator[np.ndarray]:

@@ -44,8 +44,9 @@ def hash_texts(
 def _hash_text(text: np.ndarray, factors: np.ndarray, least: np.ndarray) -> tuple[np.uint64, int]:
     """Returns one text's key and its number of words, and keeps its runs' least hashes."""
     zero = np.uint64(0)
-    word = last = before_last = exact = masked = marks = zero
-    digits = words = numbers = wide = 0
+    word = last = before_last = exact = masked = before_span = marks = zero
+    words = ids = words_in_ids = wide = 0
+    start = first_word = digits = 0  # of the span, which is a run of ASCII with no space
     for place in range(len(text) + 1):
         byte = text[place] if place < len(text) else 32
         kind = _KINDS[byte]
@@ -55,23 +56,42 @@ def _hash_text(text: np.ndarray, factors: np.ndarray, least: np.ndarray) -> tupl
         if kind >= _LETTER:
             word = (word + np.uint64(byte)) * _PRIME
             digits += kind == _DIGIT
+            if byte >= 0x80:
+                start, first_word, digits, before_span = place + 1, words, 0, masked + word
             # Scripts without spaces take three bytes a letter. About every fourth ends a word.
             wide = 3 if byte >= 0xE0 else wide - 1
             if wide != 1 or byte % 4:
                 continue
         if word:
-            is_number = digits >= 5
-            exact = _mixed(exact + word)
-            masked = _mixed(masked + (_PRIME if is_number else word))
-            numbers += is_number
+            exact, masked = _mixed(exact + word), _mixed(masked + word)
             words += 1
             run = np.uint32(_mixed(word + _mixed(last + _mixed(before_last))))
             for slot in range(len(least)):
                 least[slot] = min(least[slot], np.uint32(factors[slot] * run))
             before_last, last, word = last, word, zero
-        digits = 2 * (byte == 35)  # After a #, three digits make a long number.
         if kind == _SYMBOL:
             exact, masked = _mixed(exact + np.uint64(byte)), _mixed(masked + np.uint64(byte))
+            continue
+        spanned = words - first_word
+        if (digits >= 3 or spanned > 1) and _is_id(text[start:place], digits, spanned):
+            masked, ids, words_in_ids = (
+                _mixed(before_span + _PRIME),
+                ids + 1,
+                words_in_ids + spanned,
+            )
+        start, first_word, digits, before_span = place + 1, words, 0, masked
     if not exact:
         return marks, 0
-    return masked if 3 * numbers <= words else exact, words  # Else the numbers are its content.
+    return masked if 2 * ids <= words - words_in_ids else exact, words  # Else ids are its content.
+
+
+@compiled
+def _is_id(span: np.ndarray, digits: int, words: int) -> bool:
+    """Whether a span is a link, an address, a long number, a date, or like #123 or AB-123."""
+    is_marked = False
+    for place in range(len(span) - 1):
+        byte, following = span[place], span[place + 1]
+        if (byte == following == 47) or (byte == 64 and words > 1):  # two slashes, or an @
+            return True
+        is_marked |= (byte == 35 or (byte == 45 and place > 0)) and _KINDS[following] == _DIGIT
+    return words <= 6 and digits >= (3 if is_marked else 5)

@@ -56,8 +56,13 @@ class Seen:
     share_of_signatures: float = 1.0
 
     @classmethod
-    def of(cls, labelled: Sequence[Example], unlabelled: Sequence[Example] = ()) -> "Seen":
-        return cls.of_hashes(Hashes.of(labelled), Hashes.of(unlabelled).keys)
+    def of(
+        cls,
+        labelled: Sequence[Example],
+        unlabelled: Sequence[Example] = (),
+        labels: Sequence[Any] | None = None,
+    ) -> "Seen":
+        return cls.of_hashes(Hashes.of(labelled, labels), Hashes.of(unlabelled).keys)
 
     @classmethod
     def of_hashes(cls, labelled: Hashes, unlabelled_keys: np.ndarray) -> "Seen":
@@ -123,7 +128,7 @@ class Seen:
         if len(labelled) and labelled.all():
             if inherited is not None and inherited.with_label(hashes).all():
                 raise SeenError(
-                    f"The model given as `encoder` or `vectors` had learnt the labels of all "
+                    f"The model that this one started from had learnt the labels of all "
                     f"{len(examples):,} texts, so they give no score. Score other texts."
                 )
             protocol, rows, is_new = "training set", np.arange(len(examples)), False

@@ -118,7 +118,7 @@ def why_none(seen: np.ndarray) -> str:
     """Says why no row could be held out, and what to do."""
     if seen.any():
         return (
-            f"The model given as `encoder` or `vectors` may have learnt the labels of "
+            f"The model that this one starts from may have learnt the labels of "
             f"{seen.sum():,} of these {len(seen):,} texts, and too few others are left to hold "
             f"out. Add at least {FEWEST_UNSEEN} new labelled texts, or start from a source that "
             f"has not seen these."

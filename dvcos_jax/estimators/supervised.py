@@ -241,6 +241,8 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
             vocabulary, counts = training.count_ngrams(given, plan, self, checkpointing)
         else:
             vocabulary, counts, embedding = reused.count_ngrams(given, self.max_vocabulary)
+        if not self.keep_texts:
+            vocabulary = vocabulary.salted()
         spelling = training.spell_words(counts, vocabulary, plan, self)
         recipe = training.regression_recipe(vocabulary, given, plan, reused, self)
 

@@ -12,7 +12,7 @@ from dvcos_jax.common import metrics
 from dvcos_jax.common.copies import Hashes
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, RestartWarning
 from dvcos_jax.common.progress import say
-from dvcos_jax.common.seen import Scored, Seen
+from dvcos_jax.common.seen import Scored, Seen, SeenError
 from dvcos_jax.data import holdout, spool
 from dvcos_jax.data.records import Corpus, Labelled, as_text
 from dvcos_jax.estimators.reusing import open_sources
@@ -104,7 +104,7 @@ def deal(rows: Labelled, seed: int, verbose: bool, inherited: Seen | None = None
     else:
         tags = _as_tags(rows.labels)
         members = membership(tags, sorted(set(chain.from_iterable(tags))))
-    hashes = Hashes.of(rows.texts)
+    hashes = Hashes.of(rows.texts, members.indices.tolist() if numeric else rows.labels)
     units, seen = holdout.units_of(hashes, rows.groups), (inherited or Seen()).may_know(hashes)
     keeps_classes = not (numeric or (rows.tagged and holdout.has_long_tail(members)))
     folds = holdout.assign_folds(units, members, _VALIDATION_FOLDS, seed, seen, keeps_classes)
@@ -120,7 +120,7 @@ def deal(rows: Labelled, seed: int, verbose: bool, inherited: Seen | None = None
 def split(corpus: Corpus, held: np.ndarray) -> Corpus:
     """Makes some training rows the test set, and lets no unlabelled copy of them in."""
     train, test = (corpus.train.take(np.flatnonzero(rows)) for rows in (~held, held))
-    apart = ~Seen.of(test.texts).with_label(corpus.unlabeled)
+    apart = ~Seen.of(test.texts, labels=test.labels).with_label(corpus.unlabeled)
     ids = corpus.unlabeled_ids or [""] * len(apart)
     unlabeled = spool.taken(corpus.unlabeled, np.flatnonzero(apart))
     return Corpus(train, test, unlabeled, list(compress(ids, apart)))
@@ -144,8 +144,12 @@ def _pooled(
         fresh = clone(model).set_params(verbose=model.verbose and len(numbers) == 1)
         fresh._stage = step
         parts.append(predict(fit_corpus(fresh, part, transductive, **options), part.test))
+    if not (
+        parts := [part for part in parts if part.scored[0].fields["protocol"] != "training set"]
+    ):
+        raise SeenError("Every held-out text is a copy of one that trains. Add other texts.")
     pooled = Outcomes(*(list(chain(*columns)) for columns in zip(*parts, strict=True)))
-    return {**report(pooled, fresh._predictor), "folds": len(numbers)}
+    return {**report(pooled, fresh._predictor), "folds": len(parts)}
 
 
 def predict(model: SupervisedEstimator, test: Labelled) -> Outcomes:

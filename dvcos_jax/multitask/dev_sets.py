@@ -55,21 +55,27 @@ def with_dev_sets(tasks: list[CheckedTask], inherited: Seen) -> tuple[list[Check
 
 
 def learnt_by(task: CheckedTask) -> Seen:
-    return Seen.of(task.train.texts + (task.first.texts if task.first else []))
+    texts, labels = _joined(task.train, task.first)
+    return Seen.of(texts, labels=labels)
+
+
+def _joined(*parts: Examples | None) -> tuple[list[Any], list[Any]]:
+    given = list(filter(None, parts))
+    return [x for part in given for x in part.texts], [y for part in given for y in part.labels]
 
 
 def _pool(tasks: list[CheckedTask]) -> list[_Rows]:
     """Finds the units among all the tasks' examples. A group belongs to its own task."""
-    texts, groups, ends = list[Any](), list[Any](), []
+    by_task, groups, ends, size = [], list[Any](), [], 0
     for number, task in enumerate(tasks):
         groups += [None if is_missing(group) else (number, group) for group in task.groups or ()]
         for examples in (task.train, task.first, task.dev):
-            texts += examples.texts if examples else []
-            ends.append(len(texts))
-        groups += [None] * (len(texts) - len(groups))
-    hashes = Hashes.of(texts)
+            ends.append(size := size + (len(examples.texts) if examples else 0))
+        groups += [None] * (size - len(groups))
+        by_task.append(Hashes.of(*_joined(task.train, task.first, task.dev)))
+    hashes = Hashes(*map(np.concatenate, zip(*by_task, strict=True)))
     units = units_of(hashes, groups)
-    places = np.split(np.arange(len(texts)), ends)
+    places = np.split(np.arange(size), ends)
     return [
         _Rows(hashes.take(train), units[train], _members(task), units[first], units[dev])
         for task, train, first, dev in zip(

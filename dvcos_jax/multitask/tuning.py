@@ -160,7 +160,8 @@ class Tuner:
 
         bert = devices.own_copy(state.params.encoder)._copy("float32")
         bert = with_words(bert, table.at[self._words].set(words_of(bert)))
-        seen = self._encoder.seen | Seen.of([self._texts[row] for row in rows])
+        labels = list(map(tuple, self._members[rows].tolil().rows))
+        seen = self._encoder.seen | Seen.of([self._texts[row] for row in rows], labels=labels)
         return replace(self._encoder, bert=_partway(original, bert), seen=seen)
 
     def _stream(self, rows: np.ndarray) -> Stream:

@@ -101,7 +101,9 @@ class Answers(NamedTuple):
         Copies among the `texts` are one piece of evidence. `is_new` says whether the model is
         known not to have learnt their labels.
         """
-        rows = np.unique(Hashes.of(texts).families(), return_index=True)[1]
+        rows = np.unique(
+            Hashes.of(texts, list(map(frozenset, self.truth))).families(), return_index=True
+        )[1]
         distinct = Answers(self.labels, self.probabilities[rows], [self.truth[row] for row in rows])
         if is_new and (threshold := distinct._threshold_for(target)) is not None:
             return self.at(threshold)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,13 @@ class Given(NamedTuple):
         if self.numbers is None:
             return self.targets
         return Targets(tags_of(self.numbers, self.knots()), False, self.targets.weights)
+
+    def label_sets(self) -> list[tuple[int, ...] | None]:
+        """Returns the classes of each text of `X`, or a regressor's bands, or `None`."""
+        members = self.targets.members
+        tags, spans = members.indices.tolist(), pairwise(members.indptr.tolist())
+        pairs = zip(spans, self.labelled, strict=True)
+        return [tuple(tags[start:stop]) if has else None for (start, stop), has in pairs]
 
     def sample(self, size: int, seed: int) -> "Given":
         """Draws so many labelled texts, and the same share of the unlabelled ones."""

@@ -53,6 +53,7 @@ class OneText(NamedTuple):
     columns: np.ndarray  # of its n-grams
     counts: np.ndarray
     vector: np.ndarray
+    salt: str | None  # the vocabulary's
 
 
 class Fold(NamedTuple):

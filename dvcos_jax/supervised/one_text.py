@@ -78,7 +78,7 @@ class OneTextScorer(NamedTuple):
         if not len(columns):
             return None
         vector = self.embed(columns, counts) if self.embed else _NO_VECTOR
-        read = OneText(list(chain(*by_column)), columns, counts, vector)
+        read = OneText(list(chain(*by_column)), columns, counts, vector, self.vocabulary.salt)
         rows = [reader(read) for reader in self.readers]
         if not any(len(places) for places, _ in rows):
             return None

@@ -29,6 +29,7 @@ class Plan(NamedTuple):
 
     Attributes:
       hashes: those of all the texts.
+      families: a number for each text, which is one for all that may be its copies.
       labelled: the rows of the texts that have labels, sorted by text.
       folds: the places within `labelled` that are held out, in turn, to fit the stack.
       joined: whether one regression reads all the views.
@@ -39,6 +40,7 @@ class Plan(NamedTuple):
     """
 
     hashes: Hashes
+    families: np.ndarray
     labelled: np.ndarray
     folds: list[np.ndarray]
     joined: bool
@@ -67,7 +69,7 @@ def plan_fit(
     given: Given, settings: SupervisedSettings, seed: int, inherited: Seen, has_encoder: bool
 ) -> Plan:
     """Plans a fit on an encoder or vectors that have seen `inherited`."""
-    hashes, labelled = Hashes.of(given.texts), given.sorted_labelled_rows()
+    labelled, (hashes, families) = given.sorted_labelled_rows(), _hashed(given)
     labels = given.labels
     many_labels = len(labelled) >= _MANY_LABELS
     two_classes = labels.exclusive and len(labels.classes) == 2 and given.numbers is None
@@ -86,7 +88,7 @@ def plan_fit(
     if settings.fine_tune and has_encoder:
         # Each fold costs one more fine-tuning.
         folds = folds[: 1 if folds and len(folds[0]) >= _TO_CALIBRATE_TUNED else 2]
-    plan = Plan(hashes, labelled, folds, joined, use_label_weights, sequence_epochs)
+    plan = Plan(hashes, families, labelled, folds, joined, use_label_weights, sequence_epochs)
     if folds or not (seen := inherited.may_know(hashes.take(labelled))).any():
         return plan
     message = f"The probabilities are only roughly calibrated. {holdout.why_none(seen)}"
@@ -96,10 +98,16 @@ def plan_fit(
 
 def plan_to_cross_validate(given: Given, seed: int, inherited: Seen) -> Plan:
     """Holds out every fold in turn, and so has no part that learns from labels only once."""
-    hashes, labelled = Hashes.of(given.texts), given.sorted_labelled_rows()
+    labelled, (hashes, families) = given.sorted_labelled_rows(), _hashed(given)
     if not (folds := _folds(given, hashes, labelled, None, seed, inherited)):
         raise DvcosError(holdout.why_none(inherited.may_know(hashes.take(labelled))))
-    return Plan(hashes, labelled, folds, False, False, 0)
+    return Plan(hashes, families, labelled, folds, False, False, 0)
+
+
+def _hashed(given: Given) -> tuple[Hashes, np.ndarray]:
+    hashes = Hashes.of(given.texts)
+    judged = hashes.judged_by(given.label_sets())
+    return judged, hashes._replace(signatures=judged.signatures).families()
 
 
 def _folds(

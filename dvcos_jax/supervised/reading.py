@@ -12,7 +12,7 @@ from dvcos_jax.supervised.words_read import WordsRead
 from dvcos_jax.text.typos import USUAL_WEIGHT
 
 _WEIGHTS = np.arange(1, 15) / 20
-_EVIDENCE = 4.0  # the gain in log likelihood that each unit of weight above the usual one needs
+_TEXTS_FOR_MOST_WEIGHT = 20
 
 
 class Reading(NamedTuple):
@@ -63,21 +63,23 @@ def mixed(typed: np.ndarray, mended: np.ndarray, weight: float, softmax: bool) -
 
 
 def mending_weight(typed: np.ndarray, mended: np.ndarray, targets: Targets) -> float:
-    """Returns the greatest weight at which mending still helps some held-out texts.
+    """Returns the greatest weight at which mending does some held-out texts no clear harm.
 
-    Their mended words are mostly not typos, and real typos can only add to the gain. With no such
-    texts, the weight is the usual one.
+    Their mended words are mostly not typos, and real typos can only add to the gain. A few such
+    texts could not show any harm, so they allow little more than the usual weight.
     """
     truth = targets.members.toarray()
 
-    def likelihood(scores: np.ndarray) -> float:
+    def likelihoods(scores: np.ndarray) -> np.ndarray:
         if targets.softmax:
             logs = truth * special.log_softmax(scores, axis=1)
         else:
             logs = truth * special.log_expit(scores) + (1 - truth) * special.log_expit(-scores)
-        return float(targets.text_weights() @ logs.sum(axis=1))
+        return targets.text_weights() * logs.sum(axis=1)
 
-    gains = [
-        likelihood(mixed(typed, mended, w, targets.softmax)) - likelihood(typed) for w in _WEIGHTS
-    ]
-    return float(_WEIGHTS[gains >= _EVIDENCE * (_WEIGHTS - USUAL_WEIGHT)].max(initial=_WEIGHTS[0]))
+    most = np.interp(len(truth), [0, _TEXTS_FOR_MOST_WEIGHT], [USUAL_WEIGHT, _WEIGHTS[-1]])
+    for weight in _WEIGHTS[most >= _WEIGHTS][::-1].tolist():
+        gains = likelihoods(mixed(typed, mended, weight, targets.softmax)) - likelihoods(typed)
+        if gains.sum() >= -2 * np.linalg.norm(gains):  # two standard errors
+            break
+    return weight

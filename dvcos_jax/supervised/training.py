@@ -88,7 +88,7 @@ def spell_words(
 ) -> Spelling:
     """Prepares to mend typos, and spells out the texts unless they are too many."""
     words = vocabulary.words
-    frequencies = distinct = word_frequencies(vocabulary, counts, plan.hashes.families())
+    frequencies = distinct = word_frequencies(vocabulary, counts, plan.families)
     if settings.features == "vectors":
         return Spelling(frequencies, None, None, None)
     speller = Speller.fit(vocabulary, frequencies)
@@ -101,8 +101,8 @@ def spell_words(
         distinct = frequencies[held]
 
     def spelt(counts: sparse.csr_array) -> Letters:
-        letters = Letters.of(words, counts)
-        return letters if settings.keep_texts else letters.hiding(distinct)
+        letters = Letters.of(words, counts, vocabulary.salt)
+        return letters if settings.keep_texts else letters.hiding(distinct, vocabulary.salt)
 
     are_short = counts.nnz <= _MOST_WORDS_IN_A_SHORT_TEXT * counts.shape[0]
     if not (are_short and counts.nnz <= _MOST_WORDS_TO_SPELL and settings.features == "both"):

@@ -14,7 +14,7 @@ from dvcos_jax.supervised.inputs import Inputs
 from dvcos_jax.text.letters import Letters
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, WordIds, encode
 from dvcos_jax.text.typos import Speller
-from dvcos_jax.text.vocabulary import Vocabulary
+from dvcos_jax.text.vocabulary import Vocabulary, hidden
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class WordsRead:
         parts = np.ones(is_word.sum(), np.float32), ids[is_word], offsets
         counts = sparse.csr_array(parts, shape=(len(offsets) - 1, len(words)))
         counts.sum_duplicates()
-        return Letters.of(words, counts)
+        return Letters.of(words, counts, self.vocabulary.salt)
 
     def mended(self, speller: Speller, is_new: np.ndarray) -> tuple[np.ndarray, "WordsRead"]:
         """Returns the rows that are worth a second reading, and those with their typos mended.
@@ -88,7 +88,7 @@ class WordsRead:
 
     @cached_property
     def _hidden(self) -> dict[str, str]:
-        return {self.vocabulary.hidden(word): word for word in self.words}
+        return {hidden(word, self.vocabulary.salt): word for word in self.words}
 
     def _rows_with(self, marked: np.ndarray, speller: Speller) -> np.ndarray:
         ids, offsets = self.tokens

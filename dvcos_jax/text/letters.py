@@ -16,7 +16,7 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, document_frequencies
+from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, document_frequencies, hidden
 
 _RUNS = (2, 3, 4)
 _REMEMBERED_WORDS = 4096
@@ -35,19 +35,21 @@ class Letters:
       keys: the sorted keys of the words' runs.
       runs: `[words, keys]`. A word of `n` runs gives each `n ** -0.25`, so that a long word counts
         for only a little more than a short one.
-      private: whether each run must stay out of a model, in training; see `hiding`.
+      factors: on each run's weight in a model, in training; see `hiding`.
     """
 
     words: Sequence[str]
     amounts: sparse.csr_array
     keys: np.ndarray
     runs: sparse.csr_array
-    private: np.ndarray | None = None
+    factors: np.ndarray | None = None
 
     @classmethod
-    def of(cls, words: Sequence[str], counts: sparse.csr_array) -> "Letters":
+    def of(
+        cls, words: Sequence[str], counts: sparse.csr_array, salt: str | None = None
+    ) -> "Letters":
         """Spells out the texts whose `counts` are `[texts, words]`."""
-        keys_by_word = list(map(_keys_of_runs, words))
+        keys_by_word = [_keys_of_runs(word, salt) for word in words]
         sizes = np.array(list(map(len, keys_by_word)), int)
         all_keys = np.fromiter(chain.from_iterable(keys_by_word), np.uint32)
         keys, columns = np.unique(all_keys, return_inverse=True)
@@ -68,19 +70,22 @@ class Letters:
     def take(self, rows: np.ndarray) -> "Letters":
         return replace(self, amounts=self.amounts[rows])
 
-    def hiding(self, frequencies: np.ndarray) -> "Letters":
-        """Marks the runs from which a password or a number could be pieced together.
+    def hiding(self, frequencies: np.ndarray, salt: str | None) -> "Letters":
+        """Drops the runs from which a password or a number could be pieced together.
 
-        They are those that few texts have, and only in words that are long or have a digit.
-        `frequencies` counts the distinct texts that hold each word.
+        They are those that few texts have, and only in words that are long or have a digit. Such a
+        word counts for as much more as a whole. `frequencies` counts the distinct texts that hold
+        each word.
         """
-        is_plain = [len(w) <= _LONGEST_PLAIN_WORD and not _DIGIT.search(w) for w in self.words]
-        held = self.runs.sign()
-        private = (np.array(is_plain, int) @ held == 0) & (frequencies @ held < FEWEST_TO_SHOW)
-        whole = np.fromiter(
-            (crc32(f" {word} ".encode(errors="surrogatepass")) for word in self.words), np.uint32
-        )
-        return replace(self, private=private & ~np.isin(self.keys, whole))
+        held, is_plain = self.runs.sign(), np.array(list(map(_is_plain, self.words)), bool)
+        dropped = (is_plain.astype(int) @ held == 0) & (frequencies @ held < FEWEST_TO_SHOW)
+        others = np.flatnonzero(~is_plain)
+        keys = np.fromiter((_key_of_word(self.words[word], salt) for word in others), np.uint32)
+        whole = self.keys.searchsorted(keys)
+        dropped[whole] = False
+        factors = 1.0 - dropped
+        factors[whole] = np.sqrt(1 + 2 * (held[others] @ dropped.astype(np.float32)))
+        return replace(self, factors=factors)
 
 
 class RunWeights(NamedTuple):
@@ -97,10 +102,12 @@ class RunWeights(NamedTuple):
     def fit(cls, letters: Letters, most: int | None = None) -> "RunWeights":
         """Measures the runs that the texts hold, and keeps the `most` commonest."""
         frequencies = document_frequencies(letters.by_run)
-        held = np.flatnonzero(frequencies * (True if letters.private is None else ~letters.private))
+        factors = np.ones(len(frequencies)) if letters.factors is None else letters.factors
+        held = np.flatnonzero(frequencies * factors)
         kept = np.sort(held[np.argsort(-frequencies[held], kind="stable")[:most]])
         texts = letters.amounts.shape[0]
         idf = 1 + np.log((1 + texts) / (1 + np.append(frequencies[kept], 0)))
+        idf[:-1] *= factors[kept]
         return cls(letters.keys[kept], idf.astype(np.float32))
 
     def rows(self, letters: Letters) -> sparse.csr_array:
@@ -111,11 +118,11 @@ class RunWeights(NamedTuple):
         rows.sort_indices()
         return rows
 
-    def row(self, words: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    def row(self, words: Iterable[str], salt: str | None) -> tuple[np.ndarray, np.ndarray]:
         """Returns one text's row of `rows`, as its columns and their values, from its words."""
         amounts: dict[int, float] = {}
         for word, count in Counter(words).items():
-            own_keys = _keys_of_runs(word)
+            own_keys = _keys_of_runs(word, salt)
             amount = (1 + math.log(count)) * len(own_keys) ** -0.25
             for key in own_keys:
                 amounts[key] = amounts.get(key, 0) + amount
@@ -154,10 +161,20 @@ class RunWeights(NamedTuple):
 
 
 @lru_cache(_REMEMBERED_WORDS)
-def _keys_of_runs(word: str) -> list[int]:
+def _keys_of_runs(word: str, salt: str | None) -> list[int]:
     """Returns the keys of the whole word and of its runs. Spaces mark its two ends."""
-    edged = f" {word} "
-    runs = {edged}
-    if len(word) <= _LONGEST_WORD:
-        runs.update(edged[i : i + n] for n in _RUNS for i in range(len(edged) - n + 1))
-    return sorted({crc32(run.encode(errors="surrogatepass")) for run in runs})
+    edged = f" {word} " if len(word) <= _LONGEST_WORD else ""
+    runs = {edged[i : i + n] for n in _RUNS for i in range(len(edged) - n + 1)} - {edged}
+    return sorted(
+        {_key_of_word(word, salt), *(crc32(run.encode(errors="surrogatepass")) for run in runs)}
+    )
+
+
+def _key_of_word(word: str, salt: str | None) -> int:
+    """A CRC can be solved for a number, so one that may be a secret is hashed first."""
+    edged = f" {word if _is_plain(word) else hidden(word, salt)} "
+    return crc32(edged.encode(errors="surrogatepass"))
+
+
+def _is_plain(word: str) -> bool:
+    return len(word) <= _LONGEST_PLAIN_WORD and not _DIGIT.search(word)

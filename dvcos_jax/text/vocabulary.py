@@ -98,23 +98,18 @@ class Vocabulary:
     def word_id(self, word: str) -> int:
         """Returns the id of a word, hidden or not, or else `UNKNOWN`."""
         found = self.word_ids.get(word)
-        return self.word_ids.get(self.hidden(word), UNKNOWN) if found is None else found
+        return self.word_ids.get(hidden(word, self.salt), UNKNOWN) if found is None else found
 
-    def hidden(self, word: str) -> str:
-        """Returns what stands for the word if it is hidden."""
-        if self.salt is None or is_hidden(word):
-            return word
-        salted = (self.salt + word).encode(errors="surrogatepass")
-        return _HIDDEN + b64encode(blake2b(salted, digest_size=6).digest()).decode()
+    def salted(self) -> "Vocabulary":
+        """Adds a salt if there is none. It comes from all the words, so that a fit repeats."""
+        words = "".join(self.words).encode(errors="surrogatepass")
+        return replace(self, salt=self.salt or blake2b(words, digest_size=8).hexdigest())
 
     def hiding(self, rare: np.ndarray) -> "Vocabulary":
-        """Hides the words that `rare` marks. The salt comes from them all, so a fit repeats."""
-        words = "".join(self.words).encode(errors="surrogatepass")
-        salted = replace(self, salt=self.salt or blake2b(words, digest_size=8).hexdigest())
-        pairs = zip(self.words, rare.tolist(), strict=True)
-        return replace(
-            salted, words=[salted.hidden(word) if hide else word for word, hide in pairs]
-        )
+        """Hides the words that `rare` marks."""
+        salt, pairs = self.salt or self.salted().salt, zip(self.words, rare.tolist(), strict=True)
+        words = [hidden(word, salt) if hides else word for word, hides in pairs]
+        return replace(self, words=words, salt=salt)
 
     def _tokens(self, texts: Sequence[str]) -> WordIds:
         return encode(texts, self.word_id, self.tokenizer, self.folding)
@@ -124,6 +119,14 @@ class Vocabulary:
         for _ in range(1, self.order):
             thread_map(partial(_Chunk.extend, keys=self.keys), chunks)
         return chunks
+
+
+def hidden(word: str, salt: str | None) -> str:
+    """Returns what stands for the word where it is hidden."""
+    if salt is None or is_hidden(word):
+        return word
+    salted = (salt + word).encode(errors="surrogatepass")
+    return _HIDDEN + b64encode(blake2b(salted, digest_size=6).digest()).decode()
 
 
 def is_hidden(word: str) -> bool:

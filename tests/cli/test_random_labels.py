@@ -51,6 +51,7 @@ def dvcos(tmp_path_factory, flat_bert):
         "copies": [(form(text), y) for text, y in old for form in (str, str.upper, "{} !".format)],
         "tickets": [(f"{t[:31]} [ticket #{rng.integers(1e5, 1e6)}]", y) for t, y in old * 3],
         "near": [(f"{rng.choice(words)} {t} {rng.choice(words)}", y) for t, y in old * 3],
+        "repeated": [(f"{t} {rng.choice(words)}", y) for t, y in old[:25] * 40],
     }
     for name, own in files.items():
         with (folder / f"{name}.csv").open("w", newline="") as file:
@@ -109,6 +110,10 @@ def test_each_preset(dvcos, preset, usual_promotion):
 def test_copies_and_near_copies(dvcos, name):
     assert_chance(dvcos(f"train {name}.csv --features bag"), 3 * OLD, copies=3)
     assert dvcos(f"audit {name}.csv --features bag", "suspects.csv")["disputed"] > 0.35 * 3 * OLD
+
+
+def test_a_few_texts_that_are_repeated_very_often(dvcos):
+    assert_chance(dvcos("train repeated.csv --features bag"), 1000, copies=40)
 
 
 @slow

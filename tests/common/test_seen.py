@@ -27,6 +27,13 @@ def families(texts):
         ("it isn't here", "it isn\u2019t\u200e here"),
         ("Too late [ticket #123456]", "Too late [ticket #9071]"),
         ("order 5550123 never came", "order 77810034 never came"),
+        ("printer on fire [SUP-123]", "printer on fire [SUP-4567]"),
+        ("so true https://t.co/aBc", "so true http://x.org/q?r=1"),
+        ("2024-01-05 disk full", "2023-11-17 disk full"),
+        (
+            "订单还没有到 请帮我查一下好吗 谢谢你们 123456",
+            "订单还没有到 请帮我查一下好吗 谢谢你们 987654",
+        ),
         (("a cat", "a dog"), ("A dog.", "A cat.")),
     ],
 )
@@ -44,6 +51,8 @@ def test_these_are_copies(first, second):
         ("well :)", "well :("),
         ("item 123456", "item 654321"),
         ("!!", "??"),
+        ("it fell to -100 today", "it fell to -200 today"),
+        ("see you, 很好123456", "see you, 很差123456"),
         (("a cat", "a dog"), ("a cat", "a cow")),
     ],
 )
@@ -69,6 +78,24 @@ def test_a_long_footer_makes_no_copies(count):
     texts = [f"{text} {footer}" for text in prose(2 * count, 20)]
     assert families(texts) == 2 * count
     assert not Seen.of(texts[:count]).with_label(texts[count:]).any()
+
+
+def test_the_labels_tell_a_much_repeated_text_from_a_template():
+    texts, names = prose(5), prose(300, 1, seed=1)
+    signed = [f"{texts[i % 5]} regards {name}" for i, name in enumerate(names)]
+    by_text, by_name = [i % 5 % 2 for i in range(300)], [name < "n" for name in names]
+    assert len(set(Hashes.of(signed, by_text).families())) == 5
+    assert Seen.of(signed, labels=by_text).with_label(texts).all()
+    assert len(set(Hashes.of(signed, by_name).families())) > 30
+
+
+def test_an_id_that_decides_the_label_makes_no_copies():
+    texts = [f"error code {50_000 + 7 * i}" for i in range(21)]
+    assert len(set(Hashes.of(texts[:20], [0, 1] * 10).families())) == 20
+    assert Seen.of(texts[:20], labels=[0, 1] * 10).with_label(texts).tolist() == [True] * 20 + [
+        False
+    ]
+    assert len(set(Hashes.of(texts, [0] * 19 + [1] * 2).families())) == 1
 
 
 def test_seen_rows_are_left_out_of_a_score_and_the_protocol_is_named():

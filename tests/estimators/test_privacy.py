@@ -70,6 +70,7 @@ def test_neither_its_runs_of_letters_nor_its_place_spell_a_secret(rows):
     keys = {*arrays["linear_run_keys"].tolist(), *arrays["search_run_keys"].tolist()}
     runs = [word[at : at + 4] for word in SECRETS[:3] for at in range(len(word) - 3)]
     assert not keys & {crc32(run.encode()) for run in runs}
+    assert not keys & {crc32(f" {word} ".encode()) for word in SECRETS[:3]}
     assert crc32(b"purp") in keys
     vocabulary = model._vector_model.vocabulary
     assert [w for w in vocabulary.words if w in vocabulary.shown_words] != vocabulary.shown_words

@@ -38,7 +38,7 @@ class LettersView:
         return self.runs.rows(inputs.letters)
 
     def row_reader(self) -> RowReader:
-        return lambda text: self.runs.row(text.words)
+        return lambda text: self.runs.row(text.words, text.salt)
 
     def explain(self, text: Inputs, weights: np.ndarray, _: Vocabulary) -> dict[str, float]:
         assert text.letters is not None
