@@ -95,8 +95,8 @@ class LengthView:
 
 def test_a_new_view_is_trained_saved_and_explained_and_is_refused_where_it_is_unknown(tmp_path):
     """These texts differ only in their length, which the other views scale away."""
-    texts = ["a " * n for n in range(3, 43)]
-    labels = [len(text) > 44 for text in texts]
+    texts = [f"{word} " * n for word in "abc" for n in range(4, 20)]
+    labels = [len(text) > 22 for text in texts]
     model = DocClassifier(features="bag")
     assert model.fit(texts, labels).score(texts, labels) < 0.6
     VIEWS.append(LengthView)

@@ -76,7 +76,9 @@ class Hashes(NamedTuple):
         """
         numbers: dict[Any, int] = {}
         known = np.flatnonzero([label is not None for label in labels])
-        classes = np.array([numbers.setdefault(labels[row], len(numbers)) for row in known], int)
+        classes = np.array(
+            [numbers.setdefault(labels[row], len(numbers)) for row in known.tolist()], int
+        )
         keys, signatures = self.keys.copy(), self.signatures.copy()
         rows = known[
             _differ(np.unique(keys[known], return_inverse=True)[1], classes, self.prints[known])

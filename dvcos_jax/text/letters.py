@@ -79,7 +79,7 @@ class Letters:
         """
         held, is_plain = self.runs.sign(), np.array(list(map(_is_plain, self.words)), bool)
         dropped = (is_plain.astype(int) @ held == 0) & (frequencies @ held < FEWEST_TO_SHOW)
-        others = np.flatnonzero(~is_plain)
+        others = np.flatnonzero(~is_plain).tolist()
         keys = np.fromiter((_key_of_word(self.words[word], salt) for word in others), np.uint32)
         whole = self.keys.searchsorted(keys)
         dropped[whole] = False

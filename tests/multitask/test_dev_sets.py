@@ -116,7 +116,7 @@ def test_only_texts_that_the_encoder_has_not_seen_are_held_out():
     (task,) = split(Task("t", "classification", labelled(0, 150)), inherited=inherited)
     assert set(task.dev.texts) < set(texts(100, 150))
     for dev in (None, labelled(0, 100), labelled(90, 100)):
-        with pytest.warns(DvcosWarning, match="gets no score.*`encoder`"):
+        with pytest.warns(DvcosWarning, match="gets no score.*learnt the labels"):
             (task,) = split(Task("t", "classification", labelled(0, 90), dev), inherited=inherited)
         assert task.dev is None
 

@@ -57,9 +57,13 @@ def documents(header: list[str], rows: list[Row]) -> list[str | None]:
     """Names each sentence's document, by a column or else by the lines that start documents."""
     for name in _DOCUMENT_COLUMNS:
         for place in Column("id", name).matches(header):
-            names = (_name(row, place) or None for row in rows)
-            return list(accumulate(names, lambda last, name: name or last))
+            names = accumulate((_name(row, place) for row in rows), lambda last, new: new or last)
+            return [name or None for name in names]
     return [str(row.document) if isinstance(row, _Sentence) else None for row in rows]
+
+
+def _rows(words: Iterable[_Word]) -> Iterator[Row]:
+    return (word for word in words if isinstance(word, Row))
 
 
 def _with_sentences(table: Table, layout: Layout, prompt: bool) -> Table:
@@ -78,12 +82,12 @@ def _with_sentences(table: Table, layout: Layout, prompt: bool) -> Table:
     first = grids.through_first(words, bool)
     if first and (not prompt or _is_one_word(first[-1], texts[0])):
         first += islice(words, _SAMPLE)
-    sample = list(filter(None, first))
+    sample = list(_rows(first))
     by_word = sum(_is_one_word(row, texts[0]) for row in sample) > _MOST * len(sample)
     by_word &= all(_is_one_word(row, place) for place in labels[:1] for row in sample)
     if by_word and (None in first or _numbering(table.header, sample, layout)):
         return _by_sentence(table, chain(first, words), layout)
-    return replace(table, rows=filter(None, chain(first, words)))
+    return replace(table, rows=_rows(chain(first, words)))
 
 
 class _Fields(NamedTuple):
@@ -157,7 +161,7 @@ def _read_conll(
     """Returns a table that has only its header, and the words."""
     words = _conll_words(name, chain(early, later), fields)
     first = list(islice(words, _SAMPLE))
-    sample = list(filter(None, first))
+    sample = list(_rows(first))
     if not sample:
         raise DvcosError(f"{name} has no words. Give it a word and its label on each line.")
     top = grids.names(sample[0].cells)
@@ -253,7 +257,7 @@ def _name(row: Row, place: int) -> str:
 def _by_sentence(table: Table, words: Iterator[_Word], layout: Layout) -> Table:
     """Joins the rows of each sentence. It ends at a gap, unless the sentences have numbers."""
     first = list(islice(words, _SAMPLE))
-    sample = list(filter(None, first))
+    sample = list(_rows(first))
     numbering = _numbering(table.header, sample, layout)
     words = chain(first, words)
     if _numbering(table.header, sample, layout, _SENTENCE_COLUMNS):
