@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import accumulate, chain, islice, pairwise, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from typing import NamedTuple
 
 from dvcos_jax.common.errors import DvcosError
@@ -57,8 +57,8 @@ def documents(header: list[str], rows: list[Row]) -> list[str | None]:
     """Names each sentence's document, by a column or else by the lines that start documents."""
     for name in _DOCUMENT_COLUMNS:
         for place in Column("id", name).matches(header):
-            names = accumulate((_name(row, place) for row in rows), lambda last, new: new or last)
-            return [name or None for name in names]
+            last = None
+            return [last := _name(row, place) or last for row in rows]
     return [str(row.document) if isinstance(row, _Sentence) else None for row in rows]
 
 
