@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from dvcos_jax import DocClassifier, compare, load
+from dvcos_jax import DocClassifier, DocVectorizer, compare, load
 from dvcos_jax.cli.main import main
 from dvcos_jax.cli.options import COMMANDS
 from dvcos_jax.settings.multitask import PRESETS
@@ -178,7 +178,10 @@ def test_multitask_on_another_models_encoder(dvcos, encoder):
 
 
 @pytest.mark.filterwarnings("ignore::dvcos_jax.DvcosWarning")
-def test_compare(dvcos):
-    variants = {"bag": DocClassifier(features="bag")}
-    (run,) = compare(variants, dvcos.folder / "near.csv", seeds=1, verbose=False).runs
+@pytest.mark.parametrize("model", [DocClassifier(features="bag"), DocVectorizer(epochs=4)], ids=str)
+def test_compare(dvcos, model):
+    near, old, mixed = (dvcos.folder / f"{name}.csv" for name in ("near", "old", "mixed"))
+    (run,) = compare({"one": model}, near, seeds=1, verbose=False).runs
     assert_chance(run, 3 * OLD, copies=3)
+    (run,) = compare({"one": model}, old, test=mixed, seeds=1, verbose=False).runs
+    assert_chance(run, NEW)
