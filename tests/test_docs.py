@@ -91,6 +91,7 @@ def test_the_tutorial_goes_from_a_loss_to_a_table(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.* texts are not scored")  # Some toy texts are in both sets.
 def test_the_tutorial_goes_from_a_first_model_to_one_in_service(folder, course_data):
     assert follow(TUTORIALS[2]) == 12
     assert (folder / "suspects.csv").read_text().startswith("text,score,mood,doubt,")

@@ -129,6 +129,13 @@ class TextEncoder:
             digest.update(array.tobytes())
         return digest.hexdigest()[:16]
 
+    def weights_digest(self) -> str:
+        """Hashes the weights alone, alike in every release, so that a checkpoint can name them."""
+        digest = sha256()
+        for _, weights in sorted(as_tensors(self.bert).items()):
+            digest.update(np.asarray(weights, "<f4").tobytes())
+        return digest.hexdigest()[:16]
+
     def why_unreadable(self, examples: Sequence[Any]) -> str | None:
         """Explains, if it is so, that most of these texts or pairs are unknown to the tokenizer."""
         texts = [text for x in examples for text in ([x] if isinstance(x, str) else x)]

@@ -126,7 +126,7 @@ def train(
         chosen = long_enough_for_heads([len(task.train.texts) for task in checked], chosen)
         run_identity = identity(checked, chosen)
         if chosen.edition >= 3:
-            run_identity["encoder's weights"] = encoder.digest()
+            run_identity["encoder's weights"] = encoder.weights_digest()
         processes.require_same(chosen.stored() | run_identity | {"`restart`": restart})
 
         run, params = prepare(checked, chosen, verbose, encoder)

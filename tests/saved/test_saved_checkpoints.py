@@ -38,7 +38,8 @@ def weighted(folder, minutes):
 
 
 def multitask(settings, folder, minutes):
-    Bert(BertConfig(10, 4, 1, 2, 8, 16), rngs=nnx.Rngs(0)).save_pretrained("encoder")
+    if not Path("encoder").exists():
+        Bert(BertConfig(10, 4, 1, 2, 8, 16), rngs=nnx.Rngs(0)).save_pretrained("encoder")
     words = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film story"
     Path("encoder/vocab.txt").write_text(words.replace(" ", "\n"))
     examples = {"mood": (TEXTS, [1, 1, 0, 0]), "kind": (TEXTS, [0, 1, 0, 1])}
@@ -64,6 +65,8 @@ def test_a_checkpoint_resumes_to_its_recorded_outputs(version, kind, tmp_path, m
     monkeypatch.chdir(tmp_path)
     folder = HERE / f"format-{version}" / f"cut-{kind}"
     shutil.copytree(folder / "unfinished-run", "run/unfinished-run")
+    if (folder / "encoder").exists():  # From format 3, a run needs the very same random weights.
+        shutil.copytree(folder / "encoder", "encoder")
     found = RUNS[kind]("run", 5)
     assert "Resuming after" in capsys.readouterr().err
     np.testing.assert_allclose(found, json.loads((folder / "outputs.json").read_text()), atol=0.01)
@@ -91,6 +94,8 @@ if __name__ == "__main__":
         with TemporaryDirectory() as scratch, chdir(scratch):
             with mock.patch.object(checkpoints, "save", save_and_stop), suppress(KeyboardInterrupt):
                 run(folder, 1e-9)
+            if Path("encoder").exists():
+                shutil.copytree("encoder", folder / "encoder")
             (step,) = folder.rglob("step-*")
             for note in step.rglob("commit_success.txt"):  # Orbax writes the path there
                 note.write_text("")

@@ -62,7 +62,7 @@ class Doubled(nnx.Module):
         return 2 * vectors[0] @ self.weights[...]
 
 
-def test_a_pickle_names_no_inner_class_and_carries_a_users_head(flat_bert):
+def test_a_pickle_names_no_inner_class_and_carries_a_users_head():
     model = load(HERE / "format-2" / "multitask")
     pickled = pickle.dumps(model)
     names = {str(value) for _, value, _ in pickletools.genops(pickled)}
@@ -72,7 +72,7 @@ def test_a_pickle_names_no_inner_class_and_carries_a_users_head(flat_bert):
 
     moods = TEXTS, ["pos", "neg"] * 2
     task = Task("t", "classification", moods, moods, head=lambda w, o, _: Doubled(w, o))
-    model = train([task], encoder=flat_bert, frozen=True, steps=5, head_learning_rate=0.1)
+    model = train([task], encoder=model.bert, frozen=True, steps=5, head_learning_rate=0.1)
     again = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(again.predict_proba(TEXTS), model.predict_proba(TEXTS))
     assert (again.scores, again.history) == (model.scores, model.history)
