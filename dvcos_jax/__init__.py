@@ -2,18 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
-from dvcos_jax import old_paths
-from dvcos_jax.common import forks
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.importing import import_quickly
 from dvcos_jax.common.version import VERSION
+from dvcos_jax.migrations import pickles
+from dvcos_jax.runtime import process
+from dvcos_jax.runtime.process import import_quickly
 
 if TYPE_CHECKING:
     from dvcos_jax.data.benchmarks import benchmark_texts
     from dvcos_jax.estimators.classifier import DocClassifier
     from dvcos_jax.estimators.regressor import DocRegressor
     from dvcos_jax.estimators.vectorizer import DocVectorizer
-    from dvcos_jax.evaluation.comparing import compare
+    from dvcos_jax.evaluation.comparison import compare
     from dvcos_jax.loading import load
 
 __version__ = VERSION
@@ -34,12 +34,12 @@ _LAZY = {
     "DocRegressor": "dvcos_jax.estimators.regressor",
     "DocVectorizer": "dvcos_jax.estimators.vectorizer",
     "benchmark_texts": "dvcos_jax.data.benchmarks",
-    "compare": "dvcos_jax.evaluation.comparing",
+    "compare": "dvcos_jax.evaluation.comparison",
     "load": "dvcos_jax.loading",
 }
 
-old_paths.install()
-forks.watch_forks()
+pickles.install()
+process.watch_forks()
 
 
 def __getattr__(name: str) -> Any:

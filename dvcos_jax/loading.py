@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dvcos_jax.common import storage
+from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.importing import import_quickly
+from dvcos_jax.runtime.process import import_quickly
 
 
 def load(
-    folder: storage.Folder,
+    folder: model_folder.Folder,
     *,
     tokenizer: Callable[[str], Any] | None = None,
     objective: Callable[..., Any] | None = None,
@@ -20,15 +20,15 @@ def load(
     A saved model holds no code. So document vectors trained with a `tokenizer` or an `objective` of
     your own need it again, and a multitask model needs your own `heads`, by task.
     """
-    contents = storage.load(folder)
+    contents = model_folder.load(folder)
     kind = contents.fields.get("kind")
     for_vectors = {"tokenizer": tokenizer, "objective": objective}
-    for_other_kinds = for_vectors if kind == storage.MULTITASK else {"heads": heads}
+    for_other_kinds = for_vectors if kind == model_folder.MULTITASK else {"heads": heads}
     for name, given in for_other_kinds.items():
         if kind and given:
             raise DvcosError(
                 f"{folder} holds a {kind} model, which takes no `{name}`. Leave it out."
             )
-    if kind == storage.MULTITASK:
+    if kind == model_folder.MULTITASK:
         return import_quickly("dvcos_jax.multitask").MultitaskModel._of(contents, heads)
-    return import_quickly("dvcos_jax.estimators.reopening").open_estimator(contents, **for_vectors)
+    return import_quickly("dvcos_jax.estimators.saved").open_estimator(contents, **for_vectors)

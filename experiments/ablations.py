@@ -5,7 +5,7 @@
 report's full size, where `--run table3` is its Table 5. `base-start` takes that run's first steps.
 """
 
-from dvcos_jax.common.allocator import keep_freed_memory
+from dvcos_jax.runtime.process import keep_freed_memory
 
 if __name__ == "__main__":
     # The command does this too. It must come before any import that starts a thread.

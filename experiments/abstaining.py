@@ -8,8 +8,8 @@ import numpy as np
 from absl import flags
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.data.records import Corpus, Labelled
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.data.tables import Corpus, Labelled
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.corpora import INTENTS, named_split, with_named_splits
 from experiments.shared.recording import describe, once

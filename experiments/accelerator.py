@@ -10,11 +10,11 @@ import numpy as np
 from absl import flags
 
 from dvcos_jax import DocClassifier, DocVectorizer
-from dvcos_jax.common.devices import describe
 from dvcos_jax.data.benchmarks import BENCHMARKS
-from dvcos_jax.data.records import Corpus
+from dvcos_jax.data.tables import Corpus
 from dvcos_jax.evaluation.protocols import fit_corpus, score
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.runtime.devices import describe
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.corpora import all_texts
 from experiments.shared.measuring import sgd_speed

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.data.records import Labelled
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.data.tables import Labelled
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.corpora import VARIED
 from experiments.shared.recording import describe, once

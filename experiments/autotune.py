@@ -14,7 +14,7 @@ from absl import flags
 from sklearn.base import clone
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.data.records import Corpus
+from dvcos_jax.data.tables import Corpus
 from experiments.shared import options, peers
 from experiments.shared.corpora import VARIED, hold_out
 from experiments.shared.recording import describe, once

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.measuring import measure_command
 from experiments.shared.recording import record

@@ -21,9 +21,9 @@ from absl import flags
 
 from dvcos_jax import surgery
 from dvcos_jax.bert import SentenceEncoder
-from dvcos_jax.bert.text_encoder import TextEncoder
-from dvcos_jax.common.recording import digest
-from dvcos_jax.multitask.steps import named_surgery
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.multitask.step import named_surgery
+from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.multitask import SMALL_ENCODER, SURGERIES
 from experiments.shared import options
 from experiments.shared.corpora import named_split

@@ -19,15 +19,15 @@ from absl import flags
 from scipy import sparse
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.cli.distributing import joining
-from dvcos_jax.common import processes
+from dvcos_jax.cli.flags import joining
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.docvec.backends import Backend, choose_backend
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.protocol import SolverSettings
+from dvcos_jax.docvec.solvers.base import SolverSettings
 from dvcos_jax.evaluation.protocols import fit_corpus, score
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.runtime import process as processes
+from dvcos_jax.settings.estimators import ClassifierSettings
 from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments.shared import options
 from experiments.shared.random_bert import SHAPES, stacked_gradients

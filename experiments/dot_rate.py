@@ -11,8 +11,8 @@ from absl import flags
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.docvec.host import dealing
-from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.docvec.backends import cpu_sgd
+from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options, paper_runs
 from experiments.shared.corpora import sample
 
@@ -29,8 +29,8 @@ def main(_: list[str]) -> None:
             model.set_params(learning_rate=_LOWER_RATE)
         model.set_params(**options.settings())
         # With one block, all of a document's pairs follow one another, as in the authors' program.
-        blocks = 1 if name == "whole-documents" else dealing._MOST_BLOCKS
-        with patch.object(dealing, "_MOST_BLOCKS", blocks):
+        blocks = 1 if name == "whole-documents" else cpu_sgd._MOST_BLOCKS
+        with patch.object(cpu_sgd, "_MOST_BLOCKS", blocks):
             paper_runs.run(
                 options.results("dot_rate"), model, corpus, Path(given.checkpoints), name
             )

@@ -14,9 +14,9 @@ import numpy as np
 from absl import flags, logging
 
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
-from dvcos_jax.bert.costs import multiplications
-from dvcos_jax.common.threads import cores
-from dvcos_jax.data import course
+from dvcos_jax.bert.inference import multiplications
+from dvcos_jax.multitask import benchmarks
+from dvcos_jax.runtime.resources import cores
 from dvcos_jax.surgery import pcgrad
 from experiments.shared import options
 from experiments.shared.measuring import matrix_rate, seconds
@@ -32,7 +32,7 @@ def compare(name: str, rounds: int, stride: int) -> dict[str, Any]:
     from sentence_transformers import SentenceTransformer
 
     torch.set_num_threads(cores())
-    train, dev, _ = course.sts()
+    train, dev, _ = benchmarks.sts()
     texts = [text for split in (train, dev) if split for pair in split.texts for text in pair]
     texts = texts[::stride]
     ours = SentenceEncoder.from_pretrained(name)

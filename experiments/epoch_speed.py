@@ -15,12 +15,12 @@ from absl import flags
 from scipy import sparse
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.common import simd
-from dvcos_jax.common.compiling import compiled
-from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.docvec.kernels import attraction as kernel
-from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.docvec.backends import cpu_kernels as kernel
+from dvcos_jax.runtime import jit
+from dvcos_jax.runtime.jit import compiled
+from dvcos_jax.runtime.resources import thread_map
+from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample
 from experiments.shared.measuring import epoch_seconds, median_seconds
@@ -50,11 +50,11 @@ def gensims_epoch(texts: list[str]) -> float:
 @compiled
 def _add_rows(table: np.ndarray, rows: np.ndarray, result: np.ndarray) -> None:
     """Adds up the given rows of the table, into the one row of `result`."""
-    total = simd.zeros(_WIDTH)
+    total = jit.zeros(_WIDTH)
     for i in range(len(rows)):
-        simd.prefetch(table, rows[min(i + _AHEAD, len(rows) - 1)], _WIDTH)
-        total = total + simd.load_bfloat16(table, rows[i], _WIDTH)
-    simd.store(result, 0, total)
+        jit.prefetch(table, rows[min(i + _AHEAD, len(rows) - 1)], _WIDTH)
+        total = total + jit.load_bfloat16(table, rows[i], _WIDTH)
+    jit.store(result, 0, total)
 
 
 def _on_threads(work: Callable[[Any], Any], jobs: list[Any]) -> float:
@@ -91,7 +91,7 @@ def floor(counts: sparse.csr_array) -> dict[str, Any]:
     """
     reading = in_kernel = 0.0
     for side in (counts.T.tocsr(), counts):
-        table = simd.aligned((side.shape[1], _WIDTH), np.uint16)
+        table = jit.aligned((side.shape[1], _WIDTH), np.uint16)
         table[:] = 0x3C00  # the bits of a small bfloat16 number
         reading += reading_seconds(table, side.indices)
         in_kernel += kernel_seconds(table, side)

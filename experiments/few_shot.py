@@ -21,11 +21,11 @@ from absl import flags
 from sklearn.metrics import roc_auc_score
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning
-from dvcos_jax.data.records import Corpus, Labelled
+from dvcos_jax.classifier.pretrained import encode, open_encoder, sharing_encoders
+from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.evaluation import protocols
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.settings.estimators import ClassifierSettings
 from dvcos_jax.settings.multitask import SMALL_ENCODER
-from dvcos_jax.supervised.pretrained import encode, open_encoder, sharing_encoders
 from experiments.shared import few_shot_peers as peers
 from experiments.shared import options
 from experiments.shared.corpora import INTENTS, SMALL, hold_out, named_split

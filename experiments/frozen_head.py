@@ -15,9 +15,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dvcos_jax.bert.text_encoder import TextEncoder
-from dvcos_jax.multitask import Task, benchmark_tasks, encoding
-from dvcos_jax.multitask.opening import open_encoder, open_for_run
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.pretrained import open_encoder, open_for_run
+from dvcos_jax.multitask import Task, batches, benchmark_tasks
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
 from experiments.shared.embedding_cache import caching
@@ -35,7 +35,7 @@ def regression(task: Task, settings: Settings, encoder: TextEncoder) -> dict[str
     assert task.dev is not None
     bert, tokenizer = open_encoder(settings, encoder)
     train, dev = (
-        encoding.embed_sequences(bert, settings.pooling, tokenizer.encode(texts), True)
+        batches.embed_sequences(bert, settings.pooling, tokenizer.encode(texts), True)
         for texts in (task.train[0], task.dev[0])
     )
     search = GridSearchCV(LogisticRegression(max_iter=2000), {"C": _C}, cv=3)

@@ -14,9 +14,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.pairwise import paired_cosine_distances
 
 from dvcos_jax import DocVectorizer, compare
-from dvcos_jax.common.recording import digest
-from dvcos_jax.data import course
-from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.multitask import benchmarks
+from dvcos_jax.runtime.run_record import digest
+from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import SMALL
 from experiments.shared.recording import once
@@ -36,7 +36,7 @@ def relatedness(model: TransformerMixin, train: list[Any], test: list[Any], scor
 
 def run_sts(variants: dict[str, DocVectorizer], seeds: int, path: Path) -> None:
     """Scores TF-IDF and each variant on STS's dev pairs, skipping the runs that `path` holds."""
-    train, dev, _ = course.sts()
+    train, dev, _ = benchmarks.sts()
     assert dev is not None
     data = digest([train, dev])
 

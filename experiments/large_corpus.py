@@ -16,8 +16,8 @@ import numpy as np
 from absl import flags
 
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.data.writers import write_file
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.data.streams import write_file
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.corpora import sample
 from experiments.shared.measuring import measure_command, write_labelled

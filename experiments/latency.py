@@ -17,8 +17,8 @@ from typing import Any
 from absl import flags
 
 from dvcos_jax import DocClassifier, DvcosWarning, load
-from dvcos_jax.data.records import Corpus
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.data.tables import Corpus
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import corpora, options, peers
 from experiments.shared.measuring import seconds, write_labelled
 from experiments.shared.recording import record

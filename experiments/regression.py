@@ -11,11 +11,11 @@ from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 
 from dvcos_jax import DocClassifier, DocRegressor
-from dvcos_jax.common.metrics import regression_scores
-from dvcos_jax.data import course
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.data.records import COLUMN_BREAK, Corpus, Labelled
-from dvcos_jax.settings.classifier import SupervisedSettings
+from dvcos_jax.data.tables import COLUMN_BREAK, Corpus, Labelled
+from dvcos_jax.metrics.scores import regression_scores
+from dvcos_jax.multitask import benchmarks
+from dvcos_jax.settings.estimators import SupervisedSettings
 from experiments.shared import options
 from experiments.shared.corpora import yelp
 from experiments.shared.recording import describe, once
@@ -41,7 +41,7 @@ def mean_ratings() -> Corpus:
 
 def similarities() -> Corpus:
     """Loads STS, with each pair as the two columns of one text, and its dev set to test on."""
-    train, dev, _ = course.sts()
+    train, dev, _ = benchmarks.sts()
     assert dev is not None
     parts = [
         Labelled(list(map(COLUMN_BREAK.join, part.texts)), part.labels) for part in (train, dev)

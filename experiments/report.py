@@ -6,7 +6,7 @@ from pathlib import Path
 
 from absl import app, flags
 
-from dvcos_jax.common.plots import save_figure
+from dvcos_jax.metrics.plots import save_figure
 from experiments.reporting import (
     classifier_tables,
     duration_table,

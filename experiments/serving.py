@@ -16,8 +16,8 @@ import numpy as np
 from absl import flags
 
 from dvcos_jax import load
-from dvcos_jax.common.threads import thread_map
 from dvcos_jax.data.benchmarks import imdb
+from dvcos_jax.runtime.resources import thread_map
 from experiments.shared import options
 from experiments.shared.measuring import median_seconds, seconds
 from experiments.shared.peer_grids import best_settings

@@ -12,9 +12,9 @@ import numpy as np
 from absl import flags
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.common.threads import cores
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.runtime.resources import cores
+from dvcos_jax.settings.estimators import VectorSettings
 from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample

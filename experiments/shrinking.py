@@ -7,10 +7,10 @@ from typing import Any
 from absl import flags
 
 from dvcos_jax import DocClassifier, load
-from dvcos_jax.common.storage import size_of
+from dvcos_jax.common.model_folder import size_of
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.data.records import Labelled
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.data.tables import Labelled
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options, peers
 from experiments.shared.peer_grids import best_settings
 from experiments.shared.recording import record

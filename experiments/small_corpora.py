@@ -8,9 +8,9 @@ import numpy as np
 from absl import flags
 
 from dvcos_jax import DocClassifier, DvcosWarning
-from dvcos_jax.data.records import Corpus, Labelled
+from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.evaluation import protocols
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import baselines, options
 from experiments.shared.corpora import SMALL
 from experiments.shared.recording import record

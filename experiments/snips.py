@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from dvcos_jax.common.metrics import calibration_error
-from dvcos_jax.common.recording import digest
+from dvcos_jax.metrics.scores import calibration_error
 from dvcos_jax.multitask import Task, train
+from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
 from experiments.shared.recording import once

@@ -4,7 +4,7 @@ Every method needs the same three gradients, so those are timed once. A method's
 rest of the step: the surgery, the clipping, AdamW, and for FAMO a second forward pass.
 """
 
-from dvcos_jax.common.allocator import keep_freed_memory
+from dvcos_jax.runtime.process import keep_freed_memory
 
 if __name__ == "__main__":
     # The command does this too. It must come before any import that starts a thread.
@@ -21,10 +21,9 @@ import jax.numpy as jnp
 from absl import flags
 
 from dvcos_jax.multitask import benchmark_tasks
-from dvcos_jax.multitask.checking import check_tasks
-from dvcos_jax.multitask.losses import TaskLoss
-from dvcos_jax.multitask.preparing import prepare
-from dvcos_jax.multitask.steps import Trainer
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.step import TaskLoss, Trainer
+from dvcos_jax.multitask.trainer import prepare
 from dvcos_jax.settings.multitask import SURGERIES, Settings, settings_from
 from experiments.shared import options
 from experiments.shared.measuring import seconds

@@ -18,10 +18,9 @@ from absl import flags
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, compare
 from dvcos_jax.cli.reports import columns
-from dvcos_jax.settings.classifier import ClassifierSettings
-from dvcos_jax.settings.declaring import declared
+from dvcos_jax.settings.estimators import ClassifierSettings, VectorSettings
+from dvcos_jax.settings.fields import declared
 from dvcos_jax.settings.multitask import Settings, settings_from
-from dvcos_jax.settings.vectors import VectorSettings
 from experiments.shared import options
 from experiments.shared.intervals import mean_and_interval
 from experiments.shared.splits import SPLITS

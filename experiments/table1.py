@@ -10,7 +10,7 @@ from absl import flags
 
 from dvcos_jax import DocVectorizer, compare
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options, paper_runs
 from experiments.shared.corpora import sample
 from experiments.shared.objective_search import best_settings

@@ -10,7 +10,7 @@ from typing import Any
 from absl import flags
 
 from dvcos_jax import DocVectorizer, compare
-from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import sample
 from experiments.shared.splits import imdb_validation

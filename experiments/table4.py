@@ -16,8 +16,8 @@ from sklearn.linear_model import LogisticRegression
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.data.records import Corpus
-from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.data.tables import Corpus
+from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.baselines import nb_weighted_bags
 from experiments.shared.corpora import all_texts, sample

@@ -7,7 +7,7 @@ which leaves it the least padding, and our trainer packs them. Padding does not 
 libraries take turns, so that both meet the machine's drift.
 """
 
-from dvcos_jax.common.allocator import keep_freed_memory
+from dvcos_jax.runtime.process import keep_freed_memory
 
 if __name__ == "__main__":
     # The command does this too. It must come before any import that starts a thread.
@@ -25,15 +25,14 @@ import jax
 import numpy as np
 from absl import flags, logging
 
-from dvcos_jax.bert.costs import multiplications
-from dvcos_jax.common.threads import cores
+from dvcos_jax.bert.inference import multiplications
 from dvcos_jax.multitask import benchmark_tasks
-from dvcos_jax.multitask.checking import CheckedTask, check_tasks, take
-from dvcos_jax.multitask.encoding import tokenize
-from dvcos_jax.multitask.losses import TaskLoss
-from dvcos_jax.multitask.preparing import Prepared, prepare
-from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.steps import Params, Trainer
+from dvcos_jax.multitask.batches import tokenize
+from dvcos_jax.multitask.checks import CheckedTask, check_tasks, take
+from dvcos_jax.multitask.evaluate import targets_of
+from dvcos_jax.multitask.step import Params, TaskLoss, Trainer
+from dvcos_jax.multitask.trainer import Prepared, prepare
+from dvcos_jax.runtime.resources import cores
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
 from experiments.shared.measuring import matrix_rate

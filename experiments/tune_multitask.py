@@ -12,7 +12,7 @@ from absl import flags
 
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, benchmark_tasks
-from dvcos_jax.multitask.checking import take
+from dvcos_jax.multitask.checks import take
 from dvcos_jax.settings.multitask import Settings
 from experiments.shared import options
 from experiments.shared.embedding_cache import scoring_once

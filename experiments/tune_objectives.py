@@ -5,8 +5,8 @@ from functools import partial
 from absl import flags
 
 from dvcos_jax import DocVectorizer, compare
-from dvcos_jax.data.records import Corpus
-from dvcos_jax.settings.vectors import VectorSettings
+from dvcos_jax.data.tables import Corpus
+from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import sample
 from experiments.shared.objective_search import DOCUMENTS, SEARCHES, Point, candidate, climb

@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import flags
 
-from dvcos_jax.data.records import Corpus
+from dvcos_jax.data.tables import Corpus
 from experiments.shared import options
 from experiments.shared.peer_grids import GRIDS, corpus_and_peer
 from experiments.shared.peers import PEERS, share_right

@@ -10,7 +10,7 @@ from absl import flags
 
 from dvcos_jax import DocClassifier
 from dvcos_jax.evaluation.protocols import fit_corpus, score
-from dvcos_jax.settings.classifier import ClassifierSettings
+from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.recording import record
 from experiments.shared.splits import SPLITS

@@ -9,7 +9,7 @@ from sentence_transformers import SentenceTransformer
 
 from dvcos_jax import DvcosWarning
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder, Sequences
-from dvcos_jax.bert.packing import pack
+from dvcos_jax.bert.inputs import pack
 from dvcos_jax.bert.weights import as_tensors
 
 jax.config.update("jax_default_matmul_precision", "highest")

@@ -7,8 +7,8 @@ import torch
 from torchjd import aggregation, linalg, scalarization
 
 from dvcos_jax import surgery
-from dvcos_jax.surgery.methods.grad_vac import grad_vac_weights
 from dvcos_jax.surgery.methods.pcgrad import pcgrad_weights
+from dvcos_jax.surgery.methods.relatives import grad_vac_weights
 
 TASKS = pytest.mark.parametrize("tasks", range(2, 9))
 # TorchJD's default regularises UPGrad, so here it is set to be exact.

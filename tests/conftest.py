@@ -10,8 +10,8 @@ import pytest
 from hypothesis import settings
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.data.docstrings import demo
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.benchmarks import demo
+from dvcos_jax.data.tables import Labelled
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # for subprocesses; see `quick_compiling`

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning, load
-from dvcos_jax.cli.settings import add_setting_flags
-from dvcos_jax.docvec.solvers.protocol import SolverSettings
-from dvcos_jax.docvec.vectors import training
-from dvcos_jax.settings.declaring import declared, documented, setting
-from dvcos_jax.settings.rules import SHARE
-from dvcos_jax.supervised.views.protocol import Design
-from dvcos_jax.supervised.views.table import VIEWS
+from dvcos_jax.classifier.features import VIEWS
+from dvcos_jax.classifier.features.base import Design
+from dvcos_jax.cli.flags import add_setting_flags
+from dvcos_jax.docvec import training
+from dvcos_jax.docvec.solvers.base import SolverSettings
+from dvcos_jax.settings.fields import SHARE, declared, documented, setting
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -16,42 +16,22 @@ TREES = {
     )
     for path in PACKAGE.rglob("*.py")
 }
-_BASE = {"data", "settings", "common"}
-_HALVES = {"supervised", "docvec", "text", "multitask", "bert", "surgery", *_BASE}
-# What each part may import, beside itself.
-BELOW = {
-    "common": set(),
-    "surgery": set(),
-    "old_paths": set(),
-    "settings": {"common.errors"},
-    "data": {"settings", "common"},
-    "text": _BASE,
-    "bert": _BASE,
-    "docvec": {"text", *_BASE},
-    "multitask": {"bert", "surgery", *_BASE},
-    "supervised": _HALVES,
-    "saved": _HALVES,
-    "estimators": {"saved", *_HALVES},
-    "evaluation": {"estimators", "saved", *_HALVES},
-    "loading": {"estimators", "saved", *_HALVES},
-    "__init__": {"loading", "evaluation", "estimators", "old_paths", "data", "common"},
-    "cli": {"__init__", "loading", "evaluation", "estimators", "saved", *_HALVES},
-    "__main__": {"cli"},
-}
-# Within a part, each layer may import only those before it.
-LAYERS = {
-    "docvec": [
-        "similarity",
-        "host",
-        "objectives",
-        "kernels",
-        "core",
-        "backends",
-        "solvers",
-        "vectors",
-    ],
-    "supervised": ["views", "linear"],
-}
+# A part may import only from the layers before its own.
+LAYERS = [
+    {"common", "surgery"},
+    {"migrations"},
+    {"settings", "runtime"},
+    {"data", "metrics"},
+    {"text", "bert"},
+    {"docvec", "multitask"},
+    {"classifier"},
+    {"estimators"},
+    {"evaluation", "loading"},
+    {"__init__"},
+    {"cli"},
+    {"__main__"},
+]
+BELOW = {part: set().union(*LAYERS[:n]) for n, layer in enumerate(LAYERS) for part in layer}
 
 
 def imported(nodes):
@@ -89,20 +69,11 @@ def imports_of(part):
 
 def test_every_part_has_its_place():
     assert {module.partition(".")[0] for module in TREES} == BELOW.keys()
-    in_docvec = {module.split(".")[1] for module in TREES if module.startswith("docvec.")}
-    assert in_docvec == set(LAYERS["docvec"])
 
 
 @pytest.mark.parametrize("part", BELOW)
 def test_imports_point_down(part):
     assert not {pair for pair in imports_of(part) if not within(pair[1], part, *BELOW[part])}
-
-
-@pytest.mark.parametrize("part", LAYERS)
-def test_a_layer_imports_no_later_one(part):
-    layers = [f"{part}.{layer}" for layer in LAYERS[part]]
-    for place, layer in enumerate(layers):
-        assert not {pair for pair in imports_of(layer) if within(pair[1], *layers[place + 1 :])}
 
 
 def test_no_modules_import_one_another():
@@ -112,7 +83,7 @@ def test_no_modules_import_one_another():
 
 def test_the_classifier_imports_bert_only_when_it_is_needed():
     for module, tree in TREES.items():
-        if within(module, "supervised"):
+        if within(module, "classifier"):
             assert not [name for name in ours(tree.body) if within(name, "bert", "multitask")]
 
 
@@ -128,7 +99,8 @@ def test_no_two_classes_have_one_name():
         *((part, "experiments absl torch transformers pandas") for part in BELOW),
         ("settings", "jax scipy sklearn"),
         ("text", "jax flax"),
-        ("docvec.kernels", "jax"),
+        ("docvec.backends.cpu_kernels", "jax"),
+        ("docvec.backends.cpu_sgd", "jax"),
         ("surgery", "flax scipy sklearn"),
     ],
 )
@@ -150,7 +122,7 @@ def test_the_default_fit_on_a_cpu_needs_no_jax():
 
 def test_the_settings_need_no_numpy():
     code = (
-        "import sys, dvcos_jax.settings.classifier, dvcos_jax.settings.multitask;"
+        "import sys, dvcos_jax.settings.estimators, dvcos_jax.settings.multitask;"
         "sys.exit('numpy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

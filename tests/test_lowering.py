@@ -4,16 +4,15 @@ import jax
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer
+from dvcos_jax.classifier.sequence import training
 from dvcos_jax.docvec.backends import xla
 from dvcos_jax.docvec.core import pairs
-from dvcos_jax.docvec.solvers import sgd_batches
+from dvcos_jax.docvec.solvers import sgd
 from dvcos_jax.multitask import Task
-from dvcos_jax.multitask.checking import check_tasks
-from dvcos_jax.multitask.losses import TaskLoss
-from dvcos_jax.multitask.preparing import prepare
-from dvcos_jax.multitask.steps import Trainer
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.step import TaskLoss, Trainer
+from dvcos_jax.multitask.trainer import prepare
 from dvcos_jax.settings.multitask import settings_from
-from dvcos_jax.supervised.sequence import training
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +38,7 @@ def lowers(function, *arguments, **options):
         (xla, "weighted_sums", {}),
         (pairs, "_deal", {"solver": "sgd"}),
         (pairs, "draw", {"solver": "sgd"}),
-        (sgd_batches, "_take_steps_in_place", {"solver": "sgd"}),
+        (sgd, "_take_steps_in_place", {"solver": "sgd"}),
         (training, "_step", {"sequence_epochs": 1, "backend": "cpu"}),
     ],
 )

@@ -9,16 +9,16 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
+from dvcos_jax.classifier.audit import Suspect
+from dvcos_jax.classifier.model import Explanation, Prediction
+from dvcos_jax.classifier.thresholds import Coverage
 from dvcos_jax.cli.options import parser
-from dvcos_jax.docvec.vectors.documents import Neighbour
-from dvcos_jax.docvec.vectors.epochs import Epoch
+from dvcos_jax.docvec.model import Neighbour
+from dvcos_jax.docvec.training import Epoch
 from dvcos_jax.evaluation.comparison import Comparison
 from dvcos_jax.multitask.loop import Progress
 from dvcos_jax.settings.multitask import Settings
-from dvcos_jax.supervised.coverage import Coverage
-from dvcos_jax.supervised.predictor import Explanation, Prediction
-from dvcos_jax.supervised.suspects import Suspect
-from dvcos_jax.surgery.state import TaskStatistics
+from dvcos_jax.surgery.transformation import TaskStatistics
 
 LIST = Path(__file__).with_name("public.txt")
 MODULES = ("", ".bert", ".multitask", ".surgery", ".docvec.objectives", ".docvec.core", ".cli.main")

@@ -6,8 +6,8 @@ In the examples, `checkpoint` is a folder or a Hugging Face name, such as
 "sentence-transformers/all-MiniLM-L6-v2".
 """
 
-from dvcos_jax.bert.batching import Sequences, Tokens, batches
 from dvcos_jax.bert.config import BertConfig
+from dvcos_jax.bert.inputs import Sequences, Tokens, batches
 from dvcos_jax.bert.model import Bert, BertOutput
 from dvcos_jax.bert.sentence_encoder import SentenceEncoder
 from dvcos_jax.bert.tokenizer import BertTokenizer

@@ -11,8 +11,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.paths import as_path
-from dvcos_jax.common.replacing import replacing
+from dvcos_jax.common.files import as_path, replacing
 
 Name = str | os.PathLike[str]
 SEEN_FILE = "seen.safetensors"  # in an export, the hashes of the texts whose labels it has learnt

@@ -10,7 +10,7 @@ import jax
 from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture, architecture_of
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.settings.rules import POSITIVE, SHARE, one_of, whole
+from dvcos_jax.settings.fields import POSITIVE, SHARE, one_of, whole
 
 
 def _gelu(x: jax.Array) -> jax.Array:

@@ -2,28 +2,84 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike
+from safetensors.numpy import load_file, save
 
 from dvcos_jax.bert import weights
-from dvcos_jax.bert.checkpoint import Checkpoint, Name, write_json
+from dvcos_jax.bert.checkpoint import SEEN_FILE, Checkpoint, Name, write_files, write_json
 from dvcos_jax.bert.config import BertConfig, config_json, read_config
-from dvcos_jax.bert.dropout import draw_seeds
-from dvcos_jax.bert.layers import Embeddings, EncoderLayer, LayerSeeds, RelativeBias, linear
-from dvcos_jax.bert.origins import ORIGINS, Origin, read_seen
-from dvcos_jax.bert.packing import Packed, pool_packed
-from dvcos_jax.bert.pooling import POOLINGS
-from dvcos_jax.bert.positions import positions_past_padding
-from dvcos_jax.bert.recipe import read_recipe, write_recipe
+from dvcos_jax.bert.inputs import Packed, pool_packed
+from dvcos_jax.bert.layers import (
+    POOLINGS,
+    Embeddings,
+    EncoderLayer,
+    LayerSeeds,
+    RelativeBias,
+    draw_seeds,
+    linear,
+    positions_past_padding,
+)
+from dvcos_jax.bert.recipe import Recipe, read_recipe, write_recipe
+from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.forks import refuse_forked_jax
-from dvcos_jax.common.paths import as_path
-from dvcos_jax.settings.rules import one_of
+from dvcos_jax.common.files import as_path
+from dvcos_jax.data.seen import Seen
+from dvcos_jax.runtime.process import refuse_forked_jax
+from dvcos_jax.settings.fields import one_of
+
+# FROM bert.origins: Remembers what goes with a `Bert`: its tokenizer, its recipe, and the labels
+# that it has learnt.
+#
+# A `Bert` cannot hold these itself. They would become part of its pytree's structure, and two
+# encoders of one shape could then no longer be averaged, or share a compiled function.
+
+
+class Origin(NamedTuple):
+    """All of an encoder but its weights. A checkpoint's tokenizer is read only when needed."""
+
+    source: BertTokenizer | Checkpoint
+    recipe: Recipe
+    seen: Seen
+
+    @classmethod
+    def of_trained(cls, tokenizer: BertTokenizer, pooling: str, seen: Seen) -> "Origin":
+        """Describes the encoder of a multitask model."""
+        recipe = Recipe((pooling,), max_length=tokenizer.max_length, prompt=tokenizer.prompt)
+        return cls(tokenizer, recipe, seen)
+
+    def tokenizer(self) -> BertTokenizer:
+        if isinstance(self.source, BertTokenizer):
+            return self.source
+        recipe = self.recipe
+        return BertTokenizer._from_checkpoint(self.source, recipe.max_length, recipe.lowercase)
+
+    def write_seen(self, folder: Path) -> None:
+        has_learnt = len(self.seen.labelled) or not self.seen.has_all_labelled
+        write_files(folder, {SEEN_FILE: save(self.seen.to_stored()) if has_learnt else None})
+
+
+def read_seen(checkpoint: Checkpoint) -> Seen:
+    """Reads the texts whose labels an export has learnt. They are fetched with its weights."""
+    if not checkpoint.has(SEEN_FILE):
+        return Seen()
+    with checkpoint.reading(SEEN_FILE):
+        if (seen := Seen.from_stored(load_file(checkpoint.folder / SEEN_FILE))) is None:
+            raise ValueError("it holds no record of texts")
+    return seen
+
+
+ORIGINS: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+
+
+# FROM bert.model:
 
 POOLING = one_of("pooler", *POOLINGS)
 
@@ -321,3 +377,26 @@ def _checked_dtype(dtype: Any) -> np.dtype:
         if dtype in (known.name, known.type) or (isinstance(dtype, np.dtype) and dtype == known):
             return known
     raise DvcosError(f"`dtype` must be 'float32' or 'bfloat16', not {dtype!r}.")
+
+
+# FROM bert.word_table: Gives an encoder only some rows of its table of words, so that training
+# moves only those.
+
+
+def words_of(bert: Any) -> jax.Array:
+    """Returns the table of an encoder, or of a tree of the same shape."""
+    return jax.tree.leaves(bert.embeddings.words)[0]
+
+
+def with_words(bert: Bert, table: jax.Array) -> Bert:
+    own = words_of(bert)
+    return jax.tree.map(lambda weights: table if weights is own else weights, bert)
+
+
+def reserved_ids(bert: Bert) -> int:
+    """Returns how many of the first rows must keep their numbers in any smaller table.
+
+    An encoder that counts its positions past the padding token knows that token by its number.
+    """
+    config = bert.config
+    return (config.pad_token_id or 0) + 1 if config._architecture.positions_skip_padding else 0

@@ -13,9 +13,9 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from dvcos_jax.bert.checkpoint import Checkpoint, write_files
-from dvcos_jax.bert.pooling import POOLINGS, unit_length
-from dvcos_jax.bert.tokenizer_files import stated_length
-from dvcos_jax.common import storage
+from dvcos_jax.bert.layers import POOLINGS, unit_length
+from dvcos_jax.bert.tokenizer import stated_length
+from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 
 _MODULES, _GENERAL = "modules.json", "config_sentence_transformers.json"
@@ -173,17 +173,17 @@ def from_stored(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
     steps: list[Dense | Normalize | Shorten] = []
     for number, step in enumerate(fields["steps"]):
         if step["kind"] == "dense":
-            storage.require(step["activation"] in _ACTIVATIONS, "steps")
+            model_folder.require(step["activation"] in _ACTIVATIONS, "steps")
             weight, bias = (jnp.array(arrays[f"steps/{number}/{n}"]) for n in ("weight", "bias"))
             steps.append(Dense(weight, bias, step["activation"]))
         elif step["kind"] == "shorten":
             steps.append(Shorten(step["dimensions"]))
         else:
-            storage.require(step["kind"] == "normalize", "steps")
+            model_folder.require(step["kind"] == "normalize", "steps")
             steps.append(Normalize())
     poolings = tuple(fields["poolings"])
-    storage.require(poolings and {*poolings} <= {"pooler", *POOLINGS}, "poolings")
-    storage.require(isinstance(fields["prompt"], str), "prompt")
+    model_folder.require(poolings and {*poolings} <= {"pooler", *POOLINGS}, "poolings")
+    model_folder.require(isinstance(fields["prompt"], str), "prompt")
     return Recipe(poolings, tuple(steps), prompt=fields["prompt"])
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from dvcos_jax.bert.checkpoint import Name
+from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.model import POOLING, Bert
 from dvcos_jax.bert.recipe import Normalize, Recipe
-from dvcos_jax.bert.text_encoder import TextEncoder
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.errors import DvcosWarning
-from dvcos_jax.data.inputs import Texts, as_texts
-from dvcos_jax.settings.rules import Rule, one_of, whole
+from dvcos_jax.data.arguments import Texts, as_texts
+from dvcos_jax.settings.fields import Rule, one_of, whole
 
 _LOADED_WITH = ("name", "revision", "pooling", "normalize", "max_length", "dtype")
 _FEWEST_TO_REFUSE = 20  # distinct texts. A stray one in another script must not stop a service.

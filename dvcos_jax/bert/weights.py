@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture
 from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
-from dvcos_jax.common.replacing import replacing
+from dvcos_jax.common.files import replacing
 
 _FILE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"

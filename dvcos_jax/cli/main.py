@@ -14,16 +14,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from dvcos_jax.cli.distributing import joining
+from dvcos_jax.cli.flags import joining, with_flags
 from dvcos_jax.cli.options import COMMANDS, parser
-from dvcos_jax.cli.settings import with_flags
-from dvcos_jax.common import processes
-from dvcos_jax.common.allocator import keep_freed_memory
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.importing import collecting_seldom, import_quickly
-from dvcos_jax.common.memory import is_exhaustion
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, escape_line, escaping_stdout
 from dvcos_jax.common.progress import say
-from dvcos_jax.common.terminal import escape_line, escaping_stdout
+from dvcos_jax.runtime import process
+from dvcos_jax.runtime.process import collecting_seldom, import_quickly, keep_freed_memory
+from dvcos_jax.runtime.resources import is_exhaustion
 
 __all__ = ["main"]
 _LESS_MEMORY = {
@@ -45,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if unknown:  # These may be files' names, which argparse would print as they are.
         commands.error(escape_line(f"unrecognized arguments: {' '.join(unknown)}"))
     status = _run(options)
-    if status and processes.several():
+    if status and process.several():
         # At a normal exit JAX would wait for the other processes, which are waiting for this one.
         sys.stderr.flush()
         os._exit(status)
@@ -130,12 +127,12 @@ def _module(options: Namespace) -> str:
     part of the library that it needs.
     """
     if options.command in ("evaluate", "predict", "plot"):
-        from dvcos_jax.common import storage
+        from dvcos_jax.common import model_folder
 
-        if storage.kind_of(options.model) == storage.MULTITASK:
-            return "multitasking"
+        if model_folder.kind_of(options.model) == model_folder.MULTITASK:
+            return "multitask"
         if getattr(options, "task", None):
-            storage.read_manifest(options.model)
+            model_folder.read_manifest(options.model)
             raise DvcosError(f"{options.model} is not a multitask model. Leave out --task.")
     return COMMANDS[options.command].module
 

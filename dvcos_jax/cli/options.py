@@ -6,12 +6,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dvcos_jax import __version__
-from dvcos_jax.cli.distributing import add_distributed_flags
-from dvcos_jax.cli.file_flags import add_file_flags
-from dvcos_jax.cli.multitask_options import EXAMPLE, add_multitask_flags
-from dvcos_jax.cli.settings import CLASSIFIER, add_setting_flags
-from dvcos_jax.settings.presets import PRESET_NAMES
-from dvcos_jax.settings.rules import POSITIVE
+from dvcos_jax.cli.flags import (
+    CLASSIFIER,
+    EXAMPLE,
+    add_distributed_flags,
+    add_file_flags,
+    add_multitask_flags,
+    add_setting_flags,
+)
+from dvcos_jax.settings.estimators import PRESET_NAMES
+from dvcos_jax.settings.fields import POSITIVE
 
 
 def parser() -> argparse.ArgumentParser:
@@ -190,61 +194,61 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "train": Command(
-        "training",
+        "train",
         "Train a classifier, a regressor or vectors alone. Score the model, and save it.",
         "tickets.xlsx --text subject --text body --label queue --out model",
         _train,
     ),
     "multitask": Command(
-        "multitasking",
+        "multitask",
         "Fine-tune one encoder on several tasks. Repeat the command to resume an unfinished run.",
         EXAMPLE,
         add_multitask_flags,
     ),
     "evaluate": Command(
-        "evaluating",
+        "evaluate",
         "Score a saved model, and choose where it should abstain.",
         "model held_out.csv --target-accuracy 0.95",
         _evaluate,
     ),
     "audit": Command(
-        "auditing",
+        "train",
         "Rank a file's rows by doubt about their labels, each with a likelier label.",
         "tickets.csv --out suspects.csv",
         _audit,
     ),
     "shrink": Command(
-        "evaluating",
+        "evaluate",
         "Prune and round a saved model to a size, and say what that cost.",
         "model --megabytes 10 --out small --test held_out.csv",
         _shrink,
     ),
     "predict": Command(
-        "predicting",
+        "predict",
         "Label each row of a file, keeping its order and columns.",
         "model new.csv --top 3 --out labelled.csv",
         _predict,
     ),
     "embed": Command(
-        "embedding",
+        "predict",
         "Write each text's vector. DIR may also be an encoder's folder, or its Hugging Face name.",
         "sentence-transformers/all-MiniLM-L6-v2 new.csv --out vectors.npy",
         _embed,
     ),
     "similar": Command(
-        "inspecting",
+        "evaluate",
         "List the training documents nearest to a text.",
         'model "the printer jams"',
         _similar,
     ),
     "explain": Command(
-        "inspecting",
+        "evaluate",
         "Split a text's score among its n-grams and its vector.",
         'model "slow, but worth it"',
         _explain,
     ),
     "plot": Command(
-        "inspecting",
+        "evaluate",
         "Draw the vectors by class, the loss, the confusions and accuracy against coverage.",
         "model held_out.csv --out plot.png",
         _plot,

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dvcos_jax.common.paths import as_path
+from dvcos_jax.common.files import as_path
 
 _PROTOCOLS = {
     "inductive": "scored texts kept out of training",
@@ -128,7 +128,7 @@ def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:
 
 def write_plot(figure: Any, options: Namespace) -> None:
     """Saves the figure to --out, or else in the model's folder, and prints its path."""
-    from dvcos_jax.common.plots import save_figure
+    from dvcos_jax.metrics.plots import save_figure
 
     out = as_path(options.out) if options.out else as_path(options.model) / "plot.png"
     save_figure(figure, out)

@@ -1,8 +1,60 @@
 """The error and the warning that a user can act on."""
 
-from collections.abc import Sequence
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TextIO
 
-from dvcos_jax.common.terminal import escape_line
+# FROM common.terminal: Shows the control characters of users' text as escapes, so that no terminal
+# acts on them.
+
+# Control codes, the marks that reverse the direction of a line, and what XML has no place for.
+_CONTROLS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def escape(text: str) -> str:
+    r"""Writes each control character as JSON would, but for tabs and line feeds.
+
+    >>> print(escape("\x1b[2J café"))
+    \u001b[2J café
+    """
+    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
+
+def escape_line(text: str) -> str:
+    """Escapes line feeds too, for a message that is one line."""
+    return escape(text).replace("\n", "\\n")
+
+
+@contextmanager
+def escaping_stdout() -> Iterator[None]:
+    """Escapes all that is printed to a terminal. A file or a pipe gets the data as it is."""
+    is_terminal = sys.stdout is not None and sys.stdout.isatty()
+    with redirect_stdout(_Escaping(sys.stdout) if is_terminal else sys.stdout):
+        yield
+
+
+class _Escaping:
+    """Wraps a stream so that all text passes through `escape`."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(escape(text))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self._stream.writelines(map(escape, lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+# FROM common.errors:
 
 
 class _Message(Exception):

@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from dvcos_jax.common.terminal import escape, escape_line
+from dvcos_jax.common.errors import escape, escape_line
 
 _BAR = "Training vectors {bar:20} epoch {n}/{total}{postfix}, {remaining} left"
 

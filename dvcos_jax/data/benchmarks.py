@@ -1,21 +1,155 @@
 """Reads the named benchmarks straight from their archives."""
 
+import ast
+import hashlib
 import json
 import lzma
+import os
 import re
+import sys
+import sysconfig
 import tarfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.docstrings import demo
-from dvcos_jax.data.downloads import Source, locate
-from dvcos_jax.data.records import Corpus, Labelled
-from dvcos_jax.settings.rules import one_of
+from dvcos_jax.common.progress import say
+from dvcos_jax.data.tables import Corpus, Labelled
+from dvcos_jax.settings.fields import one_of
+
+# FROM data.downloads: Finds a benchmark's file: in `DVCOS_DATA`, in the cache, or at its official
+# source.
+
+
+@dataclass(frozen=True)
+class Source:
+    """Describes an official download, and names the repacked copies that `DVCOS_DATA` may hold.
+
+    A file is known by its `sha256`, or failing that, by the id that git gives it, its `git_blob`.
+    """
+
+    name: str
+    url: str
+    sha256: str | None
+    copies: tuple[str, ...] = ()
+    git_blob: str | None = None
+
+
+def locate(source: Source) -> Path:
+    """Returns the file's path. A download is checked against its hash and cached."""
+    if folder := os.environ.get("DVCOS_DATA"):
+        for name in (source.name, *source.copies):
+            if (path := Path(folder, name).expanduser()).is_file():
+                return path
+
+    return _download(source, folder)
+
+
+def _download(source: Source, folder: str | None) -> Path:
+    """Returns the cached file, fetching it if need be. `folder` is `DVCOS_DATA`, for messages."""
+    import pooch
+
+    cache = Path(os.environ.get("DVCOS_CACHE") or pooch.os_cache("dvcos_jax")).expanduser()
+    looked = f"DVCOS_DATA ({folder}) does not hold it" if folder else "DVCOS_DATA is not set"
+    remedy = (
+        f"Download {source.url} yourself and put it in {cache}, or in a folder named by DVCOS_DATA."
+    )
+    download = pooch.HTTPDownloader(progressbar=sys.stderr.isatty())
+    try:
+        if source.git_blob:
+            return _retrieve_blob(source, cache / source.name, download)
+        known_hash = f"sha256:{source.sha256}"
+        return Path(pooch.retrieve(source.url, known_hash, source.name, cache, downloader=download))
+    except OSError as error:
+        raise DvcosError(
+            f"Cannot get {source.name}: {looked}, and the download failed "
+            f"({error.strerror or type(error).__name__}). {remedy}"
+        ) from error
+    except ValueError as error:
+        expected = f"git id {source.git_blob}" if source.git_blob else f"SHA-256 {source.sha256}"
+        raise DvcosError(
+            f"The download of {source.name} does not have the {expected}, so it was discarded. "
+            f"{remedy}"
+        ) from error
+
+
+def _retrieve_blob(source: Source, path: Path, download: Callable[..., object]) -> Path:
+    """Does what `pooch.retrieve` does, for a kind of hash that pooch lacks."""
+    if path.is_file() and _git_blob(path) == source.git_blob:
+        return path
+    say(f"Downloading {source.url} to {path}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as staging:
+        staged = Path(staging, path.name)
+        download(source.url, str(staged), None)
+        if _git_blob(staged) != source.git_blob:
+            raise ValueError(source.url)
+        return staged.replace(path)
+
+
+def _git_blob(path: Path) -> str:
+    """Returns what `git hash-object` prints for the file."""
+    content = path.read_bytes()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+# FROM data.docstrings: Builds the demo corpus: the docstrings of Python's standard library,
+# labelled by subject.
+
+# Only modules that every distribution ships: Debian, for one, packages tkinter apart.
+SUBJECTS = {
+    "concurrency": "asyncio concurrent multiprocessing threading queue sched selectors",
+    "files": "pathlib shutil tarfile zipfile tempfile gzip bz2 lzma glob fileinput filecmp _pyio",
+    "internet": "email http urllib smtplib imaplib ftplib poplib",
+    "language": "importlib inspect typing ast dis enum dataclasses functools pkgutil runpy",
+    "numbers": "_pydecimal fractions statistics random numbers",
+    "testing": "unittest doctest pdb bdb trace traceback timeit",
+}
+MIN_WORDS = 6
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def demo() -> Corpus:
+    """Collects this Python's distinct docstrings, and holds out one in five by its text's hash."""
+    library = Path(sysconfig.get_path("stdlib"))
+    subject_of = {
+        text: (subject, name)
+        for subject, modules in SUBJECTS.items()
+        for module in modules.split()
+        for name, text in _docstrings(library, module)
+        if len(text.split()) >= MIN_WORDS
+    }
+    if {subject for subject, _ in subject_of.values()} != set(SUBJECTS):
+        raise DvcosError(
+            f"The demo reads the standard library's .py files, and {library} lacks them. "
+            f"Use a Python that ships its sources, or train on a CSV file."
+        )
+    subjects, names = map(list, zip(*subject_of.values(), strict=True))
+    everything = Labelled(list(subject_of), subjects, names)
+    held_out = [zlib.crc32(text.encode(errors="replace")) % 5 == 0 for text in everything.texts]
+    return Corpus(
+        train=everything.take(i for i, out in enumerate(held_out) if not out),
+        test=everything.take(i for i, out in enumerate(held_out) if out),
+    )
+
+
+def _docstrings(library: Path, module: str) -> Iterator[tuple[str, str]]:
+    """Yields the "file:line" and the text of each docstring of a module, without importing it."""
+    for path in sorted([*library.glob(f"{module}.py"), *library.glob(f"{module}/**/*.py")]):
+        if "test" in path.relative_to(library).parts:
+            continue
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, _DOCUMENTED) and (text := ast.get_docstring(node)):
+                yield f"{path.relative_to(library).as_posix()}:{getattr(node, 'lineno', 1)}", text
+
+
+# FROM data.benchmarks:
 
 IMDB = Source(
     name="aclImdb_v1.tar.gz",

@@ -9,15 +9,21 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import cells, sources
-from dvcos_jax.data.formats.sentences import documents
+from dvcos_jax.data import cells, corpus
+from dvcos_jax.data.cells import numbers_in_column, read_answers
+from dvcos_jax.data.columns import Column, Layout, PairLayout, WordLayout
+from dvcos_jax.data.formats.conll import documents
 from dvcos_jax.data.holdout import units_of
-from dvcos_jax.data.label_cells import numbers_in_column, read_answers
-from dvcos_jax.data.label_rules import LabelRules
-from dvcos_jax.data.layout import Column, Layout, PairLayout, WordLayout
-from dvcos_jax.data.records import ABSENT, COLUMN_BREAK, Row, as_text
-from dvcos_jax.data.schemes import OUTSIDE, scheme_of
-from dvcos_jax.data.words import Words, require_sentences, tags_of_words, without_unlabelled
+from dvcos_jax.data.labels import LabelRules
+from dvcos_jax.data.tables import ABSENT, COLUMN_BREAK, Row, as_text
+from dvcos_jax.data.word_tags import (
+    OUTSIDE,
+    Words,
+    require_sentences,
+    scheme_of,
+    tags_of_words,
+    without_unlabelled,
+)
 
 ANY_SCORE = (-math.inf, math.inf)
 _FEWEST_DOCUMENTS = 10  # for a tenth of the sentences to be whole documents
@@ -74,14 +80,14 @@ def read_grouped_examples(
     With no `group`, sentences whose words have labels are grouped by their documents.
     """
     layout = replace(layout, tagged=bool(layout.tagged), numeric=scores is not None)
-    table, rows = sources.all_rows(source, layout)
+    table, rows = corpus.all_rows(source, layout)
     by_word = isinstance(layout, WordLayout)
     if by_word:  # Naming the column spares the advice to join others to it, which words cannot be.
         layout = replace(layout, text=[table.header[cells.text_places(table, layout)[0]]])
-    text_places, label_places = sources.text_and_label_places(source, table, rows, layout)
+    text_places, label_places = corpus.text_and_label_places(source, table, rows, layout)
     if len(label_places) > 1 and not layout.tagged:
         raise DvcosError("This task takes one column of labels. Name it with --label.")
-    texts = parted(sources.read_texts(source, table, rows, layout), layout)
+    texts = parted(corpus.read_texts(source, table, rows, layout), layout)
     places = [row.where for row in rows]
 
     labels: list[Any]
@@ -103,8 +109,8 @@ def read_grouped_examples(
     rows = [rows[number] for number in kept]
     if isinstance(layout, PairLayout):
         halves = [bool(first.strip()) != bool(second.strip()) for first, second in examples.texts]
-        sources.warn_of_rows(source, rows, halves, "lack one of their two texts")
-    columns = sources.to_remember(table, text_places, label_places, answers, layout) | of_numbers
+        corpus.warn_of_rows(source, rows, halves, "lack one of their two texts")
+    columns = corpus.to_remember(table, text_places, label_places, answers, layout) | of_numbers
     if table.format == "conll":  # Its columns have their numbers, whatever `header` says.
         columns["numbered"] = False
     groups = None

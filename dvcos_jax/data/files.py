@@ -7,19 +7,102 @@ import io
 import lzma
 import sys
 import tarfile
+import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import Path, PurePath
-from typing import Any, TextIO
+from queue import Empty, Queue
+from threading import Thread
+from typing import Any, TextIO, TypeVar
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.paths import as_path
-from dvcos_jax.data import limits
-from dvcos_jax.data.pipes import Item, take_ready
+from dvcos_jax.common.files import as_path
+from dvcos_jax.data.arguments import MAX_CHARACTERS
+
+# FROM data.pipes: Reads from a pipe, whose next line may be long in coming, without waiting for
+# it.
+
+Item = TypeVar("Item")
+_PATIENCE = 0.5  # seconds, for the lines that tell how a pipe is laid out
+
+
+def with_ticks(items: Iterator[Item], seconds: float) -> Iterator[Item | None]:
+    """Yields the items, and `None` each time that `seconds` pass, however quickly the rest come."""
+    queue: Queue[Item | Exception] = Queue(256)
+
+    def fill() -> None:
+        try:
+            while True:
+                queue.put(next(items))
+        except Exception as error:  # StopIteration too, which tells the reader of the end
+            queue.put(error)
+
+    Thread(target=fill, daemon=True).start()
+    while True:
+        tick = time.monotonic() + seconds
+        while (left := tick - time.monotonic()) > 0:
+            try:
+                item = queue.get(timeout=left)
+            except Empty:
+                break
+            if isinstance(item, StopIteration):
+                return
+            if isinstance(item, Exception):
+                raise item
+            yield item
+        yield None
+
+
+def take_ready(items: Iterator[Item], count: int) -> tuple[list[Item], Iterator[Item]]:
+    """Returns those of the next `count` items that come within a moment, and all the later ones."""
+    coming = with_ticks(islice(items, count), _PATIENCE)
+    ready: list[Any] = list(takewhile(lambda item: item is not None, coming))
+    return ready, chain((item for item in coming if item is not None), items)
+
+
+# FROM data.limits: Refuses a file's text that is far too long, before all of it has been read.
+#
+# A small compressed file can hold a line that would fill the memory, so readers count as they
+# read.
+
+# A row has its other cells too, and its quotes may be doubled.
+LONGEST_ROW = 2 * MAX_CHARACTERS
+PIECE = 1 << 20  # how much of a long line is read at a time
+
+
+def check_row(characters: int, where: str) -> None:
+    """Refuses a row of which so many characters have been read, if that is too many."""
+    if characters > LONGEST_ROW:
+        raise DvcosError(
+            f"{where}: a text there is longer than the limit of {MAX_CHARACTERS:,} characters. "
+            f"Split it into several texts."
+        )
+
+
+def join_row(pieces: Iterable[str], where: str, json: bool = False) -> str:
+    """Joins the pieces of one row. JSON may be a whole table, so only its strings are limited."""
+    whole = io.StringIO(newline="")
+    characters = 0
+    for piece in pieces:
+        if json and piece.count('"') > piece.count('\\"'):  # A string starts or ends here.
+            characters = 0
+        else:
+            characters += len(piece) - (5 * piece.count("\\u") if json else 0)
+        check_row(characters, where)
+        whole.write(piece)
+    return whole.getvalue()
+
+
+def check_bytes(size: int, where: str) -> None:
+    """Refuses a cell of so many bytes, if even the widest characters could not fill them."""
+    check_row(size // 2, where)  # four bytes to a character, and a row is twice a text
+
+
+# FROM data.files:
 
 STANDARD_INPUT = "-"
 _DECOMPRESS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -79,8 +162,8 @@ class File:
             number = 0
             with text:
                 try:
-                    while line := text.readline(limits.PIECE):
-                        if len(line) == limits.PIECE:
+                    while line := text.readline(PIECE):
+                        if len(line) == PIECE:
                             line = _whole_line(line, text, f"{self.name}, line {number + 1}")
                         if _BAD_BYTES in line or (number == 0 and "\0" in line.rstrip("\0\r\n")):
                             raise UnicodeError
@@ -105,11 +188,11 @@ def _whole_line(start: str, text: TextIO, where: str) -> str:
     def pieces() -> Iterator[str]:
         yield (piece := start)
         # A piece may end between the two halves of a Windows line end, so a return is no end.
-        while len(piece) == limits.PIECE and not piece.endswith("\n"):
-            yield (piece := text.readline(limits.PIECE))
+        while len(piece) == PIECE and not piece.endswith("\n"):
+            yield (piece := text.readline(PIECE))
 
     is_json = start.lstrip("\N{BYTE ORDER MARK} \t").startswith(("{", "["))
-    return limits.join_row(pieces(), where, is_json)
+    return join_row(pieces(), where, is_json)
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common.copies import Example, Hashes
-from dvcos_jax.data.records import is_missing
+from dvcos_jax.data.copies import Example, Hashes
+from dvcos_jax.data.tables import is_missing
 
 NEVER_HELD_OUT = -1
 _MOST_PINNED = 0.2

@@ -14,9 +14,8 @@ import numpy as np
 import regex
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data.formulas import unguarded
-from dvcos_jax.data.label_rules import LabelRules, is_placeholder, two_readings
-from dvcos_jax.data.records import as_text, is_missing
+from dvcos_jax.data.labels import LabelRules, is_placeholder, two_readings
+from dvcos_jax.data.tables import as_text, is_missing, unguarded
 
 Where = Callable[[int], str]  # says where a row is, for messages
 

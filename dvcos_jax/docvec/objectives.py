@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.docvec.host.terms import Terms
+from dvcos_jax.docvec.objective_spec import Terms
 from dvcos_jax.docvec.similarity import Similarity
 
 __all__ = ["Objective", "pair_losses", "softmax_losses"]

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from dvcos_jax.common.errors import DvcosError, function_name
-from dvcos_jax.common.forks import refuse_forked_jax
+from dvcos_jax.runtime.process import refuse_forked_jax
 
 _PROBE_LENGTHS = (0.01, 0.1, 0.5, 1, 1, 2, 4, 8)
 

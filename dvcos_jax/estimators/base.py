@@ -12,22 +12,18 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import TransformerTags
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from dvcos_jax.common import processes, storage
+from dvcos_jax.classifier.saved import Saved, open_saved
+from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.memory import explaining_exhaustion
-from dvcos_jax.common.threads import one_blas_thread
-from dvcos_jax.data.frames import remembered_columns
-from dvcos_jax.data.inputs import Texts, as_many_texts
-from dvcos_jax.data.records import COLUMN_BREAK
-from dvcos_jax.docvec.vectors.documents import Neighbour, cosines
-from dvcos_jax.docvec.vectors.model import Stored, VectorModel, warn_of_unknown
-from dvcos_jax.docvec.vectors.training import objective_of
-from dvcos_jax.docvec.vectors.unfinished import Checkpointing
-from dvcos_jax.saved import Saved, open_saved
-from dvcos_jax.settings.declaring import declared
-from dvcos_jax.settings.presets import preset_settings
-from dvcos_jax.settings.rules import FACTOR, POSITIVE, whole
-from dvcos_jax.settings.vectors import VectorSettings, is_generator
+from dvcos_jax.data.arguments import Texts, as_many_texts, remembered_columns
+from dvcos_jax.data.tables import COLUMN_BREAK
+from dvcos_jax.docvec.checkpoints import Checkpointing
+from dvcos_jax.docvec.model import Neighbour, Stored, VectorModel, cosines, warn_of_unknown
+from dvcos_jax.docvec.training import objective_of
+from dvcos_jax.runtime import process
+from dvcos_jax.runtime.resources import explaining_exhaustion, one_blas_thread
+from dvcos_jax.settings.estimators import VectorSettings, is_generator, preset_settings
+from dvcos_jax.settings.fields import FACTOR, POSITIVE, declared, whole
 
 _FITTED = ("_vector_model", "_predictor", "loss_curve_", "classes_")
 
@@ -81,16 +77,16 @@ class DocEstimator(VectorSettings, BaseEstimator):
         check_is_fitted(self)
         return self._vector_model.ngram_vectors()
 
-    def save(self, folder: storage.Folder) -> None:
+    def save(self, folder: model_folder.Folder) -> None:
         """Writes the model to a new or empty folder, or over a saved model, all or nothing.
 
         Under `jax.distributed`, only process 0 writes.
         """
         check_is_fitted(self)
         self._check_settings()
-        if processes.is_first():
-            storage.save(folder, self._KIND, *self._to_stored())
-            storage.discard_checkpoints(folder)
+        if process.is_first():
+            model_folder.save(folder, self._KIND, *self._to_stored())
+            model_folder.discard_checkpoints(folder)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -122,8 +118,8 @@ class DocEstimator(VectorSettings, BaseEstimator):
         super().__setstate__(state)
         if stored is not None:
             fields, arrays, tokenizer, objective = stored
-            storage.check_version("This pickle", fields)
-            contents = storage.Contents(Path("this pickle"), fields, arrays)
+            model_folder.check_version("This pickle", fields)
+            contents = model_folder.Contents(Path("this pickle"), fields, arrays)
             self._from_pickled(open_saved(contents, tokenizer, objective), fields)
 
     def __copy__(self) -> Self:
@@ -163,8 +159,8 @@ class DocEstimator(VectorSettings, BaseEstimator):
         """Checks all that can be checked before a fit, and returns the texts of `X`."""
         self._check_for_training()
         POSITIVE.check("checkpoint_minutes", checkpointing.minutes)
-        if checkpointing.folder is not None and processes.is_first():
-            storage.check_destination(checkpointing.folder)
+        if checkpointing.folder is not None and process.is_first():
+            model_folder.check_destination(checkpointing.folder)
         if callable(self.objective):
             objective_of(self)  # A faulty function is refused before the long work.
         texts = as_many_texts(X, "X")
@@ -230,7 +226,7 @@ class DocEstimator(VectorSettings, BaseEstimator):
     def _to_pickled(self) -> Stored:
         fields, arrays = self._vector_model.to_stored()
         fields |= {"settings": {}, "settled": self._vector_model.settled}
-        return storage.header(self._KIND) | fields, arrays
+        return model_folder.header(self._KIND) | fields, arrays
 
     def _from_pickled(self, saved: Saved, fields: dict[str, Any]) -> None:
         saved.vector_model.settled = fields["settled"]

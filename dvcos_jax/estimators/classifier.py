@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from dvcos_jax.classifier.dataset import Given, as_weights
+from dvcos_jax.classifier.model import Explanation, Prediction, Predictor
+from dvcos_jax.classifier.thresholds import Answers, Coverage, check_abstaining
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import spool
-from dvcos_jax.data.inputs import Texts
-from dvcos_jax.docvec.vectors.model import Stored
-from dvcos_jax.estimators import figures
+from dvcos_jax.data import tables
+from dvcos_jax.data.arguments import Texts
+from dvcos_jax.docvec.model import Stored
+from dvcos_jax.estimators import plots
 from dvcos_jax.estimators.supervised import SupervisedEstimator
-from dvcos_jax.settings.classifier import ClassifierSettings
-from dvcos_jax.settings.declaring import documented
-from dvcos_jax.settings.rules import Rule, whole
-from dvcos_jax.supervised.coverage import Answers, Coverage, check_abstaining
-from dvcos_jax.supervised.given import Given, as_weights
-from dvcos_jax.supervised.predictor import Explanation, Prediction, Predictor
+from dvcos_jax.settings.estimators import ClassifierSettings
+from dvcos_jax.settings.fields import Rule, documented, whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,7 +116,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         texts = self._new_texts(X)
         truth, labelled = self._truth(y, len(texts))
         scored = self._unseen(texts, labelled)
-        texts = spool.taken(texts, scored.rows)
+        texts = tables.taken(texts, scored.rows)
         tags = [truth[row] or () for row in scored.rows]
         answers = Answers(self._predictor.labels, self._probabilities(texts), tags)
         if target_accuracy is None:
@@ -133,7 +132,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         texts, labels = self._new_texts(X), self._predictor.labels
         truth, labelled = self._truth(y, len(texts))
         scored = self._unseen(texts, labelled).rows
-        chosen = labels.choose(self._probabilities(spool.taken(texts, scored)))
+        chosen = labels.choose(self._probabilities(tables.taken(texts, scored)))
         classes, pairs = labels.classes.tolist(), zip(scored, chosen, strict=True)
         right = [set(truth[row] or ()) == set(compress(classes, own)) for row, own in pairs]
         weights = None if sample_weight is None else as_weights(sample_weight, len(truth))[scored]
@@ -171,12 +170,12 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
 
     def _drawn(self, X: Texts | None, y: Any) -> "Figure":
         if X is None:
-            return figures.draw_classifier(self._predictor, None, [])
+            return plots.draw_classifier(self._predictor, None, [])
         texts = self._new_texts(X)
         truth, labelled = self._truth(y, len(texts))
         rows = self._unseen(texts, labelled).rows
-        found = self._probabilities(spool.taken(texts, rows))
-        return figures.draw_classifier(self._predictor, found, [truth[row] for row in rows])
+        found = self._probabilities(tables.taken(texts, rows))
+        return plots.draw_classifier(self._predictor, found, [truth[row] for row in rows])
 
     def _with_predictor(self, predictor: Predictor) -> Self:
         classes = self.classes_ = predictor.labels.classes

@@ -9,16 +9,16 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
+from dvcos_jax.classifier.dataset import as_weights
+from dvcos_jax.classifier.model import Explanation
+from dvcos_jax.classifier.regression import as_numbers
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import spool
-from dvcos_jax.data.inputs import Texts
-from dvcos_jax.data.label_rules import LabelRules
-from dvcos_jax.estimators import figures
+from dvcos_jax.data import tables
+from dvcos_jax.data.arguments import Texts
+from dvcos_jax.data.labels import LabelRules
+from dvcos_jax.estimators import plots
 from dvcos_jax.estimators.supervised import SupervisedEstimator
-from dvcos_jax.settings.declaring import documented
-from dvcos_jax.supervised.given import as_weights
-from dvcos_jax.supervised.numbers import as_numbers
-from dvcos_jax.supervised.predictor import Explanation
+from dvcos_jax.settings.fields import documented
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,7 +69,7 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
         weights = None if sample_weight is None else as_weights(sample_weight, len(texts))[scored]
         if weights is not None and not weights.any():
             raise DvcosError("Every text with a number has a sample_weight of zero. Raise some.")
-        found = self._numbers(spool.taken(texts, scored))
+        found = self._numbers(tables.taken(texts, scored))
         return float(r2_score(numbers[scored], found, sample_weight=weights))
 
     def explain(self, text: str) -> Explanation:
@@ -89,9 +89,9 @@ class DocRegressor(RegressorMixin, SupervisedEstimator):
 
     def _drawn(self, X: Texts | None, y: Any) -> "Figure":
         if X is None:
-            return figures.draw_regressor(self._predictor, None)
+            return plots.draw_regressor(self._predictor, None)
         texts = self._new_texts(X)
         numbers = self._truth(y, len(texts))
         rows = self._unseen(texts, np.flatnonzero(~np.isnan(numbers)).tolist()).rows
-        found = self._numbers(spool.taken(texts, rows))
-        return figures.draw_regressor(self._predictor, np.stack([found, numbers[rows]]))
+        found = self._numbers(tables.taken(texts, rows))
+        return plots.draw_regressor(self._predictor, np.stack([found, numbers[rows]]))

@@ -6,42 +6,126 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dvcos_jax.common import packing, storage
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.classifier import fit
+from dvcos_jax.classifier.audit import CrossValidated, Suspect
+from dvcos_jax.classifier.dataset import Given, Plan, plan_fit, plan_to_cross_validate, read_given
+from dvcos_jax.classifier.encoder import encode_training
+from dvcos_jax.classifier.fit import Reused
+from dvcos_jax.classifier.model import Predictor
+from dvcos_jax.classifier.pretrained import open_encoder, sharing_encoders
+from dvcos_jax.classifier.saved import Saved, open_saved
+from dvcos_jax.classifier.shrink import shrunk
+from dvcos_jax.classifier.tune import search
+from dvcos_jax.common import arrays as packing
+from dvcos_jax.common import model_folder
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
 from dvcos_jax.common.progress import say
-from dvcos_jax.common.seen import Scored
-from dvcos_jax.data import spool
-from dvcos_jax.data.frames import column_names
-from dvcos_jax.data.inputs import Texts
-from dvcos_jax.docvec.vectors.documents import Documents
-from dvcos_jax.docvec.vectors.epochs import Callback
-from dvcos_jax.docvec.vectors.model import Stored, VectorModel
-from dvcos_jax.docvec.vectors.training import train_vectors
-from dvcos_jax.docvec.vectors.unfinished import Checkpointing
+from dvcos_jax.data import tables
+from dvcos_jax.data.arguments import Texts, column_names
+from dvcos_jax.data.seen import UNKNOWN, Scored, Seen
+from dvcos_jax.docvec.checkpoints import Checkpointing
+from dvcos_jax.docvec.model import Documents, Stored, VectorModel
+from dvcos_jax.docvec.training import Callback, train_vectors
 from dvcos_jax.estimators import base
-from dvcos_jax.estimators.reusing import Sources, open_sources
-from dvcos_jax.estimators.searching import search
-from dvcos_jax.saved import Saved
-from dvcos_jax.settings.classifier import SupervisedSettings
-from dvcos_jax.settings.declaring import declared
-from dvcos_jax.settings.rules import POSITIVE
-from dvcos_jax.supervised import training
-from dvcos_jax.supervised.encoding import encode_training
-from dvcos_jax.supervised.given import Given, read_given
-from dvcos_jax.supervised.planning import Plan, plan_fit, plan_to_cross_validate
-from dvcos_jax.supervised.predictor import Predictor
-from dvcos_jax.supervised.pretrained import sharing_encoders
-from dvcos_jax.supervised.shrinking import shrunk
-from dvcos_jax.supervised.suspects import CrossValidated, Suspect
+from dvcos_jax.settings.estimators import SupervisedSettings, VectorSettings
+from dvcos_jax.settings.fields import POSITIVE, declared
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from dvcos_jax.bert.encoder import TextEncoder
+
+
+# FROM estimators.reusing: Opens what a fit is built on: the `encoder`, and `vectors` that it does
+# not move.
+
+# Every other setting of the vectors was settled when they were trained.
+_STILL_FREE = ("tokenizer", "max_vocabulary", "keep_texts", "backend", "random_state", "verbose")
+
+
+class Sources(NamedTuple):
+    """The parts that were trained before a fit."""
+
+    encoder: "TextEncoder | None"
+    reused: Reused | None
+
+    @property
+    def seen(self) -> Seen:
+        """What they have seen, which the new model inherits."""
+        parts = [part.seen for part in self if part is not None]
+        return reduce(or_, parts, Seen())
+
+    def for_texts(self, texts: Sequence[str]) -> "Sources":
+        """Drops an encoder that cannot read the texts, and says so."""
+        if self.encoder is None or not (why := self.encoder.why_unreadable(texts)):
+            return self
+        warnings.warn(f"{why} This model goes on without the encoder.", DvcosWarning, stacklevel=3)
+        return self._replace(encoder=None)
+
+
+def open_sources(settings: SupervisedSettings, stated: Collection[str] = ()) -> Sources:
+    """Opens both. Reused vectors bring their model's encoder, unless another is named.
+
+    A setting at its default differs from the vectors' only if it was `stated`.
+    """
+    reused, name = _open_vectors(settings, stated), settings.encoder
+    if name is None and reused is not None and reused.has_encoder:
+        name = settings.vectors
+    return Sources(None if name is None else open_encoder(name, settings.fine_tune), reused)
+
+
+def _open_vectors(settings: SupervisedSettings, stated: Collection[str]) -> Reused | None:
+    if (folder := settings.vectors) is None:
+        return None
+    contents = model_folder.load(folder)
+    if contents.fields.get("kind") == model_folder.MULTITASK:
+        raise DvcosError(f"{folder} is a multitask model. Give it as `encoder`, not as `vectors`.")
+    _require_same_tokenizer(folder, contents.fields.get("tokenizer"), settings)
+    objective = settings.objective if callable(settings.objective) else None
+    trained, model, predictor = open_saved(contents, settings.tokenizer, objective)
+    if model.embedding is None:
+        raise DvcosError(f"{folder} has no vectors. Give `vectors` a model that has some.")
+    defaults = {n: x.default for n, x in declared(VectorSettings).items() if n not in _STILL_FREE}
+    settled = {name: trained.get(name, default) for name, default in defaults.items()}
+    if objective is not None:  # `open_saved` has checked it, and a function is never saved.
+        del settled["objective"]
+    for name, theirs in settled.items():
+        own = getattr(settings, name)
+        if own != theirs and (own != defaults[name] or name in stated):
+            raise DvcosError(
+                f"`{name}` is {own!r}, and the vectors in {folder} were trained with {theirs!r}. "
+                f"They do not train again, so leave it out."
+            )
+    if predictor is None:
+        seen = UNKNOWN if model.prints is None else Seen.of_fingerprints(model.prints)
+        return Reused(model, settled, seen.without_labels(), False)
+    # Labels reach the vectors through their weights, and through the choice of what a shrink keeps.
+    has_learnt = predictor.is_shrunk or (model.embedding.weights != 1).any()
+    seen = predictor.seen if has_learnt else predictor.seen.without_labels()
+    return Reused(model, settled, seen, predictor.pretrained is not None)
+
+
+def _require_same_tokenizer(
+    folder: model_folder.Folder, trained: str | None, settings: SupervisedSettings
+) -> None:
+    given = settings.tokenizer and function_name(settings.tokenizer)
+    if trained != given:
+        theirs, ours = (name or "the built-in one" for name in (trained, given))
+        raise DvcosError(
+            f"The vectors in {folder} were trained with another tokenizer: {theirs}, and not "
+            f"{ours}. In Python, give the same `tokenizer`; or train new vectors."
+        )
+
+
+# FROM estimators.supervised:
 
 _NO_CHECKPOINTS = Checkpointing(None, 5)
 
@@ -60,7 +144,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         groups: Iterable[Any] | None = None,
         ids: Iterable[Any] | None = None,
         callback: Callback | None = None,
-        checkpoints: storage.Folder | None = None,
+        checkpoints: model_folder.Folder | None = None,
         checkpoint_minutes: float = 5,
         sample_weight: Any = None,
     ) -> Self:
@@ -85,7 +169,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         sources = open_sources(self).for_texts(given.texts)
         plan = plan_fit(given, self, seed, sources.seen, sources.encoder is not None)
         if sources.encoder is None and self.encoder is None and self._stage is None:
-            training.suggest_encoder(plan, self.verbose)
+            fit.suggest_encoder(plan, self.verbose)
         predictor, _ = self._trained(given, sources, plan, shifts, seed, callback, checkpointing)
         predictor.vector_model.columns = column_names(X, y)
         return self._with_predictor(predictor)
@@ -184,8 +268,8 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         def size_of(predictor: Predictor) -> int:
             stored = copy(self)._with_predictor(predictor)._to_stored()
             with tempfile.TemporaryDirectory() as folder:
-                storage.save(folder, self._KIND, *stored)
-                return storage.size_of(Path(folder))
+                model_folder.save(folder, self._KIND, *stored)
+                return model_folder.size_of(Path(folder))
 
         limit, whole = megabytes * 1e6, self._predictor
         may_fit = sum(array.nbytes for array in self._to_stored()[1].values()) <= limit
@@ -238,13 +322,13 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         # 1. Count the n-grams, and spell out the words.
         if reused is None:
             embedding = None
-            vocabulary, counts = training.count_ngrams(given, plan, self, checkpointing)
+            vocabulary, counts = fit.count_ngrams(given, plan, self, checkpointing)
         else:
             vocabulary, counts, embedding = reused.count_ngrams(given, self.max_vocabulary)
         if not self.keep_texts:
             vocabulary = vocabulary.salted()
-        spelling = training.spell_words(counts, vocabulary, plan, self)
-        recipe = training.regression_recipe(vocabulary, given, plan, reused, self)
+        spelling = fit.spell_words(counts, vocabulary, plan, self)
+        recipe = fit.regression_recipe(vocabulary, given, plan, reused, self)
 
         # 2. Weight the n-grams by the labels, and train the vectors on all the texts.
         if self.features == "bag" or embedding is not None:
@@ -253,20 +337,18 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
                 vectors = embedding.embed(counts, self.backend)
             counts = counts[plan.labelled]
         else:
-            weighted = training.weigh_ngrams(
-                counts, vocabulary, spelling, given, plan, recipe, self
-            )
+            weighted = fit.weigh_ngrams(counts, vocabulary, spelling, given, plan, recipe, self)
             counts = counts[plan.labelled]  # This frees the rest before the solver needs the room.
             embedding, vectors = train_vectors(weighted, self, seed, callback, checkpointing)
             del weighted
         if not self.keep_texts:
-            vocabulary = training.hide_rare_words(vocabulary, spelling, reused)
+            vocabulary = fit.hide_rare_words(vocabulary, spelling, reused)
         documents = Documents.of(given.ids, vectors, given.texts if self.keep_texts else None)
         model = VectorModel(vocabulary, embedding, documents, {}, base.width_of(given.texts))
         model.settled = None if reused is None else reused.settings
 
         # 3. Train the sequence network on those vectors, if the plan has one.
-        network = training.train_sequence_network(model, given, plan, self, seed, checkpointing)
+        network = fit.train_sequence_network(model, given, plan, self, seed, checkpointing)
 
         # 4. Run the encoder, if there is one, after any fine-tuning.
         encoding = None
@@ -276,7 +358,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         # 5. Fit a regression to each view of the texts, and stack them on the held-out texts.
         classes = f", {len(given.labels.classes):,} classes" * (given.numbers is None)
         say(f"Fitting the {self._KIND}: {len(plan.labelled):,} texts{classes}", self.verbose)
-        return training.stack_regressions(
+        return fit.stack_regressions(
             model,
             counts,
             spelling,
@@ -292,7 +374,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
 
     def _unseen(self, texts: Sequence[str], rows: Sequence[int]) -> Scored:
         """Returns those of the labelled `rows` that may be scored."""
-        scored = self._predictor.scored(spool.taken(texts, rows))
+        scored = self._predictor.scored(tables.taken(texts, rows))
         if seen := len(rows) - len(scored.rows):
             message = (
                 f"{seen:,} of {len(rows):,} texts are not scored, since the model has learnt their "

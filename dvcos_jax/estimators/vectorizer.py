@@ -7,19 +7,16 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dvcos_jax.common.copies import Hashes
-from dvcos_jax.common.storage import Folder
-from dvcos_jax.data.frames import column_names
-from dvcos_jax.data.inputs import Texts
-from dvcos_jax.docvec.vectors import counting
-from dvcos_jax.docvec.vectors.documents import Documents, document_ids
-from dvcos_jax.docvec.vectors.epochs import Callback
-from dvcos_jax.docvec.vectors.model import VectorModel, warn_of_unknown
-from dvcos_jax.docvec.vectors.training import train_vectors
-from dvcos_jax.docvec.vectors.unfinished import Checkpointing
-from dvcos_jax.estimators import base, figures
-from dvcos_jax.settings.declaring import documented
-from dvcos_jax.text.ordering import order_of
+from dvcos_jax.common.model_folder import Folder
+from dvcos_jax.data.arguments import Texts, column_names
+from dvcos_jax.data.copies import Hashes
+from dvcos_jax.docvec import training_set
+from dvcos_jax.docvec.checkpoints import Checkpointing
+from dvcos_jax.docvec.model import Documents, VectorModel, document_ids, warn_of_unknown
+from dvcos_jax.docvec.training import Callback, train_vectors
+from dvcos_jax.estimators import base, plots
+from dvcos_jax.settings.fields import documented
+from dvcos_jax.text.counts import order_of
 from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, word_frequencies
 
 if TYPE_CHECKING:
@@ -74,10 +71,10 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
         texts = self._training_texts(X, checkpointing)
         ids = document_ids(ids, len(texts))
 
-        threshold = counting.vector_threshold(len(texts), self)
+        threshold = training_set.vector_threshold(len(texts), self)
         folding = checkpointing.folding()
-        vocabulary, counts = counting.count(texts, self, threshold, threshold, folding)
-        training = counting.training_set(counts, order_of(texts), folding, self)
+        vocabulary, counts = training_set.count(texts, self, threshold, threshold, folding)
+        training = training_set.training_set(counts, order_of(texts), folding, self)
         hashes = Hashes.of(texts)
         if not self.keep_texts:
             frequencies = word_frequencies(vocabulary, counts, hashes.families())
@@ -119,7 +116,7 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
     def plot(self) -> "Figure":
         """Draws the training documents' vectors, and the loss curve."""
         check_is_fitted(self)
-        return figures.draw_vectorizer(self._vector_model)
+        return plots.draw_vectorizer(self._vector_model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,6 +7,6 @@ In the examples, `checkpoint` is a folder or a Hugging Face name, such as
 from dvcos_jax.multitask.benchmarks import benchmark_tasks
 from dvcos_jax.multitask.model import MultitaskModel
 from dvcos_jax.multitask.tasks import Task
-from dvcos_jax.multitask.training import train
+from dvcos_jax.multitask.trainer import train
 
 __all__ = ["MultitaskModel", "Task", "benchmark_tasks", "train"]

@@ -17,10 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from dvcos_jax.common.copies import Hashes
-from dvcos_jax.common.seen import Seen
-from dvcos_jax.multitask.checking import CheckedTask, take
-from dvcos_jax.multitask.dev_sets import learnt_by
+from dvcos_jax.data.copies import Hashes
+from dvcos_jax.data.seen import Seen
+from dvcos_jax.multitask.checks import CheckedTask, learnt_by, take
 from dvcos_jax.settings.multitask import Settings
 
 

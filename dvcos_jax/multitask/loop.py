@@ -1,23 +1,131 @@
 """The one training loop: it takes a run's steps, and keeps its log and its checkpoints."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from dvcos_jax.common import devices, processes
-from dvcos_jax.common.compile_time import without_compiling
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.files import as_path
+from dvcos_jax.common.model_folder import Folder
 from dvcos_jax.common.progress import say, step_bar
-from dvcos_jax.multitask.batching import Stream
-from dvcos_jax.multitask.journal import Journal
-from dvcos_jax.multitask.schedules import ExampleSource, Step
-from dvcos_jax.multitask.steps import Info, Params, Trainer, TrainingState
+from dvcos_jax.multitask.batches import ExampleSource, Step, Stream
+from dvcos_jax.multitask.step import Info, Params, Trainer, TrainingState
+from dvcos_jax.runtime import devices, process
+from dvcos_jax.runtime.devices import without_compiling
 
 if TYPE_CHECKING:
-    from dvcos_jax.multitask.workspace import Workspace
+    from dvcos_jax.multitask.checkpoints import Workspace
+
+
+# FROM multitask.journal: Turns the steps' figures into the records of `metrics.jsonl`.
+
+
+class Journal:
+    """Collects each step's figures, and averages them into a record on request.
+
+    The figures stay on the device until a record needs them, so that no step waits for one. A
+    resumed run counts its tokens and seconds on from the last record of `history`.
+    """
+
+    def __init__(self, names: list[str], history: list[dict[str, Any]]) -> None:
+        last = history[-1] if history else {}
+        self._names = names
+        self._tokens = last.get("tokens", 0)
+        self._started = time.monotonic() - last.get("seconds", 0)
+        self._pending: list[Info] = []
+
+    def note(self, info: Info, tokens: int) -> None:
+        self._pending.append(info)
+        self._tokens += tokens
+
+    def record(self, step: int, epoch: int, rate: float) -> dict[str, Any]:
+        """Returns the means since the last record, or raises an error if the run has diverged."""
+        infos = jax.device_get(self._pending)
+        self._pending = []
+        losses = {}
+        for task, name in enumerate(self._names):
+            task_losses = [info.losses[task] for info in infos if task in info.losses]
+            if task_losses:
+                losses[name] = float(np.mean(task_losses))
+        norm = float(np.mean([info.norm for info in infos]))
+        if not all(map(math.isfinite, [norm, *losses.values()])):
+            raise DvcosError(
+                f"Training diverged by step {step:,}: a loss or its gradient is not a number. "
+                f"Lower `learning_rate` and `head_learning_rate`, or set `clip`."
+            )
+        record = {
+            "step": step,
+            "epoch": epoch,
+            "seconds": round(time.monotonic() - self._started, 1),
+            "tokens": self._tokens,
+            "rate": rate,
+            "losses": losses,
+            "gradient_norm": norm,
+        }
+        if statistics := [info.statistics for info in infos if info.statistics]:
+            norms, cosines, weights = (np.mean(a, axis=0) for a in zip(*statistics, strict=True))
+            record |= self.conflict(norms, cosines)
+            record["weights"] = dict(zip(self._names, weights.tolist(), strict=True))
+        return record
+
+    def conflict(self, norms: Any, cosines: Any) -> dict[str, Any]:
+        """Returns the norms and cosines of the tasks' gradients as part of a record, by name."""
+        names = self._names
+        pairs: dict[str, dict[str, float]] = {}
+        for i, j in combinations(range(len(names)), 2):
+            pairs.setdefault(names[i], {})[names[j]] = float(cosines[i, j])
+        return {"norms": dict(zip(names, norms.tolist(), strict=True)), "cosines": pairs}
+
+
+# FROM multitask.board: Copies a run's log into TensorBoard's files.
+
+
+@contextmanager
+def tensorboard_log(folder: Folder | None) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields a function that writes one record of `metrics.jsonl`, or nothing without a folder.
+
+    A new file replaces what earlier ones in the folder showed, so a resumed run writes its whole
+    history again.
+    """
+    if folder is None or not process.is_first():
+        yield lambda _: None
+        return
+    from tensorboardX import SummaryWriter
+
+    try:
+        as_path(folder).mkdir(parents=True, exist_ok=True)
+        writer = SummaryWriter(str(as_path(folder).absolute()), purge_step=0, flush_secs=10)
+    except OSError as error:
+        raise DvcosError(
+            f"Cannot write in {folder}: {error.strerror}. Give `tensorboard` another folder."
+        ) from error
+
+    def write(record: dict[str, Any]) -> None:
+        for tag, value in _numbers(record):
+            if tag != "step":
+                writer.add_scalar(tag, value, record["step"])
+
+    with writer:
+        yield write
+
+
+def _numbers(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in record.items():
+        if isinstance(value, Mapping):
+            yield from _numbers(value, f"{prefix}{name}/")
+        elif value is not None:
+            yield prefix + name, value
+
+
+# FROM multitask.loop:
 
 _LOG_EVERY = 10  # steps
 # A probe measures how the tasks' gradients conflict, for the log.
@@ -90,7 +198,7 @@ class Loop:
         answer = self.callback(
             Progress(number, steps, epoch, losses, record.get("dev"), state.params)
         )
-        return processes.from_first(answer is True or answer is np.True_)
+        return process.from_first(answer is True or answer is np.True_)
 
     def _finish_early(
         self, state: TrainingState, number: int, record: dict[str, Any], journal: Journal, bar: tqdm

@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, listed
+from dvcos_jax.data.columns import FORMATS, QUOTES, Layout
 from dvcos_jax.data.examples import ANY_SCORE, GroupedExamples, read_grouped_examples
 from dvcos_jax.data.files import File
-from dvcos_jax.data.layout import FORMATS, QUOTES, Layout
-from dvcos_jax.data.records import as_text
+from dvcos_jax.data.tables import as_text
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
-from dvcos_jax.multitask.checking import check_options, naming
-from dvcos_jax.multitask.examples import all_labels
-from dvcos_jax.multitask.tasks import SCORED, Task, layout_for
+from dvcos_jax.multitask.checks import check_options, naming
+from dvcos_jax.multitask.tasks import SCORED, Task, all_labels, layout_for
+from dvcos_jax.settings.fields import LABELS, Rule, one_of
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
-from dvcos_jax.settings.rules import LABELS, Rule, one_of
 
 _TEXT = Rule(lambda x: isinstance(x, str) and bool(x), "text in quotes")
 _TEXTS = Rule(

@@ -6,8 +6,16 @@ from os import PathLike, fspath
 from typing import Any, ClassVar
 
 from dvcos_jax.common.errors import DvcosError, listed
-from dvcos_jax.settings.declaring import declared, setting
-from dvcos_jax.settings.rules import POSITIVE, SHARE, SWITCH, Rule, one_of, whole
+from dvcos_jax.settings.fields import (
+    POSITIVE,
+    SHARE,
+    SWITCH,
+    Rule,
+    declared,
+    one_of,
+    setting,
+    whole,
+)
 
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _LORA_RATE_FACTOR = 10  # on a preset's rate, which is meant for whole matrices

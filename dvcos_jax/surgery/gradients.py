@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from dvcos_jax.surgery.gram import wide
-from dvcos_jax.surgery.masks import path_name
-from dvcos_jax.surgery.sharding import explicit_mesh, spec_of, with_automatic_axes
+from dvcos_jax.surgery.linalg import explicit_mesh, spec_of, wide, with_automatic_axes
+from dvcos_jax.surgery.transformation import path_name
 
 
 def stacked_value_and_grad(

@@ -8,10 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from dvcos_jax.surgery.gram import reciprocal, weighted_sum, wide
-from dvcos_jax.surgery.masks import Mask
-from dvcos_jax.surgery.quadratic import least_squares
-from dvcos_jax.surgery.transformation import LOSSES, Operands, room_for, surgery_of
+from dvcos_jax.surgery.linalg import least_squares, reciprocal, weighted_sum, wide
+from dvcos_jax.surgery.transformation import LOSSES, Mask, Operands, room_for, surgery_of
 
 Rule = Callable[..., tuple[jax.Array, Any]]
 Surgery: TypeAlias = optax.GradientTransformationExtraArgs

@@ -6,13 +6,169 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import PartitionSpec
 
-from dvcos_jax.surgery.gram import Geometry, measure
-from dvcos_jax.surgery.masks import Mask, path_name, shared_leaves
-from dvcos_jax.surgery.sharding import explicit_mesh, spec_of, with_automatic_axes
-from dvcos_jax.surgery.state import ROOM, Known, Shapes, SurgeryState
+from dvcos_jax.surgery.linalg import Geometry, explicit_mesh, measure, spec_of, with_automatic_axes
+
+# FROM surgery.masks: Reads an optax-style mask: which leaves of the parameters are shared.
+
+Mask = Any | Callable[[Any], Any] | None
+
+
+def shared_leaves(mask: Mask, params: Any) -> list[bool]:
+    """Returns a flag for each leaf of `params`, which says whether the tasks share it.
+
+    `mask` is a tree of booleans that is a prefix of `params`, or a function that gives one. The
+    trees are matched by their keys and not by their containers' types. So a plain dict can mask an
+    NNX model, and one mask serves `nnx.Optimizer`, which unwraps the variables.
+    """
+    paths = [_keys(path) for path, _ in jax.tree.leaves_with_path(params)]
+    if mask is None:
+        return [True] * len(paths)
+    if callable(mask) and all(map(callable, jax.tree.leaves(mask))):  # a module is callable too
+        mask = mask(params)
+    flags = {_keys(path): flag for path, flag in jax.tree.leaves_with_path(mask)}
+    for keys, flag in flags.items():
+        if np.shape(flag) != () or np.asarray(flag).dtype != bool:
+            raise ValueError(
+                f"`shared` holds {flag!r:.40} at {_name(keys)}, and takes only True or False: one "
+                f"for a whole parameter, or for a whole branch of the tree."
+            )
+    # A leaf's owner is the branch of the mask that covers it.
+    owners = [next((keys for keys in flags if path[: len(keys)] == keys), None) for path in paths]
+    missing = [_name(path) for path, owner in zip(paths, owners, strict=True) if owner is None]
+    unknown = [_name(keys) for keys in flags if keys not in owners]
+    faults = []
+    if missing:
+        faults.append(f"it says nothing of {', '.join(missing[:5])}")
+    if unknown:
+        faults.append(f"it names {', '.join(unknown[:5])}, which they lack")
+    if faults:
+        raise ValueError(
+            f"`shared` does not fit the parameters: {'; '.join(faults)}. Give True or False for "
+            f"each branch, as in {{'encoder': True, 'heads': False}}."
+        )
+    return [bool(flags[owner]) for owner in owners if owner is not None]
+
+
+def path_name(path: jax.tree_util.KeyPath) -> str:
+    """Returns a leaf's path for a message, in quotes, as in `'encoder.kernel'`."""
+    return _name(_keys(path))
+
+
+def dotted_name(path: jax.tree_util.KeyPath) -> str:
+    """Returns a leaf's path with dots between its keys, as in `encoder.kernel`."""
+    return ".".join(_keys(path))
+
+
+def _keys(path: jax.tree_util.KeyPath) -> tuple[str, ...]:
+    if path and path[-1] == jax.tree_util.GetAttrKey("value"):  # inside an NNX variable
+        path = path[:-1]
+    return tuple(jax.tree_util.keystr((key,), simple=True) for key in path)
+
+
+def _name(keys: tuple[str, ...]) -> str:
+    return repr(".".join(keys)) if keys else "the root"
+
+
+# FROM surgery.state: The state that a surgery keeps between updates, and the statistics in it.
+
+# `init` cannot see how many tasks there are, and a state that changed shape would break
+# `lax.scan` and compile each step twice. So its arrays have room to spare.
+ROOM = 32
+Shapes = tuple[tuple[int, ...], ...]
+
+
+@jax.tree_util.register_static
+class Known(tuple[()]):
+    """What a state knows even under `jit`: the parameters' shapes, and the number of tasks.
+
+    It poses as an empty named tuple, which Flax and Orbax can save. They restore it with nothing
+    known, and so does optax's `tree_map_params`. What is unknown therefore equals anything, so that
+    all these states have one structure.
+    """
+
+    _fields = ()
+    leaves: Shapes | None = None
+    tasks: int | None = None
+
+    @classmethod
+    def of(cls, leaves: Shapes | None, tasks: int | None) -> "Known":
+        known = cls()
+        known.leaves, known.tasks = leaves, tasks
+        return known
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Known):
+            return False
+        pairs = (self.leaves, other.leaves), (self.tasks, other.tasks)
+        return all(a is None or b is None or a == b for a, b in pairs)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return 0
+
+
+class SurgeryState(NamedTuple):
+    """The state that a surgery keeps between updates. `task_statistics` reads it for logging.
+
+    `norms`, `cosines` and `weights` describe the last update, and are zero beyond `tasks`.
+    """
+
+    step: jax.Array
+    key_data: jax.Array | None  # plain integers, which every checkpoint format can hold
+    rule_state: Any
+    tasks: jax.Array
+    norms: jax.Array
+    cosines: jax.Array
+    weights: jax.Array
+    shapes: Known
+
+
+class TaskStatistics(NamedTuple):
+    """How the tasks' gradients compared in the last update, and the weight that each got."""
+
+    norms: jax.Array  # [tasks], of the shared parameters' gradients before the surgery
+    cosines: jax.Array  # [tasks, tasks], likewise
+    weights: jax.Array  # [tasks], as the rule gave them
+
+
+def task_statistics(opt_state: Any) -> TaskStatistics:
+    """Returns the last update's `norms`, `cosines` and `weights`, for logging.
+
+    `opt_state` is the state of a surgery or of a chain that holds one, or an `nnx.Optimizer`. Under
+    `jit`, a state that cannot tell its number of tasks gives arrays that zeros fill out to 32. An
+    `nnx.Optimizer` is such a case, unless its surgery was given `num_tasks`.
+
+    >>> import jax.numpy as jnp
+    >>> from dvcos_jax.surgery import plain_sum
+    >>> tx = plain_sum()
+    >>> _, state = tx.update(jnp.array([[2.0, 0.0], [-4.0, 0.0]]), tx.init(jnp.zeros(2)))
+    >>> task_statistics(state).cosines.tolist()
+    [[1.0, -1.0], [-1.0, 1.0]]
+    """
+    found = surgery_states(opt_state)
+    if len(found) != 1:
+        raise ValueError(
+            f"This holds {len(found)} states of gradient surgery. Pass the optimiser's state, or "
+            f"the part of it that holds one."
+        )
+    (state,) = found
+    count = state.tasks[...]
+    tasks = state.shapes.tasks if isinstance(count, jax.core.Tracer) else int(count)
+    return TaskStatistics(state.norms[:tasks], state.cosines[:tasks, :tasks], state.weights[:tasks])
+
+
+def surgery_states(opt_state: Any) -> list[SurgeryState]:
+    nodes = jax.tree.leaves(opt_state, is_leaf=lambda node: isinstance(node, SurgeryState))
+    return [node for node in nodes if isinstance(node, SurgeryState)]
+
+
+# FROM surgery.transformation:
 
 _Shapes = Known  # A pickled state of release 0.1 has this name.
 _HOW_TO_STACK = (

@@ -13,7 +13,7 @@ takes its place among the words, so the word is still known when it is met, and 
 
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import blake2b
@@ -24,11 +24,33 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common.compiling import compiled
-from dvcos_jax.common.threads import thread_map
-from dvcos_jax.text.folding import Folding
-from dvcos_jax.text.stacking import stacked
-from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Tokenizer, WordIds, encode
+from dvcos_jax.runtime.jit import compiled
+from dvcos_jax.runtime.resources import thread_map
+from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer, WordIds, encode
+
+# FROM text.stacking: Builds a matrix of counts from its parts, without ever holding it twice.
+
+_MOST_IN_32_BITS = 2**31 - 1
+
+
+def stacked(parts: Iterable[sparse.csr_array], width: int, room: int) -> sparse.csr_array:
+    """Stacks parts that have at most `room` non-zeros in all. Unused room takes no memory."""
+    data = np.empty(room, np.float32)
+    columns = np.empty(room, np.int32)
+    offsets = [np.zeros(1, np.int64)]
+    size = 0
+    for part in parts:
+        data[size : size + part.nnz] = part.data
+        columns[size : size + part.nnz] = part.indices
+        offsets.append(size + part.indptr[1:].astype(np.int64))
+        size += part.nnz
+    index = np.int32 if size <= _MOST_IN_32_BITS else np.int64  # SciPy has one type for both
+    indptr = np.concatenate(offsets).astype(index)
+    indices = np.asarray(columns[:size], index)
+    return sparse.csr_array((data[:size], indices, indptr), shape=(len(indptr) - 1, width))
+
+
+# FROM text.vocabulary:
 
 FEWEST_TO_SHOW = 5  # distinct texts that hold a word
 _HIDDEN = "\0#"  # starts a hidden word
@@ -370,3 +392,73 @@ def document_frequencies(counts: sparse.csr_array) -> np.ndarray:
     frequencies = np.zeros(counts.shape[1], np.int64)
     np.add.at(frequencies, counts.indices, 1)  # bincount would copy the indices to 64 bits
     return frequencies
+
+
+# FROM text.revising: Makes one vocabulary of two, or a smaller one of one.
+
+
+def united(first: Vocabulary, second: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
+    """Returns the n-grams of both under the first's rules, and the new columns of the first's.
+
+    The first's words keep their ids. One that is hidden there is spelt out if the second has it.
+    """
+    words, ids = list(first.words), []
+    for word in second.words:
+        ids.append(len(words) if (known := first.word_id(word)) < 0 else known)
+        words[ids[-1] : ids[-1] + 1] = [word]
+    both = first, second
+    columns = [np.empty(len(vocabulary), np.int64) for vocabulary in both]
+    columns[0][: len(first.words)] = range(len(first.words))
+    columns[1][: len(second.words)] = ids
+    keys = np.arange(len(words), dtype=np.int64)
+    for spans in zip(*map(_longer, both), strict=True):
+        renumbered = [
+            _renumbered(vocabulary.keys[span], len(vocabulary.words), own, len(words))
+            for vocabulary, span, own in zip(both, spans, columns, strict=True)
+        ]
+        merged = np.sort(np.concatenate(renumbered), kind="stable")
+        merged = merged[np.diff(merged, prepend=-1) > 0]
+        for span, own, new_keys in zip(spans, columns, renumbered, strict=True):
+            own[span] = len(keys) + np.searchsorted(merged, new_keys)
+        keys = np.concatenate([keys, merged])
+    return replace(first, words=words, keys=keys), columns[0]
+
+
+def pruned(vocabulary: Vocabulary, wanted: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
+    """Keeps the `wanted` columns, and the shorter n-grams within them, which lead to them.
+
+    It also returns each old column's new one, which means nothing for a column that is gone.
+    """
+    width = len(vocabulary.words)
+    prefixes, lasts = np.divmod(vocabulary.keys, width)
+    prefixes -= 1
+    spans = list(_longer(vocabulary))
+    suffixes = lasts.copy()  # each n-gram without its first word
+    for span in spans[1:]:
+        keys = (1 + suffixes[prefixes[span]]) * width + lasts[span]
+        suffixes[span] = np.searchsorted(vocabulary.keys, keys)
+    kept = np.zeros(len(vocabulary), bool)
+    kept[wanted] = True
+    for span in reversed(spans):
+        kept[prefixes[span][kept[span]]] = True
+        kept[suffixes[span][kept[span]]] = True
+    columns = np.cumsum(kept) - 1
+    words = list(compress(vocabulary.words, kept))
+    longer = _renumbered(vocabulary.keys[width:][kept[width:]], width, columns, len(words))
+    keys = np.concatenate([np.arange(len(words), dtype=np.int64), longer])
+    return replace(vocabulary, words=words, keys=keys), columns
+
+
+def _longer(vocabulary: Vocabulary) -> Iterator[slice]:
+    """Yields the columns of the n-grams of two words, then of three, and so on."""
+    start = width = len(vocabulary.words)
+    for _ in range(1, vocabulary.order):
+        stop = int(np.searchsorted(vocabulary.keys, (1 + start) * width))
+        yield slice(start, stop)
+        start = stop
+
+
+def _renumbered(keys: np.ndarray, width: int, columns: np.ndarray, new_width: int) -> np.ndarray:
+    """Rewrites longer n-grams' keys, given the new `columns` of their prefixes and words."""
+    prefixes, lasts = np.divmod(keys, width)
+    return (1 + columns[prefixes - 1]) * new_width + columns[lasts]

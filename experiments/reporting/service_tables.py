@@ -3,7 +3,7 @@
 from math import sqrt
 from pathlib import Path
 
-from dvcos_jax.cli.settings import as_flags
+from dvcos_jax.cli.flags import as_flags
 from experiments.reporting.cells import Rows, bold, number, runs_of, score
 
 _CORPORA = {"newsgroups": "Six newsgroups", "sst5": "SST-5", "yelp": "Yelp", "hwu64": "HWU64"}

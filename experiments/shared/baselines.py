@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import LinearSVC
 
-from dvcos_jax.data.records import Labelled
-from dvcos_jax.supervised.views.naive_bayes import presence
+from dvcos_jax.classifier.features.ngrams import presence
+from dvcos_jax.data.tables import Labelled
 from dvcos_jax.text.vocabulary import build_vocabulary
 
 _TOKENS = {"words": r"(?u)\b\w\w+\b", "words and marks": r"(?u)\w+(?:'\w+)*|[^\w\s]"}

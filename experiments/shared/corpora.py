@@ -13,11 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dvcos_jax.data.benchmarks import NEWSGROUP_PAIRS, imdb, newsgroups, polarity
-from dvcos_jax.data.docstrings import demo
-from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import Corpus, Labelled
-from dvcos_jax.data.sources import read_test
+from dvcos_jax.data.benchmarks import NEWSGROUP_PAIRS, demo, imdb, newsgroups, polarity
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.corpus import read_test
+from dvcos_jax.data.tables import Corpus, Labelled
 
 INTENTS = ("hwu64", "clinc150")
 

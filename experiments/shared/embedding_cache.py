@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from dvcos_jax.bert import Bert, Sequences
-from dvcos_jax.common.replacing import replacing
-from dvcos_jax.multitask import encoding
+from dvcos_jax.common.files import replacing
+from dvcos_jax.multitask import batches
 
 # A file is kept small, so that an interruption costs minutes.
 _TEXTS_IN_A_FILE = 8192
@@ -28,7 +28,7 @@ def caching(folder: Path) -> Iterator[None]:
     The library has no cache, since a user trains once. So this replaces its `embed_sequences`, for
     the whole process, until the block ends. Copies of a text in one call are embedded once.
     """
-    embed = encoding.embed_sequences
+    embed = batches.embed_sequences
 
     def cached(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
         encoder = _digest(f"{bert.config} {bert.dtype.name} {pooling}", jax.tree.leaves(bert))
@@ -44,7 +44,7 @@ def caching(folder: Path) -> Iterator[None]:
             parts.append(np.load(path))
         return np.concatenate(parts)[places]
 
-    with patch.object(encoding, "embed_sequences", cached):
+    with patch.object(batches, "embed_sequences", cached):
         yield
 
 

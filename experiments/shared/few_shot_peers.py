@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.svm import LinearSVC
 
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.tables import Labelled
 
 _PENALTIES = [0.3, 1, 3, 10, 30, 100, 300]
 

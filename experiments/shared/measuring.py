@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dvcos_jax.data.records import Labelled
-from dvcos_jax.data.writers import write_file
+from dvcos_jax.data.streams import write_file
+from dvcos_jax.data.tables import Labelled
 from experiments.shared import corpora
 
 if TYPE_CHECKING:

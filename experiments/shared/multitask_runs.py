@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from dvcos_jax.common.recording import digest
+from dvcos_jax.bert.pretrained import open_for_run
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.checking import sample_of
-from dvcos_jax.multitask.opening import open_for_run
+from dvcos_jax.multitask.checks import sample_of
+from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.multitask import settings_from
 from experiments.shared.options import is_quick
 from experiments.shared.recording import once

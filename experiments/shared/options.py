@@ -11,8 +11,8 @@ from typing import Any
 from absl import app, flags
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.records import Corpus
-from dvcos_jax.settings.declaring import Setting, declared
+from dvcos_jax.data.tables import Corpus
+from dvcos_jax.settings.fields import Setting, declared
 from experiments.shared.corpora import sample
 
 RESULTS = Path(__file__).parents[1] / "results"  # the published ones

@@ -13,10 +13,10 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.common import recording
 from dvcos_jax.common.errors import DivergedError
-from dvcos_jax.data.records import Corpus
-from dvcos_jax.docvec.vectors.epochs import Epoch
+from dvcos_jax.data.tables import Corpus
+from dvcos_jax.docvec.training import Epoch
+from dvcos_jax.runtime import run_record
 from experiments.shared.corpora import all_texts
 from experiments.shared.recording import describe
 
@@ -55,12 +55,12 @@ def run(
 ) -> dict[str, Any]:
     """Makes or resumes a run that `path` lacks. Its `curve` has the scores after some epochs."""
     name = f"{variant or model.objective} {model.max_ngram}"
-    key = f"{name}/{model.random_state}/{recording.digest([describe(corpus, model)])}"
-    found = recording.recorded(path).get(key, {"curve": {}, "seconds": 0})
+    key = f"{name}/{model.random_state}/{run_record.digest([describe(corpus, model)])}"
+    found = run_record.recorded(path).get(key, {"curve": {}, "seconds": 0})
     if has_ended(found):
         print(f"{key}: already in {path}", file=sys.stderr)
         return found
-    recording.require_writable(path)
+    run_record.require_writable(path)
     last, started = int(model.epochs), time.perf_counter() - found["seconds"]
 
     def score(epoch: Epoch) -> None:
@@ -73,12 +73,12 @@ def run(
             found.update(scores)
             if (model.max_ngram, model.random_state) == (3, 0) and not variant:
                 found.update(plane(epoch, corpus))
-        recording.record(path, key, found)
+        run_record.record(path, key, found)
         print(f"{name}, epoch {epoch.number} of {last}: {scores}", flush=True)
         if epoch.number == last:
             raise _Finished
 
-    folder = checkpoints / recording.digest([key])
+    folder = checkpoints / run_record.digest([key])
     try:
         model.fit(
             all_texts(corpus),
@@ -90,6 +90,6 @@ def run(
         pass
     except DivergedError as error:
         found.update(error=str(error), seconds=round(time.perf_counter() - started))
-        recording.record(path, key, found)
+        run_record.record(path, key, found)
     shutil.rmtree(folder, ignore_errors=True)
     return found

@@ -15,8 +15,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
-from dvcos_jax.common.threads import cores, thread_map
-from dvcos_jax.data.records import Corpus, Labelled
+from dvcos_jax.data.tables import Corpus, Labelled
+from dvcos_jax.runtime.resources import cores, thread_map
 
 
 def spaced(text: str) -> str:

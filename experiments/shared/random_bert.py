@@ -13,11 +13,10 @@ from jax.flatten_util import ravel_pytree
 
 from dvcos_jax.bert import Bert, BertConfig, Sequences
 from dvcos_jax.bert.config import config_json
-from dvcos_jax.multitask.batching import Stream
+from dvcos_jax.bert.pretrained import precision
+from dvcos_jax.multitask.batches import Stream
 from dvcos_jax.multitask.heads import make_head
-from dvcos_jax.multitask.losses import TaskLoss, batch_loss
-from dvcos_jax.multitask.opening import precision
-from dvcos_jax.multitask.steps import Params, Trainer
+from dvcos_jax.multitask.step import Params, TaskLoss, Trainer, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import settings_from
 from experiments.shared.torch_step import torch_step

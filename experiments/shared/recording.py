@@ -10,11 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dvcos_jax.common import recording
-from dvcos_jax.common.recording import digest, recorded
-from dvcos_jax.data.records import Corpus
+from dvcos_jax.classifier.pretrained import open_encoder
+from dvcos_jax.data.tables import Corpus
 from dvcos_jax.evaluation.comparison import Comparison
-from dvcos_jax.supervised.pretrained import open_encoder
+from dvcos_jax.runtime import run_record
+from dvcos_jax.runtime.run_record import digest, recorded
 from experiments.shared import options
 from experiments.shared.options import RESULTS
 
@@ -77,7 +77,7 @@ def once(path: Path, name: str, seed: int, identity: Any, work: Callable[[], Res
         print(told, file=sys.stderr)
         return earlier
     print(f"{name}, seed {seed}: running, for {path}", file=sys.stderr)
-    recording.require_writable(path)
+    run_record.require_writable(path)
     result = work()
     _write(path, key, result)
     return result
@@ -94,5 +94,5 @@ def describe(corpus: Corpus, model: Any = None) -> list[Any]:
 
 
 def _write(path: Path, key: str, result: Result) -> None:
-    recording.record(path, key, result)
+    run_record.record(path, key, result)
     print(key, json.dumps(result)[:1000], flush=True)

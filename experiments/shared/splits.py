@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dvcos_jax.data.benchmarks import imdb, newsgroups
-from dvcos_jax.data.docstrings import demo
-from dvcos_jax.data.records import Corpus
+from dvcos_jax.data.benchmarks import demo, imdb, newsgroups
+from dvcos_jax.data.tables import Corpus
 from experiments.shared.corpora import cooking, hold_out, short_texts
 
 

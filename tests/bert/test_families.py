@@ -21,9 +21,9 @@ from scipy import special
 
 from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.bert import Bert, BertConfig, BertTokenizer, SentenceEncoder, checkpoint
-from dvcos_jax.bert.packing import first_fit, pack
-from dvcos_jax.bert.positions import distance_buckets
-from dvcos_jax.bert.stored import from_stored, to_stored
+from dvcos_jax.bert.encoder import from_stored, to_stored
+from dvcos_jax.bert.inputs import first_fit, pack
+from dvcos_jax.bert.layers import distance_buckets
 from dvcos_jax.cli.main import main
 from dvcos_jax.multitask import Task, train
 

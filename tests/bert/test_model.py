@@ -13,7 +13,7 @@ from scipy import special
 
 from dvcos_jax import DvcosError
 from dvcos_jax.bert import Bert, BertConfig
-from dvcos_jax.bert.dropout import draw_seeds, dropout
+from dvcos_jax.bert.layers import draw_seeds, dropout
 from dvcos_jax.surgery import pcgrad, stacked_value_and_grad
 
 IDS = np.random.default_rng(0).integers(1, 100, (3, 9), np.int32)

@@ -10,12 +10,12 @@ import pytest
 
 from dvcos_jax import DvcosError
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
-from dvcos_jax.bert.origins import ORIGINS, Origin
-from dvcos_jax.bert.text_encoder import TextEncoder
-from dvcos_jax.common.seen import Seen
-from dvcos_jax.multitask.opening import open_encoder, open_for_run
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.model import ORIGINS, Origin
+from dvcos_jax.bert.pretrained import open_encoder, open_for_run
+from dvcos_jax.classifier import pretrained
+from dvcos_jax.data.seen import Seen
 from dvcos_jax.settings.multitask import settings_from
-from dvcos_jax.supervised import pretrained
 
 THAI = ["วันนี้อากาศดี", "ฉันชอบแมว!!! 555", "ok ร้านนี้ปิดแล้ว"]
 

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences, inference
 from dvcos_jax.bert.inference import packed_batches
-from dvcos_jax.bert.packing import first_fit, pack, pool_by_row
+from dvcos_jax.bert.inputs import first_fit, pack, pool_by_row
 
 
 @pytest.mark.parametrize("pooling", ["mean", "cls", "pooler", "max"])

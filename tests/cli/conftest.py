@@ -4,7 +4,7 @@ import pytest
 
 from dvcos_jax.cli.main import main
 from dvcos_jax.data.benchmarks import BENCHMARKS
-from dvcos_jax.data.records import Corpus
+from dvcos_jax.data.tables import Corpus
 
 
 @pytest.fixture

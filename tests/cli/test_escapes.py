@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.cli.main import main
-from dvcos_jax.common import plots, progress
-from dvcos_jax.common.terminal import escape
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.common import progress
+from dvcos_jax.common.errors import escape
+from dvcos_jax.data.tables import Labelled
+from dvcos_jax.metrics import plots
 
 CODES = "\x1b]0;x\x07\x9b2J\u202e"
 SHOWN = r"\u001b]0;x\u0007\u009b2J\u202e"

@@ -17,8 +17,8 @@ import pytest
 from dvcos_jax import DocClassifier, DocVectorizer, compare, load
 from dvcos_jax.cli.main import main
 from dvcos_jax.cli.options import COMMANDS
+from dvcos_jax.settings.estimators import PRESET_NAMES
 from dvcos_jax.settings.multitask import PRESETS
-from dvcos_jax.settings.presets import PRESET_NAMES
 
 OLD = NEW = 100
 SMALL = "--dimensions 8 --epochs 4"

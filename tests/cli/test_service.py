@@ -9,8 +9,8 @@ import pytest
 from sklearn import metrics
 
 from dvcos_jax import DocVectorizer, load
-from dvcos_jax.data.records import Labelled
-from dvcos_jax.estimators import searching
+from dvcos_jax.classifier import tune
+from dvcos_jax.data.tables import Labelled
 
 QUICK = "--features bag --no-validation"
 
@@ -112,7 +112,7 @@ def test_several_files_give_the_model_of_one(dvcos, topics, write_csv):
 
 
 def test_tuning_keeps_the_typed_flags_and_scores_texts_that_it_never_saw(dvcos, monkeypatch):
-    monkeypatch.setattr(searching, "_LADDERS", (("max_ngram", (1,)), ("C", (30.0,))))
+    monkeypatch.setattr(tune, "_LADDERS", (("max_ngram", (1,)), ("C", (30.0,))))
     printed = dvcos("train train.csv --tune 600 --max-ngram 3 --features bag --out m")
     assert "The winning flags: --C 30.0\n" in printed.out
     assert "Tuning on 96 of 96" in printed.err

@@ -13,8 +13,8 @@ import pytest
 from dvcos_jax import DvcosWarning
 from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.data import streams
-from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import Row
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.tables import Row
 
 pytestmark = pytest.mark.usefixtures("model")
 READERS = {
@@ -101,7 +101,7 @@ def test_a_pipe_is_answered_before_it_closes(tmp_path):
     ],
 )
 def test_each_line_of_a_slow_pipe_is_read_as_it_comes(monkeypatch, tmp_path, header, line, layout):
-    monkeypatch.setattr("dvcos_jax.data.pipes._PATIENCE", 0.05)
+    monkeypatch.setattr("dvcos_jax.data.files._PATIENCE", 0.05)
     os.mkfifo(pipe := tmp_path / "pipe")
     answered, in_time = Semaphore(0), []
 

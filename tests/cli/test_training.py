@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, load
-from dvcos_jax.cli import options, settings
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.cli import flags as settings
+from dvcos_jax.cli import options
+from dvcos_jax.data.tables import Labelled
 
 SMALL = "--dimensions 16 --epochs 12 --out model"
 

@@ -5,7 +5,7 @@ import jax
 import pytest
 from tqdm import tqdm
 
-from dvcos_jax.common.compile_time import without_compiling
+from dvcos_jax.runtime.devices import without_compiling
 
 
 def test_a_bars_clock_stands_still_once_for_nested_compiling():

@@ -3,7 +3,7 @@ from hashlib import sha256
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dvcos_jax.common.fingerprints import fingerprints
+from dvcos_jax.data.copies import fingerprints
 
 
 @given(st.text(alphabet="aB.,!' \t\n\x0b\x1c\x1f\x00") | st.text(alphabet="aÉ. \n\xa0"))

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.cli.reports import describe_scores
-from dvcos_jax.common import metrics, plots
+from dvcos_jax.metrics import plots
+from dvcos_jax.metrics import scores as metrics
 
 NAMES = [f"c{number:02}" for number in range(77)]
 TRUE = np.repeat(np.arange(77), 100)

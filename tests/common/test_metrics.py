@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as peer
 
-from dvcos_jax.common import metrics
+from dvcos_jax.metrics import scores as metrics
 
 
 @given(st.integers(0, 999), st.integers(1, 30))

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from dvcos_jax.common.packing import pack, unpack
+from dvcos_jax.common.arrays import pack, unpack
 
 TYPES = st.sampled_from(["<f4", "<f8", "<i4", "<i8", "<u2", "<u8", "|u1", "|i1"])
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DvcosError
-from dvcos_jax.common import packing
-from dvcos_jax.common.copies import Hashes
-from dvcos_jax.common.fingerprints import fingerprints
-from dvcos_jax.common.seen import UNKNOWN, Seen
+from dvcos_jax.common import arrays
+from dvcos_jax.data.copies import Hashes, fingerprints
+from dvcos_jax.data.seen import UNKNOWN, Seen
 
 
 def prose(count, words=60, seed=0, letters="abcdefghijklmnopqrstuvwxyz", space=" "):
@@ -118,7 +117,7 @@ def test_seen_rows_are_left_out_of_a_score_and_the_protocol_is_named():
 def test_a_cut_record_fits_its_size_and_says_what_it_has_lost(size):
     texts = prose(2000)
     small = Seen.of(texts[:1000], texts[1000:]).within(size)
-    assert sum(a.nbytes for a in packing.pack(small.to_stored())[1].values()) <= 1.05 * size
+    assert sum(a.nbytes for a in arrays.pack(small.to_stored())[1].values()) <= 1.05 * size
     small = Seen.from_stored(small.to_stored())
     assert small.has_all_labelled == small.with_label(texts[:1000]).all() == (size > 1000)
     assert small.has_all_unlabelled == (size > 9000)

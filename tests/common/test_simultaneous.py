@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocVectorizer, DvcosError
-from dvcos_jax.common import processes, storage
+from dvcos_jax.common import model_folder
+from dvcos_jax.runtime import process
 
 SAVER = """
 import sys, numpy
@@ -22,13 +23,13 @@ for value in range(int(sys.argv[2]), 200, 4):
 
 
 def stored(folder):
-    _, manifest, arrays = storage.load(folder)
+    _, manifest, arrays = model_folder.load(folder)
     assert (arrays["array"] == manifest["value"]).all()
     return manifest["value"]
 
 
 def save(folder, value):
-    storage.save(folder, "test", {"value": value}, {"array": np.full(3, value)})
+    model_folder.save(folder, "test", {"value": value}, {"array": np.full(3, value)})
 
 
 @pytest.mark.slow
@@ -57,13 +58,13 @@ def test_threads_that_save_to_a_new_folder_leave_one_whole_model(tmp_path):
 
 
 def test_a_reader_that_a_save_overtakes_starts_again(tmp_path, monkeypatch):
-    def overtaken(path, map_arrays=storage.map_arrays):
+    def overtaken(path, map_arrays=model_folder.map_arrays):
         monkeypatch.undo()
         save(tmp_path, 2)
         return map_arrays(path)
 
     save(tmp_path, 1)
-    monkeypatch.setattr(storage, "map_arrays", overtaken)
+    monkeypatch.setattr(model_folder, "map_arrays", overtaken)
     assert stored(tmp_path) == 2
 
 
@@ -93,7 +94,7 @@ def test_a_fork_predicts_and_is_told_to_spawn_for_training(classifier, topics):
 
 def test_the_first_process_is_the_one_that_the_user_numbered_0(monkeypatch):
     """On a TPU pod, the chips' layout decides `jax.process_index()`. Here that stays 0."""
-    monkeypatch.setattr(processes, "several", lambda: True)
-    assert processes.is_first()
+    monkeypatch.setattr(process, "several", lambda: True)
+    assert process.is_first()
     monkeypatch.setattr("jax._src.distributed.global_state.process_id", 1)
-    assert not processes.is_first()
+    assert not process.is_first()

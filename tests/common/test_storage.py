@@ -8,23 +8,25 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DvcosError, load
-from dvcos_jax.common import storage
+from dvcos_jax.common import model_folder
 
 
 def save(folder, value):
-    storage.save(folder, "test", {"value": value}, {"array": np.full(3, value)})
+    model_folder.save(folder, "test", {"value": value}, {"array": np.full(3, value)})
 
 
 def stored(folder):
-    _, manifest, arrays = storage.load(folder)
+    _, manifest, arrays = model_folder.load(folder)
     assert arrays["array"].tolist() == [manifest["value"]] * 3
     return manifest["value"]
 
 
 def test_a_view_is_saved_as_it_reads(tmp_path):
     view = np.arange(12).reshape(3, 4).T
-    storage.save(tmp_path / "new" / "model", "test", {}, {"view": view})
-    np.testing.assert_array_equal(storage.load(tmp_path / "new" / "model").arrays["view"], view)
+    model_folder.save(tmp_path / "new" / "model", "test", {}, {"view": view})
+    np.testing.assert_array_equal(
+        model_folder.load(tmp_path / "new" / "model").arrays["view"], view
+    )
 
 
 def test_a_second_save_replaces_the_model_and_keeps_the_users_files(tmp_path):
@@ -48,7 +50,7 @@ def test_a_dangling_link_is_refused_before_any_work(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "gone")
     for target in (tmp_path / "link", tmp_path / "link" / "model"):
         with pytest.raises(DvcosError, match="link"):
-            storage.check_destination(target)
+            model_folder.check_destination(target)
 
 
 def test_a_full_disk_leaves_the_old_model(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 import pytest
 
-from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.sources import read_labelled
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.corpus import read_labelled
 
 
 @pytest.fixture

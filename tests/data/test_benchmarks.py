@@ -13,9 +13,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from dvcos_jax import DvcosError
-from dvcos_jax.data import benchmarks, course
-from dvcos_jax.data.downloads import Source, locate
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.data import benchmarks
+from dvcos_jax.data.benchmarks import Source, locate
+from dvcos_jax.data.tables import Labelled
+from dvcos_jax.multitask import benchmarks as course
 
 IMDB_FILES = {
     "aclImdb/test/pos/0_9.txt": "test pos",

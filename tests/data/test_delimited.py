@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.corpus import read_test
 from dvcos_jax.data.formats import open_table
-from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import Labelled
-from dvcos_jax.data.sources import read_test
+from dvcos_jax.data.tables import Labelled
 
 CLEAN = 'text,label\n"Café, ""good""",NA\n"two\nlines",01\nit\'s; a\x85b,NA\n'
 ROWS = Labelled(['Café, "good"', "two\nlines", "it's; a\x85b"], ["NA", "01", "NA"])

@@ -6,9 +6,9 @@ import pytest
 from pyarrow import parquet
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.data import course
+from dvcos_jax.data.columns import Layout, PairLayout
 from dvcos_jax.data.examples import ANY_SCORE, read_examples
-from dvcos_jax.data.layout import Layout, PairLayout
+from dvcos_jax.multitask import benchmarks
 
 
 def read(tmp_path, text, scores=None, layout=None, name="a.csv"):
@@ -63,7 +63,7 @@ def test_quora_skips_rows_with_no_label_and_trains_on_no_pair_of_dev(tmp_path, m
     glue = {"question1": ["how", "When?"], "question2": ["Why?", "How?"], "label": [1, 0]}
     parquet.write_table(pa.table(glue), tmp_path / "qqp-train.parquet")
     with pytest.warns(DvcosWarning) as told:
-        train, dev, columns = course.quora()
+        train, dev, columns = benchmarks.quora()
     assert "1 of 2 rows have no label and are skipped, first at line 3" in str(told[0].message)
     assert "1 of Quora's training pairs are in its dev set" in str(told[1].message)
     assert (train, dev) == (([("When?", "How?")], ["0"]), ([("Why?", "How?")], ["1"]))
@@ -73,10 +73,10 @@ def test_quora_skips_rows_with_no_label_and_trains_on_no_pair_of_dev(tmp_path, m
 def test_either_copy_of_yelp_is_labelled_from_0(tmp_path, monkeypatch):
     monkeypatch.setenv("DVCOS_DATA", str(tmp_path))
     (tmp_path / "yelp.jsonl.xz").write_bytes(lzma.compress(b'{"text": "a", "stars": 5}\n'))
-    assert course.yelp().train == (["a"], ["4"])
+    assert benchmarks.yelp().train == (["a"], ["4"])
     whole = {"label": [i % 3 for i in range(200)], "text": [f"t{i}" for i in range(200)]}
     parquet.write_table(pa.table(whole), tmp_path / "yelp-train.parquet")
-    assert course.yelp().train == (["t0", "t100"], ["0", "1"])
+    assert benchmarks.yelp().train == (["t0", "t100"], ["0", "1"])
 
 
 @pytest.mark.parametrize(

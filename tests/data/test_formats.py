@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.data.records import COLUMN_BREAK, Labelled
+from dvcos_jax.data.tables import COLUMN_BREAK, Labelled
 
 ROWS = Labelled(['Café, "good"', "two\nlines", "=1+1"], ["NA", "01", "NA"])
 FRAME = pd.DataFrame({"Review": ROWS.texts, "Label": ROWS.labels})

@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dvcos_jax.classifier.targets import membership
 from dvcos_jax.data.holdout import (
     FEWEST_UNSEEN,
     NEVER_HELD_OUT,
@@ -10,9 +11,8 @@ from dvcos_jax.data.holdout import (
     units_of,
     unsplit_classes,
 )
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.tables import Labelled
 from dvcos_jax.evaluation.protocols import deal
-from dvcos_jax.supervised.labels import membership
 
 rows = st.tuples(st.integers(0, 30), st.integers(0, 2), st.none() | st.integers(0, 20))
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.data.label_cells import read_answers
-from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import Row, Table
-from dvcos_jax.data.sources import read_corpus
+from dvcos_jax.data.cells import read_answers
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.corpus import read_corpus
+from dvcos_jax.data.tables import Row, Table
 
 FRAME = pd.DataFrame({"text": list("pqrs"), "labels": [["a", "b"], [], None, ["b"]]})
 TAGS = [("a", "b"), (), ("b",)]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.data.label_rules import LabelRules
-from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.labels import LabelRules
 
 USUAL, EXACT = LabelRules.of(), LabelRules.of(Layout(exact_labels=True))
 

@@ -16,9 +16,9 @@ import pyarrow.parquet
 import pytest
 
 from dvcos_jax import DvcosError
-from dvcos_jax.data import limits
+from dvcos_jax.data import files as limits
+from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.formats import folders, open_table
-from dvcos_jax.data.layout import Layout
 
 LONG = b"a" * 4_000_000
 LINES = (b"a" * 999 + b"\n") * 4000

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data.label_rules import LabelRules
-from dvcos_jax.data.layout import Layout
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.labels import LabelRules
 from dvcos_jax.data.numeric import parse_numbers, usual_range
 
 

@@ -17,12 +17,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.data import formulas, inputs, writers
+from dvcos_jax.data import arguments, streams, tables
+from dvcos_jax.data.arguments import remembered_columns
+from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.formats import open_table
-from dvcos_jax.data.frames import remembered_columns
-from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import CellError, Labelled
 from dvcos_jax.data.streams import TextStream
+from dvcos_jax.data.tables import CellError, Labelled
 
 ROWS = Labelled(["slow, dull", "fine"], ["neg", "pos"])
 FRAME = pd.DataFrame({"text": ROWS.texts, "label": ROWS.labels})
@@ -133,8 +133,8 @@ def test_a_surveys_header_is_no_answer(read, tmp_path, header, name):
 def test_a_frame_that_holds_qualtrics_header_is_refused(tmp_path):
     save_grid(tmp_path / "a.csv", [*SURVEYS["Qualtrics' CSV"], ["R_1", "fine", "pos"]])
     with pytest.raises(DvcosError, match=r"skiprows=\[1, 2\]"):
-        inputs.as_texts(pd.read_csv(tmp_path / "a.csv").Q1, "X")
-    assert inputs.as_texts(pd.read_csv(tmp_path / "a.csv", skiprows=[1, 2]).Q1, "X") == ["fine"]
+        arguments.as_texts(pd.read_csv(tmp_path / "a.csv").Q1, "X")
+    assert arguments.as_texts(pd.read_csv(tmp_path / "a.csv", skiprows=[1, 2]).Q1, "X") == ["fine"]
 
 
 def test_a_frame_with_some_of_the_remembered_columns_must_have_all():
@@ -161,7 +161,7 @@ def test_unused_columns_of_text_are_named_unless_the_user_chose(read):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
 def test_too_long_a_text_is_refused_with_its_line(read, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(inputs, "MAX_CHARACTERS", 9)
+    monkeypatch.setattr(arguments, "MAX_CHARACTERS", 9)
     content = FRAME.to_csv() if name == "a.csv" else "\n" + DOCUMENTS["indented records"]
     with pytest.raises(DvcosError, match="line 2: the text has 10 characters"):
         read(content, name)
@@ -201,9 +201,9 @@ def test_parquet_times_that_python_cannot_hold_are_text(tmp_path):
 
 @given(st.text("'=+-@ \t1.a", max_size=5))
 def test_a_guarded_cell_is_inert_and_comes_back(cell):
-    written = formulas.guarded(cell)
-    assert formulas.unguarded(written) == formulas.unguarded(cell)
-    assert formulas.unguarded(cell) == cell or cell.startswith("'")
+    written = tables.guarded(cell)
+    assert tables.unguarded(written) == tables.unguarded(cell)
+    assert tables.unguarded(cell) == cell or cell.startswith("'")
     assert not written.lstrip().startswith(("=", "@", "+a", "-a"))
 
 
@@ -211,7 +211,7 @@ def test_a_guarded_cell_is_inert_and_comes_back(cell):
 def test_we_read_back_what_we_write(read, tmp_path, name):
     rows = Labelled(["=1+1", "@me", "- a point"], ["+ve", "-ve", "'x"])
     cells = list(map(list, zip(rows.texts, rows.labels, strict=True)))
-    writers.write_file(tmp_path / name, [(["=t", "prediction"], cells)])
+    streams.write_file(tmp_path / name, [(["=t", "prediction"], cells)])
     assert read(None, name, text=["=t"], label="prediction").train == rows
 
 
@@ -264,7 +264,7 @@ def through(tmp_path, cells, name):
     book.active.append(["a", *cells])
     book.save(tmp_path / "in.xlsx")
     stream = TextStream(str(tmp_path / "in.xlsx"), Layout())
-    writers.write_file(tmp_path / name, ((header, rows) for header, rows, _ in stream))
+    streams.write_file(tmp_path / name, ((header, rows) for header, rows, _ in stream))
     if name.endswith(".csv"):
         return (tmp_path / name).read_text().splitlines()[1].split(",")[1:]
     return list(list(openpyxl.load_workbook(tmp_path / name).active.values)[1][1:])

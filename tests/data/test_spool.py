@@ -8,26 +8,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError
-from dvcos_jax.data import spool
-from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.sources import read_corpus
+from dvcos_jax.data import tables
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.corpus import read_corpus
 
 TEXTS = st.lists(st.text("a \n\r\0é\udcff😀", max_size=6), max_size=8)
 
 
 @given(TEXTS, TEXTS, st.integers(0, 20))
 def test_spooled_texts_are_the_list(first, second, room):
-    with mock.patch.object(spool, "_IN_MEMORY", room):
-        texts = spool.joined(spool.kept(iter(first)), ["b"], spool.kept(iter(second)))
+    with mock.patch.object(tables, "_IN_MEMORY", room):
+        texts = tables.joined(tables.kept(iter(first)), ["b"], tables.kept(iter(second)))
     expected = [*first, "b", *second]
     assert list(texts) == expected
     assert (texts[-1], list(texts[1:3])) == (expected[-1], expected[1:3])
-    assert list(spool.taken(texts, [len(first), 0])) == ["b", expected[0]]
+    assert list(tables.taken(texts, [len(first), 0])) == ["b", expected[0]]
 
 
 @pytest.mark.parametrize("name", ["large.jsonl", pytest.param("large.csv", marks=pytest.mark.slow)])
 def test_a_large_file_is_never_in_memory(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(spool, "_IN_MEMORY", 10_000)
+    monkeypatch.setattr(tables, "_IN_MEMORY", 10_000)
     text, path = "word " * 2000, tmp_path / name
     rows = [{"id": f"r{i}", "text": f"{text}{i}", "label": i % 2} for i in range(2000)]
     table = ["id,text,label", *(",".join(map(str, row.values())) for row in rows)]
@@ -46,8 +46,8 @@ def test_a_large_file_is_never_in_memory(tmp_path, monkeypatch, name):
 
 
 def test_a_full_disk_names_the_remedy(monkeypatch):
-    monkeypatch.setattr(spool, "_IN_MEMORY", 0)
+    monkeypatch.setattr(tables, "_IN_MEMORY", 0)
     full = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
-    monkeypatch.setattr(spool.tempfile, "TemporaryFile", full)
+    monkeypatch.setattr(tables.tempfile, "TemporaryFile", full)
     with pytest.raises(DvcosError, match=r"No space left.*TMPDIR"):
-        spool.kept(["a", "b"])
+        tables.kept(["a", "b"])

@@ -11,11 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
+from dvcos_jax.data.columns import WordLayout
 from dvcos_jax.data.examples import read_examples, read_grouped_examples
-from dvcos_jax.data.layout import WordLayout
-from dvcos_jax.data.schemes import scheme_of
 from dvcos_jax.data.streams import TextStream
-from dvcos_jax.data.words import labelled_words, tags_of_words, words_of
+from dvcos_jax.data.word_tags import labelled_words, scheme_of, tags_of_words, words_of
 
 TEXTS = ['Text " Ida Moss " today', "# 1 in Bad Ems , #Ems", "Go", '" Gent is near Lier']
 TAGS = [

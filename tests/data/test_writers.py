@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.data import writers
+from dvcos_jax.data import streams
 
 FORMULAS = ["=1+1", "+a", "-a", "@a", " =a", "\t1"]
 
 
 def through_csv(rows):
     file = io.StringIO(newline="")
-    writers.write_text(file, ".csv", [(["a", "b"], rows)])
+    streams.write_text(file, ".csv", [(["a", "b"], rows)])
     return list(csv.reader(io.StringIO(file.getvalue(), newline="")))[1:]
 
 
@@ -36,7 +36,7 @@ def test_signs_alone_stay_labels():
 def test_a_workbook_holds_text_as_text(tmp_path):
     cells = [*FORMULAS, "01", "http://example.com", 2**60]
     with pytest.warns(DvcosWarning, match="1 cells are written as text, first A10"):
-        writers.write_file(tmp_path / "a.xlsx", [(["=a", "n"], [[cell, 0.5] for cell in cells])])
+        streams.write_file(tmp_path / "a.xlsx", [(["=a", "n"], [[cell, 0.5] for cell in cells])])
     texts, numbers = openpyxl.load_workbook(tmp_path / "a.xlsx").active.columns
     assert [(c.value, c.data_type) for c in texts] == [(str(c), "s") for c in ["=a", *cells]]
     assert numbers[1].value == 0.5
@@ -53,5 +53,5 @@ def test_a_workbook_holds_text_as_text(tmp_path):
 def test_a_failed_write_leaves_the_old_file(tmp_path, name, batches, message):
     (tmp_path / name).write_text("old")
     with pytest.raises(DvcosError, match=message):
-        writers.write_file(tmp_path / name, batches)
+        streams.write_file(tmp_path / name, batches)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -7,14 +7,14 @@ import pytest
 from scipy import sparse
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.common import threads
+from dvcos_jax.docvec import noise as host
 from dvcos_jax.docvec.backends import choose_backend, xla
-from dvcos_jax.docvec.core import noise
-from dvcos_jax.docvec.host import noise as host
-from dvcos_jax.docvec.host.tables import widen
+from dvcos_jax.docvec.core import steps
+from dvcos_jax.docvec.noise import widen
 from dvcos_jax.docvec.objectives import Objective, pair_losses
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.protocol import SolverSettings
+from dvcos_jax.docvec.solvers.base import SolverSettings
+from dvcos_jax.runtime import resources
 from dvcos_jax.text.vocabulary import build_vocabulary
 
 COSINE = SolverSettings("alternating", Objective(True, 4.0), 16, 2.0, False, 32, 1.0, 0)
@@ -84,7 +84,7 @@ def test_the_closed_form_is_near_the_exact_sum_on_a_trained_model(counts):
 
     (ours, slopes), (truth, true_slopes) = (
         jax.vmap(jax.value_and_grad(f))(4 * vectors)
-        for f in (noise.with_maths(trained.noise).expected_softplus, exact)
+        for f in (steps.with_maths(trained.noise).expected_softplus, exact)
     )
     assert float(ours.mean()) == pytest.approx(float(truth.mean()), rel=0.03)
     assert cosines(slopes, true_slopes).min() > 0.99
@@ -93,12 +93,12 @@ def test_the_closed_form_is_near_the_exact_sum_on_a_trained_model(counts):
 def test_moments_equal_numpys_and_differentiate_in_every_argument():
     rng = np.random.default_rng(0)
     rows, shares = rng.normal(1, 1, (40, 5)), rng.dirichlet(np.ones(40))
-    ours = host.moments([noise.weighted_sums(rows[i::2], shares[i::2]) for i in (0, 1)])
+    ours = host.moments([steps.weighted_sums(rows[i::2], shares[i::2]) for i in (0, 1)])
     np.testing.assert_allclose(ours.mean, shares @ rows, atol=1e-5)
     np.testing.assert_allclose(ours.covariance, np.cov(rows.T, aweights=shares, ddof=0), atol=1e-5)
     custom, plain = (
         jax.grad(f, (0, 1))(ours.covariance, ours.mean)
-        for f in (noise._quadratic_form, lambda c, v: v @ c @ v)
+        for f in (steps._quadratic_form, lambda c, v: v @ c @ v)
     )
     np.testing.assert_allclose(np.vstack(custom), np.vstack(plain), rtol=1e-5)
 
@@ -138,7 +138,7 @@ def test_whitened_steps_fall_geometrically():
 def test_the_whitener_inverts_the_damped_second_moment():
     rows = np.random.default_rng(0).normal(1, [1, 2, 3, 4, 5], (40, 5))
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    moments = host.moments([noise.weighted_sums(rows, np.full(40, 1 / 40))])
+    moments = host.moments([steps.weighted_sums(rows, np.full(40, 1 / 40))])
     damped = 5 * rows.T @ rows / 40 + 0.3 * np.eye(5)
     np.testing.assert_allclose(moments.whitener() @ damped, np.eye(5), atol=1e-5)
 
@@ -176,7 +176,7 @@ def test_a_vector_does_not_depend_on_the_batch(counts, settings, backend):
 def test_the_seed_decides_the_model_and_the_threads_do_not(counts, settings, monkeypatch):
     settings = replace(settings, epochs=4)
     first = train(counts, settings)[1]
-    monkeypatch.setattr(threads, "cores", lambda: 5)
+    monkeypatch.setattr(resources, "cores", lambda: 5)
     np.testing.assert_array_equal(train(counts, settings)[1], first)
     assert cosines(train(counts, replace(settings, seed=1))[1], first).mean() < 0.9
 

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax.docvec.backends import choose_backend, cpu, pieces
-from dvcos_jax.docvec.host.noise import HostMoments
-from dvcos_jax.docvec.host.tables import widen
-from dvcos_jax.docvec.kernels import attraction as kernel
+from dvcos_jax.docvec.backends import choose_backend, cpu, xla
+from dvcos_jax.docvec.backends import cpu_kernels as kernel
+from dvcos_jax.docvec.noise import HostMoments, widen
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.protocol import SolverSettings
+from dvcos_jax.docvec.solvers.base import SolverSettings
 
 NEGATIVES = 2.0
 OBJECTIVES = ["cosine", "dot", "l2r"]
@@ -118,10 +117,8 @@ def test_the_attraction_equals_jax_grad_at_any_width_and_score(name, width, scal
         lengths = np.array(
             [np.pad(n, (0, 32 - len(n))) for n in np.split(np.diff(counts.indptr), [2])]
         )
-        nonzeros = pieces.cut(counts, lengths, batch=8, batches=20)
-        loss, gradient = jax.jit(pieces.attraction)(
-            nonzeros, 1, rows, table, Objective(True, scale)
-        )
+        nonzeros = xla.cut(counts, lengths, batch=8, batches=20)
+        loss, gradient = jax.jit(xla.attraction)(nonzeros, 1, rows, table, Objective(True, scale))
     expected = jax.grad(lambda rows: losses(rows).sum())(rows)
     np.testing.assert_allclose(loss, losses(rows), rtol=2e-5)
     np.testing.assert_allclose(gradient, expected, atol=5e-5 * np.abs(expected).max())

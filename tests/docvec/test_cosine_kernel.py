@@ -5,10 +5,10 @@ import pytest
 from ml_dtypes import bfloat16
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.common import devices
-from dvcos_jax.docvec.backends import cpu_cosine
-from dvcos_jax.docvec.kernels import cosine as cosine_on_cpu
-from dvcos_jax.docvec.vectors.embedding import weigh
+from dvcos_jax.docvec.backends import cpu
+from dvcos_jax.docvec.backends import cpu_kernels as cosine_on_cpu
+from dvcos_jax.docvec.model import weigh
+from dvcos_jax.runtime import devices
 
 
 @pytest.mark.parametrize(("alpha", "negatives"), [(4, 2), (6.5, 0.5)])
@@ -42,7 +42,7 @@ def test_the_table_is_rounded_as_jax_rounds_it():
     bits = rng.normal(size=1000).astype(np.float32).view(np.uint32)
     bits[::2] = bits[::2] & 0xFFFF0000 | 0x8000  # These lie halfway between two neighbours.
     rounded = np.empty(1000, np.uint16)
-    cpu_cosine._round_to_bfloat16(bits, rounded)
+    cpu._round_to_bfloat16(bits, rounded)
     np.testing.assert_array_equal(rounded, bits.view(np.float32).astype(bfloat16).view(np.uint16))
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning, load
-from dvcos_jax.common import checkpoints
+from dvcos_jax.classifier import fit
 from dvcos_jax.docvec.solvers import sgd
-from dvcos_jax.supervised import training
+from dvcos_jax.runtime import checkpoints
 
 
 def cut_after(number):
@@ -72,7 +72,7 @@ def test_sgd_resumes_with_its_own_batch_size_where_another_would_be_chosen(
 def test_label_weights_resume_under_other_rounding_but_not_other_labels(
     topics, tmp_path, monkeypatch
 ):
-    def rounded_otherwise(*arguments, exact=training.label_weights):
+    def rounded_otherwise(*arguments, exact=fit.label_weights):
         return np.nextafter(exact(*arguments), np.float32(0))
 
     def first_epoch(labels):
@@ -86,7 +86,7 @@ def test_label_weights_resume_under_other_rounding_but_not_other_labels(
         model.fit(
             texts, labels, checkpoints=tmp_path, checkpoint_minutes=1e-9, callback=cut_after(2)
         )
-    monkeypatch.setattr(training, "label_weights", rounded_otherwise)
+    monkeypatch.setattr(fit, "label_weights", rounded_otherwise)
     assert first_epoch(labels) == 3
     with pytest.warns(DvcosWarning, match="differs in its label weights"):
         assert first_epoch(labels[::-1]) == 1

@@ -13,10 +13,10 @@ from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
 from dvcos_jax.docvec.backends import choose_backend
 from dvcos_jax.docvec.core import PairBatch, Tables, pairs, take_steps
 from dvcos_jax.docvec.core.pairs import Pairs
-from dvcos_jax.docvec.host.alias import alias_table
+from dvcos_jax.docvec.noise import alias_table
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.solvers import sgd, sgd_batches
-from dvcos_jax.docvec.solvers.protocol import SolverSettings
+from dvcos_jax.docvec.solvers import sgd
+from dvcos_jax.docvec.solvers.base import SolverSettings
 
 ALPHA, LAMBDA = 6.0, 0.01
 COUNTS = sparse.csr_array(np.array([[3, 1, 0, 0], [0, 0, 0, 0], [9, 0, 2, 1]], np.float32))
@@ -99,7 +99,7 @@ def step_arguments(rows):
 
 @pytest.mark.parametrize("objective", [Objective(True, ALPHA), Objective(False, l2=LAMBDA)])
 def test_the_tables_are_updated_in_place(objective):
-    compiled = sgd_batches._take_steps_in_place.lower(objective, *step_arguments(100_000)).compile()
+    compiled = sgd._take_steps_in_place.lower(objective, *step_arguments(100_000)).compile()
     memory = compiled.memory_analysis()
     assert memory.alias_size_in_bytes == 2 * 100_000 * 16 * 4
     assert memory.temp_size_in_bytes < 100_000

@@ -8,12 +8,11 @@ import pytest
 from scipy import sparse, stats
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.common import threads
+from dvcos_jax.docvec.backends import cpu_sgd
+from dvcos_jax.docvec.backends.cpu_sgd import Steps, descend, new_table
 from dvcos_jax.docvec.core import PairBatch, Tables, take_steps
-from dvcos_jax.docvec.host import dealing
-from dvcos_jax.docvec.host.dealing import Steps
-from dvcos_jax.docvec.kernels.descent import descend, new_table
 from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.runtime import resources
 
 COUNTS = sparse.csr_array(np.random.default_rng(0).poisson(0.7, (12, 9)).astype(np.float32))
 CHANCES = np.arange(1, 10) / 45
@@ -21,7 +20,7 @@ CHANCES = np.arange(1, 10) / 45
 
 @pytest.fixture
 def small_lots(monkeypatch):
-    monkeypatch.setattr(dealing, "_PAIRS_IN_A_LOT", 8)
+    monkeypatch.setattr(cpu_sgd, "_PAIRS_IN_A_LOT", 8)
 
 
 def tables_of(starts):
@@ -59,7 +58,7 @@ def test_a_step_with_no_pair_only_repels_and_spares_the_document_its_penalty():
 
 def dealt(counts, epochs):
     """Counts the pairs and the negatives of each document and n-gram, and checks the lots."""
-    dealer, found = dealing.Dealer(counts, CHANCES, 3, 0), np.zeros((2, *counts.shape))
+    dealer, found = cpu_sgd.Dealer(counts, CHANCES, 3, 0), np.zeros((2, *counts.shape))
     for lots in (lots for epoch in range(epochs) for lots in dealer.rounds(epoch)):
         assert len(lots) > 1
         all_steps = [dealer.steps(lot) for lot in lots]
@@ -89,7 +88,7 @@ def test_a_weighted_count_is_kept_on_average(small_lots):
 
 def test_any_number_of_threads_gives_one_model(topics, small_lots, monkeypatch):
     def fitted(cores):
-        monkeypatch.setattr(threads, "cores", lambda: cores)
+        monkeypatch.setattr(resources, "cores", lambda: cores)
         model = DocVectorizer(solver="sgd", dimensions=16, epochs=3, backend="cpu")
         return model.fit_transform(topics(60).texts)
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
-from dvcos_jax.common import memory
-from dvcos_jax.data import inputs
+from dvcos_jax.data import arguments
+from dvcos_jax.runtime import resources
 
 
 def small(**settings):
@@ -52,7 +52,7 @@ def test_unlabelled_texts_teach_words_that_no_label_covers(topics):
 def test_label_weights_favour_telling_words_once_labels_are_many(
     topics, monkeypatch, many, weighted
 ):
-    monkeypatch.setattr("dvcos_jax.supervised.planning._MANY_LABELS", many)
+    monkeypatch.setattr("dvcos_jax.classifier.dataset._MANY_LABELS", many)
     train, test = topics(120), topics(100, 1)
     model = small().fit(train.texts, train.labels)
 
@@ -101,7 +101,7 @@ def test_the_end_of_a_long_text_decides(classifier):
 
 
 def test_hundreds_of_classes_stay_within_the_budget_of_weights(topics, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.supervised.views.protocol.MOST_WEIGHTS", 200 * 3100)
+    monkeypatch.setattr("dvcos_jax.classifier.features.base.MOST_WEIGHTS", 200 * 3100)
     classes = [f"c{i}" for i in range(200)]
     train, test = topics(1200, 0, classes), topics(200, 1, classes)
     model = small(features="bag").fit(train.texts, train.labels)
@@ -177,7 +177,7 @@ def test_bad_input_names_its_cause(settings, texts, labels, message):
 
 
 def test_a_text_over_the_limit_is_refused_and_not_cut(classifier, monkeypatch):
-    monkeypatch.setattr(inputs, "MAX_CHARACTERS", 10)
+    monkeypatch.setattr(arguments, "MAX_CHARACTERS", 10)
     with pytest.raises(DvcosError, match=r"X\[1\] has 11 characters, and the limit is 10"):
         classifier.predict(["w1", "w" * 11])
 
@@ -186,6 +186,6 @@ def test_a_text_over_the_limit_is_refused_and_not_cut(classifier, monkeypatch):
     ("free", "message"), [(1e4, "Counting.*`max_ngram`"), (1.2e7, "Training.*Lower `dimensions`")]
 )
 def test_work_that_will_not_fit_is_refused(topics, monkeypatch, free, message):
-    monkeypatch.setattr(memory, "available_memory", lambda: free)
+    monkeypatch.setattr(resources, "available_memory", lambda: free)
     with pytest.raises(DvcosError, match=message):
         small(dimensions=2048).fit(topics(120).texts, topics(120).labels)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
-from dvcos_jax.common import devices
-from dvcos_jax.data import spool
-from dvcos_jax.docvec.vectors import training_set
-from dvcos_jax.text import stacking, tokenizer
+from dvcos_jax.data import tables
+from dvcos_jax.docvec import training_set
+from dvcos_jax.runtime import devices
+from dvcos_jax.text import tokenizer, vocabulary
 
 
 @pytest.mark.parametrize("backend", ["cpu", "xla"])
@@ -23,10 +23,10 @@ def test_spooled_texts_in_small_groups_with_wide_offsets_give_the_same_model(
         return model.fit(iter(train.texts), train.labels, iter(more))
 
     usual = fitted().predict_proba(more)
-    monkeypatch.setattr(spool, "_IN_MEMORY", 500)
+    monkeypatch.setattr(tables, "_IN_MEMORY", 500)
     monkeypatch.setattr(tokenizer, "_GROUP_CHARACTERS", 1000)
     monkeypatch.setattr(training_set, "_GROUP", 300)
-    monkeypatch.setattr(stacking, "_MOST_IN_32_BITS", 100)
+    monkeypatch.setattr(vocabulary, "_MOST_IN_32_BITS", 100)
     model = fitted()
     assert model._vector_model.vocabulary.count(more).indptr.dtype == np.int64
     np.testing.assert_array_equal(model.predict_proba(iter(more)), usual)

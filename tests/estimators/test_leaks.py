@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.data.records import Corpus, Labelled
+from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.evaluation import protocols as evaluation
 
 both_protocols = pytest.mark.parametrize("transductive", [False, True])

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, load
-from dvcos_jax.common import packing, storage
+from dvcos_jax.common import arrays as packing
+from dvcos_jax.common import model_folder
 
 SECRETS = ["tr0ub4dor", "4539148803436467", "correcthorsebattery", "mbeki", "zanzibar"]
 MORE = [
@@ -26,7 +27,7 @@ def rows(topics):
 def readable(model, folder):
     """Returns all that a saved and a pickled model hold, with any compression undone."""
     model.save(folder)
-    _, fields, arrays = storage.load(folder)
+    _, fields, arrays = model_folder.load(folder)
     arrays = packing.unpack(fields["packed"], arrays) if "packed" in fields else arrays
     names = model.ngram_vectors()[0] + load(folder).ngram_vectors()[0]
     return b"".join(

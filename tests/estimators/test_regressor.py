@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import r2_score
 
 from dvcos_jax import DocClassifier, DocRegressor, DvcosError, DvcosWarning, load
-from dvcos_jax.supervised import numbers
+from dvcos_jax.classifier import regression as numbers
 
 
 def graded(size, seed):

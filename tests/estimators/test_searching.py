@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DvcosError
-from dvcos_jax.estimators import searching
+from dvcos_jax.classifier import tune
 
 
 @pytest.fixture
 def run(monkeypatch):
     """Searches where a trial takes a millisecond a text, and returns the changes and the time."""
     now = [0.0]
-    monkeypatch.setattr(searching.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(tune.time, "perf_counter", lambda: now[0])
     defaults, rng = DocClassifier().get_params(), np.random.default_rng(0)
 
     def run(loss, texts=1000, seconds=100, noise=0.1, **start):
@@ -21,7 +21,7 @@ def run(monkeypatch):
             return loss(changes) + noise * rng.normal(size=size)
 
         now[0] = 0
-        chosen = searching.search(DocClassifier(**start), trial, texts, seconds)
+        chosen = tune.search(DocClassifier(**start), trial, texts, seconds)
         return {name: x for name, x in chosen.items() if x != defaults[name]}, now[0]
 
     return run
@@ -44,7 +44,7 @@ def test_a_setting_that_was_given_is_not_searched(run):
 
     assert run(loss, noise=0)[0] == {"C": 3, "max_ngram": 4, "features": "bag"}
     assert run(loss, noise=0, max_ngram=2, alpha=5)[0] == {"C": 3}
-    assert searching.searched(DocClassifier(features="bag"), stated=["C"]) == ["max_ngram"]
+    assert tune.searched(DocClassifier(features="bag"), stated=["C"]) == ["max_ngram"]
 
 
 @pytest.mark.parametrize("texts", [100, 5000, 1_000_000])
@@ -60,7 +60,7 @@ def test_too_little_time_is_refused(run):
 
 
 def test_a_real_search_keeps_what_was_set(topics, monkeypatch):
-    monkeypatch.setattr(searching, "_FIRST_SAMPLE", 20)
+    monkeypatch.setattr(tune, "_FIRST_SAMPLE", 20)
     rows = topics(60)
     model = DocClassifier(features="bag", max_ngram=1)
     chosen = model.tune(rows.texts, rows.labels, topics(20, 1).texts, seconds=600)

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.tables import Labelled
 
 TEXTS = ["cancel my subscription", "cancel the order", "transfer some money", "money transfer"]
 LABELS = ["cancel", "cancel", "pay", "pay"]
@@ -72,7 +72,7 @@ def test_held_out_texts_weigh_the_mending(agrees, weight):
     slips = product((0, 1), (2, 3, 4), "ghijklmnop")
     rows += [(f"{common[y][:at]}{c}{common[y][at + 1 :]}", y ^ (not agrees)) for y, at, c in slips]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dvcos_jax.supervised.training._MOST_WORDS_TO_SPELL", 5)  # so no letters
+        patch.setattr("dvcos_jax.classifier.fit._MOST_WORDS_TO_SPELL", 5)  # so no letters
         model = DocClassifier(features="bag").fit(*zip(*rows, strict=True))
     assert model._predictor.speller.weight == weight
 
@@ -87,7 +87,7 @@ def test_a_new_word_counts_through_its_letters(router, tmp_path):
 
 
 def test_a_corpus_too_large_to_spell_still_mends_typos(monkeypatch):
-    monkeypatch.setattr("dvcos_jax.supervised.training._MOST_WORDS_TO_SPELL", 5)
+    monkeypatch.setattr("dvcos_jax.classifier.fit._MOST_WORDS_TO_SPELL", 5)
     model = DocClassifier(features="bag").fit(TEXTS, LABELS)
     assert "letters" not in [view.name for view in model._predictor.scorer.views]
     assert model.predict(["cancl", "tranfer"]).tolist() == LABELS[1:3]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, compare
-from dvcos_jax.evaluation import comparing
+from dvcos_jax.evaluation import comparison
 from dvcos_jax.evaluation.comparison import Comparison
 
 pytestmark = pytest.mark.slow
@@ -28,7 +28,7 @@ def trained(monkeypatch):
         seeds.append(model.random_state)
         return {"accuracy": 0.5, "documents": 4, "protocol": "inductive", "seconds": 1}
 
-    monkeypatch.setattr(comparing, "_run", run)
+    monkeypatch.setattr(comparison, "_run", run)
     return seeds
 
 

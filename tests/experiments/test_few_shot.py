@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.tables import Labelled
 from experiments import few_shot
 from experiments.reporting import few_shot_tables
 from experiments.shared.recording import record

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.data.records import Corpus
+from dvcos_jax.data.tables import Corpus
 from experiments import (
     epoch_speed,
     few_labels,

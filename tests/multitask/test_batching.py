@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax.bert import Sequences
-from dvcos_jax.multitask.batching import Stream
+from dvcos_jax.multitask.batches import Stream
 
 
 def stream_of(lengths, parts, size, tokens=10**6):

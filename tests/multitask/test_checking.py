@@ -7,7 +7,7 @@ from flax import nnx
 
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.multitask import Task, benchmark_tasks, train
-from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.checks import check_tasks
 from dvcos_jax.settings.multitask import settings_from
 
 PAIRS = [("a", "b"), ("c", "d")]
@@ -47,7 +47,7 @@ def test_a_bad_task_is_named(tasks, flat_bert, number, changes, message):
 
 
 def test_bad_lists_and_settings_are_named(tasks, flat_bert, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.common.memory.available_memory", lambda: 10**5)
+    monkeypatch.setattr("dvcos_jax.runtime.resources.available_memory", lambda: 10**5)
     for arguments, settings, message in [
         ([tasks[0]], {}, "must be a list of Task"),
         ([tasks * 2], {}, "a name of its own"),

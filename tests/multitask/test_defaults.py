@@ -10,7 +10,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from dvcos_jax import load
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.scoring import best_threshold
+from dvcos_jax.multitask.evaluate import best_threshold
 
 LETTERS = list("abcdefghijklmnopqrstuvwxyz")
 FROZEN = {"frozen": True, "dropout": 0}

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning, load
-from dvcos_jax.common.seen import Seen
+from dvcos_jax.data.seen import Seen
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.checking import check_tasks
-from dvcos_jax.multitask.dev_sets import with_dev_sets
+from dvcos_jax.multitask.checks import check_tasks, with_dev_sets
 
 pytestmark = pytest.mark.filterwarnings("ignore:Task .*has no `dev`, so")
 

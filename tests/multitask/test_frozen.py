@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.checks import check_tasks
 
 
 @pytest.mark.slow

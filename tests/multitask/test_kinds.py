@@ -10,8 +10,8 @@ from dvcos_jax import DvcosError, load
 from dvcos_jax.cli.main import main
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.checking import check_tasks
-from dvcos_jax.multitask.scoring import best_temperature
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.evaluate import best_temperature
 from dvcos_jax.multitask.tasks import TaskSpec
 
 SLOTS = {"cats": "B-cat", "dogs": "B-dog", "xyz": "B-other", "a": "O", "b": "O"}

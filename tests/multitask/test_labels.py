@@ -6,7 +6,7 @@ import pytest
 
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.checking import check_tasks
+from dvcos_jax.multitask.checks import check_tasks
 from dvcos_jax.multitask.task_file import read_task_file
 
 STARS = [1, 2, 3, 4, 5] * 6

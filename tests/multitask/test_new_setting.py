@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 
 from dvcos_jax import DvcosError, load
-from dvcos_jax.multitask import Task, saved
-from dvcos_jax.multitask.checking import check_tasks
-from dvcos_jax.multitask.identity import FORMAT_1_SETTINGS, identity
-from dvcos_jax.multitask.workspace import Workspace
-from dvcos_jax.settings.declaring import setting
+from dvcos_jax.multitask import Task
+from dvcos_jax.multitask import model as saved
+from dvcos_jax.multitask.checkpoints import FORMAT_1_SETTINGS, Workspace, identity
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.settings.fields import setting, whole
 from dvcos_jax.settings.multitask import Settings
-from dvcos_jax.settings.rules import whole
 
 SAVED = Path(__file__).parents[1] / "saved"
 TEXTS = ["A good film", "a good story", "a bad film", "a bad story"]

@@ -13,7 +13,7 @@ from dvcos_jax import DvcosError, load, surgery
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.multitask import train
-from dvcos_jax.multitask.trainable import rate_factors
+from dvcos_jax.multitask.optimizer import rate_factors
 
 slow = pytest.mark.slow
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DvcosError, DvcosWarning, load
-from dvcos_jax.common import checkpoints
-from dvcos_jax.multitask import judging, train, workspace
-from dvcos_jax.multitask.workspace import Workspace
+from dvcos_jax.multitask import checkpoints as workspace
+from dvcos_jax.multitask import train, trainer
+from dvcos_jax.multitask.checkpoints import Workspace
+from dvcos_jax.runtime import checkpoints
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +25,7 @@ def test_a_cut_run_with_a_torn_checkpoint_resumes_to_the_same_weights(
     options = {"encoder": flat_bert, "surgery": "pcgrad", "steps": 20, "epochs": 4}
     options |= {"checkpoint_minutes": 1e-9, "learning_rate": 3e-3, "head_learning_rate": 0.02}
     # The last epoch must win, or the weights compared could be from before the cut.
-    monkeypatch.setattr(judging, "_merit", lambda _, scores: scores["pet"]["epoch"])
+    monkeypatch.setattr(trainer, "_merit", lambda _, scores: scores["pet"]["epoch"])
     cut, save = tmp_path / "cut", Workspace.save_if_due
 
     def copy_at_15(self, step, state):

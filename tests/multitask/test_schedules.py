@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DvcosError
-from dvcos_jax.multitask.schedules import ExampleSource, plan, rates
+from dvcos_jax.multitask.batches import ExampleSource, plan, rates
 from dvcos_jax.settings.multitask import settings_from
 
 SIZES = {ExampleSource(0): 1000, ExampleSource(1): 32_000, ExampleSource(2): 3000}

@@ -10,14 +10,13 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from dvcos_jax import surgery
-from dvcos_jax.multitask.checking import check_tasks, take
-from dvcos_jax.multitask.encoding import tokenize
+from dvcos_jax.bert.pretrained import precision
+from dvcos_jax.multitask.batches import tokenize
+from dvcos_jax.multitask.checks import check_tasks, take
+from dvcos_jax.multitask.evaluate import targets_of
 from dvcos_jax.multitask.heads import outputs_of, usual_loss
-from dvcos_jax.multitask.losses import TaskLoss
-from dvcos_jax.multitask.opening import precision
-from dvcos_jax.multitask.preparing import prepare
-from dvcos_jax.multitask.scoring import targets_of
-from dvcos_jax.multitask.steps import Trainer
+from dvcos_jax.multitask.step import TaskLoss, Trainer
+from dvcos_jax.multitask.trainer import prepare
 from dvcos_jax.settings.multitask import settings_from
 
 WEIGHTS = [2.0, 0.5]

@@ -13,7 +13,7 @@ from sklearn import metrics
 
 from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.bert import SentenceEncoder
-from dvcos_jax.multitask import judging, preparing, train
+from dvcos_jax.multitask import train, trainer
 from dvcos_jax.surgery import from_rule
 
 pytestmark = pytest.mark.slow
@@ -87,8 +87,8 @@ def test_a_wrong_call_is_named(trained, call, message):
 
 
 def test_a_frozen_encoder_embeds_once_and_the_best_epoch_is_kept(tasks, flat_bert, monkeypatch):
-    embedded, vectors_of = [], preparing.vectors_of
-    for module in (preparing, judging):
+    embedded, vectors_of = [], trainer.vectors_of
+    for module in (trainer, trainer):
         spy = lambda *a: embedded.append(len(a[2])) or vectors_of(*a)  # noqa: E731
         monkeypatch.setattr(module, "vectors_of", spy)
     texts, labels = tasks[0].dev

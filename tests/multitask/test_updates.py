@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dvcos_jax.multitask.updates import ADAM, Params, TrainingState, update
+from dvcos_jax.multitask.optimizer import ADAM, Params, TrainingState, update
 from dvcos_jax.settings.multitask import settings_from
 
 

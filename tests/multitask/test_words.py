@@ -10,14 +10,13 @@ from hypothesis import strategies as st
 from dvcos_jax import DvcosWarning, load
 from dvcos_jax.bert import BertTokenizer
 from dvcos_jax.cli.main import main
-from dvcos_jax.common.seen import Seen
-from dvcos_jax.data.words import joined
+from dvcos_jax.data.seen import Seen
+from dvcos_jax.data.word_tags import joined
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.batching import WordStream
-from dvcos_jax.multitask.checking import check_tasks
-from dvcos_jax.multitask.dev_sets import with_dev_sets
+from dvcos_jax.multitask.batches import WordStream
+from dvcos_jax.multitask.checks import check_tasks, with_dev_sets
+from dvcos_jax.multitask.heads import tokenize_words
 from dvcos_jax.multitask.task_file import read_task_file
-from dvcos_jax.multitask.words import tokenize_words
 
 SLOTS = {"cats": "B-cat", "dogs": "B-dog", "a": "O", "b": "O"}
 # Each word, and the letters at which it is read.

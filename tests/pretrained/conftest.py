@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dvcos_jax.data.records import Labelled
+from dvcos_jax.data.tables import Labelled
 
 
 @pytest.fixture(scope="session")

@@ -13,11 +13,11 @@ from sklearn.base import clone
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
 from dvcos_jax.bert import SentenceEncoder
-from dvcos_jax.bert.text_encoder import TextEncoder
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.classifier import pretrained
+from dvcos_jax.classifier.targets import class_names
 from dvcos_jax.cli.main import main
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.supervised import pretrained
-from dvcos_jax.supervised.class_names import class_names
 
 
 def small(encoder, **settings):
@@ -88,7 +88,7 @@ def test_similar_compares_the_encoders_vectors_of_unlabelled_texts_too(model, fl
 
 
 def test_many_unlabelled_texts_skip_the_encoder(flat_bert, pets, monkeypatch, capsys):
-    monkeypatch.setattr("dvcos_jax.supervised.encoding._CHARACTERS_TO_SEARCH", 0)
+    monkeypatch.setattr("dvcos_jax.classifier.encoder._CHARACTERS_TO_SEARCH", 0)
     rows, more = pets(10), pets(30, 1).texts
     model = small(flat_bert, features="both", dimensions=8, verbose=True)
     model.fit(rows.texts, rows.labels, more)
@@ -144,7 +144,7 @@ def test_long_texts_are_reported(flat_bert, pets):
 
 
 def test_long_work_is_announced_even_in_a_quiet_fit(flat_bert, pets, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.bert.costs.seconds_to_read", lambda *_: 3000)
+    monkeypatch.setattr("dvcos_jax.bert.inference.seconds_to_read", lambda *_: 3000)
     rows = pets(10)
     with pytest.warns(DvcosWarning, match="Embedding 12 texts will take about 50 minutes"):
         small(flat_bert).fit(rows.texts, rows.labels)

@@ -5,7 +5,7 @@ import pytest
 
 from dvcos_jax import DvcosError
 from dvcos_jax.bert import SentenceEncoder
-from dvcos_jax.common import storage
+from dvcos_jax.common import model_folder
 from dvcos_jax.multitask import Task, train
 
 
@@ -24,4 +24,4 @@ def test_multitask_refuses_a_script_that_its_encoder_cannot_read(flat_bert, tmp_
     rows = ["แกงหวาน", "ข้าวเค็ม"], ["sweet", "salty"]
     with pytest.raises(DvcosError, match=r"'taste'.*cannot read these texts.*multilingual"):
         train([Task("taste", "classification", rows, rows)], encoder=flat_bert, out=tmp_path)
-    assert storage.kind_of(tmp_path) is None
+    assert model_folder.kind_of(tmp_path) is None

@@ -7,8 +7,8 @@ import pytest
 
 from dvcos_jax import DocClassifier
 from dvcos_jax.bert import Bert
-from dvcos_jax.bert.text_encoder import TextEncoder
-from dvcos_jax.common import storage
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.common import model_folder
 from dvcos_jax.multitask import Task, train
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -54,13 +54,13 @@ def test_only_training_adds_to_it_and_every_link_passes_it_on(flat_bert, pets, t
 def test_an_earlier_format_gives_its_own_texts_if_the_encoder_trained_on_them(
     model, setting, trains, tmp_path
 ):
-    _, fields, arrays = storage.load(SAVED / model)
+    _, fields, arrays = model_folder.load(SAVED / model)
     del fields["arrays"], fields["format_version"]
     fields.pop("checksum", None)
     found = []
     for value in (trains, not trains):
         fields["settings"][setting] = value
-        storage.save(tmp_path / str(value), fields["kind"], fields, arrays)
+        model_folder.save(tmp_path / str(value), fields["kind"], fields, arrays)
         seen = TextEncoder.open(tmp_path / str(value)).seen
         found.append(seen.with_label(["A good film", "never met"]).tolist())
     assert found == [[True, False], [False, False]]

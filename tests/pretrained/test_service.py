@@ -3,7 +3,7 @@
 import pytest
 
 from dvcos_jax import DocClassifier, DocRegressor, DvcosError, load
-from dvcos_jax.estimators import searching
+from dvcos_jax.classifier import tune
 
 
 def test_they_take_an_encoder_and_shrinking_does_not(flat_bert, pets, tmp_path, monkeypatch):
@@ -14,7 +14,7 @@ def test_they_take_an_encoder_and_shrinking_does_not(flat_bert, pets, tmp_path, 
     assert regressor.explain("dogs a b").vectors != 0
     model = DocClassifier(**settings)
     assert model.audit(rows.texts, ["dogs", *rows.labels[1:]])[0].row == 0
-    monkeypatch.setattr(searching, "_LADDERS", (("C", (30.0,)),))
+    monkeypatch.setattr(tune, "_LADDERS", (("C", (30.0,)),))
     assert model.tune(rows.texts, rows.labels, seconds=600) == {"C": 30}
     with pytest.raises(DvcosError, match="its encoder, which cannot be shrunk"):
         regressor.shrink(0.001)

@@ -12,16 +12,15 @@ from sklearn.linear_model import LogisticRegression
 
 from dvcos_jax import DocClassifier, load
 from dvcos_jax.bert import Bert, BertConfig, Sequences
-from dvcos_jax.bert.text_encoder import TextEncoder
-from dvcos_jax.bert.word_table import words_of
-from dvcos_jax.common import checkpoints
-from dvcos_jax.multitask import tuning
-from dvcos_jax.multitask.batching import Stream
-from dvcos_jax.multitask.losses import TaskLoss, batch_loss
-from dvcos_jax.multitask.steps import Params, Trainer
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.model import words_of
+from dvcos_jax.classifier.pretrained import encode
+from dvcos_jax.multitask import fine_tune
+from dvcos_jax.multitask.batches import Stream
+from dvcos_jax.multitask.step import Params, TaskLoss, Trainer, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.runtime import checkpoints
 from dvcos_jax.settings.multitask import Settings
-from dvcos_jax.supervised.pretrained import encode
 
 
 def tuned_model(encoder, **settings):
@@ -33,7 +32,7 @@ def test_the_loss_is_a_weighted_cross_entropy_in_which_tags_share_the_truth():
     logits = np.float32([[0.3, -1, 2], [1, 0, 0.5]])
     truth = np.array([[0.5, 0, 0.5], [0, 1, 0]])
     expected = -(truth * special.log_softmax(logits, axis=1)).sum(axis=1) * [2, 0.5]
-    found = jax.vmap(tuning.shared_loss)(logits, tuning._targets(members, np.array([2, 0.5])))
+    found = jax.vmap(fine_tune.shared_loss)(logits, fine_tune._targets(members, np.array([2, 0.5])))
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
@@ -42,7 +41,7 @@ def test_a_step_reads_the_positions_that_the_whole_table_gives():
     sizes = {"type_vocab_size": 1, "pad_token_id": 1, "initializer_range": 0.5}
     config = BertConfig(20, 8, 1, 2, 8, 16, model_type="roberta", **sizes)
     config = replace(config, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
-    bert, head = Bert(config, rngs=nnx.Rngs(0)), tuning.CosineHead(np.eye(2, 8))
+    bert, head = Bert(config, rngs=nnx.Rngs(0)), fine_tune.CosineHead(np.eye(2, 8))
     ids = np.int32([0, 7, 9, 2, 0, 5, 1, 6, 2])
     sequences = Sequences(ids, 0 * ids, np.array([0, 4, 9]), np.zeros(2, bool), 8, 1)
     (batch,) = Stream(sequences, np.int32([0, 1]), 2, 64, 1, (0,)).micro_batches(0)
@@ -56,12 +55,12 @@ def test_a_step_reads_the_positions_that_the_whole_table_gives():
 
 @pytest.mark.slow
 def test_tuning_learns_and_moves_only_the_words_that_it_reads(flat_bert, pets, monkeypatch):
-    monkeypatch.setattr(tuning, "_FEWEST_STEPS", 400)  # The recipe is for pretrained weights.
+    monkeypatch.setattr(fine_tune, "_FEWEST_STEPS", 400)  # The recipe is for pretrained weights.
     encoder, rows = TextEncoder.open(flat_bert, for_tuning=True), pets(40)
     before = np.array(words_of(encoder.bert))
     is_dog = np.array(rows.labels) == "dogs"
     members = sparse.csr_array(np.float32(np.stack([~is_dog, is_dog], axis=1)))
-    tuner = tuning.Tuner(encoder, [*rows.texts[:-1], "z"], members, np.ones(40), 0)
+    tuner = fine_tune.Tuner(encoder, [*rows.texts[:-1], "z"], members, np.ones(40), 0)
     tuned = tuner.tuned(np.arange(39), None, 5, False)
 
     def separation(encoder):
@@ -77,11 +76,11 @@ def test_tuning_learns_and_moves_only_the_words_that_it_reads(flat_bert, pets, m
 
 @pytest.mark.slow
 def test_labels_that_the_encoder_has_memorised_do_not_make_it_confident(flat_bert, monkeypatch):
-    monkeypatch.setattr(tuning, "_FEWEST_STEPS", 600)
+    monkeypatch.setattr(fine_tune, "_FEWEST_STEPS", 600)
     # At the usual rate the encoder learns only most of the labels, and rounding decides how many.
-    monkeypatch.setattr(tuning, "_HIGHEST_RATE", 1e-2)
-    monkeypatch.setattr(tuning, "_MOST_TOKENS", 10**7)
-    monkeypatch.setattr(tuning, "_SHARE_KEPT", 1.0)
+    monkeypatch.setattr(fine_tune, "_HIGHEST_RATE", 1e-2)
+    monkeypatch.setattr(fine_tune, "_MOST_TOKENS", 10**7)
+    monkeypatch.setattr(fine_tune, "_SHARE_KEPT", 1.0)
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 4)) for _ in range(300)]
     labels = rng.integers(2, size=200)

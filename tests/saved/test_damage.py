@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dvcos_jax import DvcosError, load
-from dvcos_jax.common.storage import FORMAT_VERSION
+from dvcos_jax.common.model_folder import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 # Null is a valid value of these, or nothing reads them.

@@ -16,9 +16,9 @@ from flax import nnx
 
 from dvcos_jax import DocClassifier, DocVectorizer
 from dvcos_jax.bert import Bert, BertConfig
-from dvcos_jax.common import checkpoints
-from dvcos_jax.common.storage import FORMAT_VERSION
+from dvcos_jax.common.model_folder import FORMAT_VERSION
 from dvcos_jax.multitask import Task, train
+from dvcos_jax.runtime import checkpoints
 
 HERE = Path(__file__).parent
 TEXTS = ["A good film", "a good story", "a bad film", "a bad story"]

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, load
-from dvcos_jax.common.storage import FORMAT_VERSION
+from dvcos_jax.common.model_folder import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 TEXTS = ["A good film", "a good story!", "a bad film", "a bad story!", "好 film", "好 isn't bad"]

@@ -14,8 +14,9 @@ from flax import nnx
 
 from dvcos_jax import load
 from dvcos_jax.bert import Bert, BertConfig
-from dvcos_jax.common.storage import FORMAT_VERSION
-from dvcos_jax.multitask import Task, saved, train
+from dvcos_jax.common.model_folder import FORMAT_VERSION
+from dvcos_jax.multitask import Task, train
+from dvcos_jax.multitask import model as saved
 from dvcos_jax.multitask.heads import DifferenceHead
 
 HERE = Path(__file__).parent

@@ -22,7 +22,7 @@ from flax import nnx
 
 from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, load
 from dvcos_jax.bert import Bert, BertConfig, BertTokenizer, SentenceEncoder
-from dvcos_jax.common.storage import FORMAT_VERSION
+from dvcos_jax.common.model_folder import FORMAT_VERSION
 from dvcos_jax.multitask import MultitaskModel, Task, train
 
 HERE = Path(__file__).parent

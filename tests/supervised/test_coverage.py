@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
-from dvcos_jax.supervised.coverage import coverage_at, coverage_curve, coverage_for, texts_to_show
+from dvcos_jax.classifier.thresholds import coverage_at, coverage_curve, coverage_for, texts_to_show
 
 
 def test_a_threshold_covers_the_texts_that_reach_it():

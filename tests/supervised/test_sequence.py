@@ -8,9 +8,9 @@ from ml_dtypes import bfloat16
 from scipy import special
 
 from dvcos_jax import DocClassifier, DocRegressor, DvcosError, DvcosWarning, load
-from dvcos_jax.common import checkpoints
-from dvcos_jax.supervised.sequence import network, training
-from dvcos_jax.supervised.sequence.batches import WINDOW, NgramSequences, padded_length
+from dvcos_jax.classifier.sequence import network, training
+from dvcos_jax.classifier.sequence.batches import WINDOW, NgramSequences, padded_length
+from dvcos_jax.runtime import checkpoints
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("usual_promotion")]
 
@@ -109,7 +109,7 @@ def test_a_text_with_no_known_word_gets_the_prior(model):
 
 @pytest.mark.parametrize(("many", "reads"), [(40, True), (41, False)])
 def test_the_accurate_preset_has_a_network_only_for_many_labels(many, reads, monkeypatch, capsys):
-    monkeypatch.setattr("dvcos_jax.supervised.planning._MANY_LABELS", many)
+    monkeypatch.setattr("dvcos_jax.classifier.dataset._MANY_LABELS", many)
     model = DocClassifier.from_preset("accurate", dimensions=16, max_ngram=1, verbose=True)
     assert bool(model.fit(*journeys(40, 0)).explain("ayr bath").sequence) == reads
     assert ("No sequence network" in capsys.readouterr().err) != reads

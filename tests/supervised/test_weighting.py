@@ -3,12 +3,11 @@ import pytest
 from scipy import sparse
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.common.fingerprints import fingerprints
-from dvcos_jax.supervised.label_weights import label_weights, unlabelled_rows
-from dvcos_jax.supervised.labels import membership
-from dvcos_jax.supervised.targets import Targets
-from dvcos_jax.supervised.views.protocol import RegressionRecipe
-from dvcos_jax.text.ordering import order_of
+from dvcos_jax.classifier.features.base import RegressionRecipe
+from dvcos_jax.classifier.fit import label_weights, unlabelled_rows
+from dvcos_jax.classifier.targets import Targets, membership
+from dvcos_jax.data.copies import fingerprints
+from dvcos_jax.text.counts import order_of
 
 WORDS = ["good", "bad", "fine", "poor", "film"]
 LABELLED = [[1, 0, 0, 0, 1]] * 3 + [[0, 1, 0, 0, 1]] * 3
@@ -38,7 +37,7 @@ def test_unlabelled_texts_count_once_and_never_as_copies_of_labelled_ones():
 
 
 def test_the_models_own_labels_give_random_ones_no_confidence(topics, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.supervised.planning._MANY_LABELS", 400)
+    monkeypatch.setattr("dvcos_jax.classifier.dataset._MANY_LABELS", 400)
     rows, model = topics(400), DocClassifier(dimensions=16)
     labels = np.random.default_rng(0).permutation(rows.labels)
     model.fit(rows.texts, labels, unlabeled=topics(400, 2).texts)

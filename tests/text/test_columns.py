@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax.text.columns import take_columns
+from dvcos_jax.text.counts import take_columns
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 1000])
 def test_it_equals_scipys_indexing(chunk, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.text.columns._CHUNK", chunk)
+    monkeypatch.setattr("dvcos_jax.text.counts._CHUNK", chunk)
     rng = np.random.default_rng(chunk)
     for _ in range(50):
         rows, width = rng.integers(0, 9, 2)

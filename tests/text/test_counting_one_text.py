@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dvcos_jax.data.records import COLUMN_BREAK
-from dvcos_jax.text.one_text import count_one
+from dvcos_jax.data.tables import COLUMN_BREAK
+from dvcos_jax.text.counts import count_one
 from dvcos_jax.text.tokenizer import words_by_column
 from dvcos_jax.text.vocabulary import build_vocabulary
 

@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dvcos_jax.text.folding import Folding
-from dvcos_jax.text.tokenizer import tokenize
+from dvcos_jax.text.tokenizer import Folding, tokenize
 
 SAME_WORDS = {
     "dotted capital": ("İyi", "iyi"),

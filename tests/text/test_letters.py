@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dvcos_jax.supervised.words_read import WordsRead
-from dvcos_jax.text.letters import RunWeights
-from dvcos_jax.text.typos import Speller
+from dvcos_jax.classifier.typos import WordsRead
+from dvcos_jax.text.characters import RunWeights, Speller
 from dvcos_jax.text.vocabulary import build_vocabulary, document_frequencies
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)

@@ -2,8 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dvcos_jax.text.revising import pruned, united
-from dvcos_jax.text.vocabulary import build_vocabulary
+from dvcos_jax.text.vocabulary import build_vocabulary, pruned, united
 
 corpora = st.lists(st.text("abcd", min_size=1, max_size=8).map(" ".join), min_size=1, max_size=4)
 

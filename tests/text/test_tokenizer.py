@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dvcos_jax.data.records import COLUMN_BREAK
+from dvcos_jax.data.tables import COLUMN_BREAK
 from dvcos_jax.text import tokenizer
 from dvcos_jax.text.tokenizer import encode, tokenize
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 
-from dvcos_jax.data.records import COLUMN_BREAK
+from dvcos_jax.data.tables import COLUMN_BREAK
 from dvcos_jax.text import tokenizer
 from dvcos_jax.text import vocabulary as module
 from dvcos_jax.text.tokenizer import tokenize

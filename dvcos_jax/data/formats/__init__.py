@@ -7,20 +7,11 @@ from dataclasses import replace
 from itertools import chain
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.paths import as_path
+from dvcos_jax.common.files import as_path
+from dvcos_jax.data.columns import Layout, WordLayout
 from dvcos_jax.data.files import STANDARD_INPUT, File
-from dvcos_jax.data.formats import (
-    delimited,
-    excel,
-    folders,
-    grids,
-    jsonl,
-    parquet,
-    plain,
-    sentences,
-)
-from dvcos_jax.data.layout import Layout, WordLayout
-from dvcos_jax.data.records import Table
+from dvcos_jax.data.formats import conll, delimited, excel, folders, header, json, parquet, plain
+from dvcos_jax.data.tables import Table
 
 _BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv"], "csv"),
@@ -50,7 +41,7 @@ def open_table(source: str, layout: Layout, prompt: bool = False) -> Table:
             return folders.read(source, members, layout)
         (file,) = members.values()
     if isinstance(layout, WordLayout) or layout.format == "conll":
-        return sentences.read(file, layout, _read_file)
+        return conll.read(file, layout, _read_file)
     return _read_file(file, layout)
 
 
@@ -69,7 +60,7 @@ def _read_file(file: File, layout: Layout) -> Table:
     if kind == "csv":
         return delimited.read(file, lines, layout)
     if kind == "jsonl":
-        return jsonl.read(file, lines, layout)
+        return json.read(file, lines, layout)
     return plain.read_fasttext(file, lines) if kind == "fasttext" else plain.read_lines(file, lines)
 
 
@@ -79,7 +70,7 @@ def _is_table(file: File) -> bool:
 
 def _tell_misnamed(lines: Iterator[str], layout: Layout) -> tuple[str, Iterator[str]]:
     """Tells fastText's lines and JSON from a table, in a file whose name ends in `.csv`."""
-    early = grids.through_first(lines, str.strip)
+    early = header.through_first(lines, str.strip)
     first = early[-1] if early else ""
     lines = chain(early, lines)
     if _JSON_START.match(first) and not delimited.has_header(early, layout):
@@ -100,7 +91,7 @@ def _tell_format(file: File, lines: Iterator[str], layout: Layout) -> tuple[str,
 
     The first line settles the format if it can, so that a pipe need not wait.
     """
-    early = grids.through_first(lines, str.strip)
+    early = header.through_first(lines, str.strip)
     first = early[-1] if early else ""
     if _JSON_START.match(first):
         kind = "jsonl"
@@ -109,7 +100,7 @@ def _tell_format(file: File, lines: Iterator[str], layout: Layout) -> tuple[str,
     elif layout.separator or not layout.header or delimited.has_header(early, layout):
         kind = "csv"
     else:
-        more, lines = file.look_ahead(lines, grids.HEADER_WITHIN)
+        more, lines = file.look_ahead(lines, header.HEADER_WITHIN)
         early += more
         if any(word.startswith(plain.LABEL) for line in early for word in line.split()):
             kind = "fasttext"

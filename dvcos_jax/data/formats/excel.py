@@ -10,11 +10,12 @@ from itertools import islice
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import limits
+from dvcos_jax.data import files
+from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.files import File
-from dvcos_jax.data.formats import grids, surveys
-from dvcos_jax.data.layout import Layout
-from dvcos_jax.data.records import CellError, Gaps, Row, Table
+from dvcos_jax.data.formats import header as grids
+from dvcos_jax.data.formats import header as surveys
+from dvcos_jax.data.tables import CellError, Gaps, Row, Table
 
 _Range = tuple[tuple[int, int], tuple[int, int]]  # the row and the column of two corners
 
@@ -47,12 +48,12 @@ def _check_sizes(name: str, content: bytes) -> None:
     """Refuses too long a text in a zipped workbook's XML, which calamine would unpack whole."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(content)) as archive:
         for member in archive.infolist():
-            if member.filename.endswith(".xml") and member.file_size > limits.LONGEST_ROW:
+            if member.filename.endswith(".xml") and member.file_size > files.LONGEST_ROW:
                 with archive.open(member) as xml:
                     size = 0  # since the last tag
-                    while piece := xml.read(limits.PIECE):
+                    while piece := xml.read(files.PIECE):
                         size = 0 if b"<" in piece else size + len(piece)
-                        limits.check_bytes(size, name)
+                        files.check_bytes(size, name)
 
 
 def _sheets(file: File, content: bytes) -> tuple[dict[str, list[Row]], dict[str, list[_Range]]]:

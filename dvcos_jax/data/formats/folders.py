@@ -12,11 +12,11 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data import limits
+from dvcos_jax.data import files as limits
+from dvcos_jax.data.arguments import MAX_CHARACTERS
+from dvcos_jax.data.columns import SPLITS, Layout
 from dvcos_jax.data.files import File, reading
-from dvcos_jax.data.inputs import MAX_CHARACTERS
-from dvcos_jax.data.layout import SPLITS, Layout
-from dvcos_jax.data.records import Row, Table
+from dvcos_jax.data.tables import Row, Table
 
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini"}
 _TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}

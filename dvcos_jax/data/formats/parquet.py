@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data import limits
+from dvcos_jax.data import files
 from dvcos_jax.data.files import File
-from dvcos_jax.data.records import Row, Table
+from dvcos_jax.data.tables import Row, Table
 
 
 def read(file: File) -> Table:
@@ -41,7 +41,7 @@ def _check_sizes(name: str, metadata: Any) -> None:
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for column in map(group.column, range(group.num_columns)):
             where = f"{name}, column {column.path_in_schema!r}"
-            limits.check_bytes(column.total_uncompressed_size // max(column.num_values, 1), where)
+            files.check_bytes(column.total_uncompressed_size // max(column.num_values, 1), where)
 
 
 def _values(column: Any) -> list[Any]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from dvcos_jax.data.files import File
-from dvcos_jax.data.records import Row, Table
+from dvcos_jax.data.tables import Row, Table
 
 LABEL = "__label__"
 _LABELS = re.compile(rf"(?<!\S){LABEL}(\S*)\s*")

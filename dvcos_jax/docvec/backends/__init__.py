@@ -15,11 +15,11 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any, Protocol
 
-from dvcos_jax.common import processes
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.forks import refuse_forked_jax
-from dvcos_jax.docvec.backends.side import Problem, Side, Start
-from dvcos_jax.docvec.host.tables import AnyArray
+from dvcos_jax.docvec.backends.base import Problem, Side, Start
+from dvcos_jax.docvec.noise import AnyArray
+from dvcos_jax.runtime import process
+from dvcos_jax.runtime.process import refuse_forked_jax
 
 
 class Backend(Protocol):
@@ -51,7 +51,7 @@ def choose_backend(name: str, own_score: bool = False, alone: bool = False) -> B
     refuse_forked_jax()
     if name == "cpu" and own_score:
         raise DvcosError("The cpu kernel cannot run your own `objective`. Set `backend` to 'auto'.")
-    needed = own_score or (processes.several() and not alone)
+    needed = own_score or (process.several() and not alone)
     if name == "xla" or (name == "auto" and (needed or _has_accelerator())):
         import jax
 

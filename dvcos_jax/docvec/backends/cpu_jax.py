@@ -6,16 +6,14 @@ import jax
 import numpy as np
 from ml_dtypes import bfloat16
 
-from dvcos_jax.common import simd
-from dvcos_jax.common.threads import thread_map
-from dvcos_jax.docvec.backends.row_stream import RowStream
-from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
-from dvcos_jax.docvec.core.noise import Sample, with_maths
-from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
-from dvcos_jax.docvec.host import noise
-from dvcos_jax.docvec.host.tables import widen
-from dvcos_jax.docvec.kernels import attraction as kernel
+from dvcos_jax.docvec import noise
+from dvcos_jax.docvec.backends import cpu_kernels as kernel
+from dvcos_jax.docvec.backends.base import Fixed, Problem, RowStream, Start
+from dvcos_jax.docvec.core.steps import Loss, Sample, State, Weights, step, with_maths
+from dvcos_jax.docvec.noise import widen
 from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.runtime import jit
+from dvcos_jax.runtime.resources import thread_map
 
 _step_in_place = jax.jit(step, donate_argnames="state")
 
@@ -93,7 +91,7 @@ class CpuSide:
 
     def table(self) -> np.ndarray:
         shape = len(self.noise_weights), self._blocks[0].state.rows.shape[1]
-        table = simd.aligned(shape, bfloat16)
+        table = jit.aligned(shape, bfloat16)
 
         def write(block: _Block) -> None:
             table[block.span] = block.unpadded(block.state.rows)

@@ -8,25 +8,87 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
+from scipy import sparse
 
-from dvcos_jax.common import devices
-from dvcos_jax.common.devices import AXIS, REPEATED, SPLIT
-from dvcos_jax.docvec.backends import pieces
-from dvcos_jax.docvec.backends.pieces import Pieces
-from dvcos_jax.docvec.backends.row_stream import RowStream
-from dvcos_jax.docvec.backends.side import Fixed, Problem, Start
-from dvcos_jax.docvec.core import noise
-from dvcos_jax.docvec.core.rows import Loss, State, Weights, step
-from dvcos_jax.docvec.host.noise import HostMoments, moments
-from dvcos_jax.docvec.host.tables import AnyArray, widen
+from dvcos_jax.docvec import core
+from dvcos_jax.docvec.backends.base import Fixed, Problem, RowStream, Start
+from dvcos_jax.docvec.core import steps as noise
+from dvcos_jax.docvec.core.steps import Loss, State, Weights, step
+from dvcos_jax.docvec.noise import AnyArray, HostMoments, moments, widen
 from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.runtime import devices
+from dvcos_jax.runtime.devices import AXIS, REPEATED, SPLIT
+
+# FROM docvec.backends.pieces: The sum over non-zeros (see `backends`) in XLA: gathers and
+# `jax.grad`, in one shape.
+#
+# Each row's non-zeros are cut into pieces of one width, and the pieces' results are added up.
+
+WIDTH = 16
+
+
+class Pieces(NamedTuple):
+    """The non-zeros in pieces. Block `b` has the batches from `bounds[b]` to `bounds[b + 1]`."""
+
+    columns: AnyArray  # `[batches, pieces, width]`
+    counts: AnyArray  # zero where a piece is padded
+    owners: AnyArray  # `[batches, pieces]`: the row within its block, in rising order
+    bounds: AnyArray
+
+
+def batch_bounds(lengths: np.ndarray, batch: int) -> np.ndarray:
+    """Returns `Pieces.bounds`. `lengths` has each row's number of non-zeros: `[blocks, rows]`."""
+    pieces = (-(-lengths // WIDTH)).sum(axis=1, dtype=np.int64)
+    return np.append(0, np.cumsum(-(-pieces // batch)))
+
+
+def cut(counts: sparse.csr_array, lengths: np.ndarray, batch: int, batches: int) -> Pieces:
+    """Cuts the counts into `batches` batches of `batch` pieces, padded with zero counts.
+
+    `lengths` is as for `batch_bounds`, with zeros after the last row.
+    """
+    bounds = batch_bounds(lengths, batch)
+    offsets = np.cumsum(lengths.sum(axis=1, dtype=np.int64))
+    columns = np.zeros((batches, batch, WIDTH), np.int32)
+    values = np.zeros((batches, batch, WIDTH), np.float32)
+    owners = np.full((batches, batch), lengths.shape[1] - 1, np.int32)
+    for own, first, stop in zip(lengths.astype(np.int64), bounds, offsets, strict=False):
+        pieces = -(-own // WIDTH)
+        source = slice(stop - own.sum(), stop)
+        padding = pieces * WIDTH - own
+        places = np.arange(own.sum()) + np.repeat(np.cumsum(padding) - padding, own)
+        columns[first:].reshape(-1)[places] = counts.indices[source]
+        values[first:].reshape(-1)[places] = counts.data[source]
+        owners[first:].reshape(-1)[: pieces.sum()] = np.repeat(np.arange(len(own)), pieces)
+    return Pieces(columns, values, owners, bounds.astype(np.int32))
+
+
+def attraction(
+    pieces: Pieces, block: Array | int, rows: Array, table: Array, objective: Objective
+) -> tuple[Array, Array]:
+    """Returns the losses `[B]` and gradients `[B, D]` of a block's rows, summed over the pieces."""
+    columns, counts, all_owners, bounds = map(jnp.asarray, pieces)
+
+    def add_batch(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        owners = all_owners[batch]
+        others = jnp.asarray(table).at[columns[batch]].get(mode="promise_in_bounds")
+        parts = core.attraction(objective, rows[owners], jnp.asarray(widen(others)), counts[batch])
+        return jax.tree.map(
+            lambda total, part: total.at[owners].add(part, indices_are_sorted=True), totals, parts
+        )
+
+    zeros = jnp.zeros(len(rows), jnp.float32), jnp.zeros_like(rows)
+    return jax.lax.fori_loop(bounds[block], bounds[block + 1], add_batch, zeros)
+
+
+# FROM docvec.backends.xla:
 
 
 class XlaBackend:
@@ -69,13 +131,13 @@ class XlaSide:
 
         all_lengths = np.diff(counts.indptr)
         lengths = [self._part(all_lengths, place) for place in range(mesh.size)]
-        batches = _rounded_up(max(int(pieces.batch_bounds(own, batch)[-1]) for own in lengths))
+        batches = _rounded_up(max(int(batch_bounds(own, batch)[-1]) for own in lengths))
 
-        def cut(place: int) -> Pieces:
+        def cut_for(place: int) -> Pieces:
             own = counts[place :: mesh.size] if mesh.size > 1 else counts
-            return pieces.cut(own, lengths[place], batch, batches)
+            return cut(own, lengths[place], batch, batches)
 
-        self._pieces = devices.split(mesh, cut)
+        self._pieces = devices.split(mesh, cut_for)
         self._weights = Weights(*map(self._split, (problem.noise_weights, problem.penalty_weights)))
         self._shares = self._split(problem.shares)
         steps = problem.step_shares
@@ -187,7 +249,7 @@ def improve(
             share = 1.0 if step_shares is None else step_shares[block]
 
             def take_step(now: State, length: Array) -> tuple[State, Loss]:
-                pull = pieces.attraction(nonzeros, block, now.rows, table, objective)
+                pull = attraction(nonzeros, block, now.rows, table, objective)
 
                 def move(term: noise.Noise) -> tuple[State, Loss]:
                     own = length * share

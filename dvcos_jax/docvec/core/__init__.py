@@ -5,10 +5,19 @@ solver's step, with `Moments` or a `Sample` for the noise. `take_steps` is the p
 them donates its arguments, so all are safe in a loop of your own.
 """
 
-from dvcos_jax.docvec.core.inputs import Ngrams, PairSampler, count_ngrams
-from dvcos_jax.docvec.core.noise import Moments, Sample
-from dvcos_jax.docvec.core.rows import Loss, State, Weights, attraction, step
-from dvcos_jax.docvec.core.sgd import PairBatch, Tables, take_steps
+from dvcos_jax.docvec.core.pairs import Ngrams, PairSampler, count_ngrams
+from dvcos_jax.docvec.core.steps import (
+    Loss,
+    Moments,
+    PairBatch,
+    Sample,
+    State,
+    Tables,
+    Weights,
+    attraction,
+    step,
+    take_steps,
+)
 
 __all__ = [
     "Loss",

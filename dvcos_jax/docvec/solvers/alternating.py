@@ -15,14 +15,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common.allocator import return_freed_memory
+from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import Backend
-from dvcos_jax.docvec.backends.row_stream import RowStream
-from dvcos_jax.docvec.backends.side import Fixed, Problem, Side, Start
-from dvcos_jax.docvec.host import noise
-from dvcos_jax.docvec.host.terms import Terms
-from dvcos_jax.docvec.kernels.cosine import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
-from dvcos_jax.docvec.solvers.protocol import (
+from dvcos_jax.docvec.backends.base import Fixed, Problem, RowStream, Side, Start
+from dvcos_jax.docvec.backends.cpu_kernels import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
+from dvcos_jax.docvec.objective_spec import Terms
+from dvcos_jax.docvec.solvers.base import (
     OnEpoch,
     Reached,
     SolverSettings,
@@ -31,6 +29,7 @@ from dvcos_jax.docvec.solvers.protocol import (
     typical,
     warn_of_no_fit,
 )
+from dvcos_jax.runtime.process import return_freed_memory
 
 # The lengths of the n-grams' and the documents' steps, and the documents' momentum.
 _PLAIN_STEPS, _PLAIN_MOMENTUM = (0.4, 0.15), 0.7

@@ -1,20 +1,25 @@
 """The paper's solver: stochastic gradient descent on (document, n-gram) pairs."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy import sparse
 
+from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import Backend
-from dvcos_jax.docvec.backends.row_stream import RowStream
-from dvcos_jax.docvec.host import noise
+from dvcos_jax.docvec.backends.base import RowStream
+from dvcos_jax.docvec.backends.cpu_sgd import Dealer, Lot, descend, new_table
+from dvcos_jax.docvec.core.pairs import Pairs, chunk_pairs
+from dvcos_jax.docvec.core.steps import Tables, take_steps
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
-from dvcos_jax.docvec.solvers.protocol import (
+from dvcos_jax.docvec.solvers.base import (
     NO_BATCHES,
     OnEpoch,
     Reached,
@@ -24,8 +29,138 @@ from dvcos_jax.docvec.solvers.protocol import (
     typical,
     warn_of_no_fit,
 )
-from dvcos_jax.docvec.solvers.sgd_batches import BatchRun
-from dvcos_jax.docvec.solvers.sgd_kernel import KernelRun
+from dvcos_jax.runtime.resources import thread_map
+
+# FROM docvec.solvers.sgd_batches: A run of `sgd` in JAX, on any device and for any objective.
+#
+# A step adds up the updates of a mini-batch, so the learning rate is the paper's at any batch
+# size.
+
+_take_steps_in_place = jax.jit(take_steps, donate_argnames="tables")
+
+
+class BatchRun:
+    """An `sgd.Run` whose epochs shuffle all the pairs together."""
+
+    def __init__(
+        self,
+        counts: sparse.csr_array,
+        noise: np.ndarray,
+        settings: SolverSettings,
+        start: Callable[[int], np.ndarray],
+        device: Any,
+    ) -> None:
+        self._objective = Objective._of(settings.objective)
+        sizes = int(settings.negatives), settings.batch_size
+        self._pairs = Pairs(counts, noise, *sizes, settings.seed, device, chunk_pairs(device))
+        self._tables = Tables(*(jax.device_put(start(rows), device) for rows in counts.shape))
+        damping = [_damping(shares, settings.batch_size) for shares in self._pairs.shares]
+        self._damping = jax.device_put(damping, device)
+
+    def epoch(self, number: int, rate: float) -> float:
+        rates = Tables(*(rate * damping for damping in self._damping))
+        losses: list[Array] = []
+        total = 0
+        for chunk, size in self._pairs.epoch(number):
+            jax.block_until_ready(losses[-2:-1])  # The host stays only a little ahead.
+            steps = math.ceil(size / chunk.real.shape[1])
+            self._tables, loss = _take_steps_in_place(
+                self._objective, self._tables, chunk, steps, rates
+            )
+            losses.append(loss)
+            total += size
+        return sum(map(float, losses)) / max(total, 1)
+
+    def state(self) -> Iterable[np.ndarray]:
+        return jax.device_get(self._tables)
+
+    def documents(self) -> np.ndarray:
+        return np.array(self._tables.documents)
+
+    def stored_ngrams(self) -> np.ndarray:
+        return np.asarray(stored(self._objective, self._tables.ngrams))
+
+
+@jax.jit
+def stored(objective: Objective, ngrams: Array) -> Array:
+    """Returns n-grams' rows as `Trained` holds them."""
+    return jax.vmap(objective.project)(ngrams).astype(jnp.bfloat16).view(jnp.uint16)
+
+
+def _damping(shares: np.ndarray, batch_size: int) -> np.ndarray:
+    """Returns a factor on each row's rate, by the row's share of the pairs.
+
+    A row that most batches name several times takes the mean of its updates, on average.
+    They are all worked out from one old value, so their sum would overshoot.
+    """
+    return np.asarray(1 / np.maximum(1, (batch_size - 1) * shares), np.float32)
+
+
+# FROM docvec.solvers.sgd_kernel: A run of `sgd` in the CPU's kernel: one pair at a time, and
+# document by document.
+
+_ROWS_AT_ONCE = 1 << 14  # A table may fill half the memory, so it is never copied whole.
+
+
+class KernelRun:
+    """An `sgd.Run` for the built-in objectives, on every core."""
+
+    def __init__(
+        self,
+        counts: sparse.csr_array,
+        noise: np.ndarray,
+        settings: SolverSettings,
+        start: Callable[[int], np.ndarray],
+    ) -> None:
+        self._settings = settings
+        self._dealer = Dealer(counts, noise / noise.sum(), settings.negatives, settings.seed)
+        self._tables = [new_table(rows, settings.dimensions) for rows in counts.shape]
+        self._places = np.arange(counts.shape[0]), self._dealer.places()
+        for table, places in zip(self._tables, self._places, strict=True):
+            for rows in _in_pieces(places):
+                table[rows, : settings.dimensions] = start(len(rows))
+
+    def epoch(self, number: int, rate: float) -> float:
+        take = partial(self._take, rate)
+        sums = [found for lots in self._dealer.rounds(number) for found in thread_map(take, lots)]
+        loss, pairs = map(sum, zip(*sums, strict=True))
+        # The kernel is compiled on the promise of finite numbers, so its loss may hide a NaN.
+        return loss / max(pairs, 1) if np.isfinite(self._tables[0]).all() else math.nan
+
+    def state(self) -> Iterator[np.ndarray]:
+        for table, places in zip(self._tables, self._places, strict=True):
+            yield from self._rows(table, places)
+
+    def documents(self) -> np.ndarray:
+        return self._tables[0][:, : self._settings.dimensions].copy()
+
+    def stored_ngrams(self) -> np.ndarray:
+        objective = Objective._of(self._settings.objective)
+        bits = np.empty((len(self._tables[1]), self._settings.dimensions), np.uint16)
+        pieces = self._rows(self._tables[1], self._places[1])
+        for rows, place in zip(pieces, _in_pieces(bits), strict=True):
+            place[:] = stored(objective, rows)
+        return bits
+
+    def _take(self, rate: float, lot: Lot) -> tuple[float, int]:
+        """Takes a lot's steps, and returns their summed loss and their number of pairs."""
+        steps = self._dealer.steps(lot)
+        steps = steps._replace(ngrams=self._places[1][steps.ngrams])
+        documents, ngrams = self._tables
+        loss = descend(self._settings.objective, documents, ngrams, steps, rate)
+        return loss, int(steps.has_pair.sum())
+
+    def _rows(self, table: np.ndarray, places: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields copies of a table's rows in their own order, without their padding."""
+        for rows in _in_pieces(places):
+            yield table[rows, : self._settings.dimensions]
+
+
+def _in_pieces(array: np.ndarray) -> list[np.ndarray]:
+    return np.split(array, range(_ROWS_AT_ONCE, len(array), _ROWS_AT_ONCE))
+
+
+# FROM docvec.solvers.sgd:
 
 _NEGATIVES, _PAIRS_IN_A_RUN = 5.0, 10_000_000
 _FEWEST_STEPS, _CACHED_NUMBERS = 64, 1 << 17  # in an epoch, and in a batch

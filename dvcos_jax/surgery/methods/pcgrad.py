@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dvcos_jax.surgery.gram import reciprocal
-from dvcos_jax.surgery.masks import Mask
+from dvcos_jax.surgery.linalg import reciprocal
 from dvcos_jax.surgery.rules import Surgery, from_rule, require_key
+from dvcos_jax.surgery.transformation import Mask
 
 
 def pcgrad(key: jax.Array, *, shared: Mask = None, num_tasks: int | None = None) -> Surgery:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse, special
 
 from dvcos_jax import DvcosWarning
-from dvcos_jax.supervised.linear import logistic
+from dvcos_jax.classifier import logistic
 
 
 def problem(seed, texts, features, classes):

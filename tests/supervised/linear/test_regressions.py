@@ -4,22 +4,19 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
-from dvcos_jax.supervised.inputs import Inputs
-from dvcos_jax.supervised.labels import membership
-from dvcos_jax.supervised.linear.regressions import fit_regressions
-from dvcos_jax.supervised.targets import Targets
-from dvcos_jax.supervised.views import naive_bayes
-from dvcos_jax.supervised.views.dense import centre_and_scale
-from dvcos_jax.supervised.views.protocol import RegressionRecipe
-from dvcos_jax.supervised.views.spelling import spellings
+from dvcos_jax.classifier.features import ngrams
+from dvcos_jax.classifier.features.base import Inputs, RegressionRecipe, spellings
+from dvcos_jax.classifier.features.dense import centre_and_scale
+from dvcos_jax.classifier.logistic import fit_regressions
+from dvcos_jax.classifier.targets import Targets, membership
 
 
 def test_two_equal_classes_get_wang_and_mannings_ratios():
     counts = sparse.csr_array([[3.0, 1, 0, 0], [1, 0, 0, 0], [0, 5, 1, 0], [0, 0, 1, 0]])
     members, ratios = Targets(membership([[0], [0], [], []], [0]), True), np.log([3, 1, 1 / 3, 1])
-    (found,) = naive_bayes.Ratios(counts, members, a=2).summaries(np.asarray)
+    (found,) = ngrams.Ratios(counts, members, a=2).summaries(np.asarray)
     np.testing.assert_allclose(found[:, 0], ratios, atol=1e-6)
-    np.testing.assert_allclose(naive_bayes.largest_ratios(counts, members), abs(ratios), atol=1e-6)
+    np.testing.assert_allclose(ngrams.largest_ratios(counts, members), abs(ratios), atol=1e-6)
 
 
 @pytest.mark.parametrize("joined", [False, True])
@@ -31,7 +28,7 @@ def test_the_folded_weights_equal_scikit_learns_regressions_on_the_views(joined)
     rows = sparse.csr_array(counts)
     members = Targets(sparse.csr_array(inside[:, None], dtype=np.float32), exclusive=True)
 
-    ((ratios,),) = naive_bayes.Ratios(rows, members, a=1 + joined).summaries(np.transpose)
+    ((ratios,),) = ngrams.Ratios(rows, members, a=1 + joined).summaries(np.transpose)
     bag, centred = (counts > 0) * ratios, vectors - vectors.mean(axis=0)
     squares = np.square(bag).sum(axis=1, keepdims=True)
     views = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from dvcos_jax.supervised.linear.stack import fit_stack
+from dvcos_jax.classifier.stack import fit_stack
 
 WEIGHTS = np.array([2.0, 0.5, 0.1])
 

@@ -1,0 +1,192 @@
+"""Token sequences of any lengths, and batches of them in a few fixed shapes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dvcos_jax.bert.layers import POOLINGS
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.settings.fields import whole
+
+# FROM bert.batching:
+
+
+class Tokens(NamedTuple):
+    """A padded batch: the arguments of `Bert`, in order. Each is int32 `[rows, length]`."""
+
+    input_ids: np.ndarray
+    attention_mask: np.ndarray
+    token_type_ids: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """Holds unpadded sequences end to end: number `i` is `ids[offsets[i]:offsets[i + 1]]`.
+
+    `BertTokenizer.encode` makes them, and `pad` or `batches` turns them into `Tokens`.
+    """
+
+    ids: np.ndarray
+    type_ids: np.ndarray
+    offsets: np.ndarray
+    truncated: np.ndarray  # whether each was cut to `max_length`
+    max_length: int
+    pad_id: int
+
+    def __len__(self) -> int:
+        return len(self.truncated)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of tokens in each sequence, special tokens included."""
+        return np.diff(self.offsets)
+
+    def pad(
+        self, rows: Sequence[int] | np.ndarray | None = None, shape: tuple[int, int] | None = None
+    ) -> Tokens:
+        """Returns the sequences numbered `rows`, by default all, padded to `shape`.
+
+        The default shape has their number, and the least of a few fixed lengths that holds them.
+        Rows beyond theirs are all padding.
+        """
+        rows = np.arange(len(self)) if rows is None else np.asarray(rows, np.int64)
+        starts = self.offsets[:-1][rows]
+        ends = self.offsets[1:][rows]
+        longest = int((ends - starts).max(initial=0))
+        shape = shape or (len(rows), fixed_length(longest, self.max_length))
+        if shape[0] < len(rows) or shape[1] < longest:
+            raise DvcosError(f"`shape` is {shape}, and must be at least {(len(rows), longest)}.")
+
+        places = starts[:, None] + np.arange(shape[1])
+        mask = np.zeros(shape, bool)
+        mask[: len(rows)] = places < ends[:, None]
+        real_places = places[mask[: len(rows)]]
+        ids = np.full(shape, self.pad_id, np.int32)
+        ids[mask] = self.ids[real_places]
+        types = np.zeros(shape, np.int32)
+        types[mask] = self.type_ids[real_places]
+        return Tokens(ids, mask.astype(np.int32), types)
+
+    def _take(self, rows: np.ndarray) -> "Sequences":
+        lengths = self.lengths[rows]
+        offsets = np.append(0, np.cumsum(lengths))
+        places = np.arange(offsets[-1]) + np.repeat(self.offsets[rows] - offsets[:-1], lengths)
+        ids, types = self.ids[places], self.type_ids[places]
+        return Sequences(ids, types, offsets, self.truncated[rows], self.max_length, self.pad_id)
+
+
+def fixed_length(length: int, limit: int) -> int:
+    """Rounds a length up to 8, 12, 16, 24, 32, 48 and so on, or to `limit`."""
+    power_of_two = 1 << (max(length, 8) - 1).bit_length()
+    halfway = power_of_two * 3 // 4  # between that power and the one before
+    rounded = halfway if 8 < length <= halfway else power_of_two
+    return min(rounded, limit)
+
+
+def batches(sequences: Sequences, tokens: int = 1024) -> Iterator[tuple[np.ndarray, Tokens]]:
+    """Yields every sequence once, longest first, in batches of a few fixed shapes.
+
+    Each item is `(rows, batch)`: the sequences' numbers, and their `Tokens`. A batch has room for
+    about `tokens` tokens, and there is one shape for each fixed length, so a jitted function
+    compiles a few times at most. Only the last batch can have rows of padding, which follow the
+    `len(rows)` real ones. If that batch is small, its number of rows in all is a power of two.
+
+    >>> from dvcos_jax.bert import BertTokenizer
+    >>> sequences = BertTokenizer.from_pretrained(checkpoint).encode(["cats", "cats and dogs"])
+    >>> [(rows.tolist(), batch.input_ids.shape) for rows, batch in batches(sequences)]
+    [([1, 0], (2, 8))]
+    """
+    whole(1).check("tokens", tokens)
+    lengths = sequences.lengths
+    order = np.argsort(-lengths, kind="stable")
+    used = set()
+    while len(order):
+        length = fixed_length(int(lengths[order[0]]), sequences.max_length)
+        room = max(tokens // length, 1)
+        rows, order = order[:room], order[room:]
+        if length not in used:  # Its shape is yet to be compiled, so it may as well be small.
+            room = min(room, 1 << (len(rows) - 1).bit_length())
+        used.add(length)
+        yield rows, sequences.pad(rows, (room, length))
+
+
+# FROM bert.packing: Packs several sequences into each row, so that a batch of any lengths has
+# almost no padding.
+
+
+class Packed(NamedTuple):
+    """A batch of packed rows. The first four arrays are `[rows, width]`.
+
+    A sequence's start is the place of its first token, in the rows laid end to end. A token's owner
+    is the start of its sequence, and it attends only to tokens with the same owner.
+    """
+
+    ids: Any
+    type_ids: Any
+    positions: Any
+    owners: Any  # -1 for padding
+    starts: Any  # [sequences]
+
+
+def first_fit(lengths: Sequence[int], width: int) -> list[int]:
+    """Puts each sequence in the first row that has room for it, and returns their starts."""
+    starts = []
+    used: list[int] = []  # the tokens in each row so far
+    for length in lengths:
+        row = next((i for i, taken in enumerate(used) if taken + length <= width), len(used))
+        if row == len(used):
+            used.append(0)
+        starts.append(row * width + used[row])
+        used[row] += length
+    return starts
+
+
+def pack(
+    sequences: Sequences, numbers: np.ndarray, starts: np.ndarray, shape: tuple[int, int]
+) -> Packed:
+    """Puts the sequences of those `numbers` at `starts`, in rows of that `shape`.
+
+    A sequence may be named twice with the same start, which fills a fixed number of starts.
+    """
+    arrays = np.zeros((4, shape[0] * shape[1]), np.int32)
+    ids, types, positions, owners = arrays
+    ids[:] = sequences.pad_id
+    owners[:] = -1
+    for number, start in zip(numbers, starts, strict=True):
+        source = slice(*sequences.offsets[number : number + 2])
+        length = source.stop - source.start
+        place = slice(start, start + length)
+        ids[place] = sequences.ids[source]
+        types[place] = sequences.type_ids[source]
+        positions[place] = np.arange(length)
+        owners[place] = start
+    ids, types, positions, owners = arrays.reshape(4, *shape)
+    return Packed(ids, types, positions, owners, starts.astype(np.int32))
+
+
+def pool_packed(states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
+    """Pools hidden states `[rows, width, hidden]` into one vector for each of the starts."""
+    states = states.reshape(-1, states.shape[-1])
+    if pooling == "cls":
+        return states[packed.starts]
+    masks = packed.starts[:, None] == packed.owners.reshape(1, -1)
+    if pooling != "mean":
+        return jax.vmap(POOLINGS[pooling], (None, 0))(states, masks)
+    weights = masks.astype(states.dtype)
+    return jnp.matmul(weights / weights.sum(axis=1, keepdims=True), states, precision="highest")
+
+
+def pool_by_row(states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
+    """Gives what `pool_packed` does, and reads only each sequence's own row.
+
+    This is cheaper for a large batch, and dearer to differentiate.
+    """
+    rows, places = jnp.divmod(packed.starts, states.shape[1])
+    if pooling == "cls":
+        return states[rows, places]
+    masks = packed.owners[rows] == packed.starts[:, None]
+    return jax.vmap(POOLINGS[pooling])(states[rows], masks)

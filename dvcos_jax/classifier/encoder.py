@@ -1,0 +1,133 @@
+"""The encoder's step in a classifier's fit: it is tuned if that was asked for, and then run."""
+
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.classifier.dataset import Given, Plan
+from dvcos_jax.classifier.pretrained import announce, encode
+from dvcos_jax.classifier.targets import Targets, class_names
+from dvcos_jax.common.errors import DvcosWarning
+from dvcos_jax.common.progress import say
+from dvcos_jax.docvec.checkpoints import Checkpointing
+from dvcos_jax.settings.estimators import SupervisedSettings
+
+if TYPE_CHECKING:
+    from dvcos_jax.bert.encoder import TextEncoder
+
+# Unlabelled texts are embedded only for `similar`. They may cost this, or as much as the labelled.
+_CHARACTERS_TO_SEARCH = 1_000_000
+_COPIES_OF_A_NAME = 3  # among the examples that an encoder is tuned on
+
+
+class Embedded(NamedTuple):
+    """One encoder's vectors. See `Inputs`."""
+
+    labelled: np.ndarray  # in the plan's order
+    names: np.ndarray | None
+
+
+class Encoding(NamedTuple):
+    """The model's encoder, and what the later steps need of it.
+
+    Attributes:
+      encoder: the one that the model keeps.
+      embedded: its vectors.
+      by_fold: for each fold, the vectors of an encoder that has not learnt that fold's labels. It
+        is `None` where the encoder has learnt no labels.
+      documents: the vectors of all the training texts, unless the unlabelled ones are too many.
+    """
+
+    encoder: "TextEncoder"
+    embedded: Embedded
+    by_fold: list[Embedded] | None
+    documents: np.ndarray | None
+
+
+def encode_training(
+    encoder: "TextEncoder",
+    given: Given,
+    plan: Plan,
+    settings: SupervisedSettings,
+    seed: int,
+    checkpointing: Checkpointing,
+) -> Encoding:
+    verbose = settings.verbose
+    texts = [given.texts[row] for row in plan.labelled]
+    names = class_names(given.labels.classes.tolist())
+    _warn_of_cuts(encoder, texts)
+
+    def embedded_by(encoder: "TextEncoder") -> Embedded:
+        vectors = encode(encoder, texts + (names or []), verbose)
+        return Embedded(vectors[: len(texts)], vectors[len(texts) :] if names else None)
+
+    by_fold = None
+    if settings.fine_tune:
+        targets = given.targets.take(plan.labelled)
+        copies = _tuned_copies(encoder, texts, targets, names, plan, seed, checkpointing, verbose)
+        by_fold = [embedded_by(next(copies)) for _ in plan.folds]
+        encoder = next(copies)
+    embedded = embedded_by(encoder)
+    return Encoding(encoder, embedded, by_fold, _documents(encoder, embedded, given, plan, verbose))
+
+
+def _tuned_copies(
+    encoder: "TextEncoder",
+    texts: list[str],
+    targets: Targets,
+    names: list[str] | None,
+    plan: Plan,
+    seed: int,
+    checkpointing: Checkpointing,
+    verbose: bool,
+) -> Iterator["TextEncoder"]:
+    """Yields an encoder tuned without each fold in turn, and then one tuned on all the texts.
+
+    Each class's name is among its examples.
+    """
+    from dvcos_jax.multitask.fine_tune import Tuner
+
+    groups = targets.with_untagged_class()
+    names = names or []
+    named = np.flatnonzero([bool(name) for name in names]).repeat(_COPIES_OF_A_NAME)
+    own_class = sparse.eye_array(groups.shape[1], format="csr", dtype=groups.dtype)
+    members = sparse.vstack([groups, own_class[named]], format="csr")
+    weights = np.append(targets.text_weights(), np.ones(len(named)))
+    tuner = Tuner(encoder, texts + [names[place] for place in named], members, weights, seed)
+
+    everything = np.arange(len(weights))
+    runs = [*(np.delete(everything, fold) for fold in plan.folds), everything]
+    announce(f"Fine-tuning {encoder.name}", sum(map(tuner.seconds, runs)), verbose)
+    for number, rows in enumerate(runs, 1):
+        held = len(everything) - len(rows)
+        told = f"holding out {held:,} texts to weigh the views" if held else "on all the texts"
+        say(f"Fine-tuning {number} of {len(runs)}: {told}", verbose)
+        yield tuner.tuned(rows, checkpointing.folder, checkpointing.minutes, verbose)
+
+
+def _documents(
+    encoder: "TextEncoder", embedded: Embedded, given: Given, plan: Plan, verbose: bool
+) -> np.ndarray | None:
+    lengths = np.fromiter(map(len, given.texts), int)
+    others = np.delete(np.arange(len(lengths)), plan.labelled)
+    if lengths[others].sum() > max(_CHARACTERS_TO_SEARCH, lengths[plan.labelled].sum()):
+        say(
+            f"The {len(others):,} unlabelled texts train the vectors, and skip the encoder", verbose
+        )
+        return None
+    documents = np.empty((len(lengths), embedded.labelled.shape[1]), np.float32)
+    documents[plan.labelled] = embedded.labelled
+    documents[others] = encode(encoder, [given.texts[row] for row in others.tolist()], verbose)
+    return documents
+
+
+def _warn_of_cuts(encoder: "TextEncoder", texts: list[str]) -> None:
+    if cut := int(encoder.sequences(texts).truncated.sum()):
+        message = (
+            f"The encoder reads only the first {encoder.tokenizer.max_length} tokens of {cut:,} of "
+            f"{len(texts):,} texts. The n-grams cover the whole of each."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)

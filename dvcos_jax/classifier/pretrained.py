@@ -1,0 +1,88 @@
+"""Opens a classifier's pretrained encoder, and runs it on texts.
+
+JAX and the BERT half are imported only when a model has an encoder.
+"""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from dvcos_jax.common.errors import DvcosWarning
+from dvcos_jax.common.progress import duration, say
+
+if TYPE_CHECKING:
+    from dvcos_jax.bert.encoder import TextEncoder
+
+_SECONDS_TO_MENTION, _SECONDS_TO_WARN = 5, 600
+_USUAL_LENGTH = 256  # tokens, for a checkpoint whose recipe states no limit
+
+
+class _Shared(NamedTuple):
+    encoder: "TextEncoder"
+    vectors: dict[str, np.ndarray]  # by text
+
+
+_SHARED: ContextVar[dict[str, _Shared] | None] = ContextVar("shared encoders", default=None)
+
+
+@contextmanager
+def sharing_encoders() -> Iterator[None]:
+    """Lets the fits within open each encoder once, and embed each text once."""
+    outer = _SHARED.get()
+    token = _SHARED.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _SHARED.reset(token)
+
+
+def open_encoder(name: str | os.PathLike[str], for_tuning: bool) -> "TextEncoder":
+    shared, key = _SHARED.get(), os.fspath(name)
+    if shared is None:
+        return _open(name, for_tuning)
+    if key not in shared:
+        shared[key] = _Shared(_open(name, for_tuning), {})
+    return shared[key].encoder
+
+
+def _open(name: str | os.PathLike[str], for_tuning: bool) -> "TextEncoder":
+    """Opens an encoder, and chooses whatever its makers leave open."""
+    from dvcos_jax.bert.encoder import TextEncoder
+
+    encoder = TextEncoder.open(name, for_tuning)
+    length = encoder.recipe.max_length or min(_USUAL_LENGTH, encoder.bert.config._longest_sequence)
+    recipe = encoder.recipe._replace(poolings=encoder.recipe.poolings or ("mean",), files=None)
+    return replace(encoder, tokenizer=encoder.tokenizer._cut_at(length), recipe=recipe)
+
+
+def encode(encoder: "TextEncoder", texts: Sequence[str], verbose: bool) -> np.ndarray:
+    """Returns the texts' vectors at length 1, and zeros for an empty text."""
+    from dvcos_jax.bert.inference import seconds_to_read
+
+    known = next((s.vectors for s in (_SHARED.get() or {}).values() if s.encoder is encoder), {})
+    new = sorted(set(texts) - known.keys())  # Sorted texts fall into the same batches in any order.
+    sequences = encoder.sequences(new)
+    if len(new) > 1:
+        seconds = seconds_to_read(encoder.bert.config, sequences.lengths)
+        announce(
+            f"Embedding {len(new):,} texts", seconds, verbose and seconds > _SECONDS_TO_MENTION
+        )
+    vectors = encoder.vectors(sequences, verbose=verbose)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    vectors[[not text.strip() for text in new]] = 0
+    known.update(zip(new, vectors, strict=True))
+    return np.array([known[text] for text in texts], np.float32).reshape(-1, vectors.shape[1])
+
+
+def announce(work: str, seconds: float, verbose: bool) -> None:
+    """Says how long some work will take. Even a quiet fit warns of a very long one."""
+    message = f"{work} will take {duration(seconds)}"
+    if seconds > _SECONDS_TO_WARN and not verbose:
+        warnings.warn(f"{message}. Set `verbose` to see progress.", DvcosWarning, stacklevel=2)
+    say(message, verbose)

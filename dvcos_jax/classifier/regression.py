@@ -1,0 +1,205 @@
+"""Numbers as targets: how a regressor turns them into tags to learn, and tags' scores into numbers.
+
+A few `knots` span the numbers. The tags say how far a number is above each knot, where it lies in
+the whole range, and how near it is to each inner knot. A text may have a fraction of a tag.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from dvcos_jax.classifier.stack import fit_softmax
+from dvcos_jax.classifier.targets import Labels, membership
+from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data.arguments import as_rows
+from dvcos_jax.data.labels import LabelRules
+from dvcos_jax.data.numeric import parse_numbers
+
+_MOST_KNOTS, _TEXTS_FOR_A_KNOT = 7, 10
+_TEXTS_FOR_A_SOFTMAX = 500  # held-out ones
+_SOFTMAX_PENALTY, _PARTS = 10.0, 5
+_TOWARDS_USUAL = 10.0
+_LARGEST = 1e100
+_POINTS_ON_THE_WAY, _NUDGE = 16, 1e-4
+
+
+class Scale(NamedTuple):
+    """Reads a number from the tags' scores, as a blend of three estimates within the knots' range.
+
+    Attributes:
+      knots: rising numbers, from the lowest usual one of training to the highest.
+      softmax: `[tags + 1, knots]`, the weights and the bias of a softmax over the knots.
+      blend: the estimates' shares, which add up to 1.
+      damping: `[1]`; see `Stack`.
+      mean: `[1]`, that of the training numbers.
+    """
+
+    knots: np.ndarray
+    softmax: np.ndarray
+    blend: np.ndarray
+    damping: np.ndarray
+    mean: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        knots: np.ndarray,
+        damping: np.ndarray,
+        mean: float,
+        scores: np.ndarray,
+        numbers: np.ndarray,
+        weights: np.ndarray,
+    ) -> "Scale":
+        """Fits the softmax and the blend to the `scores` and the `numbers` of held-out texts."""
+        from scipy.optimize import nnls
+
+        numbers = np.clip(numbers, knots[0], knots[-1])
+        usual = np.array([1.0, 1.0, len(scores) >= _TEXTS_FOR_A_SOFTMAX])
+        softmax = np.zeros((scores.shape[1] + 1, len(knots)))
+        scale = cls(knots, softmax, usual / usual.sum(), damping, np.array([mean]))
+        estimates = scale._estimates(scores)
+        if usual[-1]:
+            nearness = _nearness(numbers, knots)
+
+            def fitted_to(rows: np.ndarray) -> "Scale":
+                found = fit_softmax(scores[rows], nearness[rows], weights[rows], _SOFTMAX_PENALTY)
+                return scale._replace(softmax=found)
+
+            # On its own texts the softmax would look too good beside the other two.
+            parts = np.arange(len(scores)) % _PARTS
+            for part in range(_PARTS):
+                estimates[parts == part] = fitted_to(parts != part)._estimates(
+                    scores[parts == part]
+                )
+            scale = fitted_to(parts >= 0)
+        errors = (estimates - numbers[:, None])[:, usual > 0]
+        if not errors.any():
+            return scale
+        errors *= np.sqrt(weights / np.mean(errors**2))[:, None]
+        # The shares minimise the squared error. A heavy last row holds their sum at 1.
+        pull, heavy = _TOWARDS_USUAL**0.5, 100 * math.sqrt(len(errors))
+        count = errors.shape[1]
+        rows = np.vstack([errors, pull * np.eye(count), np.full(count, heavy)])
+        shares, _ = nnls(rows, np.hstack([0 * numbers, np.full(count, pull / count), heavy]))
+        return scale._replace(blend=np.pad(shares / shares.sum(), (0, len(usual) - count)))
+
+    def numbers(self, scores: np.ndarray) -> np.ndarray:
+        """Returns a number for each row of the tags' scores."""
+        return np.clip(self._estimates(scores) @ self.blend, self.knots[0], self.knots[-1])
+
+    def slopes(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """Returns a factor on each score, by which their changes add up to the number's change.
+
+        These are the mean slopes on the way from `start` to `end` (Sundararajan et al. 2017).
+        """
+        change = np.asarray(end - start, np.float64)
+        way = start + np.outer((np.arange(_POINTS_ON_THE_WAY) + 0.5) / _POINTS_ON_THE_WAY, change)
+        nudges = _NUDGE * np.eye(len(change))
+        rises = [np.mean(self.numbers(way + nudge) - self.numbers(way - nudge)) for nudge in nudges]
+        slopes = np.array(rises) / (2 * _NUDGE)
+        missed = np.diff(self.numbers(np.stack([start, end])))[0] - slopes @ change
+        return slopes + missed * change / (change @ change or 1)
+
+    def to_stored(self) -> dict[str, np.ndarray]:
+        return {
+            "scale_knots": self.knots,
+            "scale_softmax": self.softmax,
+            "scale_blend": self.blend,
+            "scale_mean": self.mean,
+        }
+
+    @classmethod
+    def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> "Scale | None":
+        if "scale_knots" not in arrays:
+            return None
+        names = "scale_knots", "scale_softmax", "scale_blend", "linear_damping", "scale_mean"
+        return cls(*(arrays[name] for name in names))
+
+    def _estimates(self, scores: np.ndarray) -> np.ndarray:
+        scores = np.asarray(scores, np.float64)
+        chances = special.expit(np.where(scores > 0, self.damping * scores, scores))
+        low, gaps = self.knots[0], np.diff(self.knots)
+        by_steps = low + chances[:, : len(gaps)] @ gaps
+        by_range = low + chances[:, len(gaps)] * gaps.sum()
+        nearness = special.softmax(scores @ self.softmax[:-1] + self.softmax[-1], axis=1)
+        return np.stack([by_steps, by_range, nearness @ self.knots], axis=1)
+
+
+def as_numbers(y: Any, texts: int, rules: LabelRules) -> np.ndarray:
+    """Checks a regressor's `y`, and returns it with NaN for each text that has no number."""
+    if getattr(y, "shape", ())[1:] == (1,):
+        y = np.asarray(y)[:, 0]
+    rows = as_rows(y, "y", "numbers")
+    if len(rows) != texts:
+        raise DvcosError(
+            f"There are {texts:,} texts and {len(rows):,} numbers. Give one number a text."
+        )
+    return np.array(parse_numbers(rows, "y[{}]".format, rules).values, np.float64)
+
+
+def knots_of(numbers: np.ndarray) -> np.ndarray:
+    """Returns the distinct numbers if they are few, and else some evenly spaced in rank."""
+    distinct = np.unique(numbers)
+    if len(distinct) <= _count_knots(numbers):
+        return distinct
+    return np.unique(np.quantile(numbers, np.linspace(0, 1, _count_knots(numbers))))
+
+
+def tags_of(numbers: np.ndarray, knots: np.ndarray) -> sparse.csr_array:
+    """Returns how much of each tag each number has. A NaN has none."""
+    in_range = _above(numbers, knots[[0, -1]])
+    tags = np.hstack([_above(numbers, knots), in_range, _nearness(numbers, knots)[:, 1:-1]])
+    return sparse.csr_array(np.nan_to_num(tags), dtype=np.float32)
+
+
+def read_bands(numbers: np.ndarray) -> tuple[Labels, sparse.csr_array]:
+    """Sorts the numbers into a few bands, for the steps that need classes. A NaN is in none.
+
+    Those steps deal the folds, weight the n-grams, tune an encoder and measure familiarity.
+    """
+    rows = np.flatnonzero(~np.isnan(numbers))
+    if not len(rows):
+        raise DvcosError("No text has a number. Give some one, or use DocVectorizer.")
+    distinct, places, sizes = np.unique(numbers[rows], return_inverse=True, return_counts=True)
+    if len(distinct) < 2:
+        raise DvcosError(
+            f"Every text has the number {distinct[0]:g}, so there is nothing to learn. Add texts "
+            f"with other numbers, or check that these are the numbers."
+        )
+    if np.abs(distinct).max() > _LARGEST or distinct[-1] - distinct[0] < 1 / _LARGEST:
+        raise DvcosError(
+            f"The numbers run from {distinct[0]:g} to {distinct[-1]:g}, whose squares cannot be "
+            f"worked with. Give them in another unit."
+        )
+    bands, count = np.arange(len(distinct)), _count_knots(rows)
+    if len(distinct) > count:
+        middle_ranks = (np.cumsum(sizes) - sizes / 2) / len(rows)
+        _, bands = np.unique((count * middle_ranks).astype(int), return_inverse=True)
+    ends = [distinct[bands == band][[0, -1]].tolist() for band in range(bands[-1] + 1)]
+    names = [_band_name(low, high, 4) for low, high in ends]
+    if len(set(names)) < len(names):
+        names = [_band_name(low, high, 17) for low, high in ends]
+    band_of = dict(zip(rows.tolist(), bands[places].tolist(), strict=True))
+    lists = [[band_of[row]] if row in band_of else [] for row in range(len(numbers))]
+    return Labels(np.array(names), "single", True), membership(lists, range(len(names)))
+
+
+def _band_name(low: float, high: float, digits: int) -> str:
+    return f"{low:.{digits}g}" if low == high else f"{low:.{digits}g} to {high:.{digits}g}"
+
+
+def _count_knots(numbers: np.ndarray) -> int:
+    return int(np.clip(len(numbers) // _TEXTS_FOR_A_KNOT, 2, _MOST_KNOTS))
+
+
+def _above(numbers: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Returns the share of each gap between two knots that lies below each number."""
+    return np.clip((numbers[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
+
+
+def _nearness(numbers: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Shares each number between the knots on its two sides, so that their mean is the number."""
+    return -np.diff(_above(numbers, knots), axis=1, prepend=1, append=0)

@@ -1,0 +1,273 @@
+"""Runs `dvcos train`."""
+
+import json
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dvcos_jax.classifier.audit import Suspect
+from dvcos_jax.classifier.pretrained import sharing_encoders
+from dvcos_jax.cli import output
+from dvcos_jax.cli.flags import CLASSIFIER, as_flags, given_layout, given_settings
+from dvcos_jax.cli.reports import describe_scores
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
+from dvcos_jax.common.files import as_path, require_apart
+from dvcos_jax.common.model_folder import claimed
+from dvcos_jax.common.progress import say
+from dvcos_jax.data import cells, streams
+from dvcos_jax.data import corpus as sources
+from dvcos_jax.data.benchmarks import BENCHMARKS
+from dvcos_jax.data.corpus import read_corpus, read_unlabeled
+from dvcos_jax.data.labels import typed_labels
+from dvcos_jax.data.seen import SeenError
+from dvcos_jax.data.tables import Corpus, Row
+from dvcos_jax.estimators.classifier import DocClassifier
+from dvcos_jax.estimators.regressor import DocRegressor
+from dvcos_jax.estimators.supervised import open_sources
+from dvcos_jax.estimators.vectorizer import DocVectorizer
+from dvcos_jax.evaluation import protocols
+from dvcos_jax.runtime import process
+from dvcos_jax.settings.fields import POSITIVE, declared
+
+# FROM cli.training:
+
+_FOR_LABELS = (
+    "test",
+    "transductive",
+    "numeric",
+    "tune",
+    "label",
+    "group",
+    "tag_separator",
+    "decimal",
+)
+
+
+def train(options: Namespace) -> None:
+    """Trains, scores and saves a model, while the first process holds a claim on --out."""
+    started = time.perf_counter()
+    POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
+    checkpointing = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
+    for name in ("vectors", "encoder"):
+        require_apart(options.out, getattr(options, name, None), f"the model that --{name} names")
+    with claimed(options.out) if process.is_first() else nullcontext(), sharing_encoders():
+        work = _train_supervised if options.labels else _train_vectors
+        result = work(options, checkpointing)
+    result["seconds"] = round(time.perf_counter() - started, 1)
+    print(json.dumps(result) if options.json else _described(result, options))
+
+
+def unfitted(options: Namespace) -> DocClassifier | DocRegressor:
+    """Makes the model that the flags describe, and checks its settings."""
+    return _made(DocRegressor if options.numeric else DocClassifier, options, "--numeric")
+
+
+def _made(kind: Any, options: Namespace, chosen_by: str) -> Any:
+    settings = given_settings(options, CLASSIFIER)
+    for name in settings:
+        if name not in declared(kind):
+            raise DvcosError(f"`{name}` has no use with {chosen_by}. Leave it out.")
+    model = kind.from_preset(options.preset, **settings, verbose=True)
+    model._check_for_training()
+    return model
+
+
+def _train_vectors(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
+    for name in _FOR_LABELS:
+        if getattr(options, name):
+            flag = name.replace("_", "-")
+            raise DvcosError(f"--{flag} has no use with --no-labels. Leave it out.")
+    if options.preset in ("accurate", "few-shot"):
+        raise DvcosError(f"--preset {options.preset} needs labels. Leave it out, or --no-labels.")
+    model = _made(DocVectorizer, options, "--no-labels")
+    sources = [*options.source, *filter(None, [options.unlabeled])]
+    say(f"Reading {', '.join(sources)}")
+    corpus = read_unlabeled(sources, given_layout(options))
+    if "text" in corpus.columns:
+        say(f"Texts from {listed(corpus.columns['text'])}")
+    model.fit(corpus.unlabeled, ids=corpus.unlabeled_ids, **checkpointing)
+    model._vector_model.columns = corpus.columns
+    model.save(options.out)
+    say(f"Saved {options.out}", process.is_first())
+    documents = len(corpus.unlabeled)
+    return {"model": options.out, "training_documents": 0, "unlabeled_documents": documents}
+
+
+def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
+    model = unfitted(options)
+    if model.vectors is not None and (options.unlabeled or options.transductive):
+        raise DvcosError(
+            "--unlabeled and --transductive add texts to the vectors' training, and those of "
+            "--vectors are trained already. Add the texts to the run with --no-labels."
+        )
+    if options.tune is not None and process.several():
+        raise DvcosError("--tune goes by the clock, so it needs one process. Tune first, alone.")
+    corpus = _read_corpus(options, has_use_for_unlabelled=model.vectors is None)
+    open_sources(model, stated=vars(options))  # Validation would make a warning of a fault here.
+    if options.transductive and not (corpus.test or (corpus.folds and options.tune is None)):
+        raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")
+
+    # A search must not see the labels that are then scored, so a corpus's own folds give way.
+    holds_out = options.validation and not corpus.test and (options.tune or not corpus.folds)
+    folds = None
+    with _without_score(DvcosError, "validation score"):
+        folds = protocols.validation_folds(model, corpus) if holds_out else None
+    tuned = {}
+    if options.tune is not None:
+        if folds is not None:
+            folds = np.where(folds == folds[folds >= 0].min(), 0, -1)
+        searched = corpus if folds is None else protocols.split(corpus, folds == 0)
+        tuned["tuned"] = _tuned(model, searched, options)
+    scores: dict[str, Any] = {}
+    with _without_score(DvcosError, "validation score"):
+        scores = {} if folds is None else _validated(model, corpus, folds, checkpointing)
+
+    protocols.fit_corpus(model, corpus, options.transductive, **checkpointing).save(options.out)
+    say(f"Saved {options.out}", process.is_first())
+    with _without_score(SeenError, "score"):
+        if corpus.test:
+            scores = protocols.score(model, corpus.test)
+        elif corpus.folds and options.validation and not holds_out:
+            scores = protocols.cross_validate(model, corpus, options.transductive)
+    return {
+        **scores,
+        "model": options.out,
+        **({} if options.numeric else {"classes": model.classes_.tolist()}),
+        "training_documents": len(corpus.train.texts),
+        "unlabeled_documents": len(corpus.unlabeled),
+        **tuned,
+    }
+
+
+def _tuned(
+    model: DocClassifier | DocRegressor, corpus: Corpus, options: Namespace
+) -> dict[str, Any]:
+    """Gives the model the winning values of the settings that no flag has set."""
+    train, stated = corpus.train, given_settings(options, CLASSIFIER)
+    arguments = train.texts, train.labels, corpus.unlabeled
+    tuned = model._tune(*arguments, options.tune, train.groups, stated)
+    say(_winners(tuned))
+    return tuned
+
+
+@contextmanager
+def _without_score(fault: type[DvcosError], score: str) -> Iterator[None]:
+    """Lets the run go on after such a fault, since the model may still be good."""
+    try:
+        yield
+    except fault as error:
+        warnings.warn(f"No {score}: {error}", DvcosWarning, stacklevel=1)
+
+
+def _validated(
+    model: DocClassifier | DocRegressor,
+    corpus: Corpus,
+    folds: np.ndarray,
+    checkpointing: dict[str, Any],
+) -> dict[str, Any]:
+    scores = protocols.validate(model, corpus, folds, **checkpointing)
+    told = (
+        f"RMSE {scores['rmse']:.4g}" if "rmse" in scores else f"accuracy {scores['accuracy']:.2%}"
+    )
+    say(f"Validation {told}. Training on everything")
+    return scores
+
+
+def _read_corpus(options: Namespace, has_use_for_unlabelled: bool) -> Corpus:
+    """Reads the files that the command names, and says which columns were used."""
+    say(f"Reading {', '.join(options.source)}")
+    fate = "only train the vectors" if has_use_for_unlabelled else "are not used"
+    layout = given_layout(options)
+    corpus = read_corpus(options.source, options.test, options.unlabeled, layout, fate)
+    columns = corpus.columns
+    if "text" in columns:
+        labels = columns.get("tag_columns") or [columns["label"]]
+        say(f"Texts from {listed(columns['text'])}, labels from {listed(labels)}")
+    return corpus if has_use_for_unlabelled else replace(corpus, unlabeled=[], unlabeled_ids=[])
+
+
+def _winners(tuned: dict[str, Any]) -> str:
+    if not tuned:
+        return "Tuning kept the defaults: nothing that it tried beat them clearly."
+    return f"The winning flags: {as_flags(tuned)}"
+
+
+def _described(result: dict[str, Any], options: Namespace) -> str:
+    if not options.labels:
+        return (
+            f"Trained vectors on {result['unlabeled_documents']:,} texts. Use them with --vectors."
+        )
+    told = describe_scores(result if "documents" in result else {})
+    if "tuned" in result:
+        told += f"\n\n{_winners(result['tuned'])}"
+    return told
+
+
+# FROM cli.auditing: Runs `dvcos audit`.
+
+_ADDED = ["doubt", "likelier_label", "labels_of_copies", "place"]
+
+
+def audit(options: Namespace) -> None:
+    """Writes every labelled row with its own columns, the most doubtful first."""
+    model = unfitted(options)
+    out = as_path(options.out)
+    output.refuse_to_overwrite(options)
+    streams.check_destination(out)
+    corpus, header, rows = _read(options)
+    train = corpus.train
+    unlabeled = corpus.unlabeled if model.vectors is None else None
+    suspects = model.audit(train.texts, train.labels, unlabeled, groups=train.groups)
+
+    as_typed = corpus.columns.get("typed_labels") and not (train.tagged or options.numeric)
+    typed = typed_labels(list(set(train.labels))) if as_typed else {}
+    own = [[cells.cell(rows[s.row], place) for place in range(len(header))] for s in suspects]
+    span = max(train.labels) - min(train.labels) if options.numeric else 1
+    decimals = output.decimals_for(span)
+    added = [_cells(s, rows[s.row].where, options.source, typed, decimals) for s in suspects]
+    streams.write_file(out, [output.joined(header, own, _ADDED, added)])
+
+    counts = {"conflicting": sum(bool(suspect.conflicting) for suspect in suspects)}
+    told = f"{counts['conflicting']:,} have a copy with another label"
+    if not options.numeric:
+        counts["disputed"] = sum(suspect.likelier is not None for suspect in suspects)
+        told = f"{counts['disputed']:,} have a likelier label than their own, and {told}"
+    if options.json:
+        print(json.dumps({"out": options.out, "documents": len(suspects), **counts}))
+    else:
+        print(f"Wrote {len(suspects):,} rows to {options.out}, the most doubtful first.\n{told}.")
+
+
+def _read(options: Namespace) -> tuple[Corpus, list[str], list[Row]]:
+    """Returns the corpus, with the header and the whole rows of its labelled texts."""
+    source, layout = options.source, given_layout(options)
+    say(f"Reading {source}")
+    if source in BENCHMARKS:
+        corpus = sources.read_corpus(source, None, None, layout)
+        train = corpus.train
+        places = train.ids or [str(number) for number in range(len(train.labels))]
+        parts = zip(places, train.texts, train.labels, strict=True)
+        return corpus, ["text", "label"], [Row(place, rest) for place, *rest in parts]
+    table, rows = sources.all_rows(source, layout)
+    texts = list(map(cells.text_reader(table, layout), rows))
+    corpus, labelled = sources.labelled_corpus(source, table, rows, texts, layout, "are not listed")
+    sources.require_variety(source, corpus, layout)
+    return corpus, table.header, labelled
+
+
+def _cells(
+    suspect: Suspect, where: str, source: str, typed: dict[Any, Any], decimals: int
+) -> list[Any]:
+    likelier = suspect.likelier
+    if isinstance(likelier, float):
+        likelier = round(likelier, decimals)
+    elif isinstance(likelier, str):
+        likelier = typed.get(likelier, likelier)
+    place = where.removeprefix(f"{source}, ")
+    return [round(suspect.doubt, decimals), likelier, suspect.conflicting or None, place]

@@ -1,0 +1,103 @@
+"""Locks that keep two processes, or two threads, from writing to one place.
+
+The operating system frees a lock when its process ends, so a killed run leaves nothing to clean up.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from dvcos_jax.common.errors import DvcosError
+
+# FROM common.paths: Turns the name of a file or folder, as a user gives it, into a path.
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """Returns the path that a shell would mean: `~` is the home folder, and `./~` is not."""
+    # Path would drop the dot of ./~ before it expands the tilde.
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    if path.parts[:1] == ("~",):
+        return path.absolute()  # so that a second call leaves it as it is
+    return path
+
+
+def require_apart(out: Any, source: Any, what: str) -> None:
+    """Refuses an output that would replace an input, which the message calls `what`."""
+    paths = [as_path(path) for path in (out, source) if path]
+    if len(paths) == 2 and all(map(os.path.exists, paths)) and paths[0].samefile(paths[1]):
+        raise DvcosError(f"The output {paths[0]} is {what}. Choose another name.")
+
+
+# FROM common.replacing: Writes a file whole, or not at all.
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write, which takes the place of `path` if the block ends well."""
+    target = Path(os.path.realpath(as_path(path)))  # through a link, not over it
+    try:
+        if target.exists() and not target.is_file():
+            raise DvcosError(f"Cannot write {path}: it is not a file. Choose another name.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".dvcos-writing-", dir=target.parent) as folder:
+            staged = Path(folder, target.name)
+            yield staged
+            with staged.open("r+b") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                staged.chmod(target.stat().st_mode)
+            staged.replace(target)
+    except OSError as error:
+        raise DvcosError(
+            f"Cannot write {path}: {error.strerror or error}. Choose a place with room and "
+            f"permission."
+        ) from error
+
+
+# FROM common.locking:
+
+LOCK_PREFIX = ".dvcos-lock-"
+
+
+class LockedError(Exception):
+    """Another process or thread holds the lock."""
+
+
+@contextmanager
+def locked(folder: Path, name: str, *, wait: bool) -> Iterator[None]:
+    """Holds the lock `name` in `folder`. Without `wait`, a taken lock raises `LockedError`.
+
+    The folder is made if it is missing, and is removed again if the block puts nothing in it.
+    """
+    from filelock import FileLock, Timeout  # A command that only reads is spared this import.
+
+    folder = folder.absolute()
+    new_folders = list(takewhile(lambda path: not path.exists(), (folder, *folder.parents)))
+    path = folder / f"{LOCK_PREFIX}{name}"
+    lock = FileLock(path)
+    while not lock.is_locked:
+        # The last holder may remove the empty folder between these two lines.
+        with suppress(FileNotFoundError):
+            folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=wait, poll_interval=0.01)
+        except Timeout as error:
+            raise LockedError from error
+        except FileNotFoundError:
+            if not folder.parent.exists():
+                raise
+    try:
+        yield
+    finally:
+        # The file goes while we still hold it. filelock sees that a file is unlinked, and tries
+        # again. Windows refuses here, and filelock removes the file there on release.
+        with suppress(OSError):
+            path.unlink()
+        lock.release()
+        with suppress(OSError):
+            for made in new_folders:
+                made.rmdir()

@@ -1,0 +1,154 @@
+"""From training texts to the counts that a solver takes. None of this needs JAX."""
+
+import warnings
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
+from dvcos_jax.common.progress import say
+from dvcos_jax.docvec.model import weigh
+from dvcos_jax.runtime.process import return_freed_memory
+from dvcos_jax.runtime.resources import require_memory
+from dvcos_jax.settings.estimators import VectorSettings
+from dvcos_jax.text.counts import Order, take_columns
+from dvcos_jax.text.tokenizer import Folding
+from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, document_frequencies, stacked
+
+# FROM docvec.vectors.training_set: The matrix that a solver trains on: each distinct text, by the
+# n-grams that get a vector.
+
+_GROUP = 1 << 23  # non-zeros that are copied at a time
+
+
+class TrainingSet(NamedTuple):
+    counts: sparse.csr_array  # weighted
+    columns: np.ndarray  # of the vocabulary
+    weights: np.ndarray  # of those columns
+    places: np.ndarray  # each text's row
+    # A resumed run must match these three. They are exact, where the weights depend on the CPU.
+    folding: Folding
+    counts_checksum: int  # before the weights
+    labels_checksum: int | None = None  # of what the weights were worked out from
+
+    @classmethod
+    def of(
+        cls,
+        counts: sparse.csr_array,
+        order: Order,
+        columns: np.ndarray,
+        weights: np.ndarray,
+        solver: str,
+        folding: Folding,
+    ) -> "TrainingSet":
+        """Takes the `columns` of each distinct text's counts, and weights them.
+
+        Many copies of a text would draw the n-grams to it, so each text has one row.
+        """
+        ends = np.cumsum(np.diff(counts.indptr)[order.firsts], dtype=np.int64)
+        groups = np.split(order.firsts, np.searchsorted(ends, range(_GROUP, ends[-1], _GROUP)))
+        sums = [0, 0, 0]
+
+        def weighted(rows: np.ndarray) -> sparse.csr_array:
+            part = take_columns(counts[rows], columns)
+            lengths = np.diff(part.indptr)
+            arrays = part.data, np.asarray(part.indices, np.int32), np.asarray(lengths, np.int32)
+            sums[:] = [zlib.crc32(a.data, total) for a, total in zip(arrays, sums, strict=True)]
+            return weigh(part, weights, solver)
+
+        matrix = stacked(map(weighted, groups), len(columns), int(ends[-1]))
+        checksum = zlib.crc32(repr(sums).encode())
+        return cls(matrix, columns, weights, order.places, folding, checksum)
+
+
+# FROM docvec.vectors.counting:
+
+_BYTES_PER_CHARACTER = 3  # for each order of n-grams, while they are counted
+
+
+def vector_threshold(texts: int, settings: VectorSettings) -> int:
+    """Returns how many of so many texts an n-gram must occur in to get a vector."""
+    if settings.min_documents != "auto":
+        return int(settings.min_documents)
+    if texts < 5000:
+        return 2
+    return 3 if texts < 20_000 else 5
+
+
+def count(
+    texts: Sequence[str],
+    settings: VectorSettings,
+    for_words: int,
+    for_longer: int,
+    folding: Folding,
+) -> tuple[Vocabulary, sparse.csr_array]:
+    """Builds the vocabulary, and returns it with the counts `[texts, n-grams]`.
+
+    A word is kept if `for_words` texts hold it, and a longer n-gram if `for_longer` do.
+    """
+    if not any(map(str.strip, texts)):
+        raise DvcosError(
+            "The corpus is empty: every text is blank. Check that these are the texts."
+        )
+    plain = filter(None, (" ".join(text.casefold().split()) for text in texts))
+    first = next(plain)
+    if len(texts) > 1 and all(text == first for text in plain):
+        raise DvcosError(
+            f"All the texts are the same, {first[:40]!r}, so there is nothing to learn from them. "
+            f"Check that these are the texts, and add different ones."
+        )
+    purpose = f"Counting the n-grams of {len(texts):,} texts"
+    size = _BYTES_PER_CHARACTER * settings.max_ngram * sum(map(len, texts))
+    require_memory(size, purpose, "Lower `max_ngram`, or use fewer texts.")
+    say(purpose, settings.verbose)
+    vocabulary, counts = build_vocabulary(
+        texts,
+        order=int(settings.max_ngram),
+        min_documents=for_longer,
+        for_words=for_words,
+        tokenizer=settings.tokenizer,
+        most=settings.max_vocabulary,
+        folding=folding,
+    )
+    return_freed_memory()
+    if vocabulary.raised_threshold:
+        message = (
+            f"There are more n-grams than `max_vocabulary`. The model takes the "
+            f"{len(vocabulary):,} that are in {vocabulary.raised_threshold:,} texts or more."
+        )
+        if not len(vocabulary):
+            raise DvcosError(f"{message} Raise it.")
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+    if not len(vocabulary):
+        raise _nothing_above(for_words, len(texts))
+    return vocabulary, counts
+
+
+def training_set(
+    counts: sparse.csr_array,
+    order: Order,
+    folding: Folding,
+    settings: VectorSettings,
+    weights: np.ndarray | None = None,
+) -> TrainingSet:
+    """Keeps the n-grams that get a vector, the commonest first, each with its weight."""
+    texts, ngrams = counts.shape
+    threshold = vector_threshold(texts, settings)
+    frequencies = document_frequencies(counts)
+    columns = np.flatnonzero(frequencies >= threshold)
+    if not len(columns):
+        raise _nothing_above(threshold, texts)
+    columns = columns[np.argsort(-frequencies[columns], kind="stable")]
+    if weights is None:
+        weights = np.ones(ngrams, np.float32)
+    return TrainingSet.of(counts, order, columns, weights[columns], settings.solver, folding)
+
+
+def _nothing_above(threshold: int, texts: int) -> DvcosError:
+    return DvcosError(
+        f"No n-gram occurs in at least {threshold:,} of the {texts:,} texts. "
+        f"Lower `min_documents`, or add texts."
+    )

@@ -1,0 +1,1 @@
+"""What opens the models, checkpoints and pickles of earlier formats."""

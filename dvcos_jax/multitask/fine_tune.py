@@ -1,0 +1,241 @@
+"""Fine-tunes a classifier's encoder on its labels, as one task of the multitask trainer.
+
+The head is a softmax over the cosines between a text and a vector for each class, which is the
+first paper's objective put to labels. Those vectors start at the classes' means, so that the first
+steps do not undo the pretraining. The head is then thrown away, and only the encoder is kept.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from scipy import sparse
+
+from dvcos_jax.bert import Bert
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.inference import seconds_to_read
+from dvcos_jax.bert.layers import unit_length
+from dvcos_jax.bert.model import reserved_ids, with_words, words_of
+from dvcos_jax.bert.pretrained import precision
+from dvcos_jax.bert.recipe import Normalize, Recipe
+from dvcos_jax.bert.weights import as_tensors
+from dvcos_jax.common import model_folder as storage
+from dvcos_jax.common.files import as_path
+from dvcos_jax.data.seen import Seen
+from dvcos_jax.multitask.batches import ExampleSource, Stream, micro_batch_tokens, plan
+from dvcos_jax.multitask.checkpoints import FORMAT_1_SETTINGS, Workspace
+from dvcos_jax.multitask.loop import Loop
+from dvcos_jax.multitask.step import Params, TaskLoss, Trainer
+from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.runtime import devices, process
+from dvcos_jax.settings.multitask import Settings
+
+_SCALE = 8.0  # on the cosines; a low one goes on parting the classes after each text is right
+# The peak rate is MiniLM's, whose six layers are 384 wide, and is lower for a larger encoder.
+_RATE_TIMES_SIZE, _HIGHEST_RATE = 2.5e-4 * 6 * 384, 3e-3
+_HEAD_RATE = 3e-3
+_SHARE_KEPT = 0.7  # of each weight's change (Wortsman et al. 2022)
+_BATCH = 32
+_LONGEST = 128  # tokens of each text, while tuning
+_FEWEST_EPOCHS, _USUAL_EPOCHS = 2, 4
+_FEWEST_STEPS = 40
+_MOST_TOKENS = 200_000  # Beyond this, a run has fewer than the usual epochs.
+_PASSES_IN_A_STEP = 4  # A step costs about as much as this many forward passes.
+_TASK = "labels"
+_SOURCE = ExampleSource(0)
+# Released checkpoints are named by just these settings.
+_IN_A_NAME = (*FORMAT_1_SETTINGS, "frozen_layers", "layer_decay", "lora_rank")
+
+
+class CosineHead(nnx.Module):
+    """Gives each class a multiple of the cosine between the text and the class's own vector."""
+
+    def __init__(self, classes: np.ndarray) -> None:
+        self.classes = nnx.Param(jnp.array(classes, jnp.float32))
+
+    def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
+        return _SCALE * unit_length(self.classes[...]) @ unit_length(vectors)[0]
+
+
+class Tuner:
+    """Tunes copies of one encoder, each on some of the texts. They share one compiled step.
+
+    Args:
+      encoder: where every copy starts.
+      texts: all that any copy will train on.
+      members: `[texts, classes]`, with at least one class for each text.
+      weights: how much each text counts.
+      seed: of the batches and the dropout.
+    """
+
+    def __init__(
+        self,
+        encoder: TextEncoder,
+        texts: Sequence[str],
+        members: sparse.csr_array,
+        weights: np.ndarray,
+        seed: int,
+    ) -> None:
+        pooling = (*encoder.recipe.poolings, "mean")[0]
+        # The head reads the pooled states, so the steps that followed them no longer fit.
+        recipe = Recipe((pooling,), (Normalize(),), prompt=encoder.recipe.prompt)
+        self._encoder = replace(encoder, recipe=recipe)
+        tokenizer = replace(
+            encoder.tokenizer, max_length=min(encoder.tokenizer.max_length, _LONGEST)
+        )
+        self._sequences = replace(self._encoder, tokenizer=tokenizer).sequences(texts)
+        self._texts = texts
+        self._members = members
+        self._targets = _targets(members, weights)
+        size = encoder.bert.config.num_hidden_layers * encoder.bert.config.hidden_size
+        self._settings = Settings(
+            pooling=pooling,
+            pairs="towers",  # It reads no pairs, but this is in its checkpoints' names.
+            epochs=_epochs(self._sequences.lengths),
+            max_examples=None,
+            batch_size=_BATCH,
+            learning_rate=min(_RATE_TIMES_SIZE / size, _HIGHEST_RATE),
+            head_learning_rate=_HEAD_RATE,
+            weight_decay=0.0,
+            seed=seed % 2**32,
+        )
+        classes = tuple(range(members.shape[1]))
+        spec = TaskSpec(_TASK, "classification", None, classes, None, False, True, {})
+        self._trainer = Trainer([TaskLoss(spec, loss=shared_loss)], self._settings)
+
+        # The table of words is half of MiniLM, and these texts use a twentieth of it.
+        reserved = np.arange(reserved_ids(encoder.bert))
+        pad_id = self._sequences.pad_id
+        self._words = np.unique(np.concatenate([reserved, [pad_id], self._sequences.ids]))
+        self._renumbered = replace(
+            self._sequences,
+            ids=np.searchsorted(self._words, self._sequences.ids).astype(np.int32),
+            pad_id=int(np.searchsorted(self._words, pad_id)),
+        )
+        self._shapes = self._stream(np.arange(len(texts))).shapes
+
+    def seconds(self, rows: np.ndarray) -> float:
+        """Estimates the time of `tuned`."""
+        assert self._settings.epochs
+        one_pass = seconds_to_read(self._encoder.bert.config, self._sequences.lengths[rows])
+        return _PASSES_IN_A_STEP * self._settings.epochs * one_pass
+
+    def tuned(
+        self, rows: np.ndarray, folder: storage.Folder | None, minutes: float, verbose: bool
+    ) -> TextEncoder:
+        """Returns a copy of the encoder that has trained on these rows, and on no other.
+
+        With a model's `folder`, it keeps a checkpoint there every so many `minutes` and at its end.
+        The same call then goes on from the last one.
+        """
+        stream = self._stream(rows)
+        stream.shapes = self._shapes
+        steps = plan({_SOURCE: len(rows)}, self._settings)
+        original = self._encoder.bert
+        table = words_of(original)
+        # The trainer consumes its weights, so it gets a copy.
+        bert = with_words(original, table[self._words])._copy(precision(jax.devices()[0]))
+        head = CosineHead(self._class_directions(rows))
+
+        keeps = folder is not None and process.is_first()
+        with _run_folder(folder, self._run_name(rows)) as place:
+            workspace = Workspace(place, {}, minutes if keeps else math.inf, 1, restart=False)
+            loop = Loop(self._trainer, [_TASK], {_SOURCE: stream}, steps, workspace, verbose)
+            state = loop.train(Params(bert, (head,)))
+            if keeps:
+                workspace.save(len(steps), state)
+
+        bert = devices.own_copy(state.params.encoder)._copy("float32")
+        bert = with_words(bert, table.at[self._words].set(words_of(bert)))
+        labels = list(map(tuple, self._members[rows].tolil().rows))
+        seen = self._encoder.seen | Seen.of([self._texts[row] for row in rows], labels=labels)
+        return replace(self._encoder, bert=_partway(original, bert), seen=seen)
+
+    def _stream(self, rows: np.ndarray) -> Stream:
+        settings = self._settings
+        sequences = self._renumbered._take(rows)
+        planned = len(plan({_SOURCE: len(rows)}, settings))
+        tokens, seed = micro_batch_tokens(settings), (settings.seed,)
+        return Stream(
+            sequences, self._targets[rows], _BATCH, tokens, planned, seed, jax.device_count()
+        )
+
+    def _class_directions(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the way from the mean of all the texts to each class's, as `[classes, width]`."""
+        vectors = self._start_vectors[rows]
+        mean = vectors.mean(axis=0)
+        # A class that has no text, or every text, would otherwise have no direction.
+        sums = self._members[rows].T @ (vectors - mean) + 1e-3 * mean
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+    @cached_property
+    def _start_vectors(self) -> np.ndarray:
+        return self._encoder.vectors(self._sequences)
+
+    def _run_name(self, rows: np.ndarray) -> str:
+        """Names a run by all that its weights depend on, so that no other run resumes it."""
+        digest = self._digest.copy()
+        digest.update(rows.astype("<i8").tobytes())
+        return storage.TUNING + digest.hexdigest()[:16]
+
+    @cached_property
+    def _digest(self) -> Any:
+        settings = self._settings.stored()
+        digest = sha256(ascii({name: settings[name] for name in _IN_A_NAME}).encode())
+        weights = as_tensors(self._encoder.bert).values()
+        for array in (*weights, self._sequences.ids, self._sequences.offsets, self._targets):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest
+
+
+def shared_loss(logits: jax.Array, target: jax.Array) -> jax.Array:
+    """Returns one text's weighted cross-entropy, in which its classes share the truth equally.
+
+    `target` is a row of `_targets`.
+    """
+    is_member = jax.nn.one_hot(target[1:].astype(jnp.int32), len(logits)).sum(axis=0)
+    return target[0] * optax.softmax_cross_entropy(logits, is_member / is_member.sum())
+
+
+def _targets(members: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
+    """Returns a row for each text: its weight, the numbers of its classes, and -1 to fill."""
+    sizes = np.diff(members.indptr)
+    numbers = np.full((len(sizes), sizes.max()), -1)
+    numbers[np.arange(sizes.max()) < sizes[:, None]] = members.indices
+    return np.column_stack([weights, numbers]).astype(np.float32)
+
+
+@jax.jit
+def _partway(original: Bert, tuned: Bert) -> Bert:
+    return jax.tree.map(lambda old, new: old + _SHARE_KEPT * (new - old), original, tuned)
+
+
+def _epochs(lengths: np.ndarray) -> int:
+    affordable = round(_MOST_TOKENS / lengths.sum())
+    enough = math.ceil(_FEWEST_STEPS / math.ceil(len(lengths) / _BATCH))
+    return max(min(max(_USUAL_EPOCHS, enough), affordable), _FEWEST_EPOCHS)
+
+
+@contextmanager
+def _run_folder(model_folder: storage.Folder | None, name: str) -> Iterator[Path]:
+    """Gives a run its own place in the model's folder, or else a temporary one."""
+    process.require_same({"texts, labels or `encoder`": name})
+    with ExitStack() as stack:
+        if model_folder is None:
+            yield Path(stack.enter_context(TemporaryDirectory()), name)
+            return
+        if process.is_first():
+            stack.enter_context(storage.claimed(model_folder, name))
+        place = as_path(model_folder) / storage.UNFINISHED / name
+        yield stack.enter_context(process.mirrored(place))

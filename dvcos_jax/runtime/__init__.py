@@ -1,0 +1,1 @@
+"""The process, its threads and devices, compiled kernels, and the checkpoints of a run."""

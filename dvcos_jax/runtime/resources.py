@@ -1,0 +1,85 @@
+"""Refuses work that will not fit in memory before it starts, and explains a shortage after."""
+
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+from joblib import cpu_count
+
+from dvcos_jax.common.errors import DvcosError
+
+# FROM common.memory:
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# XLA has no class for this fault, on a CPU or on an accelerator. Python has none for a thread.
+_EXHAUSTED = ("resource_exhausted", "out of memory", "bad_alloc", "can't start new thread")
+
+
+def require_memory(size: float, purpose: str, remedy: str) -> None:
+    """Refuses work of `size` bytes that will not fit. The message names its purpose and remedy."""
+    free = available_memory()
+    if size > free:
+        raise DvcosError(
+            f"{purpose} needs about {size / 2**30:,.1f} GiB of memory, "
+            f"and {free / 2**30:,.1f} GiB is free. {remedy}"
+        )
+
+
+@contextmanager
+def explaining_exhaustion(remedy: str) -> Iterator[None]:
+    """Reports that memory ran out in spite of the estimates, with the settings to lower."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if isinstance(error, DvcosError) or not is_exhaustion(error):
+            raise
+        raise DvcosError(f"Out of memory. {remedy}") from error
+
+
+def is_exhaustion(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _EXHAUSTED)
+
+
+def available_memory() -> int:
+    """Returns the free bytes of the machine, or of its container if that has fewer."""
+    free = psutil.virtual_memory().available
+    try:
+        return min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    except (OSError, ValueError):  # no container, or one whose limit reads "max"
+        return free
+
+
+# FROM common.threads: Plain threads, for work that releases the interpreter's lock.
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def cores() -> int:
+    """Counts the cores that this process may use, within its affinity and its container's quota."""
+    return int(cpu_count())
+
+
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Maps on every core, and keeps the order. An error or Ctrl-C cancels the items not begun."""
+    if isinstance(items, Sized) and len(items) == 1:  # A thread would cost more than a small job.
+        return list(map(function, items))
+    with ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(function, items))
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keeps each matrix product on one thread, so that it rounds alike on any number of cores.
+
+    Our own threads share out the work instead.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield

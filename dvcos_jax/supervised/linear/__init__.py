@@ -1,1 +1,0 @@
-"""The classifier over the counts and the vectors: regressions, stacked into one."""

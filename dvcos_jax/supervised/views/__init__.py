@@ -1,1 +1,0 @@
-"""The views of a text that the classifier reads."""

@@ -1,0 +1,252 @@
+"""The two operations on whole gradients: their Gram matrix, and their weighted sum."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
+
+# FROM surgery.sharding: Lets the surgeries run on a mesh of explicit axes, as they do on one of
+# automatic axes.
+
+
+def explicit_mesh(tree: Any) -> Any:
+    """Returns the mesh whose explicit axes are part of some leaf's type, or None."""
+    for leaf in jax.tree.leaves(tree):
+        sharding = getattr(jax.typeof(leaf), "sharding", None)
+        if sharding is not None and sharding.mesh.explicit_axes:
+            return sharding.mesh
+    return None
+
+
+def spec_of(array: Any) -> tuple[Any, ...]:
+    """Returns the explicit axes of the mesh that each of the array's own axes is split over."""
+    return tuple(jax.typeof(array).sharding.spec)
+
+
+def with_automatic_axes(function: Callable[..., Any], mesh: Any, specs: Any) -> Callable[..., Any]:
+    """Leaves the sharding within a function to XLA, and splits its results as `specs` says.
+
+    `specs` is a prefix of those results, with a `PartitionSpec` for each part.
+    """
+
+    def sharding(spec: PartitionSpec) -> NamedSharding:
+        return NamedSharding(mesh, spec)
+
+    return jax.sharding.auto_axes(function, out_sharding=jax.tree.map(sharding, specs))
+
+
+# FROM surgery.gram:
+
+_PIECE = 1 << 14  # columns, so that a piece of every task stays in the cache
+# A gradient whose squared norm is outside these bounds is measured again, moved by a power of two.
+_SMALLEST, _LARGEST, _SHIFT = 2.0**-80, 2.0**100, 2.0**80
+
+
+class Geometry(NamedTuple):
+    """The lengths of the tasks' gradients and the angles between them, in float32."""
+
+    gram: jax.Array  # `[tasks, tasks]`: `g_i . g_j`, which can leave float32's range
+    scale: jax.Array  # a power of two near the middle of the norms
+    scaled_gram: jax.Array  # the Gram matrix of `g / scale`
+    norms: jax.Array
+    cosines: jax.Array
+
+
+def measure(stacks: Sequence[jax.Array], tasks: int) -> Geometry:
+    """Measures gradients of any size that float32 holds. Most need only one pass."""
+
+    def factors_for(gram: jax.Array) -> jax.Array:
+        squares = jnp.diag(gram)
+        return jnp.where(squares < _SMALLEST, _SHIFT, jnp.where(squares > _LARGEST, 1 / _SHIFT, 1))
+
+    def attempt(found: tuple[jax.Array, jax.Array], is_first: jax.Array) -> tuple:
+        factors = jnp.where(is_first, 1, factors_for(found[0])).astype(jnp.float32)
+        is_due = is_first | (factors != 1).any()
+        gram = jax.lax.cond(is_due, lambda: gram_matrix(stacks, factors), lambda: found[0])
+        return (gram, factors), None
+
+    # A loop of two, so that the pass compiles once.
+    start = jnp.zeros((tasks, tasks), jnp.float32), jnp.ones(tasks, jnp.float32)
+    (gram, factors), _ = jax.lax.scan(attempt, start, jnp.array([True, False]))
+    norms, cosines = norms_and_cosines(gram)
+    norms /= factors
+    _, powers = jnp.frexp(jax.lax.stop_gradient(norms))
+    has_size = norms > 0
+    highest = powers.max(where=has_size, initial=-126)
+    lowest = powers.min(where=has_size, initial=126)
+    scale = jnp.ldexp(jnp.float32(1), (highest + lowest) // 2)
+
+    def times(by: jax.Array) -> jax.Array:
+        by = jnp.where(norms == 0, 1, by)
+        return gram * by[:, None] * by[None, :]
+
+    return Geometry(times(1 / factors), scale, times(1 / (factors * scale)), norms, cosines)
+
+
+def gram_matrix(stacks: Iterable[jax.Array], factors: jax.Array) -> jax.Array:
+    """Returns the float32 Gram matrix of `factors[i] g_i`, over leaves `[tasks, ...]`."""
+    tasks = len(factors)
+    gram = jnp.zeros((tasks, tasks), jnp.float32)
+    for stack in stacks:
+        rows = stack.reshape(tasks, stack.size // tasks)
+        if rows.shape[1] > _PIECE:
+            ways = {"cpu": _products_in_pieces, "default": _products}
+            gram += jax.lax.platform_dependent(rows, factors, **ways)
+        else:
+            gram += _products(rows, factors)
+    return gram
+
+
+def _products(rows: jax.Array, factors: jax.Array) -> jax.Array:
+    rows = rows.astype(wide(rows)) * factors.astype(wide(rows))[:, None]
+    return jnp.einsum("in,jn->ij", rows, rows, precision="highest").astype(jnp.float32)
+
+
+def _products_in_pieces(rows: jax.Array, factors: jax.Array) -> jax.Array:
+    """Computes `_products` over a few columns at a time.
+
+    On a CPU one long product is several times slower, and copies 16-bit rows to widen them.
+    """
+    pieces = rows.shape[1] // _PIECE
+
+    def add(piece: jax.Array, gram: jax.Array) -> jax.Array:
+        # Without the barrier, XLA hoists that copy out of the loop and widens the whole rows.
+        pinned, piece = jax.lax.optimization_barrier((rows, piece))
+        columns = jax.lax.dynamic_slice_in_dim(pinned, piece * _PIECE, _PIECE, 1)
+        return gram + _products(columns, factors)
+
+    return jax.lax.fori_loop(0, pieces, add, _products(rows[:, pieces * _PIECE :], factors))
+
+
+def weighted_sum(weights: jax.Array, stack: jax.Array) -> jax.Array:
+    """Returns `sum_i weights[i] stack[i]` in the stack's type, added up in at least float32."""
+    dtype = wide(stack)
+    terms = [w * row.astype(dtype) for w, row in zip(weights.astype(dtype), stack, strict=True)]
+    return sum(terms[1:], terms[0]).astype(stack.dtype)
+
+
+def norms_and_cosines(gram: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the gradients' norms `[tasks]` and cosines `[tasks, tasks]`, from their Gram matrix.
+
+    A zero gradient has the cosine 0 with every gradient, itself included.
+    """
+    norms = jnp.sqrt(jnp.diag(gram))
+    inverse = reciprocal(norms)
+    return norms, jnp.clip(gram * inverse[:, None] * inverse[None, :], -1, 1)
+
+
+def reciprocal(x: jax.Array) -> jax.Array:
+    """Returns `1 / x`, and 0 where `x` is 0."""
+    return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
+
+
+def wide(array: jax.Array) -> jnp.dtype:
+    """Returns the type in which to add up the array's numbers: float32, or its own if wider."""
+    return array.dtype if array.dtype.itemsize > 4 else jnp.dtype(jnp.float32)
+
+
+# FROM surgery.quadratic: Solves the small quadratic problems behind the methods. They work on the
+# cosines.
+
+_RIDGE = 1e-6  # about ten times float32's rounding
+_FLAT = 1e-6  # a slope counts as zero below this share of the terms that make it up
+
+
+class _Search(NamedTuple):
+    x: jax.Array
+    free: jax.Array  # which entries may be above zero
+    settled: jax.Array  # whether x is the best point with those entries
+    steps: jax.Array
+
+
+def definite(cosines: jax.Array) -> jax.Array:
+    """Adds a ridge that outweighs rounding, so that dependent gradients have one solution."""
+    deficit = jnp.maximum(-jnp.linalg.eigvalsh(cosines)[0], 0)
+    return cosines + (_RIDGE + 2 * deficit) * jnp.eye(len(cosines), dtype=cosines.dtype)
+
+
+def least_squares(cosines: jax.Array, b: jax.Array) -> jax.Array:
+    """Returns the shortest `x` for which `cosines @ x` is nearest to `b`."""
+    values, vectors = spectrum(cosines)
+    return vectors @ (reciprocal(values) * (b @ vectors))
+
+
+def spectrum(cosines: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the rising eigenvalues and their vectors. A value within rounding of 0 is 0."""
+    values, vectors = jnp.linalg.eigh(cosines)
+    return jnp.where(values < _RIDGE * len(values), 0, values), vectors
+
+
+def equal_angles(cosines: jax.Array) -> jax.Array:
+    """Returns the mix of the unit gradients whose dot product with each of them is 1.
+
+    It is zero where the gradients cancel out, since no direction then helps them all.
+    """
+    mix = least_squares(cosines, jnp.diag(cosines))
+    return jnp.where(mix @ cosines @ mix < _FLAT, 0, mix)
+
+
+def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Returns the `x >= 0` that minimises `x'ax / 2 - b'x`, for a positive definite `a`.
+
+    This is the active-set method of Lawson and Hanson. It ends at the exact solution, after about
+    one step for each positive entry, so no step size or count of iterations needs tuning.
+    """
+    size = len(b)
+
+    def descent(search: _Search) -> jax.Array:
+        """Returns how fast each entry held at zero would lower the value, beyond rounding."""
+        rounding = _FLAT * (jnp.abs(b) + jnp.abs(a) @ search.x)
+        return jnp.where(search.free, 0, b - a @ search.x - rounding)
+
+    def unfinished(search: _Search) -> jax.Array:
+        # Rounding could free and hold one entry for ever, so the steps are bounded.
+        return (search.steps < 8 * size) & (~search.settled | (descent(search).max() > 0))
+
+    def step(search: _Search) -> _Search:
+        x = search.x
+        # Once x is settled, free the held entry that would lower the value fastest.
+        steepest = jnp.arange(size) == descent(search).argmax()
+        free = search.free | (search.settled & steepest)
+        system = jnp.where(free[:, None] & free[None, :], a, jnp.eye(size, dtype=a.dtype))
+        goal = jnp.linalg.solve(system, jnp.where(free, b, 0))
+        # Go towards the goal until an entry reaches zero, and hold that one there.
+        crossing = free & (goal < 0)
+        reach = jnp.where(crossing, x / jnp.where(crossing, x - goal, 1), 1)
+        free &= ~(crossing & (reach == reach.min()))
+        x = jnp.where(crossing.any(), x + reach.min() * (goal - x), goal)
+        x = jnp.where(free, jnp.maximum(x, 0), 0)
+        return _Search(x, free, settled=~crossing.any(), steps=search.steps + 1)
+
+    start = _Search(jnp.zeros_like(b), jnp.zeros(size, bool), jnp.array(True), jnp.array(0))
+    return jax.lax.while_loop(unfinished, step, start).x
+
+
+# FROM surgery.fairness: Solves the bargaining problem behind FairGrad and Nash-MTL.
+
+_NEWTON_STEPS = 60
+
+
+@jax.jit
+def fair_weights(gram: jax.Array, scale: jax.Array, alpha: float) -> jax.Array:
+    """Returns the `w > 0` for which `G w = w^(-1 / alpha)`, where `G = scale^2 gram`.
+
+    That `w` minimises a convex function, so Newton's method finds it. The unknowns are the ratios
+    `z` of `w` to the solution for orthogonal gradients. A zero gradient gets the weight 0.
+    """
+    norms, cosines = norms_and_cosines(gram)
+    has_gradient = norms != 0
+    cosines = definite(cosines + jnp.diag(jnp.where(has_gradient, 0.0, 1.0)))
+    norms = jnp.where(has_gradient, norms, 1)
+    lengths = norms ** ((1 - alpha) / (1 + alpha))  # of `w_i g_i`, where `z` is 1
+
+    def improve(_: int, z: jax.Array) -> jax.Array:
+        wanted = z ** (-1 / alpha)
+        residual = lengths * wanted - cosines @ (lengths * z)
+        move = jnp.linalg.solve(cosines + jnp.diag(wanted / z / alpha), residual) / lengths
+        return z + move / jnp.maximum(1, (-move / z).max() / 0.75)  # No entry may reach zero.
+
+    z = jax.lax.fori_loop(0, _NEWTON_STEPS, improve, jnp.ones_like(norms))
+    return jnp.where(has_gradient, z * (norms * scale) ** (-2 * alpha / (1 + alpha)), 0)
