@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import repeat, takewhile
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from dvcos_jax.common.files import as_path, replacing
 from dvcos_jax.docvec.backends.base import RowStream
 from dvcos_jax.docvec.solvers.base import Reached, SolverSettings
 from dvcos_jax.docvec.training_set import TrainingSet
-from dvcos_jax.runtime import process
+from dvcos_jax.runtime import checkpoints, process
 from dvcos_jax.text.tokenizer import Folding
 
 # FROM docvec.vectors.unfinished: The unfinished runs of document vectors in a model's folder.
@@ -35,30 +35,24 @@ from dvcos_jax.text.tokenizer import Folding
 Description = dict[str, Any]
 
 
-class Checkpointing(NamedTuple):
-    """Where a fit keeps its checkpoints, if anywhere, and the minutes between them.
-
-    One command may fit several models in one folder, and `stage` tells them apart.
-    """
-
-    folder: model_folder.Folder | None
-    minutes: float
-    stage: str | None = None
-
-    def runs(self) -> dict[Path, Description | None]:
-        """Returns each run that has a checkpoint here, with its description if it has one."""
-        if self.folder is None:
-            return {}
-        steps = (as_path(self.folder) / model_folder.UNFINISHED).glob(
-            f"{model_folder.VECTORS}*/step-*"
-        )
-        return {run: _read_description(run) for run in sorted({step.parent for step in steps})}
-
+class Checkpointing(checkpoints.Checkpointing):
     def folding(self) -> Folding:
-        """Returns the rules for tokens. A run that began with earlier ones finishes with them."""
-        runs = self.runs().values() if process.is_first() else ()
-        begun = [Folding.LOWER_CASE if run is None else run["tokens"] for run in runs]
-        return Folding(process.from_first(int(min(begun, default=max(Folding)))))
+        return choose_folding(self)
+
+
+def choose_folding(checkpointing: checkpoints.Checkpointing) -> Folding:
+    """Returns the rules for tokens. A run that began with earlier ones finishes with them."""
+    runs = _runs(checkpointing).values() if process.is_first() else ()
+    begun = [Folding.LOWER_CASE if run is None else run["tokens"] for run in runs]
+    return Folding(process.from_first(int(min(begun, default=max(Folding)))))
+
+
+def _runs(checkpointing: checkpoints.Checkpointing) -> dict[Path, Description | None]:
+    if checkpointing.folder is None:
+        return {}
+    unfinished = as_path(checkpointing.folder) / model_folder.UNFINISHED
+    steps = unfinished.glob(f"{model_folder.VECTORS}*/step-*")
+    return {run: _read_description(run) for run in sorted({step.parent for step in steps})}
 
 
 def _read_description(run: Path) -> Description | None:
@@ -84,7 +78,7 @@ class Keeper:
 
     def __init__(
         self,
-        checkpointing: Checkpointing,
+        checkpointing: checkpoints.Checkpointing,
         training: TrainingSet,
         settings: SolverSettings,
         automatic: Collection[str],
@@ -113,7 +107,6 @@ class Keeper:
         """Reads the last whole checkpoint of this run, if there is one."""
         if self._folder is None or not process.from_first(self._folder.is_dir()):
             return None
-        from dvcos_jax.runtime import checkpoints  # Orbax takes a second to import.
 
         with process.mirrored(self._folder) as folder:
             if (found := checkpoints.latest(folder)) is None:
@@ -127,7 +120,6 @@ class Keeper:
         due = monotonic() - self._saved >= 60 * self._checkpointing.minutes
         if self._folder is None or not process.from_first(due):
             return
-        from dvcos_jax.runtime import checkpoints
 
         rows = RowStream(reached.state())
         rows_in_a_part = checkpoints.PART_BYTES // 4 // self.settings.dimensions + 1
@@ -140,7 +132,7 @@ class Keeper:
 
     def _find(self) -> tuple[str, dict[str, Any]]:
         """Returns the name of this run's folder, and the earlier choices that it must keep."""
-        own, runs = self._describe(), self._checkpointing.runs()
+        own, runs = self._describe(), _runs(self._checkpointing)
         others: dict[Path, list[str]] = {}
         for folder, earlier in runs.items():
             if earlier is None:

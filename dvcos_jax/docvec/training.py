@@ -12,13 +12,14 @@ from dvcos_jax.common.progress import epoch_bar, say
 from dvcos_jax.data.arguments import as_rows
 from dvcos_jax.data.tables import is_missing
 from dvcos_jax.docvec.backends import Backend, choose_backend
-from dvcos_jax.docvec.checkpoints import Checkpointing, Keeper
+from dvcos_jax.docvec.checkpoints import Keeper
 from dvcos_jax.docvec.model import Embedding
 from dvcos_jax.docvec.noise import noise_to_stored
 from dvcos_jax.docvec.objective_spec import Terms
 from dvcos_jax.docvec.solvers.base import NO_BATCHES, Reached, SolverSettings, Trained
 from dvcos_jax.docvec.solvers.run import require_room, solver_named
 from dvcos_jax.docvec.training_set import TrainingSet
+from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.process import refuse_forked_jax, return_freed_memory
 from dvcos_jax.settings.estimators import VectorSettings
 from dvcos_jax.settings.fields import POSITIVE, declared

@@ -11,7 +11,7 @@ from dvcos_jax.runtime.resources import thread_map
 _PREFIX = "sequence_"
 
 
-class Reader(NamedTuple):
+class SequenceModel(NamedTuple):
     """A trained sequence network."""
 
     parameters: dict[str, np.ndarray]  # by their saved names; see `network`
@@ -35,8 +35,8 @@ class Reader(NamedTuple):
         thread_map(read, sequences.group(texts))
         return found[texts]
 
-    def times(self, matrix: np.ndarray) -> "Reader":
-        """Returns a reader whose scores are these, times `matrix`."""
+    def times(self, matrix: np.ndarray) -> "SequenceModel":
+        """Returns a model whose scores are these, times `matrix`."""
         names = ("output_kernel", "output_bias")
         output = {name: np.asarray(self.parameters[name] @ matrix, np.float32) for name in names}
         return self._replace(parameters=self.parameters | output)
@@ -46,9 +46,12 @@ class Reader(NamedTuple):
         return arrays | {"sequence_mean": self.mean, "sequence_whitener": self.whitener}
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, Any]) -> "Reader | None":
+    def from_stored(cls, arrays: Mapping[str, Any]) -> "SequenceModel | None":
         own = {k.removeprefix(_PREFIX): v for k, v in arrays.items() if k.startswith(_PREFIX)}
         if not own:
             return None
         mean, whitener = own.pop("mean"), own.pop("whitener")
         return cls(own, mean, whitener)
+
+
+Reader = SequenceModel
