@@ -1,15 +1,14 @@
-"""The recipes of docs/development.md: a new setting or view needs only its own lines."""
+"""The recipes of docs/development.md: each addition needs only its own lines."""
 
 import argparse
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning, load
-from dvcos_jax.classifier.features import VIEWS
-from dvcos_jax.classifier.features.base import Design
+from dvcos_jax.classifier.features import FEATURES
+from dvcos_jax.classifier.features.base import Features, RegressionSpec
 from dvcos_jax.cli.flags import add_setting_flags
 from dvcos_jax.docvec import training
 from dvcos_jax.docvec.solvers.base import SolverSettings
@@ -68,21 +67,22 @@ def test_a_new_setting_counts_towards_a_run_only_where_it_is_set(topics, tmp_pat
     assert (restored.jitter, "jitter" in replace(restored, jitter=None).to_stored()) == (0.5, False)
 
 
+def log_lengths(texts):
+    return np.log1p(list(map(len, texts)), dtype=np.float32)[:, None]
+
+
 @dataclass(frozen=True, eq=False)
-class LengthView:
-    name: ClassVar[str] = "length"
+class LengthFeatures(Features):
+    name = "length"
+    reads = "texts"
     mean: np.ndarray
 
     @classmethod
-    def fit(cls, inputs, targets, recipe):
-        return cls(np.log1p(inputs.counts.sum(axis=1)).mean(keepdims=True)), Design(10, 1)
+    def fit(cls, inputs, targets, options):
+        return cls(log_lengths(inputs.texts).mean(axis=0)), RegressionSpec(C=10, prior_weight=1)
 
-    def rows(self, inputs):
-        return np.float32(np.log1p(inputs.counts.sum(axis=1)) - self.mean)[:, None]
-
-    def explain(self, text, weights, vocabulary):
-        row = self.rows(text)
-        return float(row[0] @ weights)
+    def transform(self, inputs):
+        return log_lengths(inputs.texts) - self.mean
 
     def to_stored(self):
         return {"linear_mean_length": self.mean}
@@ -92,19 +92,22 @@ class LengthView:
         return cls(arrays["linear_mean_length"])
 
 
-def test_a_new_view_is_trained_saved_and_explained_and_is_refused_where_it_is_unknown(tmp_path):
-    """These texts differ only in their length, which the other views scale away."""
+def test_new_features_are_trained_saved_explained_and_shrunk_and_refused_where_unknown(tmp_path):
+    """These texts differ only in their length, which the other features scale away."""
     texts = [f"{word} " * n for word in "abc" for n in range(4, 20)]
     labels = [len(text) > 22 for text in texts]
     model = DocClassifier(features="bag")
     assert model.fit(texts, labels).score(texts, labels) < 0.6
-    VIEWS.append(LengthView)
+    FEATURES.append(LengthFeatures)
     try:
         model.fit(texts, labels).save(tmp_path)
         assert load(tmp_path).score(texts, labels) > 0.9
         parts = load(tmp_path).explain(texts[0])
         assert parts.score == pytest.approx(parts.bias + parts.vectors + sum(parts.ngrams.values()))
+        small = model.shrink(0.99e-6 * sum(path.stat().st_size for path in tmp_path.iterdir()))
+        assert small.score(texts, labels) > 0.9
+        assert [small.predict([texts[row]])[0] for row in (0, -1)] == [False, True]
     finally:
-        VIEWS.remove(LengthView)
-    with pytest.raises(DvcosError, match=r"the view 'length'.*Upgrade"):
+        FEATURES.remove(LengthFeatures)
+    with pytest.raises(DvcosError, match=r"the features 'length'.*Upgrade"):
         load(tmp_path)

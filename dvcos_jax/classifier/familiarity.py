@@ -1,9 +1,4 @@
-"""Familiarity: how like the training texts of some class a text is.
-
-Two signs are added, each in units of its spread over the held-out texts. One is the text's cosine
-with the nearest class's mean. The other, where there are many classes, is how far its best score
-stands above its mean score. The sum is given as the share of held-out texts that had a lower one.
-"""
+"""How like the training texts a new text is: its `Familiarity`, and its nearest neighbours."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,19 +6,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.classifier.features.base import Fold, Inputs, Rows, View, divide_rows, row_lengths
-from dvcos_jax.classifier.stack import blank
+from dvcos_jax.classifier.features.base import Features, Inputs, Rows
+from dvcos_jax.classifier.features.ngrams import CharacterFeatures
+from dvcos_jax.classifier.stack import Fold, is_blank
 from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.docvec.model import cosines
-from dvcos_jax.text.characters import Letters, RunWeights
+from dvcos_jax.text.characters import CharacterNgrams
+from dvcos_jax.text.counts import divide_rows, row_norms
 
-# FROM supervised.familiarity:
-
-_BEST_VIEWS = ("letters", "words", "vectors")  # to compare texts by, in a model with no encoder
 # Among fewer classes, a close score says only that a text lies between two of them.
 _MANY_CLASSES = 8
-_LEVELS = 41
+_QUANTILES = 41
 _TEXTS_AT_ONCE = 4096
+_SKETCH_WIDTH, _SKETCH_WIDTH_FOR_MANY, _MANY_TEXTS = 2048, 1024, 20_000
+_SHARE_OF_VECTORS = 1 / 6  # in a similarity
 TOO_FEW_TO_MEASURE = (
     "This model has no familiarity: too few distinct texts could be held out to measure it by. "
     "Train it on more texts of each class."
@@ -31,11 +27,16 @@ TOO_FEW_TO_MEASURE = (
 
 
 class Familiarity(NamedTuple):
-    """Measures new texts against the training texts.
+    """Measures how like the training texts of some class a text is.
+
+    Two signals are added, each in units of its spread over the held-out texts. One is the text's
+    cosine with the nearest class's mean. The other, where there are many classes, is the margin of
+    its best score over its mean score. The sum is given as the share of held-out texts that had a
+    lower one.
 
     Attributes:
       means: `[features, classes]`: each class's mean row, scaled to length 1.
-      factors: on the two signs.
+      factors: on the two signals.
       levels: `[2, points]`: rising sums, and the familiarity at each.
     """
 
@@ -46,7 +47,7 @@ class Familiarity(NamedTuple):
     @classmethod
     def fit(
         cls,
-        views: Sequence[View],
+        features: Sequence[Features],
         inputs: Inputs,
         targets: Targets,
         folds: Sequence[Fold],
@@ -59,28 +60,37 @@ class Familiarity(NamedTuple):
         """
         if len(held_out_scores) < 2:
             return None
-        members = targets.with_untagged_class()
-        features = _features(views, inputs)
-        parts = []
+
+        def rows_of(texts: Inputs) -> Rows:
+            if texts.encoded is not None:
+                return texts.encoded
+            return features[_compared_kind(features)].transform(texts)
+
+        labels, rows = targets.with_untagged_class(), rows_of(inputs)
+        by_fold = []
         for fold in folds:
-            own = features if fold.inputs is inputs else _features(views, fold.inputs)
+            own = rows if fold.inputs is inputs else rows_of(fold.inputs)
             rest = fold.rest
-            parts.append(_nearest(own[fold.held], _class_means(own[rest], members[rest])))
-        nearest, leads = np.concatenate(parts), _leads(held_out_scores)
+            by_fold.append(_nearest(own[fold.held], _class_means(own[rest], labels[rest])))
+        nearest, margins = np.concatenate(by_fold), _margins(held_out_scores)
         if 2 * np.unique(nearest.round(4), return_counts=True)[1].max() > len(nearest):
             return None
-        signs = np.stack([nearest, leads], axis=1)
-        counted = np.array([True, members.shape[1] >= _MANY_CLASSES and leads.any()])
-        factors = counted / np.maximum(signs.std(axis=0), 1e-3)
-        return cls(_class_means(features, members), factors, _levels(signs @ factors))
+        signals = np.stack([nearest, margins], axis=1)
+        counted = np.array([True, labels.shape[1] >= _MANY_CLASSES and margins.any()])
+        factors = counted / np.maximum(signals.std(axis=0), 1e-3)
+        return cls(_class_means(rows, labels), factors, _levels(signals @ factors))
 
-    def of(
-        self, views: Sequence[View], inputs: Inputs, rows: Sequence[Rows], scores: np.ndarray
+    def measure(
+        self,
+        features: Sequence[Features],
+        rows: Sequence[Rows],
+        scores: np.ndarray,
+        encoded: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Returns a number from 0 to 1 for each text, given the views' `rows` and the `scores`."""
-        nearest = _nearest(_features(views, inputs, rows), self.means)
-        sums = np.stack([nearest, _leads(scores)], axis=1) @ self.factors
-        return np.where(blank(rows), 0.0, np.interp(sums, *self.levels))
+        """Returns a number from 0 to 1 for each text, from its `rows` in the `features`."""
+        compared = rows[_compared_kind(features)] if encoded is None else encoded
+        sums = np.stack([_nearest(compared, self.means), _margins(scores)], axis=1) @ self.factors
+        return np.where(is_blank(rows), 0.0, np.interp(sums, *self.levels))
 
     def to_stored(self) -> dict[str, np.ndarray]:
         return {
@@ -101,34 +111,30 @@ class Familiarity(NamedTuple):
         return cls(means, arrays["familiarity_factors"], arrays["familiarity_levels"])
 
 
-def _features(views: Sequence[View], inputs: Inputs, rows: Sequence[Rows] | None = None) -> Rows:
-    """Returns the texts in the form that best tells their subject. `rows` saves making them."""
-    if inputs.encoded is not None:
-        return inputs.encoded
-    names = [view.name for view in views]
-    place = next(names.index(name) for name in _BEST_VIEWS if name in names)
-    return views[place].rows(inputs) if rows is None else rows[place]
+def _compared_kind(features: Sequence[Features]) -> int:
+    """Returns the place of the kind that texts are compared by, in a model with no encoder."""
+    return [kind.compares_texts for kind in features].index(True)
 
 
-def _class_means(features: Rows, members: sparse.csr_array) -> sparse.csr_array:
+def _class_means(rows: Rows, labels: sparse.csr_array) -> sparse.csr_array:
     """Returns each class's mean at length 1, as `[features, classes]`."""
-    sums = sparse.csr_array(members.T.astype(np.float32) @ features)
+    sums = sparse.csr_array(labels.T.astype(np.float32) @ rows)
     sums.eliminate_zeros()
-    divide_rows(sums, row_lengths(sums))
+    divide_rows(sums, row_norms(sums))
     return sums.T.tocsr()
 
 
-def _nearest(features: Rows, means: sparse.csr_array) -> np.ndarray:
+def _nearest(rows: Rows, means: sparse.csr_array) -> np.ndarray:
     """Returns each text's largest product with a class's mean, or 0 if none is positive."""
     largest = [np.empty(0)]
-    for start in range(0, features.shape[0], _TEXTS_AT_ONCE):
-        products = features[start : start + _TEXTS_AT_ONCE] @ means
+    for start in range(0, rows.shape[0], _TEXTS_AT_ONCE):
+        products = rows[start : start + _TEXTS_AT_ONCE] @ means
         products = products if isinstance(products, np.ndarray) else products.toarray()
         largest.append(products.max(axis=1, initial=0))
     return np.concatenate(largest)
 
 
-def _leads(scores: np.ndarray) -> np.ndarray:
+def _margins(scores: np.ndarray) -> np.ndarray:
     return scores.max(axis=1) - scores.mean(axis=1)
 
 
@@ -137,7 +143,7 @@ def _levels(sums: np.ndarray) -> np.ndarray:
 
     It goes on rising beyond the smallest and the largest, so that those outside keep their order.
     """
-    shares = np.linspace(0, 1, _LEVELS)
+    shares = np.linspace(0, 1, _QUANTILES)
     points, firsts = np.unique(np.quantile(sums, shares), return_index=True)
     # Of n texts and a new one, the new one is the lowest once in n + 1 times.
     shares = (1 + shares[firsts] * (len(sums) - 1)) / (len(sums) + 1)
@@ -145,53 +151,41 @@ def _levels(sums: np.ndarray) -> np.ndarray:
     return np.array([[0, *points[above], 2 * points[-1] + 1], [0, *shares[above], 1]])
 
 
-# FROM supervised.search: What `similar` searches beside the document vectors, which say little
-# about a short text.
-#
-# That is the encoder's vectors, or else a sketch of each text's runs of letters: their TF-IDF,
-# added
-# with random signs into a fixed number of places. A sketch nearly keeps the cosines.
-
-_PLACES, _PLACES_FOR_MANY = 2048, 1024
-_MANY_TEXTS = 20_000
-_SHARE_OF_VECTORS = 1 / 6  # in a similarity
-_TEXTS_AT_ONCE_SEARCH = 8192
-
-
 class SearchIndex(NamedTuple):
-    """One row of 8-bit numbers for each training document. Sketches have their `runs` too."""
+    """What `similar` searches beside the document vectors, which say little about a short text.
+
+    It has a row of 8-bit numbers for each training document. That is the encoder's vector, or else
+    a sketch of the text's `characters`: their TF-IDF, added with random signs into a fixed number
+    of places. A sketch nearly keeps the cosines.
+    """
 
     rows: np.ndarray
-    runs: RunWeights | None
+    characters: CharacterFeatures | None
 
     @classmethod
     def of_encoded(cls, encoded: np.ndarray) -> "SearchIndex":
-        return cls(_in_eight_bits(encoded), None)
+        return cls(_to_int8(encoded), None)
 
     @classmethod
-    def of_letters(cls, letters: Letters) -> "SearchIndex":
-        runs = RunWeights.fit(letters)
-        rows = runs.rows(letters)
-        blocks = (
-            rows[at : at + _TEXTS_AT_ONCE_SEARCH]
-            for at in range(0, rows.shape[0], _TEXTS_AT_ONCE_SEARCH)
-        )
-        places = _PLACES if rows.shape[0] < _MANY_TEXTS else _PLACES_FOR_MANY
-        sketches = [_in_eight_bits(_sketches(block, runs, places)) for block in blocks]
-        return cls(np.vstack(sketches), runs)
+    def of_characters(cls, characters: CharacterNgrams) -> "SearchIndex":
+        features = CharacterFeatures.measure(characters)
+        rows = features.tfidf(characters)
+        blocks = (rows[at : at + _TEXTS_AT_ONCE] for at in range(0, rows.shape[0], _TEXTS_AT_ONCE))
+        width = _SKETCH_WIDTH if rows.shape[0] < _MANY_TEXTS else _SKETCH_WIDTH_FOR_MANY
+        sketches = [_to_int8(_sketch(block, features.keys, width)) for block in blocks]
+        return cls(np.vstack(sketches), features)
 
     def similarities(self, text: Inputs, by_vectors: np.ndarray | None) -> np.ndarray:
         """Returns one text's likeness to each document, or NaN where nothing can be compared.
 
         `by_vectors` has the cosines of the document vectors, if the model has any.
         """
-        if self.runs is None:
+        if self.characters is None:
             assert text.encoded is not None
             row = text.encoded
         else:
-            assert text.letters is not None
-            row = _sketches(self.runs.rows(text.letters), self.runs, self.rows.shape[1])
-        own = cosines(self.rows, _in_eight_bits(row)[0].astype(np.float32))
+            row = _sketch(self.characters.transform(text), self.characters.keys, self.rows.shape[1])
+        own = cosines(self.rows, _to_int8(row)[0].astype(np.float32))
         if by_vectors is None:
             return own
         blend = (1 - _SHARE_OF_VECTORS) * own + _SHARE_OF_VECTORS * by_vectors
@@ -199,25 +193,29 @@ class SearchIndex(NamedTuple):
         return np.where(np.isnan(by_vectors), own, blend)
 
     def to_stored(self) -> dict[str, np.ndarray]:
-        runs = {} if self.runs is None else self.runs.to_stored("search_run")
-        return {"search_rows": self.rows, **runs}
+        arrays = {"search_rows": self.rows}
+        if (characters := self.characters) is not None:
+            arrays |= {"search_run_keys": characters.keys, "search_run_idf": characters.idf}
+        return arrays
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> "SearchIndex | None":
         if "search_rows" not in arrays:
             return None
-        runs = RunWeights.from_stored(arrays, "search_run") if "search_run_keys" in arrays else None
-        return cls(arrays["search_rows"], runs)
+        characters = None
+        if "search_run_keys" in arrays:
+            characters = CharacterFeatures(arrays["search_run_keys"], arrays["search_run_idf"])
+        return cls(arrays["search_rows"], characters)
 
 
-def _sketches(rows: sparse.csr_array, runs: RunWeights, places: int) -> np.ndarray:
-    """Adds each run into the place, and with the sign, that bits of its key choose."""
-    signs = np.where(runs.keys >> 31, -1, 1).astype(np.float32)
-    parts = signs, (runs.keys % places).astype(np.int32), np.arange(len(signs) + 1)
-    return (rows @ sparse.csr_array(parts, shape=(len(signs), places))).toarray()
+def _sketch(rows: sparse.csr_array, keys: np.ndarray, width: int) -> np.ndarray:
+    """Adds each n-gram into the place, and with the sign, that bits of its key choose."""
+    signs = np.where(keys >> 31, -1, 1).astype(np.float32)
+    parts = signs, (keys % width).astype(np.int32), np.arange(len(signs) + 1)
+    return (rows @ sparse.csr_array(parts, shape=(len(signs), width))).toarray()
 
 
-def _in_eight_bits(rows: np.ndarray) -> np.ndarray:
+def _to_int8(rows: np.ndarray) -> np.ndarray:
     """Rounds each row on a scale of its own, which a cosine ignores."""
     largest = np.abs(rows).max(axis=1, keepdims=True)
     return np.rint(127 * rows / np.where(largest > 0, largest, 1)).astype(np.int8)

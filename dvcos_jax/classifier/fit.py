@@ -11,17 +11,20 @@ from scipy import sparse
 from dvcos_jax.classifier.dataset import Given, Plan
 from dvcos_jax.classifier.encoder import Embedded, Encoding
 from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
-from dvcos_jax.classifier.features import base
-from dvcos_jax.classifier.features import ngrams as bag
-from dvcos_jax.classifier.features.base import Fold, Inputs, RegressionRecipe, held_rows, spellings
-from dvcos_jax.classifier.features.ngrams import largest_ratios
+from dvcos_jax.classifier.features.base import FeatureOptions, Inputs
+from dvcos_jax.classifier.features.ngrams import (
+    MIN_DOCUMENTS,
+    MOST_WEIGHTS,
+    largest_ratios,
+    subword_basis,
+)
 from dvcos_jax.classifier.model import Predictor
 from dvcos_jax.classifier.regression import Scale
 from dvcos_jax.classifier.sequence.batches import NgramSequences
 from dvcos_jax.classifier.sequence.model import Reader
-from dvcos_jax.classifier.stack import fit_scorer
+from dvcos_jax.classifier.stack import Fold, fit_linear_model
 from dvcos_jax.classifier.targets import Targets, confusion_counts
-from dvcos_jax.classifier.typos import WordsRead, mending_weight
+from dvcos_jax.classifier.typos import Spelling, add_corrections
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import tables
 from dvcos_jax.data.seen import Seen
@@ -31,17 +34,14 @@ from dvcos_jax.docvec.model import Embedding, VectorModel
 from dvcos_jax.docvec.training_set import TrainingSet
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import SupervisedSettings
-from dvcos_jax.text.characters import Letters, Speller
-from dvcos_jax.text.counts import Order, take_columns
+from dvcos_jax.text.counts import Order
 from dvcos_jax.text.tokenizer import Folding
 from dvcos_jax.text.vocabulary import (
     FEWEST_TO_SHOW,
     Vocabulary,
     build_vocabulary,
-    document_frequencies,
     is_hidden,
     united,
-    word_frequencies,
 )
 
 # FROM supervised.label_weights: Label weights: an n-gram that tells the classes apart counts for
@@ -55,7 +55,7 @@ def label_weights(
     labelled: np.ndarray,
     targets: Targets,
     unlabelled: np.ndarray,
-    recipe: RegressionRecipe,
+    recipe: FeatureOptions,
 ) -> np.ndarray:
     """Returns a weight for each n-gram, by its largest Naive Bayes ratio `|r|` over the classes.
 
@@ -89,12 +89,12 @@ def unlabelled_rows(order: Order, prints: np.ndarray, labelled: np.ndarray) -> n
 
 
 def _guess_two_classes(
-    known: sparse.csr_array, targets: Targets, new: sparse.csr_array, recipe: RegressionRecipe
+    known: sparse.csr_array, targets: Targets, new: sparse.csr_array, recipe: FeatureOptions
 ) -> Targets:
     """Labels the `new` texts by a regression on the counts of the `known` ones."""
     recipe = recipe._replace(use_bag=True)
-    scorer = fit_scorer(Inputs.without_vectors(known), targets, [], recipe).scorer
-    is_second_class = scorer.scores(scorer.rows(Inputs.without_vectors(new))) > 0
+    linear = fit_linear_model(Inputs.without_vectors(known), targets, [], recipe).model
+    is_second_class = linear.scores(linear.transform(Inputs.without_vectors(new))) > 0
     return Targets(sparse.csr_array(is_second_class, dtype=np.float32), exclusive=True)
 
 
@@ -116,7 +116,7 @@ class Reused(NamedTuple):
         old, embedding = self.model.vocabulary, self.model.embedding
         assert embedding is not None
         new, _ = build_vocabulary(
-            given.texts, old.order, bag.MIN_DOCUMENTS, 1, old.tokenizer, most, old.folding
+            given.texts, old.order, MIN_DOCUMENTS, 1, old.tokenizer, most, old.folding
         )
         vocabulary, columns = united(old, new)
         moved = columns[embedding.columns].astype(embedding.columns.dtype)
@@ -127,17 +127,6 @@ class Reused(NamedTuple):
 
 _FEW_LABELS = 5000
 _C_FOR_NUMBERS = 3.0
-_MOST_WORDS_TO_SPELL = 1_500_000  # pairs of a text and a word; each becomes about twelve runs
-_MOST_WORDS_IN_A_SHORT_TEXT = 60  # distinct ones, on average
-
-
-class Spelling(NamedTuple):
-    """What the words' letters add to a model. Each part is `None` where the model goes without."""
-
-    frequencies: np.ndarray  # how many distinct texts hold each word
-    speller: Speller | None
-    labelled: Letters | None
-    sketches: SearchIndex | None
 
 
 def suggest_encoder(plan: Plan, verbose: bool) -> None:
@@ -155,40 +144,11 @@ def count_ngrams(
     for_words = for_longer = training_set.vector_threshold(len(given.texts), settings)
     if settings.features != "vectors":
         for_words = 1
-        for_longer = min(for_longer, bag.MIN_DOCUMENTS)
+        for_longer = min(for_longer, MIN_DOCUMENTS)
     folding = max(Folding) if settings.features == "bag" else checkpointing.folding()
     vocabulary, counts = training_set.count(given.texts, settings, for_words, for_longer, folding)
     _require_memory(counts, plan.labelled, len(given.labels.classes), settings.dimensions)
     return vocabulary, counts
-
-
-def spell_words(
-    counts: sparse.csr_array, vocabulary: Vocabulary, plan: Plan, settings: SupervisedSettings
-) -> Spelling:
-    """Prepares to mend typos, and spells out the texts unless they are too many."""
-    words = vocabulary.words
-    frequencies = distinct = word_frequencies(vocabulary, counts, plan.families)
-    if settings.features == "vectors":
-        return Spelling(frequencies, None, None, None)
-    speller = Speller.fit(vocabulary, frequencies)
-    counts = take_columns(counts, np.arange(len(words)))
-    if np.diff(counts.indptr)[plan.labelled].sum() > _MOST_WORDS_TO_SPELL:
-        return Spelling(frequencies, speller, None, None)
-    held = np.flatnonzero(document_frequencies(counts))
-    if len(held) < len(words):  # Reused vectors bring other words.
-        words, counts = [words[word] for word in held.tolist()], take_columns(counts, held)
-        distinct = frequencies[held]
-
-    def spelt(counts: sparse.csr_array) -> Letters:
-        letters = Letters.of(words, counts, vocabulary.salt)
-        return letters if settings.keep_texts else letters.hiding(distinct, vocabulary.salt)
-
-    are_short = counts.nnz <= _MOST_WORDS_IN_A_SHORT_TEXT * counts.shape[0]
-    if not (are_short and counts.nnz <= _MOST_WORDS_TO_SPELL and settings.features == "both"):
-        return Spelling(frequencies, speller, spelt(counts[plan.labelled]), None)
-    letters = spelt(counts)
-    index = SearchIndex.of_letters(letters)
-    return Spelling(frequencies, speller, letters.take(plan.labelled), index)
 
 
 def hide_rare_words(
@@ -207,12 +167,12 @@ def regression_recipe(
     plan: Plan,
     reused: Reused | None,
     settings: SupervisedSettings,
-) -> RegressionRecipe:
+) -> FeatureOptions:
     use_bag = settings.features != "vectors"
     C = settings.C if given.numbers is None else _C_FOR_NUMBERS * settings.C
     texts = len(given.texts if reused is None else reused.model.documents.vectors)
-    recipe = RegressionRecipe(len(vocabulary.words), use_bag, plan.joined, C)
-    return recipe._replace(texts_for_a_label=texts / len(plan.labelled))
+    recipe = FeatureOptions(len(vocabulary.words), use_bag, plan.joined, C)
+    return recipe._replace(texts_per_label=texts / len(plan.labelled))
 
 
 def weigh_ngrams(
@@ -221,7 +181,7 @@ def weigh_ngrams(
     spelling: Spelling,
     given: Given,
     plan: Plan,
-    recipe: RegressionRecipe,
+    recipe: FeatureOptions,
     settings: SupervisedSettings,
 ) -> TrainingSet:
     """Returns what the vectors train on, with the label weights if the plan has them."""
@@ -231,8 +191,8 @@ def weigh_ngrams(
     rows = plan.not_held_out
     targets = given.targets.take(rows)
     unlabelled = unlabelled_rows(given.order, plan.hashes.keys, plan.labelled)
-    if recipe.joined and spelling.labelled is not None:
-        recipe = recipe._replace(spellings=spellings(vocabulary.words))
+    if recipe.joined and spelling.characters is not None:
+        recipe = recipe._replace(word_basis=subword_basis(vocabulary.words))
     weights = label_weights(counts, rows, targets, unlabelled, recipe)
     training = training_set.training_set(counts, given.order, folding, settings, weights)
     checksum = labels_checksum(given.order.places[rows], targets, settings.C)
@@ -276,7 +236,7 @@ def stack_regressions(
     network: tuple[Reader, np.ndarray] | None,
     given: Given,
     plan: Plan,
-    recipe: RegressionRecipe,
+    recipe: FeatureOptions,
     class_shifts: np.ndarray,
     inherited: Seen,
     settings: SupervisedSettings,
@@ -287,10 +247,11 @@ def stack_regressions(
     are returned too.
     """
     reader, sequence_scores = network or (None, None)
-    inputs = Inputs(labelled_counts, model.documents.vectors[plan.labelled], spelling.labelled)
+    inputs = Inputs(labelled_counts, model.documents.vectors[plan.labelled], spelling.characters)
+    inputs = replace(inputs, texts=tables.taken(given.texts, plan.labelled.tolist()))
     targets = given.targets.take(plan.labelled)
     learnt = given.learnt().take(plan.labelled)
-    index = spelling.sketches
+    index = spelling.search_index
     if encoding is not None:
         inputs = _with_encoded(inputs, encoding.embedded)
         if encoding.documents is not None:
@@ -300,28 +261,26 @@ def stack_regressions(
         pairs = zip(plan.folds, encoding.by_fold, strict=True)
         folds = [Fold(held, _with_encoded(inputs, own)) for held, own in pairs]
 
-    folds = [_with_mended(fold, model, spelling, given, plan, settings.backend) for fold in folds]
-
-    fitted = fit_scorer(inputs, learnt, folds, recipe, sequence_scores, settings.verbose)
     if (speller := spelling.speller) is not None:
-        places = np.flatnonzero((fitted.mended_scores != fitted.held_out_scores).any(axis=1))
-        readings = fitted.held_out_scores[places], fitted.mended_scores[places]
-        weight = mending_weight(*readings, learnt.scored().take(held_rows(folds)[places]))
-        speller = speller._replace(weight=weight)
+        folds = [add_corrections(fold, speller, model, settings.backend) for fold in folds]
+
+    fitted = fit_linear_model(inputs, learnt, folds, recipe, sequence_scores, settings.verbose)
+    if speller is not None:
+        speller = speller.tuned(fitted, folds, learnt)
     if plan.ngram_folds:  # Labels that the n-grams cannot predict were perhaps learnt by heart.
-        ngrams = replace(Inputs.without_vectors(labelled_counts), letters=spelling.labelled)
+        ngrams = replace(Inputs.without_vectors(labelled_counts), characters=spelling.characters)
         own_folds = [Fold(held, ngrams) for held in plan.ngram_folds]
-        trust = fit_scorer(ngrams, learnt, own_folds, recipe._replace(use_bag=True)).trust
-        fitted = fitted._replace(scorer=fitted.scorer.tempered(trust))
+        trust = fit_linear_model(ngrams, learnt, own_folds, recipe._replace(use_bag=True)).trust
+        fitted = fitted._replace(model=fitted.model.tempered(trust))
     if reader is not None and fitted.sequence_mixing is not None:
         reader = reader.times(fitted.sequence_mixing)
 
-    scorer = fitted.scorer.shifted(class_shifts)
-    scores = fitted.held_out_scores + (scorer.bias - fitted.scorer.bias)
+    linear = fitted.model.shifted(class_shifts)
+    scores = fitted.held_out_scores + (linear.bias - fitted.model.bias)
     classes = len(given.labels.classes)
     confusion, scale = sparse.csr_array((classes, classes), dtype=np.int64), None
     if given.numbers is None:
-        found = scorer.probabilities(scores, targets.exclusive)
+        found = linear.probabilities(scores, targets.exclusive)
         members = given.targets.members[plan.held_out]
         confusion = confusion_counts(members, found)
         right = members.toarray()[np.arange(len(found)), found.argmax(axis=1)]
@@ -330,14 +289,14 @@ def stack_regressions(
         numbers = given.numbers[plan.held_out]
         weights = given.targets.text_weights()[plan.held_out]
         mean = float(np.average(given.usual_numbers()[plan.labelled], weights=targets.weights))
-        scale = Scale.fit(given.knots(), scorer.damping, mean, scores, numbers, weights)
+        scale = Scale.fit(given.knots(), linear.damping, mean, scores, numbers, weights)
         held_out = np.stack([scale.numbers(scores), numbers])
     unlabelled = np.delete(plan.hashes.keys, plan.labelled)
     seen = Seen.of_hashes(plan.hashes.take(plan.labelled), unlabelled)
     predictor = Predictor(
         vector_model=model,
         labels=given.labels,
-        scorer=scorer,
+        linear=linear,
         reader=reader,
         members=given.targets.members,
         confusion=confusion,
@@ -346,29 +305,12 @@ def stack_regressions(
         speller=speller,
         pretrained=None if encoding is None else encoding.encoder,
         index=index,
-        familiarity=Familiarity.fit(scorer.views, inputs, targets, folds, scores),
+        familiarity=Familiarity.fit(linear.features, inputs, targets, folds, scores),
         scale=scale,
         numbers=given.numbers,
         held_out=held_out,
     )
     return predictor, scores
-
-
-def _with_mended(
-    fold: Fold, model: VectorModel, spelling: Spelling, given: Given, plan: Plan, backend: str
-) -> Fold:
-    """Mends the held-out texts' words that no other text has, as if they were new."""
-    if spelling.speller is None:
-        return fold
-    words = WordsRead.of(tables.taken(given.texts, plan.labelled[fold.held]), model.vocabulary)
-    is_new = np.append(spelling.frequencies, 0)[words.word_ids] <= 1
-    places, words = words.mended(spelling.speller, is_new)
-    if not len(places):
-        return fold
-    mended = words.inputs(model.embedding, spelling.labelled is not None, backend)
-    if (encoded := fold.inputs.encoded) is not None:
-        mended = replace(mended, encoded=encoded[fold.held[places]])
-    return fold._replace(mended_places=places, mended=mended)
 
 
 def _with_encoded(inputs: Inputs, embedded: Embedded) -> Inputs:
@@ -378,7 +320,7 @@ def _with_encoded(inputs: Inputs, embedded: Embedded) -> Inputs:
 def _require_memory(
     counts: sparse.csr_array, labelled: np.ndarray, classes: int, dimensions: int
 ) -> None:
-    weights = min(classes * counts.shape[1], 2 * base.MOST_WEIGHTS)
+    weights = min(classes * counts.shape[1], 2 * MOST_WEIGHTS)
     entries = np.diff(counts.indptr)[labelled].sum(dtype=np.int64) + len(labelled) * dimensions
     require_memory(
         8 * weights + 32 * entries,

@@ -13,24 +13,20 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.classifier.familiarity import TOO_FEW_TO_MEASURE, Familiarity, SearchIndex
-from dvcos_jax.classifier.features import FORMAT_1_VIEWS
-from dvcos_jax.classifier.features.base import Inputs, OneText, QuickView, RowReader
-from dvcos_jax.classifier.features.dense import EncoderView
-from dvcos_jax.classifier.features.ngrams import LettersView
+from dvcos_jax.classifier.features.base import Inputs, OneText, Rows
 from dvcos_jax.classifier.pretrained import encode
 from dvcos_jax.classifier.regression import Scale
 from dvcos_jax.classifier.sequence.batches import NgramSequences
 from dvcos_jax.classifier.sequence.model import Reader
-from dvcos_jax.classifier.stack import Scorer, blank
+from dvcos_jax.classifier.stack import LinearModel, OneTextScores, is_blank
 from dvcos_jax.classifier.targets import Labels
 from dvcos_jax.classifier.thresholds import written
-from dvcos_jax.classifier.typos import Reading, Readings, WordsRead, mixed
+from dvcos_jax.classifier.typos import Speller, TokenizedTexts
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import Scored, Seen
 from dvcos_jax.docvec.model import OneTextEmbedder, Stored, VectorModel, cosines, warn_of_unknown
-from dvcos_jax.text.characters import Speller
-from dvcos_jax.text.counts import count_one
+from dvcos_jax.migrations.features import upgrade_fields
 from dvcos_jax.text.tokenizer import words_by_column
 from dvcos_jax.text.vocabulary import Vocabulary
 
@@ -47,81 +43,79 @@ if TYPE_CHECKING:
 _NO_VECTOR = np.empty(0, np.float32)
 
 
-class OneReading(NamedTuple):
-    entries: list[tuple[np.ndarray, np.ndarray]]  # each view's places and values
-    scores: np.ndarray  # `[1, scored classes]`
+class Reading(NamedTuple):
+    """One way of reading the texts."""
 
-    def rows(self, scorer: Scorer) -> list[sparse.csr_array]:
-        return [
-            sparse.csr_array((values, places, [0, len(places)]), shape=(1, len(weights)))
-            for (places, values), weights in zip(self.entries, scorer.weights, strict=True)
-        ]
+    words: TokenizedTexts
+    inputs: Inputs
+    rows: list[Rows]  # for each kind of features
+    blank: np.ndarray  # whether the features see nothing in each text
+    from_sequence: np.ndarray  # the sequence network's part of the scores
+    scores: np.ndarray  # `[texts, scored classes]`
+
+
+class Readings(NamedTuple):
+    """All the texts as `typed`, those at some `places` as `mended`, and the final `scores`."""
+
+    typed: Reading
+    mended: Reading | None
+    places: np.ndarray
+    scores: np.ndarray
+
+    def known_shares(self) -> np.ndarray:
+        return self.typed.words.known_shares * ~self.typed.blank
+
+    def strangers(self) -> np.ndarray:
+        """Counts the texts that get the prior, and those that are judged by letters alone."""
+        is_blank, has_ngram = self.typed.blank.copy(), np.diff(self.typed.inputs.counts.indptr) > 0
+        if self.mended is not None:
+            is_blank[self.places] &= self.mended.blank
+            has_ngram[self.places] = True
+        by_letters = ~has_ngram & ~is_blank & (self.typed.inputs.encoded is None)
+        return np.array([is_blank.sum(), by_letters.sum()])
 
 
 class OneTextScorer(NamedTuple):
     vocabulary: Vocabulary
     speller: Speller | None
     embed: OneTextEmbedder | None
-    readers: Sequence[RowReader]
-    scorer: Scorer
+    linear: LinearModel
 
     @classmethod
     def of(
-        cls, model: VectorModel, speller: Speller | None, scorer: Scorer, backend: str
+        cls, model: VectorModel, speller: Speller | None, linear: LinearModel, backend: str
     ) -> "OneTextScorer | None":
         """Builds the tables that one text needs, or returns `None` if some part needs a batch."""
-        views = [view for view in scorer.views if isinstance(view, QuickView)]
-        if len(views) < len(scorer.views):
-            return None
         embed = None
         if model.embedding is not None:
             if (against := model.embedding.for_kernel(backend)) is None:
                 return None
             embed = model.embedding.one_text_embedder(against)
-        return cls(model.vocabulary, speller, embed, [view.row_reader() for view in views], scorer)
+        return cls(model.vocabulary, speller, embed, linear)
 
-    def readings(self, text: str) -> list[OneReading] | None:
+    def readings(self, text: str) -> list[OneTextScores] | None:
         """Reads the text as typed, and then with its typos mended if it has any.
 
         A text with no known n-gram gets `None`, since it needs a warning and perhaps the prior.
         """
         vocabulary, speller = self.vocabulary, self.speller
         ways = [words_by_column(text, vocabulary.tokenizer, vocabulary.folding)]
-        words = list(chain(*ways[0]))
-        new = [word for word in words if vocabulary.word_id(word) < 0]
-        if speller is not None and speller.is_worth_it(len(words), len(new)):
-            meant = {word: speller.mended(word, vocabulary) for word in new}
-            if speller.is_worth_it(len(words), sum(meant[word] != word for word in new)):
-                ways.append([[meant.get(word, word) for word in own] for own in ways[0]])
-        readings = list(filter(None, map(self._read, ways)))
+        if speller is not None and (corrected := speller.correct_one_text(ways[0], vocabulary)):
+            ways.append(corrected)
+        readings = list(filter(None, (self._read(text, way) for way in ways)))
         return readings if len(readings) == len(ways) else None
 
-    def _read(self, by_column: list[list[str]]) -> OneReading | None:
-        columns, counts = count_one(self.vocabulary, by_column)
+    def _read(self, text: str, by_column: list[list[str]]) -> OneTextScores | None:
+        columns, counts = self.vocabulary.count_one(by_column)
         if not len(columns):
             return None
         vector = self.embed(columns, counts) if self.embed else _NO_VECTOR
-        read = OneText(list(chain(*by_column)), columns, counts, vector, self.vocabulary.salt)
-        rows = [reader(read) for reader in self.readers]
-        if not any(len(places) for places, _ in rows):
-            return None
-        scores = self.scorer.bias
-        for (places, values), weights in zip(rows, self.scorer.weights, strict=True):
-            scores = scores + values @ weights.take(places, axis=0)
-        return OneReading(rows, scores[None])
-
-
-def known_share(vocabulary: Vocabulary, text: str) -> float:
-    """Returns the share of the text's n-grams that the vocabulary knows as they were typed."""
-    typed = words_by_column(text, vocabulary.tokenizer, vocabulary.folding)
-    orders = range(vocabulary.order)
-    ngrams = sum(max(len(words) - shorter, 0) for words in typed for shorter in orders)
-    return float(count_one(vocabulary, typed)[1].sum()) / ngrams
+        read = OneText(text, list(chain(*by_column)), columns, counts, vector, self.vocabulary.salt)
+        return self.linear.score_one(read)
 
 
 # FROM supervised.predictor:
 
-_NO_INPUTS = Inputs.without_vectors(sparse.csr_array((0, 0)))
 _NEEDS_A_NEW_FIT = "This model is from before familiarity, which needs a new fit. Train it again."
 _WAS_SHRUNK = "This model was shrunk, and has no {}. Use the whole model for that."
 
@@ -165,7 +159,7 @@ class Explanation(NamedTuple):
 class Predictor:
     vector_model: VectorModel
     labels: Labels
-    scorer: Scorer
+    linear: LinearModel
     reader: Reader | None  # the sequence network
     members: sparse.csr_array  # the labels of the first training documents
     confusion: sparse.csr_array  # of the held-out ones
@@ -185,14 +179,14 @@ class Predictor:
 
     def read(self, texts: Sequence[str], backend: str, verbose: bool = False) -> Readings:
         """Runs every part of the model on the texts, and again on those with typos."""
-        words = WordsRead.of(texts, self.vector_model.vocabulary)
+        words = TokenizedTexts.of(texts, self.vector_model.vocabulary)
         encoded = None if self.pretrained is None else encode(self.pretrained, texts, verbose)
         from_sequence = self._sequence_scores(texts, backend)
         typed = self._reading(words, encoded, from_sequence, backend)
         as_typed = Readings(typed, None, np.empty(0, int), typed.scores)
         if self.speller is None:
             return as_typed
-        places, words = words.mended(self.speller, words.word_ids < 0)
+        places, words = words.correct(self.speller)
         if not len(places):
             return as_typed
         encoded = None if encoded is None else encoded[places]
@@ -216,10 +210,12 @@ class Predictor:
         familiar = None
         if quick := self._quick_readings(texts, backend):
             scores = self._mixed([reading.scores for reading in quick])
-            known = np.array([known_share(self.vector_model.vocabulary, texts[0])])
+            vocabulary = self.vector_model.vocabulary
+            typed = words_by_column(texts[0], vocabulary.tokenizer, vocabulary.folding)
+            known = np.array([vocabulary.known_share(typed)])
             if self.familiarity is not None:
-                views, of = self.scorer.views, self.familiarity.of
-                each = [of(views, _NO_INPUTS, one.rows(self.scorer), one.scores) for one in quick]
+                features, measure = self.linear.features, self.familiarity.measure
+                each = [measure(features, one.rows(), one.scores) for one in quick]
                 familiar = self._blended(each[0], each[-1])
         else:
             readings = self.read(texts, backend, verbose)
@@ -233,12 +229,12 @@ class Predictor:
         return self.seen.scored(texts, self.inherited)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return self.scorer.probabilities(scores, self.labels.exclusive)
+        return self.linear.probabilities(scores, self.labels.exclusive)
 
     def numbers_for(self, scores: np.ndarray) -> np.ndarray:
         """Returns a regressor's numbers. A blank text has the prior's scores, and gets the mean."""
         assert self.scale is not None
-        is_blank = (scores == self.scorer.prior).all(axis=1)
+        is_blank = (scores == self.linear.prior).all(axis=1)
         return np.where(is_blank, self.scale.mean, self.scale.numbers(scores))
 
     def warn_of_strangers(self, strangers: np.ndarray, texts: int) -> None:
@@ -261,7 +257,9 @@ class Predictor:
             raise DvcosError(self.why_no_familiarity())
 
         def of(reading: Reading) -> np.ndarray:
-            return familiarity.of(self.scorer.views, reading.inputs, reading.rows, reading.scores)
+            return familiarity.measure(
+                self.linear.features, reading.rows, reading.scores, reading.inputs.encoded
+            )
 
         found = of(readings.typed)
         if readings.mended is not None:
@@ -298,7 +296,7 @@ class Predictor:
         self.warn_of_strangers(readings.strangers(), 1)
         scores = self._quick_scores([text], backend)  # They round as `predict_proba`'s do.
         scores = readings.scores if scores is None else scores
-        bias = self.scorer.prior if readings.typed.blank[0] else self.scorer.bias
+        bias = self.linear.prior if readings.typed.blank[0] else self.linear.bias
         if self.scale is not None:
             slopes = self.scale.slopes(bias, scores[0])
             number, start = self.numbers_for(np.stack([scores[0], bias])).tolist()
@@ -343,7 +341,8 @@ class Predictor:
 
     def to_stored(self) -> Stored:
         """Returns what is saved beside the vector model's parts. These names must not change."""
-        fields = self.labels.to_stored() | {"views": [view.name for view in self.scorer.views]}
+        fields, linear_arrays = self.linear.to_stored()
+        fields = self.labels.to_stored() | fields
         arrays = {
             **self.seen.to_stored(),
             "members_data": self.members.data,
@@ -352,7 +351,7 @@ class Predictor:
             "confusion_data": self.confusion.data,
             "confusion_indices": self.confusion.indices,
             "confusion_indptr": self.confusion.indptr,
-            **self.scorer.to_stored(),
+            **linear_arrays,
         }
         if self.inherited is not None:
             arrays |= self.inherited.to_stored("inherited/")
@@ -381,23 +380,23 @@ class Predictor:
 
         members = matrix("members_data", "members_indices", "members_indptr")
         confusion = matrix("confusion_data", "confusion_indices", "confusion_indptr")
-        view_names = FORMAT_1_VIEWS if fields["format_version"] == 1 else fields["views"]
-        scorer = Scorer.from_stored(view_names, arrays)
+        fields = upgrade_fields(fields)
+        linear = LinearModel.from_stored(fields, arrays)
         scored = 1 if labels.exclusive and classes == 2 else classes
         if (scale := Scale.from_stored(arrays)) is not None:
             scored = len(scale.softmax) - 1
-        model_folder.require(len(scorer.bias) == scored and confusion.shape[0] == classes, "labels")
+        model_folder.require(len(linear.bias) == scored and confusion.shape[0] == classes, "labels")
         most_labels = np.diff(members.indptr).max(initial=1)
         model_folder.require(not labels.exclusive or most_labels == 1, "label_form")
         pretrained = None
-        if EncoderView.name in view_names:
+        if linear.reads("encoded"):
             from dvcos_jax.bert.encoder import TextEncoder  # This imports JAX.
 
             pretrained = TextEncoder.from_stored(fields, arrays)
         return cls(
             vector_model=vector_model,
             labels=labels,
-            scorer=scorer,
+            linear=linear,
             reader=Reader.from_stored(arrays),
             members=members,
             confusion=confusion,
@@ -417,6 +416,7 @@ class Predictor:
         """Opens a pickle of format 2, or of format 1, which called the vector model `encoder`."""
         if "vector_model" not in state:
             state["vector_model"] = state.pop("encoder")
+        state["linear"] = state.pop("scorer")
         if "seen" not in state:
             state["seen"] = _seen_before_format_3(state)
         vars(self).update(state)
@@ -427,28 +427,28 @@ class Predictor:
         return {}
 
     def _reading(
-        self, words: WordsRead, encoded: np.ndarray | None, from_sequence: np.ndarray, backend: str
+        self,
+        words: TokenizedTexts,
+        encoded: np.ndarray | None,
+        from_sequence: np.ndarray,
+        backend: str,
     ) -> Reading:
-        inputs = words.inputs(self.vector_model.embedding, self._reads_letters, backend)
+        inputs = words.inputs(self.vector_model.embedding, self.linear.reads("characters"), backend)
         inputs = replace(inputs, encoded=encoded)
-        rows = self.scorer.rows(inputs)
-        is_blank = blank(rows)
-        scores = self.scorer.scores(rows, from_sequence)
-        return Reading(words, inputs, rows, is_blank, from_sequence * ~is_blank[:, None], scores)
-
-    @property
-    def _reads_letters(self) -> bool:
-        return any(isinstance(view, LettersView) for view in self.scorer.views)
+        rows = self.linear.transform(inputs)
+        blank = is_blank(rows)
+        scores = self.linear.scores(rows, from_sequence)
+        return Reading(words, inputs, rows, blank, from_sequence * ~blank[:, None], scores)
 
     def _mixed(self, scores: list[np.ndarray]) -> np.ndarray:
         """Takes the scores as typed, and then those as mended if there are any."""
         if self.speller is None or len(scores) == 1:
             return scores[0]
-        softmax = self.labels.exclusive and self.scale is None and len(self.scorer.bias) > 1
-        return mixed(scores[0], scores[1], self.speller.weight, softmax)
+        softmax = self.labels.exclusive and self.scale is None and len(self.linear.bias) > 1
+        return self.speller.mix(scores[0], scores[1], softmax)
 
     def _blended(self, typed: np.ndarray, mended: np.ndarray) -> np.ndarray:
-        return typed if self.speller is None else typed + self.speller.weight * (mended - typed)
+        return typed if self.speller is None else self.speller.blend(typed, mended)
 
     def _parts(
         self, readings: Readings, explained: Callable[[np.ndarray], np.ndarray]
@@ -458,18 +458,14 @@ class Predictor:
         `explained` takes a matrix with a column for each score to the one column to explain.
         """
         reading = readings.typed
+        vocabulary = self.vector_model.vocabulary
+        from_vectors, parts = self.linear.explain(reading.inputs, explained, vocabulary)
         ngrams: dict[str, float] = {}
-        from_vectors = 0.0
-        for view, weights in zip(self.scorer.views, self.scorer.weights, strict=True):
-            parts = view.explain(reading.inputs, explained(weights), self.vector_model.vocabulary)
-            if isinstance(parts, dict):
-                for hidden, part in parts.items():
-                    name = reading.words.spelt(hidden)
-                    ngrams[name] = ngrams.get(name, 0) + part
-            else:
-                from_vectors += parts
+        for hidden, part in parts.items():
+            name = reading.words.unhide(hidden)
+            ngrams[name] = ngrams.get(name, 0) + part
         if readings.mended is not None:
-            name = readings.mended.words.guesses()
+            name = readings.mended.words.describe_typos()
             ngrams[name] = float(explained(readings.scores - reading.scores)[0])
         from_sequence = float(explained(reading.from_sequence)[0]) + 0.0  # never -0.0
         return from_vectors, from_sequence, dict(sorted(ngrams.items(), key=lambda item: -item[1]))
@@ -478,21 +474,21 @@ class Predictor:
         quick = self._quick_readings(texts, backend)
         return None if quick is None else self._mixed([reading.scores for reading in quick])
 
-    def _quick_readings(self, texts: Sequence[str], backend: str) -> list[OneReading] | None:
+    def _quick_readings(self, texts: Sequence[str], backend: str) -> list[OneTextScores] | None:
         """Reads a single text the quick way, or returns `None` if the texts need `read`."""
-        if len(texts) != 1 or self.reader is not None:
+        if len(texts) != 1 or self.reader is not None or self.pretrained is not None:
             return None
         if backend not in self._one_text_scorers:
-            parts = self.vector_model, self.speller, self.scorer
+            parts = self.vector_model, self.speller, self.linear
             self._one_text_scorers[backend] = OneTextScorer.of(*parts, backend)
-        scorer = self._one_text_scorers[backend]
-        return None if scorer is None else scorer.readings(texts[0])
+        quick = self._one_text_scorers[backend]
+        return None if quick is None else quick.readings(texts[0])
 
     def _sequence_scores(self, texts: Sequence[str], backend: str) -> np.ndarray:
         """Returns the sequence network's part of the scores, which is zero without one."""
         model = self.vector_model
         if self.reader is None or model.embedding is None:
-            return np.zeros((len(texts), len(self.scorer.bias)), np.float32)
+            return np.zeros((len(texts), len(self.linear.bias)), np.float32)
         sequences = NgramSequences(model.vocabulary.positions(texts), model.embedding)
         return self.reader.scores(sequences, np.arange(len(texts)), backend)
 

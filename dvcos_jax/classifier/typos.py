@@ -1,39 +1,200 @@
-"""The words of new texts, as they were typed or with their typos mended."""
+"""Corrects typos: a word that was never seen may be the commonest known word one edit away.
 
-from collections import defaultdict
-from collections.abc import Sequence
+It may as well be another word, as "furious" is beside "curious". So a text is scored both as typed
+and as corrected, and the two sets of probabilities are mixed.
+
+Saved models depend on these rules: changing one needs a new format version.
+"""
+
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
-from typing import NamedTuple
+from itertools import chain, count, takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
-from dvcos_jax.classifier.features.base import Inputs, Rows
+from dvcos_jax.classifier.familiarity import SearchIndex
+from dvcos_jax.classifier.features.base import Inputs
+from dvcos_jax.classifier.stack import Fold, LinearFit, held_rows
 from dvcos_jax.classifier.targets import Targets
-from dvcos_jax.docvec.model import Embedding
-from dvcos_jax.text.characters import USUAL_WEIGHT, Letters, Speller
+from dvcos_jax.common.model_folder import require
+from dvcos_jax.data.tables import taken
+from dvcos_jax.docvec.model import Embedding, VectorModel
+from dvcos_jax.settings.estimators import SupervisedSettings
+from dvcos_jax.text.characters import CharacterNgrams
+from dvcos_jax.text.counts import document_frequencies, take_columns
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, WordIds, encode
-from dvcos_jax.text.vocabulary import Vocabulary, hidden
+from dvcos_jax.text.vocabulary import Vocabulary, hidden, ngram_totals, word_frequencies
 
-# FROM supervised.words_read:
+# An edit of a shorter word too often makes another real word.
+_SHORTEST, _SHORTEST_TO_REPLACE = 4, 6
+_LONGEST = 30
+_COMMON_WORDS = 5000  # whose letters make the alphabet
+_MOST_LETTERS = 64
+# A search among hidden words takes ten times as long, and they count for little beside many others.
+_FEW_SHOWN_WORDS = 2000
+_LEAST_SHARE = 0.02  # of a text's words; fewer typos than that hardly change a prediction
+_DEFAULT_WEIGHT = 0.25
+_WEIGHTS = np.arange(1, 15) / 20
+_TEXTS_FOR_MOST_WEIGHT = 20
+_MOST_WORDS_TO_SPELL = 1_500_000  # pairs of a text and a word; each becomes about twelve n-grams
+_MOST_WORDS_IN_A_SHORT_TEXT = 60  # distinct ones, on average
+
+
+class Speller(NamedTuple):
+    """Corrects typos, by a vocabulary's words.
+
+    Attributes:
+      frequencies: for each word, the number of distinct training texts that hold it.
+      alphabet: the letters that a typo may have lost.
+      weight: the share of the corrected text in the mixture.
+    """
+
+    frequencies: np.ndarray
+    alphabet: str
+    weight: float
+
+    @classmethod
+    def fit(cls, vocabulary: Vocabulary, frequencies: np.ndarray) -> "Speller":
+        common = np.argsort(-frequencies, kind="stable")[:_COMMON_WORDS]
+        words = filter(_is_correctable, (vocabulary.words[word] for word in common))
+        letters = Counter("".join(words)).most_common(_MOST_LETTERS)
+        alphabet = "".join(sorted(letter for letter, _ in letters))
+        return cls(frequencies.astype(np.int32), alphabet, _DEFAULT_WEIGHT)
+
+    def correct(self, word: str, vocabulary: Vocabulary) -> str:
+        """Returns what an unknown word may stand for, or else the word itself."""
+        if not _is_correctable(word):
+            return word
+        # An edit can lie no further in than the letters that some known word starts with.
+        shown, place = vocabulary.shown_words, bisect(vocabulary.shown_words, word)
+        neighbours = shown[max(place - 1, 0) : place + 1]
+        sound = max((_common_prefix(word, other) for other in neighbours), default=0)
+        near = vocabulary.word_ids.keys() & self._edits(word, sound)
+        if not near - {word} and len(shown) < min(len(vocabulary.words), _FEW_SHOWN_WORDS):
+            edits = set(self._edits(word, len(word)))
+            near = {other for other in edits if vocabulary.word_id(other) >= 0}
+        return max(
+            sorted(near - {word}),
+            key=lambda other: self.frequencies[vocabulary.word_id(other)],
+            default=word,
+        )
+
+    def correct_one_text(
+        self, by_column: list[list[str]], vocabulary: Vocabulary
+    ) -> list[list[str]] | None:
+        """Returns one text's words with their typos corrected, or `None` if it has too few."""
+        words = list(chain(*by_column))
+        new = [word for word in words if vocabulary.word_id(word) < 0]
+        if not self.is_worth_it(len(words), len(new)):
+            return None
+        meant = {word: self.correct(word, vocabulary) for word in new}
+        if not self.is_worth_it(len(words), sum(meant[word] != word for word in new)):
+            return None
+        return [[meant.get(word, word) for word in column] for column in by_column]
+
+    def is_worth_it(self, words: Any, typos: Any) -> Any:
+        """Whether to score a text of so many words again, with so many typos corrected."""
+        return typos > (0 if self.weight == 1 else _LEAST_SHARE * words)
+
+    def mix(self, typed: np.ndarray, corrected: np.ndarray, softmax: bool) -> np.ndarray:
+        """Returns the scores whose probabilities are the mixture of those of the two scores."""
+        if self.weight == 1:
+            return corrected
+
+        def mix_logs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+            return np.logaddexp(np.log1p(-self.weight) + first, np.log(self.weight) + second)
+
+        if softmax:
+            logs = mix_logs(*(special.log_softmax(own, axis=1) for own in (typed, corrected)))
+            return (logs - logs.mean(axis=1, keepdims=True)).astype(typed.dtype)
+        yes, no = (mix_logs(*special.log_expit([s * typed, s * corrected])) for s in (1, -1))
+        return (yes - no).astype(typed.dtype)
+
+    def blend(self, typed: np.ndarray, corrected: np.ndarray) -> np.ndarray:
+        """Returns the weighted mean of some measure of the texts as typed and as corrected."""
+        return typed + self.weight * (corrected - typed)
+
+    def tuned(self, fit: LinearFit, folds: Sequence[Fold], targets: Targets) -> "Speller":
+        """Takes the greatest weight at which correcting does the folds' texts no clear harm.
+
+        Their corrected words are mostly not typos, and real typos can only add to the gain. A few
+        such texts could not show any harm, so they allow little more than the default weight.
+        """
+        places = np.flatnonzero((fit.corrected_scores != fit.held_out_scores).any(axis=1))
+        typed, corrected = fit.held_out_scores[places], fit.corrected_scores[places]
+        targets = targets.scored().take(held_rows(folds)[places])
+        as_typed = _log_likelihoods(typed, targets)
+        most = np.interp(len(places), [0, _TEXTS_FOR_MOST_WEIGHT], [_DEFAULT_WEIGHT, _WEIGHTS[-1]])
+        for weight in _WEIGHTS[most >= _WEIGHTS][::-1].tolist():
+            speller = self._replace(weight=weight)
+            mixed = speller.mix(typed, corrected, targets.softmax)
+            gains = _log_likelihoods(mixed, targets) - as_typed
+            if gains.sum() >= -2 * np.linalg.norm(gains):  # two standard errors
+                break
+        return speller
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        fields = {"alphabet": self.alphabet, "mending_weight": self.weight}
+        return fields, {"word_frequencies": self.frequencies}
+
+    @classmethod
+    def from_stored(cls, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Speller | None":
+        if "word_frequencies" not in arrays:
+            return None
+        require(isinstance(fields["alphabet"], str), "alphabet")
+        require(0 < fields["mending_weight"] <= 1, "mending_weight")
+        return cls(arrays["word_frequencies"], fields["alphabet"], fields["mending_weight"])
+
+    def _edits(self, word: str, last_place: int) -> Iterator[str]:
+        """Yields the word with a letter added, dropped or replaced, or with two letters swapped."""
+        for place in range(last_place + 1):
+            start, end = word[:place], word[place:]
+            rest = end[1:]
+            yield start + rest
+            yield start + rest[:1] + end[:1] + rest[1:]
+            yield from [start + letter + end for letter in self.alphabet]
+            if len(word) >= _SHORTEST_TO_REPLACE:
+                yield from [start + letter + rest for letter in self.alphabet]
+
+
+def _common_prefix(word: str, other: str) -> int:
+    """Counts the letters that two words both start with."""
+    return sum(takewhile(bool, map(str.__eq__, word, other)))
+
+
+def _is_correctable(word: str) -> bool:
+    return _SHORTEST <= len(word) <= _LONGEST and word.isalpha()
+
+
+def _log_likelihoods(scores: np.ndarray, targets: Targets) -> np.ndarray:
+    truth = targets.members.toarray()
+    if targets.softmax:
+        logs = truth * special.log_softmax(scores, axis=1)
+    else:
+        logs = truth * special.log_expit(scores) + (1 - truth) * special.log_expit(-scores)
+    return targets.text_weights() * logs.sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
-class WordsRead:
-    """Some texts as `tokens`, which number their `words`. `typos` has those that were mended."""
+class TokenizedTexts:
+    """New `texts` as `tokens`, which number their `words`. `typos` has any that were corrected."""
 
+    texts: Sequence[str]
     vocabulary: Vocabulary
     tokens: WordIds
     words: list[str]
     typos: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, texts: Sequence[str], vocabulary: Vocabulary) -> "WordsRead":
+    def of(cls, texts: Sequence[str], vocabulary: Vocabulary) -> "TokenizedTexts":
         number: dict[str, int] = defaultdict(count().__next__)
         tokens = encode(texts, number.__getitem__, vocabulary.tokenizer, vocabulary.folding)
-        return cls(vocabulary, tokens, list(number))
+        return cls(texts, vocabulary, tokens, list(number))
 
     @cached_property
     def word_ids(self) -> np.ndarray:
@@ -41,51 +202,59 @@ class WordsRead:
         return np.fromiter(map(self.vocabulary.word_id, self.words), np.int32)
 
     @cached_property
-    def counted(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """The counts of the n-grams, and the share of each text's n-grams that they hold."""
-        ids = self._renumbered(self.word_ids)
-        return self.vocabulary.count_tokens(self.tokens._replace(ids=ids))
+    def counts(self) -> sparse.csr_array:
+        return self.vocabulary.count_tokens(self.tokens._replace(ids=self._renumber(self.word_ids)))
 
-    def inputs(self, embedding: Embedding | None, with_letters: bool, backend: str) -> Inputs:
-        inputs = Inputs.without_vectors(counts := self.counted[0])
+    @property
+    def known_shares(self) -> np.ndarray:
+        """The share of each text's n-grams that the vocabulary knows; 0 if it has none."""
+        totals = ngram_totals(self.tokens, self.vocabulary.order)
+        return self.counts.sum(axis=1) / np.maximum(totals, 1)
+
+    def inputs(self, embedding: Embedding | None, with_characters: bool, backend: str) -> Inputs:
+        inputs = replace(Inputs.without_vectors(self.counts), texts=self.texts)
         if embedding is not None:
-            inputs = replace(inputs, vectors=embedding.embed(counts, backend))
-        return replace(inputs, letters=self.letters()) if with_letters else inputs
+            inputs = replace(inputs, vectors=embedding.embed(self.counts, backend))
+        return replace(inputs, characters=self.characters()) if with_characters else inputs
 
-    def letters(self) -> Letters:
+    def characters(self) -> CharacterNgrams:
         # In order, so that a text's sums do not depend on the other texts.
-        words = sorted({self.words[word] for word in self._present(self.tokens.ids)})
+        words = sorted({self.words[word] for word in _distinct(self.tokens.ids)})
         places = {word: place for place, word in enumerate(words)}
-        ids = self._renumbered([places.get(word, UNKNOWN) for word in self.words])
+        ids = self._renumber([places.get(word, UNKNOWN) for word in self.words])
         is_word = ids >= 0
         offsets = np.append(0, np.cumsum(is_word))[self.tokens.offsets]
         parts = np.ones(is_word.sum(), np.float32), ids[is_word], offsets
         counts = sparse.csr_array(parts, shape=(len(offsets) - 1, len(words)))
         counts.sum_duplicates()
-        return Letters.of(words, counts, self.vocabulary.salt)
+        return CharacterNgrams.of(words, counts, self.vocabulary.salt)
 
-    def mended(self, speller: Speller, is_new: np.ndarray) -> tuple[np.ndarray, "WordsRead"]:
-        """Returns the rows that are worth a second reading, and those with their typos mended.
+    def correct(
+        self, speller: Speller, is_new: np.ndarray | None = None
+    ) -> tuple[np.ndarray, "TokenizedTexts"]:
+        """Returns the rows that are worth scoring again, and those with their typos corrected.
 
-        `is_new` says of each word whether it may be a typo.
+        `is_new` says of each word whether it may be a typo. By default, the unknown ones may.
         """
+        is_new = self.word_ids < 0 if is_new is None else is_new
         rows = self._rows_with(is_new, speller)
-        typed = (self.words[word] for word in self._present(self._take(rows).ids) if is_new[word])
-        guesses = ((word, speller.mended(word, self.vocabulary)) for word in typed)
+        typed = (self.words[word] for word in _distinct(self._take(rows).ids) if is_new[word])
+        guesses = ((word, speller.correct(word, self.vocabulary)) for word in typed)
         typos = {word: guess for word, guess in guesses if guess != word}
         rows = self._rows_with(np.array([word in typos for word in self.words], bool), speller)
         meant = [typos.get(word, word) for word in self.words]
-        return rows, WordsRead(self.vocabulary, self._take(rows), meant, typos)
+        texts = taken(self.texts, rows.tolist())
+        return rows, TokenizedTexts(texts, self.vocabulary, self._take(rows), meant, typos)
 
-    def guesses(self) -> str:
-        """Says how the typos were mended, and gives no hidden word away."""
+    def describe_typos(self) -> str:
+        """Says how the typos were corrected, and gives no hidden word away."""
         shown = self.vocabulary.word_ids
         return ", ".join(
             f"{typed} (as {meant if meant in shown else 'a rare word'}?)"
             for typed, meant in self.typos.items()
         )
 
-    def spelt(self, ngram: str) -> str:
+    def unhide(self, ngram: str) -> str:
         """Spells out the hidden words of one of these texts' n-grams."""
         return " ".join(self._hidden.get(word, word) for word in ngram.split(" "))
 
@@ -105,86 +274,66 @@ class WordsRead:
         parts = [ids[offsets[row] : offsets[row + 1]] for row in rows.tolist()]
         return WordIds(np.concatenate([ids[:0], *parts]), np.cumsum([0, *map(len, parts)]))
 
-    def _present(self, ids: np.ndarray) -> list[int]:
-        return np.flatnonzero(np.bincount(ids[ids >= 0])).tolist()
-
-    def _renumbered(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
+    def _renumber(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
         # The two negative ids find themselves at the table's end.
         return np.append(numbers, [BREAK, UNKNOWN]).astype(np.int32)[self.tokens.ids]
 
 
-# FROM supervised.reading: What a classifier has made of some new texts, as they were typed and
-# with typos mended.
-
-_WEIGHTS = np.arange(1, 15) / 20
-_TEXTS_FOR_MOST_WEIGHT = 20
+def _distinct(ids: np.ndarray) -> list[int]:
+    return np.flatnonzero(np.bincount(ids[ids >= 0])).tolist()
 
 
-class Reading(NamedTuple):
-    """One way of reading the texts."""
+class Spelling(NamedTuple):
+    """What the words' characters add to a model. A part is `None` where the model goes without."""
 
-    words: WordsRead
-    inputs: Inputs
-    rows: list[Rows]  # for each view
-    blank: np.ndarray  # whether no view sees anything in each text
-    from_sequence: np.ndarray  # the sequence network's part of the scores
-    scores: np.ndarray  # `[texts, scored classes]`
+    frequencies: np.ndarray  # how many distinct texts hold each word
+    speller: Speller | None = None
+    characters: CharacterNgrams | None = None  # of the labelled texts
+    search_index: SearchIndex | None = None
 
 
-class Readings(NamedTuple):
-    """All the texts as `typed`, those at some `places` as `mended`, and the final `scores`."""
+def fit_spelling(
+    counts: sparse.csr_array,
+    vocabulary: Vocabulary,
+    labelled: np.ndarray,
+    families: np.ndarray,
+    settings: SupervisedSettings,
+) -> Spelling:
+    """Fits a speller, and splits the texts into character n-grams unless they are too many.
 
-    typed: Reading
-    mended: Reading | None
-    places: np.ndarray
-    scores: np.ndarray
-
-    def known_shares(self) -> np.ndarray:
-        return self.typed.words.counted[1] * ~self.typed.blank
-
-    def strangers(self) -> np.ndarray:
-        """Counts the texts that get the prior, and those that are judged by letters alone."""
-        is_blank, has_ngram = self.typed.blank.copy(), np.diff(self.typed.inputs.counts.indptr) > 0
-        if self.mended is not None:
-            is_blank[self.places] &= self.mended.blank
-            has_ngram[self.places] = True
-        by_letters = ~has_ngram & ~is_blank & (self.typed.inputs.encoded is None)
-        return np.array([is_blank.sum(), by_letters.sum()])
-
-
-def mixed(typed: np.ndarray, mended: np.ndarray, weight: float, softmax: bool) -> np.ndarray:
-    """Returns the scores whose probabilities are a mixture of those of the two readings."""
-    if weight == 1:
-        return mended
-
-    def mix(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.logaddexp(np.log1p(-weight) + first, np.log(weight) + second)
-
-    if softmax:
-        logs = mix(special.log_softmax(typed, axis=1), special.log_softmax(mended, axis=1))
-        return (logs - logs.mean(axis=1, keepdims=True)).astype(typed.dtype)
-    for_it, against = (mix(*special.log_expit([s * typed, s * mended])) for s in (1, -1))
-    return (for_it - against).astype(typed.dtype)
-
-
-def mending_weight(typed: np.ndarray, mended: np.ndarray, targets: Targets) -> float:
-    """Returns the greatest weight at which mending does some held-out texts no clear harm.
-
-    Their mended words are mostly not typos, and real typos can only add to the gain. A few such
-    texts could not show any harm, so they allow little more than the usual weight.
+    `labelled` are rows of `counts`, and `families` has one number for a text's copies.
     """
-    truth = targets.members.toarray()
+    words = vocabulary.words
+    frequencies = word_frequencies(vocabulary, counts, families)
+    if settings.features == "vectors":
+        return Spelling(frequencies)
+    speller = Speller.fit(vocabulary, frequencies)
+    counts = take_columns(counts, np.arange(len(words)))
+    if np.diff(counts.indptr)[labelled].sum() > _MOST_WORDS_TO_SPELL:
+        return Spelling(frequencies, speller)
+    held = np.flatnonzero(document_frequencies(counts))
+    if len(held) < len(words):  # Reused vectors bring other words.
+        words, counts = [words[word] for word in held.tolist()], take_columns(counts, held)
 
-    def likelihoods(scores: np.ndarray) -> np.ndarray:
-        if targets.softmax:
-            logs = truth * special.log_softmax(scores, axis=1)
-        else:
-            logs = truth * special.log_expit(scores) + (1 - truth) * special.log_expit(-scores)
-        return targets.text_weights() * logs.sum(axis=1)
+    are_short = counts.nnz <= _MOST_WORDS_IN_A_SHORT_TEXT * counts.shape[0]
+    has_index = are_short and counts.nnz <= _MOST_WORDS_TO_SPELL and settings.features == "both"
+    ngrams = CharacterNgrams.of(words, counts if has_index else counts[labelled], vocabulary.salt)
+    if not settings.keep_texts:
+        ngrams = ngrams.hiding(frequencies[held], vocabulary.salt)
+    if not has_index:
+        return Spelling(frequencies, speller, ngrams)
+    return Spelling(frequencies, speller, ngrams.take(labelled), SearchIndex.of_characters(ngrams))
 
-    most = np.interp(len(truth), [0, _TEXTS_FOR_MOST_WEIGHT], [USUAL_WEIGHT, _WEIGHTS[-1]])
-    for weight in _WEIGHTS[most >= _WEIGHTS][::-1].tolist():
-        gains = likelihoods(mixed(typed, mended, weight, targets.softmax)) - likelihoods(typed)
-        if gains.sum() >= -2 * np.linalg.norm(gains):  # two standard errors
-            break
-    return weight
+
+def add_corrections(fold: Fold, speller: Speller, vector_model: VectorModel, backend: str) -> Fold:
+    """Corrects the held-out texts' words that no other text has, as if they were new."""
+    inputs = fold.inputs
+    assert inputs.texts is not None
+    texts = TokenizedTexts.of(taken(inputs.texts, fold.held.tolist()), vector_model.vocabulary)
+    places, texts = texts.correct(speller, np.append(speller.frequencies, 0)[texts.word_ids] <= 1)
+    if not len(places):
+        return fold
+    corrected = texts.inputs(vector_model.embedding, inputs.characters is not None, backend)
+    if inputs.encoded is not None:
+        corrected = replace(corrected, encoded=inputs.encoded[fold.held[places]])
+    return fold._replace(corrected_places=places, corrected=corrected)

@@ -14,9 +14,9 @@ from dvcos_jax.docvec.model import weigh
 from dvcos_jax.runtime.process import return_freed_memory
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import VectorSettings
-from dvcos_jax.text.counts import Order, take_columns
+from dvcos_jax.text.counts import Order, document_frequencies, stacked, take_columns
 from dvcos_jax.text.tokenizer import Folding
-from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, document_frequencies, stacked
+from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
 
 # FROM docvec.vectors.training_set: The matrix that a solver trains on: each distinct text, by the
 # n-grams that get a vector.

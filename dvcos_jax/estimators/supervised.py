@@ -22,8 +22,9 @@ from dvcos_jax.classifier.fit import Reused
 from dvcos_jax.classifier.model import Predictor
 from dvcos_jax.classifier.pretrained import open_encoder, sharing_encoders
 from dvcos_jax.classifier.saved import Saved, open_saved
-from dvcos_jax.classifier.shrink import shrunk
+from dvcos_jax.classifier.shrink import shrink_model
 from dvcos_jax.classifier.tune import search
+from dvcos_jax.classifier.typos import fit_spelling
 from dvcos_jax.common import arrays as packing
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
@@ -275,7 +276,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         may_fit = sum(array.nbytes for array in self._to_stored()[1].values()) <= limit
         if may_fit and size_of(whole) <= limit:
             return copy(self)
-        return copy(self)._with_predictor(shrunk(whole, limit, size_of))
+        return copy(self)._with_predictor(shrink_model(whole, limit, size_of))
 
     def _given(
         self,
@@ -327,7 +328,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
             vocabulary, counts, embedding = reused.count_ngrams(given, self.max_vocabulary)
         if not self.keep_texts:
             vocabulary = vocabulary.salted()
-        spelling = fit.spell_words(counts, vocabulary, plan, self)
+        spelling = fit_spelling(counts, vocabulary, plan.labelled, plan.families, self)
         recipe = fit.regression_recipe(vocabulary, given, plan, reused, self)
 
         # 2. Weight the n-grams by the labels, and train the vectors on all the texts.

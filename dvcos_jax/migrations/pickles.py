@@ -44,8 +44,6 @@ _MOVED = {
     "docvec.encoder": {"Encoder": "docvec.model.VectorModel"},
     "docvec.epochs": {"Epoch": "docvec.training.Epoch"},
     "docvec.labels": {"Labels": "classifier.targets.Labels"},
-    "docvec.linear.scorer": {"Scorer": "classifier.stack.Scorer"},
-    "docvec.linear.views": {"Viewer": "classifier.features.Format1Viewer"},
     "docvec.predictor": {
         "Explanation": "classifier.model.Explanation",
         "Prediction": "classifier.model.Prediction",
@@ -63,37 +61,19 @@ _MOVED = {
     "evaluation.comparing": {"compare": "evaluation.comparison.compare"},
     "multitask.saved": {"TrainedTask": "multitask.model.TrainedTask"},
     "supervised.coverage": {"Coverage": "classifier.thresholds.Coverage"},
-    "supervised.familiarity": {"Familiarity": "classifier.familiarity.Familiarity"},
     "supervised.labels": {"Labels": "classifier.targets.Labels"},
-    "supervised.linear.scorer": {"Scorer": "classifier.stack.Scorer"},
     "supervised.numbers": {"Scale": "classifier.regression.Scale"},
     "supervised.predictor": {
         "Prediction": "classifier.model.Prediction",
         "Explanation": "classifier.model.Explanation",
         "Predictor": "classifier.model.Predictor",
     },
-    "supervised.search": {"SearchIndex": "classifier.familiarity.SearchIndex"},
     "supervised.sequence.reader": {"Reader": "classifier.sequence.model.Reader"},
     "supervised.suspects": {"Suspect": "classifier.audit.Suspect"},
-    "supervised.views.bag": {"BagView": "classifier.features.ngrams.BagView"},
-    "supervised.views.dense": {"DenseView": "classifier.features.dense.DenseView"},
-    "supervised.views.encoded": {
-        "EncoderView": "classifier.features.dense.EncoderView",
-        "MeansView": "classifier.features.dense.MeansView",
-        "NamesView": "classifier.features.dense.NamesView",
-    },
-    "supervised.views.letters": {"LettersView": "classifier.features.ngrams.LettersView"},
-    "supervised.views.words": {"WordsView": "classifier.features.ngrams.WordsView"},
     "surgery.state": {
         "SurgeryState": "surgery.transformation.SurgeryState",
         "TaskStatistics": "surgery.transformation.TaskStatistics",
     },
-    "text.folding": {"Folding": "text.tokenizer.Folding"},
-    "text.letters": {
-        "RunWeights": "text.characters.RunWeights",
-        "Letters": "text.characters.Letters",
-    },
-    "text.typos": {"Speller": "text.characters.Speller"},
 }
 _PACKAGE = "dvcos_jax."
 

@@ -1,7 +1,7 @@
-"""Selects columns of a matrix of counts."""
+"""Operations on sparse matrices of counts, which have a row for each text."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -10,28 +10,55 @@ from scipy import sparse
 
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
-from dvcos_jax.text.tokenizer import BREAK, UNKNOWN
-from dvcos_jax.text.vocabulary import Vocabulary
-
-# FROM text.columns:
 
 _CHUNK = 1 << 20  # non-zeros that one thread takes at a time
+_MOST_IN_32_BITS = 2**31 - 1
 
 
-class ColumnTaker:
-    """Does `take_columns` for one row at a time, from a table that it builds once."""
+def document_frequencies(counts: sparse.csr_array) -> np.ndarray:
+    """Counts the rows that hold each column."""
+    frequencies = np.zeros(counts.shape[1], np.int64)
+    np.add.at(frequencies, counts.indices, 1)  # bincount would copy the indices to 64 bits
+    return frequencies
 
-    def __init__(self, columns: np.ndarray) -> None:
-        self._place_of = _places_among(columns, int(columns.max(initial=-1)) + 2)
 
-    def __call__(self, columns: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places = self._place_of.take(columns, mode="clip")
-        is_kept = places >= 0
-        return places[is_kept], counts[is_kept]
+def binarize(counts: sparse.csr_array) -> sparse.csr_array:
+    """Returns the matrix with ones in place of the counts."""
+    return sparse.csr_array(
+        (np.ones_like(counts.data), counts.indices, counts.indptr), shape=counts.shape
+    )
+
+
+def row_norms(rows: sparse.csr_array) -> np.ndarray:
+    return np.sqrt(rows.power(2).sum(axis=1))
+
+
+def divide_rows(rows: sparse.csr_array, divisors: np.ndarray) -> None:
+    """Divides each row by its number, in place."""
+    rows.data /= np.repeat(divisors, np.diff(rows.indptr))
+
+
+def stacked(parts: Iterable[sparse.csr_array], width: int, room: int) -> sparse.csr_array:
+    """Stacks parts that have at most `room` non-zeros in all. Unused room takes no memory."""
+    data = np.empty(room, np.float32)
+    columns = np.empty(room, np.int32)
+    offsets = [np.zeros(1, np.int64)]
+    size = 0
+    for part in parts:
+        data[size : size + part.nnz] = part.data
+        columns[size : size + part.nnz] = part.indices
+        offsets.append(size + part.indptr[1:].astype(np.int64))
+        size += part.nnz
+    index = np.int32 if size <= _MOST_IN_32_BITS else np.int64  # SciPy has one type for both
+    indptr = np.concatenate(offsets).astype(index)
+    indices = np.asarray(columns[:size], index)
+    return sparse.csr_array((data[:size], indices, indptr), shape=(len(indptr) - 1, width))
 
 
 def take_columns(counts: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
-    """Returns `counts[:, columns]` for distinct columns. It uses every core, and SciPy only one."""
+    """Returns `counts[:, columns]` for distinct columns, on every core."""
+    # For 400,000 of the million n-grams of 25,000 IMDB reviews, this takes 256 ms of CPU time,
+    # which the cores share, and SciPy 172 ms on one core. For 32 reviews, it is 2.6 ms against 10.
     place_of = _places_among(columns, counts.shape[1])
     offsets = counts.indptr.astype(np.int64)
     cuts = np.searchsorted(offsets, np.arange(_CHUNK, counts.nnz, _CHUNK))
@@ -49,6 +76,18 @@ def take_columns(counts: sparse.csr_array, columns: np.ndarray) -> sparse.csr_ar
         thread_map(copy, spans)
     parts = data, places, ends.astype(counts.indptr.dtype)
     return sparse.csr_array(parts, shape=(counts.shape[0], len(columns)))
+
+
+class ColumnTaker:
+    """Does `take_columns` for one row at a time, from a table that it builds once."""
+
+    def __init__(self, columns: np.ndarray) -> None:
+        self._place_of = _places_among(columns, int(columns.max(initial=-1)) + 2)
+
+    def __call__(self, columns: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = self._place_of.take(columns, mode="clip")
+        is_kept = places >= 0
+        return places[is_kept], counts[is_kept]
 
 
 def _places_among(columns: np.ndarray, width: int) -> np.ndarray:
@@ -86,9 +125,6 @@ def _take(
             j += 1
 
 
-# FROM text.ordering: Sorts texts, so that a model does not depend on their order, and finds the
-# copies among them.
-
 _HEAD = 64  # characters
 
 
@@ -114,59 +150,3 @@ def order_of(texts: Sequence[str]) -> Order:
                 places[row] = len(firsts)
             firsts.append(rows[0])
     return Order(np.array(firsts, int), np.array(places, int))
-
-
-# FROM text.one_text: Counts the n-grams of a single text, without the fixed costs of
-# `Vocabulary.count`.
-
-
-def count_one(vocabulary: Vocabulary, by_column: list[list[str]]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a text's row of counts, as its columns and their values, from its columns' words."""
-    ids: list[int] = []
-    for words in by_column:
-        ids += map(vocabulary.word_id, words)
-        ids.append(BREAK)
-    found = np.empty((vocabulary.order, len(ids)), np.int64)
-    found[0] = ids
-    _look_up(vocabulary.keys, len(vocabulary.words), found)
-    columns = np.sort(found, axis=None)
-    counts = np.empty(len(columns), np.float32)
-    distinct = _count_runs(columns, counts)
-    return columns[:distinct], counts[:distinct]
-
-
-@compiled
-def _look_up(keys: np.ndarray, words: int, found: np.ndarray) -> None:
-    """Fills in the column of the n-gram that starts at each token: `[orders, tokens]`.
-
-    All the tokens' binary searches take each step together, so they wait for memory together.
-    """
-    wanted = np.empty(found.shape[1], np.int64)
-    for order in range(1, len(found)):
-        places = found[order]
-        for i in range(len(places)):
-            prefix, last = found[order - 1, i], found[0, min(i + order, len(places) - 1)]
-            wanted[i] = (prefix + 1) * words + last if prefix >= 0 and last >= 0 else UNKNOWN
-            places[i] = 0
-        left = len(keys)
-        while left > 1:
-            half = left // 2
-            for i in range(len(places)):
-                places[i] += half * (keys[places[i] + half] <= wanted[i])
-            left -= half
-        for i in range(len(places)):
-            if keys[places[i]] != wanted[i]:
-                places[i] = UNKNOWN
-
-
-@compiled
-def _count_runs(columns: np.ndarray, counts: np.ndarray) -> int:
-    """Moves each known one of the sorted `columns` to the front, once, and says how many."""
-    distinct = 0
-    for column in columns:
-        if distinct and column == columns[distinct - 1]:
-            counts[distinct - 1] += 1
-        elif column >= 0:
-            columns[distinct], counts[distinct] = column, 1
-            distinct += 1
-    return distinct

@@ -13,7 +13,7 @@ takes its place among the words, so the word is still known when it is met, and 
 
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import blake2b
@@ -26,31 +26,8 @@ from scipy import sparse
 
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
+from dvcos_jax.text.counts import stacked
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer, WordIds, encode
-
-# FROM text.stacking: Builds a matrix of counts from its parts, without ever holding it twice.
-
-_MOST_IN_32_BITS = 2**31 - 1
-
-
-def stacked(parts: Iterable[sparse.csr_array], width: int, room: int) -> sparse.csr_array:
-    """Stacks parts that have at most `room` non-zeros in all. Unused room takes no memory."""
-    data = np.empty(room, np.float32)
-    columns = np.empty(room, np.int32)
-    offsets = [np.zeros(1, np.int64)]
-    size = 0
-    for part in parts:
-        data[size : size + part.nnz] = part.data
-        columns[size : size + part.nnz] = part.indices
-        offsets.append(size + part.indptr[1:].astype(np.int64))
-        size += part.nnz
-    index = np.int32 if size <= _MOST_IN_32_BITS else np.int64  # SciPy has one type for both
-    indptr = np.concatenate(offsets).astype(index)
-    indices = np.asarray(columns[:size], index)
-    return sparse.csr_array((data[:size], indices, indptr), shape=(len(indptr) - 1, width))
-
-
-# FROM text.vocabulary:
 
 FEWEST_TO_SHOW = 5  # distinct texts that hold a word
 _HIDDEN = "\0#"  # starts a hidden word
@@ -85,16 +62,30 @@ class Vocabulary:
 
     def count(self, texts: Sequence[str]) -> sparse.csr_array:
         """Returns counts `[texts, n-grams]`. No n-gram spans an unknown word or two columns."""
-        return self.count_with_coverage(texts)[0]
-
-    def count_with_coverage(self, texts: Sequence[str]) -> tuple[sparse.csr_array, np.ndarray]:
-        """Returns the counts, and the share of each text's n-grams that they hold; 0 if none."""
         return self.count_tokens(self._tokens(texts))
 
-    def count_tokens(self, tokens: WordIds) -> tuple[sparse.csr_array, np.ndarray]:
-        """Does what `count_with_coverage` does, for texts that are already ids of our words."""
-        counts = _stack(self._look_up(tokens), len(self))
-        return counts, counts.sum(axis=1) / np.maximum(_ngram_totals(tokens, self.order), 1)
+    def count_tokens(self, tokens: WordIds) -> sparse.csr_array:
+        """Does `count` for texts that are already ids of our words."""
+        return _count_chunks(self._look_up(tokens), len(self))
+
+    def count_one(self, by_column: list[list[str]]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the columns and values of one text's row, without the fixed costs of `count`."""
+        ids: list[int] = []
+        for words in by_column:
+            ids += map(self.word_id, words)
+            ids.append(BREAK)
+        found = np.empty((self.order, len(ids)), np.int64)
+        found[0] = ids
+        _look_up_one(self.keys, len(self.words), found)
+        columns = np.sort(found, axis=None)
+        counts = np.empty(len(columns), np.float32)
+        distinct = _count_sorted(columns, counts)
+        return columns[:distinct], counts[:distinct]
+
+    def known_share(self, by_column: list[list[str]]) -> float:
+        """Returns the share of one text's n-grams that we know."""
+        ngrams = sum(max(len(words) - n, 0) for words in by_column for n in range(self.order))
+        return float(self.count_one(by_column)[1].sum()) / ngrams
 
     def positions(self, texts: Sequence[str]) -> Positions:
         """Returns the n-grams that `count` counts, in the order of the text."""
@@ -143,44 +134,6 @@ class Vocabulary:
         return chunks
 
 
-def hidden(word: str, salt: str | None) -> str:
-    """Returns what stands for the word where it is hidden."""
-    if salt is None or is_hidden(word):
-        return word
-    salted = (salt + word).encode(errors="surrogatepass")
-    return _HIDDEN + b64encode(blake2b(salted, digest_size=6).digest()).decode()
-
-
-def is_hidden(word: str) -> bool:
-    return word.startswith(_HIDDEN)
-
-
-def word_frequencies(
-    vocabulary: Vocabulary, counts: sparse.csr_array, texts: np.ndarray
-) -> np.ndarray:
-    """Counts the distinct texts that hold each word. `texts` has one number for a text's copies."""
-    frequencies = np.zeros(len(vocabulary.words), np.int64)
-    parts = counts.indices, counts.indptr, np.argsort(texts), texts
-    _count_words(*parts, frequencies, np.full(len(frequencies), -1))
-    return frequencies
-
-
-@compiled
-def _count_words(
-    columns: np.ndarray,
-    offsets: np.ndarray,
-    rows: np.ndarray,
-    texts: np.ndarray,
-    totals: np.ndarray,
-    last: np.ndarray,
-) -> None:
-    for row in rows:
-        for column in columns[offsets[row] : offsets[row + 1]]:
-            if column < len(totals) and last[column] != texts[row]:
-                totals[column] += 1
-                last[column] = texts[row]
-
-
 def build_vocabulary(
     texts: Sequence[str],
     order: int,
@@ -210,25 +163,176 @@ def build_vocabulary(
         if most is not None and len(keys) > most:
             raised = int(np.partition(frequencies, -most - 1)[-most - 1]) + 1
             kept = frequencies >= raised
-            words, keys = _pruned(words, keys, kept, chunks)
+            # A kept n-gram's parts are kept too, since they are no rarer than it is.
+            words, keys, new = _keep_columns(words, keys, kept)
+            thread_map(partial(_Chunk.renumber, new=new.astype(np.int32), words=len(words)), chunks)
             frequencies = frequencies[kept]
         if length > 1:
             thread_map(partial(_Chunk.extend, keys=keys), chunks)
-    return Vocabulary(words, keys, order, tokenizer, raised, folding), _stack(chunks, len(keys))
+    counts = _count_chunks(chunks, len(keys))
+    return Vocabulary(words, keys, order, tokenizer, raised, folding), counts
 
 
-def _pruned(
-    words: list[str], keys: np.ndarray, kept: np.ndarray, chunks: list["_Chunk"]
-) -> tuple[list[str], np.ndarray]:
-    """Returns the kept words and keys under new numbers, and renumbers the chunks too.
+def united(first: Vocabulary, second: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
+    """Returns the n-grams of both under the first's rules, and the new columns of the first's.
 
-    A kept n-gram's parts are always kept, since they are no rarer than it is.
+    The first's words keep their ids. One that is hidden there is spelt out if the second has it.
     """
-    column_of = np.append(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), [UNKNOWN] * 2)
-    prefixes, lasts = np.divmod(keys[kept], len(words))
-    words = list(compress(words, kept))
-    thread_map(partial(_Chunk.renumber, new=column_of.astype(np.int32), words=len(words)), chunks)
-    return words, (1 + column_of[prefixes - 1]) * len(words) + column_of[lasts]
+    words, ids = list(first.words), []
+    for word in second.words:
+        ids.append(len(words) if (known := first.word_id(word)) < 0 else known)
+        words[ids[-1] : ids[-1] + 1] = [word]
+    both = first, second
+    columns = [np.empty(len(vocabulary), np.int64) for vocabulary in both]
+    columns[0][: len(first.words)] = range(len(first.words))
+    columns[1][: len(second.words)] = ids
+    keys = np.arange(len(words), dtype=np.int64)
+    for spans in zip(*map(_spans_by_order, both), strict=True):
+        renumbered = [
+            _renumber_keys(vocabulary.keys[span], len(vocabulary.words), own, len(words))
+            for vocabulary, span, own in zip(both, spans, columns, strict=True)
+        ]
+        merged = np.sort(np.concatenate(renumbered), kind="stable")
+        merged = merged[np.diff(merged, prepend=-1) > 0]
+        for span, own, new_keys in zip(spans, columns, renumbered, strict=True):
+            own[span] = len(keys) + np.searchsorted(merged, new_keys)
+        keys = np.concatenate([keys, merged])
+    return replace(first, words=words, keys=keys), columns[0]
+
+
+def pruned(vocabulary: Vocabulary, wanted: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
+    """Keeps the `wanted` columns, and the shorter n-grams within them, which lead to them.
+
+    It also returns each old column's new one, or `UNKNOWN`.
+    """
+    width = len(vocabulary.words)
+    prefixes, lasts = np.divmod(vocabulary.keys, width)
+    prefixes -= 1
+    spans = list(_spans_by_order(vocabulary))
+    suffixes = lasts.copy()  # each n-gram without its first word
+    for span in spans[1:]:
+        keys = (1 + suffixes[prefixes[span]]) * width + lasts[span]
+        suffixes[span] = np.searchsorted(vocabulary.keys, keys)
+    kept = np.zeros(len(vocabulary), bool)
+    kept[wanted] = True
+    for span in reversed(spans):
+        kept[prefixes[span][kept[span]]] = True
+        kept[suffixes[span][kept[span]]] = True
+    words, keys, columns = _keep_columns(vocabulary.words, vocabulary.keys, kept)
+    return replace(vocabulary, words=words, keys=keys), columns
+
+
+def word_frequencies(
+    vocabulary: Vocabulary, counts: sparse.csr_array, texts: np.ndarray
+) -> np.ndarray:
+    """Counts the distinct texts that hold each word. `texts` has one number for a text's copies."""
+    return _count_texts(counts.indices, counts.indptr, texts, len(vocabulary.words))
+
+
+def ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
+    """Counts each text's n-grams, known or not."""
+    breaks = np.flatnonzero(tokens.ids == BREAK)
+    starts = np.sort(np.append(tokens.offsets[:-1], breaks + 1))
+    ends = np.sort(np.append(tokens.offsets[1:], breaks))
+    by_column = np.maximum((ends - starts)[:, None] - np.arange(order), 0).sum(axis=1)
+    first_columns = np.arange(len(tokens.offsets)) + np.searchsorted(breaks, tokens.offsets)
+    return np.diff(np.append(0, np.cumsum(by_column))[first_columns])
+
+
+def hidden(word: str, salt: str | None) -> str:
+    """Returns what stands for the word where it is hidden."""
+    if salt is None or is_hidden(word):
+        return word
+    salted = (salt + word).encode(errors="surrogatepass")
+    return _HIDDEN + b64encode(blake2b(salted, digest_size=6).digest()).decode()
+
+
+def is_hidden(word: str) -> bool:
+    return word.startswith(_HIDDEN)
+
+
+def _frequent_words(
+    texts: Sequence[str], min_documents: int, tokenizer: Tokenizer | None, folding: Folding
+) -> tuple[list[str], np.ndarray, WordIds]:
+    """Returns the words that are in enough texts, their frequencies, and the texts' ids."""
+    seen: dict[str, int] = defaultdict(count().__next__)
+    ids, offsets = encode(texts, seen.__getitem__, tokenizer, folding)
+    frequencies = _count_texts(ids, offsets, np.arange(len(offsets) - 1), len(seen))
+    words = sorted(compress(seen, frequencies >= min_documents))
+    if folding == Folding.PLAIN_FORMS_UNSORTED:
+        words.sort(key=lambda word: crc32(word.encode(errors="surrogatepass")))
+    old = [seen[word] for word in words]
+    renumbered = np.full(len(seen) + 2, UNKNOWN, np.int32)  # the last two for ids below zero
+    renumbered[old] = np.arange(len(words))
+    return words, frequencies[old], WordIds(renumbered[ids], offsets)
+
+
+def _count_texts(ids: np.ndarray, offsets: np.ndarray, texts: np.ndarray, words: int) -> np.ndarray:
+    """Counts the distinct `texts` in whose rows each word's id is found."""
+    totals = np.zeros(words, np.int64)
+    _add_texts(ids, offsets, np.argsort(texts), texts, totals, np.full(words, -1))
+    return totals
+
+
+@compiled
+def _add_texts(
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    rows: np.ndarray,
+    texts: np.ndarray,
+    totals: np.ndarray,
+    last_text: np.ndarray,
+) -> None:
+    for row in rows:
+        for word in ids[offsets[row] : offsets[row + 1]]:
+            if 0 <= word < len(totals) and last_text[word] != texts[row]:
+                totals[word] += 1
+                last_text[word] = texts[row]
+
+
+def _frequent_keys(chunks: list["_Chunk"], min_documents: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the next order's keys that enough texts hold, and how many do.
+
+    The chunks' keys are merged a range at a time, so that each sort stays small.
+    """
+    parts = thread_map(_Chunk.distinct_keys, chunks)
+    sample = np.sort(np.concatenate([part[::_STRIDE] for part in parts]))
+    bounds = np.unique([0, *sample[_STRIDE::_STRIDE], 2**63 - 1])
+    cuts = [np.searchsorted(part, bounds) for part in parts]
+
+    def merge(i: int) -> tuple[np.ndarray, np.ndarray]:
+        pieces = [part[at[i] : at[i + 1]] for part, at in zip(parts, cuts, strict=True)]
+        keys, frequencies = _runs(np.sort(np.concatenate(pieces)))
+        often = np.flatnonzero(frequencies >= min_documents)
+        return keys[often], frequencies[often]
+
+    keys, frequencies = zip(*thread_map(merge, range(len(bounds) - 1)), strict=True)
+    return np.concatenate(keys), np.concatenate(frequencies)
+
+
+def _spans_by_order(vocabulary: Vocabulary) -> Iterator[slice]:
+    """Yields the columns of the n-grams of two words, then of three, and so on."""
+    start = width = len(vocabulary.words)
+    for _ in range(1, vocabulary.order):
+        stop = int(np.searchsorted(vocabulary.keys, (1 + start) * width))
+        yield slice(start, stop)
+        start = stop
+
+
+def _keep_columns(
+    words: list[str], keys: np.ndarray, kept: np.ndarray
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Returns the `kept` words and keys under new numbers, and each old column's new one."""
+    # The last two are for columns below zero, such as a single word's prefix.
+    columns = np.append(np.where(kept, np.cumsum(kept) - 1, UNKNOWN), [UNKNOWN] * 2)
+    new_words = list(compress(words, kept))
+    return new_words, _renumber_keys(keys[kept], len(words), columns, len(new_words)), columns
+
+
+def _renumber_keys(keys: np.ndarray, width: int, columns: np.ndarray, new_width: int) -> np.ndarray:
+    """Rewrites n-grams' keys, given the new `columns` of their prefixes and words."""
+    prefixes, lasts = np.divmod(keys, width)
+    return (1 + columns[prefixes - 1]) * new_width + columns[lasts]
 
 
 class _Chunk:
@@ -303,63 +407,16 @@ def _chunks(tokens: WordIds, words: int) -> list[_Chunk]:
     ]
 
 
-def _ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
-    """Counts each text's n-grams, known or not."""
-    breaks = np.flatnonzero(tokens.ids == BREAK)
-    starts = np.sort(np.append(tokens.offsets[:-1], breaks + 1))
-    ends = np.sort(np.append(tokens.offsets[1:], breaks))
-    by_column = np.maximum((ends - starts)[:, None] - np.arange(order), 0).sum(axis=1)
-    first_columns = np.arange(len(tokens.offsets)) + np.searchsorted(breaks, tokens.offsets)
-    return np.diff(np.append(0, np.cumsum(by_column))[first_columns])
+def _count_chunks(chunks: list[_Chunk], width: int) -> sparse.csr_array:
+    """Joins the chunks' counts into one matrix. It empties the list as it goes, to save memory."""
+    room = sum(np.count_nonzero(columns >= 0) for chunk in chunks for columns in chunk.columns)
 
+    def parts() -> Iterator[sparse.csr_array]:
+        while chunks:
+            yield from thread_map(partial(_Chunk.counts, width=width), chunks[:_CHUNKS_AT_ONCE])
+            del chunks[:_CHUNKS_AT_ONCE]
 
-def _frequent_words(
-    texts: Sequence[str], min_documents: int, tokenizer: Tokenizer | None, folding: Folding
-) -> tuple[list[str], np.ndarray, WordIds]:
-    """Returns the words that are in enough texts, their frequencies, and the texts' ids."""
-    seen: dict[str, int] = defaultdict(count().__next__)
-    ids, offsets = encode(texts, seen.__getitem__, tokenizer, folding)
-    frequencies = np.zeros(len(seen), np.int64)
-    _count_texts(ids, offsets, frequencies, np.full(len(seen), -1))
-    words = sorted(compress(seen, frequencies >= min_documents))
-    if folding == Folding.PLAIN_FORMS_UNSORTED:
-        words.sort(key=lambda word: crc32(word.encode(errors="surrogatepass")))
-    old = [seen[word] for word in words]
-    renumbered = np.full(len(seen) + 2, UNKNOWN, np.int32)  # the last two for ids below zero
-    renumbered[old] = np.arange(len(words))
-    return words, frequencies[old], WordIds(renumbered[ids], offsets)
-
-
-@compiled
-def _count_texts(
-    ids: np.ndarray, offsets: np.ndarray, totals: np.ndarray, last: np.ndarray
-) -> None:
-    """Adds up in `totals` how many texts hold each word. `last` is the last text that did."""
-    for text in range(len(offsets) - 1):
-        for word in ids[offsets[text] : offsets[text + 1]]:
-            if word >= 0 and last[word] != text:
-                totals[word] += 1
-                last[word] = text
-
-
-def _frequent_keys(chunks: list[_Chunk], min_documents: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the next order's keys that enough texts hold, and how many do.
-
-    The chunks' keys are merged a range at a time, so that each sort stays small.
-    """
-    parts = thread_map(_Chunk.distinct_keys, chunks)
-    sample = np.sort(np.concatenate([part[::_STRIDE] for part in parts]))
-    bounds = np.unique([0, *sample[_STRIDE::_STRIDE], 2**63 - 1])
-    cuts = [np.searchsorted(part, bounds) for part in parts]
-
-    def merge(i: int) -> tuple[np.ndarray, np.ndarray]:
-        pieces = [part[at[i] : at[i + 1]] for part, at in zip(parts, cuts, strict=True)]
-        keys, frequencies = _runs(np.sort(np.concatenate(pieces)))
-        often = np.flatnonzero(frequencies >= min_documents)
-        return keys[often], frequencies[often]
-
-    keys, frequencies = zip(*thread_map(merge, range(len(bounds) - 1)), strict=True)
-    return np.concatenate(keys), np.concatenate(frequencies)
+    return stacked(parts(), width, int(room))
 
 
 def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -375,90 +432,38 @@ def _changes(values: np.ndarray) -> np.ndarray:
     return changes
 
 
-def _stack(chunks: list[_Chunk], width: int) -> sparse.csr_array:
-    """Joins the chunks' counts into one matrix. It empties the list as it goes, to save memory."""
-    room = sum(np.count_nonzero(columns >= 0) for chunk in chunks for columns in chunk.columns)
+@compiled
+def _look_up_one(keys: np.ndarray, words: int, found: np.ndarray) -> None:
+    """Fills in the column of the n-gram that starts at each token: `[orders, tokens]`.
 
-    def parts() -> Iterator[sparse.csr_array]:
-        while chunks:
-            yield from thread_map(partial(_Chunk.counts, width=width), chunks[:_CHUNKS_AT_ONCE])
-            del chunks[:_CHUNKS_AT_ONCE]
-
-    return stacked(parts(), width, int(room))
-
-
-def document_frequencies(counts: sparse.csr_array) -> np.ndarray:
-    """Counts the rows that hold each column."""
-    frequencies = np.zeros(counts.shape[1], np.int64)
-    np.add.at(frequencies, counts.indices, 1)  # bincount would copy the indices to 64 bits
-    return frequencies
-
-
-# FROM text.revising: Makes one vocabulary of two, or a smaller one of one.
-
-
-def united(first: Vocabulary, second: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
-    """Returns the n-grams of both under the first's rules, and the new columns of the first's.
-
-    The first's words keep their ids. One that is hidden there is spelt out if the second has it.
+    All the tokens' binary searches take each step together, so they wait for memory together.
     """
-    words, ids = list(first.words), []
-    for word in second.words:
-        ids.append(len(words) if (known := first.word_id(word)) < 0 else known)
-        words[ids[-1] : ids[-1] + 1] = [word]
-    both = first, second
-    columns = [np.empty(len(vocabulary), np.int64) for vocabulary in both]
-    columns[0][: len(first.words)] = range(len(first.words))
-    columns[1][: len(second.words)] = ids
-    keys = np.arange(len(words), dtype=np.int64)
-    for spans in zip(*map(_longer, both), strict=True):
-        renumbered = [
-            _renumbered(vocabulary.keys[span], len(vocabulary.words), own, len(words))
-            for vocabulary, span, own in zip(both, spans, columns, strict=True)
-        ]
-        merged = np.sort(np.concatenate(renumbered), kind="stable")
-        merged = merged[np.diff(merged, prepend=-1) > 0]
-        for span, own, new_keys in zip(spans, columns, renumbered, strict=True):
-            own[span] = len(keys) + np.searchsorted(merged, new_keys)
-        keys = np.concatenate([keys, merged])
-    return replace(first, words=words, keys=keys), columns[0]
+    wanted = np.empty(found.shape[1], np.int64)
+    for order in range(1, len(found)):
+        places = found[order]
+        for i in range(len(places)):
+            prefix, last = found[order - 1, i], found[0, min(i + order, len(places) - 1)]
+            wanted[i] = (prefix + 1) * words + last if prefix >= 0 and last >= 0 else UNKNOWN
+            places[i] = 0
+        left = len(keys)
+        while left > 1:
+            half = left // 2
+            for i in range(len(places)):
+                places[i] += half * (keys[places[i] + half] <= wanted[i])
+            left -= half
+        for i in range(len(places)):
+            if keys[places[i]] != wanted[i]:
+                places[i] = UNKNOWN
 
 
-def pruned(vocabulary: Vocabulary, wanted: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
-    """Keeps the `wanted` columns, and the shorter n-grams within them, which lead to them.
-
-    It also returns each old column's new one, which means nothing for a column that is gone.
-    """
-    width = len(vocabulary.words)
-    prefixes, lasts = np.divmod(vocabulary.keys, width)
-    prefixes -= 1
-    spans = list(_longer(vocabulary))
-    suffixes = lasts.copy()  # each n-gram without its first word
-    for span in spans[1:]:
-        keys = (1 + suffixes[prefixes[span]]) * width + lasts[span]
-        suffixes[span] = np.searchsorted(vocabulary.keys, keys)
-    kept = np.zeros(len(vocabulary), bool)
-    kept[wanted] = True
-    for span in reversed(spans):
-        kept[prefixes[span][kept[span]]] = True
-        kept[suffixes[span][kept[span]]] = True
-    columns = np.cumsum(kept) - 1
-    words = list(compress(vocabulary.words, kept))
-    longer = _renumbered(vocabulary.keys[width:][kept[width:]], width, columns, len(words))
-    keys = np.concatenate([np.arange(len(words), dtype=np.int64), longer])
-    return replace(vocabulary, words=words, keys=keys), columns
-
-
-def _longer(vocabulary: Vocabulary) -> Iterator[slice]:
-    """Yields the columns of the n-grams of two words, then of three, and so on."""
-    start = width = len(vocabulary.words)
-    for _ in range(1, vocabulary.order):
-        stop = int(np.searchsorted(vocabulary.keys, (1 + start) * width))
-        yield slice(start, stop)
-        start = stop
-
-
-def _renumbered(keys: np.ndarray, width: int, columns: np.ndarray, new_width: int) -> np.ndarray:
-    """Rewrites longer n-grams' keys, given the new `columns` of their prefixes and words."""
-    prefixes, lasts = np.divmod(keys, width)
-    return (1 + columns[prefixes - 1]) * new_width + columns[lasts]
+@compiled
+def _count_sorted(columns: np.ndarray, counts: np.ndarray) -> int:
+    """Moves each known one of the sorted `columns` to the front, once, and says how many."""
+    distinct = 0
+    for column in columns:
+        if distinct and column == columns[distinct - 1]:
+            counts[distinct - 1] += 1
+        elif column >= 0:
+            columns[distinct], counts[distinct] = column, 1
+            distinct += 1
+    return distinct

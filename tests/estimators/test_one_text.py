@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DvcosWarning
-from dvcos_jax.classifier import fit
 from dvcos_jax.classifier.model import Predictor
 
 ODD_TEXTS = ["", "zzzz qqqq", "Retrun the STRING's lenght!", "the", "naïve 文件 file\x1ethe socket"]
@@ -27,7 +26,7 @@ def test_a_text_alone_gets_the_predictions_of_a_batch(docstrings, monkeypatch, k
     train = docstrings.train.take(range(0, len(docstrings.train.texts), 6))
     labels = train.labels
     if kind == "words":
-        monkeypatch.setattr(fit, "_MOST_WORDS_TO_SPELL", 0)
+        monkeypatch.setattr("dvcos_jax.classifier.typos._MOST_WORDS_TO_SPELL", 0)
     if kind == "tags":
         labels = [
             [label, f"ends in {len(text) % 2}"]

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 
+from dvcos_jax.classifier.typos import TokenizedTexts
 from dvcos_jax.data.tables import COLUMN_BREAK
 from dvcos_jax.text import tokenizer
 from dvcos_jax.text import vocabulary as module
-from dvcos_jax.text.tokenizer import tokenize
-from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
+from dvcos_jax.text.tokenizer import tokenize, words_by_column
+from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, pruned, united
 
 
 def corpora(letters):
@@ -70,7 +71,8 @@ def test_a_bounded_vocabulary_is_that_of_the_lowest_threshold_that_fits(
 @given(st.lists(corpora("abcd").filter(len), max_size=5), st.integers(1, 4))
 def test_no_ngram_crosses_columns_and_coverage_is_the_known_share(rows, order):
     vocabulary, _ = build_vocabulary(["a b c a a b b"], order, 1)
-    counts, shares = vocabulary.count_with_coverage(list(map(COLUMN_BREAK.join, rows)))
+    texts = list(map(COLUMN_BREAK.join, rows))
+    counts, shares = vocabulary.count(texts), TokenizedTexts.of(texts, vocabulary).known_shares
     known = plain_count("a b c a a b b", order)
     for columns, found, share in zip(rows, by_name(vocabulary, counts), shares, strict=True):
         every = sum((plain_count(column, order) for column in columns), Counter())
@@ -117,3 +119,44 @@ def test_keys_hold_past_32_bits():
     vocabulary = Vocabulary(words, np.append(np.arange(100_000), bigram), order=2)
     assert vocabulary.count(["w099999 w099998"]).indices.tolist() == [99_998, 99_999, 100_000]
     assert vocabulary.ngram(100_000) == ("w099999", "w099998")
+
+
+TEXTS = st.text(alphabet=f"abc é'.  \n{COLUMN_BREAK}", max_size=40)
+
+
+@given(st.lists(TEXTS, max_size=5), TEXTS, st.integers(1, 4))
+def test_one_texts_counts_are_its_row_in_a_batch(corpus, other, order):
+    vocabulary, _ = build_vocabulary([*corpus, "a b a b"], order, 1)
+    texts = [*corpus, other]
+    for text, expected in zip(texts, vocabulary.count(texts).toarray(), strict=True):
+        columns, counts = vocabulary.count_one(words_by_column(text, None, vocabulary.folding))
+        np.testing.assert_array_equal(columns, np.flatnonzero(expected))
+        np.testing.assert_array_equal(counts, expected[columns])
+
+
+CORPORA = st.lists(st.text("abcd", min_size=1, max_size=8).map(" ".join), min_size=1, max_size=4)
+
+
+def names(vocabulary):
+    return [vocabulary.ngram(column) for column in range(len(vocabulary))]
+
+
+@given(CORPORA, CORPORA, st.integers(1, 4))
+def test_a_union_is_the_vocabulary_of_both_corpora(some, others, order):
+    first, second, both = (build_vocabulary(t, order, 1)[0] for t in (some, others, some + others))
+    union, columns = united(first, second)
+    assert sorted(names(union)) == sorted(names(both))
+    same = [names(union).index(ngram) for ngram in names(both)]
+    assert (union.count(some + others)[:, same] != both.count(some + others)).nnz == 0
+    assert [union.ngram(column) for column in columns] == names(first)
+
+
+@given(CORPORA, st.integers(1, 4), st.integers(0, 99))
+def test_a_pruned_vocabulary_counts_its_ngrams_as_before(texts, order, seed):
+    whole, counts = build_vocabulary(texts, order, 1)
+    wanted = np.random.default_rng(seed).permutation(len(whole))[:3]
+    small, columns = pruned(whole, wanted)
+    assert (small.count(texts)[:, columns[wanted]] != counts[:, wanted]).nnz == 0
+    ngrams = [whole.ngram(column) for column in wanted]
+    parts = {g[i:j] for g in ngrams for j in range(len(g) + 1) for i in range(j)}
+    assert set(names(small)) == parts

@@ -1,146 +1,123 @@
-"""The bag: which n-grams a text holds. Its regression weighs them by their Naive Bayes ratios."""
+"""Sparse features: the bag of n-grams, and the TF-IDF of words or of character n-grams."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import ClassVar, Self
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from dvcos_jax.classifier.features.base import (
-    Design,
+    Entries,
+    FeatureOptions,
+    Features,
     Inputs,
     OneText,
-    RegressionRecipe,
-    RowReader,
-    commonest_columns,
-    divide_rows,
-    most_features,
-    parts_by_ngram,
-    row_lengths,
+    RegressionSpec,
+    quantize,
 )
 from dvcos_jax.classifier.targets import Targets, class_blocks
 from dvcos_jax.runtime.resources import cores, thread_map
-from dvcos_jax.text.characters import RunWeights
-from dvcos_jax.text.counts import ColumnTaker, take_columns
-from dvcos_jax.text.vocabulary import Vocabulary, document_frequencies
+from dvcos_jax.text.characters import CharacterNgrams, ngram_keys, split_word
+from dvcos_jax.text.counts import (
+    ColumnTaker,
+    binarize,
+    divide_rows,
+    document_frequencies,
+    row_norms,
+    take_columns,
+)
+from dvcos_jax.text.vocabulary import Vocabulary
 
-# FROM supervised.views.naive_bayes: Naive Bayes log-count ratios (Wang and Manning 2012), which
-# weight the bag and the vectors.
-
-
-def presence(counts: sparse.csr_array) -> sparse.csr_array:
-    """Returns the matrix with ones in place of the counts."""
-    return sparse.csr_array(
-        (np.ones_like(counts.data), counts.indices, counts.indptr), shape=counts.shape
-    )
-
-
-class Ratios:
-    """`r = log(p / s + a) - log(q / (1 - s) + a)` for each n-gram and class, against the rest.
-
-    `p` and `q` count the texts inside and outside the class that hold the n-gram, and `s` is the
-    class's share of all such counts. For two equal classes, `a = 2` is the usual add-one
-    smoothing. Adding one to the counts of a small class would drown them.
-
-    All classes at once could take gigabytes, so the ratios come a block of classes at a time.
-    """
-
-    def __init__(self, counts: sparse.csr_array, targets: Targets, a: float) -> None:
-        holders = presence(counts)
-        if targets.weights is None:
-            everywhere = document_frequencies(counts)
-        else:
-            holders.data *= np.repeat(targets.weights, np.diff(holders.indptr))
-            everywhere = holders.T @ np.ones(len(targets.weights), np.float32)
-        self._holders = holders
-        self._everywhere = everywhere.astype(np.float32)[:, None]
-        self._members = targets.members.tocsc()
-        self._a = a
-
-    def of(self, block: slice) -> np.ndarray:
-        """Returns the ratios `[n-grams, the block's classes]`."""
-        p = (self._members[:, block].T @ self._holders).T.toarray(order="C")
-        q = self._everywhere - p
-        inside = p.sum(axis=0, dtype=np.float64)
-        total = self._everywhere.sum(dtype=np.float64)
-        share = np.asarray((inside + 1) / (total + 2), np.float32)
-        share = np.minimum(share, np.float32(1 - 1e-6))
-        return np.log((p / share + self._a) / (q / (1 - share) + self._a))
-
-    def summaries(self, summarise: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
-        """Yields the function of each block's ratios in turn. Each core takes one block."""
-        blocks = class_blocks(self._members.shape[1])
-        for first in range(0, len(blocks), cores()):
-            some = blocks[first : first + cores()]
-            yield from thread_map(lambda block: summarise(self.of(block)), some)
-
-
-def largest_ratios(counts: sparse.csr_array, targets: Targets) -> np.ndarray:
-    """Returns each n-gram's largest `|r|` over the classes."""
-    largest = np.zeros(counts.shape[1], np.float32)
-    for own in Ratios(counts, targets, a=2).summaries(lambda ratios: np.abs(ratios).max(axis=1)):
-        np.maximum(largest, own, out=largest)
-    return largest
-
-
-# FROM supervised.views.bag:
-
-MIN_DOCUMENTS = 2
-_C_APART, _C_JOINED = 10.0, 7.0
-_SMOOTHING_APART, _SMOOTHING_JOINED = 1.0, 2.0
-_USUAL_WEIGHT = 0.5
-_LEAST_SQUARED_LENGTH = 1.0  # A bag of n-grams that tell nothing has no length to divide by.
+MOST_WEIGHTS = 1 << 26  # of one kind, over all classes; beyond it, the rarest n-grams stay out
+MIN_DOCUMENTS = 2  # that hold an n-gram of the bag
+_LEAST_SQUARED_NORM = 1.0  # A bag of n-grams that tell nothing has no norm to divide by.
+_IDF_STEP = 0.05  # see `quantize`
+_SUBWORD_LENGTHS = (3, 4, 5)
+_OWN_SHARE = 0.3  # of a word's squared norm, where it has subwords in common with other words
 
 
 @dataclass(frozen=True, eq=False)
-class BagView:
-    """A `View` of the presence of some `columns` of the vocabulary.
+class VocabularyFeatures(Features):
+    """A kind with a feature for each of some `columns` of the vocabulary."""
 
-    `ratio_squares` has each n-gram's squared ratio, averaged over the classes, and measures the
-    length that a bag is divided by. It is zero where all bags share one scale.
-    """
-
-    name: ClassVar[str] = "bag"
+    reads = "counts"
     columns: np.ndarray
-    ratio_squares: np.ndarray
 
-    @classmethod
-    def fit(cls, inputs: Inputs, targets: Targets, recipe: RegressionRecipe) -> tuple[Self, Design]:
-        texts, classes = targets.members.shape
-        frequencies = inputs.frequencies * recipe.use_bag
-        columns = commonest_columns(frequencies, MIN_DOCUMENTS, classes)
-        smoothing = _SMOOTHING_JOINED if recipe.joined else _SMOOTHING_APART
-        ratios = Ratios(take_columns(inputs.counts, columns), targets, smoothing)
-        summed_squares = sum(ratios.summaries(lambda block: np.einsum("ij,ij->i", block, block)))
-        squares = np.asarray(summed_squares / classes, np.float32)
-        if not recipe.joined:
-            return cls(columns, squares), Design(_C_APART, _USUAL_WEIGHT, factors=ratios.of)
-
-        # With one scale for all bags, a text that has more evidence leans more on its bag.
-        scale = (_LEAST_SQUARED_LENGTH + float(frequencies[columns] @ squares) / texts) ** -0.5
-        design = Design(_C_JOINED, _USUAL_WEIGHT, factors=lambda block: scale * ratios.of(block))
-        return cls(columns, np.zeros_like(squares)), design
-
-    def rows(self, inputs: Inputs) -> sparse.csr_array:
-        bags = presence(take_columns(inputs.counts, self.columns))
-        divide_rows(bags, np.sqrt(bags @ self.ratio_squares + _LEAST_SQUARED_LENGTH))
-        return bags
-
-    def row_reader(self) -> RowReader:
-        take = ColumnTaker(self.columns)
-
-        def row(text: OneText) -> tuple[np.ndarray, np.ndarray]:
-            places, _ = take(text.columns, text.counts)
-            squared_length = self.ratio_squares.take(places).sum() + _LEAST_SQUARED_LENGTH
-            return places, np.full(len(places), squared_length**-0.5)
-
-        return row
+    @cached_property
+    def take_one(self) -> ColumnTaker:
+        return ColumnTaker(self.columns)
 
     def explain(
         self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary
     ) -> dict[str, float]:
-        return parts_by_ngram(self.rows(text), weights, self.columns, vocabulary)
+        row = sparse.csr_array(self.transform(text))
+        names = [" ".join(vocabulary.ngram(column)) for column in self.columns[row.indices]]
+        parts: dict[str, float] = {}
+        # A user's tokens may hold spaces, so two n-grams can have one name.
+        for name, part in zip(names, (row.data * weights[row.indices]).tolist(), strict=True):
+            parts[name] = parts.get(name, 0) + part
+        return parts
+
+    def importances(self, squared_weights: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+        return squared_weights * frequencies[self.columns]
+
+    def ngram_columns(self, kept: np.ndarray) -> np.ndarray:
+        return self.columns[kept]
+
+    def shrink(self, kept: np.ndarray, new_columns: np.ndarray, step: float) -> Self:
+        """A subclass that has other arrays with an entry for each feature must narrow those too."""
+        return replace(self, columns=new_columns[self.columns[kept]])
+
+
+@dataclass(frozen=True, eq=False)
+class BagFeatures(VocabularyFeatures):
+    """Which n-grams a text holds. The regression weighs them by their Naive Bayes ratios.
+
+    `ratio_squares` has each n-gram's squared ratio, averaged over the classes, and measures the
+    norm that a bag is divided by. It is zero where all bags share one scale.
+    """
+
+    name = "bag"
+    ratio_squares: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, inputs: Inputs, targets: Targets, options: FeatureOptions
+    ) -> tuple[Self, RegressionSpec]:
+        texts, classes = targets.members.shape
+        frequencies = inputs.frequencies * options.use_bag
+        columns = _commonest(frequencies, frequencies >= MIN_DOCUMENTS, MOST_WEIGHTS // classes)
+        counts = take_columns(inputs.counts, columns)
+        ratios = NaiveBayesRatios(counts, targets, a=2.0 if options.joined else 1.0)
+        summed_squares = sum(ratios.map_blocks(lambda block: np.einsum("ij,ij->i", block, block)))
+        squares = np.asarray(summed_squares / classes, np.float32)
+        spec = RegressionSpec(C=10.0, prior_weight=0.5, factors=ratios.of)
+        if not options.joined:
+            return cls(columns, squares), spec
+
+        # With one scale for all bags, a text that has more evidence leans more on its bag.
+        scale = (_LEAST_SQUARED_NORM + float(frequencies[columns] @ squares) / texts) ** -0.5
+        spec = spec._replace(C=7.0, factors=lambda block: scale * ratios.of(block))
+        return cls(columns, np.zeros_like(squares)), spec
+
+    def transform(self, inputs: Inputs) -> sparse.csr_array:
+        bags = binarize(take_columns(inputs.counts, self.columns))
+        divide_rows(bags, np.sqrt(bags @ self.ratio_squares + _LEAST_SQUARED_NORM))
+        return bags
+
+    def transform_one(self, text: OneText) -> Entries:
+        places, _ = self.take_one(text.columns, text.counts)
+        squared_norm = self.ratio_squares.take(places).sum() + _LEAST_SQUARED_NORM
+        return places, np.full(len(places), squared_norm**-0.5)
+
+    def shrink(self, kept: np.ndarray, new_columns: np.ndarray, step: float) -> Self:
+        squares = quantize(np.sqrt(self.ratio_squares[kept]), step) ** 2
+        return replace(super().shrink(kept, new_columns, step), ratio_squares=squares)
 
     def to_stored(self) -> dict[str, np.ndarray]:
         return {"linear_bag_columns": self.columns, "linear_ratio_squares": self.ratio_squares}
@@ -150,55 +127,45 @@ class BagView:
         return cls(arrays["linear_bag_columns"], arrays["linear_ratio_squares"])
 
 
-# FROM supervised.views.words: The words: the sublinear TF-IDF of a text's single words, scaled to
-# unit length.
-
-_C_APART_WORDS, _C_JOINED_WORDS = 10.0, 0.5
-_USUAL_WEIGHT_WORDS = 1.0
-
-
 @dataclass(frozen=True, eq=False)
-class WordsView:
-    """A `View` of `(1 + log count) * idf` for some `columns` of the vocabulary."""
+class WordFeatures(VocabularyFeatures):
+    """The sublinear TF-IDF of a text's single words, `(1 + log count) * idf`, at unit length."""
 
-    name: ClassVar[str] = "words"
-    columns: np.ndarray
+    name = "words"
+    compares_texts = True
     idf: np.ndarray
 
     @classmethod
     def fit(
-        cls, inputs: Inputs, targets: Targets, recipe: RegressionRecipe
-    ) -> tuple[Self, Design] | None:
-        if inputs.letters is not None or not recipe.use_bag:  # The letters hold the words too.
+        cls, inputs: Inputs, targets: Targets, options: FeatureOptions
+    ) -> tuple[Self, RegressionSpec] | None:
+        if inputs.characters is not None or not options.use_bag:  # Those hold the words too.
             return None
         texts, classes = targets.members.shape
-        frequencies = inputs.frequencies[: recipe.words]
-        columns = commonest_columns(frequencies, 1, classes)
-        idf = np.asarray(1 + np.log((1 + texts) / (1 + frequencies[columns])), np.float32)
-        basis = None if recipe.spellings is None else recipe.spellings[columns]
-        C = _C_JOINED_WORDS if recipe.joined else _C_APART_WORDS
-        return cls(columns, idf), Design(C, _USUAL_WEIGHT_WORDS, basis)
+        frequencies = inputs.frequencies[: options.words]
+        columns = _commonest(frequencies, frequencies > 0, MOST_WEIGHTS // classes)
+        idf = _idf(frequencies[columns], texts).astype(np.float32)
+        basis = None if options.word_basis is None else options.word_basis[columns]
+        spec = RegressionSpec(C=0.5 if options.joined else 10.0, prior_weight=1.0, basis=basis)
+        return cls(columns, idf), spec
 
-    def rows(self, inputs: Inputs) -> sparse.csr_array:
+    def transform(self, inputs: Inputs) -> sparse.csr_array:
         words = take_columns(inputs.counts, self.columns)
         words.data = (1 + np.log(words.data)) * self.idf[words.indices]
-        divide_rows(words, row_lengths(words))
+        divide_rows(words, row_norms(words))
         return words
 
-    def row_reader(self) -> RowReader:
-        take = ColumnTaker(self.columns)
+    def transform_one(self, text: OneText) -> Entries:
+        places, counts = self.take_one(text.columns, text.counts)
+        values = (1 + np.log(counts)) * self.idf.take(places)
+        return places, values / np.sqrt(values @ values)
 
-        def row(text: OneText) -> tuple[np.ndarray, np.ndarray]:
-            places, counts = take(text.columns, text.counts)
-            values = (1 + np.log(counts)) * self.idf.take(places)
-            return places, values / np.sqrt(values @ values)
+    def importances(self, squared_weights: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+        return _tfidf_importances(squared_weights, self.idf)
 
-        return row
-
-    def explain(
-        self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary
-    ) -> dict[str, float]:
-        return parts_by_ngram(self.rows(text), weights, self.columns, vocabulary)
+    def shrink(self, kept: np.ndarray, new_columns: np.ndarray, step: float) -> Self:
+        idf = quantize(self.idf[kept], _IDF_STEP)
+        return replace(super().shrink(kept, new_columns, step), idf=idf)
 
     def to_stored(self) -> dict[str, np.ndarray]:
         return {"linear_word_columns": self.columns, "linear_idf": self.idf}
@@ -208,45 +175,183 @@ class WordsView:
         return cls(arrays["linear_word_columns"], arrays["linear_idf"])
 
 
-# FROM supervised.views.letters: The letters: the TF-IDF of the runs of letters in a text's words,
-# seen before or not.
-
-_C_APART_LETTERS, _C_JOINED_LETTERS = 10.0, 0.5
-_USUAL_WEIGHT_LETTERS = 1.2
-
-
 @dataclass(frozen=True, eq=False)
-class LettersView:
-    """A `View` that takes the place of the words' wherever the corpus is small enough to spell."""
+class CharacterFeatures(Features):
+    """The TF-IDF of the character n-grams in a text's words, whether those are known or not.
 
-    name: ClassVar[str] = "letters"
-    runs: RunWeights
+    It takes the place of `WordFeatures` wherever the corpus is small enough, and has a feature for
+    each of its sorted `keys`. `idf` has one more entry, for any other n-gram. That one adds to a
+    text's norm and to no feature, so that a text of strange words gets a short row.
+    """
+
+    name = "letters"
+    reads = "characters"
+    compares_texts = True
+    keys: np.ndarray
+    idf: np.ndarray
 
     @classmethod
     def fit(
-        cls, inputs: Inputs, targets: Targets, recipe: RegressionRecipe
-    ) -> tuple[Self, Design] | None:
-        if inputs.letters is None:
-            return None
-        runs = RunWeights.fit(inputs.letters, most_features(targets.members.shape[1]))
-        return cls(runs), Design(
-            _C_JOINED_LETTERS if recipe.joined else _C_APART_LETTERS, _USUAL_WEIGHT_LETTERS
-        )
+        cls, inputs: Inputs, targets: Targets, options: FeatureOptions
+    ) -> tuple[Self, RegressionSpec]:
+        assert inputs.characters is not None
+        features = cls.measure(inputs.characters, MOST_WEIGHTS // targets.members.shape[1])
+        return features, RegressionSpec(C=0.5 if options.joined else 10.0, prior_weight=1.2)
 
-    def rows(self, inputs: Inputs) -> sparse.csr_array:
-        assert inputs.letters is not None
-        return self.runs.rows(inputs.letters)
+    @classmethod
+    def measure(cls, characters: CharacterNgrams, most: int | None = None) -> Self:
+        """Finds the IDF of the n-grams that the texts hold, and keeps the `most` commonest."""
+        frequencies = document_frequencies(characters.amounts)
+        factors = np.ones(len(frequencies)) if characters.factors is None else characters.factors
+        kept = _commonest(frequencies, frequencies * factors > 0, most)
+        idf = _idf(np.append(frequencies[kept], 0), characters.amounts.shape[0])
+        idf[:-1] *= factors[kept]
+        return cls(characters.keys[kept], idf.astype(np.float32))
 
-    def row_reader(self) -> RowReader:
-        return lambda text: self.runs.row(text.words, text.salt)
+    def transform(self, inputs: Inputs) -> sparse.csr_array:
+        assert inputs.characters is not None
+        return self.tfidf(inputs.characters)
 
-    def explain(self, text: Inputs, weights: np.ndarray, _: Vocabulary) -> dict[str, float]:
-        assert text.letters is not None
-        return self.runs.parts_by_word(text.letters, weights)
+    def tfidf(self, characters: CharacterNgrams) -> sparse.csr_array:
+        """Returns `[texts, keys]`. A text whose n-grams are all known has a row of length 1."""
+        projection, norms = self._project(characters)
+        rows = characters.amounts @ projection
+        divide_rows(rows, norms)
+        rows.sort_indices()
+        return rows
+
+    def transform_one(self, text: OneText) -> Entries:
+        amounts: dict[int, float] = {}
+        for word, times in Counter(text.words).items():
+            keys = ngram_keys(word, text.salt)
+            amount = (1 + math.log(times)) * len(keys) ** -0.25
+            for key in keys:
+                amounts[key] = amounts.get(key, 0) + amount
+        places, known, idf = self._find(np.fromiter(amounts, np.uint32, len(amounts)))
+        values = idf * np.fromiter(amounts.values(), np.float32, len(amounts))
+        return places[known], values[known] / math.sqrt(values @ values)
+
+    def explain(
+        self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary
+    ) -> dict[str, float]:
+        """Splits the text's part of a score among the words that add to it."""
+        characters = text.characters
+        assert characters is not None
+        projection, (norm,) = self._project(characters)
+        words = characters.word_amounts.indices
+        by_word = characters.by_word[words] @ projection
+        parts = characters.word_amounts.data * (by_word @ weights)
+        counted = np.flatnonzero(np.diff(by_word.indptr))
+        return {characters.words[words[place]]: float(parts[place] / norm) for place in counted}
+
+    def importances(self, squared_weights: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+        return _tfidf_importances(squared_weights, self.idf[:-1])
+
+    def shrink(self, kept: np.ndarray, new_columns: np.ndarray, step: float) -> Self:
+        return type(self)(self.keys[kept], quantize(self.idf[np.append(kept, True)], _IDF_STEP))
 
     def to_stored(self) -> dict[str, np.ndarray]:
-        return self.runs.to_stored("linear_run")
+        return {"linear_run_keys": self.keys, "linear_run_idf": self.idf}
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(RunWeights.from_stored(arrays, "linear_run"))
+        return cls(arrays["linear_run_keys"], arrays["linear_run_idf"])
+
+    def _project(self, characters: CharacterNgrams) -> tuple[sparse.csr_array, np.ndarray]:
+        """Returns the matrix that takes the texts' n-grams to our features, and their norms."""
+        places, known, idf = self._find(characters.keys)
+        parts = idf[known], places[known], np.append(0, np.cumsum(known))
+        projection = sparse.csr_array(parts, shape=(len(known), len(self.keys)))
+        return projection, np.sqrt(characters.amounts.power(2) @ idf**2)
+
+    def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns each key's feature, whether it really has one, and its `idf` in either case."""
+        places = self.keys.searchsorted(keys)
+        known = self.keys.searchsorted(keys, "right") > places
+        return places, known, self.idf[np.where(known, places, -1)]
+
+
+class NaiveBayesRatios:
+    """The log-count ratios of Wang and Manning (2012), for each n-gram and class against the rest:
+
+        r = log(p / s + a) - log(q / (1 - s) + a)
+
+    `p` and `q` count the texts inside and outside the class that hold the n-gram, and `s` is the
+    class's share of all such counts. For two equal classes, `a = 2` is the usual add-one
+    smoothing. Adding one to the counts of a small class would drown them.
+
+    All classes at once could take gigabytes, so the ratios come a block of classes at a time.
+    """
+
+    def __init__(self, counts: sparse.csr_array, targets: Targets, a: float) -> None:
+        presence = binarize(counts)
+        if targets.weights is None:
+            everywhere = document_frequencies(counts)
+        else:
+            presence.data *= np.repeat(targets.weights, np.diff(presence.indptr))
+            everywhere = presence.T @ np.ones(len(targets.weights), np.float32)
+        self._presence = presence
+        self._everywhere = everywhere.astype(np.float32)[:, None]
+        self._labels = targets.members.tocsc()
+        self._a = a
+
+    def of(self, block: slice) -> np.ndarray:
+        """Returns the ratios `[n-grams, the block's classes]`."""
+        p = (self._labels[:, block].T @ self._presence).T.toarray(order="C")
+        q = self._everywhere - p
+        inside = p.sum(axis=0, dtype=np.float64)
+        total = self._everywhere.sum(dtype=np.float64)
+        share = np.asarray((inside + 1) / (total + 2), np.float32)
+        share = np.minimum(share, np.float32(1 - 1e-6))
+        return np.log((p / share + self._a) / (q / (1 - share) + self._a))
+
+    def map_blocks(self, summarise: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
+        """Yields the function of each block's ratios in turn. Each core takes one block."""
+        blocks = class_blocks(self._labels.shape[1])
+        for first in range(0, len(blocks), cores()):
+            some = blocks[first : first + cores()]
+            yield from thread_map(lambda block: summarise(self.of(block)), some)
+
+
+def largest_ratios(counts: sparse.csr_array, targets: Targets) -> np.ndarray:
+    """Returns each n-gram's largest `|r|` over the classes."""
+    ratios = NaiveBayesRatios(counts, targets, a=2)
+    largest = np.zeros(counts.shape[1], np.float32)
+    for in_block in ratios.map_blocks(lambda block: np.abs(block).max(axis=1)):
+        np.maximum(largest, in_block, out=largest)
+    return largest
+
+
+def subword_basis(words: Sequence[str]) -> sparse.csr_array:
+    """Returns unit rows `[words, words + subwords]`, through which words share their weights.
+
+    A row has the word itself, and its character n-grams that other words have. Only the guesses
+    behind the label weights use it. A checkpoint of format 1 is found by a hash of those weights,
+    so these rules must not change.
+    """
+    number: dict[str, int] = defaultdict(count().__next__)
+    rows = [[number[part] for part in sorted(split_word(word, _SUBWORD_LENGTHS))] for word in words]
+    offsets = np.cumsum([0, *map(len, rows)])
+    indices = np.fromiter((i for row in rows for i in row), np.int32)
+    shared = sparse.csr_array(
+        (np.ones(len(indices), np.float32), indices, offsets), shape=(len(words), len(number))
+    )
+    shared = shared[:, np.flatnonzero(np.bincount(indices, minlength=len(number)) > 1)]
+    divide_rows(shared, row_norms(shared) / np.sqrt(1 - _OWN_SHARE))
+    own = np.where(np.diff(shared.indptr) > 0, np.sqrt(_OWN_SHARE), 1)
+    return sparse.hstack([sparse.diags_array(own), shared], format="csr", dtype=np.float32)
+
+
+def _commonest(frequencies: np.ndarray, allowed: np.ndarray, most: int | None) -> np.ndarray:
+    """Returns the `most` commonest of the `allowed` columns, in their own order."""
+    columns = np.flatnonzero(allowed)
+    kept = np.argsort(-frequencies[columns], kind="stable")[:most]
+    return np.sort(columns[kept]).astype(np.int32)
+
+
+def _idf(frequencies: np.ndarray, texts: int) -> np.ndarray:
+    return 1 + np.log((1 + texts) / (1 + frequencies))
+
+
+def _tfidf_importances(squared_weights: np.ndarray, idf: np.ndarray) -> np.ndarray:
+    return squared_weights * idf**2 * np.exp(-idf)  # The exponential undoes the IDF's logarithm.

@@ -1,7 +1,6 @@
-"""Typos, `similar` and `familiarity`, with no encoder."""
+"""`similar` and `familiarity`, with no encoder."""
 
 import pickle
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +8,10 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
-from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
+from dvcos_jax import DocClassifier, DvcosError, load
 from dvcos_jax.data.tables import Labelled
 
 TEXTS = ["cancel my subscription", "cancel the order", "transfer some money", "money transfer"]
-LABELS = ["cancel", "cancel", "pay", "pay"]
 STRANGERS = [
     "Whisk the eggs with sugar and bake for twenty minutes.",
     "The striker scored twice before the interval.",
@@ -27,71 +25,11 @@ def first_words(rows):
 
 
 @pytest.fixture(scope="module")
-def router():
-    return DocClassifier(dimensions=8).fit(TEXTS, LABELS)
-
-
-@pytest.fixture(scope="module")
 def short(docstrings):
     """A model of the docstrings' first 12 words, with its training and its test rows."""
     train, test = map(first_words, (docstrings.train, docstrings.test))
     train, test = train.take(range(0, len(train.texts), 2)), test.take(range(0, len(test.texts), 2))
     return DocClassifier(dimensions=32).fit(train.texts, train.labels), train, test
-
-
-def test_a_typo_leans_towards_its_word_and_a_rare_word_is_not_named(router):
-    typed, meant = "tranfer some mnoey", "transfer some money"
-    assert router.predict([typed]).tolist() == ["pay"]
-    assert [found.known for found in router.predict_top([typed, meant])] == [1 / 6, 0.5]
-    assert router.explain(typed).ngrams["tranfer (as a rare word?), mnoey (as a rare word?)"] > 0
-
-
-@pytest.fixture(scope="module")
-def manners():
-    words = {"pos": "kind curious charm charmed warm", "neg": "rude harming abused fury cold"}
-    people = ["cook", "clerk", "nurse", "pilot", "porter", "tutor", "vet", "judge"]
-    rows = [(f"our {p} was {w}", y) for y in words for w in words[y].split() for p in people]
-    return DocClassifier(dimensions=16).fit(*zip(*rows, strict=True))
-
-
-@pytest.mark.parametrize(("typed", "near"), [("charming", "harming"), ("furious", "curious")])
-def test_a_mended_word_is_weak_evidence_and_is_shown(manners, typed, near):
-    texts = [f"our cook was {word}" for word in (typed, near)]
-    guessed, known = manners.predict_proba(texts).max(axis=1)
-    assert guessed < 0.85 < 0.99 < known
-    found = manners.explain(texts[0])
-    assert f"{typed} (as {near}?)" in found.ngrams
-    assert found.score == pytest.approx(found.bias + found.vectors + sum(found.ngrams.values()))
-
-
-@pytest.mark.parametrize(("agrees", "weight"), [(True, 0.7), (False, 0.05)])
-def test_held_out_texts_weigh_the_mending(agrees, weight):
-    """Each text of the last sixty has a word of its own, one letter away from a common one."""
-    common = ["abcdef", "uvwxyz"]
-    rows = [(f"{common[i % 2]} {i}", i % 2) for i in range(60)]
-    slips = product((0, 1), (2, 3, 4), "ghijklmnop")
-    rows += [(f"{common[y][:at]}{c}{common[y][at + 1 :]}", y ^ (not agrees)) for y, at, c in slips]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dvcos_jax.classifier.fit._MOST_WORDS_TO_SPELL", 5)  # so no letters
-        model = DocClassifier(features="bag").fit(*zip(*rows, strict=True))
-    assert model._predictor.speller.weight == weight
-
-
-def test_a_new_word_counts_through_its_letters(router, tmp_path):
-    router.save(tmp_path)
-    with pytest.warns(DvcosWarning, match="2 of 2 texts .* a guess from their letters"):
-        assert load(tmp_path).predict(["cancellations", "transferring"]).tolist() == LABELS[1:3]
-    found = router.explain("my cancellations")
-    assert max(found.ngrams, key=found.ngrams.get) == "cancellations"
-    assert found.score == pytest.approx(found.bias + found.vectors + sum(found.ngrams.values()))
-
-
-def test_a_corpus_too_large_to_spell_still_mends_typos(monkeypatch):
-    monkeypatch.setattr("dvcos_jax.classifier.fit._MOST_WORDS_TO_SPELL", 5)
-    model = DocClassifier(features="bag").fit(TEXTS, LABELS)
-    assert "letters" not in [view.name for view in model._predictor.scorer.views]
-    assert model.predict(["cancl", "tranfer"]).tolist() == LABELS[1:3]
-    assert np.subtract(*model.familiarity(["cancel the order", "some"])) > 0
 
 
 @pytest.mark.slow
