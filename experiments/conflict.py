@@ -21,7 +21,7 @@ from absl import flags
 
 from dvcos_jax import surgery
 from dvcos_jax.bert import SentenceEncoder
-from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask.step import named_surgery
 from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.multitask import SMALL_ENCODER, SURGERIES
@@ -125,7 +125,7 @@ def main(_: list[str]) -> None:
     given = flags.FLAGS
     data = cache(lambda: jax.device_put(load(given.encoder, given.corrupted)))
     texts = digest(named_split("hwu64", "train").texts)
-    weights = TextEncoder.open(given.encoder).digest()
+    weights = open_encoder(given.encoder).digest()
 
     @cache
     def best_trial(name: str) -> list[dict[str, float]]:

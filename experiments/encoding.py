@@ -36,7 +36,7 @@ def compare(name: str, rounds: int, stride: int) -> dict[str, Any]:
     texts = [text for split in (train, dev) if split for pair in split.texts for text in pair]
     texts = texts[::stride]
     ours = SentenceEncoder.from_pretrained(name)
-    _, bert, tokenizer, _ = ours._loaded()
+    bert, tokenizer = ours.text_encoder().bert, ours.text_encoder().tokenizer
     model = SentenceTransformer(name, device="cpu")
     peers: dict[str, Encode] = {"peer": lambda texts, size: model.encode(texts, batch_size=size)}
     if name in _ONNX_COPIES:

@@ -21,7 +21,7 @@ from absl import flags
 from sklearn.metrics import roc_auc_score
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning
-from dvcos_jax.classifier.pretrained import encode, open_encoder, sharing_encoders
+from dvcos_jax.classifier.pretrained import encode, shared_encoder, sharing_encoders
 from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.settings.estimators import ClassifierSettings
@@ -103,7 +103,7 @@ def frozen(name: str, size: int | None, encoder: str, seed: int) -> Result:
         corpus = Corpus(few_labels(corpus.train, size, seed), corpus.test)
     train, test = corpus.train, corpus.test
     assert test is not None
-    opened = open_encoder(encoder, for_tuning=False)
+    opened = shared_encoder(encoder, for_tuning=False)
     known, new = (encode(opened, rows.texts, verbose=True) for rows in (train, test))
     result = scored(classifier(seed, encoder=encoder), name, corpus)
     del result["seconds"]  # The texts were embedded before.
@@ -185,7 +185,7 @@ def main(_: list[str]) -> None:
     given = flags.FLAGS
     path = Path(given.results, f"few_shot-{given.split}.json")
     warnings.simplefilter("ignore", DvcosWarning)
-    weights = open_encoder(given.encoder, for_tuning=False).digest()
+    weights = shared_encoder(given.encoder, for_tuning=False).digest()
     for part in given.part:
         # A timed run opens its own encoder, and embeds its own texts.
         with nullcontext() if part == "tuned" else sharing_encoders():

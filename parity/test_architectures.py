@@ -54,7 +54,7 @@ def test_a_real_checkpoint_from_pairs_of_texts_to_hidden_states(name):
         truth = transformers.AutoModel.from_pretrained(name, dtype=dtype)(**given)
     real = tokens.attention_mask == 1
     assert_close(np.asarray(found.last_hidden_state)[real], truth.last_hidden_state.numpy()[real])
-    assert ours.config._longest_sequence == 512
+    assert ours.config.longest_sequence == 512
     if name in (DISTILBERT, ROBERTA):  # transformers gives this RoBERTa a random pooler.
         assert found.pooler_output is None
     else:
@@ -117,7 +117,7 @@ def test_a_tiny_models_gradients_through_packed_rows(model_type, changes, tmp_pa
     weights = np.float32(rng.normal(size=(3, 24)))
 
     def loss(bert):
-        vectors = bert._embed_packed(packed, "mean", None)
+        vectors = bert.embed_packed(packed, "mean", None)
         return (vectors * weights).sum(), vectors
 
     grads, vectors = jax.jit(jax.grad(loss, has_aux=True))(ours)

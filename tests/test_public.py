@@ -37,11 +37,15 @@ MADE_FOR_USERS = (
 )
 # Members that other parts of the package need, and that docs/api.md does not offer.
 INTERNAL = {
-    "BertTokenizer": "definition pad_id",
+    "Bert": "check_pooling copy embed_packed from_tensors origin packed_states set_origin",
+    "BertConfig": "architecture longest_sequence with_dropout",
+    "BertTokenizer": "cut_at definition from_checkpoint pad_id tokenize unknown_share warn_of_cuts"
+    " with_prompt",
     "Objective": "for_ngrams l2 penalty project scale score similarity spherical swapped"
     " tree_flatten tree_unflatten",
     "Sample": "under",
-    "Sequences": "ids max_length offsets pad_id type_ids",
+    "SentenceEncoder": "encode_counting_cuts text_encoder",
+    "Sequences": "ids max_length offsets pad_id take type_ids",
 }
 
 

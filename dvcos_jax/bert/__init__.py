@@ -1,6 +1,7 @@
-"""BERT in Flax NNX: the model, its checkpoints, its tokenizer, and sentence embeddings.
+"""minBERT in Flax NNX: the model, its checkpoints, its tokenizer, and sentence embeddings.
 
-The same classes load DistilBERT, MPNet, RoBERTa and XLM-RoBERTa.
+`layers.py` and `model.py` are the network. The same classes compute the other encoders of
+`architectures.py`. `pretrained.open_encoder` opens an encoder for the rest of the library.
 
 In the examples, `checkpoint` is a folder or a Hugging Face name, such as
 "sentence-transformers/all-MiniLM-L6-v2".

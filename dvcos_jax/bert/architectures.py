@@ -1,11 +1,11 @@
-"""The encoder architectures that can be loaded, each in a module of its own."""
+"""The encoder architectures that `Bert` computes, and the names in their checkpoints.
+
+To add one, write its record as a change to its closest relative's, and list it in `ARCHITECTURES`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-
-# FROM bert.architectures.architecture: `Architecture`: the record of how one family of encoders
-# differs from the others.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,8 +15,8 @@ class Architecture:
     Attributes:
       model_class: the class of transformers that loads an export.
       tokenizer_class: the class of transformers that tokenizes, unless the checkpoint names one.
-      config_keys: the key in config.json for each field of `BertConfig`. A field that is left out
-        keeps its default.
+      config_keys: the key in config.json for each field of `BertConfig` that has another name
+        there. A field whose key is None keeps its default.
       config_defaults: the fields whose default, where config.json has no key, is not BERT's.
       fixed_fields: the fields of `BertConfig` for which transformers implements only one value.
       assumed_config: the keys of config.json that change what the same weights compute, each with
@@ -37,7 +37,7 @@ class Architecture:
 
     model_class: str
     tokenizer_class: str
-    config_keys: Mapping[str, str]
+    config_keys: Mapping[str, str | None]
     config_defaults: Mapping[str, Any]
     fixed_fields: Mapping[str, Any]
     assumed_config: Mapping[str, Any]
@@ -52,37 +52,16 @@ class Architecture:
     has_relative_bias: bool
     drops_attention_output: bool
 
-    def config_fields(self, stated: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the fields of `BertConfig` that the contents of a config.json set or imply."""
-        found = {name: stated[key] for name, key in self.config_keys.items() if key in stated}
-        return {**self.config_defaults, **found}
-
     def first_position(self, fields: Mapping[str, Any]) -> int:
         """Returns the first token's row in the table of positions, given `BertConfig`'s fields."""
         return fields["pad_token_id"] + 1 if self.positions_skip_padding else 0
 
 
-# FROM bert.architectures.bert: BERT (Devlin et al. 2019), as transformers saves it. MiniLM is a
-# BERT too.
-
+# BERT (Devlin et al. 2019), as transformers saves it. MiniLM is a BERT too.
 BERT = Architecture(
     model_class="BertModel",
     tokenizer_class="BertTokenizer",
-    config_keys={
-        "vocab_size": "vocab_size",
-        "hidden_size": "hidden_size",
-        "num_hidden_layers": "num_hidden_layers",
-        "num_attention_heads": "num_attention_heads",
-        "intermediate_size": "intermediate_size",
-        "max_position_embeddings": "max_position_embeddings",
-        "type_vocab_size": "type_vocab_size",
-        "hidden_act": "hidden_act",
-        "hidden_dropout_prob": "hidden_dropout_prob",
-        "attention_probs_dropout_prob": "attention_probs_dropout_prob",
-        "initializer_range": "initializer_range",
-        "layer_norm_eps": "layer_norm_eps",
-        "pad_token_id": "pad_token_id",
-    },
+    config_keys={},
     config_defaults={},
     fixed_fields={},
     assumed_config={
@@ -123,26 +102,21 @@ BERT = Architecture(
     drops_attention_output=True,
 )
 
-
-# FROM bert.architectures.distilbert: DistilBERT (Sanh et al. 2019): BERT's layers under other
-# names, with no segments or pooler.
-
+# DistilBERT (Sanh et al. 2019): BERT's layers under other names, with no segments or pooler.
 DISTILBERT = replace(
     BERT,
     model_class="DistilBertModel",
     tokenizer_class="DistilBertTokenizer",
     config_keys={
-        "vocab_size": "vocab_size",
         "hidden_size": "dim",
         "num_hidden_layers": "n_layers",
         "num_attention_heads": "n_heads",
         "intermediate_size": "hidden_dim",
-        "max_position_embeddings": "max_position_embeddings",
+        "type_vocab_size": None,
         "hidden_act": "activation",
         "hidden_dropout_prob": "dropout",
         "attention_probs_dropout_prob": "attention_dropout",
-        "initializer_range": "initializer_range",
-        "pad_token_id": "pad_token_id",
+        "layer_norm_eps": None,
     },
     config_defaults={"num_hidden_layers": 6},
     fixed_fields={"layer_norm_eps": 1e-12},
@@ -174,10 +148,7 @@ DISTILBERT = replace(
     drops_attention_output=False,
 )
 
-
-# FROM bert.architectures.roberta: RoBERTa (Liu et al. 2019): BERT's layers, with positions that
-# are counted past the padding.
-
+# RoBERTa (Liu et al. 2019): BERT's layers, with positions that are counted past the padding.
 ROBERTA = replace(
     BERT,
     model_class="RobertaModel",
@@ -198,43 +169,7 @@ ROBERTA = replace(
     positions_skip_padding=True,
 )
 
-
-# FROM bert.architectures.mpnet: MPNet (Song et al. 2020), whose attention also sees how far apart
-# two tokens are.
-
-MPNET = replace(
-    ROBERTA,
-    model_class="MPNetModel",
-    tokenizer_class="MPNetTokenizer",
-    config_keys={name: key for name, key in BERT.config_keys.items() if name != "type_vocab_size"},
-    config_defaults={"vocab_size": 30527, "pad_token_id": 1},
-    fixed_fields={"pad_token_id": 1},
-    assumed_config={"relative_attention_num_buckets": 32},
-    weight_prefix="mpnet.",
-    module_names={
-        "embeddings.words": "embeddings.word_embeddings",
-        "embeddings.positions": "embeddings.position_embeddings",
-        "embeddings.norm": "embeddings.LayerNorm",
-        "relative_bias.table": "encoder.relative_attention_bias",
-        "attention.query": "attention.attn.q",
-        "attention.key": "attention.attn.k",
-        "attention.value": "attention.attn.v",
-        "attention.output": "attention.attn.o",
-        "attention_norm": "attention.LayerNorm",
-        "expand": "intermediate.dense",
-        "contract": "output.dense",
-        "output_norm": "output.LayerNorm",
-        "pooler": "pooler.dense",
-    },
-    special_tokens={**ROBERTA.special_tokens, "unk_token": "[UNK]"},
-    has_segments=False,
-    has_relative_bias=True,
-)
-
-
-# FROM bert.architectures.xlm_roberta: XLM-RoBERTa (Conneau et al. 2020): RoBERTa with a vocabulary
-# for a hundred languages.
-
+# XLM-RoBERTa (Conneau et al. 2020): RoBERTa with a vocabulary for a hundred languages.
 XLM_ROBERTA = replace(
     ROBERTA,
     model_class="XLMRobertaModel",
@@ -242,8 +177,29 @@ XLM_ROBERTA = replace(
     config_defaults={"pad_token_id": 1},
 )
 
-
-# FROM bert.architectures:
+# MPNet (Song et al. 2020), whose attention also sees how far apart two tokens are.
+MPNET = replace(
+    ROBERTA,
+    model_class="MPNetModel",
+    tokenizer_class="MPNetTokenizer",
+    config_keys={"type_vocab_size": None},
+    config_defaults={"vocab_size": 30527, "pad_token_id": 1},
+    fixed_fields={"pad_token_id": 1},
+    assumed_config={"relative_attention_num_buckets": 32},
+    weight_prefix="mpnet.",
+    module_names={
+        **BERT.module_names,
+        "relative_bias.table": "encoder.relative_attention_bias",
+        "attention.query": "attention.attn.q",
+        "attention.key": "attention.attn.k",
+        "attention.value": "attention.attn.v",
+        "attention.output": "attention.attn.o",
+        "attention_norm": "attention.LayerNorm",
+    },
+    special_tokens={**ROBERTA.special_tokens, "unk_token": "[UNK]"},
+    has_segments=False,
+    has_relative_bias=True,
+)
 
 # The keys are the values of `model_type` in config.json.
 ARCHITECTURES: dict[str, Architecture] = {

@@ -55,47 +55,19 @@ class Checkpoint:
         """The name on the Hub with no revision, or else the folder."""
         return self.name.partition("@")[0] if self.on_hub else self.name
 
-    def with_weights(self) -> "Checkpoint":
+    def fetch_weights(self) -> None:
         """Fetches the large files of the same commit, which a snapshot's folder is named for."""
-        if self.on_hub:
-            if not any(self.folder.glob("model*.safetensors")):
-                _require_network(self.repository, self.folder.name)
-            try:
-                _download(self.repository, self.folder.name, _WEIGHTS)
-            except DvcosError:
-                # huggingface_hub 1.27 asks the Hub for the list of a commit's files, and fails
-                # without a network, even if another program has put the weights in the cache.
-                if not self.has("model.safetensors"):
-                    raise
-        return self
-
-    def require_online_for(self, file: str) -> None:
-        """Explains a file that is missing only because the Hub is switched off."""
-        from huggingface_hub import constants
-
-        if self.on_hub and constants.HF_HUB_OFFLINE:
-            raise DvcosError(
-                f"The cache holds no {file} of {self.name}, and HF_HUB_OFFLINE is set. Unset it to "
-                f"download the file, or give a folder that holds a copy."
-            )
-
-    def conversion_advice(self) -> str:
-        """Says how to get safetensors from a checkpoint in another format."""
-        source = repr(self.repository)
-        if self.repository != self.name:
-            source += f", revision={self.name.partition('@')[2]!r}"
-        if self.has("modules.json"):
-            how = f"sentence-transformers, by SentenceTransformer({source}).save('converted')"
-        else:
-            calls = (
-                f"{kind}.from_pretrained({source}).save_pretrained('converted')"
-                for kind in ("AutoModel", "AutoTokenizer")
-            )
-            how = f"transformers, by {' and '.join(calls)}"
-        return (
-            f"Other formats, such as pytorch_model.bin, are not read: convert it with {how}. Then "
-            f"give that folder."
-        )
+        if not self.on_hub:
+            return
+        if not any(self.folder.glob("model*.safetensors")):
+            _require_network(self.repository, self.folder.name)
+        try:
+            _download(self.repository, self.folder.name, _WEIGHTS)
+        except DvcosError:
+            # huggingface_hub 1.27 asks the Hub for the list of a commit's files, and fails without
+            # a network, even if another program has put the weights in the cache.
+            if not self.has("model.safetensors"):
+                raise
 
     def has(self, file: str) -> bool:
         return (self.folder / file).is_file()
@@ -126,10 +98,34 @@ class Checkpoint:
                 f"clone needs git-lfs."
             ) from e
 
+    def missing_weights(self, file: str) -> DvcosError:
+        """Explains a missing file of weights: the Hub is switched off, or the format is another."""
+        from huggingface_hub import constants
 
-def write_json(path: Path, contents: Any) -> None:
-    with replacing(path) as staged:
-        staged.write_text(json.dumps(contents, indent=1) + "\n")
+        if self.on_hub and constants.HF_HUB_OFFLINE:
+            return DvcosError(
+                f"The cache holds no {file} of {self.name}, and HF_HUB_OFFLINE is set. Unset it to "
+                f"download the file, or give a folder that holds a copy."
+            )
+        source = repr(self.repository)
+        if self.repository != self.name:
+            source += f", revision={self.name.partition('@')[2]!r}"
+        if self.has("modules.json"):
+            how = f"sentence-transformers, by SentenceTransformer({source}).save('converted')"
+        else:
+            calls = (
+                f"{kind}.from_pretrained({source}).save_pretrained('converted')"
+                for kind in ("AutoModel", "AutoTokenizer")
+            )
+            how = f"transformers, by {' and '.join(calls)}"
+        return DvcosError(
+            f"{self.name} has no {file}. Other formats, such as pytorch_model.bin, are not read: "
+            f"convert it with {how}. Then give that folder."
+        )
+
+
+def json_bytes(contents: Any) -> bytes:
+    return f"{json.dumps(contents, indent=1)}\n".encode()
 
 
 def write_files(folder: Path, files: Mapping[str, bytes | None]) -> None:
@@ -140,45 +136,6 @@ def write_files(folder: Path, files: Mapping[str, bytes | None]) -> None:
             continue
         with replacing(folder / name) as staged:
             staged.write_bytes(contents)
-
-
-def _commit_of(name: str, revision: str | None) -> str | None:
-    """Returns the commit that the Hub serves config.json from, or else the revision as it is.
-
-    A mirror of the Hub may name another commit for a branch, whose files it cannot list. The client
-    would then fail, or return whichever of those files happen to be cached.
-    """
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-
-    try:
-        # With no network this fails at once, where the download would wait and try again.
-        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision))
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
-    except Exception:  # `_download` meets the same fault, and explains it or uses the cache.
-        return revision
-
-
-def _require_network(name: str, commit: str) -> None:
-    """Raises at once if the Hub cannot be reached for weights that are not in the cache.
-
-    The download would first try five more times, and print two lines for each.
-    """
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
-
-    try:
-        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=commit))
-    except (errors.HfHubHTTPError, errors.OfflineModeIsEnabled):
-        return  # The network is not at fault, and the steps that follow explain what is.
-    except Exception as error:  # the client's network errors share no narrower base
-        raise DvcosError(
-            f"The weights of {name} are not cached, and cannot be downloaded ({_cause_of(error)}). "
-            f"Check the network, or give a folder that holds a copy."
-        ) from error
-
-
-def _cause_of(error: Exception) -> str:
-    """Returns the first line of what the Hub's client says went wrong."""
-    return str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
@@ -222,3 +179,42 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             f"{name} is not a folder or a cached model, and cannot be downloaded ({cause}). Check "
             f"the name and the network, or give a folder that holds a copy."
         ) from error
+
+
+def _commit_of(name: str, revision: str | None) -> str | None:
+    """Returns the commit that the Hub serves config.json from, or else the revision as it is.
+
+    A mirror of the Hub may name another commit for a branch, whose files it cannot list. The client
+    would then fail, or return whichever of those files happen to be cached.
+    """
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    try:
+        # With no network this fails at once, where the download would wait and try again.
+        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision))
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except Exception:  # `_download` meets the same fault, and explains it or uses the cache.
+        return revision
+
+
+def _require_network(name: str, commit: str) -> None:
+    """Raises at once if the Hub cannot be reached for weights that are not in the cache.
+
+    The download would first try five more times, and print two lines for each.
+    """
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=commit))
+    except (errors.HfHubHTTPError, errors.OfflineModeIsEnabled):
+        return  # The network is not at fault, and the steps that follow explain what is.
+    except Exception as error:  # the client's network errors share no narrower base
+        raise DvcosError(
+            f"The weights of {name} are not cached, and cannot be downloaded ({_cause_of(error)}). "
+            f"Check the network, or give a folder that holds a copy."
+        ) from error
+
+
+def _cause_of(error: Exception) -> str:
+    """Returns the first line of what the Hub's client says went wrong."""
+    return str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")

@@ -1,7 +1,8 @@
 """A BERT's shape, under the names of transformers' `config.json`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -72,12 +73,12 @@ class BertConfig:
         rules = _RULES | {"model_type": one_of(*ARCHITECTURES)}
         for name, value in vars(self).items():
             rules.get(name, whole(1)).check(name, value)
-        for name, fixed in self._architecture.fixed_fields.items():
+        for name, fixed in self.architecture.fixed_fields.items():
             if getattr(self, name) != fixed:
                 raise DvcosError(
                     f"`{name}` must be {fixed} for {self.model_type}, not {getattr(self, name)}."
                 )
-        if self._architecture.positions_skip_padding:
+        if self.architecture.positions_skip_padding:
             whole(0, self.max_position_embeddings - 2).check("pad_token_id", self.pad_token_id)
         if self.hidden_size % self.num_attention_heads:
             raise DvcosError(
@@ -85,7 +86,7 @@ class BertConfig:
                 f"({self.num_attention_heads})."
             )
 
-    def _with_dropout(self, rate: float | None) -> "BertConfig":
+    def with_dropout(self, rate: float | None) -> "BertConfig":
         """Returns a config with both rates of dropout replaced, or this one for None."""
         if rate is None:
             return self
@@ -93,13 +94,13 @@ class BertConfig:
         return replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
 
     @property
-    def _architecture(self) -> Architecture:
+    def architecture(self) -> Architecture:
         return ARCHITECTURES[self.model_type]
 
     @property
-    def _longest_sequence(self) -> int:
+    def longest_sequence(self) -> int:
         """The number of tokens that the encoder has positions for."""
-        return self.max_position_embeddings - self._architecture.first_position(vars(self))
+        return self.max_position_embeddings - self.architecture.first_position(vars(self))
 
 
 def read_config(checkpoint: Checkpoint) -> BertConfig:
@@ -111,27 +112,47 @@ def read_config(checkpoint: Checkpoint) -> BertConfig:
         if model_type is None:
             model_type = "bert"
         elif str(model_type) not in ARCHITECTURES:
-            raise _another_architecture(checkpoint, "model_type", model_type, *ARCHITECTURES)
+            raise _architecture_error(checkpoint, "model_type", model_type, *ARCHITECTURES)
         for key, assumed in architecture.assumed_config.items():
             if stated.get(key) not in (assumed, None):
-                raise _another_architecture(checkpoint, key, stated[key], assumed)
+                raise _architecture_error(checkpoint, key, stated[key], assumed)
     try:
-        return BertConfig(**architecture.config_fields(stated), model_type=model_type)
+        return BertConfig(**_stated_fields(stated), model_type=model_type)
     except DvcosError as error:
         raise DvcosError(f"config.json of {checkpoint.name}: {error}") from error
 
 
 def config_json(config: BertConfig) -> dict[str, Any]:
     """Returns the contents of config.json, under the keys of the config's architecture."""
-    architecture = config._architecture
+    architecture = config.architecture
     return {
         "architectures": [architecture.model_class],
         "model_type": config.model_type,
-        **{key: getattr(config, name) for name, key in architecture.config_keys.items()},
+        **{key: getattr(config, name) for name, key in _json_keys(architecture).items()},
     }
 
 
-def _another_architecture(checkpoint: Checkpoint, key: str, found: Any, *known: Any) -> DvcosError:
+def stated_positions(stated: Mapping[str, Any]) -> float:
+    """Returns how many tokens the contents of a config.json have positions for, if they say."""
+    values = _stated_fields(stated)
+    rows = values.get("max_position_embeddings", math.inf)
+    return rows - architecture_of(stated).first_position(values)
+
+
+def _stated_fields(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields of `BertConfig` that the contents of a config.json set or imply."""
+    architecture = architecture_of(stated)
+    found = {name: stated[key] for name, key in _json_keys(architecture).items() if key in stated}
+    return {**architecture.config_defaults, **found}
+
+
+def _json_keys(architecture: Architecture) -> dict[str, str]:
+    """Returns the key in config.json for each size and rate that has one."""
+    names = [field.name for field in fields(BertConfig) if field.name != "model_type"]
+    return {name: key for name in names if (key := architecture.config_keys.get(name, name))}
+
+
+def _architecture_error(checkpoint: Checkpoint, key: str, found: Any, *known: Any) -> DvcosError:
     *others, last = map(repr, known)
     choices = f"{', '.join(others)} or {last}" if others else last
     return DvcosError(

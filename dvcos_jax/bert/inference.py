@@ -1,4 +1,4 @@
-"""Runs a jitted function over many sequences, and gives its rows back in their order."""
+"""Runs an encoder over many sequences in packed batches, and estimates how long that will take."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -15,72 +15,14 @@ from dvcos_jax.bert.config import BertConfig
 from dvcos_jax.bert.inputs import Packed, Sequences, fixed_length, pack
 from dvcos_jax.bert.model import Bert
 from dvcos_jax.common.progress import text_bar
-from dvcos_jax.runtime.devices import require_device_memory, without_compiling
+from dvcos_jax.runtime.devices import without_compiling
 from dvcos_jax.runtime.process import refuse_forked_jax
-from dvcos_jax.runtime.resources import cores, require_memory, thread_map
-
-# FROM bert.costs: Estimates the memory and the time that an encoder will take, before the work
-# starts.
-
-# Loading holds the file and the model. Tuning adds the weights in training, Adam's two moments and
-# two gradients, for the layers and for only a few rows of the table of words.
-_COPIES_TO_LOAD, _COPIES_TO_TUNE = 3, 5
-_TUNING_TOKENS = 2048  # in a micro-batch
-_SHARE_OF_PEAK = 0.5  # of one large product's rate, which a whole encoder reaches
-_PROBE_SIDE = {"cpu": 768}
-
-
-def require_room(config: BertConfig, name: str, for_tuning: bool) -> None:
-    """Refuses an encoder that will not fit in the host's memory, or in the accelerator's."""
-    layers = _weights_in_layers(config)
-    weights = layers + config.vocab_size * config.hidden_size
-    tuning = 0
-    if for_tuning:
-        widths = 10 * config.hidden_size + 3 * config.intermediate_size
-        tuning = _COPIES_TO_TUNE * layers + _TUNING_TOKENS * widths * config.num_hidden_layers
-    purpose = f"Fine-tuning {name}" if for_tuning else f"The encoder {name}"
-    remedy = f"Choose a smaller `encoder`{', or leave out `fine_tune`' if for_tuning else ''}."
-    on_cpu = jax.default_backend() == "cpu"
-    require_memory(4 * (_COPIES_TO_LOAD * weights + on_cpu * tuning), purpose, remedy)
-    if not on_cpu:
-        require_device_memory(jax.local_devices()[0], 4 * (2 * weights + tuning), purpose, remedy)
-
-
-def seconds_to_read(config: BertConfig, lengths: np.ndarray) -> float:
-    """Estimates the time of a forward pass over sequences of these lengths, on this machine."""
-    return multiplications(config, lengths) / (_SHARE_OF_PEAK * _multiplications_a_second())
-
-
-def multiplications(config: BertConfig, lengths: np.ndarray) -> float:
-    """Counts those in the matrix products of a forward pass, with no padding."""
-    lengths = lengths.astype(float)
-    attention = 2 * config.hidden_size * config.num_hidden_layers * (lengths**2).sum()
-    return float(_weights_in_layers(config) * lengths.sum() + attention)
-
-
-def _weights_in_layers(config: BertConfig) -> int:
-    in_a_layer = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
-    return config.num_hidden_layers * in_a_layer
-
-
-@cache
-def _multiplications_a_second() -> float:
-    """Times a product of two square matrices on JAX's default device."""
-    side = _PROBE_SIDE.get(jax.default_backend(), 4096)
-    matrix = jnp.ones((side, side), jnp.float32)
-    seconds = []
-    for _ in range(4):  # The first also compiles.
-        started = perf_counter()
-        (matrix @ matrix).block_until_ready()
-        seconds.append(perf_counter() - started)
-    return side**3 / min(seconds)
-
-
-# FROM bert.inference:
+from dvcos_jax.runtime.resources import cores, thread_map
 
 _NARROWEST = 32  # Narrower rows would be harder to fill, and each width is one compilation.
 _MOST_IN_A_ROW = 8
 _BATCHES_FOR_A_CORE = 16  # between two looks at the results
+_SHARE_OF_PEAK = 0.5  # of one large product's rate, which a whole encoder reaches
 
 
 def map_sequences(
@@ -118,7 +60,7 @@ def token_states(bert: Bert, sequences: Sequences, verbose: bool) -> np.ndarray:
 
 @jax.jit
 def _states(bert: Bert, batch: Packed) -> jax.Array:
-    return bert._packed_states(batch, None).reshape(batch.ids.size, -1)
+    return bert.packed_states(batch, None).reshape(batch.ids.size, -1)
 
 
 def _run(
@@ -152,7 +94,7 @@ def packed_batches(sequences: Sequences, tokens: int) -> Iterator[tuple[np.ndarr
     A row starts with the longest sequence that is left, and is filled with the longest that fit.
     The batch's first `len(numbers)` starts are theirs, and copies follow.
     """
-    waiting = _Waiting(sequences.lengths)
+    waiting = _LengthQueue(sequences.lengths)
     narrowest = min(_NARROWEST, tokens, int(sequences.lengths.sum()))
     used = set()
     while waiting.lengths:
@@ -167,7 +109,7 @@ def packed_batches(sequences: Sequences, tokens: int) -> Iterator[tuple[np.ndarr
         yield np.array(numbers), batch._replace(starts=filled)
 
 
-class _Waiting:
+class _LengthQueue:
     """The sequences that are in no batch yet, by their lengths."""
 
     def __init__(self, lengths: np.ndarray) -> None:
@@ -205,3 +147,33 @@ class _Waiting:
             if length == room or self._numbers.get(room - length):
                 return length
         return fitting[-1] if fitting else 0
+
+
+def seconds_to_read(config: BertConfig, lengths: np.ndarray) -> float:
+    """Estimates the time of a forward pass over sequences of these lengths, on this machine."""
+    return multiplications(config, lengths) / (_SHARE_OF_PEAK * _multiplications_a_second())
+
+
+def multiplications(config: BertConfig, lengths: np.ndarray) -> float:
+    """Counts those in the matrix products of a forward pass, with no padding."""
+    lengths = lengths.astype(float)
+    attention = 2 * config.hidden_size * config.num_hidden_layers * (lengths**2).sum()
+    return float(weights_in_layers(config) * lengths.sum() + attention)
+
+
+def weights_in_layers(config: BertConfig) -> int:
+    in_a_layer = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
+    return config.num_hidden_layers * in_a_layer
+
+
+@cache
+def _multiplications_a_second() -> float:
+    """Times a product of two square matrices on JAX's default device."""
+    side = 768 if jax.default_backend() == "cpu" else 4096
+    matrix = jnp.ones((side, side), jnp.float32)
+    seconds = []
+    for _ in range(4):  # The first also compiles.
+        started = perf_counter()
+        (matrix @ matrix).block_until_ready()
+        seconds.append(perf_counter() - started)
+    return side**3 / min(seconds)

@@ -1,4 +1,8 @@
-"""Token sequences of any lengths, and batches of them in a few fixed shapes."""
+"""The encoder's inputs: token sequences of any lengths, in batches of a few fixed shapes.
+
+A padded batch, `Tokens`, has one sequence in each row. A `Packed` one has several, so that it has
+almost no padding. The library trains and predicts on packed batches.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,8 +15,6 @@ import numpy as np
 from dvcos_jax.bert.layers import POOLINGS
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.fields import whole
-
-# FROM bert.batching:
 
 
 class Tokens(NamedTuple):
@@ -71,20 +73,14 @@ class Sequences:
         types[mask] = self.type_ids[real_places]
         return Tokens(ids, mask.astype(np.int32), types)
 
-    def _take(self, rows: np.ndarray) -> "Sequences":
+    def take(self, rows: np.ndarray) -> "Sequences":
         lengths = self.lengths[rows]
         offsets = np.append(0, np.cumsum(lengths))
         places = np.arange(offsets[-1]) + np.repeat(self.offsets[rows] - offsets[:-1], lengths)
         ids, types = self.ids[places], self.type_ids[places]
         return Sequences(ids, types, offsets, self.truncated[rows], self.max_length, self.pad_id)
 
-
-def fixed_length(length: int, limit: int) -> int:
-    """Rounds a length up to 8, 12, 16, 24, 32, 48 and so on, or to `limit`."""
-    power_of_two = 1 << (max(length, 8) - 1).bit_length()
-    halfway = power_of_two * 3 // 4  # between that power and the one before
-    rounded = halfway if 8 < length <= halfway else power_of_two
-    return min(rounded, limit)
+    _take = take  # TEMPORARY
 
 
 def batches(sequences: Sequences, tokens: int = 1024) -> Iterator[tuple[np.ndarray, Tokens]]:
@@ -114,8 +110,12 @@ def batches(sequences: Sequences, tokens: int = 1024) -> Iterator[tuple[np.ndarr
         yield rows, sequences.pad(rows, (room, length))
 
 
-# FROM bert.packing: Packs several sequences into each row, so that a batch of any lengths has
-# almost no padding.
+def fixed_length(length: int, limit: int) -> int:
+    """Rounds a length up to 8, 12, 16, 24, 32, 48 and so on, or to `limit`."""
+    power_of_two = 1 << (max(length, 8) - 1).bit_length()
+    halfway = power_of_two * 3 // 4  # between that power and the one before
+    rounded = halfway if 8 < length <= halfway else power_of_two
+    return min(rounded, limit)
 
 
 class Packed(NamedTuple):

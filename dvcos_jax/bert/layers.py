@@ -1,4 +1,7 @@
-"""BERT's layers (Devlin et al. 2019), each for one sequence of length `L` and hidden size `H`.
+"""minBERT's layers (Devlin et al. 2019), each for one sequence of length `L` and hidden size `H`.
+
+They come in the order of the forward pass, which `model.py` runs: the embeddings, self-attention,
+the encoder layer and the poolings. Dropout and the other architectures' positions follow.
 
 Only the matrix products and the activation run in `dtype`. The weights, the residual sums, the
 softmax and the normalisations stay in float32.
@@ -14,107 +17,10 @@ from flax import nnx
 
 from dvcos_jax.bert.config import ACTIVATIONS, BertConfig
 
-# FROM bert.dropout: Dropout whose mask is a hash of each element's place.
-#
-# `jax.random.bernoulli` runs twenty rounds of a cipher for each element, and on a CPU writes them
-# all to memory. This hash fuses into the arithmetic around it, and is the same on every device.
-
-
-def draw_seeds(key: jax.Array, *shape: int) -> jax.Array:
-    """Returns uint32 seeds `[*shape, 2]`, each of which serves one call of `dropout`."""
-    return jax.random.bits(key, (*shape, 2), jnp.uint32)
-
-
-def dropout(x: jax.Array, rate: float, seed: jax.Array | None) -> jax.Array:
-    """Zeroes a share `rate` of `x`, and scales the rest to keep the mean.
-
-    Without a seed, it returns `x` as it is.
-    """
-    if seed is None or rate == 0:
-        return x
-    # Two rounds of MurmurHash3's finaliser, with one word of the seed going into each.
-    bits = jax.lax.iota(jnp.uint32, x.size).reshape(x.shape) * np.uint32(0x9E3779B1) + seed[0]
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B) + seed[1]
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
-
-
-# FROM bert.initializers: Initial weights that a model can be pickled with.
-#
-# Flax 0.12.0 keeps a layer's initialiser in the layer. Its own are closures, which cannot be
-# pickled
-# and equal no other, so that each copy of a model would be compiled again.
-
-
-@dataclass(frozen=True)
-class Initializer:
-    """Stands for `nnx.initializers.NAME(*arguments)`."""
-
-    name: str
-    arguments: tuple[float, ...] = ()
-
-    def __call__(self, *call: Any, **options: Any) -> jax.Array:
-        return getattr(nnx.initializers, self.name)(*self.arguments)(*call, **options)
-
-
-# FROM bert.positions: The two ways, beyond BERT's, in which an encoder is told where its tokens
-# are.
-
+_MASKED = -1e30  # finite, so that a sequence of nothing but padding gives no NaN
 DISTANCE_BUCKETS = 32  # 16 for the keys up to the query, and 16 for those after it
 # The least distance in each bucket but the first. From 8 on, they are `ceil(8 * sqrt(2) ** k)`.
 _BUCKET_STARTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91)
-
-
-def positions_past_padding(ids: jax.Array, places: jax.Array, pad_id: int) -> jax.Array:
-    """Returns each token's row in the table of positions, as RoBERTa and MPNet count them.
-
-    The padding token takes row `pad_id` wherever it stands, and a sequence's other tokens take the
-    rows after that in turn. `ids` is `[L]`, and may hold several sequences end to end. `places`
-    has each token's place in its own sequence, from 0.
-
-    >>> positions_past_padding(jnp.array([0, 1, 7, 0, 7]), jnp.array([0, 1, 2, 0, 1]), 1).tolist()
-    [2, 1, 3, 2, 3]
-    """
-    is_padding = ids == pad_id
-    padding_so_far = jnp.cumsum(is_padding, dtype=places.dtype)
-    padding_before = padding_so_far - is_padding.astype(places.dtype)
-    starts = jnp.arange(len(ids), dtype=places.dtype) - places
-    skipped = padding_before - padding_before[starts]
-    return jnp.where(is_padding, pad_id, pad_id + 1 + places - skipped)
-
-
-def distance_buckets(length: int) -> np.ndarray:
-    """Returns the bucket of the distance from each query to each key, as `[queries, keys]`.
-
-    The buckets are T5's (Raffel et al. 2020), which MPNet uses: one for each distance under 8, and
-    then two for each doubling.
-
-    >>> distance_buckets(3).tolist()
-    [[0, 17, 18], [1, 0, 17], [2, 1, 0]]
-    """
-    ahead = np.arange(length)[None, :] - np.arange(length)[:, None]
-    buckets = np.searchsorted(_BUCKET_STARTS, np.abs(ahead), side="right")
-    return (buckets + (ahead > 0) * (DISTANCE_BUCKETS // 2)).astype(np.int32)
-
-
-# FROM bert.layers:
-
-_MASKED = -1e30  # finite, so that a sequence of nothing but padding gives no NaN
-
-
-def _normal(config: BertConfig) -> Initializer:
-    return Initializer("normal", (config.initializer_range,))
-
-
-def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> nnx.Linear:
-    """Returns a dense layer with BERT's initial weights."""
-    return nnx.Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
-
-
-def _norm(config: BertConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(
-        config.hidden_size, epsilon=config.layer_norm_eps, use_fast_variance=False, rngs=rngs
-    )
 
 
 class Embeddings(nnx.Module):
@@ -126,7 +32,7 @@ class Embeddings(nnx.Module):
 
         self.words = table(config.vocab_size)
         self.positions = table(config.max_position_embeddings)
-        has_segments = config._architecture.has_segments
+        has_segments = config.architecture.has_segments
         self.segments = table(config.type_vocab_size) if has_segments else None
         self.norm = _norm(config, rngs)
         self.rate = config.hidden_dropout_prob
@@ -140,21 +46,6 @@ class Embeddings(nnx.Module):
             summed += self.segments(segments)
         summed += self.positions(positions)
         return dropout(self.norm(summed), self.rate, seed)
-
-
-class RelativeBias(nnx.Module):
-    """MPNet's learned score for the distance between two tokens, which every layer shares."""
-
-    def __init__(self, config: BertConfig, rngs: nnx.Rngs) -> None:
-        heads = config.num_attention_heads
-        self.table = nnx.Embed(DISTANCE_BUCKETS, heads, embedding_init=_normal(config), rngs=rngs)
-
-    def __call__(self, length: int) -> jax.Array:
-        """Returns the scores `[heads, queries, keys]` for a row of `length` tokens.
-
-        They serve a packed row too, since packing keeps the distances within each sequence.
-        """
-        return self.table(jnp.asarray(distance_buckets(length))).transpose(2, 0, 1)
 
 
 class SelfAttention(nnx.Module):
@@ -197,7 +88,7 @@ class LayerSeeds(NamedTuple):
 
 
 class EncoderLayer(nnx.Module):
-    """One transformer layer: attention, then a feed-forward network, each with a residual sum."""
+    """One transformer layer: `x = norm(x + attention(x))`, and then `norm(x + ffn(x))`."""
 
     def __init__(self, config: BertConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         self.attention = SelfAttention(config, dtype, rngs)
@@ -218,8 +109,8 @@ class EncoderLayer(nnx.Module):
         return self.output_norm(x + dropout(fed, self.rate, seeds.fed))
 
 
-# FROM bert.pooling: Poolings, which turn one sequence's hidden states `[length, hidden]` and mask
-# into a vector.
+def _max(states: jax.Array, mask: jax.Array) -> jax.Array:
+    return jnp.where(mask.any(), jnp.where(mask[:, None], states, -jnp.inf).max(axis=0), 0)
 
 
 def _sum(states: jax.Array, mask: jax.Array) -> jax.Array:
@@ -230,15 +121,12 @@ def _count(states: jax.Array, mask: jax.Array) -> jax.Array:
     return jnp.maximum(mask.sum(dtype=states.dtype), 1)
 
 
-def _largest(states: jax.Array, mask: jax.Array) -> jax.Array:
-    return jnp.where(mask.any(), jnp.where(mask[:, None], states, -jnp.inf).max(axis=0), 0)
-
-
-# The names are those of sentence-transformers.
+# Each takes hidden states `[L, H]` and a mask `[L]` to a vector. The names are those of
+# sentence-transformers.
 POOLINGS = {
     "cls": lambda states, mask: states[0],
     "mean": lambda states, mask: _sum(states, mask) / _count(states, mask),
-    "max": _largest,
+    "max": _max,
     "mean_sqrt_len_tokens": lambda states, mask: _sum(states, mask) / _count(states, mask) ** 0.5,
 }
 
@@ -247,3 +135,101 @@ def unit_length(vectors: jax.Array) -> jax.Array:
     """Scales vectors to length 1 along the last axis. Zero stays zero, with a finite gradient."""
     squares = jnp.sum(vectors * vectors, axis=-1, keepdims=True)
     return vectors * jax.lax.rsqrt(jnp.maximum(squares, 1e-24))
+
+
+def dropout(x: jax.Array, rate: float, seed: jax.Array | None) -> jax.Array:
+    """Zeroes a share `rate` of `x`, and scales the rest to keep the mean.
+
+    Without a seed, it returns `x` as it is. The mask is a hash of each element's place, which fuses
+    into the arithmetic around it and is the same on every device. `jax.random.bernoulli` runs
+    twenty rounds of a cipher for each element, and on a CPU writes them all to memory.
+    """
+    if seed is None or rate == 0:
+        return x
+    # Two rounds of MurmurHash3's finaliser, with one word of the seed going into each.
+    bits = jax.lax.iota(jnp.uint32, x.size).reshape(x.shape) * np.uint32(0x9E3779B1) + seed[0]
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B) + seed[1]
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
+
+
+def draw_seeds(key: jax.Array, *shape: int) -> jax.Array:
+    """Returns uint32 seeds `[*shape, 2]`, each of which serves one call of `dropout`."""
+    return jax.random.bits(key, (*shape, 2), jnp.uint32)
+
+
+class RelativeBias(nnx.Module):
+    """MPNet's learned score for the distance between two tokens, which every layer shares."""
+
+    def __init__(self, config: BertConfig, rngs: nnx.Rngs) -> None:
+        heads = config.num_attention_heads
+        self.table = nnx.Embed(DISTANCE_BUCKETS, heads, embedding_init=_normal(config), rngs=rngs)
+
+    def __call__(self, length: int) -> jax.Array:
+        """Returns the scores `[heads, queries, keys]` for a row of `length` tokens.
+
+        They serve a packed row too, since packing keeps the distances within each sequence.
+        """
+        return self.table(jnp.asarray(distance_buckets(length))).transpose(2, 0, 1)
+
+
+def distance_buckets(length: int) -> np.ndarray:
+    """Returns the bucket of the distance from each query to each key, as `[queries, keys]`.
+
+    The buckets are T5's (Raffel et al. 2020), which MPNet uses: one for each distance under 8, and
+    then two for each doubling.
+
+    >>> distance_buckets(3).tolist()
+    [[0, 17, 18], [1, 0, 17], [2, 1, 0]]
+    """
+    ahead = np.arange(length)[None, :] - np.arange(length)[:, None]
+    buckets = np.searchsorted(_BUCKET_STARTS, np.abs(ahead), side="right")
+    return (buckets + (ahead > 0) * (DISTANCE_BUCKETS // 2)).astype(np.int32)
+
+
+def positions_past_padding(ids: jax.Array, places: jax.Array, pad_id: int) -> jax.Array:
+    """Returns each token's row in the table of positions, as RoBERTa and MPNet count them.
+
+    The padding token takes row `pad_id` wherever it stands, and a sequence's other tokens take the
+    rows after that in turn. `ids` is `[L]`, and may hold several sequences end to end. `places`
+    has each token's place in its own sequence, from 0.
+
+    >>> positions_past_padding(jnp.array([0, 1, 7, 0, 7]), jnp.array([0, 1, 2, 0, 1]), 1).tolist()
+    [2, 1, 3, 2, 3]
+    """
+    is_padding = ids == pad_id
+    padding_so_far = jnp.cumsum(is_padding, dtype=places.dtype)
+    padding_before = padding_so_far - is_padding.astype(places.dtype)
+    starts = jnp.arange(len(ids), dtype=places.dtype) - places
+    skipped = padding_before - padding_before[starts]
+    return jnp.where(is_padding, pad_id, pad_id + 1 + places - skipped)
+
+
+@dataclass(frozen=True)
+class Initializer:
+    """Stands for `nnx.initializers.NAME(*arguments)`, so that a model can be pickled.
+
+    Flax 0.12.0 keeps a layer's initialiser in the layer. Its own are closures, which cannot be
+    pickled and equal no other, so that each copy of a model would be compiled again.
+    """
+
+    name: str
+    arguments: tuple[float, ...] = ()
+
+    def __call__(self, *call: Any, **options: Any) -> jax.Array:
+        return getattr(nnx.initializers, self.name)(*self.arguments)(*call, **options)
+
+
+def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> nnx.Linear:
+    """Returns a dense layer with BERT's initial weights."""
+    return nnx.Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
+
+
+def _normal(config: BertConfig) -> Initializer:
+    return Initializer("normal", (config.initializer_range,))
+
+
+def _norm(config: BertConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    return nnx.LayerNorm(
+        config.hidden_size, epsilon=config.layer_norm_eps, use_fast_variance=False, rngs=rngs
+    )

@@ -1,8 +1,10 @@
-"""`Bert`: the encoder for one sequence, vmapped over a batch."""
+"""minBERT: `Bert` runs the layers of `layers.py` on one sequence, and is vmapped over a batch.
+
+`Bert._forward` is the forward pass. Packed batches, loading and the checks of the inputs follow it.
+"""
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -11,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import ArrayLike
-from safetensors.numpy import load_file, save
 
 from dvcos_jax.bert import weights
-from dvcos_jax.bert.checkpoint import SEEN_FILE, Checkpoint, Name, write_files, write_json
+from dvcos_jax.bert.checkpoint import Checkpoint, Name, json_bytes, write_files
 from dvcos_jax.bert.config import BertConfig, config_json, read_config
 from dvcos_jax.bert.inputs import Packed, pool_packed
 from dvcos_jax.bert.layers import (
@@ -27,7 +28,7 @@ from dvcos_jax.bert.layers import (
     linear,
     positions_past_padding,
 )
-from dvcos_jax.bert.recipe import Recipe, read_recipe, write_recipe
+from dvcos_jax.bert.recipe import Origin, Recipe, read_recipe, write_recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import as_path
@@ -35,53 +36,10 @@ from dvcos_jax.data.seen import Seen
 from dvcos_jax.runtime.process import refuse_forked_jax
 from dvcos_jax.settings.fields import one_of
 
-# FROM bert.origins: Remembers what goes with a `Bert`: its tokenizer, its recipe, and the labels
-# that it has learnt.
-#
-# A `Bert` cannot hold these itself. They would become part of its pytree's structure, and two
-# encoders of one shape could then no longer be averaged, or share a compiled function.
-
-
-class Origin(NamedTuple):
-    """All of an encoder but its weights. A checkpoint's tokenizer is read only when needed."""
-
-    source: BertTokenizer | Checkpoint
-    recipe: Recipe
-    seen: Seen
-
-    @classmethod
-    def of_trained(cls, tokenizer: BertTokenizer, pooling: str, seen: Seen) -> "Origin":
-        """Describes the encoder of a multitask model."""
-        recipe = Recipe((pooling,), max_length=tokenizer.max_length, prompt=tokenizer.prompt)
-        return cls(tokenizer, recipe, seen)
-
-    def tokenizer(self) -> BertTokenizer:
-        if isinstance(self.source, BertTokenizer):
-            return self.source
-        recipe = self.recipe
-        return BertTokenizer._from_checkpoint(self.source, recipe.max_length, recipe.lowercase)
-
-    def write_seen(self, folder: Path) -> None:
-        has_learnt = len(self.seen.labelled) or not self.seen.has_all_labelled
-        write_files(folder, {SEEN_FILE: save(self.seen.to_stored()) if has_learnt else None})
-
-
-def read_seen(checkpoint: Checkpoint) -> Seen:
-    """Reads the texts whose labels an export has learnt. They are fetched with its weights."""
-    if not checkpoint.has(SEEN_FILE):
-        return Seen()
-    with checkpoint.reading(SEEN_FILE):
-        if (seen := Seen.from_stored(load_file(checkpoint.folder / SEEN_FILE))) is None:
-            raise ValueError("it holds no record of texts")
-    return seen
-
-
-ORIGINS: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
-
-
-# FROM bert.model:
-
 POOLING = one_of("pooler", *POOLINGS)
+# A `Bert` cannot hold its origin itself. That would become part of its pytree's structure, and two
+# encoders of one shape could then no longer be averaged, or share a compiled function.
+ORIGINS: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
 
 
 class BertOutput(NamedTuple):
@@ -122,17 +80,123 @@ class Bert(nnx.Module):
         pooler: bool = True,
     ) -> None:
         self.config = config
-        self.dtype = _checked_dtype(dtype)
+        self.dtype = _check_dtype(dtype)
         self.remat = remat
         self.embeddings = Embeddings(config, rngs)
         self.layers = nnx.List(
             EncoderLayer(config, self.dtype, rngs) for _ in range(config.num_hidden_layers)
         )
         size = config.hidden_size
-        has_pooler = pooler and "pooler" in config._architecture.module_names
+        has_pooler = pooler and "pooler" in config.architecture.module_names
         self.pooler = linear(config, size, size, None, rngs) if has_pooler else None
-        if config._architecture.has_relative_bias:  # Released pickles have no such attribute.
+        if config.architecture.has_relative_bias:
             self.relative_bias = RelativeBias(config, rngs)
+
+    def __call__(
+        self,
+        input_ids: ArrayLike,
+        attention_mask: ArrayLike | None = None,
+        token_type_ids: ArrayLike | None = None,
+        *,
+        key: jax.Array | None = None,
+        output_hidden_states: bool = False,
+    ) -> BertOutput:
+        """Runs the encoder, and returns a hidden state for each token.
+
+        The inputs are `[batch, length]`, or `[length]` for one sequence. Dropout is on when a `key`
+        is given.
+        """
+        inputs = self._check_inputs(input_ids, attention_mask, token_type_ids)
+        return self._map_batch(
+            partial(self._forward, keep_all_states=output_hidden_states), inputs, key
+        )
+
+    def embed(
+        self,
+        input_ids: ArrayLike,
+        attention_mask: ArrayLike | None = None,
+        token_type_ids: ArrayLike | None = None,
+        *,
+        pooling: str = "mean",
+        key: jax.Array | None = None,
+    ) -> jax.Array:
+        """Returns one vector for each sequence, as `[batch, hidden]`.
+
+        `pooling` is `"cls"` for the first token's state, `"pooler"` for `tanh(dense(that state))`,
+        or the tokens' `"mean"` or `"max"`. The other arguments are those of a call.
+        """
+        self.check_pooling(pooling)
+
+        def pooled(ids: jax.Array, mask: jax.Array, *rest: Any) -> jax.Array | None:
+            states, pooler_output, _ = self._forward(ids, mask, *rest)
+            return pooler_output if pooling == "pooler" else POOLINGS[pooling](states, mask)
+
+        inputs = self._check_inputs(input_ids, attention_mask, token_type_ids)
+        return self._map_batch(pooled, inputs, key)
+
+    def _forward(
+        self,
+        ids: jax.Array,
+        mask: jax.Array,
+        types: jax.Array,
+        seeds: jax.Array | None,
+        positions: jax.Array | None = None,
+        keep_all_states: bool = False,
+    ) -> BertOutput:
+        """Runs the encoder on one sequence. The last row of `seeds` is the embeddings'."""
+        architecture = self.config.architecture
+        if positions is None:
+            positions = jnp.arange(len(ids))
+        if architecture.positions_skip_padding:
+            assert self.config.pad_token_id is not None
+            positions = positions_past_padding(ids, positions, self.config.pad_token_id)
+        bias = self.relative_bias(mask.shape[-1]) if architecture.has_relative_bias else None
+
+        states = [self.embeddings(ids, types, positions, None if seeds is None else seeds[-1, 0])]
+        apply = jax.checkpoint(_apply) if self.remat else _apply
+        for number, layer in enumerate(self.layers):
+            layer_seeds = LayerSeeds() if seeds is None else LayerSeeds(*seeds[number])
+            if not architecture.drops_attention_output:
+                layer_seeds = layer_seeds._replace(attended=None)
+            states.append(apply(layer, states[-1], mask, bias, layer_seeds))
+        pooled = None if self.pooler is None else jnp.tanh(self.pooler(states[-1][0]))
+        return BertOutput(states[-1], pooled, tuple(states) if keep_all_states else None)
+
+    def _map_batch(
+        self, function: Any, inputs: tuple[jax.Array, ...], key: jax.Array | None
+    ) -> Any:
+        """Applies a function of one sequence and its seeds to one sequence, or to a batch."""
+        batch = inputs[0].shape[:-1]
+        if batch:
+            function = jax.vmap(function)
+        return function(*inputs, self._draw_seeds(key, *batch))
+
+    def _draw_seeds(self, key: jax.Array | None, *batch: int) -> jax.Array | None:
+        if not isinstance(key, jax.Array | None):
+            raise DvcosError(f"`key` must be as from jax.random.key(0), not {key!r:.40}.")
+        shape = (*batch, len(self.layers) + 1, len(LayerSeeds._fields))
+        return None if key is None else draw_seeds(key, *shape)
+
+    def embed_packed(
+        self, packed: Packed, pooling: str, key: jax.Array | None, pool: Any = pool_packed
+    ) -> jax.Array:
+        """Returns what `embed` would give for the packed sequences, each in a row of its own."""
+        states = self.packed_states(packed, key)
+        if pooling != "pooler":
+            return pool(states, packed, pooling)
+        assert self.pooler is not None
+        return jnp.tanh(self.pooler(pool(states, packed, "cls")))
+
+    def packed_states(self, packed: Packed, key: jax.Array | None) -> jax.Array:
+        """Returns the last hidden states, as `[rows, width, hidden]`.
+
+        The rows are laid end to end. Under `vmap`, XLA would copy each layer's activations to
+        transpose them for the weights' gradients, which takes an eighth of a step on a CPU.
+        """
+        mask = packed.owners[:, :, None] == packed.owners[:, None, :]
+        ids, types, positions = (array.ravel() for array in packed[:3])
+        output = self._forward(ids, mask, types, self._draw_seeds(key), positions)
+        return output.last_hidden_state.reshape(*packed.ids.shape, -1)
 
     @classmethod
     def from_pretrained(
@@ -154,20 +218,14 @@ class Bert(nnx.Module):
         0.0
         """
         checkpoint = Checkpoint.find(name, revision)
-        bert = cls._from_checkpoint(checkpoint, dropout, ignore, dtype=dtype, remat=remat)
-        ORIGINS[bert] = Origin(checkpoint, read_recipe(checkpoint), read_seen(checkpoint))
+        config = read_config(checkpoint).with_dropout(dropout)
+        tensors = weights.read_tensors(checkpoint)
+        bert = cls.from_tensors(config, tensors, checkpoint.name, ignore, dtype=dtype, remat=remat)
+        ORIGINS[bert] = Origin(checkpoint, read_recipe(checkpoint), weights.read_seen(checkpoint))
         return bert
 
     @classmethod
-    def _from_checkpoint(
-        cls, source: Checkpoint, dropout: float | None, ignore: Sequence[str], **options: Any
-    ) -> Self:
-        config = read_config(source)._with_dropout(dropout)
-        tensors = weights.read_tensors(source.with_weights())
-        return cls._from_tensors(config, tensors, source.name, ignore, **options)
-
-    @classmethod
-    def _from_tensors(
+    def from_tensors(
         cls,
         config: BertConfig,
         tensors: dict[str, np.ndarray],
@@ -175,22 +233,11 @@ class Bert(nnx.Module):
         ignore: Sequence[str] = (),
         **options: Any,
     ) -> Self:
+        """Builds a model from weights in a checkpoint's names. `source` names it in messages."""
         refuse_forked_jax()
-        pooler = weights.has_pooler(config._architecture, tensors)
-        shapes = nnx.eval_shape(lambda: cls(config, rngs=nnx.Rngs(0), pooler=pooler, **options))
-        return weights.filled(shapes, tensors, source, ignore)
-
-    def _copy(
-        self, dtype: Any, config: BertConfig | None = None, remat: bool | None = None
-    ) -> Self:
-        """Returns a copy with weights of its own, whose matrix products run in `dtype`."""
-        remat = self.remat if remat is None else remat
-        options = {"dtype": dtype, "remat": remat, "pooler": self.pooler is not None}
-        empty = nnx.eval_shape(
-            lambda: type(self)(config or self.config, rngs=nnx.Rngs(0), **options)
-        )
-        leaves = [jnp.array(leaf, copy=True) for leaf in jax.tree.leaves(self)]
-        return jax.tree.unflatten(jax.tree.structure(empty), leaves)
+        pooler = weights.has_pooler(config.architecture, tensors)
+        shapes = cls._abstract(config, pooler=pooler, **options)
+        return weights.load_weights(shapes, tensors, source, ignore)
 
     def save_pretrained(self, folder: Name) -> None:
         """Writes `config.json` and `model.safetensors`, which transformers' `AutoModel` loads.
@@ -200,137 +247,59 @@ class Bert(nnx.Module):
         """
         path = as_path(folder)
         weights.check_destination(path)
-        if origin := ORIGINS.get(self):
-            origin.write_seen(path)  # first, so that the weights never stand without it
+        if origin := self.origin:
+            weights.write_seen(
+                path, origin.seen
+            )  # first, so that the weights never stand without it
         weights.write_tensors(path, weights.as_tensors(self))
-        write_json(path / "config.json", config_json(self.config))
+        write_files(path, {"config.json": json_bytes(config_json(self.config))})
         if origin:
             write_recipe(path, origin.recipe, self.config.hidden_size, self.pooler)
 
+    def copy(self, dtype: Any, dropout: float | None = None, remat: bool | None = None) -> Self:
+        """Returns a copy with weights of its own, whose matrix products run in `dtype`."""
+        config = self.config.with_dropout(dropout)
+        remat = self.remat if remat is None else remat
+        shapes = self._abstract(config, dtype=dtype, remat=remat, pooler=self.pooler is not None)
+        leaves = [jnp.array(leaf, copy=True) for leaf in jax.tree.leaves(self)]
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+    @classmethod
+    def _abstract(cls, config: BertConfig, **options: Any) -> Self:
+        """Returns a model that has shapes in place of weights."""
+        return nnx.eval_shape(lambda: cls(config, rngs=nnx.Rngs(0), **options))
+
+    @property
+    def origin(self) -> Origin | None:
+        """What goes with these weights, if they came from `from_pretrained` or a trained model."""
+        return ORIGINS.get(self)
+
+    def set_origin(self, tokenizer: BertTokenizer, pooling: str, seen: Seen) -> None:
+        """Records how a multitask model reads this encoder, and the labels that it has learnt."""
+        ORIGINS[self] = Origin(tokenizer, Recipe.of_trained(tokenizer, pooling), seen)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_origin": ORIGINS.get(self)}
+        return vars(self) | {"_origin": self.origin and self.origin.to_pickled()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if origin := state.pop("_origin", None):
-            ORIGINS[self] = origin
+            ORIGINS[self] = Origin.from_pickled(origin)
         vars(self).update(state)
 
     def __deepcopy__(self, memo: Any = None) -> Self:
         copy = super().__deepcopy__(memo)
-        if origin := ORIGINS.get(self):
+        if origin := self.origin:
             ORIGINS[copy] = origin
         return copy
 
-    def __call__(
-        self,
-        input_ids: ArrayLike,
-        attention_mask: ArrayLike | None = None,
-        token_type_ids: ArrayLike | None = None,
-        *,
-        key: jax.Array | None = None,
-        output_hidden_states: bool = False,
-    ) -> BertOutput:
-        """Runs the encoder, and returns a hidden state for each token.
-
-        The inputs are `[batch, length]`, or `[length]` for one sequence. Dropout is on when a `key`
-        is given.
-        """
-        inputs = self._checked_inputs(input_ids, attention_mask, token_type_ids)
-        return self._mapped(partial(self._encode, output_hidden_states), inputs, key)
-
-    def embed(
-        self,
-        input_ids: ArrayLike,
-        attention_mask: ArrayLike | None = None,
-        token_type_ids: ArrayLike | None = None,
-        *,
-        pooling: str = "mean",
-        key: jax.Array | None = None,
-    ) -> jax.Array:
-        """Returns one vector for each sequence, as `[batch, hidden]`.
-
-        `pooling` is `"cls"` for the first token's state, `"pooler"` for `tanh(dense(that state))`,
-        or the tokens' `"mean"` or `"max"`. The other arguments are those of a call.
-        """
-        self._check_pooling(pooling)
-
-        def pooled(ids: jax.Array, mask: jax.Array, *rest: Any) -> jax.Array | None:
-            states, pooler_output, _ = self._encode(False, ids, mask, *rest)
-            return pooler_output if pooling == "pooler" else POOLINGS[pooling](states, mask)
-
-        inputs = self._checked_inputs(input_ids, attention_mask, token_type_ids)
-        return self._mapped(pooled, inputs, key)
-
-    def _embed_packed(
-        self, packed: Packed, pooling: str, key: jax.Array | None, pool: Any = pool_packed
-    ) -> jax.Array:
-        """Returns what `embed` would give for the packed sequences, each in a row of its own."""
-        states = self._packed_states(packed, key)
-        if pooling != "pooler":
-            return pool(states, packed, pooling)
-        assert self.pooler is not None
-        return jnp.tanh(self.pooler(pool(states, packed, "cls")))
-
-    def _packed_states(self, packed: Packed, key: jax.Array | None) -> jax.Array:
-        """Returns the last hidden states, as `[rows, width, hidden]`.
-
-        The rows are laid end to end. Under `vmap`, XLA would copy each layer's activations to
-        transpose them for the weights' gradients, which takes an eighth of a step on a CPU.
-        """
-        mask = packed.owners[:, :, None] == packed.owners[:, None, :]
-        ids, types, positions = (array.ravel() for array in packed[:3])
-        output = self._encode(False, ids, mask, types, self._seeds(key), positions)
-        return output.last_hidden_state.reshape(*packed.ids.shape, -1)
-
-    def _encode(
-        self,
-        keep_all_states: bool,
-        ids: jax.Array,
-        mask: jax.Array,
-        types: jax.Array,
-        seeds: jax.Array | None,
-        positions: jax.Array | None = None,
-    ) -> BertOutput:
-        """Runs the encoder on one sequence. The last row of `seeds` is the embeddings'."""
-        architecture = self.config._architecture
-        if positions is None:
-            positions = jnp.arange(len(ids))
-        if architecture.positions_skip_padding:
-            assert self.config.pad_token_id is not None
-            positions = positions_past_padding(ids, positions, self.config.pad_token_id)
-        bias = self.relative_bias(mask.shape[-1]) if architecture.has_relative_bias else None
-        apply = jax.checkpoint(_apply) if self.remat else _apply
-        embeddings_seed = None if seeds is None else seeds[-1, 0]
-        states = [self.embeddings(ids, types, positions, embeddings_seed)]
-        for number, layer in enumerate(self.layers):
-            layer_seeds = LayerSeeds() if seeds is None else LayerSeeds(*seeds[number])
-            if not architecture.drops_attention_output:
-                layer_seeds = layer_seeds._replace(attended=None)
-            states.append(apply(layer, states[-1], mask, bias, layer_seeds))
-        pooled = None if self.pooler is None else jnp.tanh(self.pooler(states[-1][0]))
-        return BertOutput(states[-1], pooled, tuple(states) if keep_all_states else None)
-
-    def _mapped(self, function: Any, inputs: tuple[jax.Array, ...], key: jax.Array | None) -> Any:
-        """Applies a function of one sequence and its seeds to one sequence, or to a batch."""
-        batch = inputs[0].shape[:-1]
-        if batch:
-            function = jax.vmap(function)
-        return function(*inputs, self._seeds(key, *batch))
-
-    def _seeds(self, key: jax.Array | None, *batch: int) -> jax.Array | None:
-        if not isinstance(key, jax.Array | None):
-            raise DvcosError(f"`key` must be as from jax.random.key(0), not {key!r:.40}.")
-        shape = (*batch, len(self.layers) + 1, len(LayerSeeds._fields))
-        return None if key is None else draw_seeds(key, *shape)
-
-    def _check_pooling(self, pooling: str) -> None:
+    def check_pooling(self, pooling: str) -> None:
         POOLING.check("pooling", pooling)
         if pooling == "pooler" and self.pooler is None:
             raise DvcosError("This checkpoint has no pooler. Set `pooling` to 'cls' or 'mean'.")
 
-    def _checked_inputs(self, ids: Any, mask: Any, types: Any) -> tuple[jax.Array, ...]:
-        ids = _checked_ids(ids, "input_ids", self.config.vocab_size)
-        limit = self.config._longest_sequence
+    def _check_inputs(self, ids: Any, mask: Any, types: Any) -> tuple[jax.Array, ...]:
+        ids = _check_ids(ids, "input_ids", self.config.vocab_size)
+        limit = self.config.longest_sequence
         if ids.ndim not in (1, 2) or not 0 < ids.shape[-1] <= limit:
             raise DvcosError(
                 f"`input_ids` has the shape {ids.shape}, and must be [batch, length] or [length] "
@@ -338,7 +307,7 @@ class Bert(nnx.Module):
             )
         mask = jnp.ones(ids.shape, bool) if mask is None else jnp.asarray(mask).astype(bool)
         types = jnp.zeros_like(ids) if types is None else types
-        types = _checked_ids(types, "token_type_ids", self.config.type_vocab_size)
+        types = _check_ids(types, "token_type_ids", self.config.type_vocab_size)
         for name, array in (("attention_mask", mask), ("token_type_ids", types)):
             if array.shape != ids.shape:
                 raise DvcosError(
@@ -347,12 +316,41 @@ class Bert(nnx.Module):
                 )
         return ids, mask, types
 
+    _copy, _embed_packed, _packed_states = copy, embed_packed, packed_states  # TEMPORARY
+
+
+def fastest_dtype(device: Any) -> str:
+    """Chooses bfloat16 where the hardware multiplies in it: on TPUs, and GPUs from Ampere on."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    fast = device.platform == "tpu" or (major.isdecimal() and int(major) >= 8)
+    return "bfloat16" if fast else "float32"
+
+
+def words_of(bert: Any) -> jax.Array:
+    """Returns the table of words of an encoder, or of a tree of the same shape."""
+    return jax.tree.leaves(bert.embeddings.words)[0]
+
+
+def with_words(bert: Bert, table: jax.Array) -> Bert:
+    """Gives an encoder another table, such as some rows of its own, so that only those train."""
+    own = words_of(bert)
+    return jax.tree.map(lambda weights: table if weights is own else weights, bert)
+
+
+def reserved_ids(bert: Bert) -> int:
+    """Returns how many of the first rows must keep their numbers in any smaller table.
+
+    An encoder that counts its positions past the padding token knows that token by its number.
+    """
+    config = bert.config
+    return (config.pad_token_id or 0) + 1 if config.architecture.positions_skip_padding else 0
+
 
 def _apply(layer: EncoderLayer, *inputs: Any) -> jax.Array:
     return layer(*inputs)
 
 
-def _checked_ids(ids: Any, name: str, size: int) -> jax.Array:
+def _check_ids(ids: Any, name: str, size: int) -> jax.Array:
     """Returns the ids as an array, after checking that they are integers from 0 to `size - 1`.
 
     Values cannot be checked under `jit`, where an id that is too large gives NaN.
@@ -372,31 +370,8 @@ def _checked_ids(ids: Any, name: str, size: int) -> jax.Array:
     return jnp.asarray(ids)
 
 
-def _checked_dtype(dtype: Any) -> np.dtype:
+def _check_dtype(dtype: Any) -> np.dtype:
     for known in (jnp.dtype(jnp.float32), jnp.dtype(jnp.bfloat16)):
         if dtype in (known.name, known.type) or (isinstance(dtype, np.dtype) and dtype == known):
             return known
     raise DvcosError(f"`dtype` must be 'float32' or 'bfloat16', not {dtype!r}.")
-
-
-# FROM bert.word_table: Gives an encoder only some rows of its table of words, so that training
-# moves only those.
-
-
-def words_of(bert: Any) -> jax.Array:
-    """Returns the table of an encoder, or of a tree of the same shape."""
-    return jax.tree.leaves(bert.embeddings.words)[0]
-
-
-def with_words(bert: Bert, table: jax.Array) -> Bert:
-    own = words_of(bert)
-    return jax.tree.map(lambda weights: table if weights is own else weights, bert)
-
-
-def reserved_ids(bert: Bert) -> int:
-    """Returns how many of the first rows must keep their numbers in any smaller table.
-
-    An encoder that counts its positions past the padding token knows that token by its number.
-    """
-    config = bert.config
-    return (config.pad_token_id or 0) + 1 if config._architecture.positions_skip_padding else 0

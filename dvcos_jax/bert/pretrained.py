@@ -1,79 +1,162 @@
-"""Opens the encoder that a run starts from: a checkpoint, a model of ours, or a user's `Bert`."""
+"""`open_encoder`: the one way in which the library opens an encoder, whatever its source."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+import os
+from hashlib import sha256
 
 import jax
-import numpy as np
 
-from dvcos_jax.bert import Bert, BertTokenizer
-from dvcos_jax.bert.encoder import TextEncoder
-from dvcos_jax.bert.recipe import Dense
+from dvcos_jax.bert.checkpoint import Checkpoint, Name
+from dvcos_jax.bert.config import BertConfig, read_config
+from dvcos_jax.bert.encoder import TextEncoder, bert_from_stored, seen_from_stored
+from dvcos_jax.bert.inference import weights_in_layers
+from dvcos_jax.bert.model import Bert
+from dvcos_jax.bert.recipe import Origin, Recipe, read_recipe
+from dvcos_jax.bert.tokenizer import BertTokenizer
+from dvcos_jax.bert.weights import as_tensors, read_seen, read_tensors
+from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.settings.fields import declared
+from dvcos_jax.data.seen import Seen
+from dvcos_jax.runtime.devices import require_device_memory
+from dvcos_jax.runtime.resources import require_memory
+
+# Loading holds the file and the model. Tuning adds the weights in training, Adam's two moments and
+# two gradients, for the layers and for only a few rows of the table of words.
+_COPIES_TO_LOAD, _COPIES_TO_TUNE = 3, 5
+_TUNING_TOKENS = 2048  # in a micro-batch
+
+
+def _open(
+    source: Name | Bert,
+    *,
+    revision: str | None = None,
+    tokenizer: BertTokenizer | None = None,
+    for_tuning: bool = False,
+    for_heads: bool = False,
+) -> TextEncoder:
+    """Opens an encoder as its makers say, with the record of the labels that it has learnt.
+
+    Its makers may state no pooling or length. `TextEncoder.configure` settles those.
+
+    Args:
+      source: a Hugging Face name, NAME@REVISION, a checkpoint's folder, that of a model of ours, or
+        a `Bert`, which is not copied.
+      revision: a branch or commit on the Hub.
+      tokenizer: for a `Bert`, in place of the one that it came with.
+      for_tuning: whether there must also be memory to fine-tune it for a classifier.
+      for_heads: whether the caller reads the pooled states, and needs no later step of the recipe.
+    """
+    if isinstance(source, Bert):
+        return _open_bert(source, tokenizer, for_heads)
+    if tokenizer is not None:
+        raise DvcosError("`tokenizer` goes with a Bert. Pass one as `encoder`, or leave it out.")
+    if isinstance(source, str | os.PathLike) and source and model_folder.kind_of(source):
+        encoder = _open_model(source)
+        _require_room(encoder.bert.config, str(source), for_tuning)
+        return encoder
+    return _open_checkpoint(Checkpoint.find(source, revision), for_tuning, for_heads)
+
+
+def _open_checkpoint(checkpoint: Checkpoint, for_tuning: bool, for_heads: bool) -> TextEncoder:
+    """Reads the small files first, so that an encoder is refused before its weights are fetched."""
+    config = read_config(checkpoint)
+    _require_room(config, checkpoint.name, for_tuning)
+    recipe = read_recipe(checkpoint)
+    _require_supported(recipe, for_heads)
+    tokenizer = BertTokenizer.from_checkpoint(checkpoint, recipe.max_length, recipe.lowercase)
+    bert = Bert.from_tensors(config, read_tensors(checkpoint), checkpoint.name)
+    return TextEncoder(checkpoint.name, bert, tokenizer, recipe, read_seen(checkpoint))
+
+
+def _open_model(model: Name) -> TextEncoder:
+    """Opens the encoder in a classifier or a multitask model of ours."""
+    folder, fields, arrays = model_folder.load(model)
+    with model_folder.interpreting(folder):
+        if "pretrained" in fields:
+            return TextEncoder.from_stored(fields, arrays)
+        if fields["kind"] != model_folder.MULTITASK:
+            raise DvcosError(
+                f"The model in {folder} has no pretrained encoder. Give `encoder` a Hugging Face "
+                f"name, a checkpoint's folder, or a multitask model's."
+            )
+        bert, tokenizer = bert_from_stored(fields, arrays, str(folder))
+        recipe = Recipe.of_trained(tokenizer, fields["settings"]["pooling"])
+        return TextEncoder(str(folder), bert, tokenizer, recipe, seen_from_stored(fields, arrays))
+
+
+def _open_bert(bert: Bert, tokenizer: BertTokenizer | None, for_heads: bool) -> TextEncoder:
+    """Takes all but the weights from the `Bert`'s origin, and names the encoder by a hash."""
+    if tokenizer is None and bert.origin:
+        tokenizer = bert.origin.tokenizer()
+    if not isinstance(tokenizer, BertTokenizer):
+        raise DvcosError(
+            "This Bert needs its tokenizer. Pass tokenizer=BertTokenizer.from_pretrained(name)."
+        )
+    _, recipe, seen = bert.origin or Origin(tokenizer, Recipe(prompt=tokenizer.prompt), Seen())
+    _require_supported(recipe, for_heads)
+    digest = sha256(tokenizer.definition.encode())
+    for weights in as_tensors(bert).values():
+        digest.update(weights.data)
+    return TextEncoder(f"Bert {digest.hexdigest()[:16]}", bert, tokenizer, recipe, seen)
+
+
+def _require_supported(recipe: Recipe, for_heads: bool) -> None:
+    if recipe.refusal and not for_heads:
+        raise DvcosError(recipe.refusal)
+
+
+def _require_room(config: BertConfig, name: str, for_tuning: bool) -> None:
+    """Refuses an encoder that will not fit in the host's memory, or in the accelerator's."""
+    layers = weights_in_layers(config)
+    weights = layers + config.vocab_size * config.hidden_size
+    tuning = 0
+    if for_tuning:
+        widths = 10 * config.hidden_size + 3 * config.intermediate_size
+        tuning = _COPIES_TO_TUNE * layers + _TUNING_TOKENS * widths * config.num_hidden_layers
+    purpose = f"Fine-tuning {name}" if for_tuning else f"The encoder {name}"
+    remedy = f"Choose a smaller `encoder`{', or leave out `fine_tune`' if for_tuning else ''}."
+    on_cpu = jax.default_backend() == "cpu"
+    require_memory(4 * (_COPIES_TO_LOAD * weights + on_cpu * tuning), purpose, remedy)
+    if not on_cpu:
+        require_device_memory(jax.local_devices()[0], 4 * (2 * weights + tuning), purpose, remedy)
+
+
+# TEMPORARY from here on
+# ruff: noqa: E402
+# mypy: ignore-errors
+from dataclasses import replace
+
+from dvcos_jax.bert.model import fastest_dtype
 from dvcos_jax.settings.multitask import Settings
 
+precision = fastest_dtype
 
-def with_encoder_named(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the user's settings, with a name in place of a `Bert`."""
+
+def with_encoder_named(changes):
     return {**changes, **({"encoder": "Bert"} if isinstance(changes.get("encoder"), Bert) else {})}
 
 
-def open_for_run(
-    settings: Settings, changes: Mapping[str, Any], tokenizer: BertTokenizer | None = None
-) -> tuple[Settings, TextEncoder]:
-    """Opens a run's encoder, and puts its own pooling and length among the settings.
-
-    The user's `changes` win over them. So does a preset that has values of its own, except over the
-    pooling that a model of ours was trained with.
-    """
+def open_for_run(settings, changes, tokenizer=None):
     source = changes.get("encoder", settings.encoder)
-    encoder = TextEncoder.open(source, tokenizer=tokenizer, for_heads=True)
-    recipe, own = encoder.recipe, dict[str, Any]()
-    is_ours = recipe.files is None
-    if settings.edition < 3:  # Such a run must finish as it began.
+    encoder = _open(source, tokenizer=tokenizer, for_heads=True)
+    recipe, own, is_ours = encoder.recipe, {}, encoder.is_ours
+    if settings.edition < 3:
         recipe = recipe._replace(poolings=recipe.poolings * is_ours, max_length=None, prompt="")
     if isinstance(source, Bert):
         own["encoder"] = encoder.name
     takes_pooling = "pooling" not in changes and (is_ours or settings.pooling == Settings.pooling)
     if recipe.poolings and takes_pooling:
-        own["pooling"] = _own_pooling(encoder)
+        own["pooling"] = encoder.head_pooling()
     takes_length = "max_length" not in changes and settings.max_length == Settings.max_length
     if recipe.max_length and takes_length:
         own["max_length"] = recipe.max_length
     return replace(settings, **own), replace(encoder, recipe=recipe)
 
 
-def open_encoder(settings: Settings, given: TextEncoder | None) -> tuple[Bert, BertTokenizer]:
-    """Returns an encoder for the run to consume, and a tokenizer that cuts at `max_length`."""
-    given = given or TextEncoder.open(settings.encoder, for_heads=True)
-    given.bert._check_pooling(settings.pooling)
-    config = given.bert.config._with_dropout(settings.encoder_dropout)
-    length = min(settings.max_length or config._longest_sequence, config._longest_sequence)
-    tokenizer = given.tokenizer._cut_at(length)._with_prompt(given.recipe.prompt)
-    dtype = precision(jax.devices()[0]) if settings.dtype == "auto" else settings.dtype
-    return given.bert._copy(dtype, config, settings.remat), tokenizer
-
-
-def _own_pooling(encoder: TextEncoder) -> str:
-    """Returns the `pooling` setting that reads the encoder as its recipe does."""
-    recipe, pooler = encoder.recipe, encoder.bert.pooler
-    pooling = recipe.poolings[0].removesuffix("_sqrt_len_tokens")
-    if not declared(Settings)["pooling"].rule.accepts(pooling):
-        raise DvcosError(
-            f"{encoder.name} uses the pooling {pooling}, which dvcos_jax does not have. Set "
-            f"`pooling`, or choose another encoder."
-        )
-    step = next(iter(recipe.steps), None)
-    if pooling == "cls" and isinstance(step, Dense) and pooler is not None:
-        is_pooler = step.activation == "Tanh" and np.array_equal(step.weight.T, pooler.kernel[...])
-        return "pooler" if is_pooler else pooling  # An export states the pooler so.
-    return pooling
-
-
-def precision(device: Any) -> str:
-    """Chooses bfloat16 where the hardware multiplies in it: on TPUs, and GPUs from Ampere on."""
-    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    fast = device.platform == "tpu" or (major.isdecimal() and int(major) >= 8)
-    return "bfloat16" if fast else "float32"
+def open_encoder(source, given=None, **options):
+    if not isinstance(source, Settings):
+        return _open(source, **options)
+    encoder = given or _open(source.encoder, for_heads=True)
+    longest = encoder.bert.config.longest_sequence
+    reader = encoder.configure(source.pooling, min(source.max_length or longest, longest))
+    dtype = precision(jax.devices()[0]) if source.dtype == "auto" else source.dtype
+    return encoder.bert.copy(dtype, source.encoder_dropout, source.remat), reader.prompted_tokenizer

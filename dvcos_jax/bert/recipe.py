@@ -1,6 +1,5 @@
-"""Reads and writes a recipe: what sentence-transformers does before and after its BERT."""
+"""A recipe: what sentence-transformers does before and after its BERT, and its files."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,14 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from dvcos_jax.bert.checkpoint import Checkpoint, write_files
+from dvcos_jax.bert.checkpoint import Checkpoint, json_bytes, write_files
 from dvcos_jax.bert.layers import POOLINGS, unit_length
-from dvcos_jax.bert.tokenizer import stated_length
+from dvcos_jax.bert.tokenizer import BertTokenizer, stated_length
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data.seen import Seen
 
 _MODULES, _GENERAL = "modules.json", "config_sentence_transformers.json"
-_OF_THE_BERT = "sentence_bert_config.json"
+_BERT_CONFIG = "sentence_bert_config.json"
 # E5's makers ask for this prompt in their model cards, for every use but a search's passages. Their
 # files do not state it, so the family is known by its names, on the Hub, in its cache or in a copy.
 _E5_PROMPT = "query: "
@@ -85,31 +85,105 @@ class Recipe(NamedTuple):
     refusal: str = ""
     files: Mapping[str, bytes] | None = None  # those that it was read from
 
+    @classmethod
+    def of_trained(cls, tokenizer: BertTokenizer, pooling: str) -> "Recipe":
+        """Returns the recipe of a multitask model's encoder."""
+        return cls((pooling,), max_length=tokenizer.max_length, prompt=tokenizer.prompt)
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Returns what a model saves. The tokenizer holds the length and the lower-casing."""
+        steps: list[dict[str, Any]] = []
+        arrays = {}
+        for number, step in enumerate(self.steps):
+            if isinstance(step, Dense):
+                steps.append({"kind": "dense", "activation": step.activation})
+                arrays[f"steps/{number}/weight"] = np.asarray(step.weight)
+                arrays[f"steps/{number}/bias"] = np.asarray(step.bias)
+            elif isinstance(step, Shorten):
+                steps.append({"kind": "shorten", "dimensions": step.dimensions})
+            else:
+                steps.append({"kind": "normalize"})
+        return {"poolings": list(self.poolings), "steps": steps, "prompt": self.prompt}, arrays
+
+    @classmethod
+    def from_stored(cls, fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Recipe":
+        steps: list[Dense | Normalize | Shorten] = []
+        for number, step in enumerate(fields["steps"]):
+            if step["kind"] == "dense":
+                model_folder.require(step["activation"] in _ACTIVATIONS, "steps")
+                weight, bias = arrays[f"steps/{number}/weight"], arrays[f"steps/{number}/bias"]
+                steps.append(Dense(jnp.array(weight), jnp.array(bias), step["activation"]))
+            elif step["kind"] == "shorten":
+                steps.append(Shorten(step["dimensions"]))
+            else:
+                model_folder.require(step["kind"] == "normalize", "steps")
+                steps.append(Normalize())
+        poolings = tuple(fields["poolings"])
+        model_folder.require(poolings and {*poolings} <= {"pooler", *POOLINGS}, "poolings")
+        model_folder.require(isinstance(fields["prompt"], str), "prompt")
+        return cls(poolings, tuple(steps), prompt=fields["prompt"])
+
+
+class Origin(NamedTuple):
+    """All of an encoder but its weights. A checkpoint's tokenizer is read only when needed."""
+
+    source: BertTokenizer | Checkpoint
+    recipe: Recipe
+    seen: Seen
+
+    @classmethod
+    def of_trained(cls, tokenizer: BertTokenizer, pooling: str, seen: Seen) -> "Origin":
+        return cls(tokenizer, Recipe.of_trained(tokenizer, pooling), seen)  # TEMPORARY
+
+    def tokenizer(self) -> BertTokenizer:
+        if isinstance(self.source, BertTokenizer):
+            return self.source
+        recipe = self.recipe
+        return BertTokenizer.from_checkpoint(self.source, recipe.max_length, recipe.lowercase)
+
+    def to_pickled(self) -> dict[str, Any]:
+        """Returns what a `Bert`'s pickle holds, with plain data for a checkpoint and `seen`."""
+        source: Any = self.source
+        if isinstance(source, Checkpoint):
+            source = source.name, str(source.folder), source.on_hub
+        return {"source": source, "recipe": self.recipe, "seen": self.seen.to_stored()}
+
+    @classmethod
+    def from_pickled(cls, pickled: Mapping[str, Any]) -> "Origin":
+        source, seen = pickled["source"], Seen.from_stored(pickled["seen"])
+        if not isinstance(source, BertTokenizer):
+            name, folder, on_hub = source
+            source = Checkpoint(name, Path(folder), on_hub)
+        assert seen is not None
+        return cls(source, pickled["recipe"], seen)
+
 
 def read_recipe(checkpoint: Checkpoint) -> Recipe:
     """Reads the checkpoint's recipe, which is empty for a plain BERT with no modules.json."""
     modules = checkpoint.json(_MODULES)
     with checkpoint.reading("the sentence-transformers settings"):
         general = checkpoint.json(_GENERAL)
-        files = _files(checkpoint, modules) if modules else {}
+        files = _read_files(checkpoint, modules) if modules else {}
         if not general.get("default_prompt_name") and _is_e5(checkpoint):
-            general |= _stating(_E5_PROMPT, general.get("prompts"))
-            files[_GENERAL] = _as_json(general)
+            general |= _prompt_settings(_E5_PROMPT, general.get("prompts"))
+            files[_GENERAL] = json_bytes(general)
         prompt = (general.get("prompts") or {}).get(general.get("default_prompt_name")) or ""
         if not modules:
             return Recipe(prompt=prompt, files=files)
 
-        bert = checkpoint.json(_OF_THE_BERT)
-        recipe = Recipe((), (), _length(checkpoint, bert), bool(bert.get("do_lower_case")), prompt)
+        bert = checkpoint.json(_BERT_CONFIG)
+        recipe = Recipe(
+            (), (), _read_length(checkpoint, bert), bool(bert.get("do_lower_case")), prompt
+        )
         kinds = [module["type"].rpartition(".")[2] for module in modules]
         pooling = {}
         if kinds[1:2] == ["Pooling"]:
-            pooling = checkpoint.json(_within(modules[1], "config.json"), required=True)
-            recipe = recipe._replace(poolings=_poolings(pooling))
+            pooling = checkpoint.json(_module_file(modules[1], "config.json"), required=True)
+            recipe = recipe._replace(poolings=_read_poolings(pooling))
         try:
             _require_supported(checkpoint, recipe, kinds, modules[0]["path"], pooling)
             steps: list[Dense | Normalize | Shorten] = [
-                _dense(checkpoint, module) if kind == "Dense" else Normalize()
+                _read_dense(checkpoint, module) if kind == "Dense" else Normalize()
                 for kind, module in zip(kinds[2:], modules[2:], strict=True)
             ]
         except DvcosError as error:
@@ -119,10 +193,85 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
         return recipe._replace(steps=tuple(steps), files=files)
 
 
+def _read_files(checkpoint: Checkpoint, modules: list[dict[str, str]]) -> dict[str, bytes]:
+    """Returns the contents of sentence-transformers' own files."""
+    paths = {module["path"] for module in modules}
+    folders = sorted(path.name for path in checkpoint.folder.iterdir() if path.name in paths)
+    if any(module["type"].endswith("Dense") for module in modules):
+        checkpoint.fetch_weights()
+    own = "config.json", "model.safetensors"
+    names = *(f"{at}/{file}" for at in folders for file in own), _BERT_CONFIG, _GENERAL, _MODULES
+    return {name: (checkpoint.folder / name).read_bytes() for name in filter(checkpoint.has, names)}
+
+
+def _is_e5(checkpoint: Checkpoint) -> bool:
+    folder = checkpoint.folder.absolute()
+    name = folder.parents[1].name if folder.parent.name == "snapshots" else folder.name
+    return bool(_E5.fullmatch(name) or _E5.fullmatch(checkpoint.repository.rpartition("/")[2]))
+
+
+def _read_length(checkpoint: Checkpoint, bert: dict[str, Any]) -> int:
+    """Returns the limit on tokens, which sentence-transformers 6 leaves to the tokenizer's file."""
+    calls = bert.get("processing_kwargs") or {}
+    in_calls = (calls.get("text") or {}) | (calls.get("common") or {})
+    usual, most = stated_length(checkpoint)
+    return int(min(in_calls.get("max_length") or bert.get("max_seq_length") or usual, most))
+
+
+def _read_poolings(config: dict[str, Any]) -> tuple[str, ...]:
+    flagged = [name for flag, name in _POOLING_FLAGS.items() if config.get(flag)]
+    named = config.get("pooling_mode") or flagged or "mean"
+    return (named,) if isinstance(named, str) else tuple(named)
+
+
+def _read_dense(checkpoint: Checkpoint, module: dict[str, str]) -> Dense:
+    config = checkpoint.json(_module_file(module, "config.json"), required=True)
+    file = _module_file(module, "model.safetensors")
+    if not checkpoint.has(file):
+        raise checkpoint.missing_weights(file)
+    with checkpoint.reading(file):
+        tensors = load_file(checkpoint.folder / file)
+        weight = jnp.asarray(tensors.pop("linear.weight"), jnp.float32)
+        bias = jnp.asarray(tensors.pop("linear.bias", jnp.zeros(len(weight))), jnp.float32)
+    if tensors or config.get("use_residual"):
+        raise DvcosError(
+            f"{file} of {checkpoint.name} is more than a plain dense layer. Choose another "
+            f"checkpoint, or build on Bert.from_pretrained."
+        )
+    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
+    if activation not in _ACTIVATIONS:
+        raise _unsupported(checkpoint, f"the activation {activation}")
+    return Dense(weight, bias, activation)
+
+
+def _require_supported(
+    checkpoint: Checkpoint, recipe: Recipe, kinds: list[str], path: str, pooling: dict[str, Any]
+) -> None:
+    if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
+        raise _unsupported(checkpoint, f"the modules {', '.join(kinds)}")
+    if path:
+        raise _unsupported(checkpoint, f"a transformer in its folder {path}")
+    if unknown := set(recipe.poolings) - set(POOLINGS):
+        raise _unsupported(checkpoint, f"the pooling {unknown.pop()}")
+    if recipe.prompt and not pooling.get("include_prompt", True):
+        raise _unsupported(checkpoint, "a pooling that leaves out the prompt")
+
+
+def _unsupported(checkpoint: Checkpoint, what: str) -> DvcosError:
+    return DvcosError(
+        f"{checkpoint.name} uses {what}, which dvcos_jax does not have. Choose another "
+        f"checkpoint, or build on Bert.from_pretrained."
+    )
+
+
+def _module_file(module: dict[str, str], file: str) -> str:
+    return str(PurePosixPath(module["path"], file))
+
+
 def write_recipe(folder: Path, recipe: Recipe, width: int, pooler: Any) -> None:
     """Writes the files by which sentence-transformers, and `read_recipe`, know a recipe."""
     files = _files_of_trained(recipe, width, pooler) if recipe.files is None else recipe.files
-    write_files(folder, {**dict.fromkeys((_MODULES, _GENERAL, _OF_THE_BERT)), **files})
+    write_files(folder, {**dict.fromkeys((_MODULES, _GENERAL, _BERT_CONFIG)), **files})
 
 
 def _files_of_trained(recipe: Recipe, width: int, pooler: Any) -> dict[str, bytes]:
@@ -139,134 +288,20 @@ def _files_of_trained(recipe: Recipe, width: int, pooler: Any) -> dict[str, byte
         files["2_Dense/model.safetensors"] = save(tensors, {"format": "pt"})
         sizes = {"in_features": width, "out_features": width}
         activation = {"activation_function": "torch.nn.modules.activation.Tanh"}
-        files["2_Dense/config.json"] = _as_json(sizes | activation)
+        files["2_Dense/config.json"] = json_bytes(sizes | activation)
     flags = {flag: name == pooling for flag, name in _POOLING_FLAGS.items()}
     listed = [
         {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for i, (path, kind) in enumerate(modules.items())
     ]
     return files | {
-        "1_Pooling/config.json": _as_json({"word_embedding_dimension": width} | flags),
-        _OF_THE_BERT: _as_json({"max_seq_length": recipe.max_length}),
-        _GENERAL: _as_json(_stating(recipe.prompt)),
-        _MODULES: _as_json(listed),
+        "1_Pooling/config.json": json_bytes({"word_embedding_dimension": width} | flags),
+        _BERT_CONFIG: json_bytes({"max_seq_length": recipe.max_length}),
+        _GENERAL: json_bytes(_prompt_settings(recipe.prompt)),
+        _MODULES: json_bytes(listed),
     }
 
 
-def to_stored(recipe: Recipe) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Returns what a model saves. The tokenizer holds the length and the lower-casing."""
-    steps: list[dict[str, Any]] = []
-    arrays = {}
-    for number, step in enumerate(recipe.steps):
-        if isinstance(step, Dense):
-            steps.append({"kind": "dense", "activation": step.activation})
-            arrays[f"steps/{number}/weight"] = np.asarray(step.weight)
-            arrays[f"steps/{number}/bias"] = np.asarray(step.bias)
-        elif isinstance(step, Shorten):
-            steps.append({"kind": "shorten", "dimensions": step.dimensions})
-        else:
-            steps.append({"kind": "normalize"})
-    return {"poolings": list(recipe.poolings), "steps": steps, "prompt": recipe.prompt}, arrays
-
-
-def from_stored(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Recipe:
-    steps: list[Dense | Normalize | Shorten] = []
-    for number, step in enumerate(fields["steps"]):
-        if step["kind"] == "dense":
-            model_folder.require(step["activation"] in _ACTIVATIONS, "steps")
-            weight, bias = (jnp.array(arrays[f"steps/{number}/{n}"]) for n in ("weight", "bias"))
-            steps.append(Dense(weight, bias, step["activation"]))
-        elif step["kind"] == "shorten":
-            steps.append(Shorten(step["dimensions"]))
-        else:
-            model_folder.require(step["kind"] == "normalize", "steps")
-            steps.append(Normalize())
-    poolings = tuple(fields["poolings"])
-    model_folder.require(poolings and {*poolings} <= {"pooler", *POOLINGS}, "poolings")
-    model_folder.require(isinstance(fields["prompt"], str), "prompt")
-    return Recipe(poolings, tuple(steps), prompt=fields["prompt"])
-
-
-def _unsupported(checkpoint: Checkpoint, what: str) -> DvcosError:
-    return DvcosError(
-        f"{checkpoint.name} uses {what}, which dvcos_jax does not have. Choose another "
-        f"checkpoint, or build on Bert.from_pretrained."
-    )
-
-
-def _require_supported(
-    checkpoint: Checkpoint, recipe: Recipe, kinds: list[str], path: str, pooling: dict[str, Any]
-) -> None:
-    if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {"Dense", "Normalize"}:
-        raise _unsupported(checkpoint, f"the modules {', '.join(kinds)}")
-    if path:
-        raise _unsupported(checkpoint, f"a transformer in its folder {path}")
-    if unknown := set(recipe.poolings) - set(POOLINGS):
-        raise _unsupported(checkpoint, f"the pooling {unknown.pop()}")
-    if recipe.prompt and not pooling.get("include_prompt", True):
-        raise _unsupported(checkpoint, "a pooling that leaves out the prompt")
-
-
-def _files(checkpoint: Checkpoint, modules: list[dict[str, str]]) -> dict[str, bytes]:
-    """Returns the contents of sentence-transformers' own files."""
-    paths = {module["path"] for module in modules}
-    folders = sorted(path.name for path in checkpoint.folder.iterdir() if path.name in paths)
-    if any(module["type"].endswith("Dense") for module in modules):
-        checkpoint.with_weights()
-    own = "config.json", "model.safetensors"
-    names = *(f"{at}/{file}" for at in folders for file in own), _OF_THE_BERT, _GENERAL, _MODULES
-    return {name: (checkpoint.folder / name).read_bytes() for name in filter(checkpoint.has, names)}
-
-
-def _is_e5(checkpoint: Checkpoint) -> bool:
-    folder = checkpoint.folder.absolute()
-    name = folder.parents[1].name if folder.parent.name == "snapshots" else folder.name
-    return bool(_E5.fullmatch(name) or _E5.fullmatch(checkpoint.repository.rpartition("/")[2]))
-
-
-def _stating(prompt: str, others: dict[str, str] | None = None) -> dict[str, Any]:
+def _prompt_settings(prompt: str, others: dict[str, str] | None = None) -> dict[str, Any]:
     """Returns the general settings that put a prompt, or none, before every text."""
     return {"prompts": (others or {}) | {"default": prompt}, "default_prompt_name": "default"}
-
-
-def _as_json(contents: Any) -> bytes:
-    return f"{json.dumps(contents, indent=1)}\n".encode()
-
-
-def _length(checkpoint: Checkpoint, bert: dict[str, Any]) -> int:
-    """Returns the limit on tokens, which sentence-transformers 6 leaves to the tokenizer's file."""
-    calls = bert.get("processing_kwargs") or {}
-    in_calls = (calls.get("text") or {}) | (calls.get("common") or {})
-    usual, most = stated_length(checkpoint)
-    return int(min(in_calls.get("max_length") or bert.get("max_seq_length") or usual, most))
-
-
-def _poolings(config: dict[str, Any]) -> tuple[str, ...]:
-    flagged = [name for flag, name in _POOLING_FLAGS.items() if config.get(flag)]
-    named = config.get("pooling_mode") or flagged or "mean"
-    return (named,) if isinstance(named, str) else tuple(named)
-
-
-def _within(module: dict[str, str], file: str) -> str:
-    return str(PurePosixPath(module["path"], file))
-
-
-def _dense(checkpoint: Checkpoint, module: dict[str, str]) -> Dense:
-    config = checkpoint.json(_within(module, "config.json"), required=True)
-    file = _within(module, "model.safetensors")
-    if not checkpoint.has(file):
-        checkpoint.require_online_for(file)
-        raise DvcosError(f"{checkpoint.name} has no {file}. {checkpoint.conversion_advice()}")
-    with checkpoint.reading(file):
-        tensors = load_file(checkpoint.folder / file)
-        weight = jnp.asarray(tensors.pop("linear.weight"), jnp.float32)
-        bias = jnp.asarray(tensors.pop("linear.bias", jnp.zeros(len(weight))), jnp.float32)
-    if tensors or config.get("use_residual"):
-        raise DvcosError(
-            f"{file} of {checkpoint.name} is more than a plain dense layer. Choose another "
-            f"checkpoint, or build on Bert.from_pretrained."
-        )
-    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
-    if activation not in _ACTIVATIONS:
-        raise _unsupported(checkpoint, f"the activation {activation}")
-    return Dense(weight, bias, activation)

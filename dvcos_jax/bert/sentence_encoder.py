@@ -1,4 +1,4 @@
-"""`SentenceEncoder`: texts to a pretrained encoder's vectors."""
+"""`SentenceEncoder`: texts to a pretrained encoder's vectors, as a scikit-learn transformer."""
 
 import warnings
 from typing import Any, NamedTuple, Self
@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from dvcos_jax.bert.checkpoint import Name
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.model import POOLING, Bert
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.bert.recipe import Normalize, Recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.errors import DvcosWarning
@@ -20,6 +21,8 @@ _FEWEST_TO_REFUSE = 20  # distinct texts. A stray one in another script must not
 
 
 class _Parts(NamedTuple):
+    """What is loaded, and pickled. A `TextEncoder` would come back from a pickle in float32."""
+
     settings: tuple[Any, ...]  # those that the rest was loaded with
     bert: Bert
     tokenizer: BertTokenizer
@@ -82,63 +85,61 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def encode(self, texts: Texts) -> np.ndarray:
         """Returns float32 vectors `[texts, dimensions]`, in the order of the texts."""
-        vectors, truncated = self._encode(as_texts(texts, "texts"))
-        self._loaded().tokenizer._warn_of_cuts(truncated, len(vectors))
+        vectors, truncated = self.encode_counting_cuts(as_texts(texts, "texts"))
+        self.text_encoder().tokenizer.warn_of_cuts(truncated, len(vectors))
         return vectors
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Loads the checkpoint, and learns nothing."""
-        self._loaded()
+        self.text_encoder()
         return self
 
     def transform(self, X: Texts) -> np.ndarray:
         """Returns what `encode` does, under scikit-learn's name for it."""
         return self.encode(X)
 
-    def _encode(self, texts: list[str]) -> tuple[np.ndarray, int]:
+    def encode_counting_cuts(self, texts: list[str]) -> tuple[np.ndarray, int]:
         """Returns the vectors, and the number of texts that were cut."""
         whole(1).or_else(None).check("batch_tokens", self.batch_tokens)
-        _, bert, tokenizer, recipe = self._loaded()
-        if self.prompt is not None:
-            Rule(lambda x: isinstance(x, str), "a string").check("prompt", self.prompt)
-            recipe = recipe._replace(prompt=self.prompt)
-        name = "this Bert" if isinstance(self.name, Bert) else str(self.name)
-        encoder = TextEncoder(name, bert, tokenizer, recipe)
+        encoder = self.text_encoder()
         if len(set(texts)) >= _FEWEST_TO_REFUSE:
             encoder.require_readable(texts)
         sequences = encoder.sequences(texts)
         vectors = encoder.vectors(sequences, self.batch_tokens, self.verbose)
         return vectors, int(sequences.truncated.sum())
 
-    def _loaded(self) -> _Parts:
-        """Returns the loaded parts, and loads them anew if a setting that shapes them changed."""
+    def text_encoder(self) -> TextEncoder:
+        """Returns the encoder, and loads it anew if a setting that shapes it has changed."""
         settings = tuple(getattr(self, name) for name in _LOADED_WITH)
         parts = getattr(self, "_parts", None)
         if parts is None or parts.settings != settings:
             parts = self._parts = _Parts(settings, *self._load())
-        return parts
+        _, bert, tokenizer, recipe = parts
+        if self.prompt is not None:
+            Rule(lambda x: isinstance(x, str), "a string").check("prompt", self.prompt)
+            recipe = recipe._replace(prompt=self.prompt)
+        name = "this Bert" if isinstance(self.name, Bert) else str(self.name)
+        return TextEncoder(name, bert, tokenizer, recipe)
 
     def _load(self) -> tuple[Bert, BertTokenizer, Recipe]:
         POOLING.or_else(None).check("pooling", self.pooling)
         one_of(True, False, None).check("normalize", self.normalize)
-        encoder = TextEncoder.open(self.name, revision=self.revision)
-        bert, tokenizer = encoder.bert._copy(self.dtype), encoder.tokenizer
-        if self.max_length is not None:
-            tokenizer = tokenizer._cut_at(self.max_length, bert.config._longest_sequence)
-        recipe = encoder.recipe._replace(files=None)
-        if self.pooling or not recipe.poolings:
-            recipe = recipe._replace(poolings=(self.pooling or "mean",))
-            bert._check_pooling(*recipe.poolings)
-            if self.pooling is None:
-                message = f"{encoder.name} states no pooling, so the mean is used. Set `pooling`."
-                warnings.warn(message, DvcosWarning, stacklevel=2)
-        if self.normalize is not None:
-            recipe = _with_normalizing(recipe, self.normalize)
-        return bert, tokenizer, recipe
+        opened = open_encoder(self.name, revision=self.revision)
+        bert = opened.bert.copy(self.dtype)
+        encoder = opened.configure(self.pooling, self.max_length)
+        if not (self.pooling or opened.recipe.poolings):
+            message = f"{opened.name} states no pooling, so the mean is used. Set `pooling`."
+            warnings.warn(message, DvcosWarning, stacklevel=2)
+        steps = encoder.recipe.steps
+        if self.normalize:
+            steps = (*steps, Normalize())
+        elif self.normalize is not None:
+            steps = tuple(step for step in steps if step != Normalize())
+        return bert, encoder.tokenizer, encoder.recipe._replace(steps=steps)
 
     @property
     def _n_features_out(self) -> int:
-        return int(self._encode([])[0].shape[1])
+        return int(self.encode_counting_cuts([])[0].shape[1])
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -149,10 +150,3 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         tags.input_tags.string, tags.input_tags.one_d_array = True, True
         tags.transformer_tags.preserves_dtype = []
         return tags
-
-
-def _with_normalizing(recipe: Recipe, normalize: bool) -> Recipe:
-    """Adds a last step that normalises, or removes every such step."""
-    if normalize:
-        return recipe._replace(steps=(*recipe.steps, Normalize()))
-    return recipe._replace(steps=tuple(step for step in recipe.steps if step != Normalize()))

@@ -1,4 +1,8 @@
-"""`BertTokenizer`: a checkpoint's own tokenizer, for texts and pairs."""
+"""`BertTokenizer`, for texts and pairs, and how it is read from a checkpoint's files.
+
+Those files are reduced to one `tokenizer.json`. It is edited as JSON, and not through the builders
+of `tokenizers`: they differ between its releases 0.21 and 1.0, and runs are named by its hash.
+"""
 
 import json
 import math
@@ -13,7 +17,8 @@ import numpy as np
 import tokenizers
 
 from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture, architecture_of
-from dvcos_jax.bert.checkpoint import Checkpoint, Name, write_json
+from dvcos_jax.bert.checkpoint import Checkpoint, Name, json_bytes, write_files
+from dvcos_jax.bert.config import stated_positions
 from dvcos_jax.bert.inputs import Sequences, Tokens
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.files import as_path
@@ -21,9 +26,11 @@ from dvcos_jax.data.arguments import Texts, as_texts
 from dvcos_jax.data.tables import COLUMN_BREAK
 from dvcos_jax.settings.fields import whole
 
-# FROM bert.tokenizer_files: Reduces the files that describe a checkpoint's tokenizer to one
-# `tokenizer.json`.
-
+_CHUNK = 1024  # texts whose encodings exist at one time, as they are far larger than their ids
+_SAMPLE, _SAMPLED_LENGTH = 1000, 1000  # texts, and characters of each, that show a script
+_WORD = re.compile(r"[^\s!-@\[-`{-~]+")  # between spaces, ASCII's marks and digits
+_SHORTEST = 5  # [CLS] a [SEP] b [SEP]
+_USUAL_LENGTH = 512
 # tokenizer_config.json overrides the normaliser's settings, as it does in transformers.
 _OVERRIDES = {
     "do_lower_case": "lowercase",
@@ -37,10 +44,189 @@ _WORDPIECE_CLASSES = {
     "ElectraTokenizer": "BertProcessing",
     "MPNetTokenizer": "RobertaProcessing",
 }
-_USUAL_LENGTH = 512
 
 
-def read_definition(checkpoint: Checkpoint, lowercase: bool) -> tuple[dict[str, Any], int]:
+@dataclass(frozen=True)
+class BertTokenizer:
+    """Turns texts, or pairs of them, into the token ids of a checkpoint.
+
+    Make one with `from_pretrained`. `max_length` counts the special tokens. A multitask model's
+    tokenizer has its encoder's `prompt`, which goes before each text, or before a pair's first.
+
+    >>> tokenizer = BertTokenizer.from_pretrained(checkpoint)
+    >>> tokenizer(["cats"], pairs=["dogs"]).token_type_ids.tolist()
+    [[0, 0, 0, 1, 1, 0, 0, 0]]
+    """
+
+    definition: str = field(repr=False)  # a tokenizer.json with no padding or truncation
+    max_length: int
+    pad_id: int = 0
+    prompt: str = ""
+
+    @classmethod
+    def from_pretrained(
+        cls, name: Name, *, revision: str | None = None, max_length: int | None = None
+    ) -> Self:
+        """Reads `tokenizer.json`, or else `vocab.txt`. The length is by default the model's."""
+        return cls.from_checkpoint(Checkpoint.find(name, revision), max_length)
+
+    @classmethod
+    def from_checkpoint(
+        cls, checkpoint: Checkpoint, max_length: int | None, lowercase: bool = False
+    ) -> Self:
+        definition, pad_id = _read_definition(checkpoint, lowercase)
+        usual, most = stated_length(checkpoint)
+        tokenizer = cls(json.dumps(definition), usual, pad_id)
+        tokenizer = tokenizer.cut_at(usual if max_length is None else max_length, most)
+        try:
+            _engine(tokenizer.definition, None)
+        except Exception as error:  # tokenizers raises the base class
+            raise DvcosError(
+                f"Cannot read the tokenizer of {checkpoint.name}: {error}. Download or copy it "
+                f"again, or upgrade tokenizers."
+            ) from error
+        return tokenizer
+
+    def cut_at(self, max_length: int, most: float = math.inf) -> Self:
+        """Returns a tokenizer with another limit, which may not be above `most`."""
+        whole(_SHORTEST, most).check("max_length", max_length)
+        return replace(self, max_length=int(max_length))
+
+    def with_prompt(self, prompt: str) -> Self:
+        return replace(self, prompt=prompt)
+
+    def save_pretrained(self, folder: Name) -> None:
+        """Writes `tokenizer.json` and `tokenizer_config.json`, which transformers loads."""
+        definition = json.loads(self.definition)
+        config = _export_config(definition, self.max_length, self.pad_id)
+        files = {"tokenizer.json": definition, "tokenizer_config.json": config}
+        write_files(as_path(folder), {name: json_bytes(file) for name, file in files.items()})
+
+    def __call__(self, texts: Texts, pairs: Texts | None = None) -> Tokens:
+        """Returns one padded batch, for `bert(*tokens)`. It is `encode(texts, pairs).pad()`."""
+        return self.encode(texts, pairs).pad()
+
+    def encode(self, texts: Texts, pairs: Texts | None = None) -> Sequences:
+        """Returns unpadded sequences: `[CLS] text [SEP]`, or `[CLS] text [SEP] second [SEP]`.
+
+        Other architectures have special tokens of their own. `pairs` holds each text's second. A
+        sequence that is too long loses its end, or the end of its longer part, and a warning counts
+        those.
+        """
+        seconds = None if pairs is None else as_texts(pairs, "pairs")
+        sequences = self.tokenize(as_texts(texts, "texts"), seconds)
+        self.warn_of_cuts(int(sequences.truncated.sum()), len(sequences))
+        return sequences
+
+    def tokenize(self, texts: list[str], seconds: list[str] | None = None) -> Sequences:
+        """Does `encode` for lists of strings, and leaves the warning of cuts to the caller."""
+        inputs: list[Any] = [_clean(self.prompt + text) for text in texts]
+        if seconds is not None:
+            if len(seconds) != len(texts):
+                raise DvcosError(
+                    f"There are {len(texts):,} texts and {len(seconds):,} pairs. Give each text "
+                    f"its second."
+                )
+            inputs = list(zip(inputs, map(_clean, seconds), strict=True))
+
+        ids = [np.zeros(0, np.int32)]
+        types = [np.zeros(0, np.int8)]
+        lengths = [0]
+        truncated = np.zeros(len(inputs), bool)
+        for start in range(0, len(inputs), _CHUNK):
+            found = _engine(self.definition, None).encode_batch(inputs[start : start + _CHUNK])
+            too_long = [i for i, encoding in enumerate(found) if len(encoding) > self.max_length]
+            if too_long:
+                cutter = _engine(self.definition, self.max_length)
+                cut = cutter.encode_batch([inputs[start + i] for i in too_long])
+                for i, encoding in zip(too_long, cut, strict=True):
+                    found[i] = encoding
+                    truncated[start + i] = True
+            lengths += map(len, found)
+            ids.append(np.fromiter(chain.from_iterable(e.ids for e in found), np.int32))
+            types.append(np.fromiter(chain.from_iterable(e.type_ids for e in found), np.int8))
+        return Sequences(
+            ids=np.concatenate(ids),
+            type_ids=np.concatenate(types),
+            offsets=np.cumsum(lengths),
+            truncated=truncated,
+            max_length=self.max_length,
+            pad_id=self.pad_id,
+        )
+
+    def unknown_share(self, texts: list[str]) -> float:
+        """Returns the share of a text's letters that become the unknown token, on average.
+
+        Letters are counted, as one such token may stand for a whole sentence that has no spaces.
+        """
+        unknown = _unknown_id(self.definition)
+        sample = sorted({text[:_SAMPLED_LENGTH] for text in texts})
+        rows = list(filter(None, map(_WORD.findall, sample[:: len(sample) // _SAMPLE + 1])))
+        if unknown is None or not rows:
+            return 0.0
+        words = list(set(chain.from_iterable(rows)))
+        found = _engine(self.definition, None).encode_batch(["", *map(_clean, words)])
+        lost = {
+            word: len(word) * list(pieces.ids).count(unknown) / max(len(pieces) - len(found[0]), 1)
+            for word, pieces in zip(words, found[1:], strict=True)
+        }
+        return float(np.mean([sum(lost[w] for w in row) / sum(map(len, row)) for row in rows]))
+
+    def warn_of_cuts(self, count: int, total: int, what: str = "texts") -> None:
+        if count:
+            message = f"{count:,} of {total:,} {what} were cut to {self.max_length} tokens."
+            warnings.warn(f"{message} `max_length` sets the limit.", DvcosWarning, stacklevel=3)
+
+    _encode, _cut_at, _with_prompt = tokenize, cut_at, with_prompt  # TEMPORARY
+    _warn_of_cuts = warn_of_cuts  # TEMPORARY
+
+
+def _clean(text: str) -> str:
+    """Replaces what the tokenizer would mishandle in a text.
+
+    A column break becomes a space, since BERT would delete it and join the words beside it. Half a
+    surrogate pair is no character, and becomes the replacement mark.
+    """
+    text = text.replace(COLUMN_BREAK, " ")
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+@lru_cache(maxsize=8)
+def _unknown_id(definition: str) -> int | None:
+    model = json.loads(definition)["model"]
+    if model.get("unk_token"):
+        return model["vocab"].get(model["unk_token"])
+    return model.get("unk_id")  # as a Unigram states it
+
+
+@lru_cache(maxsize=8)
+def _engine(definition: str, max_length: int | None) -> Any:
+    """Builds the `tokenizers` library's tokenizer, which cuts at `max_length` if one is given.
+
+    The cut is set through the JSON, which stayed the same when tokenizers 1.0 renamed the ways to
+    set truncation and added `compile`.
+    """
+    if max_length is not None:
+        rule = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
+        truncation = {"truncation": rule | {"max_length": max_length}}
+        definition = json.dumps(json.loads(definition) | truncation)
+    engine = tokenizers.Tokenizer.from_str(definition)
+    return engine.compile() if hasattr(engine, "compile") else engine
+
+
+def stated_length(checkpoint: Checkpoint) -> tuple[int, float]:
+    """Returns the checkpoint's usual limit on tokens, and the most that it has positions for."""
+    with checkpoint.reading("the tokenizer"):
+        most = stated_positions(checkpoint.json("config.json"))
+        usual = min(checkpoint.json("tokenizer_config.json").get("model_max_length") or most, most)
+        if usual >= 1e9:  # transformers writes 1e30 for "not set".
+            return _USUAL_LENGTH, most
+        return int(usual), most
+
+
+def _read_definition(checkpoint: Checkpoint, lowercase: bool) -> tuple[dict[str, Any], int]:
     """Returns the contents of the tokenizer's tokenizer.json, and the id of padding.
 
     With `lowercase`, texts are lower-cased before the tokenizer's own normaliser sees them.
@@ -68,84 +254,6 @@ def read_definition(checkpoint: Checkpoint, lowercase: bool) -> tuple[dict[str, 
             definition["post_processor"] = _in_one_segment(definition.get("post_processor"))
         added = {token["content"]: token["id"] for token in definition["added_tokens"]}
         return definition, added.get(special["pad_token"], 0)
-
-
-def stated_length(checkpoint: Checkpoint) -> tuple[int, float]:
-    """Returns the checkpoint's usual limit on tokens, and the most that it has positions for."""
-    with checkpoint.reading("the tokenizer"):
-        config = checkpoint.json("config.json")
-        architecture = architecture_of(config)
-        fields = architecture.config_fields(config)
-        most = fields.get("max_position_embeddings", math.inf) - architecture.first_position(fields)
-        usual = min(checkpoint.json("tokenizer_config.json").get("model_max_length") or most, most)
-        if usual >= 1e9:  # transformers writes 1e30 for "not set".
-            return _USUAL_LENGTH, most
-        return int(usual), most
-
-
-def tokenizer_config(definition: dict[str, Any], max_length: int, pad_id: int) -> dict[str, Any]:
-    """Returns the tokenizer_config.json with which transformers loads an exported tokenizer."""
-    added = {token["id"]: token["content"] for token in definition["added_tokens"]}
-
-    def special_tokens(architecture: Architecture) -> dict[str, str]:
-        usual = architecture.special_tokens
-        return {role: token for role, token in usual.items() if token in added.values()}
-
-    # A definition names no architecture, so take the one whose special tokens it has most of.
-    special = max(map(special_tokens, ARCHITECTURES.values()), key=len)
-    if (unknown := definition["model"].get("unk_token")) in added.values():
-        special["unk_token"] = unknown
-    # An encoder without segments may refuse their ids.
-    processor = definition.get("post_processor")
-    segments = ["token_type_ids"] if _marks_segments(processor) else []
-    return {
-        "tokenizer_class": "PreTrainedTokenizerFast",  # which takes tokenizer.json as it is
-        "model_max_length": max_length,
-        "model_input_names": ["input_ids", *segments, "attention_mask"],
-        **special,
-        "pad_token": added.get(pad_id),
-    }
-
-
-def _marks_segments(processor: dict[str, Any] | None) -> bool:
-    """Tells whether a post-processor may give a token type other than 0."""
-    if processor and processor["type"] == "TemplateProcessing":
-        return any(piece["type_id"] for piece in _pieces(processor))
-    return not processor or processor["type"] != "RobertaProcessing"
-
-
-def _in_one_segment(processor: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Returns a post-processor that adds the same special tokens, and gives every token type 0."""
-    if processor and processor["type"] == "BertProcessing":
-        processor = _as_template(processor)
-    if processor and processor["type"] == "TemplateProcessing":
-        for piece in _pieces(processor):
-            piece["type_id"] = 0
-    return processor
-
-
-def _pieces(template: dict[str, Any]) -> list[dict[str, Any]]:
-    """Returns the special tokens and the texts that a template joins, each with its `type_id`."""
-    return [piece for step in template["single"] + template["pair"] for piece in step.values()]
-
-
-def _as_template(processor: dict[str, Any]) -> dict[str, Any]:
-    """Rewrites BERT's post-processor as a template in which every token has type 0."""
-    ends = processor["cls"], processor["sep"]
-    first, last = ({"SpecialToken": {"id": token, "type_id": 0}} for token, _ in ends)
-    text, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
-    return {
-        "type": "TemplateProcessing",
-        "single": [first, text, last],
-        "pair": [first, text, last, second, last],
-        "special_tokens": {
-            token: {"id": token, "ids": [number], "tokens": [token]} for token, number in ends
-        },
-    }
-
-
-def _content(token: str | dict[str, Any]) -> str:
-    return token if isinstance(token, str) else token["content"]
 
 
 def _wordpiece(
@@ -215,175 +323,66 @@ def _wordpiece(
     }
 
 
-# FROM bert.tokenizer:
-
-_CHUNK = 1024  # texts whose encodings exist at one time, as they are far larger than their ids
-_SAMPLE, _SAMPLED_LENGTH = 1000, 1000  # texts, and characters of each, that show a script
-_WORD = re.compile(r"[^\s!-@\[-`{-~]+")  # between spaces, ASCII's marks and digits
-_SHORTEST = 5  # [CLS] a [SEP] b [SEP]
-
-
-@dataclass(frozen=True)
-class BertTokenizer:
-    """Turns texts, or pairs of them, into the token ids of a checkpoint.
-
-    Make one with `from_pretrained`. `max_length` counts the special tokens. A multitask model's
-    tokenizer has its encoder's `prompt`, which goes before each text, or before a pair's first.
-
-    >>> tokenizer = BertTokenizer.from_pretrained(checkpoint)
-    >>> tokenizer(["cats"], pairs=["dogs"]).token_type_ids.tolist()
-    [[0, 0, 0, 1, 1, 0, 0, 0]]
-    """
-
-    definition: str = field(repr=False)  # a tokenizer.json with no padding or truncation
-    max_length: int
-    pad_id: int = 0
-    prompt: str = ""
-
-    @classmethod
-    def from_pretrained(
-        cls, name: Name, *, revision: str | None = None, max_length: int | None = None
-    ) -> Self:
-        """Reads `tokenizer.json`, or else `vocab.txt`. The length is by default the model's."""
-        return cls._from_checkpoint(Checkpoint.find(name, revision), max_length)
-
-    @classmethod
-    def _from_checkpoint(
-        cls, checkpoint: Checkpoint, max_length: int | None, lowercase: bool = False
-    ) -> Self:
-        definition, pad_id = read_definition(checkpoint, lowercase)
-        usual, most = stated_length(checkpoint)
-        max_length = usual if max_length is None else max_length
-        whole(_SHORTEST, most).check("max_length", max_length)
-        tokenizer = cls(json.dumps(definition), int(max_length), pad_id)
-        try:
-            _engine(tokenizer.definition, None)
-        except Exception as error:  # tokenizers raises the base class
-            raise DvcosError(
-                f"Cannot read the tokenizer of {checkpoint.name}: {error}. Download or copy it "
-                f"again, or upgrade tokenizers."
-            ) from error
-        return tokenizer
-
-    def _cut_at(self, max_length: int, most: float = math.inf) -> Self:
-        whole(_SHORTEST, most).check("max_length", max_length)
-        return replace(self, max_length=int(max_length))
-
-    def _with_prompt(self, prompt: str) -> Self:
-        return replace(self, prompt=prompt)
-
-    def save_pretrained(self, folder: Name) -> None:
-        """Writes `tokenizer.json` and `tokenizer_config.json`, which transformers loads."""
-        definition = json.loads(self.definition)
-        write_json(as_path(folder) / "tokenizer.json", definition)
-        config = tokenizer_config(definition, self.max_length, self.pad_id)
-        write_json(as_path(folder) / "tokenizer_config.json", config)
-
-    def __call__(self, texts: Texts, pairs: Texts | None = None) -> Tokens:
-        """Returns one padded batch, for `bert(*tokens)`. It is `encode(texts, pairs).pad()`."""
-        return self.encode(texts, pairs).pad()
-
-    def encode(self, texts: Texts, pairs: Texts | None = None) -> Sequences:
-        """Returns unpadded sequences: `[CLS] text [SEP]`, or `[CLS] text [SEP] second [SEP]`.
-
-        Other architectures have special tokens of their own. `pairs` holds each text's second. A
-        sequence that is too long loses its end, or the end of its longer part, and a warning counts
-        those.
-        """
-        seconds = None if pairs is None else as_texts(pairs, "pairs")
-        sequences = self._encode(as_texts(texts, "texts"), seconds)
-        self._warn_of_cuts(int(sequences.truncated.sum()), len(sequences))
-        return sequences
-
-    def _encode(self, texts: list[str], seconds: list[str] | None = None) -> Sequences:
-        inputs: list[Any] = [_plain(self.prompt + text) for text in texts]
-        if seconds is not None:
-            if len(seconds) != len(texts):
-                raise DvcosError(
-                    f"There are {len(texts):,} texts and {len(seconds):,} pairs. Give each text "
-                    f"its second."
-                )
-            inputs = list(zip(inputs, map(_plain, seconds), strict=True))
-
-        ids = [np.zeros(0, np.int32)]
-        types = [np.zeros(0, np.int8)]
-        lengths = [0]
-        truncated = np.zeros(len(inputs), bool)
-        for start in range(0, len(inputs), _CHUNK):
-            found = _engine(self.definition, None).encode_batch(inputs[start : start + _CHUNK])
-            too_long = [i for i, encoding in enumerate(found) if len(encoding) > self.max_length]
-            if too_long:
-                cutter = _engine(self.definition, self.max_length)
-                cut = cutter.encode_batch([inputs[start + i] for i in too_long])
-                for i, encoding in zip(too_long, cut, strict=True):
-                    found[i] = encoding
-                    truncated[start + i] = True
-            lengths += map(len, found)
-            ids.append(np.fromiter(chain.from_iterable(e.ids for e in found), np.int32))
-            types.append(np.fromiter(chain.from_iterable(e.type_ids for e in found), np.int8))
-        return Sequences(
-            ids=np.concatenate(ids),
-            type_ids=np.concatenate(types),
-            offsets=np.cumsum(lengths),
-            truncated=truncated,
-            max_length=self.max_length,
-            pad_id=self.pad_id,
-        )
-
-    def _unknown_share(self, texts: list[str]) -> float:
-        """Returns the share of a text's letters that become the unknown token, on average.
-
-        Letters are counted, as one such token may stand for a whole sentence that has no spaces.
-        """
-        unknown = _unknown_id(self.definition)
-        sample = sorted({text[:_SAMPLED_LENGTH] for text in texts})
-        rows = list(filter(None, map(_WORD.findall, sample[:: len(sample) // _SAMPLE + 1])))
-        if unknown is None or not rows:
-            return 0.0
-        words = list(set(chain.from_iterable(rows)))
-        found = _engine(self.definition, None).encode_batch(["", *map(_plain, words)])
-        lost = {
-            word: len(word) * list(pieces.ids).count(unknown) / max(len(pieces) - len(found[0]), 1)
-            for word, pieces in zip(words, found[1:], strict=True)
-        }
-        return float(np.mean([sum(lost[w] for w in row) / sum(map(len, row)) for row in rows]))
-
-    def _warn_of_cuts(self, count: int, total: int, what: str = "texts") -> None:
-        if count:
-            message = f"{count:,} of {total:,} {what} were cut to {self.max_length} tokens."
-            warnings.warn(f"{message} `max_length` sets the limit.", DvcosWarning, stacklevel=3)
+def _in_one_segment(processor: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Returns a post-processor that adds the same special tokens, and gives every token type 0."""
+    if processor and processor["type"] == "BertProcessing":
+        processor = _as_template(processor)
+    if processor and processor["type"] == "TemplateProcessing":
+        for piece in _pieces(processor):
+            piece["type_id"] = 0
+    return processor
 
 
-def _plain(text: str) -> str:
-    """Replaces what the tokenizer would mishandle in a text.
-
-    A column break becomes a space, since BERT would delete it and join the words beside it. Half a
-    surrogate pair is no character, and becomes the replacement mark.
-    """
-    text = text.replace(COLUMN_BREAK, " ")
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-@lru_cache(maxsize=8)
-def _unknown_id(definition: str) -> int | None:
-    model = json.loads(definition)["model"]
-    if model.get("unk_token"):
-        return model["vocab"].get(model["unk_token"])
-    return model.get("unk_id")  # as a Unigram states it
+def _as_template(processor: dict[str, Any]) -> dict[str, Any]:
+    """Rewrites BERT's post-processor as a template in which every token has type 0."""
+    ends = processor["cls"], processor["sep"]
+    first, last = ({"SpecialToken": {"id": token, "type_id": 0}} for token, _ in ends)
+    text, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    return {
+        "type": "TemplateProcessing",
+        "single": [first, text, last],
+        "pair": [first, text, last, second, last],
+        "special_tokens": {
+            token: {"id": token, "ids": [number], "tokens": [token]} for token, number in ends
+        },
+    }
 
 
-@lru_cache(maxsize=8)
-def _engine(definition: str, max_length: int | None) -> Any:
-    """Builds the `tokenizers` library's tokenizer, which cuts at `max_length` if one is given.
+def _pieces(template: dict[str, Any]) -> list[dict[str, Any]]:
+    """Returns the special tokens and the texts that a template joins, each with its `type_id`."""
+    return [piece for step in template["single"] + template["pair"] for piece in step.values()]
 
-    The cut is set through the JSON, which stayed the same when tokenizers 1.0 renamed the ways to
-    set truncation and added `compile`.
-    """
-    if max_length is not None:
-        rule = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
-        truncation = {"truncation": rule | {"max_length": max_length}}
-        definition = json.dumps(json.loads(definition) | truncation)
-    engine = tokenizers.Tokenizer.from_str(definition)
-    return engine.compile() if hasattr(engine, "compile") else engine
+
+def _export_config(definition: dict[str, Any], max_length: int, pad_id: int) -> dict[str, Any]:
+    """Returns the tokenizer_config.json with which transformers loads an exported tokenizer."""
+    added = {token["id"]: token["content"] for token in definition["added_tokens"]}
+
+    def special_tokens(architecture: Architecture) -> dict[str, str]:
+        usual = architecture.special_tokens
+        return {role: token for role, token in usual.items() if token in added.values()}
+
+    # A definition names no architecture, so take the one whose special tokens it has most of.
+    special = max(map(special_tokens, ARCHITECTURES.values()), key=len)
+    if (unknown := definition["model"].get("unk_token")) in added.values():
+        special["unk_token"] = unknown
+    # An encoder without segments may refuse their ids.
+    processor = definition.get("post_processor")
+    segments = ["token_type_ids"] if _marks_segments(processor) else []
+    return {
+        "tokenizer_class": "PreTrainedTokenizerFast",  # which takes tokenizer.json as it is
+        "model_max_length": max_length,
+        "model_input_names": ["input_ids", *segments, "attention_mask"],
+        **special,
+        "pad_token": added.get(pad_id),
+    }
+
+
+def _marks_segments(processor: dict[str, Any] | None) -> bool:
+    """Tells whether a post-processor may give a token type other than 0."""
+    if processor and processor["type"] == "TemplateProcessing":
+        return any(piece["type_id"] for piece in _pieces(processor))
+    return not processor or processor["type"] != "RobertaProcessing"
+
+
+def _content(token: str | dict[str, Any]) -> str:
+    return token if isinstance(token, str) else token["content"]

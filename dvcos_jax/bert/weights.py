@@ -1,4 +1,7 @@
-"""Reads an encoder's weights strictly, and writes them back, in transformers' names and layout."""
+"""Reads an encoder's weights strictly, and writes them back, in transformers' names and layout.
+
+An export also holds the hashes of the texts whose labels those weights have learnt.
+"""
 
 import re
 import warnings
@@ -10,12 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save, save_file
 
 from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture
-from dvcos_jax.bert.checkpoint import Checkpoint
+from dvcos_jax.bert.checkpoint import SEEN_FILE, Checkpoint, write_files
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.files import replacing
+from dvcos_jax.data.seen import Seen
 
 _FILE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -23,11 +27,11 @@ _INDEX = "model.safetensors.index.json"
 
 def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """Reads all of a checkpoint's tensors, from its one file or from its shards."""
+    checkpoint.fetch_weights()
     files = [_FILE]
     if not checkpoint.has(_FILE):
         if not checkpoint.has(_INDEX):
-            checkpoint.require_online_for(_FILE)
-            raise DvcosError(f"{checkpoint.name} has no {_FILE}. {checkpoint.conversion_advice()}")
+            raise checkpoint.missing_weights(_FILE)
         with checkpoint.reading(_INDEX):
             files = sorted(set(checkpoint.json(_INDEX)["weight_map"].values()))
     tensors: dict[str, np.ndarray] = {}
@@ -42,10 +46,10 @@ def has_pooler(architecture: Architecture, tensors: Mapping[str, np.ndarray]) ->
     if "pooler" not in architecture.module_names:
         return False
     branch = architecture.module_names["pooler"].partition(".")[0]
-    return any(_usual_name(architecture, name).startswith(f"{branch}.") for name in tensors)
+    return any(_canonical_name(architecture, name).startswith(f"{branch}.") for name in tensors)
 
 
-def filled(
+def load_weights(
     shapes: Any, tensors: Mapping[str, np.ndarray], source: str, ignore: Sequence[str]
 ) -> Any:
     """Returns a `Bert` with the tensors as its weights, or raises one error with every fault.
@@ -56,22 +60,24 @@ def filled(
       source: the checkpoint's name, for messages.
       ignore: the prefixes of unknown weights to skip.
     """
-    architecture = shapes.config._architecture
+    architecture = shapes.config.architecture
     leaves, tree = jax.tree.flatten_with_path(shapes)
     wanted = {
-        _their_name(architecture, path): _relaid(path, np.broadcast_to(0, leaf.shape)).shape
+        _checkpoint_name(architecture, path): _transpose_kernel(
+            path, np.broadcast_to(0, leaf.shape)
+        ).shape
         for path, leaf in leaves
     }
-    given = {_usual_name(architecture, name): name for name in sorted(tensors)}
-    found = {name: tensors[given[name]] for name in wanted if name in given}
+    stored_names = {_canonical_name(architecture, name): name for name in sorted(tensors)}
+    found = {name: tensors[stored_names[name]] for name in wanted if name in stored_names}
 
-    used = {given[name] for name in found}
+    used = {stored_names[name] for name in found}
     ignored = [ignore] if isinstance(ignore, str) else ignore
     skipped = (*architecture.unused_weights, *ignored)
     extra = [
         name
         for name in sorted(tensors.keys() - used)
-        if not (name.startswith(skipped) or _usual_name(architecture, name).startswith(skipped))
+        if not (name.startswith(skipped) or _canonical_name(architecture, name).startswith(skipped))
     ]
     unknown = [name for name in extra if not name.startswith(architecture.task_heads)]
     _refuse_faults(source, wanted, found, unknown)
@@ -79,7 +85,9 @@ def filled(
         message = f"{source} has a task's head, which is not loaded: {listed(extra)}."
         warnings.warn(message, DvcosWarning, stacklevel=2)
 
-    arrays = (_relaid(path, found[_their_name(architecture, path)]) for path, _ in leaves)
+    arrays = (
+        _transpose_kernel(path, found[_checkpoint_name(architecture, path)]) for path, _ in leaves
+    )
     return jax.tree.unflatten(tree, [jax.device_put(array.astype(np.float32)) for array in arrays])
 
 
@@ -103,19 +111,21 @@ def _refuse_faults(
             if not jnp.issubdtype(array.dtype, jnp.floating) or not np.isfinite(array).all()
         ],
     }
-    if told := [f"{kind}: {listed(names, 40)}." for kind, names in faults.items() if names]:
+    if lines := [f"{kind}: {listed(names, 40)}." for kind, names in faults.items() if names]:
         raise DvcosError(
-            f"The weights of {source} do not fit its encoder. {' '.join(told)} Use a whole, "
+            f"The weights of {source} do not fit its encoder. {' '.join(lines)} Use a whole, "
             f"unquantised checkpoint with its own config.json."
         )
 
 
 def as_tensors(model: Any) -> dict[str, np.ndarray]:
     """Returns a `Bert`'s weights in the names and the layout of its architecture's checkpoints."""
-    architecture = model.config._architecture
+    architecture = model.config.architecture
     # safetensors scrambles an array that is not contiguous.
     return {
-        _their_name(architecture, path): np.ascontiguousarray(_relaid(path, np.asarray(array)))
+        _checkpoint_name(architecture, path): np.ascontiguousarray(
+            _transpose_kernel(path, np.asarray(array))
+        )
         for path, array in jax.tree.leaves_with_path(model)
     }
 
@@ -143,12 +153,27 @@ def write_tensors(folder: Path, tensors: dict[str, np.ndarray]) -> None:
         staged.chmod(mode)
 
 
+def read_seen(checkpoint: Checkpoint) -> Seen:
+    """Reads the texts whose labels an export has learnt. They are fetched with its weights."""
+    if not checkpoint.has(SEEN_FILE):
+        return Seen()
+    with checkpoint.reading(SEEN_FILE):
+        if (seen := Seen.from_stored(load_file(checkpoint.folder / SEEN_FILE))) is None:
+            raise ValueError("it holds no record of texts")
+    return seen
+
+
+def write_seen(folder: Path, seen: Seen) -> None:
+    has_learnt = len(seen.labelled) or not seen.has_all_labelled
+    write_files(folder, {SEEN_FILE: save(seen.to_stored()) if has_learnt else None})
+
+
 def _keys(path: jax.tree_util.KeyPath) -> list[str]:
     """Returns a weight's path as strings, without the last step into the NNX variable."""
     return [jax.tree_util.keystr((key,), simple=True) for key in path[:-1]]
 
 
-def _their_name(architecture: Architecture, path: jax.tree_util.KeyPath) -> str:
+def _checkpoint_name(architecture: Architecture, path: jax.tree_util.KeyPath) -> str:
     """Returns the checkpoint's name for the weight at `path` in a `Bert`."""
     *module, leaf = _keys(path)
     prefix = ""
@@ -159,12 +184,12 @@ def _their_name(architecture: Architecture, path: jax.tree_util.KeyPath) -> str:
     return f"{prefix}{architecture.module_names['.'.join(module)]}.{suffix}"
 
 
-def _relaid(path: jax.tree_util.KeyPath, array: np.ndarray) -> np.ndarray:
+def _transpose_kernel(path: jax.tree_util.KeyPath, array: np.ndarray) -> np.ndarray:
     """Converts between the two layouts, either way: a Flax kernel is a torch weight transposed."""
     return array.T if _keys(path)[-1] == "kernel" else array
 
 
-def _usual_name(architecture: Architecture, name: str) -> str:
+def _canonical_name(architecture: Architecture, name: str) -> str:
     """Drops a weight's prefix, and renames the `gamma` and `beta` of old checkpoints."""
     name = name.removeprefix(architecture.weight_prefix)
     name = re.sub(r"\.gamma$", ".weight", name)

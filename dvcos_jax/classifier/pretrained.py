@@ -1,4 +1,4 @@
-"""Opens a classifier's pretrained encoder, and runs it on texts.
+"""Shares a pretrained encoder and its vectors among a classifier's fits, and runs it on texts.
 
 JAX and the BERT half are imported only when a model has an encoder.
 """
@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -42,23 +41,19 @@ def sharing_encoders() -> Iterator[None]:
         _SHARED.reset(token)
 
 
-def open_encoder(name: str | os.PathLike[str], for_tuning: bool) -> "TextEncoder":
-    shared, key = _SHARED.get(), os.fspath(name)
-    if shared is None:
-        return _open(name, for_tuning)
-    if key not in shared:
-        shared[key] = _Shared(_open(name, for_tuning), {})
-    return shared[key].encoder
+def shared_encoder(name: str | os.PathLike[str], for_tuning: bool) -> "TextEncoder":
+    """Returns an encoder as a classifier reads it. Within `sharing_encoders`, it opens once."""
+    from dvcos_jax.bert.pretrained import open_encoder
 
-
-def _open(name: str | os.PathLike[str], for_tuning: bool) -> "TextEncoder":
-    """Opens an encoder, and chooses whatever its makers leave open."""
-    from dvcos_jax.bert.encoder import TextEncoder
-
-    encoder = TextEncoder.open(name, for_tuning)
-    length = encoder.recipe.max_length or min(_USUAL_LENGTH, encoder.bert.config._longest_sequence)
-    recipe = encoder.recipe._replace(poolings=encoder.recipe.poolings or ("mean",), files=None)
-    return replace(encoder, tokenizer=encoder.tokenizer._cut_at(length), recipe=recipe)
+    shared = _SHARED.get()
+    if shared and os.fspath(name) in shared:
+        return shared[os.fspath(name)].encoder
+    encoder = open_encoder(name, for_tuning=for_tuning)
+    length = encoder.recipe.max_length or min(_USUAL_LENGTH, encoder.bert.config.longest_sequence)
+    encoder = encoder.configure(max_length=length)
+    if shared is not None:
+        shared[os.fspath(name)] = _Shared(encoder, {})
+    return encoder
 
 
 def encode(encoder: "TextEncoder", texts: Sequence[str], verbose: bool) -> np.ndarray:
@@ -86,3 +81,6 @@ def announce(work: str, seconds: float, verbose: bool) -> None:
     if seconds > _SECONDS_TO_WARN and not verbose:
         warnings.warn(f"{message}. Set `verbose` to see progress.", DvcosWarning, stacklevel=2)
     say(message, verbose)
+
+
+open_encoder = shared_encoder  # TEMPORARY

@@ -118,7 +118,7 @@ def predict(options: Namespace) -> None:
             cut += count
             unanswered += sum(row[0] in (None, []) for row in added)
             yield output.joined(header, rows, ours, added)
-        model.tokenizer._warn_of_cuts(cut, stream.documents)
+        model.tokenizer.warn_of_cuts(cut, stream.documents)
         output.report_unanswered(options, unanswered, stream.documents)
 
     output.write_predictions(options, stream, batches())

@@ -134,7 +134,7 @@ def _multitask(options: Namespace) -> _Embedder:
     if options.task and specs[0].pairs and not options.text:
         raise DvcosError(f"{options.task!r} has two texts a row. Name one with --text.")
     columns: Any = next((spec.columns for spec in specs if not spec.pairs), {})
-    return _Embedder(columns, model._embed, model.tokenizer._warn_of_cuts)
+    return _Embedder(columns, model._embed, model.tokenizer.warn_of_cuts)
 
 
 def _document_vectors(options: Namespace) -> _Embedder:
@@ -155,4 +155,4 @@ def _checkpoint(options: Namespace) -> _Embedder:
     model = import_quickly("dvcos_jax.bert").SentenceEncoder.from_pretrained(
         options.model, pooling=options.pooling, max_length=options.max_length, verbose=True
     )
-    return _Embedder({}, model._encode, model._loaded().tokenizer._warn_of_cuts)
+    return _Embedder({}, model.encode_counting_cuts, model.text_encoder().tokenizer.warn_of_cuts)

@@ -10,7 +10,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from dvcos_jax.classifier.pretrained import open_encoder
+from dvcos_jax.classifier.pretrained import shared_encoder
 from dvcos_jax.common.errors import DivergedError, DvcosError
 from dvcos_jax.common.files import as_path
 from dvcos_jax.common.model_folder import read_manifest
@@ -237,7 +237,7 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
         settings["class_weight"] = {as_text(label): float(w) for label, w in weights.items()}
     if isinstance(model, SupervisedEstimator):  # A folder may since have got other weights.
         if model.encoder is not None:
-            settings["encoder_weights"] = open_encoder(model.encoder, False).digest()
+            settings["encoder_weights"] = shared_encoder(model.encoder, False).digest()
         if model.vectors is not None:
             settings["vectors_weights"] = read_manifest(model.vectors)["arrays"]
     return settings

@@ -15,7 +15,6 @@ from typing import Any
 # For each old module, the classes that a pickle may name, with their modules and names today.
 _MOVED = {
     "bert.batching": {"Tokens": "bert.inputs.Tokens", "Sequences": "bert.inputs.Sequences"},
-    "bert.origins": {"Origin": "bert.model.Origin"},
     "bert.text_encoder": {"TextEncoder": "bert.encoder.TextEncoder"},
     "common.seen": {"Seen": "data.seen.Seen"},
     "common.strings": {"Strings": "common.arrays.Strings"},

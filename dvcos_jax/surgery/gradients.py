@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from dvcos_jax.surgery.linalg import explicit_mesh, spec_of, wide, with_automatic_axes
-from dvcos_jax.surgery.transformation import path_name
+from dvcos_jax.surgery.linalg import wide
+from dvcos_jax.surgery.transformation import explicit_mesh, path_name, spec_of, with_automatic_axes
 
 
 def stacked_value_and_grad(
@@ -56,7 +56,7 @@ def stacked_value_and_grad(
     def evaluate(params: Any, batches: Sequence[Any], key: jax.Array | None = None) -> Any:
         if not isinstance(batches, Sequence) or len(batches) != len(losses):
             raise ValueError(f"`batches` must be a list of {len(losses)}: one for each loss.")
-        trained, other_state, join = _parted(params)
+        trained, other_state, join = _split_state(params)
         results = []
         for task, (loss, batch, count) in enumerate(zip(losses, batches, parts, strict=True)):
             gradient = _gradient_of(loss, has_aux, join)
@@ -66,7 +66,7 @@ def stacked_value_and_grad(
             else:
                 part_keys = [jax.random.split(task_key, count) for task_key in keys]
                 inputs = (_cut(batch, count, task), *part_keys)
-                other_state, result = _accumulated(gradient, trained, other_state, inputs, count)
+                other_state, result = _accumulate(gradient, trained, other_state, inputs, count)
             results.append(result)
         if other_state is not None:
             _nnx().update(params, other_state)
@@ -85,7 +85,7 @@ def _nnx() -> Any:
     return sys.modules.get("flax.nnx")
 
 
-def _parted(params: Any) -> tuple[Any, Any, Callable[[Any, Any], Any]]:
+def _split_state(params: Any) -> tuple[Any, Any, Callable[[Any, Any], Any]]:
     """Returns what to differentiate, any other state of an NNX model, and a way to join the two."""
     nnx = _nnx()
     if nnx and isinstance(params, nnx.Module):
@@ -101,7 +101,7 @@ def _gradient_of(loss: Callable[..., Any], has_aux: bool, join: Any) -> Callable
     def run(trained: Any, other_state: Any, *arguments: Any) -> Any:
         model = join(trained, other_state)
         value, aux = loss(model, *arguments) if has_aux else (loss(model, *arguments), None)
-        return value, (aux, None if other_state is None else _parted(model)[1])
+        return value, (aux, None if other_state is None else _split_state(model)[1])
 
     def gradient(*arguments: Any) -> Any:
         (value, (aux, other_state)), grads = jax.value_and_grad(run, has_aux=True)(*arguments)
@@ -132,7 +132,7 @@ def _cut(batch: Any, count: int, task: int) -> Any:
     return jax.tree.map_with_path(cut, batch)
 
 
-def _accumulated(
+def _accumulate(
     gradient: Callable[..., Any], params: Any, other_state: Any, inputs: Any, count: int
 ) -> Any:
     """Runs `gradient` on each micro-batch in turn, and averages in at least float32."""

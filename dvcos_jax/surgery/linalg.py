@@ -1,47 +1,20 @@
-"""The two operations on whole gradients: their Gram matrix, and their weighted sum."""
+"""The linear algebra of the methods.
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+Only two operations touch whole gradients: their Gram matrix, and their weighted sum. The solvers
+that follow work on the cosines, a small matrix `[tasks, tasks]`.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import NamedSharding, PartitionSpec
-
-# FROM surgery.sharding: Lets the surgeries run on a mesh of explicit axes, as they do on one of
-# automatic axes.
-
-
-def explicit_mesh(tree: Any) -> Any:
-    """Returns the mesh whose explicit axes are part of some leaf's type, or None."""
-    for leaf in jax.tree.leaves(tree):
-        sharding = getattr(jax.typeof(leaf), "sharding", None)
-        if sharding is not None and sharding.mesh.explicit_axes:
-            return sharding.mesh
-    return None
-
-
-def spec_of(array: Any) -> tuple[Any, ...]:
-    """Returns the explicit axes of the mesh that each of the array's own axes is split over."""
-    return tuple(jax.typeof(array).sharding.spec)
-
-
-def with_automatic_axes(function: Callable[..., Any], mesh: Any, specs: Any) -> Callable[..., Any]:
-    """Leaves the sharding within a function to XLA, and splits its results as `specs` says.
-
-    `specs` is a prefix of those results, with a `PartitionSpec` for each part.
-    """
-
-    def sharding(spec: PartitionSpec) -> NamedSharding:
-        return NamedSharding(mesh, spec)
-
-    return jax.sharding.auto_axes(function, out_sharding=jax.tree.map(sharding, specs))
-
-
-# FROM surgery.gram:
 
 _PIECE = 1 << 14  # columns, so that a piece of every task stays in the cache
 # A gradient whose squared norm is outside these bounds is measured again, moved by a power of two.
 _SMALLEST, _LARGEST, _SHIFT = 2.0**-80, 2.0**100, 2.0**80
+_RIDGE = 1e-6  # about ten times float32's rounding
+_FLAT = 1e-6  # a slope counts as zero below this share of the terms that make it up
 
 
 class Geometry(NamedTuple):
@@ -147,20 +120,6 @@ def wide(array: jax.Array) -> jnp.dtype:
     return array.dtype if array.dtype.itemsize > 4 else jnp.dtype(jnp.float32)
 
 
-# FROM surgery.quadratic: Solves the small quadratic problems behind the methods. They work on the
-# cosines.
-
-_RIDGE = 1e-6  # about ten times float32's rounding
-_FLAT = 1e-6  # a slope counts as zero below this share of the terms that make it up
-
-
-class _Search(NamedTuple):
-    x: jax.Array
-    free: jax.Array  # which entries may be above zero
-    settled: jax.Array  # whether x is the best point with those entries
-    steps: jax.Array
-
-
 def definite(cosines: jax.Array) -> jax.Array:
     """Adds a ridge that outweighs rounding, so that dependent gradients have one solution."""
     deficit = jnp.maximum(-jnp.linalg.eigvalsh(cosines)[0], 0)
@@ -186,6 +145,13 @@ def equal_angles(cosines: jax.Array) -> jax.Array:
     """
     mix = least_squares(cosines, jnp.diag(cosines))
     return jnp.where(mix @ cosines @ mix < _FLAT, 0, mix)
+
+
+class _Search(NamedTuple):
+    x: jax.Array
+    free: jax.Array  # which entries may be above zero
+    settled: jax.Array  # whether x is the best point with those entries
+    steps: jax.Array
 
 
 def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -222,31 +188,3 @@ def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
 
     start = _Search(jnp.zeros_like(b), jnp.zeros(size, bool), jnp.array(True), jnp.array(0))
     return jax.lax.while_loop(unfinished, step, start).x
-
-
-# FROM surgery.fairness: Solves the bargaining problem behind FairGrad and Nash-MTL.
-
-_NEWTON_STEPS = 60
-
-
-@jax.jit
-def fair_weights(gram: jax.Array, scale: jax.Array, alpha: float) -> jax.Array:
-    """Returns the `w > 0` for which `G w = w^(-1 / alpha)`, where `G = scale^2 gram`.
-
-    That `w` minimises a convex function, so Newton's method finds it. The unknowns are the ratios
-    `z` of `w` to the solution for orthogonal gradients. A zero gradient gets the weight 0.
-    """
-    norms, cosines = norms_and_cosines(gram)
-    has_gradient = norms != 0
-    cosines = definite(cosines + jnp.diag(jnp.where(has_gradient, 0.0, 1.0)))
-    norms = jnp.where(has_gradient, norms, 1)
-    lengths = norms ** ((1 - alpha) / (1 + alpha))  # of `w_i g_i`, where `z` is 1
-
-    def improve(_: int, z: jax.Array) -> jax.Array:
-        wanted = z ** (-1 / alpha)
-        residual = lengths * wanted - cosines @ (lengths * z)
-        move = jnp.linalg.solve(cosines + jnp.diag(wanted / z / alpha), residual) / lengths
-        return z + move / jnp.maximum(1, (-move / z).max() / 0.75)  # No entry may reach zero.
-
-    z = jax.lax.fori_loop(0, _NEWTON_STEPS, improve, jnp.ones_like(norms))
-    return jnp.where(has_gradient, z * (norms * scale) ** (-2 * alpha / (1 + alpha)), 0)

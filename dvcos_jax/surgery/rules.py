@@ -1,6 +1,7 @@
 """Makes a surgery of a rule: one that weights whole gradients, or one that works on elements."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from dvcos_jax.surgery.linalg import least_squares, reciprocal, weighted_sum, wide
-from dvcos_jax.surgery.transformation import LOSSES, Mask, Operands, room_for, surgery_of
+from dvcos_jax.surgery.transformation import LOSSES, Mask, Operands, make_surgery, room_for
 
 Rule = Callable[..., tuple[jax.Array, Any]]
 Surgery: TypeAlias = optax.GradientTransformationExtraArgs
@@ -58,11 +59,11 @@ def from_rule(
       weights_losses: whether the weights apply to the other parameters too, as those of a weighted
         sum of the losses would.
     """
-    asked = _asked_for(rule)
+    asked = _extra_arguments(rule)
 
-    def combine(given: Operands, state: Any) -> tuple[list[jax.Array], jax.Array, Any]:
-        geometry = given.geometry
-        offered = {**given.losses, "scale": geometry.scale}
+    def combine(operands: Operands, state: Any) -> tuple[list[jax.Array], jax.Array, Any]:
+        geometry = operands.geometry
+        offered = {**operands.losses, "scale": geometry.scale}
         for name, is_needed in asked.items():
             if is_needed and name not in offered:
                 raise ValueError(
@@ -71,14 +72,14 @@ def from_rule(
                 )
         gram = geometry.scaled_gram if "scale" in asked else geometry.gram
         more = {name: offered[name] for name in asked if name in offered}
-        weights, state = _checked(rule(gram, given.key, state, **more), len(gram))
+        weights, state = _check_result(rule(gram, operands.key, state, **more), len(gram))
         combined = [
             weighted_sum(weights if flag or weights_losses else jnp.ones_like(weights), stack)
-            for stack, flag in zip(given.stacks, given.shared, strict=True)
+            for stack, flag in zip(operands.stacks, operands.shared, strict=True)
         ]
         return combined, weights, state
 
-    return surgery_of(combine, key, state, shared, num_tasks)
+    return make_surgery(combine, key, state, shared, num_tasks)
 
 
 def from_elementwise_rule(
@@ -103,12 +104,12 @@ def from_elementwise_rule(
       key: a random key. The rule gets a new one for each parameter and step, or else `None`.
     """
 
-    def combine(given: Operands, state: None) -> tuple[list[jax.Array], jax.Array, None]:
-        norms, scale = given.geometry.norms, given.geometry.scale
-        count = len(given.stacks)
-        keys = [None] * count if given.key is None else jax.random.split(given.key, count)
+    def combine(operands: Operands, state: None) -> tuple[list[jax.Array], jax.Array, None]:
+        norms, scale = operands.geometry.norms, operands.geometry.scale
+        count = len(operands.stacks)
+        keys = [None] * count if operands.key is None else jax.random.split(operands.key, count)
         combined, along = [], jnp.zeros_like(norms)
-        for stack, flag, own_key in zip(given.stacks, given.shared, keys, strict=True):
+        for stack, flag, own_key in zip(operands.stacks, operands.shared, keys, strict=True):
             if not flag:
                 combined.append(weighted_sum(jnp.ones_like(norms), stack))
                 continue
@@ -123,10 +124,24 @@ def from_elementwise_rule(
             shrunk = update.ravel() / scale.astype(update.dtype)
             along += (widened.reshape(len(norms), -1) @ shrunk).astype(jnp.float32)
         inverse = reciprocal(norms)
-        weights = least_squares(given.geometry.cosines, along * inverse) * (scale * inverse)
+        weights = least_squares(operands.geometry.cosines, along * inverse) * (scale * inverse)
         return combined, weights, state
 
-    return surgery_of(combine, key, None, shared, num_tasks)
+    return make_surgery(combine, key, None, shared, num_tasks)
+
+
+def from_gram(
+    weights: Callable[[jax.Array], jax.Array], shared: Mask, num_tasks: int | None
+) -> Surgery:
+    """Does what `from_rule` does, for `weights(gram)` that no common scale of the gradients moves.
+
+    It asks for `scale`, which keeps the Gram matrix within the range of float32.
+    """
+
+    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
+        return weights(gram), state
+
+    return from_rule(rule, shared=shared, num_tasks=num_tasks)
 
 
 def from_rule_by_task(
@@ -161,11 +176,18 @@ def require_key(key: Any, method: str) -> None:
 
 def require_positive(**numbers: Any) -> None:
     for name, x in numbers.items():
-        if not isinstance(x, jax.core.Tracer) and not (jnp.isscalar(x) and 0 < x < float("inf")):
+        if not isinstance(x, jax.core.Tracer) and not (jnp.isscalar(x) and 0 < x < math.inf):
             raise ValueError(f"`{name}` must be a positive number, not {x!r}.")
 
 
-def _asked_for(rule: Rule) -> dict[str, bool]:
+def require_nonnegative(name: str, x: Any, most: float = math.inf) -> None:
+    if isinstance(x, jax.core.Tracer) or (jnp.isscalar(x) and 0 <= x <= most and x < math.inf):
+        return
+    span = "of at least 0" if most == math.inf else f"from 0 to {most}"
+    raise ValueError(f"`{name}` must be a number {span}, not {x!r}.")
+
+
+def _extra_arguments(rule: Rule) -> dict[str, bool]:
     """Returns the further arguments that a rule names, and whether it needs each."""
     try:
         further = list(inspect.signature(rule).parameters.values())[3:]
@@ -185,7 +207,7 @@ def _asked_for(rule: Rule) -> dict[str, bool]:
     return asked
 
 
-def _checked(result: Any, tasks: int) -> tuple[jax.Array, Any]:
+def _check_result(result: Any, tasks: int) -> tuple[jax.Array, Any]:
     """Returns a rule's `(weights, state)`, after checking that each task has one weight."""
     if not isinstance(result, tuple) or len(result) != 2:
         raise ValueError("A rule must return `(weights, state)`, even if its state is None.")

@@ -35,7 +35,7 @@ def caching(folder: Path) -> Iterator[None]:
         firsts, places = _distinct(sequences)
         parts = []
         for rows in _in_files(firsts, sequences.lengths):
-            part = sequences._take(rows)
+            part = sequences.take(rows)
             path = folder / f"{_digest(encoder, (part.offsets, part.ids, part.type_ids))}.npy"
             if not path.exists():
                 vectors = embed(bert, pooling, part, verbose)

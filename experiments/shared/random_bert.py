@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from dvcos_jax.bert import Bert, BertConfig, Sequences
 from dvcos_jax.bert.config import config_json
-from dvcos_jax.bert.pretrained import precision
+from dvcos_jax.bert.model import fastest_dtype
 from dvcos_jax.multitask.batches import Stream
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.step import Params, TaskLoss, Trainer, batch_loss
@@ -38,7 +38,7 @@ def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
     A step has 32 texts of each of two tasks. All the texts have one length, so padding hinders
     neither library.
     """
-    dtype = precision(jax.devices()[0])
+    dtype = fastest_dtype(jax.devices()[0])
     sides = {surgery: _our_step(config, dtype, surgery) for surgery in ("sum", "pcgrad")}
     if find_spec("torch") and find_spec("transformers"):
         sides["torch"] = _peer_step(config, dtype)
@@ -72,7 +72,7 @@ def stacked_gradients(config: BertConfig) -> np.ndarray:
     stream = _random_stream(config, 8)
     params = trainer.start(_random_params(config, "float32", dropout=0)).params
     batches = {task: stream.micro_batches(task) for task in range(_TASKS)}
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_fastest_dtype("highest"):
         trainer._accumulate(params, batches, 0, _TASKS)
     return np.hstack([np.asarray(g).reshape(_TASKS, -1) for g in jax.tree.leaves(trainer._stack)])
 
@@ -119,7 +119,7 @@ def _gradient_error(config: BertConfig) -> float:
     bert, (head, *_) = _random_params(config, "float32")
     arguments = bert, head, next(_random_stream(config, 8).micro_batches(0)), jax.random.key(0)
     gradient = jax.jit(jax.grad(lambda *a: batch_loss(TaskLoss(_SPEC), "mean", *a)))
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_fastest_dtype("highest"):
         found, truth = (
             np.asarray(ravel_pytree(gradient(*jax.device_put(arguments, device)))[0])
             for device in (jax.devices()[0], jax.devices("cpu")[0])

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dvcos_jax.classifier.pretrained import open_encoder
+from dvcos_jax.classifier.pretrained import shared_encoder
 from dvcos_jax.data.tables import Corpus
 from dvcos_jax.evaluation.comparison import Comparison
 from dvcos_jax.runtime import run_record
@@ -87,7 +87,7 @@ def describe(corpus: Corpus, model: Any = None) -> list[Any]:
     """Returns the identity of a run of an estimator on a corpus."""
     settings = {} if model is None else model.get_params() | {"random_state": None}
     if settings.get("encoder"):
-        settings["encoder_weights"] = open_encoder(settings["encoder"], False).digest()
+        settings["encoder_weights"] = shared_encoder(settings["encoder"], False).digest()
     parts = (part for part in (corpus.train, corpus.test) if part)
     texts = [list(corpus.unlabeled), *((list(part.texts), part.labels) for part in parts)]
     return [settings, digest(texts)]

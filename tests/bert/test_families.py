@@ -21,7 +21,7 @@ from scipy import special
 
 from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.bert import Bert, BertConfig, BertTokenizer, SentenceEncoder, checkpoint
-from dvcos_jax.bert.encoder import from_stored, to_stored
+from dvcos_jax.bert.encoder import bert_from_stored, bert_to_stored
 from dvcos_jax.bert.inputs import first_fit, pack
 from dvcos_jax.bert.layers import distance_buckets
 from dvcos_jax.cli.main import main
@@ -204,7 +204,7 @@ def test_padded_and_packed_pairs_get_the_true_vectors(name, folder):
 
     @jax.jit
     def both(bert, tokens, packed):
-        return bert.embed(*tokens), bert._embed_packed(packed, "mean", None)
+        return bert.embed(*tokens), bert.embed_packed(packed, "mean", None)
 
     for found in both(Bert.from_pretrained(folder), sequences.pad(), packed_rows(sequences, 24)):
         np.testing.assert_allclose(found, true_vectors(name, sequences), atol=1e-5)
@@ -254,8 +254,8 @@ def test_a_tasks_head_is_left_out_and_the_rest_is_exported_and_stored(name, fold
         bert = Bert.from_pretrained(folder)
     tokenizer = BertTokenizer.from_pretrained(folder)
 
-    fields, arrays = to_stored(bert, tokenizer)
-    restored = from_stored(json.loads(json.dumps(fields)), arrays, "model")
+    fields, arrays = bert_to_stored(bert, tokenizer)
+    restored = bert_from_stored(json.loads(json.dumps(fields)), arrays, "model")
     for part in pickle.loads(pickle.dumps(restored)):
         part.save_pretrained(out := tmp_path / "out")
     np.testing.assert_equal(load_file(out / "model.safetensors"), random_weights(FAMILIES[name]))

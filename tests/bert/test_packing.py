@@ -22,9 +22,9 @@ def test_packed_sequences_embed_as_they_do_apart(tiny_bert, pooling):
 
     @jax.jit
     def all_three(bert, packed, tokens):
-        by_row = bert._embed_packed(packed, pooling, None, pool_by_row)
+        by_row = bert.embed_packed(packed, pooling, None, pool_by_row)
         apart = bert.embed(*tokens, pooling=pooling)
-        return bert._embed_packed(packed, pooling, None), by_row, apart
+        return bert.embed_packed(packed, pooling, None), by_row, apart
 
     together, by_row, apart = all_three(bert, packed, sequences.pad())
     np.testing.assert_allclose(together, apart, atol=1e-5)

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
 from dvcos_jax.bert import SentenceEncoder
 from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier import pretrained
 from dvcos_jax.classifier.targets import class_names
 from dvcos_jax.cli.main import main
@@ -217,7 +218,7 @@ def test_reused_vectors_bring_their_models_encoder(model, flat_bert, pets, tmp_p
         for encoder in (None, flat_bert)
     )
     brought.save(tmp_path / "second")
-    assert len({TextEncoder.open(tmp_path / name).digest() for name in ("first", "second")}) == 1
+    assert len({open_encoder(tmp_path / name).digest() for name in ("first", "second")}) == 1
     np.testing.assert_allclose(
         brought.predict_proba(["cats z"]), named.predict_proba(["cats z"]), atol=1e-5
     )

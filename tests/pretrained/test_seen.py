@@ -7,7 +7,7 @@ import pytest
 
 from dvcos_jax import DocClassifier
 from dvcos_jax.bert import Bert
-from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.common import model_folder
 from dvcos_jax.multitask import Task, train
 
@@ -23,7 +23,7 @@ def test_only_training_adds_to_it_and_every_link_passes_it_on(flat_bert, pets, t
     tuned_on, trained_on, frozen_on, dev = (pets(12, seed) for seed in range(4))
 
     def learnt(source):
-        seen = TextEncoder.open(source).seen
+        seen = open_encoder(source).seen
         return [seen.with_label(rows.texts).mean() for rows in (tuned_on, trained_on, frozen_on)]
 
     tuned = DocClassifier(encoder=flat_bert, features="bag", fine_tune=True)
@@ -61,6 +61,6 @@ def test_an_earlier_format_gives_its_own_texts_if_the_encoder_trained_on_them(
     for value in (trains, not trains):
         fields["settings"][setting] = value
         model_folder.save(tmp_path / str(value), fields["kind"], fields, arrays)
-        seen = TextEncoder.open(tmp_path / str(value)).seen
+        seen = open_encoder(tmp_path / str(value)).seen
         found.append(seen.with_label(["A good film", "never met"]).tolist())
     assert found == [[True, False], [False, False]]

@@ -12,8 +12,8 @@ from sklearn.linear_model import LogisticRegression
 
 from dvcos_jax import DocClassifier, load
 from dvcos_jax.bert import Bert, BertConfig, Sequences
-from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.model import words_of
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier.pretrained import encode
 from dvcos_jax.multitask import fine_tune
 from dvcos_jax.multitask.batches import Stream
@@ -56,7 +56,7 @@ def test_a_step_reads_the_positions_that_the_whole_table_gives():
 @pytest.mark.slow
 def test_tuning_learns_and_moves_only_the_words_that_it_reads(flat_bert, pets, monkeypatch):
     monkeypatch.setattr(fine_tune, "_FEWEST_STEPS", 400)  # The recipe is for pretrained weights.
-    encoder, rows = TextEncoder.open(flat_bert, for_tuning=True), pets(40)
+    encoder, rows = open_encoder(flat_bert, for_tuning=True), pets(40)
     before = np.array(words_of(encoder.bert))
     is_dog = np.array(rows.labels) == "dogs"
     members = sparse.csr_array(np.float32(np.stack([~is_dog, is_dog], axis=1)))

@@ -2,9 +2,11 @@
 
 import inspect
 import os
+import pkgutil
 import subprocess
 import sys
 from functools import cache
+from importlib import import_module
 
 import jax
 import jax.export
@@ -17,6 +19,7 @@ from jax.sharding import AxisType, PartitionSpec
 
 from dvcos_jax import surgery
 from dvcos_jax.settings.multitask import SURGERIES
+from dvcos_jax.surgery import methods
 
 EVERY_METHOD = pytest.mark.parametrize("name", SURGERIES)
 WEIGHT_LOSSES = ("uncertainty", "famo", "dwa", "grad_norm")
@@ -46,6 +49,22 @@ def compiled(name):
 def run(name, trunk=GRADS["trunk"], state=None, losses=LOSSES):
     state = method(name).init(PARAMS) if state is None else state
     return compiled(name)(GRADS | {"trunk": np.float32(trunk)}, state, losses)
+
+
+def test_the_modules_the_exports_and_the_setting_name_the_same_methods():
+    factories = {
+        name
+        for found in pkgutil.iter_modules(methods.__path__)
+        for name, value in vars(import_module(f"{methods.__name__}.{found.name}")).items()
+        if inspect.isfunction(value) and value.__module__.startswith(methods.__name__)
+        if "shared" in inspect.signature(value).parameters
+    }
+    exported = {
+        name
+        for name in surgery.__all__
+        if getattr(surgery, name).__module__.startswith(methods.__name__)
+    }
+    assert factories == exported == {"plain_sum" if name == "sum" else name for name in SURGERIES}
 
 
 @EVERY_METHOD

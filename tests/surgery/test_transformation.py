@@ -257,5 +257,5 @@ def test_bad_arguments_are_refused(call):
 
 def test_it_needs_only_jax_and_optax():
     heavy = "{'flax', 'sklearn', 'numba', 'tokenizers'}"
-    code = f"import sys, dvcos_jax.surgery; assert not {heavy} & set(sys.modules)"
+    code = f"import sys; from dvcos_jax.surgery import *; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

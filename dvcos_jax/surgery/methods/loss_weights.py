@@ -1,4 +1,16 @@
-"""FAMO: fast adaptive multitask optimisation (Liu et al. 2023)."""
+"""The methods that weight the tasks' losses by how they fall, and leave each gradient's direction.
+
+Their `update` needs `losses`, and their weights apply to the unshared parameters too. The first
+weights of each, for the losses 1 and 3:
+
+>>> for tx in uncertainty(), dwa(), grad_norm(), famo():
+...     update, _ = tx.update(jnp.eye(2), tx.init(jnp.zeros(2)), losses=[1.0, 3.0])
+...     print([round(x, 3) for x in update.tolist()])
+[0.5, 0.5]
+[1.0, 1.0]
+[1.0, 1.0]
+[0.75, 0.25]
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,11 +19,15 @@ import jax.numpy as jnp
 import optax
 
 from dvcos_jax.surgery.linalg import reciprocal
-from dvcos_jax.surgery.rules import Surgery, from_rule_by_task, require_positive
+from dvcos_jax.surgery.rules import (
+    Surgery,
+    from_rule_by_task,
+    require_nonnegative,
+    require_positive,
+)
 from dvcos_jax.surgery.transformation import Mask, surgery_states
 
-# FROM surgery.methods.uncertainty: Weighting the losses by each task's uncertainty (Kendall, Gal
-# and Cipolla 2018).
+_LEAST_LOSS, _LEAST_WEIGHT = 1e-8, 1e-3
 
 
 def uncertainty(
@@ -20,13 +36,7 @@ def uncertainty(
     """Weights each loss by `exp(-s) / 2`, and learns the log-variances `s`.
 
     They start at 0, and an Adam of their own lowers `sum(exp(-s) loss + s) / 2` (Kendall, Gal and
-    Cipolla 2018). So each weight tends to `1 / (2 loss)`. `update` needs `losses`. `from_rule`
-    describes the other arguments.
-
-    >>> tx = uncertainty()
-    >>> update, _ = tx.update(jnp.eye(2), tx.init(jnp.zeros(2)), losses=[1.0, 3.0])
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.5, 0.5]
+    Cipolla 2018). So each weight tends to `1 / (2 loss)`. `update` needs `losses`.
     """
     require_positive(learning_rate=learning_rate)
     adam = optax.adam(learning_rate)
@@ -44,9 +54,6 @@ def uncertainty(
     return from_rule_by_task(rule, start, shared=shared, num_tasks=num_tasks, weights_losses=True)
 
 
-# FROM surgery.methods.dwa: DWA: the dynamic weight average (Liu, Johns and Davison 2019).
-
-
 class LossWindows(NamedTuple):
     steps: jax.Array
     # The sums of the losses in the period under way, in the last one, and in the one before it.
@@ -62,13 +69,7 @@ def dwa(
 
     The weights are `tasks * softmax(r / temperature)`, where `r` is a loss's mean in the last
     `period` steps over its mean in the period before. They are 1 for the first two periods. In the
-    paper a period is an epoch (Liu, Johns and Davison 2019). `update` needs `losses`. `from_rule`
-    describes the other arguments.
-
-    >>> tx = dwa()
-    >>> update, _ = tx.update(jnp.eye(2), tx.init(jnp.zeros(2)), losses=[1.0, 3.0])
-    >>> [round(x, 3) for x in update.tolist()]
-    [1.0, 1.0]
+    paper a period is an epoch (Liu, Johns and Davison 2019). `update` needs `losses`.
     """
     require_positive(temperature=temperature, period=period)
 
@@ -84,11 +85,6 @@ def dwa(
         return weights, jax.tree.map(lambda a, b: jnp.where(steps >= period, a, b), ended, within)
 
     return from_rule_by_task(rule, start, shared=shared, num_tasks=num_tasks, weights_losses=True)
-
-
-# FROM surgery.methods.grad_norm: GradNorm: gradient normalisation (Chen et al. 2018).
-
-_LEAST_LOSS, _LEAST_WEIGHT = 1e-8, 1e-3
 
 
 class GradNormState(NamedTuple):
@@ -111,17 +107,10 @@ def grad_norm(
     and they are then scaled to sum to the number of tasks (Chen et al. 2018).
 
     The norms are over `shared`, which in the paper is the last shared layer. Adam sees them
-    relative to their mean. `update` needs `losses`, which must be positive. `from_rule` describes
-    the other arguments.
-
-    >>> tx = grad_norm()
-    >>> update, _ = tx.update(jnp.eye(2), tx.init(jnp.zeros(2)), losses=[1.0, 3.0])
-    >>> [round(x, 3) for x in update.tolist()]
-    [1.0, 1.0]
+    relative to their mean. `update` needs `losses`, which must be positive.
     """
     require_positive(learning_rate=learning_rate)
-    if not isinstance(alpha, jax.core.Tracer) and not (jnp.isscalar(alpha) and alpha >= 0):
-        raise ValueError(f"`alpha` must be a number of at least 0, not {alpha!r}.")
+    require_nonnegative("alpha", alpha)
     adam = optax.adam(learning_rate)
 
     def start(tasks: int) -> GradNormState:
@@ -145,11 +134,6 @@ def grad_norm(
     return from_rule_by_task(rule, start, shared=shared, num_tasks=num_tasks, weights_losses=True)
 
 
-# FROM surgery.methods.famo:
-
-_LEAST_LOSS_FAMO = 1e-8
-
-
 class FamoState(NamedTuple):
     logits: jax.Array
     adam: Any
@@ -170,12 +154,7 @@ def famo(
 
     `update` needs `losses`, which must be positive. Give it `revisited_losses` too: those of the
     previous batches, under the parameters as they are now. Without them it compares one batch with
-    the next, which spares a forward pass and is noisier. `from_rule` describes the other arguments.
-
-    >>> tx = famo()
-    >>> update, _ = tx.update(jnp.eye(2), tx.init(jnp.zeros(2)), losses=[1.0, 3.0])
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.75, 0.25]
+    the next, which spares a forward pass and is noisier.
     """
     require_positive(learning_rate=learning_rate)
     adam = optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(learning_rate))
@@ -192,14 +171,14 @@ def famo(
         revisited_losses: jax.Array | None = None,
     ) -> tuple[jax.Array, FamoState]:
         after = losses if revisited_losses is None else revisited_losses
-        falls = jnp.log(state.last_losses) - jnp.log(jnp.maximum(after, _LEAST_LOSS_FAMO))
+        falls = jnp.log(state.last_losses) - jnp.log(jnp.maximum(after, _LEAST_LOSS))
         slope = jax.grad(lambda logits: jax.nn.softmax(logits) @ falls)(state.logits)
         change, adam_state = adam.update(slope, state.adam, state.logits)
         moved = FamoState(state.logits + change, adam_state, state.last_losses)
         has_begun = state.last_losses.all()
         state = jax.tree.map(lambda new, old: jnp.where(has_begun, new, old), moved, state)
 
-        losses = jnp.maximum(losses, _LEAST_LOSS_FAMO)
+        losses = jnp.maximum(losses, _LEAST_LOSS)
         weights = jax.nn.softmax(state.logits) / losses
         return weights / weights.sum(), state._replace(last_losses=losses)
 

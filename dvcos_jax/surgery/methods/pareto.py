@@ -1,22 +1,36 @@
-"""CAGrad: conflict-averse gradient descent (Liu et al. 2021)."""
+"""The methods that solve a small convex problem, for a direction that harms no task.
 
-import math
+They lead towards the Pareto front, where no task can gain unless another loses. On two gradients
+that conflict, where PCGrad gives `[0.5, 1.5]`:
+
+>>> grads = jnp.array([[1.0, 0.0], [-1.0, 1.0]])
+>>> for tx in mgda(), cagrad(0.5), upgrad(), dual_proj(), nash_mtl(), fair_grad():
+...     print([round(x, 3) + 0 for x in tx.update(grads, tx.init(jnp.zeros(2)))[0].tolist()])
+[0.2, 0.4]
+[0.25, 0.5]
+[0.25, 0.75]
+[0.0, 0.5]
+[0.383, 0.924]
+[0.678, 1.496]
+"""
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from dvcos_jax.surgery.linalg import (
-    definite,
-    fair_weights,
-    nonnegative_minimum,
-    norms_and_cosines,
-    reciprocal,
+from dvcos_jax.surgery.linalg import definite, nonnegative_minimum, norms_and_cosines, reciprocal
+from dvcos_jax.surgery.rules import (
+    Surgery,
+    from_gram,
+    from_rule,
+    require_nonnegative,
+    require_positive,
 )
-from dvcos_jax.surgery.rules import Surgery, from_rule, require_positive
 from dvcos_jax.surgery.transformation import Mask
 
-# FROM surgery.methods.mgda: MGDA: the multiple-gradient descent algorithm (Sener and Koltun 2018).
+_BISECTIONS = 48
+_NEWTON_STEPS = 60
 
 
 def mgda(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
@@ -24,18 +38,9 @@ def mgda(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
 
     The weights minimise `|sum_i w_i g_i|`, with `w >= 0` and `sum(w) = 1`. The gradients are not
     normalised first, so the smallest one dominates, and a gradient of zero stops the shared
-    parameters for that step. `from_rule` describes the shapes, `shared` and `num_tasks`.
-
-    >>> tx = mgda()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.2, 0.4]
+    parameters for that step.
     """
-
-    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
-        return mgda_weights(gram), state
-
-    return from_rule(rule, shared=shared, num_tasks=num_tasks)
+    return from_gram(mgda_weights, shared, num_tasks)
 
 
 @jax.jit
@@ -50,30 +55,14 @@ def mgda_weights(gram: jax.Array) -> jax.Array:
     return y * reciprocal(y.sum())
 
 
-# FROM surgery.methods.cagrad:
-
-_BISECTIONS = 48
-
-
 def cagrad(c: float = 0.5, *, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Takes the direction near the mean gradient that is best for the worst task.
 
     The update is the `d` that maximises `min_i g_i . d` in the ball `|d - mean| <= c |mean|` (Liu
-    et al. 2021). As in TorchJD, it is not rescaled. `from_rule` describes the shapes, `shared` and
-    `num_tasks`.
-
-    >>> tx = cagrad(0.5)
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.25, 0.5]
+    et al. 2021). As in TorchJD, it is not rescaled.
     """
-    if not isinstance(c, jax.core.Tracer) and not (jnp.shape(c) == () and 0 <= c < math.inf):
-        raise ValueError(f"`c` must be a number of at least 0, not {c!r}.")
-
-    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
-        return cagrad_weights(gram, jnp.float32(c)), state
-
-    return from_rule(rule, shared=shared, num_tasks=num_tasks)
+    require_nonnegative("c", c)
+    return from_gram(lambda gram: cagrad_weights(gram, jnp.float32(c)), shared, num_tasks)
 
 
 @jax.jit
@@ -106,28 +95,13 @@ def cagrad_weights(gram: jax.Array, c: float) -> jax.Array:
     return 1 / len(gram) + inverse_norms * move_to(highest_level)
 
 
-# FROM surgery.methods.upgrad: UPGrad: the unconflicting projection of gradients (Quinton and Rey
-# 2024).
-
-
 def upgrad(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Averages the gradients' projections onto the directions that harm no task.
 
     Those directions are the cone of `d` with `g_j . d >= 0` for every `j` (Quinton and Rey 2024).
     TorchJD's default regulariser is larger than ours, which blurs a task with a small gradient.
-    `from_rule` describes the shapes, `shared` and `num_tasks`.
-
-    >>> import jax.numpy as jnp
-    >>> tx = upgrad()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.25, 0.75]
     """
-
-    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
-        return upgrad_weights(gram), state
-
-    return from_rule(rule, shared=shared, num_tasks=num_tasks)
+    return from_gram(upgrad_weights, shared, num_tasks)
 
 
 @jax.jit
@@ -141,33 +115,19 @@ def upgrad_weights(gram: jax.Array) -> jax.Array:
     return (1 + (norms @ added) * reciprocal(norms)) / len(gram)
 
 
-# FROM surgery.methods.dual_proj: DualProj: the projection of gradient episodic memory (Lopez-Paz
-# and Ranzato 2017).
-
-
 def dual_proj(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Projects the mean gradient onto the directions that harm no task.
 
     The update is the `d` nearest to the mean for which every `g_j . d >= 0` (Lopez-Paz and Ranzato
-    2017, equation 11). `from_rule` describes the arguments.
-
-    >>> import jax.numpy as jnp
-    >>> tx = dual_proj()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) + 0 for x in update.tolist()]
-    [0.0, 0.5]
+    2017, equation 11).
     """
 
-    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
+    def weights(gram: jax.Array) -> jax.Array:
         norms, cosines = norms_and_cosines(gram)
         added = nonnegative_minimum(definite(cosines), -cosines @ norms)
-        return (1 + added * reciprocal(norms)) / len(gram), state
+        return (1 + added * reciprocal(norms)) / len(gram)
 
-    return from_rule(rule, shared=shared, num_tasks=num_tasks)
-
-
-# FROM surgery.methods.nash_mtl: Nash-MTL: multi-task learning as a bargaining game (Navon et al.
-# 2022).
+    return from_gram(weights, shared, num_tasks)
 
 
 def nash_mtl(
@@ -177,12 +137,7 @@ def nash_mtl(
 
     The weights solve `G w = 1 / w` (Navon et al. 2022), here exactly and at every step. No task's
     scale matters, and the update has the length `sqrt(tasks)` until it is cut to `max_norm`, as in
-    TorchJD. `from_rule` describes the other arguments.
-
-    >>> tx = nash_mtl()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.383, 0.924]
+    TorchJD.
     """
     if max_norm is not None:
         require_positive(max_norm=max_norm)
@@ -197,20 +152,12 @@ def nash_mtl(
     return from_rule(rule, shared=shared, num_tasks=num_tasks)
 
 
-# FROM surgery.methods.fair_grad: FairGrad: fair resource allocation among tasks (Ban and Ji 2024).
-
-
 def fair_grad(alpha: float = 2.0, *, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Takes the direction that shares progress among the tasks by alpha-fairness.
 
     The weights solve `G w = w^(-1 / alpha)` (Ban and Ji 2024, equation 4). A small `alpha` is near
     the sum, 1 is Nash-MTL, and a large one is near MGDA's direction. The update's length is not in
-    proportion to the gradients'. `from_rule` describes the other arguments.
-
-    >>> tx = fair_grad()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.678, 1.496]
+    proportion to the gradients'.
     """
     require_positive(alpha=alpha)
 
@@ -218,3 +165,26 @@ def fair_grad(alpha: float = 2.0, *, shared: Mask = None, num_tasks: int | None 
         return fair_weights(gram, scale, jnp.float32(alpha)), state
 
     return from_rule(rule, shared=shared, num_tasks=num_tasks)
+
+
+@jax.jit
+def fair_weights(gram: jax.Array, scale: jax.Array, alpha: float) -> jax.Array:
+    """Returns the `w > 0` for which `G w = w^(-1 / alpha)`, where `G = scale^2 gram`.
+
+    That `w` minimises a convex function, so Newton's method finds it. The unknowns are the ratios
+    `z` of `w` to the solution for orthogonal gradients. A zero gradient gets the weight 0.
+    """
+    norms, cosines = norms_and_cosines(gram)
+    has_gradient = norms != 0
+    cosines = definite(cosines + jnp.diag(jnp.where(has_gradient, 0.0, 1.0)))
+    norms = jnp.where(has_gradient, norms, 1)
+    lengths = norms ** ((1 - alpha) / (1 + alpha))  # of `w_i g_i`, where `z` is 1
+
+    def improve(_: int, z: jax.Array) -> jax.Array:
+        wanted = z ** (-1 / alpha)
+        residual = lengths * wanted - cosines @ (lengths * z)
+        move = jnp.linalg.solve(cosines + jnp.diag(wanted / z / alpha), residual) / lengths
+        return z + move / jnp.maximum(1, (-move / z).max() / 0.75)  # No entry may reach zero.
+
+    z = jax.lax.fori_loop(0, _NEWTON_STEPS, improve, jnp.ones_like(norms))
+    return jnp.where(has_gradient, z * (norms * scale) ** (-2 * alpha / (1 + alpha)), 0)

@@ -1,4 +1,4 @@
-"""PCGrad: projecting conflicting gradients (Yu et al. 2020)."""
+"""PCGrad: projecting conflicting gradients (Yu et al. 2020; equation 7 of the minBERT report)."""
 
 from typing import Any
 
@@ -36,17 +36,12 @@ def pcgrad(key: jax.Array, *, shared: Mask = None, num_tasks: int | None = None)
     return from_rule(rule, key, shared=shared, num_tasks=num_tasks)
 
 
-def random_orders(key: jax.Array, tasks: int) -> jax.Array:
-    """Draws `[tasks, tasks]`, in which each row is its own order of the tasks."""
-    in_turn = jnp.broadcast_to(jnp.arange(tasks), (tasks, tasks))
-    return jax.random.permutation(key, in_turn, axis=1, independent=True)
-
-
 @jax.jit
 def pcgrad_weights(gram: jax.Array, orders: jax.Array) -> jax.Array:
     """Returns PCGrad's weights `[tasks]` for a Gram matrix `[tasks, tasks]`.
 
     Row `i` of `orders` is the order in which task `i` meets the tasks. It passes over itself.
+    Each `p_i` is kept as its weights on the gradients, so that `p_i . g_j` is `weights @ gram[j]`.
     """
     inverse_squares = reciprocal(jnp.diag(gram))
 
@@ -59,3 +54,9 @@ def pcgrad_weights(gram: jax.Array, orders: jax.Array) -> jax.Array:
         return jax.lax.scan(meet, own_gradient, order)[0]
 
     return jax.vmap(projected)(jnp.arange(len(gram)), orders).sum(axis=0)
+
+
+def random_orders(key: jax.Array, tasks: int) -> jax.Array:
+    """Draws `[tasks, tasks]`, in which each row is its own order of the tasks."""
+    in_turn = jnp.broadcast_to(jnp.arange(tasks), (tasks, tasks))
+    return jax.random.permutation(key, in_turn, axis=1, independent=True)

@@ -1,4 +1,16 @@
-"""GradVac: gradient vaccine (Wang et al. 2021)."""
+"""PCGrad's relatives, which turn, mask or align the gradients, and the two baselines.
+
+On two gradients that conflict, where PCGrad gives `[0.5, 1.5]`:
+
+>>> grads, key = jnp.array([[1.0, 0.0], [-1.0, 1.0]]), jax.random.key(0)
+>>> for tx in plain_sum(), grad_vac(key), imtl_g(), config(), aligned_mtl():
+...     print([round(x, 3) for x in tx.update(grads, tx.init(jnp.zeros(2)))[0].tolist()])
+[0.0, 1.0]
+[0.5, 1.5]
+[0.172, 0.414]
+[0.354, 0.854]
+[0.138, 0.415]
+"""
 
 from typing import Any
 
@@ -11,37 +23,36 @@ from dvcos_jax.surgery.methods.pcgrad import random_orders
 from dvcos_jax.surgery.rules import (
     Surgery,
     from_elementwise_rule,
+    from_gram,
     from_rule,
     from_rule_by_task,
     require_key,
+    require_nonnegative,
 )
 from dvcos_jax.surgery.transformation import Mask
 
-# FROM surgery.methods.plain_sum: The plain sum of the gradients, against which to compare the
-# other methods.
+_MOST_ALIKE = 1 - 1e-4  # A target of 1 would take an endless step to reach.
 
 
 def plain_sum(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Adds up the tasks' gradients, and keeps the same statistics as the other methods.
 
-    The update is `sum_i g_i`, the gradient of the summed loss. `from_rule` describes the shapes,
-    `shared` and `num_tasks`.
-
-    >>> tx = plain_sum()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> update.tolist()
-    [0.0, 1.0]
+    The update is `sum_i g_i`, the gradient of the summed loss.
     """
-
-    def rule(gram: jax.Array, key: None, state: None) -> tuple[jax.Array, None]:
-        return jnp.ones(len(gram)), state
-
-    return from_rule(rule, shared=shared, num_tasks=num_tasks)
+    return from_gram(lambda gram: jnp.ones(len(gram)), shared, num_tasks)
 
 
-# FROM surgery.methods.grad_vac:
+def random_weights(key: jax.Array, *, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
+    """Draws new weights at each step, as the softmax of standard normal numbers.
 
-_MOST_ALIKE = 1 - 1e-4  # A target of 1 would take an endless step to reach.
+    Lin et al. (2022) offer it as the baseline that any other method should beat.
+    """
+    require_key(key, "Random weighting")
+
+    def rule(gram: jax.Array, key: jax.Array, state: None) -> tuple[jax.Array, None]:
+        return jax.nn.softmax(jax.random.normal(key, (len(gram),), jnp.float32)), state
+
+    return from_rule(rule, key, shared=shared, num_tasks=num_tasks)
 
 
 def grad_vac(
@@ -53,16 +64,9 @@ def grad_vac(
     `beta` at each step. Each `p_i` starts as `g_i` and meets the other tasks in a random order.
     Where its cosine with `g_j` is under the target, it gains enough of `g_j` to reach it (Wang et
     al. 2021). The first step is therefore PCGrad's. `beta` is the paper's, and TorchJD's is 0.5.
-    `from_rule` describes the other arguments.
-
-    >>> tx = grad_vac(jax.random.key(0))
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.5, 1.5]
     """
     require_key(key, "GradVac")
-    if not isinstance(beta, jax.core.Tracer) and not (jnp.isscalar(beta) and 0 <= beta <= 1):
-        raise ValueError(f"`beta` must be a number from 0 to 1, not {beta!r}.")
+    require_nonnegative("beta", beta, most=1)
 
     def rule(gram: jax.Array, key: jax.Array, targets: jax.Array, scale: Any) -> tuple:
         weights, met = grad_vac_weights(gram, targets, random_orders(key, len(gram)))
@@ -90,9 +94,8 @@ def grad_vac_weights(
             cosine = jnp.clip(mix @ cosines[other] * reciprocal(length), -1, 1)
             target = targets[task, other]
             gain = length * (target * jnp.sqrt((1 - cosine**2) / (1 - target**2)) - cosine)
-            return mix.at[other].add(
-                jnp.where((other != task) & (cosine < target), gain, 0)
-            ), cosine
+            gain = jnp.where((other != task) & (cosine < target), gain, 0)
+            return mix.at[other].add(gain), cosine
 
         mix, met = jax.lax.scan(meet, jax.nn.one_hot(task, len(gram), dtype=gram.dtype), order)
         return mix, jnp.zeros_like(met).at[order].set(met)
@@ -101,19 +104,11 @@ def grad_vac_weights(
     return (norms @ mixes) * reciprocal(norms), met
 
 
-# FROM surgery.methods.grad_drop: GradDrop: gradient sign dropout (Chen et al. 2020).
-
-
 def grad_drop(key: jax.Array, *, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Keeps, for each element, either the tasks' positive gradients or their negative ones.
 
     The positive ones are kept with the chance `(1 + sum(g) / sum(|g|)) / 2`, which is their share
-    of the total size (Chen et al. 2020). Nothing leaks. `from_rule` describes the arguments.
-
-    >>> tx = grad_drop(jax.random.key(0))
-    >>> update, _ = tx.update(jnp.array([[1.0, 2.0], [-3.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> update.tolist() in ([1.0, 3.0], [-3.0, 3.0])
-    True
+    of the total size (Chen et al. 2020). Nothing leaks.
     """
     require_key(key, "GradDrop")
 
@@ -141,100 +136,50 @@ def _uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return (bits >> 8).astype(jnp.float32) * 2.0**-24
 
 
-# FROM surgery.methods.random_weights: Random gradient weighting (Lin et al. 2022).
-
-
-def random_weights(key: jax.Array, *, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
-    """Draws new weights at each step, as the softmax of standard normal numbers.
-
-    Lin et al. (2022) offer it as the baseline that any other method should beat. `from_rule`
-    describes the arguments.
-
-    >>> tx = random_weights(jax.random.key(0))
-    >>> update, _ = tx.update(jnp.eye(2), tx.init(jnp.zeros(2)))
-    >>> round(float(update.sum()), 3)
-    1.0
-    """
-    require_key(key, "Random weighting")
-
-    def rule(gram: jax.Array, key: jax.Array, state: None) -> tuple[jax.Array, None]:
-        return jax.nn.softmax(jax.random.normal(key, (len(gram),), jnp.float32)), state
-
-    return from_rule(rule, key, shared=shared, num_tasks=num_tasks)
-
-
-# FROM surgery.methods.imtl_g: IMTL-G: impartial multi-task learning, by the gradients (Liu et al.
-# 2021).
-
-
 def imtl_g(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Takes weights that sum to 1 and give the update the same projection on every gradient.
 
-    A weight may be negative (Liu et al. 2021). `from_rule` describes the arguments.
-
-    >>> import jax.numpy as jnp
-    >>> tx = imtl_g()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.172, 0.414]
+    A weight may be negative (Liu et al. 2021).
     """
 
-    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
+    def weights(gram: jax.Array) -> jax.Array:
         norms, cosines = norms_and_cosines(gram)
-        weights = equal_angles(cosines) * reciprocal(norms)
-        return weights * reciprocal(weights.sum()), state
+        mix = equal_angles(cosines) * reciprocal(norms)
+        return mix * reciprocal(mix.sum())
 
-    return from_rule(rule, shared=shared, num_tasks=num_tasks)
-
-
-# FROM surgery.methods.config: ConFIG: conflict-free inverse gradients (Liu, Chu and Thuerey 2025).
+    return from_gram(weights, shared, num_tasks)
 
 
 def config(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Takes the direction that has the same angle with every gradient.
 
     The update's length is the sum of the gradients' projections on that direction (Liu, Chu and
-    Thuerey 2025). `from_rule` describes the arguments.
-
-    >>> import jax.numpy as jnp
-    >>> tx = config()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.354, 0.854]
+    Thuerey 2025).
     """
 
-    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
+    def weights(gram: jax.Array) -> jax.Array:
         norms, cosines = norms_and_cosines(gram)
         mix = equal_angles(cosines)
         along = cosines @ mix
-        return (norms @ along) * reciprocal(mix @ along) * mix * reciprocal(norms), state
+        return (norms @ along) * reciprocal(mix @ along) * mix * reciprocal(norms)
 
-    return from_rule(rule, shared=shared, num_tasks=num_tasks)
-
-
-# FROM surgery.methods.aligned_mtl: Aligned-MTL: independent component alignment (Senushkin et al.
-# 2023).
+    return from_gram(weights, shared, num_tasks)
 
 
 def aligned_mtl(*, shared: Mask = None, num_tasks: int | None = None) -> Surgery:
     """Averages the gradients after making them orthogonal and of one length.
 
     With `J = U S V'`, the aligned gradients are the rows of `s U V'`, where `s` is the least
-    singular value above zero (Senushkin et al. 2023). `from_rule` describes the arguments.
-
-    >>> tx = aligned_mtl()
-    >>> update, _ = tx.update(jnp.array([[1.0, 0.0], [-1.0, 1.0]]), tx.init(jnp.zeros(2)))
-    >>> [round(x, 3) for x in update.tolist()]
-    [0.138, 0.415]
+    singular value above zero (Senushkin et al. 2023).
     """
 
-    def rule(gram: jax.Array, key: None, state: None, scale: Any) -> tuple[jax.Array, None]:
+    def weights(gram: jax.Array) -> jax.Array:
         norms, cosines = norms_and_cosines(gram)
         # This factor of `gram` has the singular values of J, and loses fewer digits than `gram`.
         values, vectors = spectrum(cosines)
         left, singular, _ = jnp.linalg.svd(norms[:, None] * vectors * jnp.sqrt(values)[None, :])
         is_real = (values[::-1] > 0) & (singular > 0)
         least = singular.min(where=is_real, initial=jnp.inf)
-        return left @ (jnp.where(is_real, least / singular, 0) * left.mean(axis=0)), state
+        return left @ (jnp.where(is_real, least / singular, 0) * left.mean(axis=0))
 
-    return from_rule(rule, shared=shared, num_tasks=num_tasks)
+    return from_gram(weights, shared, num_tasks)

@@ -10,8 +10,6 @@ import pytest
 
 from dvcos_jax import DvcosError
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
-from dvcos_jax.bert.encoder import TextEncoder
-from dvcos_jax.bert.model import ORIGINS, Origin
 from dvcos_jax.bert.pretrained import open_encoder, open_for_run
 from dvcos_jax.classifier import pretrained
 from dvcos_jax.data.seen import Seen
@@ -45,8 +43,7 @@ def readings(source):
     """Returns the pooling, the ids of "cats" and the length, as each user of encoders has them."""
     pooling, tokenizer = for_run(source)
     found = [(pooling, tokenizer.encode(["cats"]).ids.tolist(), tokenizer.max_length)]
-    _, bert, tokenizer, recipe = SentenceEncoder(source)._loaded()
-    for encoder in (TextEncoder("", bert, tokenizer, recipe), pretrained._open(source, False)):
+    for encoder in SentenceEncoder(source).text_encoder(), pretrained.shared_encoder(source, False):
         ids = encoder.sequences(["cats"]).ids.tolist()
         found.append((*encoder.recipe.poolings, ids, encoder.tokenizer.max_length))
     return found
@@ -80,9 +77,9 @@ def test_the_users_settings_and_a_presets_own_win(made):
 
 def test_a_classifier_reads_past_256_tokens_if_the_checkpoint_does(made, edit, monkeypatch):
     monkeypatch.setattr(pretrained, "_USUAL_LENGTH", 20)
-    assert pretrained.open_encoder(made, False).tokenizer.max_length == 40
+    assert pretrained.shared_encoder(made, False).tokenizer.max_length == 40
     (made / "modules.json").unlink()
-    assert pretrained.open_encoder(made, False).tokenizer.max_length == 20
+    assert pretrained.shared_encoder(made, False).tokenizer.max_length == 20
 
 
 @pytest.mark.parametrize("name", ["e5-small-v2", "models--intfloat--e5-base/snapshots/abc"])
@@ -104,30 +101,30 @@ def test_a_sentence_encoder_takes_another_prompt(made):
 @pytest.mark.parametrize("pooling", ["max", "pooler"])
 def test_a_trained_encoders_export_has_its_reading_and_what_it_learnt(tiny_bert, pooling, tmp_path):
     bert, out = Bert.from_pretrained(tiny_bert), tmp_path / "e5-small"
-    tokenizer = BertTokenizer.from_pretrained(tiny_bert, max_length=30)._with_prompt("a ")
-    ORIGINS[bert] = Origin.of_trained(tokenizer, pooling, Seen.of(["cats nap"]))
+    tokenizer = BertTokenizer.from_pretrained(tiny_bert, max_length=30).with_prompt("a ")
+    bert.set_origin(tokenizer, pooling, Seen.of(["cats nap"]))
     bert.save_pretrained(out)
     tokenizer.save_pretrained(out)
     for source in (out, exported(out, tmp_path / "again"), pickle.loads(pickle.dumps(bert))):
         found, reader = for_run(source)
         assert (found, reader.prompt, reader.max_length) == (pooling, "a ", 30)
-        encoder = pickle.loads(pickle.dumps(TextEncoder.open(source)))
+        encoder = pickle.loads(pickle.dumps(open_encoder(source)))
         assert encoder.seen.with_label(["Cats nap.", "dogs"]).tolist() == [True, False]
 
-    replaced = TextEncoder.open(exported(tiny_bert, out))
+    replaced = open_encoder(exported(tiny_bert, out))
     assert (replaced.recipe.poolings, len(replaced.seen.labelled)) == ((), 0)
 
 
 def test_a_damaged_record_of_texts_is_not_taken_for_none(copy):
     (copy / "seen.safetensors").write_bytes(b"cut")
     with pytest.raises(DvcosError, match=r"Cannot read seen\.safetensors"):
-        TextEncoder.open(copy)
+        open_encoder(copy)
 
 
 def test_a_pooling_that_we_lack_is_exported_and_never_replaced_unasked(made, edit, tmp_path):
     edit("1_Pooling/config.json", {"pooling_mode": "lasttoken"})
     export = exported(made, tmp_path / "export")
-    for opening in (for_run, TextEncoder.open):
+    for opening in (for_run, open_encoder):
         with pytest.raises(DvcosError, match="uses the pooling lasttoken"):
             opening(export)
     assert for_run(export, pooling="mean")[0] == "mean"
@@ -141,7 +138,7 @@ def test_a_revision_follows_the_name(tiny_bert, monkeypatch):
         return tiny_bert
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
-    for opening in (Bert.from_pretrained, BertTokenizer.from_pretrained, for_run, TextEncoder.open):
+    for opening in (Bert.from_pretrained, BertTokenizer.from_pretrained, for_run, open_encoder):
         opening("me/tiny@refs/pr/1")
     assert asked == {("me/tiny", "refs/pr/1"), ("me/tiny", tiny_bert.name)}
     for name, revision in (("me/tiny@", None), ("me/tiny@v1", "v2")):
@@ -152,7 +149,7 @@ def test_a_revision_follows_the_name(tiny_bert, monkeypatch):
 
 
 def test_a_folder_may_have_an_at_sign_in_its_name(copy):
-    assert TextEncoder.open(str(copy.rename(copy.with_name("tiny@home")))).name.endswith("@home")
+    assert open_encoder(str(copy.rename(copy.with_name("tiny@home")))).name.endswith("@home")
 
 
 def test_weights_in_torchs_format_get_the_line_that_converts_them(made):
@@ -160,23 +157,23 @@ def test_weights_in_torchs_format_get_the_line_that_converts_them(made):
     with pytest.raises(
         DvcosError, match=r"pytorch_model.bin.*SentenceTransformer\('.*copy'\).save"
     ):
-        pretrained.open_encoder(made, False)
+        pretrained.shared_encoder(made, False)
     (made / "modules.json").unlink()
     with pytest.raises(DvcosError, match=r"AutoModel.from_pretrained\(.*AutoTokenizer"):
-        pretrained.open_encoder(made, False)
+        pretrained.shared_encoder(made, False)
 
 
 def test_the_digest_follows_the_weights_and_the_recipe_and_not_the_name(
     made, edit, tiny_bert, tmp_path
 ):
-    first = TextEncoder.open(made).digest()
-    assert TextEncoder.open(shutil.copytree(made, tmp_path / "moved")).digest() == first
+    first = open_encoder(made).digest()
+    assert open_encoder(shutil.copytree(made, tmp_path / "moved")).digest() == first
     bert = Bert.from_pretrained(made)
     bert.layers[0].expand.bias[...] += 1
     bert.save_pretrained(made)
-    second = TextEncoder.open(made).digest()
+    second = open_encoder(made).digest()
     edit("1_Pooling/config.json", {"pooling_mode": "max"})
-    assert len({first, second, TextEncoder.open(made).digest()}) == 3
+    assert len({first, second, open_encoder(made).digest()}) == 3
 
 
 @pytest.mark.parametrize(
@@ -189,7 +186,7 @@ def test_the_digest_follows_the_weights_and_the_recipe_and_not_the_name(
     ],
 )
 def test_an_encoder_knows_a_script_that_it_cannot_read(tiny_bert, texts, is_read):
-    why = TextEncoder.open(tiny_bert).why_unreadable(texts)
+    why = open_encoder(tiny_bert).why_unreadable(texts)
     assert why is None if is_read else "multilingual-MiniLM" in why
 
 

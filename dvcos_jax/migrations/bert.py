@@ -1,0 +1,29 @@
+"""Reads what earlier releases stored of an encoder, and finds the classes that they pickled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+MOVED = {
+    "bert.initializers": {"Initializer": "bert.layers.Initializer"},
+    "surgery.methods.dwa": {"LossWindows": "surgery.methods.loss_weights.LossWindows"},
+    "surgery.methods.famo": {"FamoState": "surgery.methods.loss_weights.FamoState"},
+    "surgery.methods.grad_norm": {"GradNormState": "surgery.methods.loss_weights.GradNormState"},
+    "surgery.state": {"Known": "surgery.transformation._Shapes"},
+}
+
+
+def learnt_fingerprints(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Returns those of the texts whose labels the encoder in a model of format 1 or 2 has learnt.
+
+    Such a model records only its own texts, which count if the encoder trained on them.
+    """
+    settings, names = fields.get("settings", {}), []
+    # A classifier that took another's encoder, which may have been tuned, kept that one's name.
+    name = fields.get("pretrained", {}).get("name")
+    if name and (settings.get("fine_tune") or settings.get("encoder", name) != name):
+        names = ["seen_labelled"]
+    elif fields.get("kind") == "multitask" and not settings["frozen"]:
+        names = [f"seen/{task}" for task in range(len(fields["tasks"]))]
+    return np.concatenate([np.empty(0, np.uint64), *(arrays[key] for key in names)])
