@@ -22,6 +22,32 @@ def document_frequencies(counts: sparse.csr_array) -> np.ndarray:
     return frequencies
 
 
+def count_texts(ids: np.ndarray, offsets: np.ndarray, texts: np.ndarray, words: int) -> np.ndarray:
+    """Counts the distinct texts that hold each id from 0 to under `words`.
+
+    Row `i` is `ids[offsets[i]:offsets[i + 1]]`, and `texts` has one number for a text's copies.
+    """
+    totals = np.zeros(words, np.int64)
+    _add_texts(ids, offsets, np.argsort(texts), texts, totals, np.full(words, -1))
+    return totals
+
+
+@compiled
+def _add_texts(
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    rows: np.ndarray,
+    texts: np.ndarray,
+    totals: np.ndarray,
+    last_text: np.ndarray,
+) -> None:
+    for row in rows:
+        for word in ids[offsets[row] : offsets[row + 1]]:
+            if 0 <= word < len(totals) and last_text[word] != texts[row]:
+                totals[word] += 1
+                last_text[word] = texts[row]
+
+
 def binarize(counts: sparse.csr_array) -> sparse.csr_array:
     """Returns the matrix with ones in place of the counts."""
     return sparse.csr_array(

@@ -26,7 +26,7 @@ from scipy import sparse
 
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
-from dvcos_jax.text.counts import stacked
+from dvcos_jax.text.counts import count_texts, stacked
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer, WordIds, encode
 
 FEWEST_TO_SHOW = 5  # distinct texts that hold a word
@@ -226,7 +226,7 @@ def word_frequencies(
     vocabulary: Vocabulary, counts: sparse.csr_array, texts: np.ndarray
 ) -> np.ndarray:
     """Counts the distinct texts that hold each word. `texts` has one number for a text's copies."""
-    return _count_texts(counts.indices, counts.indptr, texts, len(vocabulary.words))
+    return count_texts(counts.indices, counts.indptr, texts, len(vocabulary.words))
 
 
 def ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
@@ -257,7 +257,7 @@ def _frequent_words(
     """Returns the words that are in enough texts, their frequencies, and the texts' ids."""
     seen: dict[str, int] = defaultdict(count().__next__)
     ids, offsets = encode(texts, seen.__getitem__, tokenizer, folding)
-    frequencies = _count_texts(ids, offsets, np.arange(len(offsets) - 1), len(seen))
+    frequencies = count_texts(ids, offsets, np.arange(len(offsets) - 1), len(seen))
     words = sorted(compress(seen, frequencies >= min_documents))
     if folding == Folding.PLAIN_FORMS_UNSORTED:
         words.sort(key=lambda word: crc32(word.encode(errors="surrogatepass")))
@@ -265,29 +265,6 @@ def _frequent_words(
     renumbered = np.full(len(seen) + 2, UNKNOWN, np.int32)  # the last two for ids below zero
     renumbered[old] = np.arange(len(words))
     return words, frequencies[old], WordIds(renumbered[ids], offsets)
-
-
-def _count_texts(ids: np.ndarray, offsets: np.ndarray, texts: np.ndarray, words: int) -> np.ndarray:
-    """Counts the distinct `texts` in whose rows each word's id is found."""
-    totals = np.zeros(words, np.int64)
-    _add_texts(ids, offsets, np.argsort(texts), texts, totals, np.full(words, -1))
-    return totals
-
-
-@compiled
-def _add_texts(
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    rows: np.ndarray,
-    texts: np.ndarray,
-    totals: np.ndarray,
-    last_text: np.ndarray,
-) -> None:
-    for row in rows:
-        for word in ids[offsets[row] : offsets[row + 1]]:
-            if 0 <= word < len(totals) and last_text[word] != texts[row]:
-                totals[word] += 1
-                last_text[word] = texts[row]
 
 
 def _frequent_keys(chunks: list["_Chunk"], min_documents: int) -> tuple[np.ndarray, np.ndarray]:
