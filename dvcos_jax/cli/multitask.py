@@ -18,7 +18,7 @@ from dvcos_jax.common.model_folder import claimed
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
 from dvcos_jax.data.columns import Layout
-from dvcos_jax.data.examples import parted, read_examples
+from dvcos_jax.data.examples import read_grouped_examples
 from dvcos_jax.multitask import MultitaskModel, Task, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
 from dvcos_jax.multitask.evaluate import decoded, predictions
@@ -80,7 +80,7 @@ def evaluate(options: Namespace) -> None:
     spec = model._task(options.task).spec
     model._verbose = True
     layout = _layout(options, spec)
-    examples, _ = read_examples(options.source, layout, allowed_scores(spec), spec.classes)
+    examples, *_ = read_grouped_examples(options.source, layout, allowed_scores(spec), spec.classes)
     scores = model._score(examples, spec.name)
     print(json.dumps(scores) if options.json else reports.describe_scores(scores))
 
@@ -112,7 +112,7 @@ def predict(options: Namespace) -> None:
         """Yields each batch with its predictions, then reports cut and unanswered texts."""
         cut = unanswered = 0
         for header, rows, texts in stream:
-            outputs, count = model._outputs(parted(texts, stream.layout), spec.name)
+            outputs, count = model._outputs(texts, spec.name)
             found = predictions(spec, outputs)
             added = list(map(cells, by_text(found, texts) if spec.by_word else found))
             cut += count

@@ -20,13 +20,11 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.model_folder import claimed
 from dvcos_jax.common.progress import say
-from dvcos_jax.data import cells, streams
-from dvcos_jax.data import corpus as sources
-from dvcos_jax.data.benchmarks import BENCHMARKS
-from dvcos_jax.data.corpus import read_corpus, read_unlabeled
+from dvcos_jax.data import streams
+from dvcos_jax.data.corpus import read_corpus, read_unlabeled, read_with_rows
 from dvcos_jax.data.labels import typed_labels
 from dvcos_jax.data.seen import SeenError
-from dvcos_jax.data.tables import Corpus, Row
+from dvcos_jax.data.tables import Corpus
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.regressor import DocRegressor
 from dvcos_jax.estimators.supervised import open_sources
@@ -220,14 +218,15 @@ def audit(options: Namespace) -> None:
     out = as_path(options.out)
     output.refuse_to_overwrite(options)
     streams.check_destination(out)
-    corpus, header, rows = _read(options)
+    say(f"Reading {options.source}")
+    corpus, header, rows = read_with_rows(options.source, given_layout(options))
     train = corpus.train
     unlabeled = corpus.unlabeled if model.vectors is None else None
     suspects = model.audit(train.texts, train.labels, unlabeled, groups=train.groups)
 
     as_typed = corpus.columns.get("typed_labels") and not (train.tagged or options.numeric)
     typed = typed_labels(list(set(train.labels))) if as_typed else {}
-    own = [[cells.cell(rows[s.row], place) for place in range(len(header))] for s in suspects]
+    own = [rows[suspect.row].cells for suspect in suspects]
     span = max(train.labels) - min(train.labels) if options.numeric else 1
     decimals = output.decimals_for(span)
     added = [_cells(s, rows[s.row].where, options.source, typed, decimals) for s in suspects]
@@ -242,23 +241,6 @@ def audit(options: Namespace) -> None:
         print(json.dumps({"out": options.out, "documents": len(suspects), **counts}))
     else:
         print(f"Wrote {len(suspects):,} rows to {options.out}, the most doubtful first.\n{told}.")
-
-
-def _read(options: Namespace) -> tuple[Corpus, list[str], list[Row]]:
-    """Returns the corpus, with the header and the whole rows of its labelled texts."""
-    source, layout = options.source, given_layout(options)
-    say(f"Reading {source}")
-    if source in BENCHMARKS:
-        corpus = sources.read_corpus(source, None, None, layout)
-        train = corpus.train
-        places = train.ids or [str(number) for number in range(len(train.labels))]
-        parts = zip(places, train.texts, train.labels, strict=True)
-        return corpus, ["text", "label"], [Row(place, rest) for place, *rest in parts]
-    table, rows = sources.all_rows(source, layout)
-    texts = list(map(cells.text_reader(table, layout), rows))
-    corpus, labelled = sources.labelled_corpus(source, table, rows, texts, layout, "are not listed")
-    sources.require_variety(source, corpus, layout)
-    return corpus, table.header, labelled
 
 
 def _cells(

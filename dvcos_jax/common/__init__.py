@@ -1,1 +1,1 @@
-"""Storage, threads, memory, metrics, progress and errors: one module each."""
+"""What every part uses: errors, files, a saved model's folder and its arrays, and progress."""

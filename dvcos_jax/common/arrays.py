@@ -1,7 +1,4 @@
-"""Compresses a small model's arrays, and loses nothing.
-
-It does best on what shrinking leaves: numbers of a few distinct values, and rising whole numbers.
-"""
+"""Arrays as a model stores them: many strings in two arrays, and lossless compression."""
 
 import zlib
 from collections.abc import Iterable, Mapping
@@ -11,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-# FROM common.strings: Many strings in two arrays, so that a saved model maps them and decodes only
-# what it needs.
+_PALETTE = ".palette"  # ends the name of the array that lists another's values
+_MOST_VALUES = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Strings:
-    """A list of strings. String `i` is the UTF-8 of `data[offsets[i]:offsets[i + 1]]`."""
+    """A list of strings. String `i` is the UTF-8 of `data[offsets[i]:offsets[i + 1]]`.
+
+    A saved model maps the two arrays, and decodes only the strings that it needs.
+    """
 
     data: np.ndarray
     offsets: np.ndarray
@@ -45,36 +45,35 @@ class Strings:
         return cls(arrays[name], arrays[f"{name}_offsets"])
 
 
-# FROM common.packing:
-
-_PALETTE = ".palette"  # ends the name of the array that lists another's values
-_MOST_VALUES = 256
-
-
 def pack(arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Returns each array's description, and the arrays to save in their place."""
-    described, packed = {}, {}
+    """Compresses a small model's arrays. Returns their descriptions, and the arrays to save.
+
+    It does best on what shrinking leaves: few distinct values, and rising whole numbers.
+    """
+    descriptions, packed = {}, {}
     for name, array in arrays.items():
         bits = np.ascontiguousarray(array).reshape(-1).view(f"<u{array.itemsize}")
         palette, rising = np.unique(bits), False
         strategy = zlib.Z_DEFAULT_STRATEGY
         if array.itemsize > 1 and 0 < len(palette) <= min(_MOST_VALUES, len(bits) // 4):
             packed[name + _PALETTE] = palette
-            bits, strategy = _places_in(palette, bits), zlib.Z_RLE
+            bits, strategy = _palette_indices(palette, bits), zlib.Z_RLE
         elif array.dtype.kind in "iu" and (bits[1:] >= bits[:-1]).all():
             bits, rising = np.diff(bits, prepend=bits.dtype.type(0)), True
         # Like bytes go together, since the high ones hardly vary.
         planes = bits.view(np.uint8).reshape(-1, bits.itemsize).T.tobytes()
         compressor = zlib.compressobj(strategy=strategy)
         packed[name] = np.frombuffer(compressor.compress(planes) + compressor.flush(), np.uint8)
-        described[name] = [array.dtype.str, list(array.shape), rising]
-    return described, packed
+        descriptions[name] = [array.dtype.str, list(array.shape), rising]
+    return descriptions, packed
 
 
-def unpack(described: Mapping[str, Any], packed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def unpack(
+    descriptions: Mapping[str, Any], packed: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     """Returns the arrays that `pack` was given."""
     arrays = {}
-    for name, (dtype, shape, rising) in described.items():
+    for name, (dtype, shape, rising) in descriptions.items():
         planes = np.frombuffer(zlib.decompress(packed[name].tobytes()), np.uint8)
         width = np.dtype(dtype).itemsize
         if name + _PALETTE in packed:
@@ -87,9 +86,9 @@ def unpack(described: Mapping[str, Any], packed: Mapping[str, np.ndarray]) -> di
     return arrays
 
 
-def _places_in(palette: np.ndarray, bits: np.ndarray) -> np.ndarray:
+def _palette_indices(palette: np.ndarray, bits: np.ndarray) -> np.ndarray:
     if bits.itemsize > 2:
         return np.searchsorted(palette, bits).astype(np.uint8)
-    places = np.zeros(1 << 16, np.uint8)  # A table is far quicker, and the vectors are large.
-    places[palette] = np.arange(len(palette))
-    return places[bits]
+    indices = np.zeros(1 << 16, np.uint8)  # A table is far quicker, and the vectors are large.
+    indices[palette] = np.arange(len(palette))
+    return indices[bits]

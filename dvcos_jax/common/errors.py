@@ -1,4 +1,7 @@
-"""The error and the warning that a user can act on."""
+"""The error and the warning that a user can act on, and how messages quote users' text.
+
+Control characters are shown as escapes, so that no terminal acts on them.
+"""
 
 import re
 import sys
@@ -6,13 +9,44 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
-# FROM common.terminal: Shows the control characters of users' text as escapes, so that no terminal
-# acts on them.
-
 # Control codes, the marks that reverse the direction of a line, and what XML has no place for.
 _CONTROLS = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+
+
+class _Message(Exception):
+    """Gives its message as one line of plain text, whatever users' names and labels it quotes."""
+
+    def __str__(self) -> str:
+        return escape_line(super().__str__())
+
+
+class DvcosError(_Message, ValueError):
+    """Bad input, a bad setting or a failed run. The message names the cause and the remedy."""
+
+
+class DivergedError(DvcosError):
+    """Training failed for its settings, which a search over settings can note and pass by."""
+
+
+class DvcosWarning(_Message, UserWarning):
+    """Something that the run worked around, and that the user should know of."""
+
+
+class RestartWarning(DvcosWarning):
+    """A folder holds an unfinished run that this one cannot resume."""
+
+
+def listed(items: Sequence[object], most: int = 10) -> str:
+    """Lists the first few items for a message, and counts the rest."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(repr, items[:most])) + more
+
+
+def function_name(function: object) -> str:
+    """Names a user's function for a message, or for a saved model, which holds no code."""
+    return getattr(function, "__qualname__", type(function).__name__)
 
 
 def escape(text: str) -> str:
@@ -52,40 +86,3 @@ class _Escaping:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
-
-
-# FROM common.errors:
-
-
-class _Message(Exception):
-    """Gives its message as one line of plain text, whatever users' names and labels it quotes."""
-
-    def __str__(self) -> str:
-        return escape_line(super().__str__())
-
-
-class DvcosError(_Message, ValueError):
-    """Bad input, a bad setting or a failed run. The message names the cause and the remedy."""
-
-
-class DivergedError(DvcosError):
-    """Training failed for its settings, which a search over settings can note and pass by."""
-
-
-class DvcosWarning(_Message, UserWarning):
-    """Something that the run worked around, and that the user should know of."""
-
-
-class RestartWarning(DvcosWarning):
-    """A folder holds an unfinished run that this one cannot resume."""
-
-
-def listed(items: Sequence[object], most: int = 10) -> str:
-    """Lists the first few items for a message, and counts the rest."""
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(repr, items[:most])) + more
-
-
-def function_name(function: object) -> str:
-    """Names a user's function for a message, or for a saved model, which holds no code."""
-    return getattr(function, "__qualname__", type(function).__name__)

@@ -1,7 +1,4 @@
-"""Locks that keep two processes, or two threads, from writing to one place.
-
-The operating system frees a lock when its process ends, so a killed run leaves nothing to clean up.
-"""
+"""Paths as users give them, files that are written whole or not at all, and locks."""
 
 import os
 import tempfile
@@ -13,7 +10,7 @@ from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 
-# FROM common.paths: Turns the name of a file or folder, as a user gives it, into a path.
+LOCK_PREFIX = ".dvcos-lock-"
 
 
 def as_path(name: str | os.PathLike[str]) -> Path:
@@ -30,9 +27,6 @@ def require_apart(out: Any, source: Any, what: str) -> None:
     paths = [as_path(path) for path in (out, source) if path]
     if len(paths) == 2 and all(map(os.path.exists, paths)) and paths[0].samefile(paths[1]):
         raise DvcosError(f"The output {paths[0]} is {what}. Choose another name.")
-
-
-# FROM common.replacing: Writes a file whole, or not at all.
 
 
 @contextmanager
@@ -58,11 +52,6 @@ def replacing(path: Path) -> Iterator[Path]:
         ) from error
 
 
-# FROM common.locking:
-
-LOCK_PREFIX = ".dvcos-lock-"
-
-
 class LockedError(Exception):
     """Another process or thread holds the lock."""
 
@@ -71,7 +60,8 @@ class LockedError(Exception):
 def locked(folder: Path, name: str, *, wait: bool) -> Iterator[None]:
     """Holds the lock `name` in `folder`. Without `wait`, a taken lock raises `LockedError`.
 
-    The folder is made if it is missing, and is removed again if the block puts nothing in it.
+    The folder is made if it is missing, and is removed again if the block puts nothing in it. The
+    operating system frees a lock when its process ends, so a killed run leaves nothing to clean up.
     """
     from filelock import FileLock, Timeout  # A command that only reads is spared this import.
 

@@ -25,54 +25,7 @@ from safetensors.numpy import save_file
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import LOCK_PREFIX, LockedError, as_path, locked
 from dvcos_jax.common.version import VERSION
-
-# FROM common.array_files: Reads a saved model's safetensors file, which is named by its checksum.
-
-ARRAY_FILE = re.compile(r"dvcos-[0-9a-f]{8}\.safetensors")
-_KINDS_OF_NUMBER = {"F": "f", "I": "i", "U": "u"}
-
-
-def map_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Checks the file against its name, and maps its arrays into memory.
-
-    safetensors would copy them. Its file is a header's length, the JSON header, and the data. The
-    file is opened once, so a save that removes it meanwhile does no harm.
-    """
-    with path.open("rb") as file:
-        if _name_for(_checksum_of(file, 0)) != path.name:
-            raise ValueError(f"{path.name} fails its checksum")
-        # Copy-on-write arrays count as writable, so they fit the kernels that training compiled.
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    data = 8 + int.from_bytes(memory[:8], "little")
-
-    def view(dtype: str, shape: list[int], data_offsets: list[int]) -> np.ndarray:
-        number = f"<{_KINDS_OF_NUMBER[dtype[0]]}{int(dtype[1:]) // 8}"
-        return np.ndarray(shape, number, memory, data + data_offsets[0])
-
-    return {name: view(**entry) for name, entry in json.loads(memory[8:data]).items()}
-
-
-def checksum(path: Path, so_far: int = 0) -> int:
-    """Returns the file's CRC-32, continued from `so_far`."""
-    with path.open("rb") as file:
-        return _checksum_of(file, so_far)
-
-
-def name_by_checksum(path: Path) -> str:
-    return _name_for(checksum(path))
-
-
-def _checksum_of(file: BinaryIO, so_far: int) -> int:
-    while piece := file.read(1 << 20):
-        so_far = zlib.crc32(piece, so_far)
-    return so_far
-
-
-def _name_for(crc: int) -> str:
-    return f"dvcos-{crc:08x}.safetensors"
-
-
-# FROM common.storage:
+from dvcos_jax.migrations.data import has_checksum
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
@@ -83,6 +36,7 @@ TUNING = "tuning-"  # of each that the fine-tuning of a classifier's encoder mad
 SEQUENCE = "sequence-"  # and of each that its sequence network made
 _LIBRARY = "dvcos_jax"
 _STAGING = ".dvcos-saving-"
+_ARRAY_FILE = re.compile(r"dvcos-[0-9a-f]{8}\.safetensors")
 
 Folder = str | os.PathLike[str]
 
@@ -95,10 +49,72 @@ class Contents(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
+def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    """Writes a model whole or not at all, and then removes what earlier saves have left."""
+    folder = as_path(folder)
+    check_destination(folder)
+    with _report_write_errors(folder), locked(folder, "save", wait=True):
+        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
+            name = _stage(Path(staging), kind, fields, arrays)
+            Path(staging, "arrays").replace(folder / name)
+            Path(staging, MANIFEST).replace(folder / MANIFEST)
+        for path in folder.iterdir():
+            if _is_from_a_save(path) and path.name != name:
+                with suppress(OSError):  # Windows keeps a file while a loaded model maps it
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def load(folder: Folder) -> Contents:
+    """Reads the manifest and maps the arrays, once both have passed their checksums."""
+    folder = as_path(folder)
+    while True:
+        saved_at = _last_save(folder)
+        manifest = read_manifest(folder)
+        with interpreting(folder):
+            _check_manifest(folder, manifest)
+            try:
+                return Contents(folder, manifest, map_arrays(folder / manifest["arrays"]))
+            except FileNotFoundError:
+                if _last_save(folder) == saved_at:
+                    raise
+
+
+def read_manifest(folder: Folder) -> dict[str, Any]:
+    """Reads a model's manifest without checking it, or says why the folder holds no model."""
+    folder = as_path(folder)
+    path = folder / MANIFEST
+    if path.is_file():
+        with interpreting(folder):
+            manifest = json.loads(path.read_bytes())
+        if isinstance(manifest, dict) and manifest.get("library") == _LIBRARY:
+            return manifest
+    if (folder / UNFINISHED).is_dir():
+        best = folder / UNFINISHED / "best"
+        other = f", or use its best model so far, {best}" if best.is_dir() else ""
+        raise DvcosError(f"{folder} holds an unfinished run. Repeat it to resume{other}.")
+    cause = f"it has no {MANIFEST} of ours" if folder.is_dir() else "there is no such folder"
+    raise DvcosError(f"{folder} is not a model: {cause}. Give a folder written by `out` or `save`.")
+
+
+def kind_of(folder: Folder) -> str | None:
+    """Returns the kind of model in a folder, or `None` where `load` would refuse it at once."""
+    try:
+        return read_manifest(folder).get("kind")
+    except (DvcosError, OSError):
+        return None
+
+
+def size_of(folder: Path) -> int:
+    """Returns the bytes of the model in a folder."""
+    return sum(
+        (folder / name).stat().st_size for name in (MANIFEST, read_manifest(folder)["arrays"])
+    )
+
+
 def check_destination(folder: Folder) -> None:
     """Refuses a folder that cannot take a model, so that a long run can fail at its start."""
     folder = as_path(folder)
-    with _writing(folder):
+    with _report_write_errors(folder):
         if _is_occupied(folder):
             try:
                 read_manifest(folder)
@@ -123,7 +139,7 @@ def claimed(folder: Folder, run: str = "run") -> Iterator[None]:
     check_destination(folder)
     with ExitStack() as stack:
         try:
-            with _writing(folder):
+            with _report_write_errors(folder):
                 stack.enter_context(locked(folder, run, wait=False))
         except LockedError as error:
             raise DvcosError(
@@ -131,21 +147,6 @@ def claimed(folder: Folder, run: str = "run") -> Iterator[None]:
                 f"folder."
             ) from error
         yield
-
-
-def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-    """Writes a model whole or not at all, and then removes what earlier saves have left."""
-    folder = as_path(folder)
-    check_destination(folder)
-    with _writing(folder), locked(folder, "save", wait=True):
-        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
-            name = _stage(Path(staging), kind, fields, arrays)
-            Path(staging, "arrays").replace(folder / name)
-            Path(staging, MANIFEST).replace(folder / MANIFEST)
-        for path in folder.iterdir():
-            if _is_from_a_save(path) and path.name != name:
-                with suppress(OSError):  # Windows keeps a file while a loaded model maps it
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def discard_checkpoints(folder: Folder) -> None:
@@ -159,19 +160,25 @@ def discard_checkpoints(folder: Folder) -> None:
         unfinished.rmdir()
 
 
-def load(folder: Folder) -> Contents:
-    """Reads the manifest and maps the arrays, once both have passed their checksums."""
-    folder = as_path(folder)
-    while True:
-        saved_at = _last_save(folder)
-        manifest = read_manifest(folder)
-        with interpreting(folder):
-            _check_manifest(folder, manifest)
-            try:
-                return Contents(folder, manifest, map_arrays(folder / manifest["arrays"]))
-            except FileNotFoundError:
-                if _last_save(folder) == saved_at:
-                    raise
+def header(kind: str) -> dict[str, Any]:
+    """Returns the fields that open every stored form, in a folder or in a pickle."""
+    return {
+        "library": _LIBRARY,
+        "library_version": VERSION,
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+    }
+
+
+def check_version(name: object, fields: Mapping[str, Any]) -> None:
+    """Refuses a stored form that is newer than this release."""
+    version = fields["format_version"]
+    require(type(version) is int and version >= 1, "format_version")
+    if version > FORMAT_VERSION:
+        raise DvcosError(
+            f"{name} was saved by dvcos_jax {fields['library_version']} in format {version}, "
+            f"and version {VERSION} reads formats up to {FORMAT_VERSION}. Upgrade dvcos_jax."
+        )
 
 
 @contextmanager
@@ -204,64 +211,47 @@ def require(sound: object, field: str) -> None:
         raise ValueError(f"{field!r} in {MANIFEST} does not fit the model")
 
 
-def read_manifest(folder: Folder) -> dict[str, Any]:
-    """Reads a model's manifest without checking it, or says why the folder holds no model."""
-    folder = as_path(folder)
-    path = folder / MANIFEST
-    if path.is_file():
-        with interpreting(folder):
-            manifest = json.loads(path.read_bytes())
-        if isinstance(manifest, dict) and manifest.get("library") == _LIBRARY:
-            return manifest
-    if (folder / UNFINISHED).is_dir():
-        best = folder / UNFINISHED / "best"
-        other = f", or use its best model so far, {best}" if best.is_dir() else ""
-        raise DvcosError(f"{folder} holds an unfinished run. Repeat it to resume{other}.")
-    cause = f"it has no {MANIFEST} of ours" if folder.is_dir() else "there is no such folder"
-    raise DvcosError(f"{folder} is not a model: {cause}. Give a folder written by --out or `save`.")
+def map_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Checks the file against its name, and maps its arrays into memory.
+
+    safetensors would copy them. Its file is a header's length, the JSON header, and the data. The
+    file is opened once, so a save that removes it meanwhile does no harm.
+    """
+    with path.open("rb") as file:
+        if _array_file_name(_crc(file)) != path.name:
+            raise ValueError(f"{path.name} fails its checksum")
+        # Copy-on-write arrays count as writable, so they fit the kernels that training compiled.
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    data = 8 + int.from_bytes(memory[:8], "little")
+
+    def view(dtype: str, shape: list[int], data_offsets: list[int]) -> np.ndarray:
+        number = f"<{dtype[0].lower()}{int(dtype[1:]) // 8}"  # from F32, I64 or U8
+        return np.ndarray(shape, number, memory, data + data_offsets[0])
+
+    return {name: view(**entry) for name, entry in json.loads(memory[8:data]).items()}
 
 
-def size_of(folder: Path) -> int:
-    """Returns the bytes of the model in a folder."""
-    return sum(
-        (folder / name).stat().st_size for name in (MANIFEST, read_manifest(folder)["arrays"])
-    )
+def checksum(path: Path, so_far: int = 0) -> int:
+    """Returns the file's CRC-32, continued from `so_far`."""
+    with path.open("rb") as file:
+        return _crc(file, so_far)
 
 
-def kind_of(folder: Folder) -> str | None:
-    """Returns the kind of model in a folder, or `None` where `load` would refuse it at once."""
-    try:
-        return read_manifest(folder).get("kind")
-    except (DvcosError, OSError):
-        return None
+def _crc(file: BinaryIO, so_far: int = 0) -> int:
+    while piece := file.read(1 << 20):
+        so_far = zlib.crc32(piece, so_far)
+    return so_far
 
 
-def header(kind: str) -> dict[str, Any]:
-    """Returns the fields that open every stored form, in a folder or in a pickle."""
-    return {
-        "library": _LIBRARY,
-        "library_version": VERSION,
-        "format_version": FORMAT_VERSION,
-        "kind": kind,
-    }
-
-
-def check_version(name: object, fields: Mapping[str, Any]) -> None:
-    """Refuses a stored form that is newer than this release."""
-    version = fields["format_version"]
-    require(type(version) is int and version >= 1, "format_version")
-    if version > FORMAT_VERSION:
-        raise DvcosError(
-            f"{name} was saved by dvcos_jax {fields['library_version']} in format {version}, "
-            f"and version {VERSION} reads formats up to {FORMAT_VERSION}. Upgrade dvcos_jax."
-        )
+def _array_file_name(crc: int) -> str:
+    return f"dvcos-{crc:08x}.safetensors"
 
 
 def _stage(staging: Path, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
     """Writes both files through to the disk, and returns the name that the arrays must get."""
     # safetensors scrambles an array that is not contiguous.
     save_file({k: np.ascontiguousarray(v) for k, v in arrays.items()}, staging / "arrays")
-    name = name_by_checksum(staging / "arrays")
+    name = _array_file_name(checksum(staging / "arrays"))
     manifest = header(kind) | {"arrays": name, **fields}
     manifest = json.loads(json.dumps(manifest))  # as a reader will see it
     manifest["checksum"] = _manifest_checksum(manifest)
@@ -275,10 +265,9 @@ def _stage(staging: Path, kind: str, fields: Mapping[str, Any], arrays: Mapping[
 
 def _check_manifest(folder: Path, manifest: dict[str, Any]) -> None:
     check_version(folder, manifest)
-    has_checksum = manifest["format_version"] >= 2 or "checksum" in manifest
-    if has_checksum and manifest["checksum"] != _manifest_checksum(manifest):
+    if has_checksum(manifest) and manifest["checksum"] != _manifest_checksum(manifest):
         raise ValueError(f"{MANIFEST} has changed since it was saved")
-    require(ARRAY_FILE.fullmatch(manifest["arrays"]), "arrays")
+    require(_ARRAY_FILE.fullmatch(manifest["arrays"]), "arrays")
 
 
 def _manifest_checksum(manifest: Mapping[str, Any]) -> str:
@@ -297,7 +286,7 @@ def _last_save(folder: Path) -> tuple[int, int] | None:
 
 
 def _is_from_a_save(path: Path) -> bool:
-    return path.name.startswith(_STAGING) or bool(ARRAY_FILE.fullmatch(path.name))
+    return path.name.startswith(_STAGING) or bool(_ARRAY_FILE.fullmatch(path.name))
 
 
 def _is_occupied(folder: Path) -> bool:
@@ -311,7 +300,7 @@ def _is_occupied(folder: Path) -> bool:
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def _report_write_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, SafetensorError) as error:

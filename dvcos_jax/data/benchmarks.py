@@ -1,4 +1,7 @@
-"""Reads the named benchmarks straight from their archives."""
+"""The named benchmarks, which are read straight from their archives, and the demo corpus.
+
+A benchmark's file is found in `DVCOS_DATA`, in the cache, or at its official source.
+"""
 
 import ast
 import hashlib
@@ -23,9 +26,6 @@ from dvcos_jax.common.progress import say
 from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.settings.fields import one_of
 
-# FROM data.downloads: Finds a benchmark's file: in `DVCOS_DATA`, in the cache, or at its official
-# source.
-
 
 @dataclass(frozen=True)
 class Source:
@@ -41,13 +41,168 @@ class Source:
     git_blob: str | None = None
 
 
+IMDB = Source(
+    name="aclImdb_v1.tar.gz",
+    url="https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz",
+    sha256="c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe",
+    copies=("aclImdb.tar.xz",),
+)
+IMDB_SIZES = {
+    "train/neg": 12_500,
+    "train/pos": 12_500,
+    "train/unsup": 50_000,
+    "test/neg": 12_500,
+    "test/pos": 12_500,
+}
+POLARITY = Source(
+    name="review_polarity.tar.gz",
+    url="https://www.cs.cornell.edu/people/pabo/movie-review-data/review_polarity.tar.gz",
+    sha256="fc0dccc2671af5db3c5d8f81f77a1ebfec953ecdd422334062df61ede36b2179",
+    copies=("polarity-v2.jsonl.xz",),
+)
+POLARITY_SIZES = {"neg": 1000, "pos": 1000}
+NEWSGROUPS = Source(
+    name="20news-bydate.tar.gz",
+    url="https://ndownloader.figshare.com/files/5975967",
+    sha256="8f1b2514ca22a5ade8fbb9cfa5727df95fa587f4c87b786e15c759fa66d95610",
+    copies=("newsgroups-six.jsonl.xz",),
+)
+NEWSGROUPS_SIZES = {"train": 3226, "test": 2147}
+# The three pairs of Wang and Manning 2012.
+NEWSGROUP_PAIRS = {
+    "athr": ("alt.atheism", "talk.religion.misc"),
+    "xgraph": ("comp.windows.x", "comp.graphics"),
+    "bbcrypt": ("rec.sport.baseball", "sci.crypt"),
+}
+# Only modules that every distribution ships: Debian, for one, packages tkinter apart.
+_DEMO_SUBJECTS = {
+    "concurrency": "asyncio concurrent multiprocessing threading queue sched selectors",
+    "files": "pathlib shutil tarfile zipfile tempfile gzip bz2 lzma glob fileinput filecmp _pyio",
+    "internet": "email http urllib smtplib imaplib ftplib poplib",
+    "language": "importlib inspect typing ast dis enum dataclasses functools pkgutil runpy",
+    "numbers": "_pydecimal fractions statistics random numbers",
+    "testing": "unittest doctest pdb bdb trace traceback timeit",
+}
+_DEMO_MIN_WORDS = 6
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def benchmark_texts(name: str, part: str = "train") -> tuple[list[str], list[Any]]:
+    """Returns the texts and the labels of a benchmark, which is downloaded if it is missing.
+
+    >>> texts, labels = benchmark_texts("demo", "test")
+    >>> len(texts) == len(labels) > 100
+    True
+
+    Args:
+      name: one that `dvcos train` takes, such as `"imdb"` or `"polarity"`.
+      part: `"train"`, `"test"` or `"unlabeled"`, whose labels are all None.
+    """
+    one_of(*BENCHMARKS).check("name", name)
+    one_of("train", "test", "unlabeled").check("part", part)
+    corpus = BENCHMARKS[name]()
+    unlabeled = Labelled(corpus.unlabeled, [None] * len(corpus.unlabeled))
+    rows = {"train": corpus.train, "test": corpus.test, "unlabeled": unlabeled}[part]
+    if rows is None or not len(rows.texts):
+        raise DvcosError(f"The benchmark {name} has no {part} texts. Take its 'train' part.")
+    return list(rows.texts), list(rows.labels)
+
+
+def imdb() -> Corpus:
+    """Loads IMDB (Maas et al. 2011) by file number, which keeps one film's reviews together."""
+    path = locate(IMDB)
+    with _report_damage(path, IMDB):
+        reviews = sorted(
+            (int(match[3]), match[2], match[1], text)
+            for match, text in _read_tar(path, r"aclImdb/((\w+/\w+)/(\d+)_\d+)\.txt")
+        )
+        _check_sizes(Counter(folder for _, folder, _, _ in reviews), IMDB_SIZES)
+
+    def part(*folders: str) -> Labelled:
+        return _as_labelled((t, f.split("/")[1], name) for _, f, name, t in reviews if f in folders)
+
+    unlabeled = part("train/unsup")
+    return Corpus(
+        train=part("train/neg", "train/pos"),
+        test=part("test/neg", "test/pos"),
+        unlabeled=unlabeled.texts,
+        unlabeled_ids=unlabeled.ids or [],
+    )
+
+
+def polarity() -> Corpus:
+    """Loads Polarity v2.0 (Pang and Lee 2004). Files cv000 to cv099 are the first of ten folds."""
+    path = locate(POLARITY)
+    name = r"((neg|pos)/cv(\d)\d\d_\d+)"
+    with _report_damage(path, POLARITY):
+        if path.name == POLARITY.name:
+            found = _read_tar(path, rf"txt_sentoken/{name}\.txt")
+        else:
+            found = _read_json_lines(path, name, "{id}")
+        reviews = sorted((match[1], match[2], int(match[3]), text) for match, text in found)
+        _check_sizes(Counter(label for _, label, _, _ in reviews), POLARITY_SIZES)
+    ids, labels, folds, texts = zip(*reviews, strict=True)
+    return Corpus(Labelled(list(texts), list(labels), list(ids)), folds=list(folds))
+
+
+def newsgroups() -> Corpus:
+    """Loads six of the 20 Newsgroups (Lang 1995), split by date, headerless, by post number."""
+    path = locate(NEWSGROUPS)
+    groups = "|".join(re.escape(group) for pair in NEWSGROUP_PAIRS.values() for group in pair)
+    name = rf"(train|test)/({groups})/(\d+)"
+    with _report_damage(path, NEWSGROUPS):
+        if path.name == NEWSGROUPS.name:
+            whole = _read_tar(path, f"20news-bydate-{name}", "latin-1")
+            found: Iterable = ((match, text.partition("\n\n")[2]) for match, text in whole)
+        else:
+            found = _read_json_lines(path, name, "{split}/{id}")
+        posts = sorted((match[1], match[2], int(match[3]), text) for match, text in found)
+        _check_sizes(Counter(split for split, _, _, _ in posts), NEWSGROUPS_SIZES)
+
+    def part(split: str) -> Labelled:
+        return _as_labelled((t, group, f"{group}/{n}") for s, group, n, t in posts if s == split)
+
+    return Corpus(part("train"), part("test"))
+
+
+def demo() -> Corpus:
+    """Labels the standard library's docstrings by subject, and holds out one in five by hash."""
+    library = Path(sysconfig.get_path("stdlib"))
+    subject_of = {
+        text: (subject, name)
+        for subject, modules in _DEMO_SUBJECTS.items()
+        for module in modules.split()
+        for name, text in _find_docstrings(library, module)
+        if len(text.split()) >= _DEMO_MIN_WORDS
+    }
+    if {subject for subject, _ in subject_of.values()} != set(_DEMO_SUBJECTS):
+        raise DvcosError(
+            f"The demo reads the standard library's .py files, and {library} lacks them. "
+            f"Use a Python that ships its sources, or train on a CSV file."
+        )
+    subjects, names = map(list, zip(*subject_of.values(), strict=True))
+    everything = Labelled(list(subject_of), subjects, names)
+    held_out = [zlib.crc32(text.encode(errors="replace")) % 5 == 0 for text in everything.texts]
+    return Corpus(
+        train=everything.take(i for i, out in enumerate(held_out) if not out),
+        test=everything.take(i for i, out in enumerate(held_out) if out),
+    )
+
+
+BENCHMARKS: Mapping[str, Callable[[], Corpus]] = {
+    "imdb": imdb,
+    "polarity": polarity,
+    "newsgroups": newsgroups,
+    "demo": demo,
+}
+
+
 def locate(source: Source) -> Path:
     """Returns the file's path. A download is checked against its hash and cached."""
     if folder := os.environ.get("DVCOS_DATA"):
         for name in (source.name, *source.copies):
             if (path := Path(folder, name).expanduser()).is_file():
                 return path
-
     return _download(source, folder)
 
 
@@ -99,164 +254,12 @@ def _git_blob(path: Path) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
-# FROM data.docstrings: Builds the demo corpus: the docstrings of Python's standard library,
-# labelled by subject.
-
-# Only modules that every distribution ships: Debian, for one, packages tkinter apart.
-SUBJECTS = {
-    "concurrency": "asyncio concurrent multiprocessing threading queue sched selectors",
-    "files": "pathlib shutil tarfile zipfile tempfile gzip bz2 lzma glob fileinput filecmp _pyio",
-    "internet": "email http urllib smtplib imaplib ftplib poplib",
-    "language": "importlib inspect typing ast dis enum dataclasses functools pkgutil runpy",
-    "numbers": "_pydecimal fractions statistics random numbers",
-    "testing": "unittest doctest pdb bdb trace traceback timeit",
-}
-MIN_WORDS = 6
-_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-
-
-def demo() -> Corpus:
-    """Collects this Python's distinct docstrings, and holds out one in five by its text's hash."""
-    library = Path(sysconfig.get_path("stdlib"))
-    subject_of = {
-        text: (subject, name)
-        for subject, modules in SUBJECTS.items()
-        for module in modules.split()
-        for name, text in _docstrings(library, module)
-        if len(text.split()) >= MIN_WORDS
-    }
-    if {subject for subject, _ in subject_of.values()} != set(SUBJECTS):
-        raise DvcosError(
-            f"The demo reads the standard library's .py files, and {library} lacks them. "
-            f"Use a Python that ships its sources, or train on a CSV file."
-        )
-    subjects, names = map(list, zip(*subject_of.values(), strict=True))
-    everything = Labelled(list(subject_of), subjects, names)
-    held_out = [zlib.crc32(text.encode(errors="replace")) % 5 == 0 for text in everything.texts]
-    return Corpus(
-        train=everything.take(i for i, out in enumerate(held_out) if not out),
-        test=everything.take(i for i, out in enumerate(held_out) if out),
-    )
-
-
-def _docstrings(library: Path, module: str) -> Iterator[tuple[str, str]]:
-    """Yields the "file:line" and the text of each docstring of a module, without importing it."""
-    for path in sorted([*library.glob(f"{module}.py"), *library.glob(f"{module}/**/*.py")]):
-        if "test" in path.relative_to(library).parts:
-            continue
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, _DOCUMENTED) and (text := ast.get_docstring(node)):
-                yield f"{path.relative_to(library).as_posix()}:{getattr(node, 'lineno', 1)}", text
-
-
-# FROM data.benchmarks:
-
-IMDB = Source(
-    name="aclImdb_v1.tar.gz",
-    url="https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz",
-    sha256="c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe",
-    copies=("aclImdb.tar.xz",),
-)
-IMDB_SIZES = {
-    "train/neg": 12_500,
-    "train/pos": 12_500,
-    "train/unsup": 50_000,
-    "test/neg": 12_500,
-    "test/pos": 12_500,
-}
-POLARITY = Source(
-    name="review_polarity.tar.gz",
-    url="https://www.cs.cornell.edu/people/pabo/movie-review-data/review_polarity.tar.gz",
-    sha256="fc0dccc2671af5db3c5d8f81f77a1ebfec953ecdd422334062df61ede36b2179",
-    copies=("polarity-v2.jsonl.xz",),
-)
-POLARITY_SIZES = {"neg": 1000, "pos": 1000}
-NEWSGROUPS = Source(
-    name="20news-bydate.tar.gz",
-    url="https://ndownloader.figshare.com/files/5975967",
-    sha256="8f1b2514ca22a5ade8fbb9cfa5727df95fa587f4c87b786e15c759fa66d95610",
-    copies=("newsgroups-six.jsonl.xz",),
-)
-NEWSGROUPS_SIZES = {"train": 3226, "test": 2147}
-# The three pairs of Wang and Manning 2012.
-NEWSGROUP_PAIRS = {
-    "athr": ("alt.atheism", "talk.religion.misc"),
-    "xgraph": ("comp.windows.x", "comp.graphics"),
-    "bbcrypt": ("rec.sport.baseball", "sci.crypt"),
-}
-
-
-def imdb() -> Corpus:
-    """Loads IMDB (Maas et al. 2011) by file number, which keeps one film's reviews together."""
-    path = locate(IMDB)
-    with _reading(path, IMDB):
-        reviews = sorted(
-            (int(match[3]), match[2], match[1], text)
-            for match, text in _members(path, r"aclImdb/((\w+/\w+)/(\d+)_\d+)\.txt")
-        )
-        _check_sizes(Counter(folder for _, folder, _, _ in reviews), IMDB_SIZES)
-
-    def part(*folders: str) -> Labelled:
-        return _labelled((t, f.split("/")[1], name) for _, f, name, t in reviews if f in folders)
-
-    unlabeled = part("train/unsup")
-    return Corpus(
-        train=part("train/neg", "train/pos"),
-        test=part("test/neg", "test/pos"),
-        unlabeled=unlabeled.texts,
-        unlabeled_ids=unlabeled.ids or [],
-    )
-
-
-def polarity() -> Corpus:
-    """Loads Polarity v2.0 (Pang and Lee 2004). Files cv000 to cv099 are the first of ten folds."""
-    path = locate(POLARITY)
-    name = r"((neg|pos)/cv(\d)\d\d_\d+)"
-    with _reading(path, POLARITY):
-        if path.name == POLARITY.name:
-            found = _members(path, rf"txt_sentoken/{name}\.txt")
-        else:
-            found = _json_lines(path, name, "{id}")
-        reviews = sorted((match[1], match[2], int(match[3]), text) for match, text in found)
-        _check_sizes(Counter(label for _, label, _, _ in reviews), POLARITY_SIZES)
-    ids, labels, folds, texts = zip(*reviews, strict=True)
-    return Corpus(Labelled(list(texts), list(labels), list(ids)), folds=list(folds))
-
-
-def newsgroups() -> Corpus:
-    """Loads six of the 20 Newsgroups (Lang 1995), split by date, headerless, by post number."""
-    path = locate(NEWSGROUPS)
-    groups = "|".join(re.escape(group) for pair in NEWSGROUP_PAIRS.values() for group in pair)
-    name = rf"(train|test)/({groups})/(\d+)"
-    with _reading(path, NEWSGROUPS):
-        if path.name == NEWSGROUPS.name:
-            whole = _members(path, f"20news-bydate-{name}", "latin-1")
-            found: Iterable = ((match, text.partition("\n\n")[2]) for match, text in whole)
-        else:
-            found = _json_lines(path, name, "{split}/{id}")
-        posts = sorted((match[1], match[2], int(match[3]), text) for match, text in found)
-        _check_sizes(Counter(split for split, _, _, _ in posts), NEWSGROUPS_SIZES)
-
-    def part(split: str) -> Labelled:
-        return _labelled((t, group, f"{group}/{n}") for s, group, n, t in posts if s == split)
-
-    return Corpus(part("train"), part("test"))
-
-
-BENCHMARKS: Mapping[str, Callable[[], Corpus]] = {
-    "imdb": imdb,
-    "polarity": polarity,
-    "newsgroups": newsgroups,
-    "demo": demo,
-}
-
-
-def _labelled(rows: Iterable[tuple[str, str, str]]) -> Labelled:
+def _as_labelled(rows: Iterable[tuple[str, str, str]]) -> Labelled:
     texts, labels, ids = map(list, zip(*rows, strict=True))
     return Labelled(texts, labels, ids)
 
 
-def _members(
+def _read_tar(
     path: Path, pattern: str, encoding: str = "utf-8"
 ) -> Iterator[tuple[re.Match[str], str]]:
     """Yields the match and text of each file in a tar archive whose name matches `pattern`.
@@ -273,7 +276,7 @@ def _members(
                 yield match, file.read().decode(encoding)
 
 
-def _json_lines(path: Path, pattern: str, name: str) -> Iterator[tuple[re.Match[str], str]]:
+def _read_json_lines(path: Path, pattern: str, name: str) -> Iterator[tuple[re.Match[str], str]]:
     """Yields the match and text of each record in a repacked copy whose name matches `pattern`.
 
     The copy has a record on each line. `name` is a template, which the record's fields fill in.
@@ -291,7 +294,7 @@ def _check_sizes(found: Mapping[str, int], expected: Mapping[str, int]) -> None:
 
 
 @contextmanager
-def _reading(path: Path, source: Source) -> Iterator[None]:
+def _report_damage(path: Path, source: Source) -> Iterator[None]:
     """Turns a fault in reading a benchmark's file into an error that says how to replace it."""
     faults = (OSError, EOFError, ValueError, KeyError, tarfile.TarError, lzma.LZMAError, zlib.error)
     try:
@@ -304,22 +307,11 @@ def _reading(path: Path, source: Source) -> Iterator[None]:
         ) from error
 
 
-def benchmark_texts(name: str, part: str = "train") -> tuple[list[str], list[Any]]:
-    """Returns the texts and the labels of a benchmark, which is downloaded if it is missing.
-
-    >>> texts, labels = benchmark_texts("demo", "test")
-    >>> len(texts) == len(labels) > 100
-    True
-
-    Args:
-      name: one that `dvcos train` takes, such as `"imdb"` or `"polarity"`.
-      part: `"train"`, `"test"` or `"unlabeled"`, whose labels are all None.
-    """
-    one_of(*BENCHMARKS).check("name", name)
-    one_of("train", "test", "unlabeled").check("part", part)
-    corpus = BENCHMARKS[name]()
-    unlabeled = Labelled(corpus.unlabeled, [None] * len(corpus.unlabeled))
-    rows = {"train": corpus.train, "test": corpus.test, "unlabeled": unlabeled}[part]
-    if rows is None or not len(rows.texts):
-        raise DvcosError(f"The benchmark {name} has no {part} texts. Take its 'train' part.")
-    return list(rows.texts), list(rows.labels)
+def _find_docstrings(library: Path, module: str) -> Iterator[tuple[str, str]]:
+    """Yields the "file:line" and the text of each docstring of a module, without importing it."""
+    for path in sorted([*library.glob(f"{module}.py"), *library.glob(f"{module}/**/*.py")]):
+        if "test" in path.relative_to(library).parts:
+            continue
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, _DOCUMENTED) and (text := ast.get_docstring(node)):
+                yield f"{path.relative_to(library).as_posix()}:{getattr(node, 'lineno', 1)}", text

@@ -1,7 +1,7 @@
 """Finds a file's columns from what the user, or a trained model, knows of the file.
 
-A column's role is what it is read as: "text", "label", "id" or "group". Each role has a flag of
-that name, and may have usual names, which are recognised without the flag.
+A column's role is what it is read as: "text", "label", "id" or "group". `Layout` has a setting for
+each role, and a role may have usual names, which are recognised without the setting.
 """
 
 import re
@@ -54,12 +54,12 @@ class Column:
 
     def matches(self, cells: Sequence[str]) -> list[int]:
         """Returns the indices of the header's cells that could be this column."""
-        plain = [_plain(cell) for cell in cells]
+        plain = [_normalize(cell) for cell in cells]
         name = self.named or self.remembered
         if name:
             found = [i for i, cell in enumerate(cells) if cell == name]
             if not found:
-                found = [i for i, cell in enumerate(plain) if cell == _plain(name)]
+                found = [i for i, cell in enumerate(plain) if cell == _normalize(name)]
             if found or self.named:
                 return found
         return self._usual_matches(plain)
@@ -84,19 +84,19 @@ class Column:
         words = name.split()
         return len(set(words)) == len(words) == 2 and set(words) <= set(self._usual())
 
-    def place(self, header: Sequence[str], where: str) -> int:
+    def index(self, header: Sequence[str], where: str) -> int:
         """Returns the index of the one matching column, or raises an error with the remedy."""
         found = self.matches(header)
         if len(found) == 1:
             return found[0]
-        remedy = f"Name one with --{self.role}"
+        remedy = f"Name one with `{self.role}`"
         if len(found) > 1 and len({header[i] for i in found}) == 1:
             numbers = " and ".join(str(i + 1) for i in found)
             cause = f"columns {numbers} have the same name, {header[found[0]]!r}"
             remedy = "Rename all but one of them in the file"
         elif found:
-            rivals = " and ".join(repr(header[i]) for i in found)
-            cause = f"the {self.role} column could be {rivals}"
+            candidates = " and ".join(repr(header[i]) for i in found)
+            cause = f"the {self.role} column could be {candidates}"
             if self.role == "text":
                 remedy += ", or repeat it to join several"
         elif self.named:
@@ -104,21 +104,21 @@ class Column:
         else:
             cause = f"no column has a usual name for the {self.role}"
             if re.search(r", (line|row) \d+$", where):  # JSON and Parquet have no header row.
-                remedy += ". If this row is not a header, pass --no-header, which numbers them"
+                remedy += ". If this row is not a header, pass `header=False`, which numbers them"
         names = ", ".join(repr(cell[:30]) for cell in header)
         raise DvcosError(f"{where}: {cause}. The columns are {names}. {remedy}.")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Says how to read a file, with one field for each flag.
+    """Says how to read a file, with a field for each of the command's flags.
 
-    With no `quote`, quotes are double unless the rows cast doubt.
+    With no `quote`, quotes are double unless the rows show otherwise.
 
     `tagged` says whether the labels are tags, where a model settles that. `remembered` comes from
     training. It has the `text` columns; the `label` column or the `tag_columns`; the
     `tag_separator`; whether the columns were `numbered` for want of a header; whether the file had
-    `typed_labels` (see `LabelCells.typed`); and what `LabelRules` keeps.
+    `typed_labels` (see `LabelColumn.typed`); and what `LabelRules` keeps.
     """
 
     text: Sequence[str] = ()
@@ -147,7 +147,7 @@ class Layout:
         """
         if self.text:
             return [Column("text", name) for name in self.text]
-        columns = [Column("text", name) for name in self._names().get("text", ())]
+        columns = [Column("text", name) for name in self._remembered_names().get("text", ())]
         return columns if any(column.matches(cells) for column in columns) else [Column("text")]
 
     def label_columns(self, cells: Sequence[str]) -> list[Column]:
@@ -155,22 +155,34 @@ class Layout:
         if self.label:
             names = [self.label] if isinstance(self.label, str) else self.label
             return [Column("label", name) for name in names]
-        tags = [Column("label", name) for name in self._names().get("tag_columns", ())]
+        tags = [Column("label", name) for name in self._remembered_names().get("tag_columns", ())]
         if any(column.matches(cells) for column in tags):
             return tags
         also, rarer = (_NUMBERS, _RARER_NUMBERS) if self.numeric else ((), ())
-        return [Column("label", remembered=self._names().get("label"), also=also, rarer=rarer)]
+        return [
+            Column(
+                "label", remembered=self._remembered_names().get("label"), also=also, rarer=rarer
+            )
+        ]
 
     def separator_of_tags(self) -> str | None:
-        """Returns --tag-separator, or else the one remembered from training."""
+        """Returns `tag_separator`, or else the one remembered from training."""
         return self.tag_separator or self.remembered.get("tag_separator")
 
-    def recognised(self, cells: Sequence[str]) -> int:
+    def text_matches(self, cells: Sequence[str]) -> list[int]:
+        """Returns the indices of the cells that could name the first text column."""
+        return self.text_columns(cells)[0].matches(cells)
+
+    def label_matches(self, cells: Sequence[str]) -> list[int]:
+        """Returns the indices of the cells that could name the first label column."""
+        return self.label_columns(cells)[0].matches(cells)
+
+    def count_roles(self, cells: Sequence[str]) -> int:
         """Counts how many of the two roles, text and label, these cells name."""
         has_text = any(column.matches(cells) for column in self.text_columns(cells))
-        return has_text + bool(self.label_columns(cells)[0].matches(cells))
+        return has_text + bool(self.label_matches(cells))
 
-    def _names(self) -> Mapping[str, Any]:
+    def _remembered_names(self) -> Mapping[str, Any]:
         """Returns what is remembered, or nothing if that has numbers and this file has a header.
 
         Column 2 of a file with no header must not make a header of a row that holds a 2.
@@ -186,11 +198,11 @@ class PairLayout(Layout):
     def text_columns(self, cells: Sequence[str]) -> list[Column]:
         if self.text and len(self.text) != 2:
             raise DvcosError(
-                f"A pair has two texts, and {len(self.text)} columns are named. Give --text twice."
+                f"A pair has two texts, and {len(self.text)} columns are named. Give `text` twice."
             )
         if self.text:
             return super().text_columns(cells)
-        known = [self._names().get("text", ()), *_USUAL_PAIRS]
+        known = [self._remembered_names().get("text", ()), *_USUAL_PAIRS]
         pairs = [[Column("text", name) for name in names] for names in filter(None, known)]
         found = (pair for pair in pairs if all(column.matches(cells) for column in pair))
         return next(found, pairs[0])
@@ -204,7 +216,7 @@ class WordLayout(Layout):
 
     def text_columns(self, cells: Sequence[str]) -> list[Column]:
         if len(self.text) > 1:
-            raise DvcosError("The words come from one column. Give --text once.")
+            raise DvcosError("The words come from one column. Give `text` once.")
         columns = super().text_columns(cells)
         if columns[0].named or Column("label", "spans").matches(cells):  # Spans count characters.
             return columns
@@ -231,6 +243,6 @@ def is_remembered(columns: Any) -> bool:
     return isinstance(columns, dict) and all(fits(*item) for item in columns.items())
 
 
-def _plain(name: str) -> str:
+def _normalize(name: str) -> str:
     """Returns a column's name in lower case, with single spaces for underscores and blanks."""
     return " ".join(name[:_LONGEST_NAME].casefold().replace("_", " ").split())

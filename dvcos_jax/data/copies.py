@@ -9,43 +9,16 @@ Saved models depend on these hashes: changing one needs a new format version.
 """
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 
 from dvcos_jax.common.arrays import Strings
-
-# FROM common.fingerprints: Short hashes of texts, by which a model knows its training texts
-# without keeping them.
-
-_TO_SPACES = bytes.maketrans(b"\t\n\v\f\r\x1c\x1d\x1e\x1f", b" " * 9)  # where `str.split` cuts
-
-
-def fingerprints(texts: Iterable[str]) -> np.ndarray:
-    """Hashes each text to 64 bits, whatever its letter case, spacing and sentence marks."""
-    return np.frombuffer(b"".join(sha256(_bare(text)).digest()[:8] for text in texts), "<u8")
-
-
-def _bare(text: str) -> bytes:
-    """Drops a text's case, spacing and marks. A text of nothing but marks keeps them.
-
-    The marks are removed from bytes, which is far quicker than from a string.
-    """
-    text = text.lower()
-    unmarked = text.encode(errors="surrogatepass").translate(_TO_SPACES, b".,;:!?'\"")
-    if text.isascii() and (bare := unmarked.strip()):  # This spares a list of all the words.
-        while b"  " in bare:
-            bare = bare.replace(b"  ", b" ")
-        return bare
-    words = unmarked.decode(errors="surrogatepass").split() or text.split()
-    return " ".join(words).encode(errors="surrogatepass")
-
-
-# FROM common.copies:
 
 Example = Any  # a text, or a pair of texts
 
@@ -56,6 +29,8 @@ _LEAST_SHARE_OF_ALL = 0.7  # of the slots, for texts whose labels agree too
 _FEWEST_TO_DIFFER = 3
 _TEXTS_AT_ONCE = 2048
 _UNSEEN_MARKS = regex.compile(r"[\p{Cf}\p{Pi}\p{Pf}\N{IDEOGRAPHIC FULL STOP}]")
+_TO_SPACES = bytes.maketrans(b"\t\n\v\f\r\x1c\x1d\x1e\x1f", b" " * 9)  # where `str.split` cuts
+_HEAD = 64  # characters by which texts are sorted at first
 
 
 class Hashes(NamedTuple):
@@ -84,7 +59,7 @@ class Hashes(NamedTuple):
             batch = [[x] if isinstance(x, str) else x for x in islice(remaining, _TEXTS_AT_ONCE)]
             rows = start + np.repeat(np.arange(len(batch)), list(map(len, batch)))
             texts = list(chain.from_iterable(batch))
-            plain = Strings.of(map(_plain, texts))
+            plain = Strings.of(map(_normalize, texts))
             own_keys = np.empty(len(texts), np.uint64)
             own_signatures = np.zeros((len(texts), SLOTS), np.uint16)
             hash_texts(plain.data, plain.offsets, own_keys, own_signatures)
@@ -109,17 +84,19 @@ class Hashes(NamedTuple):
         )
         keys, signatures = self.keys.copy(), self.signatures.copy()
         rows = known[
-            _differ(np.unique(keys[known], return_inverse=True)[1], classes, self.prints[known])
+            _labels_differ(
+                np.unique(keys[known], return_inverse=True)[1], classes, self.prints[known]
+            )
         ]
         keys[rows] = self.prints[rows]
 
         order = np.argsort(self.prints[known], kind="stable")
         order = order[signatures[known[order]].any(axis=1)]
         rows = known[order]
-        alike = _components(near_copies(signatures[rows], sees_templates=False), len(rows))
+        alike = _components(near_copies(signatures[rows], discount_templates=False), len(rows))
         firsts = rows[np.unique(alike, return_index=True)[1]]
         is_many = np.bincount(alike)[alike] > _FEWEST_OF_A_TEMPLATE
-        agree = is_many & ~_differ(alike, classes[order], self.prints[rows], classes)
+        agree = is_many & ~_labels_differ(alike, classes[order], self.prints[rows], classes)
         signatures[rows[agree]] = signatures[firsts[alike[agree]]]
         return Hashes(keys, self.prints, signatures)
 
@@ -142,7 +119,7 @@ class Hashes(NamedTuple):
 
 
 def near_copies(
-    known: np.ndarray, new: np.ndarray | None = None, sees_templates: bool = True
+    known: np.ndarray, new: np.ndarray | None = None, discount_templates: bool = True
 ) -> np.ndarray:
     """Returns `[2, links]`: rows of the `known` signatures, over those of `new` that are near them.
 
@@ -155,8 +132,9 @@ def near_copies(
         return links[0]
     distinct = known[np.unique(sum(_bands(known)), return_index=True)[1]]
     counts = np.stack([np.bincount(slot, minlength=1 << 16) for slot in distinct.T])
-    tells = counts <= max(_FEWEST_OF_A_TEMPLATE, len(distinct) ** 0.5 if sees_templates else np.inf)
-    share = _LEAST_SHARE if sees_templates else _LEAST_SHARE_OF_ALL
+    most = max(_FEWEST_OF_A_TEMPLATE, len(distinct) ** 0.5) if discount_templates else np.inf
+    is_informative = counts <= most
+    share = _LEAST_SHARE if discount_templates else _LEAST_SHARE_OF_ALL
     others = known if new is None else new
     for band, other_band in zip(_bands(known), _bands(others), strict=True):
         order = np.argsort(band, kind="stable")
@@ -168,11 +146,57 @@ def near_copies(
             pairs = np.stack([order[places], np.tile(np.arange(len(new)), 2)])
         pairs = pairs[:, band[pairs[0]] >> 32 == other_band[pairs[1]] >> 32]
         first, second, slots = known[pairs[0]], others[pairs[1]], np.arange(SLOTS)
-        telling = tells[slots, first] | tells[slots, second]
-        shared = (telling & (first == second)).sum(axis=1)
-        least = np.maximum(_FEWEST_SHARED_SLOTS, share * telling.sum(axis=1))
+        informative = is_informative[slots, first] | is_informative[slots, second]
+        shared = (informative & (first == second)).sum(axis=1)
+        least = np.maximum(_FEWEST_SHARED_SLOTS, share * informative.sum(axis=1))
         links.append(pairs[:, shared >= least])
     return np.hstack(links)
+
+
+def fingerprints(texts: Iterable[str]) -> np.ndarray:
+    """Hashes each text to 64 bits, whatever its letter case, spacing and sentence marks."""
+    return np.frombuffer(b"".join(sha256(_strip_marks(text)).digest()[:8] for text in texts), "<u8")
+
+
+def _strip_marks(text: str) -> bytes:
+    """Drops a text's case, spacing and marks. A text of nothing but marks keeps them.
+
+    The marks are removed from bytes, which is far quicker than from a string.
+    """
+    text = text.lower()
+    unmarked = text.encode(errors="surrogatepass").translate(_TO_SPACES, b".,;:!?'\"")
+    if text.isascii() and (bare := unmarked.strip()):  # This spares a list of all the words.
+        while b"  " in bare:
+            bare = bare.replace(b"  ", b" ")
+        return bare
+    words = unmarked.decode(errors="surrogatepass").split() or text.split()
+    return " ".join(words).encode(errors="surrogatepass")
+
+
+class Order(NamedTuple):
+    """Sorts texts, so that a model does not depend on their order, and finds exact copies."""
+
+    firsts: np.ndarray  # the first row of each distinct text, sorted by text
+    places: np.ndarray  # each row's place among those
+
+
+def order_of(texts: Sequence[str]) -> Order:
+    """Sorts the texts by their first characters, and then each group that begins alike in full.
+
+    So a corpus that waits on disk is never all in memory.
+    """
+    head_of = [text[:_HEAD] for text in texts].__getitem__
+    firsts: list[int] = []
+    places = [0] * len(texts)
+    for _, alike in groupby(sorted(range(len(texts)), key=head_of), head_of):
+        copies = defaultdict(list)
+        for row in alike:
+            copies[texts[row]].append(row)
+        for _, rows in sorted(copies.items()):
+            for row in rows:
+                places[row] = len(firsts)
+            firsts.append(rows[0])
+    return Order(np.array(firsts, int), np.array(places, int))
 
 
 def _components(links: np.ndarray, nodes: int) -> np.ndarray:
@@ -184,7 +208,7 @@ def _components(links: np.ndarray, nodes: int) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
-def _differ(
+def _labels_differ(
     sets: np.ndarray, classes: np.ndarray, prints: np.ndarray, corpus: np.ndarray | None = None
 ) -> np.ndarray:
     """Says of each row whether its set's labels differ by more than a few slips would explain.
@@ -210,7 +234,7 @@ def _bands(signatures: np.ndarray) -> Iterator[np.ndarray]:
         yield twos[:, place].astype(np.uint64) << 32 | twos[:, place - 1]
 
 
-def _plain(text: str) -> str:
+def _normalize(text: str) -> str:
     if text.isascii():
         return text.lower()
     text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())

@@ -1,25 +1,49 @@
-"""Turns what a user names, a benchmark or a file, into texts to train on or to score."""
+"""Reads a corpus to train on or to score, from a benchmark's name or from files.
+
+A labelled file takes three steps, of which a multitask run's files share the first two:
+
+    read_source    opens it as a table, whatever its format, and takes each row's text
+    read_labels    finds the label columns, and takes each row's label as it is typed
+    _apply_rules   gives each class one spelling, and sets the unlabelled rows aside
+"""
 
 import os
-import shlex
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import chain
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.files import as_path
-from dvcos_jax.data import cells, tables
+from dvcos_jax.data import cells
 from dvcos_jax.data.benchmarks import BENCHMARKS
-from dvcos_jax.data.cells import LabelCells, indicator_columns, numbers_in_column, read_answers
-from dvcos_jax.data.columns import Column, Layout
+from dvcos_jax.data.columns import Column, Layout, WordLayout
 from dvcos_jax.data.files import STANDARD_INPUT, File
-from dvcos_jax.data.formats import open_table
-from dvcos_jax.data.labels import LabelRules, is_placeholder, plain_value, typed_labels
-from dvcos_jax.data.tables import Corpus, Labelled, Row, Table, as_text
+from dvcos_jax.data.formats import open_table, source_exists
+from dvcos_jax.data.labels import (
+    LabelRules,
+    distinct_labels,
+    is_placeholder,
+    plain_value,
+    typed_labels,
+)
+from dvcos_jax.data.tables import ABSENT, Corpus, Labelled, Row, Table, as_text, joined, spool_texts
+from dvcos_jax.data.word_tags import tags_of_words
+
+
+class SourceRows(NamedTuple):
+    """Holds all the rows of a file or a folder, and their texts."""
+
+    name: str
+    table: Table
+    rows: list[Row]
+    texts: Sequence[Any]  # strings, or pairs of them
+
+    def warn_of_blanks(self) -> None:
+        texts = (text if isinstance(text, str) else "".join(text) for text in self.texts)
+        warn_of_rows(self.name, self.rows, [not text.strip() for text in texts], "have no text")
 
 
 def read_corpus(
@@ -40,114 +64,38 @@ def read_corpus(
         if len(sources) > 1 or layout.numeric:
             raise DvcosError(
                 f"{named[0]} is a benchmark with classes of its own. Give it alone, without "
-                f"--numeric. For a file of that name, write ./{named[0]}."
+                f"`numeric`. For a file of that name, write ./{named[0]}."
             )
         corpus = BENCHMARKS[named[0]]()
     else:
-        corpus = _joined(sources, layout, fate)
-        require_variety(", ".join(sources), corpus, layout)
+        corpus = read_labelled(sources, layout, fate)
+        _require_variety(", ".join(sources), corpus, layout)
     layout = replace(layout, remembered=corpus.columns, group=None, tagged=corpus.train.tagged)
     if test is not None:
-        corpus = replace(corpus, test=read_test(test, layout, classes_of(corpus.train)), folds=None)
+        classes = distinct_labels(corpus.train.labels)
+        corpus = replace(corpus, test=read_test(test, layout, classes), folds=None)
     return corpus if unlabeled is None else with_unlabeled(corpus, unlabeled, layout)
 
 
-def read_unlabeled(sources: Sequence[str], layout: Layout) -> Corpus:
-    """Reads the texts of files and of benchmarks, less their test sets, and no labels."""
-    _require_distinct(sources)
-    corpus = Corpus(Labelled([], []))
-    for source in sources:
-        if source not in BENCHMARKS:
-            corpus = with_unlabeled(corpus, source, replace(layout, remembered=corpus.columns))
-            continue
-        found = BENCHMARKS[source]()
-        texts = tables.joined(found.train.texts, found.unlabeled)
-        ids = [*found.train.ids, *found.unlabeled_ids] if found.train.ids else [""] * len(texts)
-        texts = tables.joined(corpus.unlabeled, texts)
-        corpus = replace(corpus, unlabeled=texts, unlabeled_ids=corpus.unlabeled_ids + ids)
-    return corpus
+def read_labelled(
+    sources: Sequence[str], layout: Layout, fate: str, classes: Sequence[Any] | None = None
+) -> Corpus:
+    """Reads labelled files as one. The later ones are read by the first one's columns.
 
-
-def require_variety(source: str, corpus: Corpus, layout: Layout) -> None:
-    """Refuses a corpus whose rows all have one label."""
-    if len(classes := set(corpus.train.labels)) == 1:
-        needs, kind = "a classifier needs at least two classes", "class"
-        if layout.numeric:
-            needs, kind = "a regressor needs at least two numbers", "number"
-        raise DvcosError(
-            f"{source}: every row has the label {classes.pop()!r}, and {needs}. Add rows of "
-            f"another {kind}, or name the column with --label."
-        )
-
-
-def _require_distinct(sources: Sequence[str], *others: str | None) -> None:
-    if [*sources, *others].count(STANDARD_INPUT) > 1:
-        raise DvcosError("Standard input can be read only once. Give the other texts in a file.")
-    paths = [os.path.realpath(as_path(source)) for source in sources]
-    for place, path in enumerate(paths):
-        if path in paths[:place]:
-            raise DvcosError(f"{sources[place]} is given twice. Name each file once.")
-
-
-def _joined(sources: Sequence[str], layout: Layout, fate: str) -> Corpus:
-    """Reads labelled files as one. The later ones are read by the first one's columns."""
-    first = _as_typed(sources[0], *_rows_and_texts(sources[0], layout), layout)
-    if len(sources) == 1:
-        return _labelled(sources[0], first, layout, fate)[0]
+    Rows with no label become the unlabelled texts, and a warning counts them. `fate` ends that
+    warning with what the caller does with them, as in "are not scored". The labels are spelled as
+    the `classes` of a model to score are, or else as for training.
+    """
+    first = _as_typed(read_source(sources[0], layout), layout)
     layout = replace(layout, remembered=first.columns)
-    parts = [first, *(_as_typed(s, *_rows_and_texts(s, layout), layout) for s in sources[1:])]
-    labels = [label for part in parts for label in part.train.labels]
-    if any(
-        isinstance(label, tuple) for label in labels
-    ):  # A file may happen to have one tag a row.
-        labels = [(label,) if isinstance(label, str) else label for label in labels]
-    groups = [group for part in parts for group in part.train.groups or ()]
-    rows = Labelled(
-        reduce(tables.joined, [part.train.texts for part in parts]),
-        labels,
-        [name for part in parts for name in part.train.ids or ()],
-        groups if len(groups) == len(labels) else None,
-    )
-    columns = reduce(lambda known, part: _widened(known, part.columns), parts, first.columns)
-    return _labelled(", ".join(sources), Corpus(rows, columns=columns), layout, fate)[0]
-
-
-def _widened(columns: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    """Widens the remembered range of numbers to take in another file's."""
-    ends = [*columns.get("range", ()), *other.get("range", ())]
-    return columns | {"range": [min(ends), max(ends)]} if ends else columns
-
-
-def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
-    """Returns the corpus with the texts of `source` added to its unlabelled ones."""
-    table, rows, texts = _rows_and_texts(source, layout)
-    _warn_of_blanks(source, rows, texts)
-    columns = corpus.columns
-    if not (columns or corpus.train.labels or table.fixed):  # No labelled file has named them.
-        names = [table.header[place] for place in cells.text_places(table, layout)]
-        columns = {"text": names, "numbered": not layout.header}
-    return replace(
-        corpus,
-        columns=columns,
-        unlabeled=tables.joined(corpus.unlabeled, texts),
-        unlabeled_ids=corpus.unlabeled_ids + _ids(table, rows, layout),
-    )
-
-
-def classes_of(rows: Labelled) -> list[Any]:
-    """Returns the distinct labels, or tags, of some rows."""
-    return list(dict.fromkeys(chain.from_iterable(rows.labels) if rows.tagged else rows.labels))
+    others = [_as_typed(read_source(source, layout), layout) for source in sources[1:]]
+    return _apply_rules(", ".join(sources), _concatenate(first, *others), layout, fate, classes)[0]
 
 
 def read_test(source: str, layout: Layout, classes: Sequence[Any] | None = None) -> Labelled:
-    """Reads a benchmark's test set, or the rows of a file that have a label.
-
-    The labels are spelled as the `classes` of the model to score are, or else as for training.
-    """
+    """Reads a benchmark's test set, or the rows of a file that have a label."""
     if source not in BENCHMARKS:
-        layout = replace(layout, id=None)
-        typed = _as_typed(source, *_rows_and_texts(source, layout), layout)
-        return _labelled(source, typed, layout, "are not scored", classes)[0].train
+        return read_labelled([source], replace(layout, id=None), "are not scored", classes).train
     if layout.numeric:
         raise DvcosError(f"{source} has classes, and this model predicts numbers. Give a file.")
     if (test := BENCHMARKS[source]().test) is None:
@@ -157,203 +105,111 @@ def read_test(source: str, layout: Layout, classes: Sequence[Any] | None = None)
     return test
 
 
-def read_labelled(source: str, layout: Layout, fate: str) -> Corpus:
-    """Reads every row of a file into a corpus, or fails.
-
-    Rows with no label become the unlabelled texts, and a warning counts them. `fate` ends that
-    warning with what the caller does with them, as in "are not scored".
-    """
-    corpus, _ = labelled_corpus(source, *_rows_and_texts(source, layout), layout, fate)
+def read_unlabeled(sources: Sequence[str], layout: Layout) -> Corpus:
+    """Reads the texts of files and of benchmarks, less their test sets, and no labels."""
+    _require_distinct(sources)
+    corpus = Corpus(Labelled([], []))
+    for source in sources:
+        if source in BENCHMARKS:
+            found = BENCHMARKS[source]()
+            corpus = corpus.add_unlabeled(found.train.texts, found.train.ids)
+            corpus = corpus.add_unlabeled(found.unlabeled, found.unlabeled_ids)
+        else:
+            corpus = with_unlabeled(corpus, source, replace(layout, remembered=corpus.columns))
     return corpus
 
 
-def labelled_corpus(
-    source: str, table: Table, rows: list[Row], texts: Sequence[str], layout: Layout, fate: str
-) -> tuple[Corpus, list[Row]]:
-    """Does `read_labelled` for rows that are read already, and returns the labelled ones too."""
-    corpus, labelled = _labelled(
-        source, _as_typed(source, table, rows, texts, layout), layout, fate
-    )
-    return corpus, [rows[row] for row in labelled]
+def with_unlabeled(corpus: Corpus, source: str, layout: Layout) -> Corpus:
+    """Returns the corpus with the texts of the file `source` added to its unlabelled ones."""
+    found = read_source(source, layout)
+    found.warn_of_blanks()
+    table = found.table
+    if not (corpus.columns or corpus.train.labels or table.fixed):  # No labelled file named them.
+        names = [table.header[index] for index in cells.text_indices(table, layout)]
+        corpus = replace(corpus, columns={"text": names, "numbered": not layout.header})
+    return corpus.add_unlabeled(found.texts, _read_ids(found, layout))
 
 
-def _as_typed(
-    source: str, table: Table, rows: list[Row], texts: Sequence[str], layout: Layout
-) -> Corpus:
-    """Puts every row in `train`, with its number, its label as typed, or `None`."""
-    if layout.numeric:
-        layout = replace(layout, tagged=False)
-    text_places, label_places = text_and_label_places(source, table, rows, layout)
-    labels: list[Any]
-    if not layout.numeric:
-        answers = read_answers(table, rows, label_places, layout)
-        labels = [tags if answers.tagged or not tags else tags[0] for tags in answers.rows]
-        columns = to_remember(table, text_places, label_places, answers, layout)
-    elif len(label_places) == 1:
-        labels, of_numbers = numbers_in_column(table, rows, label_places[0], layout)
-        columns = to_remember(table, text_places, label_places, None, layout) | of_numbers
-    else:
-        raise DvcosError(f"{table.where}: --numeric predicts one column. Give --label once.")
-    _require_labels(source, labels)
-    _warn_of_blanks(source, rows, texts)
-    groups = None
-    if layout.group:
-        at = Column("group", layout.group).place(table.header, table.where)
-        groups = [cells.single(row, at, table.header) or None for row in rows]
-    return Corpus(Labelled(texts, labels, _ids(table, rows, layout), groups), columns=columns)
+def read_with_rows(source: str, layout: Layout) -> tuple[Corpus, list[str], list[Row]]:
+    """Reads a corpus to audit, with the header and the whole row of each labelled text."""
+    if source in BENCHMARKS:
+        corpus = read_corpus(source, None, None, layout)
+        train = corpus.train
+        ids = train.ids or map(str, range(len(train.labels)))
+        rows = zip(ids, train.texts, train.labels, strict=True)
+        return corpus, ["text", "label"], [Row(where, rest) for where, *rest in rows]
+    found = read_source(source, layout, keep_cells=True)
+    corpus, labelled = _apply_rules(source, _as_typed(found, layout), layout, "are not listed")
+    _require_variety(source, corpus, layout)
+    header = found.table.header
+    return corpus, header, [found.rows[number].padded(len(header)) for number in labelled]
 
 
-def _labelled(
-    source: str, typed: Corpus, layout: Layout, fate: str, classes: Sequence[Any] | None = None
-) -> tuple[Corpus, list[int]]:
-    """Applies the rules for labels, and parts the rows that have one from the rest.
+def read_source(source: str, layout: Layout, keep_cells: bool = False) -> SourceRows:
+    """Reads every row of a source, and refuses one that is missing or has no rows.
 
-    It also returns the labelled rows' numbers. `classes` is as for `read_test`.
+    Without `keep_cells`, the texts move from the rows to a spool as they are read, so that a large
+    file is never in memory.
     """
-    rows, rules, columns = typed.train, LabelRules.of(layout), typed.columns
-    if classes is not None and not layout.numeric:
-        rows = replace(rows, labels=rules.for_scoring(rows.labels, list(map(as_text, classes))))
-    elif not layout.numeric:
-        rows = replace(rows, labels=rules.for_training(rows.labels, source))
-    _require_labels(source, rows.labels)
-    labelled = [row for row, label in enumerate(rows.labels) if label is not None]
-    rest = rows.take(row for row, label in enumerate(rows.labels) if label is None)
-    if rest.labels:
-        count = f"{len(rest.labels):,} of {len(rows.labels):,}"
-        message = f"{source}: {count} rows have no label, and {fate}."
-        warnings.warn(message, DvcosWarning, stacklevel=3)
-    corpus = Corpus(rows.take(labelled), None, rest.texts, rest.ids or [], columns=columns)
-    return corpus, labelled
-
-
-def _require_labels(source: str, labels: list[Any]) -> None:
-    if all(label is None for label in labels):
-        raise DvcosError(
-            f"{source}: no row has a label. Name the labels' column with --label, or put the "
-            f"files of a folder in one folder for each class. To train on texts that have no "
-            f"labels, pass them as --unlabeled, or with --no-labels."
-        )
-
-
-def to_remember(
-    table: Table,
-    text_places: list[int],
-    label_places: list[int],
-    answers: LabelCells | None,
-    layout: Layout,
-) -> dict[str, Any]:
-    """Returns what a model keeps of its training file. See `Layout.remembered`."""
-    remembered: dict[str, Any] = {}
-    if not table.fixed:
-        names = [table.header[place] for place in label_places]
-        remembered["text"] = [table.header[place] for place in text_places]
-        if len(names) == 1:
-            remembered["label"] = names[0]
-        else:
-            remembered["tag_columns"] = names
-        remembered["tag_separator"] = layout.separator_of_tags()
-        remembered["numbered"] = not layout.header
-    if answers is not None and answers.typed:
-        firsts = {tags[0] for tags in answers.rows if tags}
-        if typed_labels([plain_value(name) for name in firsts if not is_placeholder(name)]):
-            remembered["typed_labels"] = True
-    return remembered | LabelRules.of(layout).to_remember()
-
-
-def text_and_label_places(
-    source: str, table: Table, rows: list[Row], layout: Layout
-) -> tuple[list[int], list[int]]:
-    """Returns the indices of the text columns and of the label columns.
-
-    Where the user named no column for the texts, a warning names other columns that hold prose.
-    """
-    if table.format == "lines":
-        raise DvcosError(
-            f"{source} is plain lines, with no header and no labels. Give a table, or lines that "
-            f"start with __label__. For a table, name its columns with --text and --label."
-        )
-    text_places = cells.text_places(table, layout)
-    columns = (Layout() if table.fixed else layout).label_columns(table.header)
-    if not (layout.label or layout.tagged is False or columns[0].matches(table.header)):
-        _offer_tag_columns(table, rows)
-    label_places = [column.place(table.header, table.where) for column in columns]
-    if set(label_places) & set(text_places):
-        raise DvcosError(
-            f"{table.where}: one column is both text and label. Change --text or --label."
-        )
-    if len(set(label_places)) < len(label_places):
-        raise DvcosError(f"{table.where}: --label names one column twice. Name each once.")
-    if not (table.fixed or layout.text or layout.remembered.get("text")):
-        names = Column("id", layout.id), Column("group", layout.group)
-        others = {*label_places, *(place for name in names for place in name.matches(table.header))}
-        cells.warn_of_unused_texts(table, rows, text_places, others)
-    return text_places, label_places
-
-
-def _offer_tag_columns(table: Table, rows: list[Row]) -> None:
-    """Raises an error that suggests the flags for tags, if several columns hold only 0 and 1."""
-    if len(names := indicator_columns(table, rows)) > 1:
-        flags = " ".join(f"--label {shlex.quote(name)}" for name in names)
-        raise DvcosError(
-            f"{table.where}: no column has a usual name for the label, and {len(names)} columns "
-            f"hold only 0 and 1. Name the label's column with --label, or if each of those is a "
-            f"tag, pass {flags}"
-        )
-
-
-def all_rows(source: str, layout: Layout) -> tuple[Table, list[Row]]:
-    """Opens a source, and reads all of its rows into memory."""
-    table, rows = _opened(source, layout)
-    return table, list(rows)
-
-
-def read_texts(source: str, table: Table, rows: list[Row], layout: Layout) -> list[str]:
-    """Returns the rows' texts, and warns of blank ones."""
-    texts = list(map(cells.text_reader(table, layout), rows))
-    _warn_of_blanks(source, rows, texts)
-    return texts
-
-
-def _rows_and_texts(source: str, layout: Layout) -> tuple[Table, list[Row], Sequence[str]]:
-    """Reads a source, and returns its table, its rows without their texts, and the texts.
-
-    The texts move to a spool as they are read, so that a large file is never in memory.
-    """
-    table, rows = _opened(source, layout)
-    if table.format == "jsonl" and File.at(source).live:  # its last record may bring a key
-        rows = iter(list(rows))
-    text_of = cells.text_reader(table, layout)
-    rest = []
-    # A text column that is also the id or the group keeps its cells.
-    still_needed = Column("id", layout.id), Column("group", layout.group or layout.id)
-    spare = set(cells.text_places(table, layout))
-    for column in still_needed:
-        spare.difference_update(column.matches(table.header))
-
-    def take_text(row: Row) -> str:
-        rest.append(Row(row.where, [None if i in spare else c for i, c in enumerate(row.cells)]))
-        return text_of(row)
-
-    return table, rest, tables.kept(map(take_text, rows))
-
-
-def _opened(source: str, layout: Layout) -> tuple[Table, Iterator[Row]]:
-    """Returns a source's table and its rows. Refuses a source that is missing or has no rows."""
-    if source != STANDARD_INPUT and not os.path.exists(as_path(source)):  # noqa: PTH110, as Path can raise
+    if not source_exists(source):
         raise DvcosError(
             f"There is no file {source}. Give a file, a folder, or one of {', '.join(BENCHMARKS)}."
         )
     table = open_table(source, layout)
     if table.format != "jsonl":
-        cells.text_places(table, layout)  # a wrong header explains more than the rows under it
+        cells.text_indices(table, layout)  # a wrong header explains more than the rows under it
     if (first := next(table.rows, None)) is None:
         below = "" if table.fixed else " below its header"
         raise DvcosError(f"{source} is empty{below}. Add a row for each text.")
-    return table, chain([first], table.rows)
+    rows: Iterable[Row] = chain([first], table.rows)
+    if keep_cells or (table.format == "jsonl" and File.at(source).live):
+        rows = list(rows)  # The last record of a pipe may bring a key.
+    text_of = cells.text_reader(table, layout)
+    if keep_cells:
+        return SourceRows(source, table, list(rows), list(map(text_of, rows)))
+
+    # A text column that is also the id or the group keeps its cells.
+    spare = set(cells.text_indices(table, layout)) - _id_and_group_indices(table, layout)
+    rest = []
+
+    def take_text(row: Row) -> str:
+        rest.append(Row(row.where, [None if i in spare else c for i, c in enumerate(row.cells)]))
+        return text_of(row)
+
+    return SourceRows(source, table, rest, spool_texts(map(take_text, rows)))
 
 
-def _warn_of_blanks(source: str, rows: list[Row], texts: Sequence[str]) -> None:
-    warn_of_rows(source, rows, [not text.strip() for text in texts], "have no text")
+def read_labels(
+    source: SourceRows, layout: Layout, scores: Sequence[float] | None = None, strict: bool = False
+) -> tuple[list[Any], dict[str, Any]]:
+    """Returns each row's number, label as typed, tags or `None`, and what a model must remember.
+
+    `scores` is the range that the user has stated for numbers. Where a row must have one label and
+    has several, it is refused if the check is `strict`, and otherwise takes the first.
+    """
+    name, table, rows, texts = source
+    text_indices, indices = _find_columns(source, layout)
+    if len(indices) > 1 and strict and not layout.tagged:
+        raise DvcosError("This task takes one column of labels. Name it with `label`.")
+    if len(indices) > 1 and layout.numeric:
+        raise DvcosError(f"{table.where}: `numeric` predicts one column. Give `label` once.")
+    columns = _columns_to_remember(table, text_indices, indices, layout)
+
+    labels: list[Any]
+    of_numbers: dict[str, Any] = {}
+    if isinstance(layout, WordLayout):
+        values = [None if (cell := row.cell(indices[0])) is ABSENT else cell for row in rows]
+        tags = tags_of_words(name, texts, values, [row.where for row in rows])
+        labels = [row and [as_text(tag).strip() or None for tag in row] for row in tags]
+    elif layout.numeric:
+        labels, of_numbers = cells.read_numbers(table, rows, indices[0], layout, scores)
+    else:
+        labels, tagged, typed = cells.read_label_columns(table, rows, indices, layout)
+        if typed and _spell_values({tags[0] for tags in labels if tags}):
+            columns["typed_labels"] = True
+        if not tagged:
+            labels = [_one_label(*pair, strict) for pair in zip(rows, labels, strict=True)]
+    return labels, columns | LabelRules.of(layout).to_remember() | of_numbers
 
 
 def warn_of_rows(source: str, rows: list[Row], faulty: list[bool], fault: str) -> None:
@@ -364,13 +220,160 @@ def warn_of_rows(source: str, rows: list[Row], faulty: list[bool], fault: str) -
         warnings.warn(message, DvcosWarning, stacklevel=3)
 
 
-def _ids(table: Table, rows: list[Row], layout: Layout) -> list[str]:
-    """Returns each row's id: its cell in the id column if that is wanted, or else its place."""
+def _as_typed(source: SourceRows, layout: Layout) -> Corpus:
+    """Puts every row in `train`, before the rules for labels apply."""
+    labels, columns = read_labels(source, layout)
+    _require_labels(source.name, labels)
+    source.warn_of_blanks()
+    groups = cells.read_groups(source.table, source.rows, layout.group) if layout.group else None
+    train = Labelled(source.texts, labels, _read_ids(source, layout), groups)
+    return Corpus(train, columns=columns)
+
+
+def _concatenate(*parts: Corpus) -> Corpus:
+    """Joins the rows of several files. The remembered range of numbers takes in all of theirs."""
+    labels = [label for part in parts for label in part.train.labels]
+    if any(isinstance(label, tuple) for label in labels):  # A file may have just one tag a row.
+        labels = [(label,) if isinstance(label, str) else label for label in labels]
+    texts = joined(*(part.train.texts for part in parts))
+    ids = [name for part in parts for name in part.train.ids or ()]
+    groups = [group for part in parts for group in part.train.groups or ()]
+    ends = [end for part in parts for end in part.columns.get("range", ())]
+    columns = parts[0].columns | ({"range": [min(ends), max(ends)]} if ends else {})
+    return Corpus(Labelled(texts, labels, ids, groups or None), columns=columns)
+
+
+def _apply_rules(
+    source: str, typed: Corpus, layout: Layout, fate: str, classes: Sequence[Any] | None = None
+) -> tuple[Corpus, list[int]]:
+    """Applies the rules for labels. Returns the corpus, and its labelled rows' numbers."""
+    rows = typed.train
+    if not layout.numeric:
+        names = None if classes is None else list(map(as_text, classes))
+        rows = replace(rows, labels=LabelRules.of(layout).apply(rows.labels, source, names))
+    _require_labels(source, rows.labels)
+    labelled = [row for row, label in enumerate(rows.labels) if label is not None]
+    rest = rows.take(row for row, label in enumerate(rows.labels) if label is None)
+    if rest.labels:
+        count = f"{len(rest.labels):,} of {len(rows.labels):,}"
+        message = f"{source}: {count} rows have no label, and {fate}."
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+    corpus = Corpus(rows.take(labelled), None, rest.texts, rest.ids or [], columns=typed.columns)
+    return corpus, labelled
+
+
+def _find_columns(source: SourceRows, layout: Layout) -> tuple[list[int], list[int]]:
+    """Returns the indices of the text columns and of the label columns.
+
+    Where the user named no column for the texts, a warning names other columns that hold prose.
+    """
+    name, table, rows, _ = source
+    if table.format == "lines":
+        raise DvcosError(
+            f"{name} is plain lines, with no header and no labels. Give a table, or lines that "
+            f"start with __label__. For a table, name its columns with `text` and `label`."
+        )
+    texts = cells.text_indices(table, layout)
+    columns = (Layout() if table.fixed else layout).label_columns(table.header)
+    may_be_tags = not (layout.label or layout.numeric or layout.tagged is False)
+    if may_be_tags and not columns[0].matches(table.header):
+        _suggest_tag_columns(table, rows)
+    labels = [column.index(table.header, table.where) for column in columns]
+    if set(labels) & set(texts):
+        raise DvcosError(
+            f"{table.where}: one column is both text and label. Change `text` or `label`."
+        )
+    if len(set(labels)) < len(labels):
+        raise DvcosError(f"{table.where}: `label` names one column twice. Name each once.")
+    is_chosen = table.fixed or layout.text or layout.remembered.get("text")
+    if not (is_chosen or isinstance(layout, WordLayout)):  # No column can be joined to words.
+        others = {*labels, *_id_and_group_indices(table, layout)}
+        cells.warn_of_unused_texts(table, rows, texts, others)
+    return texts, labels
+
+
+def _suggest_tag_columns(table: Table, rows: list[Row]) -> None:
+    """Raises an error that says how to read tags, if several columns hold only 0 and 1."""
+    if len(names := cells.indicator_columns(table, rows)) > 1:
+        raise DvcosError(
+            f"{table.where}: no column has a usual name for the label, and {len(names)} columns "
+            f"hold only 0 and 1. Name the label's column with `label`, or if each of those is a "
+            f"tag, pass `label={names!r}`"
+        )
+
+
+def _columns_to_remember(
+    table: Table, texts: list[int], labels: list[int], layout: Layout
+) -> dict[str, Any]:
+    """Returns what a model keeps of its training file's columns. See `Layout.remembered`."""
+    if table.fixed:
+        return {}
+    names = [table.header[index] for index in labels]
+    return {
+        "text": [table.header[index] for index in texts],
+        **({"label": names[0]} if len(names) == 1 else {"tag_columns": names}),
+        "tag_separator": layout.separator_of_tags(),
+        "numbered": not layout.header,
+    }
+
+
+def _spell_values(labels: set[str]) -> bool:
+    """Whether all the labels, but for placeholders, spell numbers or truth values."""
+    return bool(typed_labels([plain_value(label) for label in labels if not is_placeholder(label)]))
+
+
+def _one_label(row: Row, tags: tuple[str, ...] | None, strict: bool) -> str | None:
+    if strict and tags and len(tags) > 1:
+        raise DvcosError(
+            f"{row.where}: the row has {len(tags)} labels, and this task takes one. Keep one, or "
+            f"train a task whose kind is multilabel."
+        )
+    return tags[0] if tags else None
+
+
+def _read_ids(source: SourceRows, layout: Layout) -> list[str]:
+    """Returns each row's id: its cell in the id column if that is wanted, or else its location."""
+    _, table, rows, _ = source
     column = Column("id", None if table.fixed else layout.id)
-    places = [PurePath(row.where).name for row in rows]
-    may_find = table.fixed or layout.keep_texts  # A folder's ids are its files' places.
+    locations = [PurePath(row.where).name for row in rows]
+    may_find = table.fixed or layout.keep_texts  # A folder's ids are its files' paths.
     if not column.named and not (may_find and len(column.matches(table.header)) == 1):
-        return places
-    at = column.place(table.header, table.where)
-    given = (as_text(cells.cell(row, at)).strip() for row in rows)
-    return [name or place for name, place in zip(given, places, strict=True)]
+        return locations
+    index = column.index(table.header, table.where)
+    ids = (as_text(row.cell(index)).strip() for row in rows)
+    return [name or location for name, location in zip(ids, locations, strict=True)]
+
+
+def _id_and_group_indices(table: Table, layout: Layout) -> set[int]:
+    columns = Column("id", layout.id), Column("group", layout.group)
+    return {index for column in columns for index in column.matches(table.header)}
+
+
+def _require_variety(source: str, corpus: Corpus, layout: Layout) -> None:
+    """Refuses a corpus whose rows all have one label."""
+    if len(classes := set(corpus.train.labels)) == 1:
+        needs, kind = "a classifier needs at least two classes", "class"
+        if layout.numeric:
+            needs, kind = "a regressor needs at least two numbers", "number"
+        raise DvcosError(
+            f"{source}: every row has the label {classes.pop()!r}, and {needs}. Add rows of "
+            f"another {kind}, or name the column with `label`."
+        )
+
+
+def _require_labels(source: str, labels: list[Any]) -> None:
+    if all(label is None for label in labels):
+        raise DvcosError(
+            f"{source}: no row has a label. Name the labels' column with `label`, or put the "
+            f"files of a folder in one folder for each class. To train on texts that have no "
+            f"labels, pass them as `unlabeled`, or with `DocVectorizer`."
+        )
+
+
+def _require_distinct(sources: Sequence[str], *others: str | None) -> None:
+    if [*sources, *others].count(STANDARD_INPUT) > 1:
+        raise DvcosError("Standard input can be read only once. Give the other texts in a file.")
+    paths = [os.path.realpath(as_path(source)) for source in sources]
+    for index, path in enumerate(paths):
+        if path in paths[:index]:
+            raise DvcosError(f"{sources[index]} is given twice. Name each file once.")

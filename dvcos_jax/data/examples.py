@@ -1,28 +1,46 @@
-"""Reads a task's examples: texts or pairs, each with its labels or its score."""
+"""Reads a task's examples, from a file or from Python: texts, pairs or words, with labels.
+
+The `layout` says what an example is. A `PairLayout` has pairs of texts, a `WordLayout` a tuple
+with a label for each word, and a `tagged` one a tuple of tags. The labels are numbers within the
+range of `scores`, if there is one. Otherwise they are spelled as a model's `classes` are, or with
+none, as for training.
+"""
 
 import math
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from itertools import chain
+from numbers import Real
 from typing import Any, NamedTuple
 
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import cells, corpus
-from dvcos_jax.data.cells import numbers_in_column, read_answers
-from dvcos_jax.data.columns import Column, Layout, PairLayout, WordLayout
-from dvcos_jax.data.formats.conll import documents
+import numpy as np
+
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
+from dvcos_jax.data.arguments import (
+    as_column,
+    as_text_rows,
+    as_texts,
+    column_names,
+    remembered_columns,
+)
+from dvcos_jax.data.cells import read_groups
+from dvcos_jax.data.columns import Layout, PairLayout, WordLayout
+from dvcos_jax.data.corpus import read_labels, read_source, warn_of_rows
+from dvcos_jax.data.formats.conll import document_names
 from dvcos_jax.data.holdout import units_of
-from dvcos_jax.data.labels import LabelRules
-from dvcos_jax.data.tables import ABSENT, COLUMN_BREAK, Row, as_text
+from dvcos_jax.data.labels import LabelRules, distinct_labels
+from dvcos_jax.data.numeric import parse_numbers
+from dvcos_jax.data.tables import as_text, is_missing
 from dvcos_jax.data.word_tags import (
     OUTSIDE,
     Words,
+    drop_unlabelled_words,
+    joined,
     require_sentences,
     scheme_of,
     tags_of_words,
-    without_unlabelled,
 )
 
 ANY_SCORE = (-math.inf, math.inf)
@@ -35,38 +53,18 @@ class Examples(NamedTuple):
     texts: list[Any]  # strings, or pairs of them
     labels: list[Any]
 
-
-class Labelling(NamedTuple):
-    """Says how labels are read.
-
-    They are numbers within the range of `scores`, if there is one. Otherwise they are spelled as a
-    model's `classes` are, or with none, as for training.
-    """
-
-    rules: LabelRules
-    scores: Sequence[float] | None
-    classes: Sequence[Any] | None
-    by_word: bool
+    def take(self, rows: Iterable[int]) -> "Examples":
+        """Returns the examples with these numbers."""
+        rows = list(rows)
+        return Examples([self.texts[i] for i in rows], [self.labels[i] for i in rows])
 
 
 class GroupedExamples(NamedTuple):
+    """Examples, with what a model must remember of them, and the groups that stay together."""
+
     examples: Examples
     columns: dict[str, Any]  # see `Layout.remembered`
     groups: list[Any] | None
-
-
-def read_examples(
-    source: str,
-    layout: Layout,
-    scores: Sequence[float] | None = None,
-    classes: Sequence[Any] | None = None,
-) -> tuple[Examples, dict[str, Any]]:
-    """Returns the rows that have a label, and the columns to remember.
-
-    A `PairLayout` gives pairs. A row's label is a tuple for a `WordLayout`, and for a layout that
-    is `tagged`. `scores` and `classes` are as in `Labelling`.
-    """
-    return read_grouped_examples(source, layout, scores, classes)[:2]
 
 
 def read_grouped_examples(
@@ -75,110 +73,203 @@ def read_grouped_examples(
     scores: Sequence[float] | None = None,
     classes: Sequence[Any] | None = None,
 ) -> GroupedExamples:
-    """Does what `read_examples` does, and returns the cells of the layout's `group` too.
+    """Reads the rows of a file that have a label.
 
-    With no `group`, sentences whose words have labels are grouped by their documents.
+    With no `group` in the layout, sentences whose words have labels are grouped by their documents.
     """
     layout = replace(layout, tagged=bool(layout.tagged), numeric=scores is not None)
-    table, rows = corpus.all_rows(source, layout)
     by_word = isinstance(layout, WordLayout)
-    if by_word:  # Naming the column spares the advice to join others to it, which words cannot be.
-        layout = replace(layout, text=[table.header[cells.text_places(table, layout)[0]]])
-    text_places, label_places = corpus.text_and_label_places(source, table, rows, layout)
-    if len(label_places) > 1 and not layout.tagged:
-        raise DvcosError("This task takes one column of labels. Name it with --label.")
-    texts = parted(corpus.read_texts(source, table, rows, layout), layout)
-    places = [row.where for row in rows]
-
-    labels: list[Any]
-    answers = None
-    of_numbers: dict[str, Any] = {}
+    found = read_source(source, layout, keep_cells=True)
+    labels, columns = read_labels(found, layout, scores, strict=True)
+    found.warn_of_blanks()
+    _, table, rows, texts = found
     if by_word:
-        given = [cells.cell(row, label_places[0]) for row in rows]
-        tags = tags_of_words(source, texts, [None if x is ABSENT else x for x in given], places)
-        labels = [row and [as_text(tag).strip() or None for tag in row] for row in tags]
         texts = [text if isinstance(text, Words) else " ".join(text.split()) for text in texts]
-    elif scores is not None:
-        labels, of_numbers = numbers_in_column(table, rows, label_places[0], layout, scores)
-    else:
-        answers = read_answers(table, rows, label_places, layout)
-        labels = answers.rows if answers.tagged else list(map(_one_label, rows, answers.rows))
-    labelling = Labelling(LabelRules.of(layout), scores, classes, by_word)
-    examples, kept = labelled_examples(source, texts, labels, places, labelling)
+    typed, locations = Examples(list(texts), labels), [row.where for row in rows]
+    examples, kept = _apply_rules(source, typed, locations, layout, scores, classes)
 
     rows = [rows[number] for number in kept]
     if isinstance(layout, PairLayout):
         halves = [bool(first.strip()) != bool(second.strip()) for first, second in examples.texts]
-        corpus.warn_of_rows(source, rows, halves, "lack one of their two texts")
-    columns = corpus.to_remember(table, text_places, label_places, answers, layout) | of_numbers
+        warn_of_rows(source, rows, halves, "lack one of their two texts")
     if table.format == "conll":  # Its columns have their numbers, whatever `header` says.
         columns["numbered"] = False
     groups = None
     if layout.group:
-        at = Column("group", layout.group).place(table.header, table.where)
-        groups = [_group(row, at, table.header) for row in rows]
-    elif by_word and len(set(found := documents(table.header, rows))) >= _FEWEST_DOCUMENTS:
-        groups = _without_shared(found, examples.texts)  # A document repeats its names.
+        groups = read_groups(table, rows, layout.group)
+    elif by_word and len(set(names := document_names(table.header, rows))) >= _FEWEST_DOCUMENTS:
+        groups = _without_shared(names, examples.texts)  # A document repeats its entities.
     return GroupedExamples(examples, columns, groups)
 
 
-def labelled_examples(
-    source: str, texts: list[Any], labels: list[Any], places: Sequence[str], labelling: Labelling
-) -> tuple[Examples, list[int]]:
-    """Applies the rules for labels, and returns the examples that have one, with their numbers.
+def as_examples(
+    pair: Any,
+    name: str,
+    layout: Layout,
+    scores: Sequence[float] | None = None,
+    classes: Sequence[Any] | None = None,
+    groups: Any = None,
+) -> GroupedExamples:
+    """Checks the argument `name`, which is `(texts, labels)`, and keeps the labelled examples."""
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        raise DvcosError(f"`{name}` must be (texts, labels), not {pair!r:.40}.")
+    texts = as_inputs(pair[0], f"{name} texts", layout)
+    if not texts:
+        raise DvcosError(f"`{name}` has no examples. Give some.")
+    examples = Examples(texts, as_column(pair[1], "labels", len(texts)))
+    kept: Sequence[int] = range(len(texts))
+    columns = (dict(layout.remembered) or column_names(*pair)) | LabelRules.of(layout).to_remember()
+    if not isinstance(pair, Examples):  # Else a file's reader has applied the rules.
+        source, locations = f"`{name}`", [f"{name} labels[{number}]" for number in kept]
+        labels, of_numbers = _check_labels(source, examples, locations, layout, scores)
+        typed, columns = Examples(texts, labels), columns | of_numbers
+        examples, kept = _apply_rules(source, typed, locations, layout, scores, classes)
+    if groups is not None:
+        groups = as_column(groups, "groups", len(texts))
+        groups = [groups[number] for number in kept]
+    return GroupedExamples(examples, columns, groups)
 
-    Examples from files and from Python both pass through here. `places` says where each is.
-    """
-    rules, scores, classes, by_word = labelling
+
+def as_inputs(texts: Any, name: str, layout: Layout) -> list[Any]:
+    """Returns strings, or pairs of them. Of a data frame, it takes the columns of training."""
+    texts = remembered_columns(texts, layout.remembered, name)
+    if isinstance(layout, WordLayout):
+        rows = as_text_rows(texts, name, "texts")
+        if getattr(texts, "shape", ())[1:] == (1,):  # a data frame's one column
+            rows = [cell for (cell,) in rows]
+        rows = [_join_words(row, f"{name}[{number}]") for number, row in enumerate(rows)]
+        as_texts(rows, name)  # Its copies of the texts would not know their words.
+        return rows
+    if not isinstance(layout, PairLayout):
+        return as_texts(texts, name)
+    rows = as_text_rows(texts, name, "pairs")
+    for number, row in enumerate(rows):
+        if not isinstance(row, list | tuple) or len(row) != 2:
+            raise DvcosError(
+                f"{name}[{number}] is {row!r:.40}, and this task takes pairs. Give each as "
+                f"(first, second), as zip does."
+            )
+    as_texts(rows, name)  # This checks the texts within the pairs.
+    return list(map(tuple, rows))
+
+
+def check_tag_names(rows: list[tuple[Any, ...]]) -> None:
+    """Refuses rows of probabilities, or of zeros and ones, in place of the tags' names."""
+    distinct = distinct_labels(rows)
+    remedy = "Give each example a list of the names of its tags"
+    if all(len(row) == len(distinct) for row in rows):
+        raise DvcosError(f"every training example has the tags {listed(rows[0])}. {remedy}.")
+    try:
+        numbers = np.array([float(tag) for tag in distinct])
+    except ValueError:
+        return
+    are_shares = ((numbers >= 0) & (numbers <= 1)).all()
+    seldom_repeat = len(distinct) > max(len(rows), 10)
+    if (numbers % 1).any() and (are_shares or seldom_repeat):
+        raise DvcosError(
+            f"the tags are {len(distinct):,} numbers, as in {listed(max(rows, key=len), 4)}, which "
+            f"look like probabilities. {remedy}, such as those above 0.5. If these are names, set "
+            f"`exact_labels=True`."
+        )
+
+
+def _apply_rules(
+    source: str,
+    typed: Examples,
+    locations: Sequence[str],
+    layout: Layout,
+    scores: Sequence[float] | None,
+    classes: Sequence[Any] | None,
+) -> tuple[Examples, list[int]]:
+    """Applies the rules for labels, and returns the examples that have one, with their numbers."""
+    rules, by_word = LabelRules.of(layout), isinstance(layout, WordLayout)
+    labels = typed.labels
     if by_word:
-        _refuse_blanks_for_outside(labels, places, rules)
-    if scores is not None:
-        _require_within(labels, places, scores)
-    elif classes is None:
-        labels = rules.for_training(labels, source, by_word)
+        _refuse_blanks_for_outside(labels, locations, rules)
+    if scores is None:
+        labels = rules.apply(labels, source, classes, by_word)
     else:
-        labels = rules.for_scoring(labels, classes, by_word)
+        _require_within(labels, locations, scores)
 
     kept = [number for number, label in enumerate(labels) if label is not None]
     if not kept:
         raise DvcosError(f"{source}: no row has a label. Check which column holds the labels.")
     if len(kept) < len(labels):
-        first = places[labels.index(None)].removeprefix(f"{source}, ")
+        first = locations[labels.index(None)].removeprefix(f"{source}, ")
         count = f"{len(labels) - len(kept):,} of {len(labels):,}"
         message = f"{source}: {count} rows have no label and are skipped, first at {first}."
         warnings.warn(message, DvcosWarning, stacklevel=3)
-    texts, labels = ([column[number] for number in kept] for column in (texts, labels))
+    texts, labels = Examples(typed.texts, labels).take(kept)
     if by_word:
         require_sentences(source, texts)
-        found = map(without_unlabelled, texts, labels, (places[number] for number in kept))
+        found = map(drop_unlabelled_words, texts, labels, (locations[number] for number in kept))
         texts, labels = map(list, zip(*found, strict=True))
         if not rules.exact_labels:
             labels = _with_one_outside(labels, classes)
     return Examples(texts, labels), kept
 
 
-def parted(texts: list[str], layout: Layout) -> list[Any]:
-    """Splits each text of a `PairLayout` back into the two that the reader joined."""
-    if isinstance(layout, PairLayout):
-        return [tuple(text.split(COLUMN_BREAK)) for text in texts]
-    return texts
+def _check_labels(
+    source: str,
+    examples: Examples,
+    locations: list[str],
+    layout: Layout,
+    scores: Sequence[float] | None,
+) -> tuple[list[Any], dict[str, Any]]:
+    """Does for Python's labels what `read_labels` does for a file's."""
+    labels = list(map(_as_python, examples.labels))
+    if scores is not None:
+        rules = LabelRules.of(layout)
+        numbers, remembered = parse_numbers(labels, locations.__getitem__, rules, stated=scores)
+        # A number stays as it was typed, since a run's identity holds its spelling.
+        pairs = zip(labels, numbers, strict=True)
+        return [x if isinstance(x, Real) and x == n else n for x, n in pairs], remembered
+    if isinstance(layout, WordLayout):
+        rows = zip(tags_of_words(source, examples.texts, labels, locations), locations, strict=True)
+        return [row and [_check_label(x, f"An item of {at}") for x in row] for row, at in rows], {}
+    return list(map(_check_tags if layout.tagged else _check_label, labels, locations)), {}
 
 
-def _one_label(row: Row, tags: tuple[str, ...] | None) -> str | None:
-    if tags and len(tags) > 1:
+def _check_tags(row: Any, where: str) -> tuple[Any, ...] | None:
+    """Checks one text's tags."""
+    if row is None:
+        return None
+    if isinstance(row, Set):
+        row = sorted(row, key=str)
+    if not isinstance(row, list | tuple | np.ndarray):
+        raise DvcosError(f"{where} is {row!r:.40}, and this task takes a list. Put it in [ ].")
+    tags = tuple(_check_label(tag, f"An item of {where}") for tag in row)
+    if None in tags:
+        raise DvcosError(f"An item of {where} is None. Remove it, or give None for the whole list.")
+    if len(set(tags)) < len(tags):
         raise DvcosError(
-            f"{row.where}: the row has {len(tags)} labels, and this task takes one. Keep one, or "
-            f"train a task whose kind is multilabel."
+            f"{where} is {row!r:.40}, which repeats a tag. List each tag's name once, and not a "
+            f"row of zeros and ones."
         )
-    return tags[0] if tags else None
+    return tags
 
 
-def _group(row: Row, place: int, header: list[str]) -> str | None:
-    """Returns a row's group. A sentence that had a row for each word has it in its first."""
-    value = cells.cell(row, place)
-    if isinstance(value, list) and len({*value[1:]} - {"", *value[:1]}) == 0:
-        value = value[0] if value else None
-    return cells.one_value(value, row.where, header[place]) or None
+def _check_label(label: Any, where: str) -> Any:
+    if not isinstance(label := _as_python(label), str | int | float | None):
+        raise DvcosError(f"{where} is {label!r:.40}. Make it one string, number or boolean.")
+    return label
+
+
+def _as_python(label: Any) -> Any:
+    """Returns a scalar of NumPy's as Python's, and None for a NaN of any library."""
+    if is_missing(label):
+        return None
+    return label.item() if getattr(label, "shape", None) == () else label
+
+
+def _join_words(words: Any, where: str) -> Any:
+    """Makes one text of a list of words, and leaves anything else as it is."""
+    if not isinstance(words, list | tuple | np.ndarray):
+        return words
+    for word in words:
+        if not isinstance(word, str):
+            raise DvcosError(f"{where} holds {word!r:.40}, which is no word. Make it a string.")
+    return joined(list(map(str, words)))
 
 
 def _without_shared(names: list[str | None], texts: list[str]) -> list[str | None]:
@@ -188,17 +279,19 @@ def _without_shared(names: list[str | None], texts: list[str]) -> list[str | Non
     return [name if holders[unit] == 1 else None for unit, name in zip(units, names, strict=True)]
 
 
-def _require_within(labels: list[Any], places: Sequence[str], scores: Sequence[float]) -> None:
-    for score, place in zip(labels, places, strict=True):
+def _require_within(labels: list[Any], locations: Sequence[str], scores: Sequence[float]) -> None:
+    for score, where in zip(labels, locations, strict=True):
         if score is not None and not scores[0] <= score <= scores[1]:
             raise DvcosError(
-                f"{place}: the score {as_text(score)} is outside the task's range, {scores[0]:g} "
+                f"{where}: the score {as_text(score)} is outside the task's range, {scores[0]:g} "
                 f"to {scores[1]:g}. Correct the score, or the range. If it means no label, set "
                 f"`missing_label={as_text(score)!r}`."
             )
 
 
-def _refuse_blanks_for_outside(rows: list[Any], places: Sequence[str], rules: LabelRules) -> None:
+def _refuse_blanks_for_outside(
+    rows: list[Any], locations: Sequence[str], rules: LabelRules
+) -> None:
     """Refuses words' labels that are mostly blank and never O, as people leave the O out."""
     texts = [list(map(as_text, row or ())) for row in rows]
     partly = {number: tags for number, tags in enumerate(texts) if any(tags)}
@@ -206,8 +299,8 @@ def _refuse_blanks_for_outside(rows: list[Any], places: Sequence[str], rules: La
     if 2 * counts[""] > counts.total() and not (counts.keys() & OUTSIDE or rules.is_marked("")):
         first = next(number for number, tags in partly.items() if "" in tags)
         raise DvcosError(
-            f"{places[first]}: most words have an empty label. If those are outside every entity, "
-            f"label them O. If their labels are unknown, set `missing_label=''`."
+            f"{locations[first]}: most words have an empty label. If those are outside every "
+            f"entity, label them O. If their labels are unknown, set `missing_label=''`."
         )
 
 
@@ -219,3 +312,27 @@ def _with_one_outside(rows: list[tuple[Any, ...]], classes: Sequence[Any] | None
         return rows
     outside = max(spellings, key=counts.__getitem__)
     return [tuple(outside if label in OUTSIDE else label for label in row) for row in rows]
+
+
+def read_examples(
+    source: str,
+    layout: Layout,
+    scores: Sequence[float] | None = None,
+    classes: Sequence[Any] | None = None,
+) -> tuple[Examples, dict[str, Any]]:
+    return read_grouped_examples(source, layout, scores, classes)[:2]
+
+
+class Labelling(NamedTuple):
+    rules: LabelRules
+    scores: Sequence[float] | None
+    classes: Sequence[Any] | None
+    by_word: bool
+
+
+def labelled_examples(
+    source: str, texts: list[Any], labels: list[Any], places: Sequence[str], labelling: Labelling
+) -> tuple[Examples, list[int]]:
+    rules, scores, classes, by_word = labelling
+    layout = (WordLayout if by_word else Layout)(remembered=rules.to_remember())
+    return _apply_rules(source, Examples(texts, labels), places, layout, scores, classes)

@@ -34,21 +34,21 @@ def units_of(
 
 def hold_out(
     units: np.ndarray,
-    members: sparse.csr_array | None,
+    labels: sparse.csr_array | None,
     size: int,
     seed: int,
     seen: np.ndarray | None = None,
 ) -> np.ndarray:
     """Marks about `size` rows to hold out, or none if no unit can go. See `assign_folds`."""
     free = len(units) - (0 if seen is None else int(seen.sum()))
-    folds = assign_folds(units, members, max(2, math.ceil(free / size)), seed, seen)
+    folds = assign_folds(units, labels, max(2, math.ceil(free / size)), seed, seen)
     held = (folds >= 0) & (folds == folds[folds >= 0].min(initial=len(folds)))
     return held & ~held.all()
 
 
 def assign_folds(
     units: np.ndarray,
-    members: sparse.csr_array | None,
+    labels: sparse.csr_array | None,
     folds: int,
     seed: int,
     seen: np.ndarray | None = None,
@@ -56,23 +56,23 @@ def assign_folds(
 ) -> np.ndarray:
     """Gives each row a fold, or `NEVER_HELD_OUT`. The rows' order makes no difference.
 
-    Whole units are dealt, the largest first. Each class is spread evenly, and a unit of several
+    Whole units are assigned, the largest first. Each class is spread evenly, and a unit of several
     classes counts for its rarest.
 
     Args:
       units: what `units_of` gives.
-      members: `[rows, classes]`, or None if there are no classes.
+      labels: a `label_matrix`, or None if there are no classes.
       seen: whether each row's label is known already to what the model is built on.
       keeps_classes: whether every class must keep a row outside each fold.
     """
-    if members is None:
-        members, keeps_classes = sparse.csr_array(np.ones((len(units), 1), np.float32)), False
+    if labels is None:
+        labels, keeps_classes = sparse.csr_array(np.ones((len(units), 1), np.float32)), False
     unit = np.unique(units, return_inverse=True)[1]
-    by_unit = _indicator(unit).T @ members
+    by_unit = _indicator(unit).T @ labels
     sizes = np.bincount(unit)
-    rarity = 1 / np.maximum(members.sum(axis=0), 1)
+    rarity = 1 / np.maximum(labels.sum(axis=0), 1)
     stratum = sparse.csr_array(by_unit * rarity[None, :]).argmax(axis=1)
-    pinned = (by_unit[:, unsplit_classes(units, members)].sum(axis=1) > 0) & keeps_classes
+    pinned = (by_unit[:, unsplit_classes(units, labels)].sum(axis=1) > 0) & keeps_classes
     if seen is not None and seen.any():
         pinned[unit[seen]] = True
         pinned |= (~pinned).sum() < FEWEST_UNSEEN
@@ -81,15 +81,15 @@ def assign_folds(
     fold_of = np.full(len(sizes), NEVER_HELD_OUT)
     in_class = [[0] * folds for _ in rarity]
     in_all = [0] * folds
-    for dealt in np.lexsort((draw, -sizes)).tolist():
-        if pinned[dealt]:
+    for next_unit in np.lexsort((draw, -sizes)).tolist():
+        if pinned[next_unit]:
             continue
-        in_own_class = in_class[stratum[dealt]]
+        in_own_class = in_class[stratum[next_unit]]
         # Ties go to the last fold, so that the first gets none of the largest units.
         _, _, minus_fold = min(zip(in_own_class, in_all, range(0, -folds, -1), strict=True))
-        fold_of[dealt] = fold = -minus_fold
-        in_own_class[fold] += int(sizes[dealt])
-        in_all[fold] += int(sizes[dealt])
+        fold_of[next_unit] = fold = -minus_fold
+        in_own_class[fold] += int(sizes[next_unit])
+        in_all[fold] += int(sizes[next_unit])
 
     if keeps_classes:  # The units of a class may have met in one fold, for their other classes.
         by_class = sparse.csc_array(by_unit > 0)
@@ -99,18 +99,23 @@ def assign_folds(
     return fold_of[unit]
 
 
-def has_long_tail(members: sparse.csr_array) -> bool:
+def can_keep_classes(labels: sparse.csr_array, tagged: bool) -> bool:
+    """Whether every class can keep a training row, as `assign_folds` does by default."""
+    return not (tagged and has_long_tail(labels))
+
+
+def has_long_tail(labels: sparse.csr_array) -> bool:
     """Whether too many rows hold a tag of their own for every tag to keep a training row.
 
     If all those rows trained, the others would have only common tags, and score far too high.
     """
-    is_lone = (members.sum(axis=0) == 1).astype(np.float32)
-    return bool(np.mean(members @ is_lone > 0) > _MOST_PINNED)
+    is_lone = (labels.sum(axis=0) == 1).astype(np.float32)
+    return bool(np.mean(labels @ is_lone > 0) > _MOST_PINNED)
 
 
-def unsplit_classes(units: np.ndarray, members: sparse.csr_array) -> np.ndarray:
+def unsplit_classes(units: np.ndarray, labels: sparse.csr_array) -> np.ndarray:
     """Returns the classes that lie within one unit."""
-    by_unit = _indicator(np.unique(units, return_inverse=True)[1]).T @ members
+    by_unit = _indicator(np.unique(units, return_inverse=True)[1]).T @ labels
     return np.flatnonzero((by_unit > 0).sum(axis=0) == 1)
 
 

@@ -1,4 +1,4 @@
-"""Says what a label is: which spellings are one class, and which labels stand for no label.
+"""The rules for labels: which spellings are one class, and which labels stand for no label.
 
 Files and Python, the estimators and multitask all read their labels by these rules. A row is one
 label, a list or a tuple of them, or `None` if it is unlabelled. See `numeric` for numbers.
@@ -9,110 +9,30 @@ import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
-from dvcos_jax.data.tables import TypedLabel, as_text, unguarded
-
-# FROM data.spellings: Tells which spellings are one label. Programs write 2 or 2.0, and people
-# pos, Pos or pos.
-
-_TYPED = re.compile(r"true|false|-?\d+\.0", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?[0-9]{1,15}(\.[0-9]+)?")
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
-_ENDING = re.compile(r"^(?P<whole>-?\d+)\.0{1,2}$|(?<=\w)[.\u3002]$")
-_VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
-
-
-def label_matcher(classes: Sequence[Any], exact: bool = False) -> Callable[[Any], Any]:
-    """Returns a function that maps a label to the class that it stands for, or else to itself.
-
-    If it is `exact`, it sees past only the ways in which programs write one value.
-    """
-    label_of: dict[Any, Any] = {spell(c): c for spell in (str, as_text) for c in classes}
-    label_of |= _by_number(classes) | {c: c for c in classes}
-    spellers: list[Callable[[str], str]]
-    spellers = [plain_value] if exact else [plain_value, normal_form]
-    by_spelling = defaultdict(list)
-    for name in classes:
-        for spell in spellers:
-            by_spelling[spell, spell(as_text(name))].append(name)
-
-    def match(label: Any) -> Any:
-        if label in label_of:
-            return label_of[label]
-        found = (by_spelling.get((spell, spell(as_text(label))), ()) for spell in spellers)
-        return next((names[0] for names in found if len(names) == 1), label)
-
-    return match
-
-
-@lru_cache(maxsize=4096)
-def normal_form(label: str) -> str:
-    """Returns the label without its case, spacing, invisible characters and final full stop.
-
-    Every other mark counts, so that C, C++ and C# differ, and so do A and A-.
-
-    >>> normal_form(" Very_Good. "), normal_form("2.00"), normal_form("A-")
-    ('very good', '2', 'a-')
-    """
-    label = unicodedata.normalize("NFKC", unguarded(label)).casefold().replace("\u2212", "-")
-    label = "".join(c for c in label if unicodedata.category(c) != "Cf")
-    label = " ".join(_BETWEEN_WORDS.sub(" ", label).split())
-    return _ENDING.sub(lambda found: found["whole"] or "", label)
-
-
-def _by_number(classes: Sequence[Any]) -> dict[float, Any]:
-    """Maps a number to the one class that spells it, as pandas reads "+1", "01" and "0.50"."""
-    spellings = defaultdict(list)
-    for name in classes:
-        if isinstance(name, str) and _NUMBER.fullmatch(name):
-            spellings[float(name)].append(name)
-    return {number: names[0] for number, names in spellings.items() if len(names) == 1}
-
-
-def plain_value(label: str) -> str:
-    """Returns one spelling for a value: "2" for "2.0", "true" for "True", and "=a" for "'=a"."""
-    return label.lower().removesuffix(".0") if _TYPED.fullmatch(label) else unguarded(label)
-
-
-def typed_labels(classes: Sequence[Any]) -> dict[Any, Any]:
-    """Maps each class to a `TypedLabel`, if all of them spell numbers or truth values.
-
-    A class such as "007" would lose its spelling as a number, so then none is mapped.
-    """
-    typed = {}
-    for name in classes:
-        if not (isinstance(name, str) and _VALUE.fullmatch(name)):
-            return {}
-        typed[name] = TypedLabel(name)
-        typed[name].value = json.loads(name)
-    return typed if all(as_text(label.value) == label for label in typed.values()) else {}
-
-
-def warn_of_unseen(labels: Iterable[Any], classes: Sequence[Any]) -> None:
-    """Warns of the labels that are not among a model's classes."""
-    if strange := sorted(set(labels) - set(classes), key=str):
-        message = (
-            f"Training never saw these labels, so they count as errors: {listed(strange)}. "
-            f"The model has {listed(classes)}."
-        )
-        warnings.warn(message, DvcosWarning, stacklevel=4)
-
-
-# FROM data.label_rules:
+from dvcos_jax.data.tables import TypedLabel, as_text, unescape_formula
 
 # What R, pandas, spreadsheets and databases write for no value, and what people type for it.
-_WRITTEN = re.compile(r"|nan|nat|null|<na>|#n/a|\\n")
-_TYPED_LABEL_RULES = re.compile(r"na|n/a|n\.a|\?+|[-\u2013\u2014]+")
+_PROGRAMS_NULL = re.compile(r"|nan|nat|null|<na>|#n/a|\\n")
+_PEOPLES_NULL = re.compile(r"na|n/a|n\.a|\?+|[-\u2013\u2014]+")
 _CODE = re.compile(r"-(1|100|9+)")
 _DECIMAL_COMMA = re.compile(r"[^,\d]*(\d+),(\d+)[^,\d]*")  # as in 0,5 or 1,5 %
 _AMOUNT = re.compile(r"[-+]?[$€£¥]?\s?(\d[\d,.]*)\s?[%€]?")
 _MANY_CLASSES = 10
+_TYPED_VALUE = re.compile(r"true|false|-?\d+\.0", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[0-9]{1,15}(\.[0-9]+)?")
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
+_ENDING = re.compile(r"^(?P<whole>-?\d+)\.0{1,2}$|(?<=\w)[.\u3002]$")
+_VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -156,21 +76,29 @@ class LabelRules:
         marks = self.missing_label
         return bool(marks) and spell(as_text(label).strip()) in map(spell, marks)
 
+    def apply(
+        self, rows: Sequence[Any], source: str, classes: Sequence[Any] | None, by_word: bool = False
+    ) -> list[Any]:
+        """Reads the rows to score a model of these `classes`, or with none, to train."""
+        if classes is None:
+            return self.for_training(rows, source, by_word)
+        return self.for_scoring(rows, classes, by_word)
+
     def for_training(self, rows: Sequence[Any], source: str, by_word: bool = False) -> list[Any]:
         """Returns the rows with each class under its commonest spelling, and no placeholders.
 
         A row that has only placeholders becomes `None`. With `by_word`, a row has a label for each
-        word, and a word's placeholder becomes `None` in its place. Where a label has two likely
-        readings, an error that starts with `source` names the setting for each.
+        word, and a word's placeholder becomes `None` in its place. Where a label may be either, an
+        error that starts with `source` names the setting for each case.
         """
-        counts = Counter(_labels_in(rows))
+        counts = Counter(all_labels(rows))
         meant = {label: None if self.is_marked(label) else label for label in counts}
         if not self.exact_labels:
             unmarked = Counter({x: n for x, n in counts.items() if meant[x] is not None})
-            meant |= _classes_meant(unmarked, source, by_word)
-        rows = _replaced(rows, meant.__getitem__, by_word)
+            meant |= _merge_spellings(unmarked, source, by_word)
+        rows = _relabel(rows, meant, by_word)
         if not (self.exact_labels or any(isinstance(row, list | tuple) for row in rows)):
-            sizes = Counter(_labels_in(rows))
+            sizes = Counter(all_labels(rows))
             _refuse_joined_tags(sorted(x for x in sizes if isinstance(x, str)), source)
             _refuse_amounts(sizes, source)
         return rows
@@ -192,17 +120,117 @@ class LabelRules:
             form = normal_form(as_text(label))
             return None if is_placeholder(form) or _CODE.fullmatch(form) else label
 
-        meant = {label: meant_by(label) for label in set(_labels_in(rows))}
-        return _replaced(rows, meant.__getitem__, by_word)
+        return _relabel(rows, {label: meant_by(label) for label in distinct_labels(rows)}, by_word)
+
+
+def all_labels(rows: Iterable[Any]) -> Iterator[Any]:
+    """Yields every label of every row."""
+    labels = chain.from_iterable(row if isinstance(row, list | tuple) else (row,) for row in rows)
+    return (label for label in labels if label is not None)
+
+
+def distinct_labels(rows: Iterable[Any]) -> list[Any]:
+    """Returns the rows' labels, each once, in the order in which they first occur."""
+    return list(dict.fromkeys(all_labels(rows)))
+
+
+def label_matrix(rows: Sequence[Iterable[Any]], classes: Sequence[Any]) -> sparse.csr_array:
+    """Returns a matrix `[rows, classes]`, with a 1 for each of a row's labels."""
+    column_of = {label: column for column, label in enumerate(classes)}
+    columns = [sorted({column_of[label] for label in row}) for row in rows]
+    indices = np.fromiter(chain.from_iterable(columns), np.int32)
+    offsets = np.cumsum([0, *map(len, columns)])
+    ones = np.ones(len(indices), np.float32)
+    return sparse.csr_array((ones, indices, offsets), shape=(len(rows), len(classes)))
+
+
+def label_matcher(classes: Sequence[Any], exact: bool = False) -> Callable[[Any], Any]:
+    """Returns a function that maps a label to the class that it stands for, or else to itself.
+
+    If it is `exact`, it sees past only the ways in which programs write one value.
+    """
+    label_of: dict[Any, Any] = {spell(c): c for spell in (str, as_text) for c in classes}
+    label_of |= _by_number(classes) | {c: c for c in classes}
+    spellers: list[Callable[[str], str]]
+    spellers = [plain_value] if exact else [plain_value, normal_form]
+    by_spelling = defaultdict(list)
+    for name in classes:
+        for spell in spellers:
+            by_spelling[spell, spell(as_text(name))].append(name)
+
+    def match(label: Any) -> Any:
+        if label in label_of:
+            return label_of[label]
+        found = (by_spelling.get((spell, spell(as_text(label))), ()) for spell in spellers)
+        return next((names[0] for names in found if len(names) == 1), label)
+
+    return match
+
+
+def _by_number(classes: Sequence[Any]) -> dict[float, Any]:
+    """Maps a number to the one class that spells it, as pandas reads "+1", "01" and "0.50"."""
+    spellings = defaultdict(list)
+    for name in classes:
+        if isinstance(name, str) and _NUMBER.fullmatch(name):
+            spellings[float(name)].append(name)
+    return {number: names[0] for number, names in spellings.items() if len(names) == 1}
+
+
+@lru_cache(maxsize=4096)
+def normal_form(label: str) -> str:
+    """Returns the label without its case, spacing, invisible characters and final full stop.
+
+    Every other mark counts, so that C, C++ and C# differ, and so do A and A-.
+
+    >>> normal_form(" Very_Good. "), normal_form("2.00"), normal_form("A-")
+    ('very good', '2', 'a-')
+    """
+    label = unicodedata.normalize("NFKC", unescape_formula(label)).casefold().replace("\u2212", "-")
+    label = "".join(c for c in label if unicodedata.category(c) != "Cf")
+    label = " ".join(_BETWEEN_WORDS.sub(" ", label).split())
+    return _ENDING.sub(lambda found: found["whole"] or "", label)
+
+
+def plain_value(label: str) -> str:
+    """Returns one spelling for a value: "2" for "2.0", "true" for "True", and "=a" for "'=a"."""
+    return (
+        label.lower().removesuffix(".0")
+        if _TYPED_VALUE.fullmatch(label)
+        else unescape_formula(label)
+    )
+
+
+def typed_labels(classes: Sequence[Any]) -> dict[Any, Any]:
+    """Maps each class to a `TypedLabel`, if all of them spell numbers or truth values.
+
+    A class such as "007" would lose its spelling as a number, so then none is mapped.
+    """
+    typed = {}
+    for name in classes:
+        if not (isinstance(name, str) and _VALUE.fullmatch(name)):
+            return {}
+        typed[name] = TypedLabel(name)
+        typed[name].value = json.loads(name)
+    return typed if all(as_text(label.value) == label for label in typed.values()) else {}
+
+
+def warn_of_unseen(labels: Iterable[Any], classes: Sequence[Any]) -> None:
+    """Warns of the labels that are not among a model's classes."""
+    if strange := sorted(set(labels) - set(classes), key=str):
+        message = (
+            f"Training never saw these labels, so they count as errors: {listed(strange)}. "
+            f"The model has {listed(classes)}."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=4)
 
 
 def is_placeholder(label: str) -> bool:
     """Whether a label is a usual way to write that there is no value."""
     form = normal_form(label)
-    return bool(_WRITTEN.fullmatch(form) or _TYPED_LABEL_RULES.fullmatch(form))
+    return bool(_PROGRAMS_NULL.fullmatch(form) or _PEOPLES_NULL.fullmatch(form))
 
 
-def two_readings(where: str, label: str, kind: str) -> DvcosError:
+def ambiguous_label(where: str, label: str, kind: str) -> DvcosError:
     """Returns the error for a label that may be a placeholder, or a real label of its `kind`."""
     return DvcosError(
         f"{where}: {label!r} may mean that there is no label, or be a {kind}. If it means no "
@@ -210,16 +238,11 @@ def two_readings(where: str, label: str, kind: str) -> DvcosError:
     )
 
 
-def _labels_in(rows: Iterable[Any]) -> Iterable[Any]:
-    labels = chain.from_iterable(row if isinstance(row, list | tuple) else (row,) for row in rows)
-    return (label for label in labels if label is not None)
-
-
-def _replaced(rows: Sequence[Any], meant_by: Callable[[Any], Any], by_word: bool) -> list[Any]:
+def _relabel(rows: Sequence[Any], meant: Mapping[Any, Any], by_word: bool) -> list[Any]:
     def replace(row: Any) -> Any:
         if not isinstance(row, list | tuple):
-            return None if row is None else meant_by(row)
-        labels = [None if label is None else meant_by(label) for label in row]
+            return None if row is None else meant[row]
+        labels = [None if label is None else meant[label] for label in row]
         present = [label for label in labels if label is not None]
         if row and not present:
             return None
@@ -228,47 +251,45 @@ def _replaced(rows: Sequence[Any], meant_by: Callable[[Any], Any], by_word: bool
     return list(map(replace, rows))
 
 
-def _classes_meant(counts: Counter[Any], source: str, by_word: bool) -> dict[Any, Any]:
+def _merge_spellings(counts: Counter[Any], source: str, by_word: bool) -> dict[Any, Any]:
     """Maps each label to its class's commonest spelling, or to `None`, and says what it changed."""
     spellings = defaultdict(list)
     plain = (label for label in counts if isinstance(label, str | int | float))
     for label in sorted(plain, key=lambda x: (-counts[x], len(str(x)), repr(x).swapcase())):
         spellings[normal_form(as_text(label))].append(label)
     sizes = {form: sum(counts[label] for label in same) for form, same in spellings.items()}
-    suspects = [form for form in sizes if is_placeholder(form) or _CODE.fullmatch(form)]
-    others = {as_text(spellings[form][0]): sizes[form] for form in sizes if form not in suspects}
-    if "-1" in sizes and not _reads_as_missing("-1", sizes["-1"], others, by_word):
+    candidates = [form for form in sizes if is_placeholder(form) or _CODE.fullmatch(form)]
+    others = {as_text(spellings[form][0]): sizes[form] for form in sizes if form not in candidates}
+    if "-1" in sizes and not _means_missing("-1", sizes["-1"], others, by_word):
         others["-1"] = sizes["-1"]
 
     meant: dict[Any, Any] = {}
-    for form in suspects:
+    for form in candidates:
         label = as_text(spellings[form][0])
         rest = {other: size for other, size in others.items() if other != form}
         # As one of two classes, such as spam and -, it has only one reading that can train.
-        is_needed = len(sizes) <= 2 and not _WRITTEN.fullmatch(form)
-        missing = not is_needed and _reads_as_missing(label, sizes[form], rest, by_word)
+        is_needed = len(sizes) <= 2 and not _PROGRAMS_NULL.fullmatch(form)
+        missing = not is_needed and _means_missing(label, sizes[form], rest, by_word)
         if missing is None:
-            raise two_readings(source, label, "class")
+            raise ambiguous_label(source, label, "class")
         if missing:
             meant |= dict.fromkeys(spellings.pop(form))
-    told = [f"{listed(list(meant))} as no label"] if meant else []
+    changes = [f"{listed(list(meant))} as no label"] if meant else []
     for name, *rarer in spellings.values():
         meant |= dict.fromkeys(rarer, name)
-        told += [f"{listed(rarer)} as {name!r}"] if rarer else []
-    if told:
-        more = f"; and {len(told) - 10:,} more" if len(told) > 10 else ""
+        changes += [f"{listed(rarer)} as {name!r}"] if rarer else []
+    if changes:
+        more = f"; and {len(changes) - 10:,} more" if len(changes) > 10 else ""
         message = (
-            f"{source}: read {'; '.join(told[:10])}{more}. To keep every label as it is typed, set "
-            f"`exact_labels=True`."
+            f"{source}: read {'; '.join(changes[:10])}{more}. To keep every label as it is typed, "
+            f"set `exact_labels=True`."
         )
         warnings.warn(message, DvcosWarning, stacklevel=4)
     return meant
 
 
-def _reads_as_missing(
-    label: str, size: int, others: Mapping[str, int], by_word: bool
-) -> bool | None:
-    """Judges what looks like a placeholder by the `others` classes. `None` is for a real doubt."""
+def _means_missing(label: str, size: int, others: Mapping[str, int], by_word: bool) -> bool | None:
+    """Judges what looks like a placeholder by the `others` classes. `None` means ambiguous."""
     form = normal_form(label)
     if _CODE.fullmatch(form):
         return _code_is_missing(float(form), size, others)
@@ -278,11 +299,11 @@ def _reads_as_missing(
         return False
     if form.isalpha() and _is_among_codes(label, others):
         return None
-    if _WRITTEN.fullmatch(form):
+    if _PROGRAMS_NULL.fullmatch(form):
         return True
     # Among words, a dash is often the tag of those outside every span.
-    is_doubtful = is_symbol and (by_word or bool(symbols))
-    return None if is_doubtful or len(others) < 2 or size > sum(others.values()) else True
+    is_ambiguous = is_symbol and (by_word or bool(symbols))
+    return None if is_ambiguous or len(others) < 2 or size > sum(others.values()) else True
 
 
 def _code_is_missing(code: float, size: int, others: Mapping[str, int]) -> bool | None:
@@ -322,17 +343,18 @@ def _refuse_amounts(sizes: Counter[Any], source: str) -> None:
     if digits and (not all(map(str.isdecimal, digits)) or sizes.total() < 3 * len(sizes)):
         raise DvcosError(
             f"{source}: the labels are {len(digits):,} different numbers. To predict a number, use "
-            f"--numeric, DocRegressor or a regression task. If each is a class, set "
-            f"`exact_labels=True`."
+            f"`DocRegressor` or a regression task. If each is a class, set `exact_labels=True`."
         )
 
 
 def _refuse_joined_tags(labels: list[str], source: str) -> None:
     for mark in ",;|#/ ":
-        if not (mark == "," and _are_decimal(labels)) and (joined := _joined_by(mark, labels)):
+        if not (mark == "," and _are_decimal(labels)) and (
+            joined := _labels_split_by(mark, labels)
+        ):
             raise DvcosError(
                 f"{source}: {joined[0]!r} may be several tags, or one class. If it is several, "
-                f"pass --tag-separator {mark!r}, or in Python give a list. If it is "
+                f"pass `tag_separator={mark!r}`, or in Python give a list. If it is "
                 f"one class, set `exact_labels=True`."
             )
 
@@ -350,7 +372,7 @@ def _are_decimal(labels: list[str]) -> bool:
     return not (several_endings and set(chain.from_iterable(parts)) <= set(labels))
 
 
-def _joined_by(mark: str, labels: list[str]) -> list[str]:
+def _labels_split_by(mark: str, labels: list[str]) -> list[str]:
     """Returns the labels that `mark` splits into parts which combine freely, as tags do."""
     parts = {x: [*filter(None, (part.strip("[]{} ") for part in x.split(mark)))] for x in labels}
     split = [label for label in labels if len(set(parts[label])) > 1]

@@ -1,4 +1,4 @@
-"""Reads labels as numbers: their unit and decimal mark, totals, codes, and far-out values."""
+"""Reads labels as numbers: their unit and decimal mark, totals, codes, and outliers."""
 
 import datetime
 import math
@@ -14,8 +14,8 @@ import numpy as np
 import regex
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data.labels import LabelRules, is_placeholder, two_readings
-from dvcos_jax.data.tables import as_text, is_missing, unguarded
+from dvcos_jax.data.labels import LabelRules, ambiguous_label, is_placeholder
+from dvcos_jax.data.tables import as_text, is_missing, unescape_formula
 
 Where = Callable[[int], str]  # says where a row is, for messages
 
@@ -70,15 +70,15 @@ def parse_numbers(
     """
     amounts = {}
     for row, cell in enumerate(cells):
-        if (amount := _amount(cell)) is not None:
+        if (amount := _parse_amount(cell)) is not None:
             amounts[row] = amount
         elif not (is_missing(cell) or is_placeholder(as_text(cell)) or rules.is_marked(cell)):
             raise _not_a_number(where(row), cell)
-    marks = [x for mark in rules.missing_label if (a := _amount(mark)) for x in a.by_mark.values()]
+    marks = [x for a in map(_parse_amount, rules.missing_label) if a for x in a.by_mark.values()]
     marked = {row: x for row, a in amounts.items() for x in a.by_mark.values() if x in marks}
     amounts = {row: amount for row, amount in amounts.items() if row not in marked}
-    unit = _unit(amounts, cells, where, rules.remembered.get("unit"))
-    decimal = _decimal_mark(amounts, cells, where, rules, separator, unit)
+    unit = _find_unit(amounts, cells, where, rules.remembered.get("unit"))
+    decimal = _find_decimal_mark(amounts, cells, where, rules, separator, unit)
     numbers = {row: amount.by_mark[decimal or "."] for row, amount in amounts.items()}
 
     if not rules.exact_labels:
@@ -90,9 +90,9 @@ def parse_numbers(
             )
             warnings.warn(message, DvcosWarning, stacklevel=2)
         known = stated if stated and math.isfinite(stated[0]) else rules.remembered.get("range")
-        if codes := _codes(Counter(numbers.values()), known or ()):
+        if codes := _find_codes(Counter(numbers.values()), known or ()):
             row = next(row for row, number in numbers.items() if number in codes)
-            raise two_readings(where(row), as_text(numbers[row]), "number")
+            raise ambiguous_label(where(row), as_text(numbers[row]), "number")
     span = [min(numbers.values()), max(numbers.values())] if numbers else None
     found = {"range": span, "unit": unit, "decimal": decimal}
     remembered = {name: value for name, value in found.items() if value}
@@ -147,14 +147,14 @@ def _share_a_word(texts: Sequence[Any], far: np.ndarray) -> bool:
     return bool(chances.min() * len(inside) < _BY_CHANCE)
 
 
-def _amount(cell: Any) -> _Amount | None:
+def _parse_amount(cell: Any) -> _Amount | None:
     """Reads one cell, or returns `None` if it holds no finite number. A duration is in seconds."""
     if isinstance(cell, np.timedelta64 | datetime.timedelta):
         cell = (
             cell / np.timedelta64(1, "s") if isinstance(cell, np.generic) else cell.total_seconds()
         )
     if isinstance(cell, str | datetime.time):
-        amount = _written_amount(unguarded(str(cell).strip()).replace("\u2212", "-"))
+        amount = _parse_text(unescape_formula(str(cell).strip()).replace("\u2212", "-"))
     elif isinstance(cell, Number) or getattr(cell, "shape", None) == ():
         try:
             amount = _Amount(dict.fromkeys(".,", float(cell)), None)  # type: ignore[arg-type]
@@ -166,7 +166,7 @@ def _amount(cell: Any) -> _Amount | None:
     return amount if readable else None
 
 
-def _written_amount(text: str) -> _Amount | None:
+def _parse_text(text: str) -> _Amount | None:
     if len(text) > 100:
         return None
     if found := _DURATION.fullmatch(text):
@@ -200,7 +200,7 @@ def _not_a_number(where: str, cell: Any) -> DvcosError:
     )
 
 
-def _unit(
+def _find_unit(
     amounts: Mapping[int, _Amount], cells: Sequence[Any], where: Where, trained: str | None
 ) -> str | None:
     """Returns the column's one unit. A currency's sign may be left off, and so may any at zero."""
@@ -220,7 +220,7 @@ def _unit(
     return unit
 
 
-def _decimal_mark(
+def _find_decimal_mark(
     amounts: Mapping[int, _Amount],
     cells: Sequence[Any],
     where: Where,
@@ -229,8 +229,8 @@ def _decimal_mark(
     unit: str | None,
 ) -> str | None:
     """Returns the column's decimal mark, or `None` if no number depends on it."""
-    settling = (next(iter(a.by_mark)) for a in amounts.values() if len(a.by_mark) == 1)
-    if mark := rules.decimal or next(settling, None):
+    evident = (next(iter(a.by_mark)) for a in amounts.values() if len(a.by_mark) == 1)
+    if mark := rules.decimal or next(evident, None):
         for row, amount in amounts.items():
             if mark not in amount.by_mark:
                 raise DvcosError(
@@ -238,14 +238,14 @@ def _decimal_mark(
                     f"Write every number with the same mark."
                 )
         return mark
-    open_rows = [row for row, a in amounts.items() if a.by_mark["."] != a.by_mark[","]]
-    if not open_rows:
+    ambiguous = [row for row, a in amounts.items() if a.by_mark["."] != a.by_mark[","]]
+    if not ambiguous:
         return None
-    row = open_rows[0]
-    readings = amounts[row].by_mark
+    row = ambiguous[0]
+    values = amounts[row].by_mark
     if mark := rules.remembered.get("decimal"):
         largest = max(map(abs, rules.remembered.get("range", [math.inf])))
-        if abs(readings[mark]) <= max(10 * largest, min(map(abs, readings.values()))):
+        if abs(values[mark]) <= max(10 * largest, min(map(abs, values.values()))):
             return str(mark)
     elif "," in cells[row]:
         if separator == ";":  # Spreadsheets write semicolons just where the comma is decimal.
@@ -255,8 +255,9 @@ def _decimal_mark(
         if not (separator == ";" or in_hundreds or _CURRENCY.search(unit or "")):
             return "."
     raise DvcosError(
-        f"{where(row)}: {cells[row]!r} may be {readings['.']:g} or {readings[',']:g}. For the "
-        f"first, pass --decimal=. and for the second, --decimal=, or else write plain numbers."
+        f"{where(row)}: {cells[row]!r} may be {values['.']:g} or {values[',']:g}. For the "
+        f"first, set `decimal='.'` and for the second, set `decimal=','` or else write plain "
+        f"numbers."
     )
 
 
@@ -277,16 +278,16 @@ def _ends_in_a_total(numbers: Sequence[float], marked: float) -> bool:
     return stands_out and any(math.isclose(last, total, rel_tol=1e-3) for total in sums)
 
 
-def _codes(counts: Counter[float], known: Sequence[float]) -> set[float]:
+def _find_codes(counts: Counter[float], known: Sequence[float]) -> set[float]:
     """Returns the numbers that look like codes for no value, and lie apart from the rest.
 
     The ends of a `known` range count among the rest.
     """
-    suspects = {x for x in counts if x.is_integer() and _CODE.fullmatch(as_text(x))}
+    candidates = {x for x in counts if x.is_integer() and _CODE.fullmatch(as_text(x))}
     negative = [number for number in counts if number < 0]
     if len(negative) == 1 and counts[negative[0]] > 1:
-        suspects.update(negative)
-    rest = {*counts.keys() - suspects, *known}
+        candidates.update(negative)
+    rest = {*counts.keys() - candidates, *known}
     if len(rest) < 2:
         return set()
     low, high = min(rest), max(rest)
@@ -297,4 +298,4 @@ def _codes(counts: Counter[float], known: Sequence[float]) -> set[float]:
             return True
         return not low - far <= code <= high + far
 
-    return set(filter(lies_apart, suspects))
+    return set(filter(lies_apart, candidates))

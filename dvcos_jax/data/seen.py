@@ -66,15 +66,14 @@ class Seen:
 
     @classmethod
     def of_hashes(cls, labelled: Hashes, unlabelled_keys: np.ndarray) -> "Seen":
-        keys, firsts = np.unique(_short(labelled.keys), return_index=True)
+        keys, firsts = np.unique(_truncate(labelled.keys), return_index=True)
         signatures = labelled.signatures[firsts]
-        return cls(keys, signatures[signatures.any(axis=1)], np.unique(_short(unlabelled_keys)))
+        return cls(keys, signatures[signatures.any(axis=1)], np.unique(_truncate(unlabelled_keys)))
 
     @classmethod
     def of_fingerprints(cls, labelled: np.ndarray, unlabelled: np.ndarray | None = None) -> "Seen":
-        """Makes a record that knows copies and no near copies, as formats 1 and 2 have it."""
-        others = _no_keys() if unlabelled is None else np.unique(_short(unlabelled))
-        return cls(np.unique(_short(labelled)), unlabelled=others)
+        others = _no_keys() if unlabelled is None else np.unique(_truncate(unlabelled))
+        return cls(np.unique(_truncate(labelled)), unlabelled=others)
 
     def __or__(self, other: "Seen") -> "Seen":
         signatures = np.vstack([self.signatures, other.signatures])
@@ -99,7 +98,7 @@ class Seen:
     def with_label(self, examples: Sequence[Example] | Hashes) -> np.ndarray:
         """Says of each example whether its label was learnt, or that of a copy or a near copy."""
         hashes = examples if isinstance(examples, Hashes) else Hashes.of(examples)
-        found = _holds(self.labelled, hashes)
+        found = _contains(self.labelled, hashes)
         long = np.flatnonzero(hashes.signatures.any(axis=1) & ~found)
         found[long[near_copies(self.signatures, hashes.signatures[long])[1]]] = True
         return found
@@ -123,7 +122,7 @@ class Seen:
         """
         hashes = Hashes.of(examples)
         labelled = self.with_label(hashes)
-        unlabelled = _holds(self.unlabelled, hashes) & ~labelled
+        unlabelled = _contains(self.unlabelled, hashes) & ~labelled
         rows, is_new = np.flatnonzero(~labelled), self._finds_all(hashes, labelled)
         if len(labelled) and labelled.all():
             if inherited is not None and inherited.with_label(hashes).all():
@@ -173,7 +172,7 @@ class Seen:
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> "Seen | None":
-        """Returns `None` if the arrays are from before format 3."""
+        """Returns `None` if the arrays hold no record under this prefix."""
         if f"{prefix}seen_keys" not in arrays:
             return None
         names = "seen_keys", "seen_signatures", "seen_unlabelled_keys"
@@ -185,17 +184,17 @@ class Seen:
         """A sample of signatures cannot name every near copy, but shows where there are many."""
         if not self.has_all_labelled or self.share_of_signatures == 1:
             return self.has_all_labelled
-        near = (found & ~_holds(self.labelled, hashes)).sum()
+        near = (found & ~_contains(self.labelled, hashes)).sum()
         missed = near / self.share_of_signatures - near
         return bool(missed <= _FEW_NEAR_COPIES * len(found))
 
 
-def _holds(keys: np.ndarray, hashes: Hashes) -> np.ndarray:
+def _contains(keys: np.ndarray, hashes: Hashes) -> np.ndarray:
     """A record may know a text by its key, or by its fingerprint."""
-    return np.isin(_short(hashes.keys), keys) | np.isin(_short(hashes.prints), keys)
+    return np.isin(_truncate(hashes.keys), keys) | np.isin(_truncate(hashes.prints), keys)
 
 
-def _short(keys: np.ndarray) -> np.ndarray:
+def _truncate(keys: np.ndarray) -> np.ndarray:
     return keys >> np.uint64(64 - _KEY_BITS)
 
 

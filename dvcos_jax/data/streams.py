@@ -1,4 +1,8 @@
-"""Reads a file in batches, so that memory does not grow with it."""
+"""Reads texts and writes rows a batch at a time, so that memory does not grow with the file.
+
+The output is CSV, TSV, JSON Lines or Excel. Users' text stays text, and in a workbook each value is
+the kind of cell that it came from.
+"""
 
 import csv
 import datetime
@@ -14,17 +18,26 @@ from typing import Any, TextIO
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.files import replacing
 from dvcos_jax.common.progress import say
-from dvcos_jax.data import cells
+from dvcos_jax.data.cells import text_reader
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.files import File, with_ticks
 from dvcos_jax.data.formats import open_table
-from dvcos_jax.data.tables import ABSENT, CellError, Row, TypedLabel, as_text, guarded
+from dvcos_jax.data.tables import ABSENT, CellError, Row, TypedLabel, as_text, escape_formula
 
-# FROM data.streams:
-
-_ROWS = 8192
-_CHARACTERS = 4_000_000
+# A header and rows under it. Only JSON Lines can take a header that changes between batches.
+RowBatch = tuple[list[str], list[list[Any]]]
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
+_BATCH_ROWS = 8192
+_BATCH_CHARACTERS = 4_000_000
 _LONGEST_WAIT = 0.2  # seconds
+_TIME_FORMATS = {
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.date: "yyyy-mm-dd",
+    datetime.time: "hh:mm:ss",
+    datetime.timedelta: "[h]:mm:ss",
+}
+_FIRST_YEAR = 1900
+_DIGITS = 15  # that Excel keeps of a number
 
 
 class TextStream:
@@ -36,17 +49,16 @@ class TextStream:
     def __init__(self, source: str, layout: Layout) -> None:
         self._table = open_table(source, layout, prompt=True)
         self._live = File.at(source).live
-        self._text = cells.text_reader(self._table, layout)
-        self.layout = layout
+        self._text = text_reader(self._table, layout)
         self.format = self._table.format
         self.documents = 0
         say(f"Reading {self._table.where} as one text a line", self.format == "lines")
 
-    def __iter__(self) -> Iterator[tuple[list[str], list[list[Any]], list[str]]]:
+    def __iter__(self) -> Iterator[tuple[list[str], list[list[Any]], list[Any]]]:
         for rows in _batches(self._table.rows, self._live):
             header = self._table.header.copy()
             self.documents += len(rows)
-            whole = [[cells.cell(row, place) for place in range(len(header))] for row in rows]
+            whole = [row.padded(len(header)).cells for row in rows]
             yield header, whole, list(map(self._text, rows))
         if (gaps := self._table.gaps).count:
             message = f"{gaps.count:,} rows hold no data and get no output, first at {gaps.first}."
@@ -66,98 +78,11 @@ def _batches(rows: Iterator[Row], live: bool) -> Iterator[list[Row]]:
         if row is not None:
             batch.append(row)
             characters += sum(len(cell) for cell in row.cells if isinstance(cell, str))
-        if batch and (row is None or len(batch) >= _ROWS or characters >= _CHARACTERS):
+        if batch and (row is None or len(batch) >= _BATCH_ROWS or characters >= _BATCH_CHARACTERS):
             yield batch
             batch, characters = [], 0
     if batch:
         yield batch
-
-
-# FROM data.workbooks: Writes rows into an Excel workbook, each value as the kind of cell that it
-# came from.
-
-_FORMATS = {
-    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
-    datetime.date: "yyyy-mm-dd",
-    datetime.time: "hh:mm:ss",
-    datetime.timedelta: "[h]:mm:ss",
-}
-_FIRST_YEAR = 1900
-_DIGITS = 15  # that Excel keeps of a number
-
-
-def write_workbook(path: Path, rows: Iterable[list[Any]]) -> None:
-    """Writes the rows to a new workbook.
-
-    A value that Excel cannot hold is written as text, and one warning counts such cells.
-    """
-    from xlsxwriter import Workbook
-    from xlsxwriter.exceptions import FileCreateError
-    from xlsxwriter.utility import xl_rowcol_to_cell
-
-    changed = 0
-    first_changed = ""
-    try:
-        with Workbook(path, {"constant_memory": True, "tmpdir": str(path.parent)}) as book:
-            sheet = book.add_worksheet()
-            formats = {kind: book.add_format({"num_format": f}) for kind, f in _FORMATS.items()}
-            for number, row in enumerate(rows):
-                for place, cell in enumerate(row):
-                    value = _native(cell)
-                    if value is None:
-                        overflows = _write_as_text(sheet, number, place, cell)
-                    else:
-                        style = next((formats[k] for k in formats if isinstance(value, k)), None)
-                        overflows = sheet.write(number, place, value, style)
-                    if overflows:
-                        raise DvcosError(
-                            f"Row {number + 1:,} does not fit in Excel, which takes 1,048,576 rows "
-                            f"and 32,767 characters a cell. Write a .csv file."
-                        )
-                    if value is None and not isinstance(cell, str):
-                        changed += 1
-                        first_changed = first_changed or xl_rowcol_to_cell(number, place)
-    except FileCreateError as error:
-        raise error.args[0] from error
-    if changed:
-        message = (
-            f"{path.name}: {changed:,} cells are written as text, first {first_changed}. These are "
-            f"errors such as #N/A, dates before 1900 or with a time zone, and numbers that Excel "
-            f"would round."
-        )
-        warnings.warn(message, DvcosWarning, stacklevel=2)
-
-
-def _write_as_text(sheet: Any, row: int, place: int, cell: Any) -> bool:
-    """Writes a cell as a string, unless it is empty. Returns whether it overflows the sheet."""
-    text = cell.code if isinstance(cell, CellError) else as_text(cell)
-    if not text:
-        return False
-    return bool(sheet.write_string(row, place, text.encode(errors="backslashreplace").decode()))
-
-
-def _native(cell: Any) -> Any:
-    """Returns the number, truth value or time that Excel can hold for the cell, or `None`."""
-    if isinstance(cell, TypedLabel):
-        return _native(cell.value)
-    if isinstance(cell, bool | datetime.timedelta):
-        return cell
-    if isinstance(cell, float):
-        return cell if math.isfinite(cell) else None
-    if isinstance(cell, int | Decimal):
-        return cell if len(Decimal(cell).as_tuple().digits) <= _DIGITS else None
-    if isinstance(cell, datetime.date | datetime.time):
-        fits = getattr(cell, "year", _FIRST_YEAR) >= _FIRST_YEAR
-        return cell if fits and not getattr(cell, "tzinfo", None) else None
-    return None
-
-
-# FROM data.writers: Writes rows as CSV, TSV, JSON Lines or Excel, as they come. Users' text stays
-# text.
-
-# A header and rows under it. Only JSON Lines can take a header that changes between batches.
-RowBatch = tuple[list[str], list[list[Any]]]
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
 
 def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
@@ -166,27 +91,10 @@ def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
     with replacing(path) as staged:
         if suffix == ".xlsx":
             rows = (row for batch in _under_one_header(batches) for row in batch)
-            write_workbook(staged, (list(map(_flat, row)) for row in rows))
+            _write_workbook(staged, (list(map(_flatten, row)) for row in rows))
         else:
             with staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                 write_text(file, suffix, batches)
-
-
-def check_destination(path: Path) -> None:
-    """Refuses a path that `write_file` would refuse, so that a long run can fail at its start."""
-    _suffix_of(path)
-    with suppress(_Abandoned), replacing(path):
-        raise _Abandoned
-
-
-class _Abandoned(Exception):
-    """Ends a write before it replaces anything."""
-
-
-def _suffix_of(path: Path) -> str:
-    if (suffix := path.suffix.lower()) not in SUFFIXES:
-        raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(SUFFIXES)}.")
-    return suffix
 
 
 def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:
@@ -199,8 +107,15 @@ def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:
     # `csv` quotes a bare carriage return only when it is part of the line end, as by default.
     writer = csv.writer(_UnixLines(file), delimiter="\t" if suffix == ".tsv" else ",")
     for rows in _under_one_header(batches):
-        writer.writerows([_csv_cell(_flat(cell)) for cell in row] for row in rows)
+        writer.writerows([_csv_cell(_flatten(cell)) for cell in row] for row in rows)
         file.flush()
+
+
+def check_destination(path: Path) -> None:
+    """Refuses a path that `write_file` would refuse, so that a long run can fail at its start."""
+    _suffix_of(path)
+    with suppress(_Abandoned), replacing(path):
+        raise _Abandoned
 
 
 def as_json(header: list[str], row: list[Any]) -> str:
@@ -209,7 +124,7 @@ def as_json(header: list[str], row: list[Any]) -> str:
     for name, cell in zip(header, row, strict=True):
         if cell is not ABSENT:
             record[unused(name, record)] = None if cell != cell else cell
-    return json.dumps(record, ensure_ascii=False, default=_written)
+    return json.dumps(record, ensure_ascii=False, default=_format_value)
 
 
 def unused(name: str, taken: Iterable[str]) -> str:
@@ -217,6 +132,16 @@ def unused(name: str, taken: Iterable[str]) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+class _Abandoned(Exception):
+    """Ends a write before it replaces anything."""
+
+
+def _suffix_of(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(SUFFIXES)}.")
+    return suffix
 
 
 class _UnixLines:
@@ -244,19 +169,87 @@ def _under_one_header(batches: Iterable[RowBatch]) -> Iterator[list[list[Any]]]:
         yield rows
 
 
-def _flat(cell: Any) -> Any:
+def _flatten(cell: Any) -> Any:
     """Returns a value that fits in one cell: "" if it is missing, and JSON for a list or a dict."""
     if cell is None or cell is ABSENT or cell != cell:
         return ""
     if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=_written)
+        return json.dumps(cell, ensure_ascii=False, default=_format_value)
     return cell
 
 
 def _csv_cell(cell: Any) -> Any:
-    return guarded(cell) if isinstance(cell, str) else _written(cell)
+    return escape_formula(cell) if isinstance(cell, str) else _format_value(cell)
 
 
-def _written(cell: Any) -> Any:
+def _format_value(cell: Any) -> Any:
     """Returns a cell as text. Python's own form of a duration is not one that a table takes."""
     return as_text(cell) if isinstance(cell, datetime.timedelta) else str(cell)
+
+
+def _write_workbook(path: Path, rows: Iterable[list[Any]]) -> None:
+    """Writes the rows to a new workbook.
+
+    A value that Excel cannot hold is written as text, and one warning counts such cells.
+    """
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+    from xlsxwriter.utility import xl_rowcol_to_cell
+
+    changed = 0
+    first_changed = ""
+    try:
+        with Workbook(path, {"constant_memory": True, "tmpdir": str(path.parent)}) as book:
+            sheet = book.add_worksheet()
+            formats = {
+                kind: book.add_format({"num_format": f}) for kind, f in _TIME_FORMATS.items()
+            }
+            for number, row in enumerate(rows):
+                for column, cell in enumerate(row):
+                    value = _excel_value(cell)
+                    if value is None:
+                        overflows = _write_as_text(sheet, number, column, cell)
+                    else:
+                        style = next((formats[k] for k in formats if isinstance(value, k)), None)
+                        overflows = sheet.write(number, column, value, style)
+                    if overflows:
+                        raise DvcosError(
+                            f"Row {number + 1:,} does not fit in Excel, which takes 1,048,576 rows "
+                            f"and 32,767 characters a cell. Write a .csv file."
+                        )
+                    if value is None and not isinstance(cell, str):
+                        changed += 1
+                        first_changed = first_changed or xl_rowcol_to_cell(number, column)
+    except FileCreateError as error:
+        raise error.args[0] from error
+    if changed:
+        message = (
+            f"{path.name}: {changed:,} cells are written as text, first {first_changed}. These are "
+            f"errors such as #N/A, dates before 1900 or with a time zone, and numbers that Excel "
+            f"would round."
+        )
+        warnings.warn(message, DvcosWarning, stacklevel=2)
+
+
+def _write_as_text(sheet: Any, row: int, column: int, cell: Any) -> bool:
+    """Writes a cell as a string, unless it is empty. Returns whether it overflows the sheet."""
+    text = cell.code if isinstance(cell, CellError) else as_text(cell)
+    if not text:
+        return False
+    return bool(sheet.write_string(row, column, text.encode(errors="backslashreplace").decode()))
+
+
+def _excel_value(cell: Any) -> Any:
+    """Returns the number, truth value or time that Excel can hold for the cell, or `None`."""
+    if isinstance(cell, TypedLabel):
+        return _excel_value(cell.value)
+    if isinstance(cell, bool | datetime.timedelta):
+        return cell
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else None
+    if isinstance(cell, int | Decimal):
+        return cell if len(Decimal(cell).as_tuple().digits) <= _DIGITS else None
+    if isinstance(cell, datetime.date | datetime.time):
+        fits = getattr(cell, "year", _FIRST_YEAR) >= _FIRST_YEAR
+        return cell if fits and not getattr(cell, "tzinfo", None) else None
+    return None

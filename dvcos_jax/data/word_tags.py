@@ -1,4 +1,4 @@
-"""Finds the words of a text and a label for each, whether they come from a file or from Python.
+"""A label for each word: a text's words, their tags from lists or spans, and the tagging schemes.
 
 A text's words are the pieces between its white space, unless it was given as a list of words.
 """
@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data.tables import as_text, is_missing, written_list
+from dvcos_jax.data.tables import as_text, is_missing, parse_list
 
-# FROM data.schemes: Recognises the scheme by which the labels of words mark entities, and finds
-# those entities.
-
+_Span = tuple[int, int, str]
+_SPAN_KEYS = (("start", "start_offset"), ("end", "end_offset"), ("label", "labels", "type"))
+_WRITTEN_SPANS = re.compile(r"\s*\[\s*[\[({]")
+_MOST_MISFITS = 0.05  # the share of the spans that may fit no words
+_FEWEST_LONE_WORDS = 10  # So many texts of one word each, and no others, are a sentence cut up.
 OUTSIDE = ("O", "o", "0")
 _STYLES = (
     re.compile(r"(?P<letter>[A-Za-z])(?:[-_](?P<type>.+))?"),  # B-LOC, b_loc, or a bare B
@@ -28,66 +30,6 @@ _STYLES = (
 # The first also covers IOB1, IOB2, IOE1, IOE2 and IO, which use only some of its letters.
 _LETTERS = ("BIES", "BILU", "BMES", "BMEW")
 _NO_TYPE = "_"
-
-
-class Scheme(NamedTuple):
-    """Says where a label has its letter, and which letters there are."""
-
-    style: re.Pattern[str]
-    letters: str
-
-    def parse(self, label: Any) -> tuple[str, str | None]:
-        """Returns a label's letter as IOBES has it, and its type of entity.
-
-        A label from outside the scheme is an entity of one word, so that it counts as an error.
-        """
-        if label is None or str(label) in OUTSIDE:
-            return "O", None
-        match = self.style.fullmatch(str(label))
-        if not match or (letter := match["letter"].upper()) not in self.letters:
-            return "S", str(label)
-        return "BIES"[self.letters.index(letter)], match["type"] or _NO_TYPE
-
-    def entities(self, labels: Sequence[Any]) -> Iterator[tuple[str, int, int]]:
-        """Yields the type, start and end of each entity, as seqeval finds them.
-
-        By the rules of CoNLL's scorer, an I or E that continues nothing starts an entity. seqeval
-        reads BILOU only strictly, so there an entity needs both its first letter and its last.
-
-        >>> labels = ["B-city", "I-city", "O", "I-day", "B-day"]
-        >>> list(scheme_of(labels).entities(labels))
-        [('city', 0, 2), ('day', 3, 4), ('day', 4, 5)]
-        """
-        current, start, first, last = None, 0, "O", "O"
-        for place, (letter, kind) in enumerate(map(self.parse, [*labels, None])):
-            if not (last in "BI" and letter in "IE" and kind == current):
-                is_whole = first in "BS" and last in "ES"
-                if current is not None and (is_whole or self.letters != "BILU"):
-                    yield current, start, place
-                current, start, first = kind, place, letter
-            last = letter
-
-
-def scheme_of(labels: Iterable[Any]) -> Scheme | None:
-    """Returns the scheme that all the labels follow. Numbers and parts of speech follow none."""
-    inside = {str(label) for label in labels}.difference(OUTSIDE)
-    for style in _STYLES:
-        matches = [style.fullmatch(label) for label in inside]
-        if matches and all(matches):
-            used = {match["letter"].upper() for match in matches if match}
-            for letters in _LETTERS:
-                if used <= set(letters):
-                    return Scheme(style, letters)
-    return None
-
-
-# FROM data.words:
-
-_Span = tuple[int, int, str]
-_SPAN_KEYS = (("start", "start_offset"), ("end", "end_offset"), ("label", "labels", "type"))
-_WRITTEN_SPANS = re.compile(r"\s*\[\s*[\[({]")
-_MOST_MISFITS = 0.05  # the share of the spans that may fit no words
-_FEWEST_LONE_WORDS = 10  # So many texts of one word each, and no others, are a sentence cut up.
 
 
 class Words(str):
@@ -117,37 +59,39 @@ def labelled_words(text: str) -> Sequence[int]:
     return text.labelled if isinstance(text, Words) else range(len(text.split()))
 
 
-def text_in(cell: Any, where: str) -> str:
+def cell_words(cell: Any, where: str) -> str:
     """Returns the text of a file's cell, which holds a string or a list of words."""
-    items = written_list(cell)
+    items = parse_list(cell)
     if any(isinstance(item, list | dict | bytes) for item in items or [cell] if item != []):
         raise DvcosError(
             f"{where}: {cell!r:.40} is no text and no list of words. Convert it, or name another "
-            f"column with --text."
+            f"column with `text`."
         )
     return as_text(cell) if items is None else joined([as_text(item).strip() for item in items])
 
 
 def tags_of_words(
-    source: str, texts: Sequence[str], labels: Sequence[Any], places: Sequence[str]
+    source: str, texts: Sequence[str], labels: Sequence[Any], locations: Sequence[str]
 ) -> list[list[Any] | None]:
     """Returns a list of tags for each text, or None where it has no labels.
 
     Each text's `labels` are a list of tags, a string of them between spaces, or a list of spans of
-    characters. `places` says where each text is, for messages.
+    characters. `locations` says where each text is, for messages.
     """
-    lists = list(map(_as_list, labels, places))
+    lists = list(map(_as_list, labels, locations))
     if any(np.iterable(item) and not isinstance(item, str) for row in lists for item in row or ()):
-        return _tags_of_spans(source, texts, lists, places)
+        return _tags_of_spans(source, texts, lists, locations)
     return [row or None for row in lists]
 
 
-def without_unlabelled(text: str, tags: Sequence[Any], place: str) -> tuple[str, tuple[Any, ...]]:
+def drop_unlabelled_words(
+    text: str, tags: Sequence[Any], where: str
+) -> tuple[str, tuple[Any, ...]]:
     """Leaves out the tags that are None, and returns a text that knows whose those were."""
     numbers = labelled_words(text)
     if len(tags) != len(numbers):
         raise DvcosError(
-            f"{place}: the text has {len(numbers)} words, and {len(tags)} labels. Give each word "
+            f"{where}: the text has {len(numbers)} words, and {len(tags)} labels. Give each word "
             f"between spaces one label, as in B-city I-city O."
         )
     kept = {number: tag for number, tag in zip(numbers, tags, strict=True) if tag is not None}
@@ -166,42 +110,42 @@ def require_sentences(source: str, texts: Sequence[str]) -> None:
         )
 
 
-def _as_list(labels: Any, place: str) -> list[Any] | None:
+def _as_list(labels: Any, where: str) -> list[Any] | None:
     if is_missing(labels):
         return None
     if isinstance(labels, str):
         if _WRITTEN_SPANS.match(labels):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                 return list(ast.literal_eval(labels.strip()))
-        items = written_list(labels)
+        items = parse_list(labels)
         return (labels.split() or None) if items is None else items
     if isinstance(labels, Mapping | bytes):
         raise DvcosError(
-            f"{place}: the labels are {labels!r:.40}. Give a list with a label for each word, or a "
+            f"{where}: the labels are {labels!r:.40}. Give a list with a label for each word, or a "
             f"list of spans."
         )
     return list(labels) if np.iterable(labels) else [labels]
 
 
 def _tags_of_spans(
-    source: str, texts: Sequence[str], rows: list[list[Any] | None], places: Sequence[str]
+    source: str, texts: Sequence[str], rows: list[list[Any] | None], locations: Sequence[str]
 ) -> list[list[Any] | None]:
     """Turns spans into IOB2 tags. A text with no spans has no entities."""
     found: list[list[Any] | None] = []
     misfits = []
-    for text, row, place in zip(texts, rows, places, strict=True):
+    for text, row, where in zip(texts, rows, locations, strict=True):
         if row is None:
             found.append(None)
             continue
-        tags, unfit = _tags_within(text, [_span(item, text, place) for item in row])
+        tags, unfit = _tags_within(text, [_span(item, text, where) for item in row])
         found.append(tags)
-        misfits += [(place, text[start:end]) for start, end, _ in unfit]
+        misfits += [(where, text[start:end]) for start, end, _ in unfit]
     if misfits:
         total = sum(len(row or ()) for row in rows)
-        place, piece = misfits[0]
+        where, piece = misfits[0]
         fault = (
             f"{source}: {len(misfits):,} of {total:,} spans cut a word or share one, first "
-            f"{piece!r:.40} at {place.removeprefix(f'{source}, ')}."
+            f"{piece!r:.40} at {where.removeprefix(f'{source}, ')}."
         )
         if len(misfits) > _MOST_MISFITS * total:
             raise DvcosError(
@@ -235,7 +179,7 @@ def _tags_within(text: str, spans: list[_Span]) -> tuple[list[Any], list[_Span]]
     return tags, misfits
 
 
-def _span(item: Any, text: str, place: str) -> _Span:
+def _span(item: Any, text: str, where: str) -> _Span:
     """Reads `[start, end, type]`, or an object with those, as tools for annotation write them."""
     parts = item
     if isinstance(item, Mapping):
@@ -245,6 +189,57 @@ def _span(item: Any, text: str, place: str) -> _Span:
             if 0 <= int(start) < int(end) <= len(text):
                 return int(start), int(end), kind.strip()
     raise DvcosError(
-        f"{place}: {item!r:.60} is no span of the text's {len(text):,} characters. Write each as "
+        f"{where}: {item!r:.60} is no span of the text's {len(text):,} characters. Write each as "
         f'[start, end, type], as in [0, 4, "LOC"].'
     )
+
+
+class Scheme(NamedTuple):
+    """Says where a label has its letter, and which letters there are."""
+
+    style: re.Pattern[str]
+    letters: str
+
+    def parse(self, label: Any) -> tuple[str, str | None]:
+        """Returns a label's letter as IOBES has it, and its type of entity.
+
+        A label from outside the scheme is an entity of one word, so that it counts as an error.
+        """
+        if label is None or str(label) in OUTSIDE:
+            return "O", None
+        match = self.style.fullmatch(str(label))
+        if not match or (letter := match["letter"].upper()) not in self.letters:
+            return "S", str(label)
+        return "BIES"[self.letters.index(letter)], match["type"] or _NO_TYPE
+
+    def entities(self, labels: Sequence[Any]) -> Iterator[tuple[str, int, int]]:
+        """Yields the type, start and end of each entity, as seqeval finds them.
+
+        By the rules of CoNLL's scorer, an I or E that continues nothing starts an entity. seqeval
+        reads BILOU only strictly, so there an entity needs both its first letter and its last.
+
+        >>> labels = ["B-city", "I-city", "O", "I-day", "B-day"]
+        >>> list(scheme_of(labels).entities(labels))
+        [('city', 0, 2), ('day', 3, 4), ('day', 4, 5)]
+        """
+        current, start, first, last = None, 0, "O", "O"
+        for index, (letter, kind) in enumerate(map(self.parse, [*labels, None])):
+            if not (last in "BI" and letter in "IE" and kind == current):
+                is_whole = first in "BS" and last in "ES"
+                if current is not None and (is_whole or self.letters != "BILU"):
+                    yield current, start, index
+                current, start, first = kind, index, letter
+            last = letter
+
+
+def scheme_of(labels: Iterable[Any]) -> Scheme | None:
+    """Returns the scheme that all the labels follow. Numbers and parts of speech follow none."""
+    inside = {str(label) for label in labels}.difference(OUTSIDE)
+    for style in _STYLES:
+        matches = [style.fullmatch(label) for label in inside]
+        if matches and all(matches):
+            used = {match["letter"].upper() for match in matches if match}
+            for letters in _LETTERS:
+                if used <= set(letters):
+                    return Scheme(style, letters)
+    return None

@@ -21,8 +21,8 @@ from dvcos_jax.data import holdout, tables
 from dvcos_jax.data.arguments import Texts, as_texts
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.copies import Hashes
-from dvcos_jax.data.corpus import classes_of, read_corpus, read_test, with_unlabeled
-from dvcos_jax.data.labels import LabelRules, label_matcher, warn_of_unseen
+from dvcos_jax.data.corpus import read_corpus, read_test, with_unlabeled
+from dvcos_jax.data.labels import LabelRules, distinct_labels, label_matcher, warn_of_unseen
 from dvcos_jax.data.seen import Scored, Seen, SeenError
 from dvcos_jax.data.tables import Corpus, Labelled, as_text
 from dvcos_jax.docvec import training
@@ -51,7 +51,7 @@ def as_corpus(
     else:
         corpus = _from_lists(data, "data", layout)
     layout = Layout(remembered=corpus.columns | stated, tagged=corpus.train.tagged)
-    classes = classes_of(corpus.train)
+    classes = distinct_labels(corpus.train.labels)
     if isinstance(test, str | os.PathLike):
         corpus = replace(corpus, test=read_test(os.fspath(test), layout, classes), folds=None)
     elif test is not None:

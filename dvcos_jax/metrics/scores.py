@@ -1,4 +1,8 @@
-"""Scores of predictions. For labels, `truth` and `chosen` are boolean `[texts, classes]`."""
+"""Scores of predictions. For labels, `truth` and `chosen` are boolean `[texts, classes]`.
+
+The tests hold these to `sklearn.metrics`, which cannot score entities from their counts, and takes
+a matrix of one column for a vector of two classes.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""JAX's devices as one axis, over which an array is either split or repeated."""
+"""JAX's devices as one axis, over which an array is split or repeated, and its time to compile."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,11 @@ from tqdm import tqdm
 
 from dvcos_jax.common.errors import DvcosError
 
-# FROM common.devices:
-
 AXIS = "devices"
 SPLIT, REPEATED = PartitionSpec(AXIS), PartitionSpec()
+_BARS: list[tqdm] = []
+_SPANS: list[tuple[float, float]] = []  # of compiling, in order, and with no overlap
+_LOCK = Lock()
 
 
 def mesh_of(devices: Sequence[Any]) -> Mesh:
@@ -72,8 +73,8 @@ def describe(devices: Sequence[Any]) -> str:
     """Names the devices for a message, as in "4 x cpu in 2 processes"."""
     kinds = Counter(device.device_kind for device in devices)
     processes = len({device.process_index for device in devices})
-    told = ", ".join(f"{count} x {kind}" if count > 1 else kind for kind, count in kinds.items())
-    return f"{told} in {processes} processes" if processes > 1 else told
+    names = ", ".join(f"{count} x {kind}" if count > 1 else kind for kind, count in kinds.items())
+    return f"{names} in {processes} processes" if processes > 1 else names
 
 
 def require_device_memory(device: Any, size: float, purpose: str, remedy: str) -> None:
@@ -84,13 +85,6 @@ def require_device_memory(device: Any, size: float, purpose: str, remedy: str) -
             f"{purpose} needs about {size / 2**30:,.1f} GiB on each {device.device_kind}, which "
             f"has {limit / 2**30:,.1f} GiB. {remedy}"
         )
-
-
-# FROM common.compile_time: Leaves the time in which JAX compiles out of a progress bar's rate.
-
-_BARS: list[tqdm] = []
-_SPANS: list[tuple[float, float]] = []  # of compiling, in order, and with no overlap
-_LOCK = Lock()
 
 
 @contextmanager
@@ -112,10 +106,10 @@ def without_compiling(bar: tqdm) -> Iterator[tqdm]:
 
 @cache
 def _listen() -> None:
-    jax.monitoring.register_event_time_span_listener(_leave_out)
+    jax.monitoring.register_event_time_span_listener(_discount_span)
 
 
-def _leave_out(event: str, start_time: float, end_time: float, **_: Any) -> None:
+def _discount_span(event: str, start_time: float, end_time: float, **_: Any) -> None:
     """Moves the bars' clocks on. Spans nest, and threads compile at once, so each counts once."""
     if not (_BARS and event.startswith("/jax/core/compile/")):
         return

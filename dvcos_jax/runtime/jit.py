@@ -1,4 +1,4 @@
-"""Whole rows as SIMD values in numba code.
+"""Compiles kernels with numba, and gives them whole rows as SIMD values.
 
 A row of D floats is one LLVM vector, which LLVM splits over whatever registers the processor has.
 Left to itself, numba keeps a running sum of rows in memory and converts bfloat16 piecemeal.
@@ -20,8 +20,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
-# FROM common.compiling: Compiles functions with numba, with the options that all our kernels
-# share.
+Lowering = tuple[Any, Callable[..., Any]]
+CACHE_LINE = 64
+LANES = 8  # classes whose regressions run side by side in one register
+_FLOAT, _INT16, _INT32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
+_FAST = ("fast",)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,15 +34,6 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
         return numba.njit(function, **options)
-
-
-# FROM common.simd:
-
-Lowering = tuple[Any, Callable[..., Any]]
-CACHE_LINE = 64
-LANES = 8  # classes whose regressions run side by side in one register
-_FLOAT, _INT16, _INT32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
-_FAST = ("fast",)
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -77,8 +71,8 @@ def _splat(builder: Any, scalar: Any, width: int) -> Any:
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, width), None))
 
 
-def _shuffled(builder: Any, first: Any, second: Any, places: list[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(_INT32, len(places)), places)
+def _permute(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    mask = ir.Constant(ir.VectorType(_INT32, len(order)), order)
     return builder.shuffle_vector(first, second, mask)
 
 
@@ -118,7 +112,7 @@ def load_bfloat16(_: Any, table: Any, index: Any, width: Any) -> Lowering:
         bits = builder.shl(words, _splat(builder, _INT32(16), stored.count))
         if n % 2 == 0:
             odds = builder.and_(words, _splat(builder, _INT32(-(1 << 16)), stored.count))
-            bits = _shuffled(builder, bits, odds, list(range(n)))
+            bits = _permute(builder, bits, odds, list(range(n)))
         return builder.bitcast(bits, ir.VectorType(_FLOAT, n))
 
     return SimdRow(n)(table, index, width), lower
@@ -127,15 +121,15 @@ def load_bfloat16(_: Any, table: Any, index: Any, width: Any) -> Lowering:
 @intrinsic
 def shuffle(_: Any, row: Any) -> Lowering:
     """Puts a row into the order that `load_bfloat16` gives."""
-    places = _evens_first(row.width)
-    return row(row), lambda _, builder, __, given: _shuffled(builder, given[0], given[0], places)
+    order = _evens_first(row.width)
+    return row(row), lambda _, builder, __, args: _permute(builder, args[0], args[0], order)
 
 
 @intrinsic
 def unshuffle(_: Any, row: Any) -> Lowering:
     """Undoes `shuffle`."""
-    places = sorted(range(row.width), key=_evens_first(row.width).__getitem__)
-    return row(row), lambda _, builder, __, given: _shuffled(builder, given[0], given[0], places)
+    order = sorted(range(row.width), key=_evens_first(row.width).__getitem__)
+    return row(row), lambda _, builder, __, args: _permute(builder, args[0], args[0], order)
 
 
 @intrinsic
@@ -182,7 +176,7 @@ def _sum(builder: Any, row: Any) -> Any:
 
 @intrinsic
 def total(_: Any, row: Any) -> Lowering:
-    return types.float32(row), lambda _, builder, __, given: _sum(builder, given[0])
+    return types.float32(row), lambda _, builder, __, args: _sum(builder, args[0])
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Refuses work that will not fit in memory before it starts, and explains a shortage after."""
+"""The machine's cores and memory: threads for work that releases the GIL, and checks of size."""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
@@ -8,15 +8,42 @@ from pathlib import Path
 from typing import TypeVar
 
 import psutil
-from joblib import cpu_count
 
 from dvcos_jax.common.errors import DvcosError
 
-# FROM common.memory:
-
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # XLA has no class for this fault, on a CPU or on an accelerator. Python has none for a thread.
 _EXHAUSTED = ("resource_exhausted", "out of memory", "bad_alloc", "can't start new thread")
+
+
+@cache
+def cores() -> int:
+    """Counts the cores that this process may use, within its affinity and its container's quota."""
+    from joblib import cpu_count  # It imports NumPy, which `dvcos --help` does without.
+
+    return int(cpu_count())
+
+
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Maps on every core, and keeps the order. An error or Ctrl-C cancels the items not begun."""
+    if isinstance(items, Sized) and len(items) == 1:  # A thread would cost more than a small job.
+        return list(map(function, items))
+    with ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(function, items))
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keeps each matrix product on one thread, so that it rounds alike on any number of cores.
+
+    Our own threads share out the work instead.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def require_memory(size: float, purpose: str, remedy: str) -> None:
@@ -51,35 +78,3 @@ def available_memory() -> int:
         return min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
     except (OSError, ValueError):  # no container, or one whose limit reads "max"
         return free
-
-
-# FROM common.threads: Plain threads, for work that releases the interpreter's lock.
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-@cache
-def cores() -> int:
-    """Counts the cores that this process may use, within its affinity and its container's quota."""
-    return int(cpu_count())
-
-
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Maps on every core, and keeps the order. An error or Ctrl-C cancels the items not begun."""
-    if isinstance(items, Sized) and len(items) == 1:  # A thread would cost more than a small job.
-        return list(map(function, items))
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(function, items))
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keeps each matrix product on one thread, so that it rounds alike on any number of cores.
-
-    Our own threads share out the work instead.
-    """
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, "blas"):
-        yield

@@ -23,6 +23,16 @@ _PACKAGES = {
 }
 
 
+def record(path: Path, name: str, result: dict[str, Any]) -> None:
+    """Sets one named result in the file and keeps the others, so a long run saves as it goes.
+
+    The results stand in the order in which they were made.
+    """
+    results = {key: value for key, value in recorded(path).items() if key != name}
+    result = {key: value for key, value in result.items() if key != "per_class"}
+    _write(path, results | {name: {**result, "machine": _describe_machine()}})
+
+
 def recorded(path: Path) -> dict[str, Any]:
     """Returns the results in a file by their names, or none if there is no file yet."""
     remedy = "Name a new file for the results, or move this one away."
@@ -36,14 +46,9 @@ def recorded(path: Path) -> dict[str, Any]:
     return results
 
 
-def record(path: Path, name: str, result: dict[str, Any]) -> None:
-    """Sets one named result in the file and keeps the others, so a long run saves as it goes.
-
-    The results stand in the order in which they were made.
-    """
-    results = {key: value for key, value in recorded(path).items() if key != name}
-    result = {key: value for key, value in result.items() if key != "per_class"}
-    _write(path, results | {name: {**result, "machine": _machine()}})
+def require_writable(path: Path) -> None:
+    """Fails before a long run, where `record` would fail after it."""
+    _write(path, recorded(path))
 
 
 def digest(values: Iterable[Any]) -> str:
@@ -54,11 +59,6 @@ def digest(values: Iterable[Any]) -> str:
     return total.hexdigest()[:10]
 
 
-def require_writable(path: Path) -> None:
-    """Fails before a long run, where `record` would fail after it."""
-    _write(path, recorded(path))
-
-
 def _write(path: Path, results: dict[str, Any]) -> None:
     # One result a line keeps the file short and its diffs readable.
     lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in results.items()]
@@ -66,7 +66,7 @@ def _write(path: Path, results: dict[str, Any]) -> None:
         staged.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def _machine() -> dict[str, Any]:
+def _describe_machine() -> dict[str, Any]:
     """Describes the hardware, and the versions of the libraries that a result depends on."""
     import jax
 

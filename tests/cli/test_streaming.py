@@ -27,7 +27,7 @@ READERS = {
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(streams, "_ROWS", 7)
+    monkeypatch.setattr(streams, "_BATCH_ROWS", 7)
 
 
 @pytest.mark.parametrize("name", READERS)
@@ -171,7 +171,7 @@ def test_the_input_is_not_written_over(dvcos):
 def test_embed_takes_a_bert_checkpoint_and_counts_its_cuts_once(
     dvcos, tiny_bert, topics, monkeypatch
 ):
-    monkeypatch.setattr("dvcos_jax.data.streams._ROWS", 20)
+    monkeypatch.setattr("dvcos_jax.data.streams._BATCH_ROWS", 20)
     said = dvcos(f"embed {tiny_bert} test.csv --out v.npy --pooling cls --max-length 16").err
     assert (
         said.count("were cut") == said.count("40 of 40 texts were cut to 16 tokens. --max-l") == 1

@@ -14,11 +14,11 @@ from dvcos_jax.runtime import process
 
 SAVER = """
 import sys, numpy
-from dvcos_jax.common import storage
+from dvcos_jax.common import model_folder
 print(flush=True)
 sys.stdin.read()
 for value in range(int(sys.argv[2]), 200, 4):
-    storage.save(sys.argv[1], "test", {"value": value}, {"array": numpy.full(50_000, value)})
+    model_folder.save(sys.argv[1], "test", {"value": value}, {"array": numpy.full(50_000, value)})
 """
 
 

@@ -67,10 +67,10 @@ def test_a_full_disk_leaves_the_old_model(tmp_path, monkeypatch):
 
 KILLED_SAVE = """
 import os, sys, numpy
-from dvcos_jax.common import storage
+from dvcos_jax.common import model_folder
 renames = iter(range(int(sys.argv[2])))
 sys.addaudithook(lambda event, _: event == "os.rename" and next(renames, -1) < 0 and os._exit(9))
-storage.save(sys.argv[1], "test", {"value": 2}, {"array": numpy.full(3, 2)})
+model_folder.save(sys.argv[1], "test", {"value": 2}, {"array": numpy.full(3, 2)})
 """
 
 

@@ -11,6 +11,6 @@ def read(tmp_path):
     def read(content, name="a.csv", **layout):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_labelled(str(tmp_path / name), Layout(**layout), "are kept")
+        return read_labelled([str(tmp_path / name)], Layout(**layout), "are kept")
 
     return read

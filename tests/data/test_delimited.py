@@ -86,7 +86,7 @@ def test_rows_without_a_label_and_very_long_texts_are_kept(read):
 def test_stray_quotes_never_merge_rows(read, separator, order):
     rows = [("text", "label"), ('"so it', "a"), ("goes", "b"), ('12"', "a"), ("x", "b")]
     content = "\n\n".join(separator.join(row[::order]) for row in rows)
-    with pytest.raises(DvcosError, match=r"line 3: quotes join 3 lines.*--quote none"):
+    with pytest.raises(DvcosError, match=r"line 3: quotes join 3 lines.*`quote='none'`"):
         read(content)
     assert read(content, quote="none").train.labels == ["a", "b", "a", "b"]
     assert read(content, quote="double").train.labels == ["a", "b"]
@@ -150,7 +150,7 @@ def test_quotes_are_plain_text_if_they_are_no_csv_and_the_lines_are_even(
 @pytest.mark.parametrize("text", ["a; b", "a, b"])
 def test_the_advice_for_single_quotes_works(read, apostrophe, label, text):
     content = f"text;label\n'{text}';{label.format('x')}\n'it{apostrophe}s';{label.format('y')}\n"
-    with pytest.raises(DvcosError, match="--quote single"):
+    with pytest.raises(DvcosError, match="`quote='single'`"):
         read(content)
     expected = Labelled([text, "it's"], ["x", "y"])
     assert read(content, quote="single").train == expected
@@ -184,13 +184,13 @@ def test_paragraphs_with_commas_are_one_text(read):
         (",,\nticket,queue\na,b\n", {}, "line 2: .*'ticket', 'queue'"),
         ("text,label,\ngood, really, fun,pos\n", {}, "line 2: the row has 4 fields"),
         ("text,type,area\nx,review,topic\na,b,c\n", {}, "line 1: .*for the label"),
-        ("text,label\n'a','x'\n'b','y'\n", {}, "single quotes.*--quote single"),
+        ("text,label\n'a','x'\n'b','y'\n", {}, "single quotes.*`quote='single'`"),
         (CLEAN.encode("utf-16-le"), {"encoding": "latin-1"}, "line 1: the text is not latin-1"),
         ("text,label\n", {}, "a.csv is empty below its header"),
-        ("good film,pos\n", {}, "line 1: no column .*'good film', 'pos'.*--text"),
-        ("text,review,label\na,b,c\n", {}, "could be 'text' and 'review'.*--text"),
+        ("good film,pos\n", {}, "line 1: no column .*'good film', 'pos'.*`text`"),
+        ("text,review,label\na,b,c\n", {}, "could be 'text' and 'review'.*`text`"),
         ("text,label,label\na,b,c\n", {}, "2 and 3 have the same name, 'label'.*Rename"),
-        ("text;stars\na;1\n", {}, "for the label.*'text', 'stars'.*--label"),
+        ("text;stars\na;1\n", {}, "for the label.*'text', 'stars'.*`label`"),
         (CLEAN, {"label": "y"}, "no column 'y'"),
         (CLEAN, {"label": "text"}, "both text and label"),
         (CLEAN + "good, bad,pos\n", {}, "line 6: the row has 3 fields and the header names 2"),
@@ -199,8 +199,8 @@ def test_paragraphs_with_commas_are_one_text(read):
         ('"text","label"\n"a "b" c","x"\n', {}, "line 2: a quote is not closed"),
         ("'a b';'c'\n'd, e';'f'\n", {}, "The columns are 'a b', 'c'"),
         ("text,label,\nfine,a,\ngood,really,a\n", {}, "line 3: the label is 'really', and 'a'"),
-        (CLEAN.encode("latin-1"), {}, "line 2: the text is not utf-8.*--encoding"),
-        (CLEAN, {"encoding": "klingon"}, "--encoding klingon is unknown"),
+        (CLEAN.encode("latin-1"), {}, "line 2: the text is not utf-8.*`encoding="),
+        (CLEAN, {"encoding": "klingon"}, "`encoding='klingon'` is unknown"),
         (b"PK", {"name": "a.xlsx"}, "Cannot read .*a.xlsx as a workbook"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:20], {"name": "a.gz"}, "Cannot read .*a.gz"),
     ],

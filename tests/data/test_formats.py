@@ -54,7 +54,7 @@ def test_a_second_sheet_is_never_passed_over_in_silence(read):
     with pytest.warns(DvcosWarning, match="only the sheet 'Data' is read"):
         assert read(workbook(Notes=[["hello"]], Data=table), "a.xlsx").train.texts == ["a"]
     both = workbook(May=table, June=[*table, ["b", "y"]])
-    with pytest.raises(DvcosError, match=r"several sheets.*'May', 'June'.*--sheet"):
+    with pytest.raises(DvcosError, match=r"several sheets.*'May', 'June'.*`sheet`"):
         read(both, "a.xlsx")
     assert read(both, "a.xlsx", sheet="june").train.texts == ["a", "b"]
 
@@ -92,7 +92,7 @@ def test_intervals_are_labels_and_not_lists(read):
 
 
 def test_cells_that_look_like_several_tags_are_questioned(read):
-    with pytest.raises(DvcosError, match=r"'x;y' may be several tags.*--tag-separator ';'"):
+    with pytest.raises(DvcosError, match=r"'x;y' may be several tags.*`tag_separator=';'`"):
         read("text,label\na,x;y\nb,y;z\n")
 
 
@@ -138,7 +138,7 @@ def test_splits_are_not_taken_for_classes(read, tmp_path):
         ("a.parquet", FRAME.to_parquet()[:-9], "Cannot read .*a.parquet as Parquet"),
         ("a.xlsx", workbook(), "a.xlsx is empty"),
         ("a.txt", "just words\nand more\n", "plain lines, with no header and no labels"),
-        ("a.txt", "good\tpos\nbad\tneg\n", "splits its lines like a table's.*--no-header"),
+        ("a.txt", "good\tpos\nbad\tneg\n", "splits its lines like a table's.*`header=False`"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )

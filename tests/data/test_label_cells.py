@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.data.cells import read_answers
+from dvcos_jax.data.cells import read_label_columns
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.corpus import read_corpus
 from dvcos_jax.data.tables import Row, Table
@@ -48,7 +48,7 @@ def test_a_row_of_zeros_is_no_tag_even_where_no_text_has_two(read):
     ],
 )
 def test_an_empty_cell_among_tags_is_no_tag_unless_the_flag_says_so(read, name, content, layout):
-    with pytest.warns(DvcosWarning, match=r'line \d: .*no tag, in 1 of 3 .*--missing-label ""'):
+    with pytest.warns(DvcosWarning, match=r"line \d: .*no tag, in 1 of 3 .*`missing_label=''`"):
         assert read(content, name, **layout).train.labels == TAGS
     with pytest.warns(DvcosWarning, match="1 of 3 rows have no label"):
         corpus = read(content, name, **layout, missing_label=[""])
@@ -60,7 +60,7 @@ def test_an_empty_cell_among_tags_is_no_tag_unless_the_flag_says_so(read, name, 
 )
 def test_each_of_several_columns_is_a_tag(read, yes, no):
     content = f"text,a,b c\np,{yes},{yes}\nq,{no},{no}\nr,,\ns,{no},{yes}\n"
-    with pytest.raises(DvcosError, match=r"pass --label a --label 'b c'$"):
+    with pytest.raises(DvcosError, match=r"pass `label=\['a', 'b c'\]`$"):
         read(content)
     with pytest.warns(DvcosWarning, match="1 of 4 rows have no label"):
         corpus = read(content, label=["a", "b c"])
@@ -85,7 +85,7 @@ def test_brackets_and_quotes_belong_to_no_tag(tags, brackets, separator, spell):
     cells = [brackets[0] + separator.join(map(spell, row)) + brackets[1] for row in tags]
     table = Table("csv", "a.csv", ["label"], iter(()))
     layout = Layout(tag_separator=separator.strip(), tagged=True)
-    found = read_answers(table, [Row("", [cell]) for cell in cells], [0], layout)
+    found = read_label_columns(table, [Row("", [cell]) for cell in cells], [0], layout)
     assert found.rows == list(map(tuple, tags))
 
 

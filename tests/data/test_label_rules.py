@@ -111,13 +111,13 @@ def test_what_may_be_a_class_stops_the_run_and_either_setting_settles_it(labels)
 @pytest.mark.parametrize(
     ("labels", "told"),
     [
-        (["[a]", "[b]", "[a, b]"], "--tag-separator ','"),
-        (["a", "b", "a#b"], "--tag-separator '#'"),
-        (["1", "2", "1,2,3"], "--tag-separator ','"),
-        (["1", "2", "3", "1,2", "2,3"], "--tag-separator ','"),
-        (["a", "b", "c", "a b", "b c"], "--tag-separator ' '"),
-        ([f"${n}.50" for n in range(12)], "--numeric"),
-        ([n * n for n in range(12)], "--numeric"),
+        (["[a]", "[b]", "[a, b]"], "`tag_separator=','`"),
+        (["a", "b", "a#b"], "`tag_separator='#'`"),
+        (["1", "2", "1,2,3"], "`tag_separator=','`"),
+        (["1", "2", "3", "1,2", "2,3"], "`tag_separator=','`"),
+        (["a", "b", "c", "a b", "b c"], "`tag_separator=' '`"),
+        ([f"${n}.50" for n in range(12)], "`DocRegressor`"),
+        ([n * n for n in range(12)], "`DocRegressor`"),
     ],
 )
 def test_joined_tags_and_amounts_are_not_taken_for_classes(labels, told):

@@ -16,7 +16,7 @@ import pyarrow.parquet
 import pytest
 
 from dvcos_jax import DvcosError
-from dvcos_jax.data import files as limits
+from dvcos_jax.data import files
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.formats import folders, open_table
 
@@ -26,21 +26,21 @@ LINES = (b"a" * 999 + b"\n") * 4000
 
 @pytest.fixture(autouse=True)
 def low_limits(monkeypatch):
-    monkeypatch.setattr(limits, "LONGEST_ROW", 20_000)
-    monkeypatch.setattr(limits, "PIECE", 4000)
+    monkeypatch.setattr(files, "LONGEST_ROW", 20_000)
+    monkeypatch.setattr(files, "PIECE", 4000)
     monkeypatch.setattr(folders, "MAX_CHARACTERS", 10_000)
 
 
-def zipped(files, method=zipfile.ZIP_DEFLATED):
+def zipped(members, method=zipfile.ZIP_DEFLATED):
     with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
-        for name, content in files.items():
+        for name, content in members.items():
             archive.writestr(name, content)
     return file.getvalue()
 
 
-def tarred(files):
+def tarred(members):
     with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as archive:
-        for name, content in files.items():
+        for name, content in members.items():
             member = tarfile.TarInfo(name)
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))

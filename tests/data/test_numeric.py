@@ -86,7 +86,7 @@ def test_anything_else_is_refused_with_its_line(cells, told):
     ],
 )
 def test_a_mark_that_may_part_thousands_needs_the_flag_once(cells, separator, by_dot, by_comma):
-    with pytest.raises(DvcosError, match=f"line 3: .* may be {by_dot} or {by_comma}.*--decimal"):
+    with pytest.raises(DvcosError, match=f"line 3: .* may be {by_dot} or {by_comma}.*`decimal="):
         parsed(cells, separator)
     for mark, number in {".": by_dot, ",": by_comma}.items():
         values, remembered = parsed(cells, separator, decimal=mark)

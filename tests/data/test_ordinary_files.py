@@ -72,7 +72,7 @@ def test_a_json_list_for_each_class(read, classes):
 @pytest.mark.parametrize("kinds", [["x", "y", "z", "w"], ["an x", "a y", "an x", "a y"]])
 def test_json_columns_are_not_taken_for_classes(read, kinds):
     content = json.dumps({"words": ["a b", "c d", "e f", "g h"], "kind": kinds})
-    with pytest.raises(DvcosError, match=r"'words', 'kind'. Name one with --text.$"):
+    with pytest.raises(DvcosError, match=r"'words', 'kind'. Name one with `text`.$"):
         read(content, "a.json")
     assert read(content, "a.json", text=["words"], label="kind").train.labels == kinds
 
@@ -153,7 +153,7 @@ def test_stray_quotes_and_commas_do_not_hide_the_separator(read, separator):
 def test_unused_columns_of_text_are_named_unless_the_user_chose(read):
     rows = [f"Jam,the tray {n} is stuck,I tried it {n} times,New York,x{n % 2}" for n in range(8)]
     content = "\n".join(["title,description,my notes,city,label", *rows])
-    told = "'title', 'my notes' is not used.* --text title --text 'my notes' --text description"
+    told = "'title', 'my notes' is not used.* `text=.'title', 'my notes', 'description'.`"
     with pytest.warns(DvcosWarning, match=told):
         read(content)
     assert read(content, text=["description"]).train.texts[0] == "the tray 0 is stuck"
@@ -161,7 +161,7 @@ def test_unused_columns_of_text_are_named_unless_the_user_chose(read):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
 def test_too_long_a_text_is_refused_with_its_line(read, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(arguments, "MAX_CHARACTERS", 9)
+    monkeypatch.setattr(tables, "MAX_CHARACTERS", 9)
     content = FRAME.to_csv() if name == "a.csv" else "\n" + DOCUMENTS["indented records"]
     with pytest.raises(DvcosError, match="line 2: the text has 10 characters"):
         read(content, name)
@@ -201,9 +201,9 @@ def test_parquet_times_that_python_cannot_hold_are_text(tmp_path):
 
 @given(st.text("'=+-@ \t1.a", max_size=5))
 def test_a_guarded_cell_is_inert_and_comes_back(cell):
-    written = tables.guarded(cell)
-    assert tables.unguarded(written) == tables.unguarded(cell)
-    assert tables.unguarded(cell) == cell or cell.startswith("'")
+    written = tables.escape_formula(cell)
+    assert tables.unescape_formula(written) == tables.unescape_formula(cell)
+    assert tables.unescape_formula(cell) == cell or cell.startswith("'")
     assert not written.lstrip().startswith(("=", "@", "+a", "-a"))
 
 

@@ -18,7 +18,9 @@ TEXTS = st.lists(st.text("a \n\r\0é\udcff😀", max_size=6), max_size=8)
 @given(TEXTS, TEXTS, st.integers(0, 20))
 def test_spooled_texts_are_the_list(first, second, room):
     with mock.patch.object(tables, "_IN_MEMORY", room):
-        texts = tables.joined(tables.kept(iter(first)), ["b"], tables.kept(iter(second)))
+        texts = tables.joined(
+            tables.spool_texts(iter(first)), ["b"], tables.spool_texts(iter(second))
+        )
     expected = [*first, "b", *second]
     assert list(texts) == expected
     assert (texts[-1], list(texts[1:3])) == (expected[-1], expected[1:3])
@@ -50,4 +52,4 @@ def test_a_full_disk_names_the_remedy(monkeypatch):
     full = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
     monkeypatch.setattr(tables.tempfile, "TemporaryFile", full)
     with pytest.raises(DvcosError, match=r"No space left.*TMPDIR"):
-        tables.kept(["a", "b"])
+        tables.spool_texts(["a", "b"])

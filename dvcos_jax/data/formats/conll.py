@@ -14,8 +14,8 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.columns import Column, Layout
 from dvcos_jax.data.files import File
 from dvcos_jax.data.formats import delimited
-from dvcos_jax.data.formats import header as grids
-from dvcos_jax.data.tables import Gaps, Row, Table, as_text, written_list
+from dvcos_jax.data.formats.header import HEADER_WITHIN, cell_texts, numbered_header, take_through
+from dvcos_jax.data.tables import Gaps, Row, Table, as_text, parse_list
 from dvcos_jax.data.word_tags import OUTSIDE, scheme_of
 
 _CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
@@ -47,18 +47,18 @@ def read(file: File, layout: Layout, read_table: Callable[[File, Layout], Table]
     if (is_conll or may_be) and layout.separator in (None, "\t", " "):
         lines = file.lines(layout.encoding)
         early = list(islice(lines, _SAMPLE))
-        fields = _fields_of(early)
+        fields = _detect_fields(early)
         if is_conll or (fields.look_like_conll(early) and not _is_table(early, fields, layout)):
-            return _by_sentence(*_read_conll(file.name, early, lines, fields, layout), layout)
-    return _with_sentences(read_table(file, layout), layout, file.prompt)
+            return _join_sentences(*_read_conll(file.name, early, lines, fields, layout), layout)
+    return _join_if_words(read_table(file, layout), layout, file.prompt)
 
 
-def documents(header: list[str], rows: list[Row]) -> list[str | None]:
+def document_names(header: list[str], rows: list[Row]) -> list[str | None]:
     """Names each sentence's document, by a column or else by the lines that start documents."""
     for name in _DOCUMENT_COLUMNS:
-        for place in Column("id", name).matches(header):
+        for index in Column("id", name).matches(header):
             last = None
-            return [last := _name(row, place) or last for row in rows]
+            return [last := _cell_text(row, index) or last for row in rows]
     return [str(row.document) if isinstance(row, _Sentence) else None for row in rows]
 
 
@@ -66,12 +66,9 @@ def _rows(words: Iterable[_Word]) -> Iterator[Row]:
     return (word for word in words if isinstance(word, Row))
 
 
-def _with_sentences(table: Table, layout: Layout, prompt: bool) -> Table:
+def _join_if_words(table: Table, layout: Layout, prompt: bool) -> Table:
     """Joins a table's rows if each is a word, and something marks the sentences."""
-    texts, labels = (
-        columns(table.header)[0].matches(table.header)
-        for columns in (layout.text_columns, layout.label_columns)
-    )
+    texts, labels = layout.text_matches(table.header), layout.label_matches(table.header)
     if table.fixed or len(texts) != 1:
         return table
     # A pipe of texts gets its answers at once, though the first is a single word.
@@ -79,14 +76,14 @@ def _with_sentences(table: Table, layout: Layout, prompt: bool) -> Table:
     if prompt and layout.header and not names_words:
         return table
     words = _with_gaps(table)
-    first = grids.through_first(words, bool)
+    first = take_through(words, bool)
     if first and (not prompt or _is_one_word(first[-1], texts[0])):
         first += islice(words, _SAMPLE)
     sample = list(_rows(first))
     by_word = sum(_is_one_word(row, texts[0]) for row in sample) > _MOST * len(sample)
-    by_word &= all(_is_one_word(row, place) for place in labels[:1] for row in sample)
-    if by_word and (None in first or _numbering(table.header, sample, layout)):
-        return _by_sentence(table, chain(first, words), layout)
+    by_word &= all(_is_one_word(row, index) for index in labels[:1] for row in sample)
+    if by_word and (None in first or _numbering_columns(table.header, sample, layout)):
+        return _join_sentences(table, chain(first, words), layout)
     return replace(table, rows=_rows(chain(first, words)))
 
 
@@ -144,10 +141,10 @@ def _is_table(early: list[str], fields: _Fields, layout: Layout) -> bool:
     if fields.width == 1 and delimited.evident_separator(early):
         return True
     top = fields.split(next(filter(_is_plain, early)))
-    return delimited.has_header(early[: grids.HEADER_WITHIN], layout) and not layout.recognised(top)
+    return delimited.has_header(early[:HEADER_WITHIN], layout) and not layout.count_roles(top)
 
 
-def _fields_of(early: list[str]) -> _Fields:
+def _detect_fields(early: list[str]) -> _Fields:
     lines = [line.rstrip() for line in early if _is_plain(line)]
     tabs = 2 * sum("\t" in line for line in lines) > len(lines)
     rows = [line.split("\t") if tabs else re.findall("[^ ]+", line) for line in lines]
@@ -164,12 +161,12 @@ def _read_conll(
     sample = list(_rows(first))
     if not sample:
         raise DvcosError(f"{name} has no words. Give it a word and its label on each line.")
-    top = grids.names(sample[0].cells)
+    top = cell_texts(sample[0].cells)
     others = fields.tags - Counter(top[-1:])
     # A header names a column that we look for, or ends in the only field that is no tag.
-    names_ours = layout.recognised(top) and (len(top) > 1 or top[0].islower())
+    names_ours = layout.count_roles(top) and (len(top) > 1 or top[0].islower())
     is_no_tag = scheme_of(others) and not scheme_of(fields.tags)
-    header = grids.numbered(fields.width)
+    header = numbered_header(fields.width)
     if layout.header and top[-1] not in others and (names_ours or is_no_tag):
         header = top
         first.remove(sample.pop(0))
@@ -205,10 +202,7 @@ def _name_columns(header: list[str], sample: list[Row], layout: Layout) -> None:
     width = len(header)
     counted = width > 1 and all(row.cells[0].isdecimal() for row in sample)
     word, label = int(counted), 3 if counted and width == _CONLLU_WIDTH else width - 1
-    has_text, has_label = (
-        columns(header)[0].matches(header)
-        for columns in (layout.text_columns, layout.label_columns)
-    )
+    has_text, has_label = layout.text_matches(header), layout.label_matches(header)
     if not has_label and label not in (word, *has_text):
         header[label] = "labels"
     if not has_text and word not in has_label:
@@ -225,46 +219,46 @@ def _with_gaps(table: Table) -> Iterator[_Word]:
         yield row
 
 
-def _is_one_word(row: _Word, place: int) -> bool:
-    cell = row.cells[place] if row and place < len(row.cells) else None
-    return written_list(cell) is None and len(as_text(cell).split()) <= 1
+def _is_one_word(row: _Word, index: int) -> bool:
+    cell = row.cell(index) if row else None
+    return parse_list(cell) is None and len(as_text(cell).split()) <= 1
 
 
-def _numbering(
+def _numbering_columns(
     header: list[str],
     sample: list[Row],
     layout: Layout,
     names: Iterable[str] = (*_SENTENCE_COLUMNS, *_DOCUMENT_COLUMNS, "id"),
 ) -> list[int]:
-    """Returns the places of the columns that number the sentences, or their documents.
+    """Returns the indices of the columns that number the sentences, or their documents.
 
     In those, the next word often has the same cell, or an empty one.
     """
-    named = {place for name in names for place in Column("id", name).matches(header)}
-    named.difference_update(layout.text_columns(header)[0].matches(header))
+    named = {index for name in names for index in Column("id", name).matches(header)}
+    named.difference_update(layout.text_matches(header))
 
-    def repeats(place: int) -> bool:
-        cells = [_name(row, place) for row in sample]
+    def repeats(index: int) -> bool:
+        cells = [_cell_text(row, index) for row in sample]
         return any(cells) and 2 * sum(b in (a, "") for a, b in pairwise(cells)) >= len(cells)
 
     return sorted(filter(repeats, named))
 
 
-def _name(row: Row, place: int) -> str:
-    return "".join(grids.names(row.cells[place : place + 1]))
+def _cell_text(row: Row, index: int) -> str:
+    return as_text(row.cell(index)).strip()
 
 
-def _by_sentence(table: Table, words: Iterator[_Word], layout: Layout) -> Table:
+def _join_sentences(table: Table, words: Iterator[_Word], layout: Layout) -> Table:
     """Joins the rows of each sentence. It ends at a gap, unless the sentences have numbers."""
     first = list(islice(words, _SAMPLE))
     sample = list(_rows(first))
-    numbering = _numbering(table.header, sample, layout)
+    numbering = _numbering_columns(table.header, sample, layout)
     words = chain(first, words)
-    if _numbering(table.header, sample, layout, _SENTENCE_COLUMNS):
+    if _numbering_columns(table.header, sample, layout, _SENTENCE_COLUMNS):
         words = (word for word in words if word is not None)
 
     def sentence(rows: list[Row], document: int) -> Row:
-        columns = map(grids.names, zip_longest(*(row.cells for row in rows)))
+        columns = map(cell_texts, zip_longest(*(row.cells for row in rows)))
         cells = [cells[0] if at in numbering else cells for at, cells in enumerate(columns)]
         found = _Sentence(rows[0].where, cells)
         found.document = document
@@ -278,7 +272,7 @@ def _by_sentence(table: Table, words: Iterator[_Word], layout: Layout) -> Table:
                 word = ()
             before = numbers
             if word:
-                numbers = {at: _name(word, at) or number for at, number in before.items()}
+                numbers = {at: _cell_text(word, at) or number for at, number in before.items()}
             if held and (not word or numbers != before):
                 yield sentence(held, document)
                 held = []

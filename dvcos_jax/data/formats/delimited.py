@@ -13,131 +13,27 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import files, tables
+from dvcos_jax.data import files
 from dvcos_jax.data.columns import QUOTES, Layout
 from dvcos_jax.data.files import File
-from dvcos_jax.data.formats import header as grids
-from dvcos_jax.data.formats import header as surveys
-from dvcos_jax.data.tables import Gaps, Row, Table, unguarded
-
-# FROM data.formats.quotes: Refuses valid CSV whose quotes more likely mean something else.
-#
-# Two stray quotes make one valid field of all the rows between them.
-
-_SAMPLE, _LONGEST = 10_000, 40  # how many of a column's cells are kept, and how much of each
-
-
-class _Suspect(NamedTuple):
-    """Describes a row over several lines, each of which has enough separators to be a row."""
-
-    where: str
-    column: int  # the labels', or another that is outside the quotes
-    cells: list[str]  # what each line would have in that column
-    tight: bool  # whether those separators have no space after them, unlike those of prose
-
-
-def without_doubts(
-    rows: Iterator[tuple[Row, list[str]]], header: list[str], separator: str, layout: Layout
-) -> Iterator[tuple[Row, list[str]]]:
-    """Passes on each row with its lines, and raises if the quotes look misread.
-
-    Some doubts show only at the end of the file.
-    """
-    texts = layout.text_columns(header)[0].matches(header)[:1]
-    labels = layout.label_columns(header)[0].matches(header)[:1]
-    single_quoted = {*texts, *labels}  # the columns whose cells have all stood in single quotes
-    first = None
-    known: dict[int, set[str]] = {column: set() for column in (*labels, 0, len(header) - 1)}
-    suspects = []
-    needed = False  # whether some other row needs its quotes
-    paragraphs = False  # whether some other row runs over several lines
-    for row, lines in rows:
-        first = first or row
-        single_quoted = {i for i in single_quoted if re.fullmatch(r"(?s)'.*'\s*", row.cells[i])}
-        for column, cells in known.items():
-            if column < len(row.cells) and len(cells) < _SAMPLE:
-                cells.add(row.cells[column][:_LONGEST].strip())
-        suspect = _suspect(row, lines, separator, labels, len(header)) if len(lines) > 1 else None
-        if suspect:
-            if separator == "\t" and len(header) > 1 and not paragraphs:
-                raise DvcosError(_joined(suspect, needed))
-            suspects.append(suspect)
-        elif len(lines) > 1:
-            paragraphs = True
-        if not (needed or suspect):
-            needed = paragraphs or lines[0].count(separator) >= len(row.cells) or '""' in lines[0]
-        yield row, lines
-
-    if first and single_quoted:
-        raise DvcosError(
-            f"{first.where}: every {header[min(single_quoted)]!r} stands in single quotes. Pass "
-            f"--quote single to take them off, or --quote double to keep them."
-        )
-    for suspect in suspects:
-        found = [cell for cell in suspect.cells if cell and cell in known[suspect.column]]
-        if suspect.column in labels and len(header) > 1 and len(found) > 1:
-            raise DvcosError(_joined(suspect, needed))
-    row_like = [suspect for suspect in suspects if suspect.tight]
-    if len(row_like) < len(suspects):
-        needed = paragraphs = True
-    if len(header) == 1:  # Any line looks like a row.
-        row_like = [] if paragraphs else row_like
-    elif needed and row_like:
-        shapes = {column: set(map(_shape, cells)) for column, cells in known.items()}
-        row_like = [suspect for suspect in row_like if _fits(suspect, shapes[suspect.column])]
-    if row_like:
-        if len(header) > 1 and not paragraphs:
-            raise DvcosError(_joined(row_like[0], needed))
-        warnings.warn(_joined(row_like[0], needed), DvcosWarning, stacklevel=2)
-
-
-def _suspect(
-    row: Row, lines: list[str], separator: str, labels: list[int], named: int
-) -> _Suspect | None:
-    """Describes a row over several lines if each could be a row of the `named` columns."""
-    filled = [line for line in lines if line.strip().strip('"' if named == 1 else "")]
-    width = min(len(row.cells), named)
-    counts = [line.count(separator) for line in filled]
-    if len(filled) < 2 or min(counts) < width - 1:
-        return None
-    if (width == 1 or separator == "\t") and max(counts) >= len(row.cells):  # too wide for rows
-        return None
-    quoted = next(i for i, cell in enumerate(row.cells) if "\n" in cell or "\r" in cell)
-    column = next((i for i in (*labels, 0, named - 1) if i != quoted and i < width), 0)
-    # The text may hold separators, so a column after it is counted from the line's end.
-    place = column - width if column > quoted else column
-    cells = [line.split(separator)[place].strip()[:_LONGEST].strip() for line in filled]
-    tight = re.compile(rf"{re.escape(separator)}(?=\S)")
-    are_tight = all(len(tight.findall(line)) >= width - 1 for line in filled)
-    return _Suspect(row.where, column, cells, are_tight)
-
-
-def _fits(suspect: _Suspect, shapes: set[str]) -> bool:
-    """Whether most of a suspect's lines have a cell of the kind that the column holds."""
-    return 2 * sum(_shape(cell) in shapes for cell in suspect.cells) > len(suspect.cells)
-
-
-def _shape(cell: str) -> str:
-    """Returns a cell with `a` for each word and `9` for each number, as in `a-9.9`."""
-    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", cell))
-
-
-def _joined(suspect: _Suspect, needed: bool) -> str:
-    """Words the doubt of a row. Where other rows have `needed` theirs, not all quotes are stray."""
-    remedy = "pass --quote none"
-    if needed:
-        remedy = "remove the quote that opens that line's text, and the one that closes it"
-    return (
-        f"{suspect.where}: quotes join {len(suspect.cells)} lines that each look like a row. If "
-        f"they are rows, {remedy}. If they are one text, pass --quote double."
-    )
-
-
-# FROM data.formats.delimited:
+from dvcos_jax.data.formats.header import (
+    HEADER_WITHIN,
+    cell_texts,
+    count_survey_rows,
+    header_score,
+    is_data,
+    join_spills,
+    named_width,
+    numbered_header,
+    take_through,
+    warn_of_title,
+)
+from dvcos_jax.data.tables import Gaps, Row, Table, spool_texts, unescape_formula
 
 _SEPARATORS = ",\t;|"
 _HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's way to name the separator
 _LONGEST_SAMPLE = 1 << 16  # characters of a line that are searched for a header or a separator
+_KEPT_CELLS, _LONGEST = 10_000, 40  # how many of a column's cells are kept, and how much of each
 
 _RowAndLines = tuple[Row, list[str]]
 
@@ -151,10 +47,19 @@ class _Start(NamedTuple):
     titled: bool  # whether other text, such as a title, stands above the line
 
 
+class _JoinedLines(NamedTuple):
+    """Describes a row over several lines, each of which has enough separators to be a row."""
+
+    where: str
+    column: int  # the labels', or another that is outside the quotes
+    cells: list[str]  # what each line would have in that column
+    tight: bool  # whether those separators have no space after them, unlike those of prose
+
+
 def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
     """Finds the header, the separator and the quotes, and returns the table under the header."""
-    early = grids.through_first(lines, _is_filled)
-    more, lines = file.look_ahead(lines, grids.HEADER_WITHIN)
+    early = take_through(lines, _is_filled)
+    more, lines = file.look_ahead(lines, HEADER_WITHIN)
     early += more
     if layout.quote is None and _is_single_quoted(early, layout):
         layout = replace(layout, quote="single")
@@ -169,27 +74,27 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
         whole, lines = _read_twice(file, lines, layout, start.line + len(early))
         if _quotes_are_plain(chain(early, whole), start.separator, cut_short=file.prompt):
             layout = replace(layout, quote="none")
-    rows = _rows(file.name, chain(early, lines), start, layout.quote)
+    rows = _parse_rows(file.name, chain(early, lines), start, layout.quote)
     first = next(rows)
     where = first[0].where
-    header = grids.names(first[0].cells)
+    header = cell_texts(first[0].cells)
     if start.titled:
-        grids.warn_of_title(where)
+        warn_of_title(where)
     if layout.header:
-        rows = _below_a_surveys_header(file, rows, header)
+        rows = _skip_survey_rows(file, rows, header)
     else:
-        header = grids.numbered(len(header))
+        header = numbered_header(len(header))
         rows = chain([first], rows)
     gaps = Gaps()
-    rows = _whole(rows, header, start.separator, gaps)
+    rows = _keep_data_rows(rows, header, start.separator, gaps)
     if layout.quote is None:
-        rows = without_doubts(rows, header, start.separator, layout)
+        rows = _check_quotes(rows, header, start.separator, layout)
     if not header[-1] and f"{start.separator} " not in early[0]:
-        rows = _with_spaces_of_spills(rows, grids.width(header), start.separator, layout.quote)
-    data = grids.joining_spills((row for row, _ in rows), header, layout, start.separator)
-    if "prediction" in header:  # `predict` wrote this file, and guarded its formulas.
-        header = list(map(unguarded, header))
-        data = map(_unguarded, data)
+        rows = _restore_spaces(rows, named_width(header), start.separator, layout.quote)
+    data = join_spills((row for row, _ in rows), header, layout, start.separator)
+    if "prediction" in header:  # `predict` wrote this file, and escaped its formulas.
+        header = list(map(unescape_formula, header))
+        data = (Row(where, list(map(unescape_formula, cells))) for where, cells in data)
     return Table("csv", where, header, data, gaps=gaps, separator=start.separator)
 
 
@@ -240,7 +145,7 @@ def _read_twice(
     if file.prompt:
         return (), lines
     if file.live:
-        kept = tables.kept(lines)
+        kept = spool_texts(lines)
         return kept, iter(kept)
     return islice(file.lines(layout.encoding), taken, None), lines
 
@@ -268,15 +173,15 @@ def _quotes_are_plain(lines: Iterable[str], separator: str, cut_short: bool) -> 
     return False
 
 
-def _below_a_surveys_header(
+def _skip_survey_rows(
     file: File, rows: Iterator[_RowAndLines], header: list[str]
 ) -> Iterator[_RowAndLines]:
     first, rows = file.look_ahead(rows, 2)
-    yield from first[surveys.header_rows(header, [row for row, _ in first]) :]
+    yield from first[count_survey_rows(header, [row for row, _ in first]) :]
     yield from rows
 
 
-def _with_spaces_of_spills(
+def _restore_spaces(
     rows: Iterator[_RowAndLines], named: int, separator: str, quote: str | None
 ) -> Iterator[_RowAndLines]:
     """Gives back the spaces after the separators, in a row with more than the `named` cells."""
@@ -286,10 +191,6 @@ def _with_spaces_of_spills(
             if len(cells) == len(row.cells):
                 row = Row(row.where, cells)
         yield row, lines
-
-
-def _unguarded(row: Row) -> Row:
-    return Row(row.where, list(map(unguarded, row.cells)))
 
 
 def _sample(line: str) -> str:
@@ -320,23 +221,23 @@ def _find_start(early: list[str], layout: Layout) -> _Start | None:
         return None
     if not layout.header:
         lines = [early[i] for i in filled]
-        separator = max(separators, key=lambda mark: _merit_without_header(lines, mark, layout))
+        separator = max(separators, key=lambda mark: _score_separator(lines, mark, layout))
         return _Start(filled[0], separator, roles=0, titled=False)
 
-    def merits(separator: str) -> Iterator[tuple[int, int, int, str]]:
+    def scores(separator: str) -> Iterator[tuple[int, int, int, str]]:
         """Yields each line's rank as the header (roles, earliness, width), then `separator`."""
         rows = [next(_reader([early[i]], separator, layout.quote, strict=False)) for i in filled]
         for line, cells in zip(filled, rows, strict=True):
             width = len(list(filter(str.strip, cells)))
-            yield grids.header_merit(cells, rows[0], layout), -line, width, separator
+            yield header_score(cells, rows[0], layout), -line, width, separator
 
-    candidates = chain.from_iterable(map(merits, separators))
-    roles, negated_line, _, separator = max(candidates, key=lambda merit: merit[:3])
+    candidates = chain.from_iterable(map(scores, separators))
+    roles, negated_line, _, separator = max(candidates, key=lambda score: score[:3])
     line = -negated_line
     return _Start(line, separator, roles, titled=line > filled[0])
 
 
-def _merit_without_header(lines: list[str], separator: str, layout: Layout) -> tuple[int, ...]:
+def _score_separator(lines: list[str], separator: str, layout: Layout) -> tuple[int, ...]:
     """Ranks a separator by whether it splits every row, agrees with the quotes, and splits evenly.
 
     Stray quotes can hide the true separator, so where the quotes do not fit it, they are taken as
@@ -348,7 +249,7 @@ def _merit_without_header(lines: list[str], separator: str, layout: Layout) -> t
         rows.extend(_reader(lines, separator, layout.quote, strict=True))
     except csv.Error as error:
         # The lines are only the start of a longer file, and may end within a quoted text.
-        cut_short = len(lines) > grids.HEADER_WITHIN // 2 and "end of data" in str(error)
+        cut_short = len(lines) > HEADER_WITHIN // 2 and "end of data" in str(error)
         quotes_fit = cut_short and bool(rows)
     if not quotes_fit:
         rows = list(_reader(lines, separator, "none", strict=False))
@@ -374,13 +275,13 @@ def _reader(
     )
 
 
-def _rows(
+def _parse_rows(
     name: str, lines: Iterator[str], start: _Start, quote: str | None
 ) -> Iterator[_RowAndLines]:
     """Yields each row, with the lines of the file that it was parsed from."""
     taken: list[str] = []
 
-    def noting() -> Iterator[str]:
+    def record_lines() -> Iterator[str]:
         """Yields the lines, and keeps those of the current row in `taken`."""
         size = 0
         for line in lines:
@@ -390,25 +291,25 @@ def _rows(
             else:
                 size = len(line)
                 if quote == "single":
-                    line = _with_apostrophes_doubled(line, start.separator)
+                    line = _double_apostrophes(line, start.separator)
             taken.append(line)
             yield line
 
     number = start.line + 1
     try:
-        for cells in _reader(noting(), start.separator, quote, strict=True):
+        for cells in _reader(record_lines(), start.separator, quote, strict=True):
             yield Row(f"{name}, line {number}", cells), taken.copy()
             number += len(taken)
             taken.clear()
     except csv.Error as error:
         raise DvcosError(
             f"{name}, line {number}: a quote is not closed where its field ends ({error}). "
-            f"Put that whole text in quotes and double each quote inside it, or pass --quote none "
-            f"if all quotes are plain text."
+            f"Put that whole text in quotes and double each quote inside it, or pass "
+            f"`quote='none'` if all quotes are plain text."
         ) from error
 
 
-def _with_apostrophes_doubled(line: str, separator: str) -> str:
+def _double_apostrophes(line: str, separator: str) -> str:
     r"""Mends a line whose single-quoted texts have `it's` or `it\'s`, for CSV's `it''s`."""
     try:
         next(_reader([line], separator, "single", strict=True))
@@ -419,23 +320,125 @@ def _with_apostrophes_doubled(line: str, separator: str) -> str:
     return line
 
 
-def _whole(
+def _keep_data_rows(
     rows: Iterator[_RowAndLines], header: list[str], separator: str, gaps: Gaps
 ) -> Iterator[_RowAndLines]:
     """Yields the rows that hold data, counts the others in `gaps`, and refuses a short row."""
-    width = grids.width(header)
+    width = named_width(header)
     to_quote = f"Put double quotes around a text that holds {separator!r}, or name every column."
     to_complete = "Complete it, or put double quotes around a text that runs over several lines."
     for row, lines in rows:
         hint = ""
         if len(row.cells) != len(header) and any(cell.startswith("'") for cell in row.cells):
-            hint = "If the texts stand in single quotes, pass --quote single. "
+            hint = "If the texts stand in single quotes, pass `quote='single'`. "
         # In a table of one column, quotes tell a blank text from a blank line.
         is_empty_text = width == 1 and lines[0].lstrip().startswith('"')
-        if gaps.note(row, grids.is_data(row, header, hint + to_quote) or is_empty_text):
+        if gaps.note(row, is_data(row, header, hint + to_quote) or is_empty_text):
             if len(row.cells) < width:
                 raise DvcosError(
                     f"{row.where}: the row has {len(row.cells)} of the header's {width} fields: "
                     f"{lines[0].strip()[:30]!r}. {hint}{to_complete}"
                 )
             yield row, lines
+
+
+def _check_quotes(
+    rows: Iterator[_RowAndLines], header: list[str], separator: str, layout: Layout
+) -> Iterator[_RowAndLines]:
+    """Passes the rows on, and refuses valid CSV whose quotes more likely mean something else.
+
+    Two stray quotes make one valid field of all the rows between them. Some such faults show only
+    at the end of the file.
+    """
+    texts = layout.text_matches(header)[:1]
+    labels = layout.label_matches(header)[:1]
+    single_quoted = {*texts, *labels}  # the columns whose cells have all stood in single quotes
+    first = None
+    known: dict[int, set[str]] = {column: set() for column in (*labels, 0, len(header) - 1)}
+    candidates = []
+    needed = False  # whether some other row needs its quotes
+    paragraphs = False  # whether some other row runs over several lines
+    for row, lines in rows:
+        first = first or row
+        single_quoted = {i for i in single_quoted if re.fullmatch(r"(?s)'.*'\s*", row.cells[i])}
+        for column, cells in known.items():
+            if column < len(row.cells) and len(cells) < _KEPT_CELLS:
+                cells.add(row.cells[column][:_LONGEST].strip())
+        joined = (
+            _find_joined_lines(row, lines, separator, labels, len(header))
+            if len(lines) > 1
+            else None
+        )
+        if joined:
+            if separator == "\t" and len(header) > 1 and not paragraphs:
+                raise DvcosError(_describe_joined(joined, needed))
+            candidates.append(joined)
+        elif len(lines) > 1:
+            paragraphs = True
+        if not (needed or joined):
+            needed = paragraphs or lines[0].count(separator) >= len(row.cells) or '""' in lines[0]
+        yield row, lines
+
+    if first and single_quoted:
+        raise DvcosError(
+            f"{first.where}: every {header[min(single_quoted)]!r} stands in single quotes. Pass "
+            f"`quote='single'` to take them off, or `quote='double'` to keep them."
+        )
+    for joined in candidates:
+        found = [cell for cell in joined.cells if cell and cell in known[joined.column]]
+        if joined.column in labels and len(header) > 1 and len(found) > 1:
+            raise DvcosError(_describe_joined(joined, needed))
+    row_like = [joined for joined in candidates if joined.tight]
+    if len(row_like) < len(candidates):
+        needed = paragraphs = True
+    if len(header) == 1:  # Any line looks like a row.
+        row_like = [] if paragraphs else row_like
+    elif needed and row_like:
+        shapes = {column: set(map(_shape, cells)) for column, cells in known.items()}
+        row_like = [joined for joined in row_like if _fits(joined, shapes[joined.column])]
+    if row_like:
+        if len(header) > 1 and not paragraphs:
+            raise DvcosError(_describe_joined(row_like[0], needed))
+        warnings.warn(_describe_joined(row_like[0], needed), DvcosWarning, stacklevel=2)
+
+
+def _find_joined_lines(
+    row: Row, lines: list[str], separator: str, labels: list[int], named: int
+) -> _JoinedLines | None:
+    """Describes a row over several lines if each could be a row of the `named` columns."""
+    filled = [line for line in lines if line.strip().strip('"' if named == 1 else "")]
+    width = min(len(row.cells), named)
+    counts = [line.count(separator) for line in filled]
+    if len(filled) < 2 or min(counts) < width - 1:
+        return None
+    if (width == 1 or separator == "\t") and max(counts) >= len(row.cells):  # too wide for rows
+        return None
+    quoted = next(i for i, cell in enumerate(row.cells) if "\n" in cell or "\r" in cell)
+    column = next((i for i in (*labels, 0, named - 1) if i != quoted and i < width), 0)
+    # The text may hold separators, so a column after it is counted from the line's end.
+    place = column - width if column > quoted else column
+    cells = [line.split(separator)[place].strip()[:_LONGEST].strip() for line in filled]
+    tight = re.compile(rf"{re.escape(separator)}(?=\S)")
+    are_tight = all(len(tight.findall(line)) >= width - 1 for line in filled)
+    return _JoinedLines(row.where, column, cells, are_tight)
+
+
+def _fits(joined: _JoinedLines, shapes: set[str]) -> bool:
+    """Whether most of the joined lines have a cell of the kind that the column holds."""
+    return 2 * sum(_shape(cell) in shapes for cell in joined.cells) > len(joined.cells)
+
+
+def _shape(cell: str) -> str:
+    """Returns a cell with `a` for each word and `9` for each number, as in `a-9.9`."""
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", cell))
+
+
+def _describe_joined(joined: _JoinedLines, needed: bool) -> str:
+    """Returns the message for joined lines. If other rows `needed` quotes, not all are stray."""
+    remedy = "pass `quote='none'`"
+    if needed:
+        remedy = "remove the quote that opens that line's text, and the one that closes it"
+    return (
+        f"{joined.where}: quotes join {len(joined.cells)} lines that each look like a row. If "
+        f"they are rows, {remedy}. If they are one text, pass `quote='double'`."
+    )

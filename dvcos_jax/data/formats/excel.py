@@ -13,8 +13,16 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data import files
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.files import File
-from dvcos_jax.data.formats import header as grids
-from dvcos_jax.data.formats import header as surveys
+from dvcos_jax.data.formats.header import (
+    HEADER_WITHIN,
+    cell_texts,
+    count_survey_rows,
+    header_score,
+    is_data,
+    join_spills,
+    numbered_header,
+    warn_of_title,
+)
 from dvcos_jax.data.tables import CellError, Gaps, Row, Table
 
 _Range = tuple[tuple[int, int], tuple[int, int]]  # the row and the column of two corners
@@ -25,23 +33,25 @@ def read(file: File, layout: Layout) -> Table:
     with file.open() as stream:
         content = stream.read()
         _check_sizes(file.name, content)
-    sheets, merged = _sheets(file, content)
+    sheets, merged = _read_sheets(file, content)
     starts = {name: _find_header(rows, layout) for name, rows in sheets.items()}
-    sheet = _choose(file.name, {name: roles for name, (roles, _) in starts.items()}, layout.sheet)
+    sheet = _choose_sheet(
+        file.name, {name: roles for name, (roles, _) in starts.items()}, layout.sheet
+    )
     rows = sheets[sheet]
     _, start = starts[sheet]
     _restore_old_dates(file.name, content, sheet, rows)
     if any(map(_is_filled, rows[:start])):
-        grids.warn_of_title(rows[start].where)
-    where, header = rows[start].where, grids.names(rows[start].cells)
+        warn_of_title(rows[start].where)
+    where, header = rows[start].where, cell_texts(rows[start].cells)
     if layout.header:
-        start += 1 + surveys.header_rows(header, rows[start + 1 : start + 3])
+        start += 1 + count_survey_rows(header, rows[start + 1 : start + 3])
     else:
-        header = grids.numbered(len(header))
+        header = numbered_header(len(header))
     _fill_merged_cells(rows, start, merged[sheet])
     gaps = Gaps()
-    data = (r for r in rows[start:] if gaps.note(r, grids.is_data(r, header, "Name every column.")))
-    return Table("excel", where, header, grids.joining_spills(data, header, layout), gaps=gaps)
+    data = (r for r in rows[start:] if gaps.note(r, is_data(r, header, "Name every column.")))
+    return Table("excel", where, header, join_spills(data, header, layout), gaps=gaps)
 
 
 def _check_sizes(name: str, content: bytes) -> None:
@@ -56,7 +66,9 @@ def _check_sizes(name: str, content: bytes) -> None:
                         files.check_bytes(size, name)
 
 
-def _sheets(file: File, content: bytes) -> tuple[dict[str, list[Row]], dict[str, list[_Range]]]:
+def _read_sheets(
+    file: File, content: bytes
+) -> tuple[dict[str, list[Row]], dict[str, list[_Range]]]:
     """Returns the rows of each sheet that is not empty, and each sheet's merged cells."""
     from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
@@ -75,11 +87,11 @@ def _sheets(file: File, content: bytes) -> tuple[dict[str, list[Row]], dict[str,
     except CalamineError as error:
         raise DvcosError(
             f"Cannot read {file.name} as a workbook: {error}. Save it again with no password, or "
-            f"name its true --format."
+            f"name its true `format`."
         ) from error
     sheets = {
         name: [
-            Row(f"{file.name}, sheet {name!r}, row {number}", list(map(_plain, row)))
+            Row(f"{file.name}, sheet {name!r}, row {number}", list(map(_convert_cell, row)))
             for number, row in enumerate(rows, 1)
         ]
         for name, rows in cells.items()
@@ -96,10 +108,10 @@ def _fill_merged_cells(rows: list[Row], start: int, merged: list[_Range]) -> Non
 
 
 def _is_filled(row: Row) -> bool:
-    return any(grids.names(row.cells))
+    return any(cell_texts(row.cells))
 
 
-def _plain(cell: Any) -> Any:
+def _convert_cell(cell: Any) -> Any:
     """Turns calamine's error into ours, and a whole number from a float into an `int`."""
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
@@ -148,12 +160,12 @@ def _restore_from_openpyxl(content: bytes, sheet: str, rows: list[Row]) -> None:
 def _find_header(rows: list[Row], layout: Layout) -> tuple[int, int]:
     """Returns how many of the text and label columns the best header names, and its row's index."""
     filled = (place for place, row in enumerate(rows) if _is_filled(row))
-    early = list(islice(filled, grids.HEADER_WITHIN if layout.header else 1))
-    merits = [grids.header_merit(rows[i].cells, rows[early[0]].cells, layout) for i in early]
-    return max(merits), early[merits.index(max(merits))]
+    early = list(islice(filled, HEADER_WITHIN if layout.header else 1))
+    scores = [header_score(rows[i].cells, rows[early[0]].cells, layout) for i in early]
+    return max(scores), early[scores.index(max(scores))]
 
 
-def _choose(name: str, roles: dict[str, int], named: str | None) -> str:
+def _choose_sheet(name: str, roles: dict[str, int], named: str | None) -> str:
     """Returns the `named` sheet, or else the one whose header names the most wanted columns.
 
     `roles` says, for each sheet, how many of the text and label columns its header names.
@@ -167,9 +179,9 @@ def _choose(name: str, roles: dict[str, int], named: str | None) -> str:
     if len(found) != 1:
         cause = "the table could be on several sheets" if found else f"no sheet {named!r} has rows"
         raise DvcosError(
-            f"{name}: {cause}. The sheets are {', '.join(map(repr, roles))}. Name one with --sheet."
+            f"{name}: {cause}. The sheets are {', '.join(map(repr, roles))}. Name one with `sheet`."
         )
     if named is None and len(roles) > 1:
-        message = f"{name}: only the sheet {found[0]!r} is read. Name another with --sheet."
+        message = f"{name}: only the sheet {found[0]!r} is read. Name another with `sheet`."
         warnings.warn(message, DvcosWarning, stacklevel=2)
     return found[0]

@@ -12,11 +12,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data import files as limits
-from dvcos_jax.data.arguments import MAX_CHARACTERS
+from dvcos_jax.data import files
 from dvcos_jax.data.columns import SPLITS, Layout
-from dvcos_jax.data.files import File, reading
-from dvcos_jax.data.tables import Row, Table
+from dvcos_jax.data.files import File, report_read_errors
+from dvcos_jax.data.tables import MAX_CHARACTERS, Row, Table
 
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini"}
 _TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
@@ -25,9 +24,9 @@ _MOST_PACKED = 1000  # times; prose packs to about a fifth
 _Opener = Callable[[], AbstractContextManager[Any]]
 
 
-def members(path: Path) -> dict[PurePath, File] | None:
+def list_members(path: Path) -> dict[PurePath, File] | None:
     """Returns the files of a folder or an archive by their inner paths, or else `None`."""
-    with reading(str(path)):
+    with report_read_errors(str(path)):
         if path.is_dir():
             return {inner: File.at(path / inner) for inner in _walk(path) if _is_visible(inner)}
         if path.suffix.lower() == ".zip":
@@ -36,17 +35,17 @@ def members(path: Path) -> dict[PurePath, File] | None:
             openers = dict(_untar(path))
         else:
             return None
-    files = {p: File(f"{path}/{p}", opener) for p, opener in openers.items() if _is_visible(p)}
-    if len({p.parts[0] for p in files}) == 1 and all(len(p.parts) > 1 for p in files):
-        return {PurePath(*p.parts[1:]): file for p, file in files.items()}  # one packed folder
-    return files
+    members = {p: File(f"{path}/{p}", opener) for p, opener in openers.items() if _is_visible(p)}
+    if len({p.parts[0] for p in members}) == 1 and all(len(p.parts) > 1 for p in members):
+        return {PurePath(*p.parts[1:]): file for p, file in members.items()}  # one packed folder
+    return members
 
 
-def read(name: str, files: dict[PurePath, File], layout: Layout) -> Table:
+def read(name: str, members: dict[PurePath, File], layout: Layout) -> Table:
     """Reads each file as one text, labelled by its first folder. A file in none has no label."""
-    if not files:
+    if not members:
         raise DvcosError(f"{name} holds no files. Give a file, or a folder of class folders.")
-    for inner, file in files.items():
+    for inner, file in members.items():
         if len(inner.parts) > 2 and inner.parts[0].lower() in SPLITS:
             raise DvcosError(
                 f"{name} holds splits, not classes. Give one of them, such as {inner.parts[0]}."
@@ -59,10 +58,10 @@ def read(name: str, files: dict[PurePath, File], layout: Layout) -> Table:
 
     def row(inner: PurePath) -> Row:
         label = inner.parts[0] if len(inner.parts) > 1 else ""
-        text = limits.join_row(files[inner].lines(layout.encoding), files[inner].name)
-        return Row(files[inner].name, [inner.as_posix(), text, label])
+        text = files.join_row(members[inner].lines(layout.encoding), members[inner].name)
+        return Row(members[inner].name, [inner.as_posix(), text, label])
 
-    return Table("folder", name, ["id", "text", "label"], map(row, sorted(files)), fixed=True)
+    return Table("folder", name, ["id", "text", "label"], map(row, sorted(members)), fixed=True)
 
 
 def _is_visible(path: PurePath) -> bool:
@@ -86,7 +85,7 @@ def _unzip(path: Path) -> Iterator[tuple[PurePath, _Opener]]:
     def open_member(member: zipfile.ZipInfo) -> Any:
         # With these two methods, Python unpacks all that a block holds, however much that is.
         at_once = member.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-        most = max(limits.LONGEST_ROW, _MOST_PACKED * member.compress_size)
+        most = max(files.LONGEST_ROW, _MOST_PACKED * member.compress_size)
         if at_once and member.file_size > most:
             raise DvcosError(
                 f"{path}/{member.filename} is {member.file_size:,} bytes that repeat, and the "

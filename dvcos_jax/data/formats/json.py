@@ -1,4 +1,4 @@
-"""Finds the records of a table that was saved as one JSON object.
+"""Reads JSON Lines, and the same records as one JSON document.
 
 Web services wrap their array, as in `{"data": [...]}`, and pandas' `to_json` has several layouts.
 People write a list for each class, as in `{"pos": [...], "neg": [...]}`.
@@ -16,13 +16,98 @@ from dvcos_jax.data.columns import SPLITS, Layout, WordLayout
 from dvcos_jax.data.files import File, join_row
 from dvcos_jax.data.tables import ABSENT, Row, Table
 
-# FROM data.formats.json_tables:
-
+_SPACE = re.compile(r"\s*")
 # A wrapper's own keys often have these names, which in a record would be the text's.
 _WRAPPERS_KEYS = {"message", "description", "comment"}
 
 
-def may_be_table(value: Any, layout: Layout) -> bool:
+def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
+    """Returns the records as a table, with a column for each key.
+
+    A pipe can be read only once, so its header grows as new keys come.
+    """
+    header: list[str] = []
+    if not file.live:  # a first pass finds every key
+        deque(_rows(file, lines, header, layout), maxlen=0)
+        lines = file.lines(layout.encoding)
+    rows = _rows(file, lines, header, layout)
+    if (first := next(rows, None)) is None:
+        raise DvcosError(f'{file.name} is empty. Give it lines such as {{"text": "..."}}.')
+    return Table("jsonl", file.name, header, chain([first], rows))
+
+
+def _rows(file: File, lines: Iterator[str], header: list[str], layout: Layout) -> Iterator[Row]:
+    """Yields each record as a row, and adds the keys that are new to `header` in place."""
+    for where, record in _records(file, lines, layout):
+        if not isinstance(record, dict):
+            raise DvcosError(
+                f'{where} is not a JSON object. Write each record as {{"text": "..."}}.'
+            )
+        header += [key for key in record if key not in header]
+        yield Row(where, [record.get(key, ABSENT) for key in header])
+
+
+def _records(file: File, lines: Iterator[str], layout: Layout) -> Iterator[tuple[str, Any]]:
+    """Yields each record with its location. An array, or an only value, may be a whole table."""
+    values = _values(file.name, lines)
+    first = next(values, None)
+    if first is None:
+        return
+    held = [first]
+    if _may_be_table(first[1], layout):  # A pipe's first record must not wait for its second.
+        held += islice(values, 1)
+        if len(held) == 1:
+            table = _table_records(first[1], layout, file.name)
+            if table is not None:
+                held = [(first[0], table)]
+    for line, value in chain(held, values):
+        if isinstance(value, list):
+            yield from ((f"{file.name}, record {i}", record) for i, record in enumerate(value, 1))
+        else:
+            yield f"{file.name}, line {line}", value
+
+
+def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
+    """Yields each top-level value with its line. Indented JSON is read to the file's end."""
+    started = False
+    for number, line in enumerate(lines, 1):
+        if text := line.strip():
+            indented = not started and (text.startswith("[") or text.endswith(("{", "[", ",")))
+            if indented:
+                text = join_row(chain([line], lines), name, json=True)
+            yield from _parse(text, name, number)
+            started = True
+
+
+def _parse(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
+    """Yields the values that follow one another in `text`, which starts at `line`."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
+    first_line = line
+    start = end = 0
+    while (following := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", start, following)
+        start = following
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            line = first_line + error.lineno - 1 if hasattr(error, "lineno") else line
+            raise DvcosError(
+                f"{name}, line {line}: not valid JSON Lines ({getattr(error, 'msg', error)}). "
+                f"Write one whole object on each line, or one array of objects. If the file is "
+                f"not JSON, name its `format`."
+            ) from error
+        yield line, value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds an object, and refuses a repeated key, whose last value `json` would silently keep."""
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError(f"the key {Counter(k for k, _ in pairs).most_common(1)[0][0]!r} repeats")
+    return record
+
+
+def _may_be_table(value: Any, layout: Layout) -> bool:
     """Whether a JSON value may be a whole table. An object with a text of its own is a record."""
     if not isinstance(value, dict):
         return False
@@ -32,7 +117,7 @@ def may_be_table(value: Any, layout: Layout) -> bool:
     return not layout.text and {*texts} <= _WRAPPERS_KEYS and bool(_arrays(value, layout))
 
 
-def records_within(document: dict[str, Any], layout: Layout, name: str) -> list[Any] | None:
+def _table_records(document: dict[str, Any], layout: Layout, name: str) -> list[Any] | None:
     """Returns the table's records, or `None` if the document has no layout that we know."""
     values = list(document.values())
     columns: Any = document.get("columns")
@@ -72,15 +157,15 @@ def _is_by_class(document: dict[str, Any], arrays: dict[str, list[Any]], layout:
         if not _is_list_of(items, dict) or not all(_text_keys(item, layout) for item in items):
             return False
         names = list({key for item in items for key in item})
-        return not layout.label_columns(names)[0].matches(names)
+        return not layout.label_matches(names)
     if layout.text or layout.label or not _is_list_of(items, str):
         return False
     if len(set(map(len, lists))) > 1:
-        return layout.recognised(keys) < 2
+        return layout.count_roles(keys) < 2
     # Lists of one length may be columns. Then one has a usual name, repeats, or is unlike another.
     repeats = any(2 * len(set(texts)) <= len(texts) for texts in lists)
     has_sentences = {any(" " in text for text in texts) for texts in lists}
-    return not (layout.recognised(keys) or repeats or len(has_sentences) > 1)
+    return not (layout.count_roles(keys) or repeats or len(has_sentences) > 1)
 
 
 def _arrays(document: dict[str, Any], layout: Layout) -> dict[str, list[Any]]:
@@ -108,7 +193,7 @@ def _from_columns(document: dict[str, Any]) -> list[Any] | None:
 def _text_keys(record: dict[str, Any], layout: Layout) -> list[str]:
     """Returns the keys that could be the text's, and hold a single value."""
     keys = list(record)
-    named = (keys[place] for place in layout.text_columns(keys)[0].matches(keys))
+    named = (keys[index] for index in layout.text_matches(keys))
     return [key for key in named if _is_one_text(record[key], layout)]
 
 
@@ -123,94 +208,3 @@ def _is_one_text(value: Any, layout: Layout) -> bool:
 def _is_list_of(value: Any, kind: type) -> bool:
     """Whether the value is a list that is not empty, and whose items are all of this kind."""
     return isinstance(value, list) and bool(value) and all(isinstance(x, kind) for x in value)
-
-
-# FROM data.formats.jsonl: Reads JSON Lines, and the same records as one JSON document.
-
-_SPACE = re.compile(r"\s*")
-
-
-def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
-    """Returns the records as a table, with a column for each key.
-
-    A pipe can be read only once, so its header grows as new keys come.
-    """
-    header: list[str] = []
-    if not file.live:  # a first pass finds every key
-        deque(_rows(file, lines, header, layout), maxlen=0)
-        lines = file.lines(layout.encoding)
-    rows = _rows(file, lines, header, layout)
-    if (first := next(rows, None)) is None:
-        raise DvcosError(f'{file.name} is empty. Give it lines such as {{"text": "..."}}.')
-    return Table("jsonl", file.name, header, chain([first], rows))
-
-
-def _rows(file: File, lines: Iterator[str], header: list[str], layout: Layout) -> Iterator[Row]:
-    """Yields each record as a row, and adds the keys that are new to `header` in place."""
-    for where, record in _records(file, lines, layout):
-        if not isinstance(record, dict):
-            raise DvcosError(
-                f'{where} is not a JSON object. Write each record as {{"text": "..."}}.'
-            )
-        header += [key for key in record if key not in header]
-        yield Row(where, [record.get(key, ABSENT) for key in header])
-
-
-def _records(file: File, lines: Iterator[str], layout: Layout) -> Iterator[tuple[str, Any]]:
-    """Yields each record with its place. An array, or an only value, may be a whole table."""
-    values = _values(file.name, lines)
-    first = next(values, None)
-    if first is None:
-        return
-    held = [first]
-    if may_be_table(first[1], layout):  # A pipe's first record must not wait for its second.
-        held += islice(values, 1)
-        if len(held) == 1:
-            table = records_within(first[1], layout, file.name)
-            if table is not None:
-                held = [(first[0], table)]
-    for line, value in chain(held, values):
-        if isinstance(value, list):
-            yield from ((f"{file.name}, record {i}", record) for i, record in enumerate(value, 1))
-        else:
-            yield f"{file.name}, line {line}", value
-
-
-def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
-    """Yields each top-level value with its line. Indented JSON is read to the file's end."""
-    started = False
-    for number, line in enumerate(lines, 1):
-        if text := line.strip():
-            indented = not started and (text.startswith("[") or text.endswith(("{", "[", ",")))
-            if indented:
-                text = join_row(chain([line], lines), name, json=True)
-            yield from _parse(text, name, number)
-            started = True
-
-
-def _parse(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
-    """Yields the values that follow one another in `text`, which starts at `line`."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
-    first_line = line
-    start = end = 0
-    while (following := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", start, following)
-        start = following
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            line = first_line + error.lineno - 1 if hasattr(error, "lineno") else line
-            raise DvcosError(
-                f"{name}, line {line}: not valid JSON Lines ({getattr(error, 'msg', error)}). "
-                f"Write one whole object on each line, or one array of objects. If the file is "
-                f"not JSON, name its --format."
-            ) from error
-        yield line, value
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Builds an object, and refuses a repeated key, whose last value `json` would silently keep."""
-    record = dict(pairs)
-    if len(record) < len(pairs):
-        raise ValueError(f"the key {Counter(k for k, _ in pairs).most_common(1)[0][0]!r} repeats")
-    return record

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data import files
-from dvcos_jax.data.files import File
+from dvcos_jax.data.files import File, check_bytes
 from dvcos_jax.data.tables import Row, Table
 
 
@@ -32,7 +31,7 @@ def _records(file: File) -> Iterator[list[Any]]:
             raise
         except pyarrow.ArrowException as error:
             raise DvcosError(
-                f"Cannot read {file.name} as Parquet: {error} Write it again, or name its --format."
+                f"Cannot read {file.name} as Parquet: {error} Write it again, or name its `format`."
             ) from error
 
 
@@ -41,7 +40,7 @@ def _check_sizes(name: str, metadata: Any) -> None:
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for column in map(group.column, range(group.num_columns)):
             where = f"{name}, column {column.path_in_schema!r}"
-            files.check_bytes(column.total_uncompressed_size // max(column.num_values, 1), where)
+            check_bytes(column.total_uncompressed_size // max(column.num_values, 1), where)
 
 
 def _values(column: Any) -> list[Any]:
