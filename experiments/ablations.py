@@ -19,8 +19,7 @@ from absl import flags
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.settings.multitask import Settings
 from experiments.shared import options
-from experiments.shared.embedding_cache import caching
-from experiments.shared.multitask_runs import run_once, sampled
+from experiments.shared.multitask_runs import caching, run_once, sampled
 
 # Changes to the preset `report`, which is Table 3's system.
 RUNS: dict[str, dict[str, Any]] = {

@@ -12,7 +12,7 @@ from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.corpora import INTENTS, named_split, with_named_splits
-from experiments.shared.recording import describe, once
+from experiments.shared.results import describe, once
 
 TARGET = 0.95
 

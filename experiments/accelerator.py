@@ -16,10 +16,10 @@ from dvcos_jax.evaluation.protocols import fit_corpus, score
 from dvcos_jax.runtime.devices import describe
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
+from experiments.shared.bert_steps import SHAPES, compare_steps
 from experiments.shared.corpora import all_texts
-from experiments.shared.measuring import sgd_speed
-from experiments.shared.random_bert import SHAPES, compare_steps
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import sgd_speed
 
 _LEAST_COSINE, _LARGEST_ERROR = 0.99, 1e-4
 _PARTS = ["vectors", "sgd", "bert"]

@@ -18,7 +18,7 @@ from dvcos_jax.data.tables import Labelled
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.corpora import VARIED
-from experiments.shared.recording import describe, once
+from experiments.shared.results import describe, once
 
 SHARE = 0.08
 _CS = (3, 30)

@@ -17,7 +17,7 @@ from dvcos_jax import DocClassifier
 from dvcos_jax.data.tables import Corpus
 from experiments.shared import options, peers
 from experiments.shared.corpora import VARIED, hold_out
-from experiments.shared.recording import describe, once
+from experiments.shared.results import describe, once
 
 _TUNED_BY_FASTTEXT = ("epoch", "lr", "dim", "wordNgrams", "minn", "maxn", "bucket")
 

@@ -10,8 +10,8 @@ from absl import flags
 
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
-from experiments.shared.measuring import measure_command
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import measure_command
 
 _OURS = "dvcos_jax train --json"
 _PEER = "experiments.run_peer --peer"

@@ -27,7 +27,7 @@ from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.multitask import SMALL_ENCODER, SURGERIES
 from experiments.shared import options
 from experiments.shared.corpora import named_split
-from experiments.shared.recording import once
+from experiments.shared.results import once
 
 METHODS = ["main_alone", "tuned_sum", *SURGERIES]
 _RATES = (1e-3, 3e-3, 1e-2, 3e-2)

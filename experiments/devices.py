@@ -26,12 +26,12 @@ from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
 from dvcos_jax.docvec.solvers.base import SolverSettings
 from dvcos_jax.evaluation.protocols import fit_corpus, score
-from dvcos_jax.runtime import process as processes
+from dvcos_jax.runtime import process
 from dvcos_jax.settings.estimators import ClassifierSettings
 from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments.shared import options
-from experiments.shared.random_bert import SHAPES, stacked_gradients
-from experiments.shared.recording import record
+from experiments.shared.bert_steps import SHAPES, stacked_gradients
+from experiments.shared.results import record
 
 # Each layout's back end, its number of processes, and the number of devices in each process.
 LAYOUTS = {
@@ -99,7 +99,7 @@ def work(source: str, backend: str, out: str, settings: dict[str, Any]) -> None:
     found["accuracy"] = score(model, corpus.test)["accuracy"]
     if backend == "xla":
         found["bert"] = stacked_gradients(SHAPES["tiny"])
-    if processes.is_first():
+    if process.is_first():
         np.savez(out, **found)
 
 
@@ -110,7 +110,7 @@ def run_layout(layout: str, source: str) -> dict[str, np.ndarray]:
         out = str(Path(folder, "found.npz"))
         job = json.dumps([source, backend, out, options.settings()])
         started = launch([["-m", "experiments.devices", "--job", job]] * count, devices)
-        statuses = [process.wait() for process in started]
+        statuses = [child.wait() for child in started]
         if any(statuses):
             raise RuntimeError(f"The run on {layout} failed.")
         with np.load(out) as found:

@@ -19,8 +19,8 @@ from dvcos_jax.multitask import benchmarks
 from dvcos_jax.runtime.resources import cores
 from dvcos_jax.surgery import pcgrad
 from experiments.shared import options
-from experiments.shared.measuring import matrix_rate, seconds
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import matrix_rate, seconds
 
 _ONNX_COPIES = {"sentence-transformers/all-MiniLM-L6-v2": "Xenova/all-MiniLM-L6-v2"}
 Encode = Callable[[list[str], int], np.ndarray]  # takes texts and a batch size

@@ -16,16 +16,16 @@ from scipy import sparse
 
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
-from dvcos_jax.docvec.backends import cpu_kernels as kernel
+from dvcos_jax.docvec.backends import cpu_kernels
 from dvcos_jax.runtime import jit
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
 from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample
-from experiments.shared.measuring import epoch_seconds, median_seconds
 from experiments.shared.peers import train_doc2vec
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import epoch_seconds, median_seconds
 
 _WIDTH = 128  # the length of a vector
 _JOBS = 64  # the pieces of work that the threads share
@@ -73,8 +73,8 @@ def kernel_seconds(table: np.ndarray, counts: sparse.csr_array) -> float:
     cuts = np.searchsorted(counts.indptr, np.linspace(0, counts.nnz, _JOBS + 1))
     spans = [slice(*ends) for ends in pairwise(np.unique([*cuts, counts.shape[0]]))]
     rows = np.full((counts.shape[0], _WIDTH), 0.1, np.float32)
-    jobs = list(zip(kernel.split(counts, spans), (rows[span] for span in spans), strict=True))
-    return _on_threads(lambda job: kernel.attraction(job[0], job[1], table, 4.0), jobs)
+    jobs = list(zip(cpu_kernels.split(counts, spans), (rows[span] for span in spans), strict=True))
+    return _on_threads(lambda job: cpu_kernels.attraction(job[0], job[1], table, 4.0), jobs)
 
 
 def matrix_rate() -> float:

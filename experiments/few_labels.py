@@ -19,7 +19,7 @@ from dvcos_jax.docvec.training import classify
 from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import all_texts
-from experiments.shared.recording import describe, once
+from experiments.shared.results import describe, once
 
 SIZES = (10, 20, 50, 100, 200, 500, 1000, 2500, 10_000, 25_000)
 

@@ -26,10 +26,9 @@ from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.settings.estimators import ClassifierSettings
 from dvcos_jax.settings.multitask import SMALL_ENCODER
-from experiments.shared import few_shot_peers as peers
-from experiments.shared import options
+from experiments.shared import baselines, options
 from experiments.shared.corpora import INTENTS, SMALL, hold_out, named_split
-from experiments.shared.recording import describe, once
+from experiments.shared.results import describe, once
 
 Result = dict[str, Any]
 Runs = Iterator[tuple[str, Callable[[int], Result]]]  # each name, and its function of a seed
@@ -108,7 +107,7 @@ def frozen(name: str, size: int | None, encoder: str, seed: int) -> Result:
     result = scored(classifier(seed, encoder=encoder), name, corpus)
     del result["seconds"]  # The texts were embedded before.
     default = classifier(seed).fit(train.texts, train.labels)
-    regression = peers.tuned_regression(known, train.labels)
+    regression = baselines.tuned_regression(known, train.labels)
     return result | {
         "labels": len(train.texts),
         "default": default.score(test.texts, test.labels),
@@ -126,7 +125,7 @@ def setfit(name: str, encoder: str, seed: int) -> Result:
     corpus = load(name, "train_10")
     assert corpus.test is not None
     started = time.perf_counter()
-    model = peers.fit_setfit(encoder, corpus.train, seed)
+    model = baselines.fit_setfit(encoder, corpus.train, seed)
     seconds = time.perf_counter() - started
     return {"seconds": seconds, "accuracy": accuracy(model.predict(corpus.test.texts), corpus.test)}
 
@@ -136,7 +135,7 @@ def letters(name: str, train: str, seed: int) -> Result:
     test = corpus.test
     assert test is not None
     ours = classifier(seed).fit(corpus.train.texts, corpus.train.labels)
-    peer = peers.CharacterTfidf(corpus.train)
+    peer = baselines.CharacterTfidf(corpus.train)
     mistyped = with_typos(test.texts, seed)
     sample = test.take(range(0, len(test.texts), max(len(test.texts) // 1000, 1)))
     result = {

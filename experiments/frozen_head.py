@@ -20,9 +20,8 @@ from dvcos_jax.bert.pretrained import open_encoder, open_for_run
 from dvcos_jax.multitask import Task, batches, benchmark_tasks
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
-from experiments.shared.embedding_cache import caching
-from experiments.shared.multitask_runs import run_once, sampled
-from experiments.shared.recording import once
+from experiments.shared.multitask_runs import caching, run_once, sampled
+from experiments.shared.results import once
 
 # Ten epochs in batches of 32: of SST-5 alone, of the three tasks together, and of Quora alone.
 _UPDATES = ["2670", "12150", "31870"]

@@ -19,7 +19,7 @@ from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import SMALL
-from experiments.shared.recording import once
+from experiments.shared.results import once
 
 CORPORA = ("polarity", "athr", "xgraph", "bbcrypt", "sst5", "sts")
 

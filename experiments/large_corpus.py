@@ -20,8 +20,8 @@ from dvcos_jax.data.streams import write_file
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
 from experiments.shared.corpora import sample
-from experiments.shared.measuring import measure_command, write_labelled
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import measure_command, write_labelled
 
 _CHANGED = 0.1  # the share of the words that get a new ending
 

@@ -20,8 +20,8 @@ from dvcos_jax import DocClassifier, DvcosWarning, load
 from dvcos_jax.data.tables import Corpus
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import corpora, options, peers
-from experiments.shared.measuring import seconds, write_labelled
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import seconds, write_labelled
 
 _TEXTS, _ROUNDS = 1000, 5
 

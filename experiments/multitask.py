@@ -13,8 +13,8 @@ from absl import flags
 
 from dvcos_jax.settings.multitask import Settings
 from experiments.shared import options
-from experiments.shared.measuring import measure_command
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import measure_command
 
 RUNS = {
     "cpu": "--preset cpu",

@@ -20,8 +20,8 @@ from sklearn.pipeline import make_pipeline
 from dvcos_jax import load
 from dvcos_jax.data.benchmarks import imdb
 from experiments.shared import options
-from experiments.shared.measuring import write_labelled
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import write_labelled
 
 LABELS = 100
 

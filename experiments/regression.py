@@ -18,7 +18,7 @@ from dvcos_jax.multitask import benchmarks
 from dvcos_jax.settings.estimators import SupervisedSettings
 from experiments.shared import options
 from experiments.shared.corpora import yelp
-from experiments.shared.recording import describe, once
+from experiments.shared.results import describe, once
 
 _JOINED, _WORDS = 5, 60  # reviews in a text, and the words that each gives
 

@@ -9,44 +9,19 @@ from absl import app, flags
 from dvcos_jax.metrics.plots import save_figure
 from experiments.reporting import (
     classifier_tables,
-    duration_table,
-    few_shot_tables,
     multitask_tables,
     paper_tables,
     scale_tables,
-    service_tables,
     verdict_tables,
 )
 from experiments.reporting.cells import Rows, Table
 from experiments.reporting.figures import FIGURES
-from experiments.shared.recording import RESULTS
+from experiments.shared.options import RESULTS
 
 DOCS = Path(__file__).parents[1] / "docs"
-# The pages that hold tables, as paths from the folder of the docs.
-PAGES = (
-    "results.md",
-    "results-few-labels.md",
-    "results-paper.md",
-    "results-bert.md",
-    "results-service.md",
-    "verdicts.md",
-    "scale.md",
-    "../README.md",
-    "../experiments/README.md",
-)
+_MODULES = classifier_tables, paper_tables, multitask_tables, scale_tables, verdict_tables
 TABLES: Mapping[str, Table] = {
-    table.__name__: table
-    for module in (
-        classifier_tables,
-        few_shot_tables,
-        paper_tables,
-        multitask_tables,
-        scale_tables,
-        service_tables,
-        verdict_tables,
-        duration_table,
-    )
-    for table in module.TABLES
+    table.__name__: table for module in _MODULES for table in module.TABLES
 }
 # A page holds the table NAME between the comments `<!-- NAME -->` and `<!-- end -->`.
 MARKED_TABLE = re.compile(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->")
@@ -71,16 +46,20 @@ def filled(page: str, folder: Path) -> str:
     return MARKED_TABLE.sub(rewrite, page)
 
 
+def pages_with_tables(docs: Path) -> dict[Path, str]:
+    """Reads the pages that mark a table: those in `docs`, and the two READMEs beside it."""
+    readmes = docs / "../README.md", docs / "../experiments/README.md"
+    paths = [*sorted(docs.glob("*.md")), *filter(Path.exists, readmes)]
+    texts = {path: path.read_text("utf-8") for path in paths}
+    return {path: text for path, text in texts.items() if MARKED_TABLE.search(text)}
+
+
 def main(_: list[str]) -> None:
     docs, folder = Path(flags.FLAGS.docs), Path(flags.FLAGS.results)
-    # A folder named by --docs may hold copies of only some of the pages.
-    pages = [docs / name for name in PAGES if (docs / name).exists()]
-    if not pages:
-        raise app.UsageError(f"{docs} holds none of the pages. Set --docs to a copy of docs/.")
-    for page in pages:
-        text = page.read_text("utf-8")
-        if MARKED_TABLE.search(text):
-            page.write_text(filled(text, folder), "utf-8")
+    if not (pages := pages_with_tables(docs)):
+        raise app.UsageError(f"{docs} holds no page with a table. Set --docs to a copy of docs/.")
+    for page, text in pages.items():
+        page.write_text(filled(text, folder), "utf-8")
     for name, draw in FIGURES.items():
         if figure := draw(folder):
             save_figure(figure, docs / "figures" / f"{name}.png")

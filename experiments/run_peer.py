@@ -7,8 +7,7 @@ from absl import flags
 
 from experiments.shared import options
 from experiments.shared.corpora import LARGE
-from experiments.shared.peer_grids import GRIDS, best_settings, corpus_and_peer
-from experiments.shared.peers import PEERS, share_right
+from experiments.shared.peers import GRIDS, PEERS, best_settings, corpus_and_peer, share_right
 
 
 def main(_: list[str]) -> None:

@@ -19,10 +19,9 @@ from dvcos_jax import load
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.runtime.resources import thread_map
 from experiments.shared import options
-from experiments.shared.measuring import median_seconds, seconds
-from experiments.shared.peer_grids import best_settings
-from experiments.shared.peers import spaced, train_doc2vec
-from experiments.shared.recording import record
+from experiments.shared.peers import best_settings, spaced, train_doc2vec
+from experiments.shared.results import record
+from experiments.shared.timing import median_seconds, seconds
 
 _SCRIPT = "import sys, dvcos_jax; dvcos_jax.load(sys.argv[1]).predict([input()])"
 

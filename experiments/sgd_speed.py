@@ -18,8 +18,8 @@ from dvcos_jax.settings.estimators import VectorSettings
 from dvcos_jax.text.vocabulary import build_vocabulary
 from experiments.shared import options
 from experiments.shared.corpora import all_texts, sample
-from experiments.shared.measuring import sgd_speed
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import sgd_speed
 
 
 def gensim_speed(model: DocVectorizer, texts: list[str]) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.tables import Labelled
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options, peers
-from experiments.shared.peer_grids import best_settings
-from experiments.shared.recording import record
+from experiments.shared.peers import best_settings
+from experiments.shared.results import record
 
 _BYTES_FOR_A_ROW = 10  # of fastText's, beside one for every two dimensions
 

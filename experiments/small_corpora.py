@@ -13,7 +13,7 @@ from dvcos_jax.evaluation import protocols
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import baselines, options
 from experiments.shared.corpora import SMALL
-from experiments.shared.recording import record
+from experiments.shared.results import record
 
 
 def ours(corpus: Corpus, seed: int) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from dvcos_jax.multitask import Task, train
 from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
-from experiments.shared.recording import once
+from experiments.shared.results import once
 
 SETTINGS = {"schedule": "interleaved", "steps": 400, "epochs": 1}
 SETTINGS |= {"learning_rate": 3e-4, "head_learning_rate": 5e-3}

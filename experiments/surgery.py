@@ -11,8 +11,7 @@ from absl import flags
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.settings.multitask import SURGERIES, Settings
 from experiments.shared import options
-from experiments.shared.embedding_cache import scoring_once
-from experiments.shared.multitask_runs import run_once, sampled
+from experiments.shared.multitask_runs import run_once, sampled, scoring_once
 
 _USUAL = ["sum", "pcgrad", "cagrad", "mgda", "upgrad"]
 

@@ -26,9 +26,9 @@ from dvcos_jax.multitask.step import TaskLoss, Trainer
 from dvcos_jax.multitask.trainer import prepare
 from dvcos_jax.settings.multitask import SURGERIES, Settings, settings_from
 from experiments.shared import options
-from experiments.shared.measuring import seconds
 from experiments.shared.multitask_runs import sampled
-from experiments.shared.recording import record
+from experiments.shared.results import record
+from experiments.shared.timing import seconds
 
 _SIZES = {f"{task} {part}": 256 for task in ("sst", "quora", "sts") for part in ("train", "dev")}
 _ROUNDS = 5

@@ -22,8 +22,8 @@ from dvcos_jax.settings.estimators import ClassifierSettings, VectorSettings
 from dvcos_jax.settings.fields import declared
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
-from experiments.shared.intervals import mean_and_interval
-from experiments.shared.splits import SPLITS
+from experiments.shared.corpora import SPLITS
+from experiments.shared.results import mean_and_interval
 
 MODELS = {"classifier": ClassifierSettings, "vectorizer": VectorSettings, "multitask": Settings}
 Variants = dict[str, dict[str, Any]]

@@ -13,7 +13,7 @@ from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options, paper_runs
 from experiments.shared.corpora import sample
-from experiments.shared.objective_search import best_settings
+from experiments.shared.paper_runs import best_settings
 
 
 def model(solver: str, objective: str, order: int) -> DocVectorizer:

@@ -12,8 +12,7 @@ from absl import flags
 from dvcos_jax import DocVectorizer, compare
 from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
-from experiments.shared.corpora import sample
-from experiments.shared.splits import imdb_validation
+from experiments.shared.corpora import imdb_validation, sample
 
 GRID: dict[str, list[Any]] = {
     "epochs": [10, 20, 40, 80, 120],

@@ -21,8 +21,8 @@ from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.baselines import nb_weighted_bags
 from experiments.shared.corpora import all_texts, sample
-from experiments.shared.objective_search import best_settings
-from experiments.shared.recording import describe, once
+from experiments.shared.paper_runs import best_settings
+from experiments.shared.results import describe, once
 
 _C = 0.1  # the regression's inverse penalty
 _LENGTH = 10  # the mean length of a centred vector

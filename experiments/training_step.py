@@ -35,9 +35,9 @@ from dvcos_jax.multitask.trainer import Prepared, prepare
 from dvcos_jax.runtime.resources import cores
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
-from experiments.shared.measuring import matrix_rate
-from experiments.shared.recording import record
-from experiments.shared.torch_step import torch_step
+from experiments.shared.bert_steps import torch_step
+from experiments.shared.results import record
+from experiments.shared.timing import matrix_rate
 
 Step = Callable[[int], Any]
 _RATE = 0.1  # the share of the peak learning rate at which both sides train

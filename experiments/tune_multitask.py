@@ -15,8 +15,7 @@ from dvcos_jax.multitask import Task, benchmark_tasks
 from dvcos_jax.multitask.checks import take
 from dvcos_jax.settings.multitask import Settings
 from experiments.shared import options
-from experiments.shared.embedding_cache import scoring_once
-from experiments.shared.multitask_runs import run_once, sampled
+from experiments.shared.multitask_runs import run_once, sampled, scoring_once
 
 _HELD_OUT = {"sst": 1500, "quora": 2000, "sts": 1000}
 _SHARED: dict[str, Any] = {"epochs": 1, "max_examples": 16000}

@@ -8,9 +8,8 @@ from dvcos_jax import DocVectorizer, compare
 from dvcos_jax.data.tables import Corpus
 from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
-from experiments.shared.corpora import sample
-from experiments.shared.objective_search import DOCUMENTS, SEARCHES, Point, candidate, climb
-from experiments.shared.splits import imdb_validation
+from experiments.shared.corpora import imdb_validation, sample
+from experiments.shared.paper_runs import DOCUMENTS, SEARCHES, Point, candidate, climb
 
 
 def accuracy(corpus: Corpus, objective: str, point: Point) -> float:

@@ -9,10 +9,9 @@ from absl import flags
 
 from dvcos_jax.data.tables import Corpus
 from experiments.shared import options
-from experiments.shared.peer_grids import GRIDS, corpus_and_peer
-from experiments.shared.peers import PEERS, share_right
-from experiments.shared.recording import describe, once
-from experiments.shared.splits import SPLITS
+from experiments.shared.corpora import SPLITS
+from experiments.shared.peers import GRIDS, PEERS, corpus_and_peer, share_right
+from experiments.shared.results import describe, once
 
 
 def score(name: str, corpus: Corpus, settings: dict[str, Any]) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from dvcos_jax import DocClassifier
 from dvcos_jax.evaluation.protocols import fit_corpus, score
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import options
-from experiments.shared.recording import record
-from experiments.shared.splits import SPLITS
+from experiments.shared.corpora import SPLITS
+from experiments.shared.results import record
 
 
 def main(_: list[str]) -> None:

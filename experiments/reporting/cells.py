@@ -8,7 +8,8 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from experiments.shared.recording import latest_alike, recorded
+from dvcos_jax.runtime.run_record import recorded
+from experiments.shared.results import latest_alike
 
 Run = dict[str, Any]
 Rows = Iterator[list[str]]  # The first row is the header.

@@ -1,10 +1,21 @@
-"""Makes the tables of docs/results.md, and the README's table for the classifier."""
+"""Makes the classifier's tables: on the benchmarks, on few labels, and in service."""
 
+from math import sqrt
 from pathlib import Path
 from statistics import mean
 
+from dvcos_jax.cli.flags import as_flags
 from experiments.reporting import published
-from experiments.reporting.cells import NOT_RUN, Rows, Run, bold, number, peak_memory, runs_of
+from experiments.reporting.cells import (
+    NOT_RUN,
+    Rows,
+    Run,
+    bold,
+    number,
+    peak_memory,
+    runs_of,
+    score,
+)
 
 _HEADLINES = {
     "imdb": "**dvcos_jax**",
@@ -50,7 +61,7 @@ _OTHER_RUNS = {
     "polarity-transductive": "Polarity's ten folds, with `--transductive`",
     "polarity-sgd": "Polarity's ten folds, with `--solver sgd --features vectors`",
 }
-_COSTS = ("Calibration error", "Seconds", "Peak GiB", "Release")
+_COSTS = ("Calibration error", "Seconds", "Peak GiB")
 # The title, the key and the format of each line of the table for one epoch.
 _EPOCH = (
     ("Non-zeros", "nonzeros", ",.0f"),
@@ -84,10 +95,9 @@ def imdb(folder: Path) -> Rows:
             number(runs, "calibration_error", ".3f"),
             number(runs, "seconds", ".0f"),
             peak_memory(runs),
-            _release(runs),
         ]
     for title, accuracy in published.IMDB.items():
-        yield ["", f"{title}; not run here", "", str(accuracy), "", "", "", ""]
+        yield ["", f"{title}; not run here", "", str(accuracy), "", "", ""]
 
 
 def epoch(folder: Path) -> Rows:
@@ -143,15 +153,7 @@ def other_runs(folder: Path) -> Rows:
             number(runs, "calibration_error", ".3f"),
             number(runs, "seconds", ".0f"),
             peak_memory(runs),
-            _release(runs),
         ]
-
-
-def _release(runs: list[Run]) -> str:
-    """Names the release of ours that made the runs, as in "0.2". A peer's run has none."""
-    ours = (run for run in runs if "dvcos_jax train" in run["command"])
-    versions = {".".join(run["machine"]["dvcos-jax"].split(".")[:2]) for run in ours}
-    return ", ".join(sorted(versions))
 
 
 def serving(folder: Path) -> Rows:
@@ -180,16 +182,192 @@ def serving(folder: Path) -> Rows:
 
 
 def latency(folder: Path) -> Rows:
-    """Lists the times of one prediction and of one small fit, each beside its peer's."""
+    """Lists the times of one prediction, beside fastText's, and of one small fit."""
     path = folder / "latency.json"
-    yield ["Job", "Ours", "Beside", "Its time"]
+    yield ["Job", "Ours", "fastText"]
     for name, text in (("hwu64", "request of HWU64"), ("imdb", "IMDB review")):
         runs = runs_of(path, name)
         job = f"One {text}, of about {number(runs, 'words', '.0f')} words, ms"
-        yield [job, number(runs, "ours_ms", ".2f"), "fastText", number(runs, "peer_ms", ".3f")]
-    fit = runs_of(path, "small fit")
-    ours, earlier = (number(fit, f"{side}_seconds", ".1f") for side in ("ours", "baseline"))
-    yield ["`dvcos train` on 640 requests, with validation, s", ours, "Release 0.1", earlier]
+        yield [job, number(runs, "ours_ms", ".2f"), number(runs, "peer_ms", ".3f")]
+    fit = number(runs_of(path, "small fit"), "ours_seconds", ".1f")
+    yield ["`dvcos train` on 640 requests, with validation, s", fit, ""]
 
 
-TABLES = (imdb_headlines, imdb, epoch, small_corpora, other_runs, serving, latency)
+_SMALL, _LARGE = "all-MiniLM-L6-v2", "all-mpnet-base-v2"
+_MULTILINGUAL = "paraphrase-multilingual-MiniLM-L12-v2"
+_INTENTS = {"hwu64": "HWU64", "clinc150": "CLINC150"}
+_FROZEN_CORPORA = _INTENTS | SMALL_CORPORA | {"polarity": "Polarity"}
+_RECIPES = {
+    f"frozen {_SMALL}": "MiniLM, frozen",
+    f"tuned {_SMALL}": "**`--preset few-shot`**",
+    f"setfit {_SMALL}": "SetFit, with MiniLM",
+    f"tuned {_LARGE}": "`--preset few-shot`, with MPNet",
+}
+_MEASURES = {
+    "clean": "Accuracy",
+    "typos": "Accuracy with typos",
+    "similar": "The nearest text has the label",
+    "auroc": "AUROC, out of scope",
+}
+_FROZEN_HEADER = ["Labels", "No encoder", "Regression", "Both", "Lead", "Standard error"]
+
+
+def _few_shot_runs(folder: Path, name: str) -> list[Run]:
+    return runs_of(folder / "few_shot-test.json", name)
+
+
+def few_shot_headlines(folder: Path) -> Rows:
+    """Repeats the main figures of `ten_a_class`, for the README."""
+    yield ["Ten texts a class", *(f"{title}, %" for title in _INTENTS.values())]
+    without = (_few_shot_runs(folder, f"letters {name} train_10") for name in _INTENTS)
+    yield ["No encoder", *(number(runs, "clean", ".1f", 100) for runs in without)]
+    for recipe, title in _RECIPES.items():
+        by_corpus = (_few_shot_runs(folder, f"{recipe} {name} train_10") for name in _INTENTS)
+        yield [title, *(number(runs, "accuracy", ".1f", 100) for runs in by_corpus)]
+
+
+def ten_a_class(folder: Path) -> Rows:
+    yield ["Corpus", "Method", "Seeds", "Accuracy, %", "Calibration error", "AUROC", "Seconds"]
+    for name, corpus in _INTENTS.items():
+        for recipe, title in _RECIPES.items():
+            runs = _few_shot_runs(folder, f"{recipe} {name} train_10")
+            figures = [("calibration_error", ".3f"), ("auroc", ".3f"), ("seconds", ".0f")]
+            cells = [number(runs, key, spec) if runs else "" for key, spec in figures]
+            yield [corpus, title, str(len(runs)), score(runs), *cells]
+        yield [corpus, "CPFT, published; not run here", "", f"{published.CPFT[name]}", "", "", ""]
+
+
+def frozen_encoder(folder: Path) -> Rows:
+    yield ["Corpus", *_FROZEN_HEADER]
+    for size in ("300", "all"):
+        leads = []
+        for name, corpus in _FROZEN_CORPORA.items():
+            if runs := _few_shot_runs(folder, f"frozen {_SMALL} {name} {size}"):
+                leads.append(_lead(runs))
+                yield [corpus, *_frozen_cells(runs)]
+        if leads:
+            yield ["Mean lead", size, "", "", "", bold(f"{mean(leads):+.1f}"), ""]
+
+
+def thai(folder: Path) -> Rows:
+    yield _FROZEN_HEADER
+    for size in ("300", "all"):
+        if runs := _few_shot_runs(folder, f"frozen {_MULTILINGUAL} wisesight {size}"):
+            yield _frozen_cells(runs)
+
+
+def letters(folder: Path) -> Rows:
+    yield ["Corpus", "Texts", "Measure, %", "Ours", "Character TF-IDF"]
+    for name, corpus in _INTENTS.items():
+        for train, texts in (("train_10", "Ten a class"), ("train", "All")):
+            runs = _few_shot_runs(folder, f"letters {name} {train}")
+            for key, title in _MEASURES.items():
+                if runs and key in runs[0]:
+                    pair = (number(runs, own, ".1f", 100) for own in (key, f"peer_{key}"))
+                    yield [corpus, texts, title, *pair]
+
+
+def _mean(runs: list[Run], key: str) -> float:
+    return 100 * mean(run[key] for run in runs)
+
+
+def _lead(runs: list[Run]) -> float:
+    """Returns the lead in points over the better of the classifier alone and the regression."""
+    return _mean(runs, "accuracy") - max(_mean(runs, "default"), _mean(runs, "regression"))
+
+
+def _frozen_cells(runs: list[Run]) -> list[str]:
+    accuracy = _mean(runs, "accuracy")
+    error = sqrt(accuracy * (100 - accuracy) / runs[0]["documents"])
+    scores = (f"{_mean(runs, key):.1f}" for key in ("default", "regression", "accuracy"))
+    return [f"{runs[0]['labels']:,}", *scores, f"{_lead(runs):+.1f}", f"{error:.1f}"]
+
+
+_VARIED_CORPORA = {
+    "newsgroups": "Six newsgroups",
+    "sst5": "SST-5",
+    "yelp": "Yelp",
+    "hwu64": "HWU64",
+}
+
+
+def abstaining(folder: Path) -> Rows:
+    """Shows what a threshold from the validation set does on the test set."""
+    yield ["Corpus", "Threshold", "Accuracy of all", "Of the covered", "Coverage", "The best's"]
+    for name, title in (("clinc150", "CLINC150"), ("hwu64", "HWU64")):
+        runs = runs_of(folder / "abstaining.json", name)
+        keys = "accuracy", "covered_accuracy", "coverage", "best_coverage"
+        yield [title, number(runs, "min_confidence", ".3f"), *(score(runs, key) for key in keys)]
+
+
+def auditing(folder: Path) -> Rows:
+    """Gives the share of the flipped labels that each method puts first."""
+    yield ["Corpus", "Flipped", "`dvcos audit` finds", "cleanlab finds"]
+    for name, title in _VARIED_CORPORA.items():
+        runs = runs_of(folder / "auditing.json", name)
+        shares = (number(runs, key, ".1f", 100) for key in ("found", "cleanlab"))
+        yield [title, number(runs, "flipped", ",.0f"), *shares]
+
+
+def regression(folder: Path) -> Rows:
+    """Sets the regressor's error beside the baselines'."""
+    yield ["RMSE", "Always the mean", "Ridge", "Our classes' mean", "`DocRegressor`"]
+    for name, title in (
+        ("yelp", "Yelp's stars"),
+        ("yelp-encoder", "The same, with a frozen MiniLM"),
+        ("ratings", "The mean rating of five joined IMDB reviews"),
+        ("sts", "STS, with each pair as one text"),
+    ):
+        runs = runs_of(folder / "regression.json", name)
+        *others, ours = (number(runs, key, ".3f") for key in ("mean", "ridge", "classes", "rmse"))
+        yield [title, *others, bold(ours)]
+
+
+def refitting(folder: Path) -> Rows:
+    """Scores and times a classifier of 100 labels on vectors that were trained before."""
+    runs = runs_of(folder / "refitting.json", "imdb")
+    yield ["IMDB, 100 labels", "Result"]
+    yield ["Accuracy with `--vectors`", score(runs)]
+    yield ["Accuracy of TF-IDF", score(runs, "tfidf")]
+    for key, title in (
+        ("first_seconds", "Seconds to train the vectors"),
+        ("refit_seconds", "Seconds to refit, with `--no-validation`"),
+        ("validated_seconds", "Seconds to refit, with five folds of validation too"),
+    ):
+        yield [title, number(runs, key, ".1f")]
+
+
+def autotune(folder: Path) -> Rows:
+    """Sets the tuned model beside its start and beside fastText's autotune."""
+    header = ["Start", "Tuned", "Standard error", "fastText", "Seconds searched", "Winning flags"]
+    yield ["Corpus", *header]
+    for name, title in _VARIED_CORPORA.items():
+        if not (runs := runs_of(folder / "autotune.json", name)):
+            continue
+        (run,) = runs
+        error = 100 * sqrt(run["accuracy"] * (1 - run["accuracy"]) / run["documents"])
+        yield [
+            title,
+            score(runs, "start"),
+            score(runs),
+            f"{error:.1f}",
+            number(runs, "fasttext", ".2f", 100),
+            f"{run['search_seconds']:.0f} of {run['budget']}",
+            f"`{as_flags(run['tuned'])}`" if run["tuned"] else "the defaults",
+        ]
+
+
+def shrinking(folder: Path) -> Rows:
+    """Gives IMDB's accuracy at each size, for us and for fastText."""
+    yield ["IMDB", "Our megabytes", "Our accuracy", "fastText's megabytes", "Its accuracy"]
+    for name, title in (("whole", "Whole"), ("10", "In 10 MB"), ("1", "In 1 MB")):
+        runs = runs_of(folder / "shrinking.json", name)
+        ours, theirs = (number(runs, key, ".2f") for key in ("megabytes", "fasttext_megabytes"))
+        yield [title, ours, score(runs), theirs, score(runs, "fasttext")]
+
+
+TABLES = (
+    *(imdb_headlines, imdb, epoch, small_corpora, other_runs, serving, latency),
+    *(few_shot_headlines, ten_a_class, frozen_encoder, thai, letters),
+    *(abstaining, auditing, regression, refitting, autotune, shrinking),
+)

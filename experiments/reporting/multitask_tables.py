@@ -1,13 +1,13 @@
-"""Makes the tables of docs/results-bert.md, and the README's table for multitask BERT."""
+"""Makes the tables of multitask BERT and of gradient surgery."""
 
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from dvcos_jax.runtime.run_record import recorded
 from experiments.reporting import published
 from experiments.reporting.cells import Rows, Run, number, peak_memory, runs_of, score
-from experiments.shared.intervals import mean_and_interval
-from experiments.shared.recording import latest_alike, recorded
+from experiments.shared.results import latest_alike, mean_and_interval
 
 _TASKS = {"sst": "SST-5", "quora": "Quora", "sts": "STS"}
 _SYSTEMS = {
@@ -81,16 +81,6 @@ def whole_runs(folder: Path) -> Rows:
         ]
     title = "The report's final model, BERT-base, on its test sets; not run here"
     yield [title, *map(str, published.REPORT_FINAL), "", "", ""]
-
-
-def candidates(folder: Path) -> Rows:
-    """Ranks the candidates for the preset `cpu-best`, on examples held out of training."""
-    yield ["Candidate", *_TASKS.values(), "Mean", "Tokens"]
-    path = folder / "tune_multitask.json"
-    runs = {name: runs_of(path, name) for name in (key.split("/")[0] for key in recorded(path))}
-    for name in sorted(runs, key=lambda name: -mean(run["mean"] for run in runs[name])):
-        scores = (number(runs[name], key, ".1f", 100) for key in (*_TASKS, "mean"))
-        yield [f"`{name}`", *scores, _thousands_of_tokens(runs[name])]
 
 
 def _thousands_of_tokens(runs: list[Run]) -> str:
@@ -270,7 +260,6 @@ TABLES = (
     surgery_cost,
     multitask_headlines,
     whole_runs,
-    candidates,
     frozen,
     frozen_head,
     single,

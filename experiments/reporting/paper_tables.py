@@ -1,4 +1,4 @@
-"""Makes the tables of docs/results-paper.md."""
+"""Sets our runs beside the tables of the paper on document vectors."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,11 +6,12 @@ from statistics import mean
 from typing import Any
 
 from dvcos_jax import DocVectorizer
+from dvcos_jax.runtime.run_record import recorded
 from experiments.reporting import published
 from experiments.reporting.cells import NOT_RUN, Rows, Run, finished, runs_of, score, titled
 from experiments.shared.options import OBJECTIVES
 from experiments.shared.paper_runs import has_ended
-from experiments.shared.recording import by_size, finished_runs, recorded
+from experiments.shared.results import by_size, finished_runs
 
 NAMES = {"dot": "Dot", "l2r": "L2R", "cosine": "Cosine"}
 SOLVERS = ("alternating", "sgd")
@@ -108,16 +109,6 @@ def table1(folder: Path) -> Rows:
                 if any(runs_of(path, f"{objective} {order}") for objective in OBJECTIVES)
             ]
             yield from titled(f"{title}, {size}", rows)
-
-
-def cosine_epochs(folder: Path) -> Rows:
-    """Follows the cosine's accuracy through the epochs of its runs at Table 2's settings."""
-    epochs = ["6", "12", "24", "36", "48", "72", "96", "120"]
-    yield ["The cosine, after epoch", *epochs]
-    for order, title in ((1, "Unigrams"), (3, "Trigrams")):
-        for run in _started(folder, "cosine", order)[:1]:
-            found = (run["curve"].get(epoch) for epoch in epochs)
-            yield [title, *(score([own], "trained_accuracy") if own else "" for own in found)]
 
 
 def dot_rate(folder: Path) -> Rows:
@@ -262,7 +253,6 @@ def speed(folder: Path) -> Rows:
 
 TABLES = (
     table1,
-    cosine_epochs,
     dot_rate,
     tuning,
     table2,

@@ -1,9 +1,9 @@
-"""Makes the tables of docs/scale.md."""
+"""Makes the tables of scale and cost: large corpora, devices, and how long the scripts take."""
 
 from pathlib import Path
 
+from dvcos_jax.runtime.run_record import recorded
 from experiments.reporting.cells import Rows, number, peak_memory, runs_of
-from experiments.shared.recording import recorded
 
 _LAYOUTS = {
     "one device": "One device, the reference",
@@ -20,13 +20,11 @@ _BACK_ENDS = (
 
 
 def large_corpus(folder: Path) -> Rows:
-    """Sets the run on a million reviews beside the run on IMDB that came just before it."""
+    """Gives the accuracy, time and memory of the run on a million reviews."""
     yield ["`dvcos train`", "Accuracy, %", "Seconds", "Peak GiB"]
-    titles = {"imdb": "IMDB, as this script's yardstick", "1000000 reviews": "A million reviews"}
-    for name, title in titles.items():
-        runs = runs_of(folder / "large_corpus.json", name)
-        accuracy = number(runs, "accuracy", ".2f", 100)
-        yield [title, accuracy, number(runs, "seconds", ".0f"), peak_memory(runs)]
+    runs = runs_of(folder / "large_corpus.json", "1000000 reviews")
+    accuracy = number(runs, "accuracy", ".2f", 100)
+    yield ["A million reviews", accuracy, number(runs, "seconds", ".0f"), peak_memory(runs)]
 
 
 def back_ends(folder: Path) -> Rows:
@@ -73,4 +71,45 @@ def layouts(folder: Path) -> Rows:
         ]
 
 
-TABLES = (large_corpus, back_ends, layouts)
+# The commands whose results hold each run's whole time, and the files of those results.
+_TIMED_FILES = {
+    "benchmark": ("benchmark.json",),
+    "large_corpus": ("large_corpus.json",),
+    "tune_objectives": ("tuning-alternating-10000.json",),
+    "tune_objectives --solver sgd": ("tuning-sgd-10000.json",),
+    "table1": ("table1-alternating.json",),
+    "table1 --documents 20000 --order 3": ("table1-alternating-20000.json",),
+    "table1 --solver paper": ("table1-paper.json",),
+    "dot_rate": ("dot_rate.json",),
+    "table1 --solver sgd --documents 20000": ("table1-sgd-20000.json",),
+    "table2 --flagfile experiments/flags/table2.txt": ("table2-2000.json", "control-2000.json"),
+    "future_work": ("future-*.json",),
+    "multitask": ("multitask.json",),
+    "tune_multitask": ("tune_multitask.json",),
+    "frozen_head": ("frozen_head.json",),
+    "ablations --setup frozen-full": ("ablations-frozen-full.json",),
+    "ablations --setup minilm": ("ablations-minilm.json",),
+    "surgery": ("surgery.json",),
+}
+
+
+def durations(folder: Path) -> Rows:
+    """Adds up the recorded seconds of each script's runs."""
+    yield ["Script", "Timed runs", "Minutes in all", "Minutes of the longest run", "Cores"]
+    for command, patterns in _TIMED_FILES.items():
+        paths = [path for pattern in patterns for path in folder.glob(pattern)]
+        runs = [run for path in paths for run in recorded(path).values() if "seconds" in run]
+        if not runs:
+            continue
+        minutes = [run["seconds"] / 60 for run in runs]
+        cores = sorted({run["machine"]["cores"] for run in runs})
+        yield [
+            f"`{command}`",
+            str(len(runs)),
+            f"{sum(minutes):.0f}",
+            f"{max(minutes):.0f}",
+            " or ".join(map(str, cores)),
+        ]
+
+
+TABLES = (large_corpus, back_ends, layouts, durations)

@@ -1,4 +1,4 @@
-"""Makes the tables of docs/verdicts.md. Each verdict follows from the results, by a fixed rule."""
+"""Judges the two papers' claims. Each verdict follows from the results, by a fixed rule."""
 
 from collections.abc import Callable, Iterable
 from itertools import combinations
@@ -16,9 +16,8 @@ from experiments.reporting.multitask_tables import (
     table5_runs,
 )
 from experiments.reporting.paper_tables import CORPORA, NAMES, SOLVERS, as_far_as_it_ran, paper_run
-from experiments.shared.intervals import interval
 from experiments.shared.options import OBJECTIVES
-from experiments.shared.recording import by_size
+from experiments.shared.results import by_size, interval
 
 _HEADER = ["Claim", "Its figure", "Ours", "Verdict"]
 _NEAR = 0.5  # points, by which a score on IMDB may fall short of the published one

@@ -1,6 +1,7 @@
-"""Loads the experiments' corpora, each with a test set or folds.
+"""Loads the experiments' corpora, each with a test set or folds, and their validation splits.
 
-A corpus that is not one of the library's benchmarks is read from the folder `DVCOS_DATA`.
+A corpus that is not one of the library's benchmarks is read from the folder `DVCOS_DATA`. Settings
+are chosen on the `SPLITS`, and never on a test set.
 """
 
 import json
@@ -8,6 +9,7 @@ import lzma
 import os
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -162,3 +164,40 @@ VARIED: dict[str, Callable[[], Corpus]] = {
 def all_texts(corpus: Corpus) -> list[str]:
     """Lists the training texts, then the test texts, and then the unlabelled ones."""
     return [*corpus.train.texts, *(corpus.test.texts if corpus.test else ()), *corpus.unlabeled]
+
+
+def imdb_validation() -> Corpus:
+    """Loads IMDB with the last fifth of its training file numbers in place of the test set.
+
+    Neighbouring numbers review the same film and the test set has other films, so a random
+    split would reward remembering titles.
+    """
+    corpus = imdb()
+    size = len(corpus.train.texts)
+    cut = size - size // 5
+    rows = corpus.train
+    return replace(corpus, train=rows.take(range(cut)), test=rows.take(range(cut, size)))
+
+
+def small_imdb_validation() -> Corpus:
+    """Keeps 2,000 training reviews of `imdb_validation`, its validation set, and no others."""
+    corpus = imdb_validation()
+    rows = (row for row in range(len(corpus.train.texts)) if row // 2 % 10 == 0)
+    return Corpus(corpus.train.take(rows), corpus.test)
+
+
+def short_validation() -> Corpus:
+    """Splits the short texts, holding out those that were cut from every tenth review."""
+    rows = short_texts().train
+    held = np.array(rows.groups, int) % 10 == 1
+    return Corpus(rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held)))
+
+
+SPLITS: dict[str, Callable[[], Corpus]] = {
+    "imdb": imdb_validation,
+    "imdb-2000": small_imdb_validation,
+    "demo": lambda: hold_out(demo().train, every=3),
+    "newsgroups": lambda: hold_out(newsgroups().train, every=3),
+    "cooking": lambda: hold_out(cooking().train, every=5),
+    "short": short_validation,
+}

@@ -4,8 +4,8 @@ import pytest
 
 from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.multitask import Task, batches, train
-from experiments.shared import embedding_cache
-from experiments.shared.embedding_cache import caching
+from experiments.shared import multitask_runs
+from experiments.shared.multitask_runs import caching
 
 
 def test_cached_vectors_are_reused_only_for_the_same_encoder_pooling_and_tokens(
@@ -39,7 +39,7 @@ def test_copies_are_embedded_once_and_an_interruption_keeps_the_finished_files(
         return embed(bert, pooling, sequences, verbose)
 
     monkeypatch.setattr(batches, "embed_sequences", interrupted_once)
-    monkeypatch.setattr(embedding_cache, limit, most)
+    monkeypatch.setattr(multitask_runs, limit, most)
     with caching(tmp_path / "cache"):
         with pytest.raises(KeyboardInterrupt):
             batches.vectors_of(bert, "mean", texts, 1)

@@ -1,4 +1,4 @@
-"""Holds the scripts' names, which are released, and the direction of their imports."""
+"""Holds the scripts to their folder and their README, and their imports to one direction."""
 
 import ast
 import re
@@ -7,23 +7,8 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).parents[2] / "experiments"
-SCRIPTS = {
-    *("ablations", "accelerator", "benchmark", "devices", "encoding", "epoch_speed"),
-    *(
-        "few_labels",
-        "few_shot",
-        "latency",
-        "future_work",
-        "large_corpus",
-        "multitask",
-        "report",
-        "run_peer",
-    ),
-    *("serving", "sgd_speed", "small_corpora", "surgery", "table1", "table2", "table3", "table4"),
-    *("conflict", "snips", "surgery_cost", "sweep", "dot_rate", "frozen_head", "tune_multitask"),
-    *("abstaining", "auditing", "autotune", "refitting", "regression", "shrinking"),
-    *("training_step", "tune_objectives", "tune_peers", "validate"),
-}
+SCRIPTS = {path.stem for path in FOLDER.glob("*.py")} - {"__init__"}
+SOURCES = [path for path in FOLDER.rglob("*.py") if path.parent.name != "notebooks"]
 MAIN = 'if __name__ == "__main__":'
 
 
@@ -40,8 +25,7 @@ def parts_imported(source):
 
 
 def test_the_top_folder_holds_just_the_scripts():
-    assert {path.stem for path in FOLDER.glob("*.py")} == SCRIPTS | {"__init__"}
-    runnable = {path for path in FOLDER.rglob("*.py") if MAIN in path.read_text("utf-8")}
+    runnable = {path for path in SOURCES if MAIN in path.read_text("utf-8")}
     assert runnable == {FOLDER / f"{name}.py" for name in SCRIPTS}
 
 

@@ -3,11 +3,11 @@
 import pytest
 
 from dvcos_jax.multitask import Task
+from dvcos_jax.runtime.run_record import recorded
 from dvcos_jax.settings.multitask import settings_from
 from experiments import ablations
 from experiments.reporting import multitask_tables
 from experiments.shared import multitask_runs
-from experiments.shared.recording import recorded
 
 
 def test_a_sample_keeps_each_text_with_its_label():

@@ -13,7 +13,7 @@ from experiments import (
     table2,
     table4,
 )
-from experiments.shared import measuring, objective_search, paper_runs
+from experiments.shared import paper_runs, timing
 
 
 @pytest.fixture
@@ -34,16 +34,16 @@ def test_the_default_grid_is_the_papers():
 
 @pytest.mark.parametrize("peak", [(0.25, 40), (8, 1), (2, 2)])
 def test_the_search_finds_a_lone_peak_and_scores_no_point_twice(peak):
-    ladders, start = objective_search.SEARCHES["alternating"]["dot"]
+    ladders, start = paper_runs.SEARCHES["alternating"]["dot"]
     tried = []
 
     def score(point):
         tried.append(point)
         return -np.sum(np.log(np.divide(point, peak)) ** 2)
 
-    assert objective_search.climb(list(ladders.values()), start, score) == peak
+    assert paper_runs.climb(list(ladders.values()), start, score) == peak
     assert len(set(tried)) == len(tried)
-    assert set(objective_search.neighbours(list(ladders.values()), peak)) <= set(tried)
+    assert set(paper_runs.neighbours(list(ladders.values()), peak)) <= set(tried)
 
 
 def test_a_shuffle_stays_within_its_groups():
@@ -78,7 +78,7 @@ def test_relatedness_rises_with_the_cosine(corpus):
 @pytest.mark.slow
 def test_speed_counts_each_occurrence():
     model = DocVectorizer(solver="sgd", dimensions=16, max_ngram=2, min_documents=2)
-    assert measuring.sgd_speed(model, ["a b a", "a b c"])["pairs"] == 7  # 3 a, 2 b, 2 a b
+    assert timing.sgd_speed(model, ["a b a", "a b c"])["pairs"] == 7  # 3 a, 2 b, 2 a b
 
 
 def test_the_floor_counts_each_nonzero_from_both_sides(monkeypatch):

@@ -6,9 +6,13 @@ import pytest
 
 from experiments import report
 from experiments.reporting import cells, multitask_tables, verdict_tables
-from experiments.shared.recording import RESULTS, record
+from experiments.shared.options import RESULTS
+from experiments.shared.results import record
 
-PAGES = {name: (report.DOCS / name).read_text("utf-8") for name in report.PAGES}
+PAGES = {
+    str(path.relative_to(report.DOCS)): text
+    for path, text in report.pages_with_tables(report.DOCS).items()
+}
 # A table's cell that holds one figure, such as `| **93.5%** |` or `| 105 s |`.
 FIGURE = re.compile(r"\| \**[-+]?\d[\d.,e-]*(?:%| s)?\** \|")
 
@@ -26,13 +30,9 @@ def test_no_table_of_figures_is_written_by_hand(name):
     assert not FIGURE.findall(report.MARKED_TABLE.sub("", PAGES[name]))
 
 
-def test_each_table_stands_once_and_on_a_page_that_is_rewritten():
-    def marked(pages):
-        return sorted(name for page in pages for name in report.MARKED_TABLE.findall(page))
-
-    assert marked(PAGES.values()) == sorted(report.TABLES)
-    others = (path for path in report.DOCS.glob("*.md") if path.name not in PAGES)
-    assert not marked(path.read_text("utf-8") for path in others)
+def test_each_table_stands_once():
+    marked = [name for page in PAGES.values() for name in report.MARKED_TABLE.findall(page)]
+    assert sorted(marked) == sorted(report.TABLES)
 
 
 @pytest.mark.parametrize("folder", [RESULTS, RESULTS / "none"], ids=["committed", "empty"])

@@ -8,10 +8,10 @@ from dvcos_jax import DocClassifier, DvcosError, compare
 from dvcos_jax.bert import Bert
 from dvcos_jax.multitask import Task
 from dvcos_jax.multitask.batches import ExampleSource, plan
+from dvcos_jax.runtime.run_record import recorded
 from dvcos_jax.settings.multitask import settings_from
 from experiments import sweep
 from experiments.shared import multitask_runs
-from experiments.shared.recording import recorded
 
 
 def examples_drawn(changes):

@@ -1,4 +1,4 @@
-"""Writes and finds the scripts' results files.
+"""Writes and finds the runs in the scripts' results files, and sums them up over their seeds.
 
 A run's key is `NAME/SEED/IDENTITY`, where the identity is a digest of all else that it depends on.
 A timing at a script's usual flags has no identity, and some have no seed.
@@ -6,9 +6,12 @@ A timing at a script's usual flags has no identity, and some have no seed.
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any
+
+from scipy import stats
 
 from dvcos_jax.classifier.pretrained import shared_encoder
 from dvcos_jax.data.tables import Corpus
@@ -16,18 +19,7 @@ from dvcos_jax.evaluation.comparison import Comparison
 from dvcos_jax.runtime import run_record
 from dvcos_jax.runtime.run_record import digest, recorded
 from experiments.shared import options
-from experiments.shared.options import RESULTS
 
-__all__ = [
-    "RESULTS",
-    "by_size",
-    "describe",
-    "finished_runs",
-    "latest_alike",
-    "once",
-    "record",
-    "recorded",
-]
 Result = dict[str, Any]
 _FOUND_BEFORE: list[str] = []  # the runs that this process has skipped
 
@@ -96,3 +88,17 @@ def describe(corpus: Corpus, model: Any = None) -> list[Any]:
 def _write(path: Path, key: str, result: Result) -> None:
     run_record.record(path, key, result)
     print(key, json.dumps(result)[:1000], flush=True)
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """Returns the ends of the 95% interval for the mean of two or more values."""
+    reach = stats.t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5
+    return mean(values) - reach, mean(values) + reach
+
+
+def mean_and_interval(values: Sequence[float], spec: str) -> list[str]:
+    """Returns two cells: the mean, and its 95% interval. Each is empty without enough values."""
+    if len(values) < 2:
+        return [format(values[0], spec) if values else "", ""]
+    low, high = interval(values)
+    return [format(mean(values), spec), f"{low:{spec}} to {high:{spec}}"]
