@@ -107,9 +107,8 @@ class Bert(nnx.Module):
         is given.
         """
         inputs = self._check_inputs(input_ids, attention_mask, token_type_ids)
-        return self._map_batch(
-            partial(self._forward, keep_all_states=output_hidden_states), inputs, key
-        )
+        forward = partial(self._forward, keep_all_states=output_hidden_states)
+        return self._map_batch(forward, inputs, key)
 
     def embed(
         self,
@@ -127,12 +126,12 @@ class Bert(nnx.Module):
         """
         self.check_pooling(pooling)
 
-        def pooled(ids: jax.Array, mask: jax.Array, *rest: Any) -> jax.Array | None:
+        def pool(ids: jax.Array, mask: jax.Array, *rest: Any) -> jax.Array | None:
             states, pooler_output, _ = self._forward(ids, mask, *rest)
             return pooler_output if pooling == "pooler" else POOLINGS[pooling](states, mask)
 
         inputs = self._check_inputs(input_ids, attention_mask, token_type_ids)
-        return self._map_batch(pooled, inputs, key)
+        return self._map_batch(pool, inputs, key)
 
     def _forward(
         self,
@@ -247,10 +246,8 @@ class Bert(nnx.Module):
         """
         path = as_path(folder)
         weights.check_destination(path)
-        if origin := self.origin:
-            weights.write_seen(
-                path, origin.seen
-            )  # first, so that the weights never stand without it
+        if origin := self.origin:  # first, so that the weights never stand without the record
+            weights.write_seen(path, origin.seen)
         weights.write_tensors(path, weights.as_tensors(self))
         write_files(path, {"config.json": json_bytes(config_json(self.config))})
         if origin:

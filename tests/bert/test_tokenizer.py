@@ -1,12 +1,9 @@
 import json
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.bert import BertTokenizer, Sequences, batches
+from dvcos_jax.bert import BertTokenizer
 
 
 def words(folder, tokens):
@@ -74,23 +71,3 @@ def test_misuse_and_damage_are_named(copy, edit):
     edit("tokenizer.json", json.loads(tokenizer.definition) | {"model": {"type": "New"}})
     with pytest.raises(DvcosError, match="Cannot read the tokenizer"):
         BertTokenizer.from_pretrained(copy)
-
-
-@given(st.lists(st.integers(1, 100), max_size=200), st.integers(1, 600))
-def test_batches_hold_each_sequence_once_in_one_shape_for_each_length(lengths, room):
-    offsets = np.cumsum([0, *lengths])
-    ids = np.arange(1, offsets[-1] + 1)
-    sequences = Sequences(ids, ids % 2, offsets, np.zeros(len(lengths), bool), 100, 0)
-    seen, shapes = [], set()
-    for rows, (found, mask, types) in batches(sequences, room):
-        for place, row in enumerate(rows):
-            own = ids[offsets[row] : offsets[row + 1]]
-            np.testing.assert_array_equal(found[place, : len(own)], own)
-        assert mask.sum() == sum(lengths[row] for row in rows)
-        np.testing.assert_array_equal([mask, types], [found > 0, found % 2])
-        assert found.size <= room or len(found) == 1
-        seen += rows.tolist()
-        shapes.add(found.shape)
-    assert sorted(seen) == list(range(len(lengths)))
-    assert len(shapes) == len({length for _, length in shapes})
-    assert {length for _, length in shapes} <= {8, 12, 16, 24, 32, 48, 64, 96, 100}

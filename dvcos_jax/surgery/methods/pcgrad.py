@@ -45,7 +45,7 @@ def pcgrad_weights(gram: jax.Array, orders: jax.Array) -> jax.Array:
     """
     inverse_squares = reciprocal(jnp.diag(gram))
 
-    def projected(task: jax.Array, order: jax.Array) -> jax.Array:
+    def project(task: jax.Array, order: jax.Array) -> jax.Array:
         def meet(weights: jax.Array, other: jax.Array) -> tuple[jax.Array, None]:
             conflict = jnp.where(other == task, 0, jnp.minimum(weights @ gram[other], 0))
             return weights.at[other].add(-conflict * inverse_squares[other]), None
@@ -53,7 +53,7 @@ def pcgrad_weights(gram: jax.Array, orders: jax.Array) -> jax.Array:
         own_gradient = jax.nn.one_hot(task, len(gram), dtype=gram.dtype)
         return jax.lax.scan(meet, own_gradient, order)[0]
 
-    return jax.vmap(projected)(jnp.arange(len(gram)), orders).sum(axis=0)
+    return jax.vmap(project)(jnp.arange(len(gram)), orders).sum(axis=0)
 
 
 def random_orders(key: jax.Array, tasks: int) -> jax.Array:

@@ -86,7 +86,7 @@ def grad_vac_weights(
     norms, cosines = norms_and_cosines(gram)
     targets = jnp.clip(targets, -_MOST_ALIKE, _MOST_ALIKE)
 
-    def turned(task: jax.Array, order: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def turn(task: jax.Array, order: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns `p_i / |g_i|` as a mix of the unit gradients."""
 
         def meet(mix: jax.Array, other: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -100,7 +100,7 @@ def grad_vac_weights(
         mix, met = jax.lax.scan(meet, jax.nn.one_hot(task, len(gram), dtype=gram.dtype), order)
         return mix, jnp.zeros_like(met).at[order].set(met)
 
-    mixes, met = jax.vmap(turned)(jnp.arange(len(gram)), orders)
+    mixes, met = jax.vmap(turn)(jnp.arange(len(gram)), orders)
     return (norms @ mixes) * reciprocal(norms), met
 
 

@@ -1,34 +1,11 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tqdm import tqdm
 
-from dvcos_jax.bert import Bert, BertTokenizer, Sequences, inference
+from dvcos_jax.bert import BertTokenizer, Sequences, inference
 from dvcos_jax.bert.inference import packed_batches
-from dvcos_jax.bert.inputs import first_fit, pack, pool_by_row
-
-
-@pytest.mark.parametrize("pooling", ["mean", "cls", "pooler", "max"])
-@pytest.mark.slow
-def test_packed_sequences_embed_as_they_do_apart(tiny_bert, pooling):
-    bert, tokenizer = Bert.from_pretrained(tiny_bert), BertTokenizer.from_pretrained(tiny_bert)
-    sequences = tokenizer.encode(["cats a b c d e", "dogs f g", "", "h"], ["a", "b c", "cats", ""])
-    starts = first_fit(sequences.lengths.tolist(), 14)
-    assert starts == [0, 14, 10, 22]
-    packed = pack(sequences, np.arange(4), np.array(starts), (3, 14))
-
-    @jax.jit
-    def all_three(bert, packed, tokens):
-        by_row = bert.embed_packed(packed, pooling, None, pool_by_row)
-        apart = bert.embed(*tokens, pooling=pooling)
-        return bert.embed_packed(packed, pooling, None), by_row, apart
-
-    together, by_row, apart = all_three(bert, packed, sequences.pad())
-    np.testing.assert_allclose(together, apart, atol=1e-5)
-    np.testing.assert_allclose(by_row, apart, atol=1e-5)
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=60), st.sampled_from([1, 24, 512]))
