@@ -24,7 +24,7 @@ from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.migrations.bert import learnt_fingerprints
+from dvcos_jax.migrations.bert import upgrade_learnt
 
 # The prefixes of stored arrays: of all that a classifier's encoder has, of the weights, and of the
 # texts whose labels those have learnt.
@@ -205,7 +205,9 @@ def seen_from_stored(
 ) -> Seen:
     """Returns the texts whose labels a saved model's encoder has learnt."""
     seen = Seen.from_stored(arrays, prefix + _LEARNT)
-    return seen or Seen.of_fingerprints(learnt_fingerprints(fields, arrays))
+    seen = seen or Seen.from_stored(upgrade_learnt(fields, arrays))
+    assert seen is not None
+    return seen
 
 
 def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

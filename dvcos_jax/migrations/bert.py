@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from dvcos_jax.migrations.data import upgrade_seen
 
 MOVED = {
     "bert.initializers": {"Initializer": "bert.layers.Initializer"},
@@ -14,11 +14,13 @@ MOVED = {
 }
 
 
-def learnt_fingerprints(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Returns those of the texts whose labels the encoder in a model of format 1 or 2 has learnt.
+def upgrade_learnt(fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns, as a stored `Seen`, what the encoder in a model of format 1 or 2 has learnt.
 
     Such a model records only its own texts, which count if the encoder trained on them.
     """
+    import numpy as np
+
     settings, names = fields.get("settings", {}), []
     # A classifier that took another's encoder, which may have been tuned, kept that one's name.
     name = fields.get("pretrained", {}).get("name")
@@ -26,4 +28,4 @@ def learnt_fingerprints(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarr
         names = ["seen_labelled"]
     elif fields.get("kind") == "multitask" and not settings["frozen"]:
         names = [f"seen/{task}" for task in range(len(fields["tasks"]))]
-    return np.concatenate([np.empty(0, np.uint64), *(arrays[key] for key in names)])
+    return upgrade_seen(np.concatenate([np.empty(0, np.uint64), *(arrays[key] for key in names)]))
