@@ -19,7 +19,7 @@ from absl import flags
 from scipy import sparse
 
 from dvcos_jax import DocClassifier
-from dvcos_jax.cli.flags import joining
+from dvcos_jax.cli.flags import join_processes
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.docvec.backends import Backend, choose_backend
 from dvcos_jax.docvec.objectives import Objective
@@ -138,7 +138,7 @@ def main(_: list[str]) -> None:
         peers = Namespace(
             coordinator=given.coordinator, processes=given.processes, process_id=number
         )
-        with joining(peers):
+        with join_processes(peers):
             work(*json.loads(given.job))
         return
     truth = run_layout("one device", given.source)

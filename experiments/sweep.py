@@ -17,7 +17,7 @@ from typing import Any
 from absl import flags
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, compare
-from dvcos_jax.cli.reports import columns
+from dvcos_jax.cli.reports import format_table
 from dvcos_jax.settings.estimators import ClassifierSettings, VectorSettings
 from dvcos_jax.settings.fields import declared
 from dvcos_jax.settings.multitask import Settings, settings_from
@@ -199,7 +199,7 @@ def table(scores: Scores, sizes: Sizes) -> str:
             seeds += f" ({len(own) - len(finished)} diverged)"
         figures = *mean_and_interval(finished, ".2f"), *mean_and_interval(gains, "+.2f")
         rows.append([name, seeds, *(f"{size[name]:,.0f}" for size in sizes.values()), *figures])
-    return columns(rows, right=0)
+    return format_table(rows, right=0)
 
 
 def main(_: list[str]) -> None:

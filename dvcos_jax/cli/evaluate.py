@@ -1,4 +1,4 @@
-"""Runs `dvcos similar`, `dvcos explain` and `dvcos plot`."""
+"""Runs the commands that look into a saved estimator: evaluate, shrink, similar, explain, plot."""
 
 import json
 from argparse import Namespace
@@ -10,12 +10,12 @@ import numpy as np
 from dvcos_jax.classifier.model import Explanation
 from dvcos_jax.classifier.saved import no_classifier
 from dvcos_jax.classifier.thresholds import check_abstaining
-from dvcos_jax.cli.flags import given_layout
+from dvcos_jax.cli.flags import parse_layout
 from dvcos_jax.cli.output import decimals_for
 from dvcos_jax.cli.reports import (
-    columns,
-    describe_abstaining,
-    describe_scores,
+    format_abstaining,
+    format_scores,
+    format_table,
     one_line,
     write_plot,
 )
@@ -34,33 +34,7 @@ from dvcos_jax.evaluation import protocols
 from dvcos_jax.evaluation.protocols import abstaining, confused_pairs
 from dvcos_jax.settings.fields import POSITIVE
 
-# FROM cli.models: Opens the model that a command names, and the labelled texts to score it on.
-
-
-def open_model(options: Namespace) -> DocClassifier | DocRegressor | DocVectorizer:
-    return open_estimator(model_folder.load(options.model)).set_params(backend=options.backend)
-
-
-def open_supervised(options: Namespace) -> DocClassifier | DocRegressor:
-    if isinstance(model := open_model(options), DocVectorizer):
-        raise no_classifier(options.model)
-    return model
-
-
-def read_scored(source: str, options: Namespace, model: DocClassifier | DocRegressor) -> Labelled:
-    """Reads the labelled texts to score, with the columns and the kind of labels of training."""
-    rules = LabelRules.of(model, model._vector_model.columns)
-    layout = given_layout(options, {**rules.remembered, **rules.to_remember()})
-    labels, scale = model._predictor.labels, model._predictor.scale
-    if scale is None:
-        layout = replace(layout, tagged=not labels.exclusive)
-        return read_test(source, layout, labels.classes.tolist())
-    remembered = {"range": scale.knots[[0, -1]].tolist(), **layout.remembered}
-    return read_test(source, replace(layout, numeric=True, remembered=remembered))
-
-
-# FROM cli.evaluating: Runs `dvcos evaluate` and `dvcos shrink`, which both score a saved model.
-
+_EXCERPT = 100  # characters of a text that `similar` shows
 # The rows that `shrink` prints, where it has them: a JSON key, its title and its format.
 _COSTS = (
     ("megabytes", "megabytes", ",.3f"),
@@ -76,13 +50,13 @@ _COSTS = (
 def evaluate(options: Namespace) -> None:
     wanted = options.min_confidence, options.target_accuracy
     check_abstaining(*wanted)
-    model = open_supervised(options)
+    model = _open_supervised(options)
     if isinstance(model, DocRegressor) and wanted != (None, None):
         raise DvcosError(
             f"{options.model} predicts numbers, which have no confidence. Leave out "
             f"--min-confidence and --target-accuracy."
         )
-    outcomes = protocols.predict(model, read_scored(options.source, options, model))
+    outcomes = protocols.predict(model, _read_test(options.source, options, model))
     scores = protocols.report(outcomes, model._predictor)
     if not isinstance(model, DocRegressor):
         scores |= abstaining(model._predictor, outcomes, *wanted)
@@ -90,17 +64,17 @@ def evaluate(options: Namespace) -> None:
     if options.json:
         print(json.dumps(scores))
     else:
-        print("\n\n".join([describe_scores(scores), *describe_abstaining(scores)]))
+        print("\n\n".join([format_scores(scores), *format_abstaining(scores)]))
 
 
 def shrink(options: Namespace) -> None:
     """Saves a small copy of a model, and prints the size and the scores of both."""
     POSITIVE.check("megabytes", options.megabytes)
-    model = open_supervised(options)
+    model = _open_supervised(options)
     source, out = as_path(options.model), as_path(options.out)
     require_apart(out, source, "the model being shrunk")
     model_folder.check_destination(out)
-    test = None if options.test is None else read_scored(options.test, options, model)
+    test = None if options.test is None else _read_test(options.test, options, model)
     small = model.shrink(options.megabytes)
     scores = [{} if test is None else protocols.score(one, test) for one in (model, small)]
     small.save(out)
@@ -113,7 +87,7 @@ def shrink(options: Namespace) -> None:
         for key, title, spec in _COSTS
         if key in before
     ]
-    print(columns([["before", "after", ""], *rows]))
+    print(format_table([["before", "after", ""], *rows]))
     if small._predictor is model._predictor:
         print("\nThe model was small enough, and is unchanged.")
         return
@@ -133,14 +107,9 @@ def _sizes(model: SupervisedEstimator, folder: Any) -> dict[str, Any]:
     }
 
 
-# FROM cli.inspecting:
-
-_EXCERPT = 100  # characters
-
-
 def similar(options: Namespace) -> None:
     """Prints the training documents nearest to a text, leaving out columns that are empty."""
-    neighbours = open_model(options).similar(options.query, options.top)
+    neighbours = _open_estimator(options).similar(options.query, options.top)
     if options.json:
         print(json.dumps({"neighbours": [found._asdict() for found in neighbours]}))
         return
@@ -151,12 +120,12 @@ def similar(options: Namespace) -> None:
         "text": [_excerpt(found.text or "") for found in neighbours],
     }
     filled = [[name, *cells] for name, cells in table.items() if any(cells)]
-    print(columns(list(zip(*filled, strict=True)), right=1))
+    print(format_table(list(zip(*filled, strict=True)), right=1))
 
 
 def explain(options: Namespace) -> None:
     """Prints how much each n-gram, and each other part of the model, adds to a text's score."""
-    model = open_supervised(options)
+    model = _open_supervised(options)
     if isinstance(model, DocClassifier):
         label_of = {as_text(label): label for label in model.classes_.tolist()}
         if options.explained is not None and options.explained not in label_of:
@@ -177,7 +146,7 @@ def explain(options: Namespace) -> None:
     vectors = "(vectors)" if model._predictor.pretrained is None else "(vectors and encoder)"
     rows = _explanation_rows(found, options.top, vectors)
     print(f"{title}\n")
-    print(columns([[f"{part:+.{decimals}f}", *rest] for part, *rest in rows], right=1))
+    print(format_table([[f"{part:+.{decimals}f}", *rest] for part, *rest in rows], right=1))
 
 
 def _explanation_rows(found: Explanation, top: int, vectors: str) -> list[list[Any]]:
@@ -201,10 +170,10 @@ def _explanation_rows(found: Explanation, top: int, vectors: str) -> list[list[A
 
 def plot(options: Namespace) -> None:
     if options.source is None:
-        figure = open_model(options).plot()
+        figure = _open_estimator(options).plot()
     else:
-        model = open_supervised(options)
-        test = read_scored(options.source, options, model)
+        model = _open_supervised(options)
+        test = _read_test(options.source, options, model)
         figure = model.plot(test.texts, test.labels)
     write_plot(figure, options)
 
@@ -216,3 +185,25 @@ def _label_text(label: Any) -> str:
 def _excerpt(text: str) -> str:
     text = one_line(text)
     return text if len(text) <= _EXCERPT else f"{text[: _EXCERPT - 3]}..."
+
+
+def _open_estimator(options: Namespace) -> DocClassifier | DocRegressor | DocVectorizer:
+    return open_estimator(model_folder.load(options.model)).set_params(backend=options.backend)
+
+
+def _open_supervised(options: Namespace) -> DocClassifier | DocRegressor:
+    if isinstance(model := _open_estimator(options), DocVectorizer):
+        raise no_classifier(options.model)
+    return model
+
+
+def _read_test(source: str, options: Namespace, model: DocClassifier | DocRegressor) -> Labelled:
+    """Reads the labelled texts to score, with the columns and the kind of labels of training."""
+    rules = LabelRules.of(model, model._vector_model.columns)
+    layout = parse_layout(options, {**rules.remembered, **rules.to_remember()})
+    labels, scale = model._predictor.labels, model._predictor.scale
+    if scale is None:
+        layout = replace(layout, tagged=not labels.exclusive)
+        return read_test(source, layout, labels.classes.tolist())
+    remembered = {"range": scale.knots[[0, -1]].tolist(), **layout.remembered}
+    return read_test(source, replace(layout, numeric=True, remembered=remembered))

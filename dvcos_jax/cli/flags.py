@@ -1,4 +1,7 @@
-"""Makes flags of the declared settings, and puts flags in place of their names in messages."""
+"""Flags that several commands share: the settings, how to read a file, and several processes.
+
+It also writes the library's messages in terms of those flags. It imports nothing heavy.
+"""
 
 import argparse
 import ast
@@ -18,38 +21,38 @@ from dvcos_jax.data.columns import FORMATS, QUOTES, Layout
 from dvcos_jax.runtime import process
 from dvcos_jax.settings.estimators import ClassifierSettings
 from dvcos_jax.settings.fields import Rule, Setting, declared, flag_of
-from dvcos_jax.settings.multitask import PRESETS, Resuming, Settings
-
-# FROM cli.settings:
+from dvcos_jax.settings.multitask import Resuming, Settings
 
 CLASSIFIER = declared(ClassifierSettings)
 MULTITASK = declared(Settings)
 RESUMING = declared(Resuming)
 # Messages name these too. They are arguments of a call, and no settings of a model.
 _ARGUMENTS = (
-    *("preset", "task", "pooling", "max_length", "checkpoint_minutes"),
-    *("megabytes", "min_confidence", "target_accuracy", "missing_label", "exact_labels"),
+    *("preset", "task", "pooling", "max_length", "checkpoint_minutes", "numeric", "unlabeled"),
+    *("out", "megabytes", "min_confidence", "target_accuracy", "missing_label", "exact_labels"),
 )
-_ASSIGNED = re.compile(r"""set `(\w+)=(True|'[^'\\\n]*'|"[^"\\\n]*")`""")
+_FILE_ARGUMENTS = ("text", "label", "id", "group", "format", "sheet", "encoding")
+_VALUE = r"""True|False|'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_ASSIGNMENT = re.compile(rf"(set )?`(\w+)=({_VALUE}|\[(?:(?:{_VALUE})(?:, )?)+\])`")
 
 
 def add_setting_flags(group: Any, settings: Iterable[Setting], show_defaults: bool = True) -> None:
     """Adds a flag for each setting. One that is not given stays out of the parsed options."""
     for setting in settings:
         if setting.flag:
-            told = setting.help
+            text = setting.help.partition(" In Python, ")[0]
             if show_defaults:
-                told += f" ({setting.default})".lower()
+                text += f" ({setting.default})".lower()
             group.add_argument(
                 setting.flag,
                 dest=setting.name,
                 default=argparse.SUPPRESS,
-                help=told.replace("%", "%%"),
-                **argument_for(setting.rule),
+                help=text.replace("%", "%%"),
+                **_argument_for(setting.rule),
             )
 
 
-def argument_for(rule: Rule) -> dict[str, Any]:
+def _argument_for(rule: Rule) -> dict[str, Any]:
     """Returns the keywords by which argparse reads a value of the rule's kind."""
     if rule.is_switch:
         return {"action": argparse.BooleanOptionalAction}
@@ -59,7 +62,7 @@ def argument_for(rule: Rule) -> dict[str, Any]:
     return {"type": _parser(rule), "metavar": metavars.get(rule.parse, "NAME")}
 
 
-def given_settings(options: argparse.Namespace, settings: Mapping[str, Setting]) -> dict[str, Any]:
+def stated_settings(options: argparse.Namespace, settings: Mapping[str, Setting]) -> dict[str, Any]:
     """Returns those of the settings whose flags are in the parsed options."""
     return {name: value for name, value in vars(options).items() if name in settings}
 
@@ -72,21 +75,33 @@ def as_flags(settings: Mapping[str, Any]) -> str:
 def with_flags(message: str, command: str) -> str:
     """Puts flags in place of the library's names for settings, which stand in backticks."""
     flags = {name: flag_of(name) for name in _ARGUMENTS}
-    settings = CLASSIFIER
-    if command == "multitask":
+    flags |= {"DocRegressor": "--numeric", "DocVectorizer": "--no-labels"}
+    if in_a_task := command == "multitask":  # A file is then described by its task's keys.
         settings = MULTITASK | RESUMING
         flags["yelp"] = "--yelp"
+    else:
+        settings = CLASSIFIER
+        flags |= {name: flag_of(name) for name in _FILE_ARGUMENTS}
     flags |= {name: setting.flag for name, setting in settings.items() if setting.flag}
-    message = _ASSIGNED.sub(partial(_as_typed, in_a_task=command == "multitask"), message)
+    message = _ASSIGNMENT.sub(partial(_as_typed, in_a_task=in_a_task), message)
     return re.sub(r"`(\w+)`", lambda name: flags.get(name[1], name[0]), message)
 
 
-def _as_typed(assigned: re.Match[str], in_a_task: bool) -> str:
-    """Writes Python's `name=value` as a flag, or as a line of a task's table."""
-    name, value = assigned[1], ast.literal_eval(assigned[2])
+def _as_typed(assignment: re.Match[str], in_a_task: bool) -> str:
+    """Writes Python's `name=value` as flags, or as a line of a task's table."""
+    verb, name = assignment[1], assignment[2]
+    if not (verb or name in {field.name for field in fields(Layout)}):
+        return assignment[0]
+    value = ast.literal_eval(assignment[3])
     if in_a_task:
-        return f"write {name} = {json.dumps(value, ensure_ascii=False)} in the task"
-    return f"pass {flag_of(name)}" + ("" if value is True else f"={shlex.quote(value)}")
+        line = f"{name} = {json.dumps(value, ensure_ascii=False)}"
+        return f"write {line} in the task" if verb else line
+    if isinstance(value, bool):
+        flags = flag_of(name if value else f"no_{name}")
+    else:  # What follows "set" may be a label such as -1, which only "=" keeps from being a flag.
+        values = value if isinstance(value, list) else [value]
+        flags = " ".join(flag_of(name) + ("=" if verb else " ") + shlex.quote(v) for v in values)
+    return f"pass {flags}" if verb else flags
 
 
 def _parser(rule: Rule) -> Callable[[str], Any]:
@@ -99,10 +114,6 @@ def _parser(rule: Rule) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(f"{text!r} is not {rule.wording}") from None
 
     return parse
-
-
-# FROM cli.file_flags: Declares the flags that say how to read a file, and turns them into a
-# `Layout`.
 
 
 def add_file_flags(command: argparse.ArgumentParser, labels: bool, training: bool = False) -> None:
@@ -142,15 +153,15 @@ def add_file_flags(command: argparse.ArgumentParser, labels: bool, training: boo
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
 
 
-def given_layout(
+def parse_layout(
     options: argparse.Namespace,
     remembered: Mapping[str, Any] | None = None,
     kind: type[Layout] = Layout,
 ) -> Layout:
     """Builds a layout from the flags and from what a model `remembered` of its training file."""
     flags = {field.name: getattr(options, field.name, None) for field in fields(Layout)}
-    given = {name: value for name, value in flags.items() if value is not None}
-    return kind(**given, remembered=remembered or {})
+    stated = {name: value for name, value in flags.items() if value is not None}
+    return kind(**stated, remembered=remembered or {})
 
 
 def _separator(text: str) -> str:
@@ -169,48 +180,6 @@ class _Once(argparse.Action):
         setattr(options, self.dest, value)
 
 
-# FROM cli.multitask_options: Declares the flags of `dvcos multitask`.
-#
-# A flag that is not given keeps the task file's or the preset's value.
-
-EXAMPLE = """tasks.toml --out model
-
-where tasks.toml holds, for each task:
-  [tasks.mood]
-  kind = "classification"  # or multilabel, regression, token_classification,
-                           # pair_classification or scored_pairs
-  train = "mood.csv"
-  dev = "mood-dev.csv\""""
-
-
-def add_multitask_flags(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
-    add("source", metavar="TASKS", help="a TOML file; or cs224n, sst, quora, sts, cfimdb or yelp")
-    add("--out", required=True, metavar="DIR", help="the folder for the model")
-    add(
-        "--preset",
-        choices=list(PRESETS),
-        help="MiniLM for a laptop (the default), E5-small for more accuracy there, BERT-base for "
-        "an accelerator, or the report's",
-    )
-    add("--yelp", action="store_true", help="give SST-5 a first stage on Yelp")
-    add("--weight", action="append", type=_weight, metavar="TASK=X", help="a factor on its loss")
-    add_setting_flags(command.add_argument_group("resuming and logging"), RESUMING.values())
-    changes = command.add_argument_group("changes to the preset (none lifts a limit)")
-    add_setting_flags(changes, MULTITASK.values(), show_defaults=False)
-
-
-def _weight(text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    try:
-        return name, float(value)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not as in sst=2") from None
-
-
-# FROM cli.distributing: Lets `train` and `multitask` run as several processes, under
-# `jax.distributed`.
-
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
@@ -227,7 +196,7 @@ def add_distributed_flags(command: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def joining(options: argparse.Namespace) -> Iterator[None]:
+def join_processes(options: argparse.Namespace) -> Iterator[None]:
     """Waits for the other processes, if the flags ask for any. Only the first prints results."""
     named = [getattr(options, name, None) for name in ("coordinator", "processes", "process_id")]
     any_named = any(value is not None for value in named)

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from dvcos_jax.cli.flags import joining, with_flags
+from dvcos_jax.cli.flags import join_processes, with_flags
 from dvcos_jax.cli.options import COMMANDS, parser
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, escape_line, escaping_stdout
 from dvcos_jax.common.progress import say
@@ -59,7 +59,7 @@ def _run(options: Namespace) -> int:
             keep_freed_memory()
         with (
             _unwinding_on_signals(),
-            joining(options),
+            join_processes(options),
             escaping_stdout(),
             warnings.catch_warnings(),
             collecting_seldom(),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dvcos_jax.cli import output, reports
-from dvcos_jax.cli.flags import MULTITASK, RESUMING, given_layout, given_settings
+from dvcos_jax.cli.flags import MULTITASK, RESUMING, parse_layout, stated_settings
 from dvcos_jax.cli.output import Ranking
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.common.files import as_path
@@ -36,11 +36,11 @@ def multitask(options: Namespace) -> None:
         with claimed(options.out):  # `train` claims it again, but only once the files are read.
             pass
     say(f"Reading {options.source}")
-    given = _read_tasks(options)
-    tasks = _weighted_tasks(given, options)
-    flags = given_settings(options, MULTITASK | RESUMING)
-    preset = options.preset or given.preset or "cpu"
-    model = train(tasks, preset, out=options.out, verbose=True, **given.settings | flags)
+    task_file = _read_tasks(options)
+    tasks = _weighted_tasks(task_file, options)
+    flags = stated_settings(options, MULTITASK | RESUMING)
+    preset = options.preset or task_file.preset or "cpu"
+    model = train(tasks, preset, out=options.out, verbose=True, **task_file.settings | flags)
     say(f"Saved {options.out}, with metrics.jsonl and plot.png", process.is_first())
     run = {
         "tasks": model.scores,
@@ -49,7 +49,7 @@ def multitask(options: Namespace) -> None:
         "tokens": model.history[-1]["tokens"],
         "seconds": round(time.perf_counter() - started, 1),
     }
-    print(json.dumps(run) if options.json else reports.describe_tasks(model.scores))
+    print(json.dumps(run) if options.json else reports.format_tasks(model.scores))
 
 
 def _read_tasks(options: Namespace) -> TaskFile:
@@ -61,13 +61,13 @@ def _read_tasks(options: Namespace) -> TaskFile:
     return read_task_file(as_path(options.source))
 
 
-def _weighted_tasks(given: TaskFile, options: Namespace) -> list[Task]:
+def _weighted_tasks(task_file: TaskFile, options: Namespace) -> list[Task]:
     """Returns the tasks, with the weights that --weight gives in place of their own."""
     weights = dict(options.weight or ())
-    names = [task.name for task in given.tasks]
+    names = [task.name for task in task_file.tasks]
     if unknown := [name for name in weights if name not in names]:
         raise DvcosError(f"--weight names {listed(unknown)}, and the tasks are {listed(names)}.")
-    return [replace(task, weight=weights.get(task.name, task.weight)) for task in given.tasks]
+    return [replace(task, weight=weights.get(task.name, task.weight)) for task in task_file.tasks]
 
 
 def evaluate(options: Namespace) -> None:
@@ -82,7 +82,7 @@ def evaluate(options: Namespace) -> None:
     layout = _layout(options, spec)
     examples, *_ = read_grouped_examples(options.source, layout, allowed_scores(spec), spec.classes)
     scores = model._score(examples, spec.name)
-    print(json.dumps(scores) if options.json else reports.describe_scores(scores))
+    print(json.dumps(scores) if options.json else reports.format_scores(scores))
 
 
 def predict(options: Namespace) -> None:
@@ -100,11 +100,11 @@ def predict(options: Namespace) -> None:
         if not spec.classes:
             return [round(float(found), 6)]
         if spec.by_word:
-            return [decoded(spec, found), _rounded(found.max(axis=1))]
+            return [decoded(spec, found), _round(found.max(axis=1))]
         likeliest = np.argsort(-found, kind="stable")
         if spec.has_tags and not options.top:
             tags = likeliest[found[likeliest] >= (options.min_confidence or spec.threshold)]
-            return [[spec.classes[c] for c in tags], _rounded(found[tags])]
+            return [[spec.classes[c] for c in tags], _round(found[tags])]
         likeliest = likeliest[: ranking.ranks]
         return ranking.cells([spec.classes[c] for c in likeliest], found[likeliest].tolist())
 
@@ -117,7 +117,7 @@ def predict(options: Namespace) -> None:
             added = list(map(cells, by_text(found, texts) if spec.by_word else found))
             cut += count
             unanswered += sum(row[0] in (None, []) for row in added)
-            yield output.joined(header, rows, ours, added)
+            yield output.append_columns(header, rows, ours, added)
         model.tokenizer.warn_of_cuts(cut, stream.documents)
         output.report_unanswered(options, unanswered, stream.documents)
 
@@ -139,10 +139,10 @@ def _open(options: Namespace) -> MultitaskModel:
 def _layout(options: Namespace, spec: TaskSpec) -> Layout:
     if options.tag_separator and not spec.has_tags:
         raise DvcosError(f"The task {spec.name!r} has no tags. Leave out --tag-separator.")
-    layout = given_layout(options, spec.columns, type(layout_for(spec.kind)))
+    layout = parse_layout(options, spec.columns, type(layout_for(spec.kind)))
     return replace(layout, tagged=spec.has_tags)
 
 
-def _rounded(probabilities: np.ndarray) -> list[float | None]:
+def _round(probabilities: np.ndarray) -> list[float | None]:
     """Returns a list for one cell. A word that was cut off has no probability."""
     return [None if np.isnan(p) else round(p, 6) for p in probabilities.tolist()]

@@ -3,19 +3,21 @@
 import argparse
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from dvcos_jax import __version__
 from dvcos_jax.cli.flags import (
     CLASSIFIER,
-    EXAMPLE,
+    MULTITASK,
+    RESUMING,
     add_distributed_flags,
     add_file_flags,
-    add_multitask_flags,
     add_setting_flags,
 )
 from dvcos_jax.settings.estimators import PRESET_NAMES
 from dvcos_jax.settings.fields import POSITIVE
+from dvcos_jax.settings.multitask import PRESETS
 
 
 def parser() -> argparse.ArgumentParser:
@@ -38,7 +40,39 @@ def parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         _add_arguments(command, name)
+        if spec.everyday:
+            command.add_argument(
+                "--help-all",
+                action=_HelpAll,
+                nargs=0,
+                default=argparse.SUPPRESS,
+                help="list every flag: for reading files, the model, the solver and a cluster",
+            )
+            command.formatter_class = partial(_ShortHelp, flags=spec.everyday)
     return top
+
+
+class _ShortHelp(argparse.RawDescriptionHelpFormatter):
+    """Leaves all but some flags out of the help and the usage."""
+
+    def __init__(self, prog: str, flags: str, **options: Any) -> None:
+        super().__init__(prog, **options)
+        self._flags = {"--help-all", *flags.split()}
+
+    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: str | None = None) -> None:
+        required = [action for action in actions if action.required]
+        super().add_usage(usage, required, groups, prefix)
+
+    def add_argument(self, action: argparse.Action) -> None:
+        if action.required or self._flags.intersection(action.option_strings):
+            super().add_argument(action)
+
+
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        parser.print_help()
+        parser.exit()
 
 
 def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
@@ -95,6 +129,23 @@ def _train(command: argparse.ArgumentParser) -> None:
         help="the time between checkpoints, from which the same command resumes (5)",
     )
     _add_model_flags(command)
+
+
+def _multitask(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("source", metavar="TASKS", help="a TOML file; or cs224n, sst, quora, sts, cfimdb or yelp")
+    add("--out", required=True, metavar="DIR", help="the folder for the model")
+    add(
+        "--preset",
+        choices=list(PRESETS),
+        help="MiniLM for a laptop (the default), E5-small for more accuracy there, BERT-base for "
+        "an accelerator, or the report's",
+    )
+    add("--yelp", action="store_true", help="give SST-5 a first stage on Yelp")
+    add("--weight", action="append", type=_weight, metavar="TASK=X", help="a factor on its loss")
+    add_setting_flags(command.add_argument_group("resuming and logging"), RESUMING.values())
+    changes = command.add_argument_group("changes to the preset (none lifts a limit)")
+    add_setting_flags(changes, MULTITASK.values(), show_defaults=False)
 
 
 def _audit(command: argparse.ArgumentParser) -> None:
@@ -190,7 +241,18 @@ class Command(NamedTuple):
     summary: str
     example: str
     add_arguments: Callable[[argparse.ArgumentParser], None]
+    everyday: str = ""  # the flags that --help lists, if all of them would not fit on a screen
 
+
+_TASK_FILE = """tasks.toml --out model
+
+where tasks.toml holds, for each task:
+  [tasks.mood]
+  kind = "classification"  # or multilabel, regression, token_classification,
+                           # pair_classification or scored_pairs
+  train = "mood.csv"
+  dev = "mood-dev.csv\""""
+_FITTING = "--out --text --label --group --numeric --preset --encoder --json"
 
 COMMANDS = {
     "train": Command(
@@ -198,12 +260,14 @@ COMMANDS = {
         "Train a classifier, a regressor or vectors alone. Score the model, and save it.",
         "tickets.xlsx --text subject --text body --label queue --out model",
         _train,
+        f"{_FITTING} --test --unlabeled --no-labels --tune --class-weight --seed",
     ),
     "multitask": Command(
         "multitask",
         "Fine-tune one encoder on several tasks. Repeat the command to resume an unfinished run.",
-        EXAMPLE,
-        add_multitask_flags,
+        _TASK_FILE,
+        _multitask,
+        "--out --preset --weight --encoder --surgery --epochs --learning-rate --seed --json",
     ),
     "evaluate": Command(
         "evaluate",
@@ -216,6 +280,7 @@ COMMANDS = {
         "Rank a file's rows by doubt about their labels, each with a likelier label.",
         "tickets.csv --out suspects.csv",
         _audit,
+        _FITTING,
     ),
     "shrink": Command(
         "evaluate",
@@ -230,7 +295,7 @@ COMMANDS = {
         _predict,
     ),
     "embed": Command(
-        "predict",
+        "embed",
         "Write each text's vector. DIR may also be an encoder's folder, or its Hugging Face name.",
         "sentence-transformers/all-MiniLM-L6-v2 new.csv --out vectors.npy",
         _embed,
@@ -276,3 +341,11 @@ def _share(text: str) -> float:
         if 0 <= float(text) <= 1:
             return float(text)
     raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
+
+
+def _weight(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    try:
+        return name, float(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not as in sst=2") from None

@@ -1,4 +1,4 @@
-"""Opens the input, and writes the output, of a command that reads a file a batch at a time."""
+"""What `predict`, `embed` and `audit` share: the stream of rows, and the columns they add."""
 
 import json
 import math
@@ -7,16 +7,13 @@ from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dvcos_jax.cli.flags import given_layout
+from dvcos_jax.cli.flags import parse_layout
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.labels import typed_labels
 from dvcos_jax.data.streams import TextStream
-
-# FROM cli.ranking: Builds the columns that `dvcos predict` adds for the likeliest labels of any
-# kind of model.
 
 
 class Ranking:
@@ -36,9 +33,9 @@ class Ranking:
 
     def names(self, between: Sequence[str] = ()) -> list[str]:
         """Returns the columns' names. The model's own columns stand `between` our two groups."""
-        names = [*self._numbered("prediction", "probability"), *between]
+        names = [*self._number("prediction", "probability"), *between]
         if self._suggests:
-            names += self._numbered("suggestion", "suggestion_probability")
+            names += self._number("suggestion", "suggestion_probability")
         return names
 
     def cells(
@@ -47,25 +44,22 @@ class Ranking:
         """Returns one text's cells, from its `ranks` likeliest labels in order."""
         ranked = list(zip(labels, probabilities, strict=True))
         sure = [(label, chance) for label, chance in ranked if chance >= self._least]
-        cells = [*self._padded(sure), *between]
+        cells = [*self._pad(sure), *between]
         if self._suggests:
-            cells += self._padded([] if sure else ranked)
+            cells += self._pad([] if sure else ranked)
         return cells
 
-    def _numbered(self, label: str, probability: str) -> list[str]:
+    def _number(self, label: str, probability: str) -> list[str]:
         """Returns the two names for each rank, as in prediction, probability, prediction_2."""
         suffixes = ["", *(f"_{rank}" for rank in range(2, self.ranks + 1))]
         return [f"{name}{suffix}" for suffix in suffixes for name in (label, probability)]
 
-    def _padded(self, ranked: list[tuple[Any, float]]) -> list[Any]:
+    def _pad(self, ranked: list[tuple[Any, float]]) -> list[Any]:
         """Returns a label and a probability for each rank, with `None` for the ranks not given."""
         cells: list[Any] = []
         for label, chance in ranked:
             cells += [self._typed.get(label, label), round(float(chance), 6)]
         return cells + [None] * (2 * self.ranks - len(cells))
-
-
-# FROM cli.streaming:
 
 
 def open_stream(
@@ -76,7 +70,7 @@ def open_stream(
     `remembered` is what the model keeps of its training file (see `Layout.remembered`).
     """
     refuse_to_overwrite(options)
-    return TextStream(options.source, given_layout(options, remembered, kind))
+    return TextStream(options.source, parse_layout(options, remembered, kind))
 
 
 def refuse_to_overwrite(options: Namespace) -> None:
@@ -96,7 +90,7 @@ def report_written(options: Namespace, documents: int, what: str, **more: int) -
         say(f"Wrote {documents:,} {what} to {options.out}")
 
 
-def joined(
+def append_columns(
     header: list[str], rows: list[list[Any]], names: list[str], added: list[list[Any]]
 ) -> streams.RowBatch:
     """Appends our columns to the input's. A name that the input has already gets underscores."""

@@ -17,7 +17,7 @@ _FEW_CLASSES = 20  # More than these are sorted by their F1.
 _MOST_CLASSES = 50  # No more than these are listed.
 
 
-def describe_scores(scores: dict[str, Any]) -> str:
+def format_scores(scores: dict[str, Any]) -> str:
     """Returns the report on one scored set: its metrics, how it was scored, and each class."""
     if not scores:
         return "No score. Pass --test FILE, or run `dvcos evaluate`."
@@ -76,33 +76,33 @@ def _protocol_lines(scores: dict[str, Any]) -> list[str]:
     return lines
 
 
-def describe_abstaining(scores: dict[str, Any]) -> Iterator[str]:
+def format_abstaining(scores: dict[str, Any]) -> Iterator[str]:
     """Yields the paragraphs on the confused pairs, the coverage and the chosen threshold."""
     if pairs := scores.get("confused"):
         rows = [[f"{pair['documents']:,}", pair["true"], pair["predicted"]] for pair in pairs]
-        yield columns([["mistakes", "true label", "predicted"], *rows], right=1)
+        yield format_table([["mistakes", "true label", "predicted"], *rows], right=1)
     if curve := scores.get("coverage_curve"):
         rows = [
             [f"{p['coverage']:.1%}", f"{p['covered_accuracy']:.1%}", f"{p['min_confidence']:.6f}"]
             for p in curve
             if p["coverage"]
         ]
-        yield columns([["coverage", "accuracy", "--min-confidence"], *rows])
+        yield format_table([["coverage", "accuracy", "--min-confidence"], *rows])
     if scores.get("min_confidence") is None:
         return
-    told = f"--min-confidence {scores['min_confidence']:g} labels"
-    told += f" {scores['coverage']:.2%} of the texts"
+    text = f"--min-confidence {scores['min_confidence']:g} labels"
+    text += f" {scores['coverage']:.2%} of the texts"
     if scores["covered_accuracy"] is not None:
-        told += f", and {scores['covered_accuracy']:.2%} of those are right"
+        text += f", and {scores['covered_accuracy']:.2%} of those are right"
     if "target_accuracy" in scores:
-        told += (
+        text += (
             f".\nWith {scores['confidence_level']:.0%} confidence, it gives at least "
             f"{100 * scores['target_accuracy']:g}% on new texts of the same kind"
         )
-    yield f"{told}."
+    yield f"{text}."
 
 
-def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:
+def format_tasks(tasks: dict[str, dict[str, Any]]) -> str:
     """Returns a table of each task's dev score."""
     if not tasks:
         return "No score. Give a task a dev file, or run `dvcos evaluate`."
@@ -123,7 +123,7 @@ def describe_tasks(tasks: dict[str, dict[str, Any]]) -> str:
         counts = [f"{scores['documents']:,}", f"{scores['seen_with_label']:,}"]
         rows.append([name, score, *counts, scores["protocol"]])
     epoch = next(iter(tasks.values()))["epoch"]
-    return f"{columns(rows, right=0)}\n\nThis model is from epoch {epoch}."
+    return f"{format_table(rows, right=0)}\n\nThis model is from epoch {epoch}."
 
 
 def write_plot(figure: Any, options: Namespace) -> None:
@@ -150,10 +150,10 @@ def _per_class(scores: dict[str, dict[str, Any]]) -> str:
         rows.append([*shares, f"{scores[name]['documents']:,}", name])
     more = len(names) - _MOST_CLASSES
     rest = f"\n... and {more:,} other classes that score no worse, which --json gives."
-    return columns(rows) + (rest if more > 0 else "")
+    return format_table(rows) + (rest if more > 0 else "")
 
 
-def columns(rows: Sequence[Sequence[str]], right: int | None = None) -> str:
+def format_table(rows: Sequence[Sequence[str]], right: int | None = None) -> str:
     """Lays out rows as aligned columns of text.
 
     The first `right` columns, by default all but the last, are aligned on the right.

@@ -1,4 +1,4 @@
-"""Runs `dvcos train`."""
+"""Runs `dvcos train`, and `dvcos audit`, which takes the same flags."""
 
 import json
 import time
@@ -14,8 +14,8 @@ import numpy as np
 from dvcos_jax.classifier.audit import Suspect
 from dvcos_jax.classifier.pretrained import sharing_encoders
 from dvcos_jax.cli import output
-from dvcos_jax.cli.flags import CLASSIFIER, as_flags, given_layout, given_settings
-from dvcos_jax.cli.reports import describe_scores
+from dvcos_jax.cli.flags import CLASSIFIER, as_flags, parse_layout, stated_settings
+from dvcos_jax.cli.reports import format_scores
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.model_folder import claimed
@@ -33,18 +33,11 @@ from dvcos_jax.evaluation import protocols
 from dvcos_jax.runtime import process
 from dvcos_jax.settings.fields import POSITIVE, declared
 
-# FROM cli.training:
-
 _FOR_LABELS = (
-    "test",
-    "transductive",
-    "numeric",
-    "tune",
-    "label",
-    "group",
-    "tag_separator",
-    "decimal",
+    *("test", "transductive", "numeric", "tune"),
+    *("label", "group", "tag_separator", "decimal"),
 )
+_AUDIT_COLUMNS = ["doubt", "likelier_label", "labels_of_copies", "place"]
 
 
 def train(options: Namespace) -> None:
@@ -58,47 +51,11 @@ def train(options: Namespace) -> None:
         work = _train_supervised if options.labels else _train_vectors
         result = work(options, checkpointing)
     result["seconds"] = round(time.perf_counter() - started, 1)
-    print(json.dumps(result) if options.json else _described(result, options))
-
-
-def unfitted(options: Namespace) -> DocClassifier | DocRegressor:
-    """Makes the model that the flags describe, and checks its settings."""
-    return _made(DocRegressor if options.numeric else DocClassifier, options, "--numeric")
-
-
-def _made(kind: Any, options: Namespace, chosen_by: str) -> Any:
-    settings = given_settings(options, CLASSIFIER)
-    for name in settings:
-        if name not in declared(kind):
-            raise DvcosError(f"`{name}` has no use with {chosen_by}. Leave it out.")
-    model = kind.from_preset(options.preset, **settings, verbose=True)
-    model._check_for_training()
-    return model
-
-
-def _train_vectors(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
-    for name in _FOR_LABELS:
-        if getattr(options, name):
-            flag = name.replace("_", "-")
-            raise DvcosError(f"--{flag} has no use with --no-labels. Leave it out.")
-    if options.preset in ("accurate", "few-shot"):
-        raise DvcosError(f"--preset {options.preset} needs labels. Leave it out, or --no-labels.")
-    model = _made(DocVectorizer, options, "--no-labels")
-    sources = [*options.source, *filter(None, [options.unlabeled])]
-    say(f"Reading {', '.join(sources)}")
-    corpus = read_unlabeled(sources, given_layout(options))
-    if "text" in corpus.columns:
-        say(f"Texts from {listed(corpus.columns['text'])}")
-    model.fit(corpus.unlabeled, ids=corpus.unlabeled_ids, **checkpointing)
-    model._vector_model.columns = corpus.columns
-    model.save(options.out)
-    say(f"Saved {options.out}", process.is_first())
-    documents = len(corpus.unlabeled)
-    return {"model": options.out, "training_documents": 0, "unlabeled_documents": documents}
+    print(json.dumps(result) if options.json else _format_result(result, options))
 
 
 def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
-    model = unfitted(options)
+    model = _build_supervised(options)
     if model.vectors is not None and (options.unlabeled or options.transductive):
         raise DvcosError(
             "--unlabeled and --transductive add texts to the vectors' training, and those of "
@@ -121,10 +78,10 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
         if folds is not None:
             folds = np.where(folds == folds[folds >= 0].min(), 0, -1)
         searched = corpus if folds is None else protocols.split(corpus, folds == 0)
-        tuned["tuned"] = _tuned(model, searched, options)
+        tuned["tuned"] = _tune(model, searched, options)
     scores: dict[str, Any] = {}
     with _without_score(DvcosError, "validation score"):
-        scores = {} if folds is None else _validated(model, corpus, folds, checkpointing)
+        scores = {} if folds is None else _validate(model, corpus, folds, checkpointing)
 
     protocols.fit_corpus(model, corpus, options.transductive, **checkpointing).save(options.out)
     say(f"Saved {options.out}", process.is_first())
@@ -143,14 +100,52 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
     }
 
 
-def _tuned(
+def _build_supervised(options: Namespace) -> DocClassifier | DocRegressor:
+    """Makes the model that the flags describe, and checks its settings."""
+    return _build_estimator(
+        DocRegressor if options.numeric else DocClassifier, options, "--numeric"
+    )
+
+
+def _build_estimator(kind: Any, options: Namespace, chosen_by: str) -> Any:
+    settings = stated_settings(options, CLASSIFIER)
+    for name in settings:
+        if name not in declared(kind):
+            raise DvcosError(f"`{name}` has no use with {chosen_by}. Leave it out.")
+    model = kind.from_preset(options.preset, **settings, verbose=True)
+    model._check_for_training()
+    return model
+
+
+def _train_vectors(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
+    for name in _FOR_LABELS:
+        if getattr(options, name):
+            flag = name.replace("_", "-")
+            raise DvcosError(f"--{flag} has no use with --no-labels. Leave it out.")
+    if options.preset in ("accurate", "few-shot"):
+        raise DvcosError(f"--preset {options.preset} needs labels. Leave it out, or --no-labels.")
+    model = _build_estimator(DocVectorizer, options, "--no-labels")
+    sources = [*options.source, *filter(None, [options.unlabeled])]
+    say(f"Reading {', '.join(sources)}")
+    corpus = read_unlabeled(sources, parse_layout(options))
+    if "text" in corpus.columns:
+        say(f"Texts from {listed(corpus.columns['text'])}")
+    model.fit(corpus.unlabeled, ids=corpus.unlabeled_ids, **checkpointing)
+    model._vector_model.columns = corpus.columns
+    model.save(options.out)
+    say(f"Saved {options.out}", process.is_first())
+    documents = len(corpus.unlabeled)
+    return {"model": options.out, "training_documents": 0, "unlabeled_documents": documents}
+
+
+def _tune(
     model: DocClassifier | DocRegressor, corpus: Corpus, options: Namespace
 ) -> dict[str, Any]:
     """Gives the model the winning values of the settings that no flag has set."""
-    train, stated = corpus.train, given_settings(options, CLASSIFIER)
+    train, stated = corpus.train, stated_settings(options, CLASSIFIER)
     arguments = train.texts, train.labels, corpus.unlabeled
     tuned = model._tune(*arguments, options.tune, train.groups, stated)
-    say(_winners(tuned))
+    say(_format_winners(tuned))
     return tuned
 
 
@@ -163,17 +158,17 @@ def _without_score(fault: type[DvcosError], score: str) -> Iterator[None]:
         warnings.warn(f"No {score}: {error}", DvcosWarning, stacklevel=1)
 
 
-def _validated(
+def _validate(
     model: DocClassifier | DocRegressor,
     corpus: Corpus,
     folds: np.ndarray,
     checkpointing: dict[str, Any],
 ) -> dict[str, Any]:
     scores = protocols.validate(model, corpus, folds, **checkpointing)
-    told = (
+    text = (
         f"RMSE {scores['rmse']:.4g}" if "rmse" in scores else f"accuracy {scores['accuracy']:.2%}"
     )
-    say(f"Validation {told}. Training on everything")
+    say(f"Validation {text}. Training on everything")
     return scores
 
 
@@ -181,7 +176,7 @@ def _read_corpus(options: Namespace, has_use_for_unlabelled: bool) -> Corpus:
     """Reads the files that the command names, and says which columns were used."""
     say(f"Reading {', '.join(options.source)}")
     fate = "only train the vectors" if has_use_for_unlabelled else "are not used"
-    layout = given_layout(options)
+    layout = parse_layout(options)
     corpus = read_corpus(options.source, options.test, options.unlabeled, layout, fate)
     columns = corpus.columns
     if "text" in columns:
@@ -190,36 +185,31 @@ def _read_corpus(options: Namespace, has_use_for_unlabelled: bool) -> Corpus:
     return corpus if has_use_for_unlabelled else replace(corpus, unlabeled=[], unlabeled_ids=[])
 
 
-def _winners(tuned: dict[str, Any]) -> str:
+def _format_winners(tuned: dict[str, Any]) -> str:
     if not tuned:
         return "Tuning kept the defaults: nothing that it tried beat them clearly."
     return f"The winning flags: {as_flags(tuned)}"
 
 
-def _described(result: dict[str, Any], options: Namespace) -> str:
+def _format_result(result: dict[str, Any], options: Namespace) -> str:
     if not options.labels:
         return (
             f"Trained vectors on {result['unlabeled_documents']:,} texts. Use them with --vectors."
         )
-    told = describe_scores(result if "documents" in result else {})
+    text = format_scores(result if "documents" in result else {})
     if "tuned" in result:
-        told += f"\n\n{_winners(result['tuned'])}"
-    return told
-
-
-# FROM cli.auditing: Runs `dvcos audit`.
-
-_ADDED = ["doubt", "likelier_label", "labels_of_copies", "place"]
+        text += f"\n\n{_format_winners(result['tuned'])}"
+    return text
 
 
 def audit(options: Namespace) -> None:
     """Writes every labelled row with its own columns, the most doubtful first."""
-    model = unfitted(options)
+    model = _build_supervised(options)
     out = as_path(options.out)
     output.refuse_to_overwrite(options)
     streams.check_destination(out)
     say(f"Reading {options.source}")
-    corpus, header, rows = read_with_rows(options.source, given_layout(options))
+    corpus, header, rows = read_with_rows(options.source, parse_layout(options))
     train = corpus.train
     unlabeled = corpus.unlabeled if model.vectors is None else None
     suspects = model.audit(train.texts, train.labels, unlabeled, groups=train.groups)
@@ -230,17 +220,17 @@ def audit(options: Namespace) -> None:
     span = max(train.labels) - min(train.labels) if options.numeric else 1
     decimals = output.decimals_for(span)
     added = [_cells(s, rows[s.row].where, options.source, typed, decimals) for s in suspects]
-    streams.write_file(out, [output.joined(header, own, _ADDED, added)])
+    streams.write_file(out, [output.append_columns(header, own, _AUDIT_COLUMNS, added)])
 
     counts = {"conflicting": sum(bool(suspect.conflicting) for suspect in suspects)}
-    told = f"{counts['conflicting']:,} have a copy with another label"
+    text = f"{counts['conflicting']:,} have a copy with another label"
     if not options.numeric:
         counts["disputed"] = sum(suspect.likelier is not None for suspect in suspects)
-        told = f"{counts['disputed']:,} have a likelier label than their own, and {told}"
+        text = f"{counts['disputed']:,} have a likelier label than their own, and {text}"
     if options.json:
         print(json.dumps({"out": options.out, "documents": len(suspects), **counts}))
     else:
-        print(f"Wrote {len(suspects):,} rows to {options.out}, the most doubtful first.\n{told}.")
+        print(f"Wrote {len(suspects):,} rows to {options.out}, the most doubtful first.\n{text}.")
 
 
 def _cells(

@@ -1,32 +1,42 @@
-"""The table that `compare` returns."""
+"""`compare`: trains and scores variants of a model over several seeds, and keeps finished runs."""
 
 import os
 import time
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from numbers import Integral
 from statistics import mean, stdev
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from dvcos_jax.classifier.pretrained import shared_encoder
+from dvcos_jax.classifier.targets import as_tag_lists, as_training_tags
 from dvcos_jax.common.errors import DivergedError, DvcosError
 from dvcos_jax.common.files import as_path
 from dvcos_jax.common.model_folder import read_manifest
 from dvcos_jax.common.progress import say
-from dvcos_jax.data.arguments import Texts, as_rows
-from dvcos_jax.data.tables import Corpus, as_text
-from dvcos_jax.docvec.training import objective_of
+from dvcos_jax.data import tables
+from dvcos_jax.data.arguments import Texts, as_rows, as_texts
+from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.corpus import read_corpus, read_test, with_unlabeled
+from dvcos_jax.data.labels import LabelRules, distinct_labels, label_matcher, warn_of_unseen
+from dvcos_jax.data.seen import Seen
+from dvcos_jax.data.tables import Corpus, Labelled, as_text
+from dvcos_jax.docvec import training
+from dvcos_jax.docvec.training import Epoch, objective_of
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
-from dvcos_jax.evaluation.protocols import Data, as_corpus, probe
 from dvcos_jax.runtime.run_record import digest, record, recorded, require_writable
-from dvcos_jax.settings.fields import identifying, whole
+from dvcos_jax.settings.fields import whole
 
-# FROM evaluation.comparison:
+Data = tuple[Texts, Any] | str | os.PathLike[str] | Corpus
+Variant = DocClassifier | DocVectorizer
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,36 +91,6 @@ class Comparison:
         return "\n".join(lines)
 
 
-# FROM evaluation.comparing: `compare`: runs variants of a model over several seeds, and keeps what
-# is finished.
-
-Variant = DocClassifier | DocVectorizer
-# The settings of release 0.1. A later one is part of a run's key only where it is not the default.
-_FIRST_SETTINGS = {
-    *(
-        "objective",
-        "solver",
-        "dimensions",
-        "max_ngram",
-        "min_documents",
-        "max_vocabulary",
-        "epochs",
-    ),
-    *(
-        "learning_rate",
-        "annealing",
-        "batch_size",
-        "alpha",
-        "l2",
-        "negatives",
-        "noise",
-        "keep_texts",
-    ),
-    *("backend", "random_state", "verbose", "features", "label_weights", "sequence_epochs", "C"),
-    "class_weight",
-}
-
-
 def compare(
     variants: Mapping[str, Variant],
     data: Data,
@@ -145,13 +125,13 @@ def compare(
       >>> compare(variants, (texts, ["pos", "neg"] * 10), seeds=1, verbose=False).rows[0]["mean"]
       1.0
     """
-    chosen = _checked_seeds(seeds)
+    chosen = _as_seeds(seeds)
     _check_variants(variants)
     path = None if results is None else as_path(results)
     finished = recorded(path) if path else {}
-    corpus = as_corpus(data, test, unlabeled, variants.values())
+    corpus = _as_corpus(data, test, unlabeled, variants.values())
     if corpus.test is None and corpus.folds is None:
-        corpus = replace(corpus, folds=protocols.deal(corpus.train, 0, verbose).tolist())
+        corpus = replace(corpus, folds=protocols.make_folds(corpus.train, 0, verbose).tolist())
     task = digest([corpus.train.groups, corpus.folds, bool(transductive), *_contents(corpus)])
     described = {name: _describe(model, corpus) for name, model in variants.items()}
 
@@ -183,7 +163,7 @@ def _run(model: Variant, corpus: Corpus, transductive: bool) -> dict[str, Any]:
     started = time.perf_counter()
     try:
         if isinstance(model, DocVectorizer):
-            scores = probe(model, corpus, transductive)
+            scores = _probe(model, corpus, transductive)
         elif corpus.test is None:
             scores = protocols.cross_validate(model, corpus, transductive)
         else:
@@ -194,7 +174,110 @@ def _run(model: Variant, corpus: Corpus, transductive: bool) -> dict[str, Any]:
     return scores | {"seconds": round(time.perf_counter() - started, 1)}
 
 
-def _checked_seeds(seeds: Any) -> list[int]:
+def _probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str, Any]:
+    """Scores the vectors on the test set, or else pooled over the corpus's folds."""
+    train = corpus.train
+    test = corpus.test or Labelled([], [])
+    if any(isinstance(label, tuple) for label in train.labels + test.labels):
+        raise DvcosError("Vectors are scored on one label a text. For tags, use a DocClassifier.")
+    names = sorted(set(train.labels))
+    truth = list(map(label_matcher(names), test.labels))
+    warn_of_unseen(truth, names)
+    texts = tables.joined(train.texts, test.texts)
+    classes = np.unique(np.array(train.labels + truth, object), return_inverse=True)[1]
+    if corpus.test:
+        tests = [np.arange(len(texts)) >= len(corpus.train.texts)]
+    else:
+        folds = np.array(corpus.folds)
+        tests = [folds == fold for fold in np.unique(folds[folds >= 0])]
+
+    def scored_rows(held: np.ndarray) -> np.ndarray:
+        """Returns the held-out rows that are no copies of the others."""
+        rows, others = np.flatnonzero(held), np.flatnonzero(~held)
+        seen = Seen.of(tables.taken(texts, others), labels=classes[others].tolist())
+        return rows[~seen.with_label(tables.taken(texts, rows))]
+
+    parts = [(held, rows) for held in tests if len(rows := scored_rows(held))]
+    if not (scored := sum(len(rows) for _, rows in parts)):
+        raise DvcosError("Every test text is a copy of a training text. Score other texts.")
+
+    def right(vectors: np.ndarray, held: np.ndarray, rows: np.ndarray) -> int:
+        """Counts the `rows` that a regression on the texts which are not `held` labels rightly."""
+        known = vectors[: len(held)][~held]
+        found = training.classify(known, classes[~held], vectors[rows], "auto")
+        return int(np.sum(found == classes[rows]))
+
+    def unseen(held: np.ndarray) -> np.ndarray:
+        """Returns every text's vector, from a model that never saw the held-out ones."""
+        part = corpus if corpus.test else protocols.split(corpus, held)
+        return model.fit(tables.joined(part.train.texts, part.unlabeled)).transform(texts)
+
+    if not transductive:
+        accuracy = sum(right(unseen(held), held, rows) for held, rows in parts) / scored
+        return {"accuracy": accuracy, "documents": scored, "protocol": "inductive"}
+    last: deque[Epoch] = deque(maxlen=1)
+    vectors = model.fit_transform(tables.joined(texts, corpus.unlabeled), callback=last.append)
+    return {
+        "accuracy": sum(right(vectors, *part) for part in parts) / scored,
+        "trained_accuracy": sum(right(last[0].vectors, *part) for part in parts) / scored,
+        "documents": scored,
+        "protocol": "transductive",
+    }
+
+
+def _as_corpus(
+    data: Data, test: Data | None, unlabeled: Texts | str | None, models: Iterable[Any] = ()
+) -> Corpus:
+    """Reads the arguments. Labels become strings, and texts with none join the unlabelled ones.
+
+    The labels are read by the settings of the first of the `models` that has any for them.
+    """
+    stated = next(filter(None, (LabelRules.of(model).to_remember() for model in models)), {})
+    layout = Layout(remembered=stated)
+    if isinstance(data, str | os.PathLike):
+        corpus = read_corpus(os.fspath(data), None, None, layout)
+    else:
+        corpus = _from_lists(data, "data", layout)
+    layout = Layout(remembered=corpus.columns | stated, tagged=corpus.train.tagged)
+    classes = distinct_labels(corpus.train.labels)
+    if isinstance(test, str | os.PathLike):
+        corpus = replace(corpus, test=read_test(os.fspath(test), layout, classes), folds=None)
+    elif test is not None:
+        scored = _from_lists(test, "test", layout, classes)
+        if scored.unlabeled:
+            missing = len(scored.unlabeled)
+            raise DvcosError(f"{missing:,} texts of `test` have no label. Leave them out.")
+        corpus = replace(corpus, test=scored.train, folds=None)
+    if isinstance(unlabeled, str | os.PathLike):
+        return with_unlabeled(corpus, os.fspath(unlabeled), layout)
+    more = [] if unlabeled is None else as_texts(unlabeled, "unlabeled")
+    ids = corpus.unlabeled_ids + [""] * len(more)
+    return replace(corpus, unlabeled=tables.joined(corpus.unlabeled, more), unlabeled_ids=ids)
+
+
+def _from_lists(data: Any, name: str, layout: Layout, classes: list[Any] | None = None) -> Corpus:
+    """Reads `(texts, labels)` to train on, or else to score a model of those `classes`."""
+    if isinstance(data, Corpus):
+        return data
+    if not (isinstance(data, tuple) and len(data) == 2):
+        raise DvcosError(f"`{name}` must be a pair (texts, labels), a file or a benchmark's name.")
+    texts = as_texts(data[0], f"{name}[0]")
+    rules = LabelRules.of(layout)
+    if classes is None:
+        form, tags, _ = as_training_tags(data[1], len(texts), rules, name)
+    else:
+        form, tags, _ = as_tag_lists(data[1], len(texts))
+        tags = rules.for_scoring(tags, classes)
+    known = [tuple(map(as_text, row)) for row in tags if row is not None]
+    if not known:
+        raise DvcosError(f"`{name}` has no labelled text. Give some.")
+    labels = [label for (label,) in known] if form == "single" else known
+    rest = list(compress(texts, (row is None for row in tags)))
+    labelled = Labelled(list(compress(texts, (row is not None for row in tags))), labels)
+    return Corpus(labelled, unlabeled=rest, unlabeled_ids=[""] * len(rest))
+
+
+def _as_seeds(seeds: Any) -> list[int]:
     listed = range(int(seeds)) if isinstance(seeds, Integral) else seeds
     chosen = as_rows(listed, "`seeds`", "seeds")
     for seed in chosen:
@@ -225,7 +308,7 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
 
     A function is known by what it gives, since its name may be reused.
     """
-    settings = identifying(model._plain_settings(), model, _FIRST_SETTINGS)
+    settings = model._plain_settings()
     settings["model"] = type(model).__name__
     for name in ("random_state", "verbose"):
         del settings[name]

@@ -1,4 +1,4 @@
-"""The settings of the document vectors. Both estimators inherit them."""
+"""The settings of `DocVectorizer`, `DocRegressor` and `DocClassifier`, and their presets."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,9 +12,6 @@ from dvcos_jax.settings.multitask import SMALL_ENCODER
 
 if TYPE_CHECKING:
     from numpy.random import Generator, RandomState
-
-
-# FROM settings.vectors:
 
 
 def is_generator(value: Any) -> bool:
@@ -139,9 +136,6 @@ class VectorSettings(SolverOptions):
             raise DvcosError("Your own `objective` has no closed form. Set `noise` to 'auto'.")
 
 
-# FROM settings.classifier: The settings that `DocClassifier` and `DocRegressor` add to those of
-# the vectors.
-
 _NAME_OR_FOLDER = Rule(
     lambda x: isinstance(x, str | PathLike) and x != "", "a folder or a Hugging Face name"
 )
@@ -229,8 +223,6 @@ class ClassifierSettings(SupervisedSettings):
         "Python, it may be a dict of weights.",
     )
 
-
-# FROM settings.presets: Named sets of the estimators' settings.
 
 _OURS: dict[str, dict[str, Any]] = {
     "default": {},

@@ -1,4 +1,11 @@
-"""Rules for the values of settings and arguments. One rule serves Python, flags and TOML files."""
+"""Declares a setting once, with a rule that serves Python, flags and TOML files alike.
+
+Its check, flag, help and docstring all follow from the declaration:
+
+    @dataclass
+    class Settings:
+        dimensions: int = setting(128, whole(2, 2048), "The length of a vector.")
+"""
 
 import math
 import re
@@ -11,8 +18,6 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError
-
-# FROM settings.rules:
 
 
 class Rule(NamedTuple):
@@ -104,14 +109,6 @@ LABELS = Rule(
 )
 
 
-# FROM settings.declaring: Declares a setting once. Its check, flag, help and docstring all follow
-# from the declaration.
-#
-# @dataclass
-# class Settings:
-#     dimensions: int = setting(128, whole(2, 2048), "The length of a vector.")
-
-
 class Setting(NamedTuple):
     name: str
     default: Any
@@ -138,9 +135,9 @@ def declared(cls: Any) -> dict[str, Setting]:
     """Returns the settings of a dataclass, or of an instance of one, by name."""
     settings = {}
     for found in fields(cls):
-        rule, told, flag = (found.metadata[key] for key in ("rule", "help", "flag"))
+        rule, text, flag = (found.metadata[key] for key in ("rule", "help", "flag"))
         flag = flag_of(found.name) if flag is True else flag or None
-        settings[found.name] = Setting(found.name, found.default, rule, told, flag)
+        settings[found.name] = Setting(found.name, found.default, rule, text, flag)
     return settings
 
 

@@ -1,13 +1,15 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, load
-from dvcos_jax.cli import flags as settings
-from dvcos_jax.cli import options
+from dvcos_jax.cli import flags, options
+from dvcos_jax.cli.main import main
 from dvcos_jax.data.tables import Labelled
 
 SMALL = "--dimensions 16 --epochs 12 --out model"
@@ -143,7 +145,7 @@ def test_flags_reach_the_model(dvcos):
 
 
 def test_every_setting_has_a_flag():
-    flagged = {name for name, setting in settings.CLASSIFIER.items() if setting.flag}
+    flagged = {name for name, setting in flags.CLASSIFIER.items() if setting.flag}
     of_files = {"missing_label", "exact_labels"}  # which tests/cli/test_label_flags.py passes
     assert flagged | of_files | {"tokenizer", "verbose"} == set(DocClassifier().get_params())
 
@@ -220,3 +222,41 @@ def test_flags_change_the_papers_preset(dvcos):
 )
 def test_bad_flags_for_a_long_run_are_refused_at_once(dvcos, flags, message):
     assert message in dvcos(f"train train.csv --out model {flags}", status=1).err
+
+
+@pytest.mark.parametrize("command", ["train", "multitask", "audit"])
+def test_help_fits_a_screen_and_help_all_has_the_rest(command, capsys, monkeypatch):
+    def listed(flag):
+        with pytest.raises(SystemExit) as stop:
+            main([command, flag])
+        assert stop.value.code == 0
+        return capsys.readouterr().out
+
+    monkeypatch.setenv("COLUMNS", "100")
+    short = listed("--help")
+    assert len(short.splitlines()) <= 45
+    everyday = options.COMMANDS[command].everyday.split()
+    assert {*re.findall(r"(?m)^  (--[\w-]+)", short)} == {*everyday, "--help-all"}
+    lines = (Path(__file__).parents[1] / "public.txt").read_text().splitlines()
+    words = (line.split() for line in lines if line.startswith(f"dvcos {command} --"))
+    assert {flag for _, _, flag, *_ in words} <= {*re.findall(r"--[\w-]+", listed("--help-all"))}
+
+
+@pytest.mark.parametrize(
+    ("message", "for_train", "for_a_task"),
+    [
+        ("Use `quote='none'`.", "Use --quote none.", 'Use quote = "none".'),
+        ("Use `header=False`.", "Use --no-header.", "Use header = false."),
+        ("`text=['a', 'b c']`", "--text a --text 'b c'", 'text = ["a", "b c"]'),
+        (
+            "set `missing_label='-1'`",
+            "pass --missing-label=-1",
+            'write missing_label = "-1" in the task',
+        ),
+        ("Name the `sheet`.", "Name the --sheet.", "Name the `sheet`."),
+        ("`other='x'`", "`other='x'`", "`other='x'`"),
+    ],
+)
+def test_a_message_names_the_flag_or_the_tasks_key(message, for_train, for_a_task):
+    assert flags.with_flags(message, "train") == for_train
+    assert flags.with_flags(message, "multitask") == for_a_task

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.cli.reports import describe_scores
+from dvcos_jax.cli.reports import format_scores
 from dvcos_jax.metrics import plots
 from dvcos_jax.metrics import scores as metrics
 
@@ -24,6 +24,6 @@ def test_the_matrix_starts_with_the_worst_class_and_its_rows_add_up():
 def test_the_table_starts_with_the_worst_class():
     truth, chosen = (column[:, None] == np.arange(77) for column in (TRUE, CHOSEN))
     scores = metrics.classification_scores(truth, chosen, NAMES)
-    lines = describe_scores(scores | {"protocol": "inductive", "seen_with_label": 0}).splitlines()
+    lines = format_scores(scores | {"protocol": "inductive", "seen_with_label": 0}).splitlines()
     assert lines[-51].endswith("c76")
     assert lines[-1].startswith("... and 27 other classes")

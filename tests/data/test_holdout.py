@@ -12,7 +12,7 @@ from dvcos_jax.data.holdout import (
     unsplit_classes,
 )
 from dvcos_jax.data.tables import Labelled
-from dvcos_jax.evaluation.protocols import deal
+from dvcos_jax.evaluation.protocols import make_folds
 
 rows = st.tuples(st.integers(0, 30), st.integers(0, 2), st.none() | st.integers(0, 20))
 
@@ -72,4 +72,4 @@ def test_rows_with_rare_tags_are_scored_too_where_they_are_many():
     texts = [f"text {row}" for row in range(50)]
     for rare, held_out in ((5, 45), (25, 50)):
         tags = [("common", f"rare{row}") if row < rare else ("common",) for row in range(50)]
-        assert (deal(Labelled(texts, tags), 0, False) >= 0).sum() == held_out
+        assert (make_folds(Labelled(texts, tags), 0, False) >= 0).sum() == held_out
