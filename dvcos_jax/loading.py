@@ -31,4 +31,4 @@ def load(
             )
     if kind == model_folder.MULTITASK:
         return import_quickly("dvcos_jax.multitask").MultitaskModel._of(contents, heads)
-    return import_quickly("dvcos_jax.estimators.saved").open_estimator(contents, **for_vectors)
+    return import_quickly("dvcos_jax.estimators").open_estimator(contents, **for_vectors)

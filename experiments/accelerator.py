@@ -12,6 +12,7 @@ from absl import flags
 from dvcos_jax import DocClassifier, DocVectorizer
 from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.tables import Corpus
+from dvcos_jax.estimators.base import vector_model_of
 from dvcos_jax.evaluation.protocols import fit_corpus, score
 from dvcos_jax.runtime.devices import describe
 from dvcos_jax.settings.estimators import ClassifierSettings
@@ -64,7 +65,7 @@ def compare_back_ends(corpus: Corpus, epochs: int) -> dict[str, Any]:
     for backend in ("cpu", "xla"):
         model = DocClassifier(backend=backend, epochs=epochs, **options.settings())
         result[backend] = timed_fit(model, corpus)
-        vectors.append(model._vector_model.documents.vectors)
+        vectors.append(vector_model_of(model).documents.vectors)
     by_kernel, by_xla = vectors
     has_vector = by_kernel.any(axis=1)
     cosines = np.sum(by_kernel * by_xla, axis=1)[has_vector]

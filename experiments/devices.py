@@ -25,6 +25,7 @@ from dvcos_jax.docvec.backends import Backend, choose_backend
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
 from dvcos_jax.docvec.solvers.base import SolverSettings
+from dvcos_jax.estimators.base import vector_model_of
 from dvcos_jax.evaluation.protocols import fit_corpus, score
 from dvcos_jax.runtime import process
 from dvcos_jax.settings.estimators import ClassifierSettings
@@ -95,7 +96,7 @@ def work(source: str, backend: str, out: str, settings: dict[str, Any]) -> None:
     _, counts = build_vocabulary(corpus.train.texts, order=2, min_documents=2)
     found = half_epochs(counts, choose_backend(backend))
     model = fit_corpus(DocClassifier(backend=backend, **settings), corpus, transductive=False)
-    found["vectors"] = model._vector_model.documents.vectors
+    found["vectors"] = vector_model_of(model).documents.vectors
     found["accuracy"] = score(model, corpus.test)["accuracy"]
     if backend == "xla":
         found["bert"] = stacked_gradients(SHAPES["tiny"])

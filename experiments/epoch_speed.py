@@ -17,6 +17,7 @@ from scipy import sparse
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.docvec.backends import cpu_kernels
+from dvcos_jax.estimators.base import vector_model_of
 from dvcos_jax.runtime import jit
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
@@ -120,7 +121,7 @@ def main(_: list[str]) -> None:
             **options.settings()
         )
         seconds = epoch_seconds(model, texts)
-        encoder = model._vector_model
+        encoder = vector_model_of(model)
         assert encoder.embedding is not None
         counts = encoder.vocabulary.count(texts)[:, encoder.embedding.columns]
         record(path, f"order {order}", {"epoch_seconds": seconds, **floor(counts)})

@@ -17,6 +17,7 @@ from absl import flags
 
 from dvcos_jax import load
 from dvcos_jax.data.benchmarks import imdb
+from dvcos_jax.estimators.base import vector_model_of
 from dvcos_jax.runtime.resources import thread_map
 from experiments.shared import options
 from experiments.shared.peers import best_settings, spaced, train_doc2vec
@@ -88,7 +89,7 @@ def repeatability(folder: str, training: list[str], texts: list[str]) -> dict[st
     batch.
     """
     model = load(folder)
-    stored = model._vector_model.documents.vectors
+    stored = vector_model_of(model).documents.vectors
     together = model.transform(texts)
     again = model.transform(training)
     alone = np.vstack([model.transform([text]) for text in texts[:200]])

@@ -1,1 +1,1 @@
-"""The classifier: everything that learns from labels."""
+"""All that learns from labels. Start at `fit.fit`, which trains the `model.Model` that predicts."""

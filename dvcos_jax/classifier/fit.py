@@ -1,53 +1,195 @@
-"""The steps of a supervised fit. `SupervisedEstimator` takes them in the order of this file."""
+"""Trains a classifier or a regressor. `fit` has every step in order, and the details follow."""
 
 import math
 import zlib
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.classifier.dataset import Given, Plan
-from dvcos_jax.classifier.encoder import Embedded, Encoding
+from dvcos_jax.classifier.dataset import Dataset, Plan, plan_cross_validation, plan_fit, width_of
+from dvcos_jax.classifier.encoder import Encoding, encode_training
 from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
+from dvcos_jax.classifier.features import ngrams
 from dvcos_jax.classifier.features.base import FeatureOptions, Inputs
-from dvcos_jax.classifier.features.ngrams import (
-    MIN_DOCUMENTS,
-    MOST_WEIGHTS,
-    largest_ratios,
-    subword_basis,
-)
-from dvcos_jax.classifier.model import Predictor
-from dvcos_jax.classifier.regression import Scale
-from dvcos_jax.classifier.sequence.batches import NgramSequences
-from dvcos_jax.classifier.sequence.model import Reader
-from dvcos_jax.classifier.stack import Fold, fit_linear_model
-from dvcos_jax.classifier.targets import Targets, confusion_counts
-from dvcos_jax.classifier.typos import Spelling, add_corrections
+from dvcos_jax.classifier.model import Model
+from dvcos_jax.classifier.saved import ReusedVectors, Sources, open_sources
+from dvcos_jax.classifier.sequence.model import NgramSequences, SequenceModel
+from dvcos_jax.classifier.stack import Fold, LinearFit, LinearModel, fit_linear_model
+from dvcos_jax.classifier.targets import OutOfFold, Targets
+from dvcos_jax.classifier.typos import Spelling, add_corrections, fit_spelling
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import tables
-from dvcos_jax.data.seen import Seen
 from dvcos_jax.docvec import training_set
-from dvcos_jax.docvec.checkpoints import Checkpointing
-from dvcos_jax.docvec.model import Embedding, VectorModel
-from dvcos_jax.docvec.training_set import TrainingSet
+from dvcos_jax.docvec.checkpoints import choose_folding
+from dvcos_jax.docvec.model import Documents, Embedding, VectorModel
+from dvcos_jax.docvec.training import Callback, train_vectors
+from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import SupervisedSettings
 from dvcos_jax.text.counts import Order
 from dvcos_jax.text.tokenizer import Folding
-from dvcos_jax.text.vocabulary import (
-    FEWEST_TO_SHOW,
-    Vocabulary,
-    build_vocabulary,
-    is_hidden,
-    united,
-)
+from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, is_hidden
 
-# FROM supervised.label_weights: Label weights: an n-gram that tells the classes apart counts for
-# more in the vectors.
-
+_FEW_LABELS = 5000
 _MOST_GUESSED = 200_000  # texts; they are copied several times
+
+
+class FitRun(NamedTuple):
+    """How one fit is run, beside its settings.
+
+    To `cross_validate` is to hold out every fold in turn, as `audit` and `tune` do. The model then
+    keeps its `out_of_fold` scores.
+    """
+
+    seed: int
+    callback: Callback | None = None
+    checkpointing: Checkpointing = Checkpointing()
+    cross_validate: bool = False
+
+
+def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
+    """Trains a model of the dataset's labels, be they classes, tags or numbers."""
+    # 1. Open what was trained before, and choose the folds to hold out and the parts to train.
+    sources = open_sources(settings).for_texts(dataset.texts)
+    plan = _make_plan(dataset, sources, settings, run)
+
+    # 2. Count the n-grams, and spell out the words.
+    vocabulary, counts, embedding = _count_ngrams(dataset, sources.vectors, settings, run)
+    spelling = fit_spelling(counts, vocabulary, dataset.labelled, dataset.families, settings)
+    options = _feature_options(dataset, vocabulary, plan, sources.vectors, settings)
+
+    # 3. Weight the n-grams by the labels, and train the document vectors on all the texts.
+    if embedding is None and settings.features != "bag":
+        training = _weigh_ngrams(dataset, counts, vocabulary, spelling, plan, options, settings)
+        counts = counts[dataset.labelled]  # This frees the rest before the solver needs the room.
+        embedding, vectors = train_vectors(
+            training, settings, run.seed, run.callback, run.checkpointing
+        )
+        del training
+    else:
+        vectors, counts = _embed(counts, embedding, settings), counts[dataset.labelled]
+    if not settings.keep_texts:
+        vocabulary = _hide_rare_words(vocabulary, spelling, sources.vectors)
+    vector_model = _vector_model(dataset, vocabulary, embedding, vectors, sources.vectors, settings)
+
+    # 4. Train the sequence network, and fine-tune and run the encoder, if the model has them.
+    sequence, sequence_scores = _train_sequence(dataset, vector_model, plan, settings, run)
+    encoding = _run_encoder(dataset, sources, plan, settings, run)
+
+    # 5. Fit a regression to each kind of features, and stack them on the held-out folds.
+    say(f"Fitting the {dataset.labels.describe(len(dataset.labelled))}", settings.verbose)
+    inputs, folds = _gather_inputs(
+        dataset, counts, vector_model, spelling, encoding, plan, settings
+    )
+    targets = dataset.training_targets().take(dataset.labelled)
+    stacked = fit_linear_model(inputs, targets, folds, options, sequence_scores, settings.verbose)
+    linear, out_of_fold = _calibrate(stacked, inputs, targets, dataset, plan, options)
+
+    # 6. Learn from the held-out scores how to give outputs, trust typos and measure familiarity.
+    labels = replace(dataset.labels, prior=linear.prior, damping=linear.damping)
+    classes = dataset.targets.take(dataset.labelled)
+    return Model(
+        vector_model=vector_model,
+        linear=linear,
+        labels=labels.calibrated(out_of_fold, dataset.labelled, dataset.weights),
+        sequence=sequence and _weigh_sequence(sequence, stacked),
+        encoder=None if encoding is None else encoding.encoder,
+        speller=spelling.speller and spelling.speller.tuned(stacked, folds, targets),
+        index=_search_index(spelling, encoding),
+        familiarity=Familiarity.fit(linear.features, inputs, classes, folds, out_of_fold.scores),
+        seen=dataset.seen() | sources.seen,
+        inherited=sources.seen,
+        out_of_fold=out_of_fold if run.cross_validate else None,
+    )
+
+
+def _make_plan(
+    dataset: Dataset, sources: Sources, settings: SupervisedSettings, run: FitRun
+) -> Plan:
+    if run.cross_validate:
+        return plan_cross_validation(dataset, run.seed, sources.seen)
+    plan = plan_fit(dataset, settings, run.seed, sources.seen, sources.encoder is not None)
+    is_final = run.checkpointing.stage is None  # and no fit for a validation score
+    if is_final and sources.encoder is None and settings.encoder is None:
+        message = (
+            f"With {len(dataset.labelled):,} labelled texts, a pretrained encoder often helps: try "
+            f"--encoder, or --preset few-shot"
+        )
+        say(message, settings.verbose and len(dataset.labelled) < _FEW_LABELS)
+    return plan
+
+
+def _count_ngrams(
+    dataset: Dataset, reused: ReusedVectors | None, settings: SupervisedSettings, run: FitRun
+) -> tuple[Vocabulary, sparse.csr_array, Embedding | None]:
+    """Counts the n-grams of every text. Reused vectors bring an embedding of some of them."""
+    if reused is not None:
+        vocabulary, embedding = reused.extend(dataset.texts, settings.max_vocabulary)
+        counts = vocabulary.count(dataset.texts)
+    else:
+        for_words = for_longer = training_set.vector_threshold(len(dataset.texts), settings)
+        if settings.features != "vectors":  # The bag reads rarer n-grams than those with a vector.
+            for_words, for_longer = 1, min(for_longer, ngrams.MIN_DOCUMENTS)
+        folding = max(Folding) if settings.features == "bag" else choose_folding(run.checkpointing)
+        vocabulary, counts = training_set.count(
+            dataset.texts, settings, for_words, for_longer, folding
+        )
+        embedding = None
+        _require_memory(dataset, counts, settings.dimensions)
+    return vocabulary if settings.keep_texts else vocabulary.salted(), counts, embedding
+
+
+def _require_memory(dataset: Dataset, counts: sparse.csr_array, dimensions: int) -> None:
+    labelled, classes = dataset.labelled, len(dataset.labels.classes)
+    weights = min(classes * counts.shape[1], 2 * ngrams.MOST_WEIGHTS)
+    entries = np.diff(counts.indptr)[labelled].sum(dtype=np.int64) + len(labelled) * dimensions
+    require_memory(
+        8 * weights + 32 * entries,
+        f"A classifier of {len(labelled):,} texts into {classes:,} classes",
+        "Lower `max_ngram`, set `features` to 'vectors', or use fewer texts.",
+    )
+
+
+def _feature_options(
+    dataset: Dataset,
+    vocabulary: Vocabulary,
+    plan: Plan,
+    reused: ReusedVectors | None,
+    settings: SupervisedSettings,
+) -> FeatureOptions:
+    texts = len(dataset.texts if reused is None else reused.model.documents.vectors)
+    return FeatureOptions(
+        words=len(vocabulary.words),
+        use_bag=settings.features != "vectors",
+        joined=plan.joined,
+        C=dataset.labels.C_factor * settings.C,
+        texts_per_label=texts / len(dataset.labelled),
+    )
+
+
+def _weigh_ngrams(
+    dataset: Dataset,
+    counts: sparse.csr_array,
+    vocabulary: Vocabulary,
+    spelling: Spelling,
+    plan: Plan,
+    options: FeatureOptions,
+    settings: SupervisedSettings,
+) -> training_set.TrainingSet:
+    """Returns what the vectors train on, with the label weights if the plan has them."""
+    order, folding = dataset.order, vocabulary.folding
+    if not plan.use_label_weights:
+        return training_set.training_set(counts, order, folding, settings)
+    rows, _ = plan.split(dataset.labelled)
+    targets = dataset.targets.take(rows)
+    unlabelled = unlabelled_rows(order, dataset.hashes.keys, dataset.labelled)
+    if options.joined and spelling.characters is not None:
+        options = options._replace(word_basis=ngrams.subword_basis(vocabulary.words))
+    weights = label_weights(counts, rows, targets, unlabelled, options)
+    training = training_set.training_set(counts, order, folding, settings, weights)
+    return training._replace(labels_checksum=_checksum(order.places[rows], targets, settings.C))
 
 
 def label_weights(
@@ -55,7 +197,7 @@ def label_weights(
     labelled: np.ndarray,
     targets: Targets,
     unlabelled: np.ndarray,
-    recipe: FeatureOptions,
+    options: FeatureOptions,
 ) -> np.ndarray:
     """Returns a weight for each n-gram, by its largest Naive Bayes ratio `|r|` over the classes.
 
@@ -65,94 +207,43 @@ def label_weights(
 
     `labelled` and `unlabelled` are rows of `counts`, and `targets` are those of the first.
     """
-    if recipe.joined and len(unlabelled) >= len(labelled):
-        others = counts[unlabelled[:: math.ceil(len(unlabelled) / _MOST_GUESSED)]]
-        guesses = _guess_two_classes(counts[labelled], targets, others, recipe)
-        return np.minimum(1, np.exp(largest_ratios(others, guesses)) / 8)
-    ratios = largest_ratios(counts[labelled], targets.scored())
-    return np.minimum(1, np.exp(ratios / 2) / 3)
+    if not (options.joined and len(unlabelled) >= len(labelled)):
+        ratios = ngrams.largest_ratios(counts[labelled], targets.scored())
+        return np.minimum(1, np.exp(ratios / 2) / 3)
+    others = counts[unlabelled[:: math.ceil(len(unlabelled) / _MOST_GUESSED)]]
+    options = options._replace(use_bag=True)
+    linear = fit_linear_model(Inputs.without_vectors(counts[labelled]), targets, [], options).model
+    is_second_class = linear.scores(linear.transform(Inputs.without_vectors(others))) > 0
+    guesses = Targets(sparse.csr_array(is_second_class, dtype=np.float32), exclusive=True)
+    return np.minimum(1, np.exp(ngrams.largest_ratios(others, guesses)) / 8)
 
 
-def labels_checksum(places: np.ndarray, targets: Targets, C: float) -> int:
+def unlabelled_rows(order: Order, keys: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """Returns one row for each distinct text that is no copy of a labelled one, sorted by text."""
+    return order.firsts[~np.isin(keys[order.firsts], keys[labelled])]
+
+
+def _checksum(places: np.ndarray, targets: Targets, C: float) -> int:
     """Sums up what `label_weights` reads beside the counts. `places` are the texts' sorted rows."""
-    members = targets.members
+    matrix = targets.label_matrix
     weights = np.empty(0) if targets.weights is None else targets.weights
     total = 0
-    for values in (places, members.indices, members.indptr, [C], weights):
+    for values in (places, matrix.indices, matrix.indptr, [C], weights):
         total = zlib.crc32(np.array(values, "<f8").tobytes(), total)
     return total
 
 
-def unlabelled_rows(order: Order, prints: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """Returns one row for each distinct text that is no copy of a labelled one, sorted by text."""
-    return order.firsts[~np.isin(prints[order.firsts], prints[labelled])]
+def _embed(
+    counts: sparse.csr_array, embedding: Embedding | None, settings: SupervisedSettings
+) -> np.ndarray:
+    """Returns the texts' vectors, which have no dimensions in a model without any."""
+    if embedding is None:
+        return np.empty((counts.shape[0], 0), np.float32)
+    return embedding.embed(counts, settings.backend)
 
 
-def _guess_two_classes(
-    known: sparse.csr_array, targets: Targets, new: sparse.csr_array, recipe: FeatureOptions
-) -> Targets:
-    """Labels the `new` texts by a regression on the counts of the `known` ones."""
-    recipe = recipe._replace(use_bag=True)
-    linear = fit_linear_model(Inputs.without_vectors(known), targets, [], recipe).model
-    is_second_class = linear.scores(linear.transform(Inputs.without_vectors(new))) > 0
-    return Targets(sparse.csr_array(is_second_class, dtype=np.float32), exclusive=True)
-
-
-# FROM supervised.reused: Trained vectors that a new model takes over, and does not move.
-
-
-class Reused(NamedTuple):
-    """A `model`, its vectors' `settings`, and what those vectors have `seen`."""
-
-    model: VectorModel
-    settings: dict[str, Any]
-    seen: Seen
-    has_encoder: bool
-
-    def count_ngrams(
-        self, given: Given, most: int | None
-    ) -> tuple[Vocabulary, sparse.csr_array, Embedding]:
-        """Adds the new texts' n-grams to the vocabulary, for the bag, and counts those texts."""
-        old, embedding = self.model.vocabulary, self.model.embedding
-        assert embedding is not None
-        new, _ = build_vocabulary(
-            given.texts, old.order, MIN_DOCUMENTS, 1, old.tokenizer, most, old.folding
-        )
-        vocabulary, columns = united(old, new)
-        moved = columns[embedding.columns].astype(embedding.columns.dtype)
-        return vocabulary, vocabulary.count(given.texts), replace(embedding, columns=moved)
-
-
-# FROM supervised.training:
-
-_FEW_LABELS = 5000
-_C_FOR_NUMBERS = 3.0
-
-
-def suggest_encoder(plan: Plan, verbose: bool) -> None:
-    message = (
-        f"With {len(plan.labelled):,} labelled texts, a pretrained encoder often helps: try "
-        f"--encoder, or --preset few-shot"
-    )
-    say(message, verbose and len(plan.labelled) < _FEW_LABELS)
-
-
-def count_ngrams(
-    given: Given, plan: Plan, settings: SupervisedSettings, checkpointing: Checkpointing
-) -> tuple[Vocabulary, sparse.csr_array]:
-    """Counts the n-grams of every text. The bag reads rarer ones than those that get a vector."""
-    for_words = for_longer = training_set.vector_threshold(len(given.texts), settings)
-    if settings.features != "vectors":
-        for_words = 1
-        for_longer = min(for_longer, MIN_DOCUMENTS)
-    folding = max(Folding) if settings.features == "bag" else checkpointing.folding()
-    vocabulary, counts = training_set.count(given.texts, settings, for_words, for_longer, folding)
-    _require_memory(counts, plan.labelled, len(given.labels.classes), settings.dimensions)
-    return vocabulary, counts
-
-
-def hide_rare_words(
-    vocabulary: Vocabulary, spelling: Spelling, reused: Reused | None
+def _hide_rare_words(
+    vocabulary: Vocabulary, spelling: Spelling, reused: ReusedVectors | None
 ) -> Vocabulary:
     """Hides the words that few texts hold, but for those that reused vectors have shown."""
     rare = spelling.frequencies < FEWEST_TO_SHOW
@@ -161,169 +252,104 @@ def hide_rare_words(
     return vocabulary.hiding(rare)
 
 
-def regression_recipe(
+def _vector_model(
+    dataset: Dataset,
     vocabulary: Vocabulary,
-    given: Given,
-    plan: Plan,
-    reused: Reused | None,
+    embedding: Embedding | None,
+    vectors: np.ndarray,
+    reused: ReusedVectors | None,
     settings: SupervisedSettings,
-) -> FeatureOptions:
-    use_bag = settings.features != "vectors"
-    C = settings.C if given.numbers is None else _C_FOR_NUMBERS * settings.C
-    texts = len(given.texts if reused is None else reused.model.documents.vectors)
-    recipe = FeatureOptions(len(vocabulary.words), use_bag, plan.joined, C)
-    return recipe._replace(texts_per_label=texts / len(plan.labelled))
+) -> VectorModel:
+    documents = Documents.of(dataset.ids, vectors, dataset.texts if settings.keep_texts else None)
+    settled = None if reused is None else reused.settings
+    width = width_of(dataset.texts)
+    return VectorModel(vocabulary, embedding, documents, dataset.columns, width, settled=settled)
 
 
-def weigh_ngrams(
-    counts: sparse.csr_array,
-    vocabulary: Vocabulary,
-    spelling: Spelling,
-    given: Given,
-    plan: Plan,
-    recipe: FeatureOptions,
-    settings: SupervisedSettings,
-) -> TrainingSet:
-    """Returns what the vectors train on, with the label weights if the plan has them."""
-    folding = vocabulary.folding
-    if not plan.use_label_weights:
-        return training_set.training_set(counts, given.order, folding, settings)
-    rows = plan.not_held_out
-    targets = given.targets.take(rows)
-    unlabelled = unlabelled_rows(given.order, plan.hashes.keys, plan.labelled)
-    if recipe.joined and spelling.characters is not None:
-        recipe = recipe._replace(word_basis=subword_basis(vocabulary.words))
-    weights = label_weights(counts, rows, targets, unlabelled, recipe)
-    training = training_set.training_set(counts, given.order, folding, settings, weights)
-    checksum = labels_checksum(given.order.places[rows], targets, settings.C)
-    return training._replace(labels_checksum=checksum)
-
-
-def train_sequence_network(
-    model: VectorModel,
-    given: Given,
-    plan: Plan,
-    settings: SupervisedSettings,
-    seed: int,
-    checkpointing: Checkpointing,
-) -> tuple[Reader, np.ndarray] | None:
+def _train_sequence(
+    dataset: Dataset, model: VectorModel, plan: Plan, settings: SupervisedSettings, run: FitRun
+) -> tuple[SequenceModel | None, np.ndarray | None]:
     """Returns the network and its scores for the held-out texts, if the plan has such a network."""
     if not (plan.sequence_epochs and model.embedding):
-        return None
-    from dvcos_jax.classifier.sequence.training import train_reader  # This imports JAX.
+        return None, None
+    from dvcos_jax.classifier.sequence.training import train_sequence_model  # This imports JAX.
 
     say("Training the sequence network", settings.verbose)
-    texts_of_X = given.texts[: len(given.labelled)]
+    texts_of_X = dataset.texts[: len(dataset.rows)]
     sequences = NgramSequences(model.vocabulary.positions(texts_of_X), model.embedding)
-    reader = train_reader(
+    rows, held_out = plan.split(dataset.labelled)
+    network = train_sequence_model(
         sequences,
-        plan.not_held_out,
-        given.learnt(),
+        rows,
+        dataset.training_targets(),
         plan.sequence_epochs,
-        seed,
+        run.seed,
         settings.backend,
-        checkpointing,
+        run.checkpointing,
         settings.verbose,
     )
-    return reader, reader.scores(sequences, plan.held_out, settings.backend)
+    return network, network.scores(sequences, held_out, settings.backend)
 
 
-def stack_regressions(
-    model: VectorModel,
+def _run_encoder(
+    dataset: Dataset, sources: Sources, plan: Plan, settings: SupervisedSettings, run: FitRun
+) -> Encoding | None:
+    if sources.encoder is None:
+        return None
+    return encode_training(sources.encoder, dataset, plan, settings, run.seed, run.checkpointing)
+
+
+def _gather_inputs(
+    dataset: Dataset,
     labelled_counts: sparse.csr_array,
+    model: VectorModel,
     spelling: Spelling,
     encoding: Encoding | None,
-    network: tuple[Reader, np.ndarray] | None,
-    given: Given,
     plan: Plan,
-    recipe: FeatureOptions,
-    class_shifts: np.ndarray,
-    inherited: Seen,
     settings: SupervisedSettings,
-) -> tuple[Predictor, np.ndarray]:
-    """Fits the regressions and their stack, and gathers all the trained parts.
-
-    `class_shifts` is what `class_weight` adds to each class's score. The held-out texts' scores
-    are returned too.
-    """
-    reader, sequence_scores = network or (None, None)
-    inputs = Inputs(labelled_counts, model.documents.vectors[plan.labelled], spelling.characters)
-    inputs = replace(inputs, texts=tables.taken(given.texts, plan.labelled.tolist()))
-    targets = given.targets.take(plan.labelled)
-    learnt = given.learnt().take(plan.labelled)
-    index = spelling.search_index
+) -> tuple[Inputs, list[Fold]]:
+    """Returns the labelled texts in each form that features read, and the folds of them."""
+    vectors = model.documents.vectors[dataset.labelled]
+    texts = tables.taken(dataset.texts, dataset.labelled)
+    inputs = Inputs(labelled_counts, vectors, spelling.characters, texts=texts)
     if encoding is not None:
-        inputs = _with_encoded(inputs, encoding.embedded)
-        if encoding.documents is not None:
-            index = SearchIndex.of_encoded(encoding.documents)
+        inputs = encoding.embedded.added_to(inputs)
     folds = [Fold(held, inputs) for held in plan.folds]
     if encoding is not None and encoding.by_fold is not None:
         pairs = zip(plan.folds, encoding.by_fold, strict=True)
-        folds = [Fold(held, _with_encoded(inputs, own)) for held, own in pairs]
-
+        folds = [Fold(held, own.added_to(inputs)) for held, own in pairs]
     if (speller := spelling.speller) is not None:
         folds = [add_corrections(fold, speller, model, settings.backend) for fold in folds]
+    return inputs, folds
 
-    fitted = fit_linear_model(inputs, learnt, folds, recipe, sequence_scores, settings.verbose)
-    if speller is not None:
-        speller = speller.tuned(fitted, folds, learnt)
+
+def _calibrate(
+    stacked: LinearFit,
+    inputs: Inputs,
+    targets: Targets,
+    dataset: Dataset,
+    plan: Plan,
+    options: FeatureOptions,
+) -> tuple[LinearModel, OutOfFold]:
+    """Returns the final linear model, with the class weights in it, and its held-out scores."""
+    unshifted = stacked.model
     if plan.ngram_folds:  # Labels that the n-grams cannot predict were perhaps learnt by heart.
-        ngrams = replace(Inputs.without_vectors(labelled_counts), characters=spelling.characters)
-        own_folds = [Fold(held, ngrams) for held in plan.ngram_folds]
-        trust = fit_linear_model(ngrams, learnt, own_folds, recipe._replace(use_bag=True)).trust
-        fitted = fitted._replace(model=fitted.model.tempered(trust))
-    if reader is not None and fitted.sequence_mixing is not None:
-        reader = reader.times(fitted.sequence_mixing)
-
-    linear = fitted.model.shifted(class_shifts)
-    scores = fitted.held_out_scores + (linear.bias - fitted.model.bias)
-    classes = len(given.labels.classes)
-    confusion, scale = sparse.csr_array((classes, classes), dtype=np.int64), None
-    if given.numbers is None:
-        found = linear.probabilities(scores, targets.exclusive)
-        members = given.targets.members[plan.held_out]
-        confusion = confusion_counts(members, found)
-        right = members.toarray()[np.arange(len(found)), found.argmax(axis=1)]
-        held_out = np.stack([found.max(axis=1), right]).astype(np.float32)
-    else:
-        numbers = given.numbers[plan.held_out]
-        weights = given.targets.text_weights()[plan.held_out]
-        mean = float(np.average(given.usual_numbers()[plan.labelled], weights=targets.weights))
-        scale = Scale.fit(given.knots(), linear.damping, mean, scores, numbers, weights)
-        held_out = np.stack([scale.numbers(scores), numbers])
-    unlabelled = np.delete(plan.hashes.keys, plan.labelled)
-    seen = Seen.of_hashes(plan.hashes.take(plan.labelled), unlabelled)
-    predictor = Predictor(
-        vector_model=model,
-        labels=given.labels,
-        linear=linear,
-        reader=reader,
-        members=given.targets.members,
-        confusion=confusion,
-        seen=seen | inherited,
-        inherited=inherited,
-        speller=speller,
-        pretrained=None if encoding is None else encoding.encoder,
-        index=index,
-        familiarity=Familiarity.fit(linear.features, inputs, targets, folds, scores),
-        scale=scale,
-        numbers=given.numbers,
-        held_out=held_out,
-    )
-    return predictor, scores
+        no_vectors = inputs.vectors[:, :0]
+        counted = replace(inputs, vectors=no_vectors, encoded=None, encoded_names=None)
+        folds = [Fold(held, counted) for held in plan.ngram_folds]
+        trust = fit_linear_model(counted, targets, folds, options._replace(use_bag=True)).trust
+        unshifted = unshifted.tempered(trust)
+    linear = unshifted.shifted(plan.shifts)
+    _, held_out = plan.split(dataset.labelled)
+    return linear, OutOfFold(held_out, stacked.held_out_scores + (linear.bias - unshifted.bias))
 
 
-def _with_encoded(inputs: Inputs, embedded: Embedded) -> Inputs:
-    return replace(inputs, encoded=embedded.labelled, encoded_names=embedded.names)
+def _weigh_sequence(sequence: SequenceModel, stacked: LinearFit) -> SequenceModel:
+    assert stacked.sequence_mixing is not None
+    return sequence.times(stacked.sequence_mixing)
 
 
-def _require_memory(
-    counts: sparse.csr_array, labelled: np.ndarray, classes: int, dimensions: int
-) -> None:
-    weights = min(classes * counts.shape[1], 2 * MOST_WEIGHTS)
-    entries = np.diff(counts.indptr)[labelled].sum(dtype=np.int64) + len(labelled) * dimensions
-    require_memory(
-        8 * weights + 32 * entries,
-        f"A classifier of {len(labelled):,} texts into {classes:,} classes",
-        "Lower `max_ngram`, set `features` to 'vectors', or use fewer texts.",
-    )
+def _search_index(spelling: Spelling, encoding: Encoding | None) -> SearchIndex | None:
+    if encoding is None or encoding.documents is None:
+        return spelling.search_index
+    return SearchIndex.of_encoded(encoding.documents)

@@ -64,7 +64,7 @@ def fit_regressions(
 
     `advance` is told each share of that work as it is done.
     """
-    classes = targets.members.shape[1]
+    classes = targets.label_matrix.shape[1]
     readable = [kind for kind in FEATURES if getattr(inputs, kind.reads) is not None]
     fitted = [found for kind in readable if (found := kind.fit(inputs, targets, options))]
     matrices, terms = zip(*(_design_matrix(*own, inputs, classes) for own in fitted), strict=True)
@@ -75,7 +75,7 @@ def fit_regressions(
         matrices = (sparse.hstack(matrices, format="csr"),)
         groups, incidence = [list(terms)], np.ones((len(terms), 1), float32)
     biases = np.zeros((classes, len(groups)), float32)
-    by_class = targets.members.tocsc()
+    by_class = targets.label_matrix.tocsc()
 
     def fit(job: tuple[int, slice]) -> None:
         number, block = job

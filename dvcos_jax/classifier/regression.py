@@ -1,22 +1,29 @@
-"""Numbers as targets: how a regressor turns them into tags to learn, and tags' scores into numbers.
+"""Numbers: the `Labels` of a regressor, which learns them as tags and reads them back from scores.
 
 A few `knots` span the numbers. The tags say how far a number is above each knot, where it lies in
 the whole range, and how near it is to each inner knot. A text may have a fraction of a tag.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse, special
 
 from dvcos_jax.classifier.stack import fit_softmax
-from dvcos_jax.classifier.targets import Labels, membership
+from dvcos_jax.classifier.targets import (
+    Labels,
+    OutOfFold,
+    ScoreToExplain,
+    Targets,
+    stored_matrix,
+    tag_probabilities,
+)
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.arguments import as_rows
-from dvcos_jax.data.labels import LabelRules
-from dvcos_jax.data.numeric import parse_numbers
+from dvcos_jax.data.arguments import as_numbers
+from dvcos_jax.data.labels import LabelRules, label_matrix
 
 _MOST_KNOTS, _TEXTS_FOR_A_KNOT = 7, 10
 _TEXTS_FOR_A_SOFTMAX = 500  # held-out ones
@@ -24,6 +31,127 @@ _SOFTMAX_PENALTY, _PARTS = 10.0, 5
 _TOWARDS_USUAL = 10.0
 _LARGEST = 1e100
 _POINTS_ON_THE_WAY, _NUDGE = 16, 1e-4
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NumericLabels(Labels):
+    """A number a text. Its `classes` are bands of the numbers; see `find_bands`.
+
+    Attributes:
+      numbers: the training texts', with NaN for each text that has none.
+      usual_range: training takes a number beyond it for the nearest one within it.
+      fitted_scale: what `calibrated` adds.
+    """
+
+    numbers: np.ndarray
+    usual_range: tuple[float, float] = (-np.inf, np.inf)
+    fitted_scale: "Scale | None" = None
+
+    C_factor: ClassVar[float] = 3.0
+    noun: ClassVar[str] = "number"
+    fallback: ClassVar[str] = "the mean"
+
+    @property
+    def scale(self) -> "Scale":
+        assert self.fitted_scale is not None
+        return self.fitted_scale
+
+    @property
+    def range(self) -> list[float]:
+        """The lowest and the highest number that can be predicted."""
+        return self.scale.knots[[0, -1]].tolist()
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(super().take(rows), numbers=self.numbers[rows])
+
+    def stripped(self) -> Self:
+        return replace(super().stripped(), numbers=np.empty(0))
+
+    def sort_keys(self) -> Sequence[Any]:
+        return self.numbers.tolist()
+
+    def training_targets(self, weights: np.ndarray | None) -> Targets:
+        return Targets(tags_of(self.numbers, self._knots()), False, weights)
+
+    def describe(self, texts: int) -> str:
+        return f"regressor: {texts:,} texts"
+
+    def keeps_classes(self, labelled: np.ndarray) -> bool:
+        return False
+
+    def calibrated(
+        self, held_out: OutOfFold, labelled: np.ndarray, weights: np.ndarray | None
+    ) -> Self:
+        rows, scores = held_out
+        of_labelled = None if weights is None else weights[labelled]
+        mean = float(np.average(self._usual_numbers()[labelled], weights=of_labelled))
+        numbers, counted = (
+            self.numbers[rows],
+            np.ones(len(rows)) if weights is None else weights[rows],
+        )
+        scale = Scale.fit(self._knots(), self.damping, mean, scores, numbers, counted)
+        return replace(
+            self, fitted_scale=scale, outcomes=np.stack([scale.numbers(scores), numbers])
+        )
+
+    def outputs(self, scores: np.ndarray) -> np.ndarray:
+        """A blank text has the prior's scores, and gets the mean."""
+        is_blank = (scores == self.prior).all(axis=1)
+        return np.where(is_blank, self.scale.mean, self.scale.numbers(scores))
+
+    def to_explain(self, scores: np.ndarray, bias: np.ndarray, label: Any) -> ScoreToExplain:
+        slopes = self.scale.slopes(bias, scores[0])
+        number, start = self.outputs(np.stack([scores[0], bias])).tolist()
+        return ScoreToExplain(None, None, number, start, lambda x: x @ slopes)
+
+    def label_of(self, row: int) -> Any:
+        has_one = row < len(self.numbers) and not np.isnan(self.numbers[row])
+        return float(self.numbers[row]) if has_one else None
+
+    def truth(
+        self, y: Any, texts: int, remembered: Mapping[str, Any], settings: Any = None
+    ) -> list[Any]:
+        numbers = as_numbers(y, texts, LabelRules.of(settings, {"range": self.range, **remembered}))
+        return [None if math.isnan(number) else number for number in numbers.tolist()]
+
+    def losses(self, held_out: OutOfFold) -> np.ndarray:
+        return (self.outputs(held_out.scores) - self._usual_numbers()[held_out.rows]) ** 2
+
+    def doubts(self, held_out: OutOfFold) -> tuple[np.ndarray, list[Any], list[Any]]:
+        found, own = self.outputs(held_out.scores), self.numbers[held_out.rows]
+        return np.abs(found - own), found.tolist(), own.tolist()
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        fields, arrays = super().to_stored()
+        bands = len(self.classes)
+        arrays |= stored_matrix("confusion", sparse.csr_array((bands, bands), dtype=np.int64))
+        if len(self.numbers):
+            arrays["document_numbers"] = self.numbers
+        return fields, arrays | {
+            "scale_knots": self.scale.knots,
+            "scale_softmax": self.scale.softmax,
+            "scale_blend": self.scale.blend,
+            "scale_mean": self.scale.mean,
+        }
+
+    @classmethod
+    def from_stored(cls, bands: Labels, arrays: Mapping[str, np.ndarray]) -> Self:
+        names = "scale_knots", "scale_softmax", "scale_blend", "linear_damping", "scale_mean"
+        return cls(
+            classes=bands.classes,
+            label_matrix=bands.label_matrix,
+            outcomes=bands.outcomes,
+            prior=bands.prior,
+            damping=bands.damping,
+            numbers=arrays.get("document_numbers", np.empty(0)),
+            fitted_scale=Scale(*(arrays[name] for name in names)),
+        )
+
+    def _usual_numbers(self) -> np.ndarray:
+        return np.clip(self.numbers, *self.usual_range)
+
+    def _knots(self) -> np.ndarray:
+        return knots_of(self._usual_numbers()[~np.isnan(self.numbers)])
 
 
 class Scale(NamedTuple):
@@ -103,24 +231,9 @@ class Scale(NamedTuple):
         missed = np.diff(self.numbers(np.stack([start, end])))[0] - slopes @ change
         return slopes + missed * change / (change @ change or 1)
 
-    def to_stored(self) -> dict[str, np.ndarray]:
-        return {
-            "scale_knots": self.knots,
-            "scale_softmax": self.softmax,
-            "scale_blend": self.blend,
-            "scale_mean": self.mean,
-        }
-
-    @classmethod
-    def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> "Scale | None":
-        if "scale_knots" not in arrays:
-            return None
-        names = "scale_knots", "scale_softmax", "scale_blend", "linear_damping", "scale_mean"
-        return cls(*(arrays[name] for name in names))
-
     def _estimates(self, scores: np.ndarray) -> np.ndarray:
         scores = np.asarray(scores, np.float64)
-        chances = special.expit(np.where(scores > 0, self.damping * scores, scores))
+        chances = tag_probabilities(scores, self.damping)
         low, gaps = self.knots[0], np.diff(self.knots)
         by_steps = low + chances[:, : len(gaps)] @ gaps
         by_range = low + chances[:, len(gaps)] * gaps.sum()
@@ -128,41 +241,12 @@ class Scale(NamedTuple):
         return np.stack([by_steps, by_range, nearness @ self.knots], axis=1)
 
 
-def as_numbers(y: Any, texts: int, rules: LabelRules) -> np.ndarray:
-    """Checks a regressor's `y`, and returns it with NaN for each text that has no number."""
-    if getattr(y, "shape", ())[1:] == (1,):
-        y = np.asarray(y)[:, 0]
-    rows = as_rows(y, "y", "numbers")
-    if len(rows) != texts:
-        raise DvcosError(
-            f"There are {texts:,} texts and {len(rows):,} numbers. Give one number a text."
-        )
-    return np.array(parse_numbers(rows, "y[{}]".format, rules).values, np.float64)
-
-
-def knots_of(numbers: np.ndarray) -> np.ndarray:
-    """Returns the distinct numbers if they are few, and else some evenly spaced in rank."""
-    distinct = np.unique(numbers)
-    if len(distinct) <= _count_knots(numbers):
-        return distinct
-    return np.unique(np.quantile(numbers, np.linspace(0, 1, _count_knots(numbers))))
-
-
-def tags_of(numbers: np.ndarray, knots: np.ndarray) -> sparse.csr_array:
-    """Returns how much of each tag each number has. A NaN has none."""
-    in_range = _above(numbers, knots[[0, -1]])
-    tags = np.hstack([_above(numbers, knots), in_range, _nearness(numbers, knots)[:, 1:-1]])
-    return sparse.csr_array(np.nan_to_num(tags), dtype=np.float32)
-
-
-def read_bands(numbers: np.ndarray) -> tuple[Labels, sparse.csr_array]:
+def find_bands(numbers: np.ndarray) -> NumericLabels:
     """Sorts the numbers into a few bands, for the steps that need classes. A NaN is in none.
 
-    Those steps deal the folds, weight the n-grams, tune an encoder and measure familiarity.
+    Those steps assign the folds, weight the n-grams, tune an encoder and measure familiarity.
     """
     rows = np.flatnonzero(~np.isnan(numbers))
-    if not len(rows):
-        raise DvcosError("No text has a number. Give some one, or use DocVectorizer.")
     distinct, places, sizes = np.unique(numbers[rows], return_inverse=True, return_counts=True)
     if len(distinct) < 2:
         raise DvcosError(
@@ -184,7 +268,23 @@ def read_bands(numbers: np.ndarray) -> tuple[Labels, sparse.csr_array]:
         names = [_band_name(low, high, 17) for low, high in ends]
     band_of = dict(zip(rows.tolist(), bands[places].tolist(), strict=True))
     lists = [[band_of[row]] if row in band_of else [] for row in range(len(numbers))]
-    return Labels(np.array(names), "single", True), membership(lists, range(len(names)))
+    matrix = label_matrix(lists, range(len(names)))
+    return NumericLabels(classes=np.array(names), label_matrix=matrix, numbers=numbers)
+
+
+def knots_of(numbers: np.ndarray) -> np.ndarray:
+    """Returns the distinct numbers if they are few, and else some evenly spaced in rank."""
+    distinct = np.unique(numbers)
+    if len(distinct) <= _count_knots(numbers):
+        return distinct
+    return np.unique(np.quantile(numbers, np.linspace(0, 1, _count_knots(numbers))))
+
+
+def tags_of(numbers: np.ndarray, knots: np.ndarray) -> sparse.csr_array:
+    """Returns how much of each tag each number has. A NaN has none."""
+    in_range = _above(numbers, knots[[0, -1]])
+    tags = np.hstack([_above(numbers, knots), in_range, _nearness(numbers, knots)[:, 1:-1]])
+    return sparse.csr_array(np.nan_to_num(tags), dtype=np.float32)
 
 
 def _band_name(low: float, high: float, digits: int) -> str:

@@ -10,10 +10,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from dvcos_jax.classifier.features.base import quantize
-from dvcos_jax.classifier.model import Predictor
+from dvcos_jax.classifier.model import Model
 from dvcos_jax.classifier.stack import LinearModel
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import UNKNOWN
@@ -39,7 +38,7 @@ class _Steps(NamedTuple):
 _FINE, _COARSE = _Steps(0.1, 0.05), _Steps(1.2, 0.5)
 
 
-def shrink_model(model: Predictor, limit: float, size_of: Callable[[Predictor], int]) -> Predictor:
+def shrink_model(model: Model, limit: float, size_of: Callable[[Model], int]) -> Model:
     """Returns about the best model whose saved size, by `size_of`, is at most `limit` bytes."""
     if model.linear.reads("encoded"):
         raise DvcosError(
@@ -49,7 +48,7 @@ def shrink_model(model: Predictor, limit: float, size_of: Callable[[Predictor], 
     model = replace(model, seen=model.seen.within(_SHARE_FOR_SEEN * limit))
     ranks, total_bytes = _rank(model.linear, model.vector_model)
 
-    def attempt(share: float, steps: _Steps = _COARSE) -> tuple[Predictor, int]:
+    def attempt(share: float, steps: _Steps = _COARSE) -> tuple[Model, int]:
         small = _reduce(model, [own <= share for own in ranks], steps)
         return small, size_of(small)
 
@@ -116,7 +115,7 @@ def _estimate_frequencies(vector_model: VectorModel) -> np.ndarray:
     return frequencies
 
 
-def _reduce(model: Predictor, kept: list[np.ndarray], steps: _Steps) -> Predictor:
+def _reduce(model: Model, kept: list[np.ndarray], steps: _Steps) -> Model:
     """Keeps the marked features and vectors, and nothing that only describes the training texts."""
     vectors, linear = model.vector_model, model.linear
     wanted = [kind.ngram_columns(own) for kind, own in zip(linear.features, kept, strict=False)]
@@ -130,19 +129,12 @@ def _reduce(model: Predictor, kept: list[np.ndarray], steps: _Steps) -> Predicto
     # With words gone, a rare word would be taken for a typo of a common one.
     has_every_word = len(vocabulary.words) == len(vectors.vocabulary.words)
     return replace(
-        model,
+        model.stripped(),
         vector_model=replace(
             vectors, vocabulary=vocabulary, embedding=embedding, documents=documents, prints=None
         ),
         linear=_reduce_features(linear, kept, columns, steps.weights),
-        members=sparse.csr_array((0, model.members.shape[1]), dtype=np.float32),
-        inherited=None,
         speller=model.speller if has_every_word else None,
-        index=None,
-        familiarity=None,
-        numbers=None,
-        held_out=None,
-        is_shrunk=True,
     )
 
 

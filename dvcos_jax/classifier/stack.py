@@ -88,15 +88,6 @@ class LinearModel(NamedTuple):
                 unnamed += parts
         return unnamed, ngrams
 
-    def probabilities(self, scores: np.ndarray, exclusive: bool) -> np.ndarray:
-        """Returns `[texts, classes]`, which has two columns for one exclusive score."""
-        if exclusive and scores.shape[1] == 1:
-            return special.expit(np.hstack([-scores, scores]))
-        if exclusive:
-            odds = np.exp(scores - scores.max(axis=1, keepdims=True))  # SciPy's checks cost more.
-            return odds / odds.sum(axis=1, keepdims=True)
-        return special.expit(np.where(scores > 0, self.damping * scores, scores))
-
     def shifted(self, shifts: np.ndarray) -> "LinearModel":
         """Adds a number to the score of each class, scored or not."""
         if len(self.bias) < len(shifts):
@@ -201,7 +192,7 @@ def fit_linear_model(
     the sequence network's for the same texts, if there is such a network.
     """
     targets = targets.scored()
-    classes, softmax = targets.members.shape[1], targets.softmax
+    classes, softmax = targets.label_matrix.shape[1], targets.softmax
     with fitting_bar(len(folds) + 1, verbose) as bar:
         by_fold = [_score_fold(fold, targets, options, bar.update) for fold in folds]
         regressions = fit_regressions(inputs, targets, options, bar.update)
@@ -215,7 +206,7 @@ def fit_linear_model(
         prior_weights = np.append((1 - _SEQUENCE_SHARE) * prior_weights, _SEQUENCE_SHARE)
 
     prior, held = targets.prior_scores(), targets.take(held_rows(folds))
-    truth = held.members.toarray() > 0 if softmax else held.members.toarray()
+    truth = held.label_matrix.toarray() > 0 if softmax else held.label_matrix.toarray()
     stack = fit_stack(typed, truth, prior_weights, prior, softmax, held.weights)
 
     sequence_mixing = None

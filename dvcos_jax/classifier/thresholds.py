@@ -1,4 +1,4 @@
-"""What a threshold means: `written` is what `predict` gives at one, and all else here judges that.
+"""Confidence thresholds: which labels are given at one, how good those are, and which to choose.
 
 A text is covered if it gets an answer, and right if the answer is its label, or its whole set of
 tags. No tag at all is an answer, unless every training text had a tag.
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from dvcos_jax.classifier.targets import Labels
+from dvcos_jax.classifier.classification import ClassLabels
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.data.copies import Hashes
 from dvcos_jax.settings.fields import Rule
@@ -20,17 +20,8 @@ from dvcos_jax.settings.fields import Rule
 CERTAINTY = 0.95  # that a chosen threshold meets its target on new texts of the same kind
 _DIGITS = 6  # of a threshold, as of the probabilities that `dvcos predict` writes
 _STARTS = (0.05, 0.25, 0.5)  # shares of the texts
-_FOR_TAGS = (
-    0.0,
-    0.5,
-    0.4,
-    0.6,
-    0.3,
-    0.7,
-    0.8,
-    0.9,
-    0.95,
-)  # Of two that cover as much, the earlier.
+# The thresholds that are tried for tags. Of two that cover as much, the earlier is chosen.
+_FOR_TAGS = (0.0, 0.5, 0.4, 0.6, 0.3, 0.7, 0.8, 0.9, 0.95)
 _NOT_NEW = (
     "No threshold is promised, since the model has learnt these texts' labels or cannot tell "
     "whether it has. Score other texts; or for a shrunk model, shrink the whole one again, with "
@@ -64,7 +55,7 @@ def check_abstaining(min_confidence: Any, target_accuracy: Any) -> None:
         target.check("target_accuracy", target_accuracy)
 
 
-def written(labels: Labels, probabilities: np.ndarray, threshold: float) -> np.ndarray:
+def apply_threshold(labels: ClassLabels, probabilities: np.ndarray, threshold: float) -> np.ndarray:
     """Marks the labels that each text gets: its likeliest, or its tags, if they reach it."""
     reached = probabilities.astype(float) >= threshold
     if labels.exclusive or not threshold:
@@ -75,27 +66,30 @@ def written(labels: Labels, probabilities: np.ndarray, threshold: float) -> np.n
 class Answers(NamedTuple):
     """A model's `probabilities` for some texts, and the `truth` as a list of labels for each."""
 
-    labels: Labels
+    labels: ClassLabels
     probabilities: np.ndarray
     truth: Sequence[Collection[Any]]
 
-    def judged(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    def outcomes(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
         """Says of each text whether it is covered at the threshold, and whether it is right."""
-        marks, classes = written(self.labels, self.probabilities, threshold), self.labels.classes
+        marks, classes = (
+            apply_threshold(self.labels, self.probabilities, threshold),
+            self.labels.classes,
+        )
         pairs = zip(marks, self.truth, strict=True)
         right = np.array([set(classes[row].tolist()) == set(true) for row, true in pairs])
         return np.logical_or(marks.any(axis=1), not self.labels.always_tagged), right
 
     def at(self, threshold: float) -> Coverage:
-        return _coverage(threshold, *self.judged(threshold))
+        return _coverage(threshold, *self.outcomes(threshold))
 
     def curve(self, points: int) -> list[Coverage]:
         """Measures a range of thresholds, the lowest first."""
         if self.labels.exclusive:
-            return coverage_curve(self.probabilities.max(axis=1), self.judged(0)[1], points)
+            return coverage_curve(self.probabilities.max(axis=1), self.outcomes(0)[1], points)
         return list(map(self.at, sorted(_FOR_TAGS)))
 
-    def promised(self, target: float, texts: Sequence[str], is_new: bool) -> Coverage:
+    def for_accuracy(self, target: float, texts: Sequence[str], is_new: bool) -> Coverage:
         """Finds a threshold that gives the target accuracy on new texts, or warns of why none does.
 
         Copies among the `texts` are one piece of evidence. `is_new` says whether the model is
@@ -119,11 +113,11 @@ class Answers(NamedTuple):
     def _threshold_for(self, target: float) -> float | None:
         if self.labels.exclusive:
             confidence = self.probabilities.max(axis=1)
-            return coverage_for(confidence, self.judged(0)[1], target).min_confidence
+            return coverage_for(confidence, self.outcomes(0)[1], target).min_confidence
         # A higher threshold drops true tags too, so a few fixed ones share the risk.
         covers = {}
         for threshold in _FOR_TAGS:
-            covered, right = self.judged(threshold)
+            covered, right = self.outcomes(threshold)
             if _passes(right[covered].sum(), covered.sum(), target, len(_FOR_TAGS)):
                 covers[threshold] = covered.sum()
         return max(covers, key=covers.__getitem__, default=None)

@@ -6,15 +6,20 @@ library's sampler to learn from, so the changes come in a fixed order, the most 
 """
 
 import time
+import warnings
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.classifier.dataset import Dataset
+from dvcos_jax.classifier.fit import FitRun, fit
+from dvcos_jax.classifier.pretrained import sharing_encoders
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.progress import say
 from dvcos_jax.settings.estimators import SupervisedSettings
-from dvcos_jax.settings.fields import declared
+from dvcos_jax.settings.fields import POSITIVE, declared
 
 Changes = dict[str, Any]
 # Takes the settings, the most labelled texts and a check of the time, and gives each text's loss.
@@ -46,7 +51,30 @@ class _OutOfTime(Exception):
     pass
 
 
-def searched(settings: SupervisedSettings, stated: Collection[str] = ()) -> list[str]:
+def tune(
+    dataset: Dataset,
+    settings: SupervisedSettings,
+    seed: int,
+    seconds: float,
+    stated: Collection[str] = (),
+) -> Changes:
+    """Does `search`, with cross-validated fits to a sample of the dataset as its trials."""
+    POSITIVE.check("seconds", seconds)
+
+    def trial(changes: Changes, size: int, check_time: Callable[..., None]) -> np.ndarray:
+        # Fine-tuning would take the whole time, and no searched setting changes it.
+        candidate = replace(settings, **changes, fine_tune=False, verbose=False)
+        run = FitRun(seed, callback=check_time, cross_validate=True)
+        with warnings.catch_warnings(action="ignore", category=DvcosWarning):
+            model = fit(dataset.sample(size, seed), candidate, run)
+        assert model.out_of_fold is not None
+        return model.labels.losses(model.out_of_fold)
+
+    with sharing_encoders():
+        return search(settings, trial, len(dataset.labelled), seconds, stated)
+
+
+def searchable(settings: SupervisedSettings, stated: Collection[str] = ()) -> list[str]:
     """Names the settings that a search may change: those at their defaults, and not `stated`."""
     names = ["C"] if settings.vectors is not None else dict.fromkeys(name for name, _ in _LADDERS)
     is_own = {
@@ -68,7 +96,7 @@ def search(
     stated: Collection[str] = (),
 ) -> Changes:
     """Returns a value for each searched setting: the defaults, or values that clearly beat them."""
-    defaults = {name: getattr(settings, name) for name in searched(settings, stated)}
+    defaults = {name: getattr(settings, name) for name in searchable(settings, stated)}
     if not defaults:
         raise DvcosError("Every setting that a search could change is set. Leave some out.")
     trials = _Trials(trial, time.perf_counter() + seconds, settings.verbose)
@@ -129,21 +157,23 @@ class _Trials:
             self._size = min(int(growth * self._size), texts)
             losses = self._run(defaults)
             growth = min(allowed / self._last_seconds, _GROWTH)
-        told = f"Tuning on {self._size:,} of {texts:,} labelled texts. The first loss"
-        say(f"{told} is {losses.mean():#.4g}", self._verbose)
+        sample = f"{self._size:,} of {texts:,} labelled texts"
+        say(f"Tuning on {sample}. The first loss is {losses.mean():#.4g}", self._verbose)
         return losses
 
     def losses(self, candidate: Changes, defaults: Changes) -> np.ndarray | None:
         """Returns `None` for settings that cannot train."""
         if time.perf_counter() + _SLOWER * self._last_seconds > self._deadline:
             raise _OutOfTime
-        told = ", ".join(f"{k}={value}" for k, value in candidate.items() if value != defaults[k])
+        changes = ", ".join(
+            f"{k}={value}" for k, value in candidate.items() if value != defaults[k]
+        )
         try:
             losses = self._run(candidate)
         except DvcosError as error:
-            say(f"  {told}: {error}", self._verbose)
+            say(f"  {changes}: {error}", self._verbose)
             return None
-        say(f"  {told}: {losses.mean():#.4g}", self._verbose)
+        say(f"  {changes}: {losses.mean():#.4g}", self._verbose)
         return losses
 
     def _run(self, candidate: Changes) -> np.ndarray:

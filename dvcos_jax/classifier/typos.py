@@ -172,7 +172,7 @@ def _is_correctable(word: str) -> bool:
 
 
 def _log_likelihoods(scores: np.ndarray, targets: Targets) -> np.ndarray:
-    truth = targets.members.toarray()
+    truth = targets.label_matrix.toarray()
     if targets.softmax:
         logs = truth * special.log_softmax(scores, axis=1)
     else:

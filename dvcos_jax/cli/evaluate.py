@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dvcos_jax.classifier.model import Explanation
+from dvcos_jax.classifier.regression import NumericLabels
 from dvcos_jax.classifier.saved import no_classifier
 from dvcos_jax.classifier.thresholds import check_abstaining
 from dvcos_jax.cli.flags import parse_layout
@@ -25,10 +26,11 @@ from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.data.corpus import read_test
 from dvcos_jax.data.labels import LabelRules
 from dvcos_jax.data.tables import Labelled, as_text
+from dvcos_jax.estimators import open_estimator
+from dvcos_jax.estimators.base import vector_model_of
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.regressor import DocRegressor
-from dvcos_jax.estimators.saved import open_estimator
-from dvcos_jax.estimators.supervised import SupervisedEstimator
+from dvcos_jax.estimators.supervised import SupervisedEstimator, model_of
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.evaluation.protocols import abstaining, confused_pairs
@@ -57,9 +59,9 @@ def evaluate(options: Namespace) -> None:
             f"--min-confidence and --target-accuracy."
         )
     outcomes = protocols.predict(model, _read_test(options.source, options, model))
-    scores = protocols.report(outcomes, model._predictor)
+    scores = protocols.report(outcomes, model_of(model))
     if not isinstance(model, DocRegressor):
-        scores |= abstaining(model._predictor, outcomes, *wanted)
+        scores |= abstaining(model_of(model), outcomes, *wanted)
         scores["confused"] = confused_pairs(outcomes)
     if options.json:
         print(json.dumps(scores))
@@ -88,7 +90,7 @@ def shrink(options: Namespace) -> None:
         if key in before
     ]
     print(format_table([["before", "after", ""], *rows]))
-    if small._predictor is model._predictor:
+    if model_of(small) is model_of(model):
         print("\nThe model was small enough, and is unchanged.")
         return
     if after["ngrams"] == before["ngrams"]:
@@ -99,7 +101,7 @@ def shrink(options: Namespace) -> None:
 
 
 def _sizes(model: SupervisedEstimator, folder: Any) -> dict[str, Any]:
-    vectors = model._vector_model
+    vectors = vector_model_of(model)
     return {
         "megabytes": model_folder.size_of(folder) / 1e6,
         "ngrams": len(vectors.vocabulary),
@@ -135,15 +137,16 @@ def explain(options: Namespace) -> None:
         decimals = 3
     elif options.explained is None:
         found = model.explain(options.query)
-        assert model._predictor.scale is not None
-        decimals = decimals_for(float(np.ptp(model._predictor.scale.knots)), digits=4)
+        labels = model_of(model).labels
+        assert isinstance(labels, NumericLabels)
+        decimals = decimals_for(float(np.ptp(labels.range)), digits=4)
         title = f"{found.score:.{decimals}f}"
     else:
         raise DvcosError(f"{options.model} predicts a number, and has no labels. Leave out --for.")
     if options.json:
         print(json.dumps(found._asdict()))
         return
-    vectors = "(vectors)" if model._predictor.pretrained is None else "(vectors and encoder)"
+    vectors = "(vectors)" if model_of(model).encoder is None else "(vectors and encoder)"
     rows = _explanation_rows(found, options.top, vectors)
     print(f"{title}\n")
     print(format_table([[f"{part:+.{decimals}f}", *rest] for part, *rest in rows], right=1))
@@ -199,11 +202,11 @@ def _open_supervised(options: Namespace) -> DocClassifier | DocRegressor:
 
 def _read_test(source: str, options: Namespace, model: DocClassifier | DocRegressor) -> Labelled:
     """Reads the labelled texts to score, with the columns and the kind of labels of training."""
-    rules = LabelRules.of(model, model._vector_model.columns)
+    rules = LabelRules.of(model, vector_model_of(model).columns)
     layout = parse_layout(options, {**rules.remembered, **rules.to_remember()})
-    labels, scale = model._predictor.labels, model._predictor.scale
-    if scale is None:
+    labels = model_of(model).labels
+    if not isinstance(labels, NumericLabels):
         layout = replace(layout, tagged=not labels.exclusive)
         return read_test(source, layout, labels.classes.tolist())
-    remembered = {"range": scale.knots[[0, -1]].tolist(), **layout.remembered}
+    remembered = {"range": labels.range, **layout.remembered}
     return read_test(source, replace(layout, numeric=True, remembered=remembered))

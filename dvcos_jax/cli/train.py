@@ -13,6 +13,7 @@ import numpy as np
 
 from dvcos_jax.classifier.audit import Suspect
 from dvcos_jax.classifier.pretrained import sharing_encoders
+from dvcos_jax.classifier.saved import open_sources
 from dvcos_jax.cli import output
 from dvcos_jax.cli.flags import CLASSIFIER, as_flags, parse_layout, stated_settings
 from dvcos_jax.cli.reports import format_scores
@@ -25,12 +26,14 @@ from dvcos_jax.data.corpus import read_corpus, read_unlabeled, read_with_rows
 from dvcos_jax.data.labels import typed_labels
 from dvcos_jax.data.seen import SeenError
 from dvcos_jax.data.tables import Corpus
+from dvcos_jax.estimators.base import check_for_training, vector_model_of
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.regressor import DocRegressor
-from dvcos_jax.estimators.supervised import open_sources
+from dvcos_jax.estimators.supervised import audit_corpus, tune_corpus
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.runtime import process
+from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.settings.fields import POSITIVE, declared
 
 _FOR_LABELS = (
@@ -44,7 +47,7 @@ def train(options: Namespace) -> None:
     """Trains, scores and saves a model, while the first process holds a claim on --out."""
     started = time.perf_counter()
     POSITIVE.check("checkpoint_minutes", options.checkpoint_minutes)
-    checkpointing = {"checkpoints": options.out, "checkpoint_minutes": options.checkpoint_minutes}
+    checkpointing = Checkpointing(options.out, options.checkpoint_minutes)
     for name in ("vectors", "encoder"):
         require_apart(options.out, getattr(options, name, None), f"the model that --{name} names")
     with claimed(options.out) if process.is_first() else nullcontext(), sharing_encoders():
@@ -54,7 +57,7 @@ def train(options: Namespace) -> None:
     print(json.dumps(result) if options.json else _format_result(result, options))
 
 
-def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
+def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[str, Any]:
     model = _build_supervised(options)
     if model.vectors is not None and (options.unlabeled or options.transductive):
         raise DvcosError(
@@ -83,7 +86,7 @@ def _train_supervised(options: Namespace, checkpointing: dict[str, Any]) -> dict
     with _without_score(DvcosError, "validation score"):
         scores = {} if folds is None else _validate(model, corpus, folds, checkpointing)
 
-    protocols.fit_corpus(model, corpus, options.transductive, **checkpointing).save(options.out)
+    protocols.fit_corpus(model, corpus, options.transductive, checkpointing).save(options.out)
     say(f"Saved {options.out}", process.is_first())
     with _without_score(SeenError, "score"):
         if corpus.test:
@@ -113,11 +116,11 @@ def _build_estimator(kind: Any, options: Namespace, chosen_by: str) -> Any:
         if name not in declared(kind):
             raise DvcosError(f"`{name}` has no use with {chosen_by}. Leave it out.")
     model = kind.from_preset(options.preset, **settings, verbose=True)
-    model._check_for_training()
+    check_for_training(model)
     return model
 
 
-def _train_vectors(options: Namespace, checkpointing: dict[str, Any]) -> dict[str, Any]:
+def _train_vectors(options: Namespace, checkpointing: Checkpointing) -> dict[str, Any]:
     for name in _FOR_LABELS:
         if getattr(options, name):
             flag = name.replace("_", "-")
@@ -130,8 +133,13 @@ def _train_vectors(options: Namespace, checkpointing: dict[str, Any]) -> dict[st
     corpus = read_unlabeled(sources, parse_layout(options))
     if "text" in corpus.columns:
         say(f"Texts from {listed(corpus.columns['text'])}")
-    model.fit(corpus.unlabeled, ids=corpus.unlabeled_ids, **checkpointing)
-    model._vector_model.columns = corpus.columns
+    model.fit(
+        corpus.unlabeled,
+        ids=corpus.unlabeled_ids,
+        checkpoints=checkpointing.folder,
+        checkpoint_minutes=checkpointing.minutes,
+    )
+    vector_model_of(model).columns = corpus.columns
     model.save(options.out)
     say(f"Saved {options.out}", process.is_first())
     documents = len(corpus.unlabeled)
@@ -142,9 +150,7 @@ def _tune(
     model: DocClassifier | DocRegressor, corpus: Corpus, options: Namespace
 ) -> dict[str, Any]:
     """Gives the model the winning values of the settings that no flag has set."""
-    train, stated = corpus.train, stated_settings(options, CLASSIFIER)
-    arguments = train.texts, train.labels, corpus.unlabeled
-    tuned = model._tune(*arguments, options.tune, train.groups, stated)
+    tuned = tune_corpus(model, corpus, options.tune, stated=stated_settings(options, CLASSIFIER))
     say(_format_winners(tuned))
     return tuned
 
@@ -162,9 +168,9 @@ def _validate(
     model: DocClassifier | DocRegressor,
     corpus: Corpus,
     folds: np.ndarray,
-    checkpointing: dict[str, Any],
+    checkpointing: Checkpointing,
 ) -> dict[str, Any]:
-    scores = protocols.validate(model, corpus, folds, **checkpointing)
+    scores = protocols.validate(model, corpus, folds, checkpointing)
     text = (
         f"RMSE {scores['rmse']:.4g}" if "rmse" in scores else f"accuracy {scores['accuracy']:.2%}"
     )
@@ -211,8 +217,9 @@ def audit(options: Namespace) -> None:
     say(f"Reading {options.source}")
     corpus, header, rows = read_with_rows(options.source, parse_layout(options))
     train = corpus.train
-    unlabeled = corpus.unlabeled if model.vectors is None else None
-    suspects = model.audit(train.texts, train.labels, unlabeled, groups=train.groups)
+    if model.vectors is not None:
+        corpus = replace(corpus, unlabeled=[], unlabeled_ids=[])
+    suspects = audit_corpus(model, corpus)
 
     as_typed = corpus.columns.get("typed_labels") and not (train.tagged or options.numeric)
     typed = typed_labels(list(set(train.labels))) if as_typed else {}

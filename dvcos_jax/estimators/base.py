@@ -1,37 +1,44 @@
-"""What all the estimators share: presets, saving, and the checks on their texts."""
+"""What all the estimators share: presets, saving, and the checks on their settings and texts.
 
+An estimator's public members are its whole interface for users. The command, `evaluation` and the
+experiments reach further by the functions at the end of this module and of `supervised`.
+"""
+
+import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import TransformerTags
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from dvcos_jax.classifier.saved import Saved, open_saved
+from dvcos_jax.classifier.dataset import width_of
+from dvcos_jax.classifier.model import Model
+from dvcos_jax.classifier.saved import Saved, open_pickled
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.arguments import Texts, as_many_texts, remembered_columns
-from dvcos_jax.data.tables import COLUMN_BREAK
-from dvcos_jax.docvec.checkpoints import Checkpointing
-from dvcos_jax.docvec.model import Neighbour, Stored, VectorModel, cosines, warn_of_unknown
+from dvcos_jax.docvec.model import Neighbour, VectorModel, cosines, warn_of_unknown
 from dvcos_jax.docvec.training import objective_of
+from dvcos_jax.migrations.classifier import upgrade_estimator
 from dvcos_jax.runtime import process
+from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.resources import explaining_exhaustion, one_blas_thread
 from dvcos_jax.settings.estimators import VectorSettings, is_generator, preset_settings
-from dvcos_jax.settings.fields import FACTOR, POSITIVE, declared, whole
+from dvcos_jax.settings.fields import FACTOR, POSITIVE, declared, frozen, whole
 
-_FITTED = ("_vector_model", "_predictor", "loss_curve_", "classes_")
+NO_CHECKPOINTS = Checkpointing()
+_FITTED = ("_vector_model", "_model", "loss_curve_", "classes_")
+Estimator = TypeVar("Estimator", bound="DocEstimator")
 
 
 class DocEstimator(VectorSettings, BaseEstimator):
     """The base of every estimator. Once fitted, it holds a `VectorModel`."""
 
-    _stage = None  # See `Checkpointing`. Validation names its own.
     _KIND: ClassVar[str]
 
     @classmethod
@@ -85,7 +92,7 @@ class DocEstimator(VectorSettings, BaseEstimator):
         check_is_fitted(self)
         self._check_settings()
         if process.is_first():
-            model_folder.save(folder, self._KIND, *self._to_stored())
+            model_folder.save(folder, self._KIND, *self._saved().to_stored())
             model_folder.discard_checkpoints(folder)
 
     @property
@@ -104,23 +111,16 @@ class DocEstimator(VectorSettings, BaseEstimator):
         """Pickles the parameters and the stored form, which name none of our inner classes."""
         state = {name: x for name, x in vars(self).items() if name not in _FITTED}
         if "_vector_model" in vars(self):
-            model = self._vector_model
-            similarity = model.embedding and model.embedding.similarity
-            own_code = model.vocabulary.tokenizer, similarity and similarity.function
-            state["_stored"] = *self._to_pickled(), *own_code
+            state["_stored"] = Saved({}, *self._fitted_parts()).to_pickled(self._KIND)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Opens a pickle. Those of formats 1 and 2 hold the trained parts themselves."""
-        if "_encoder" in state:  # format 1's name
-            state["_vector_model"] = state.pop("_encoder")
+        state = upgrade_estimator(state)
         stored = state.pop("_stored", None)
         super().__setstate__(state)
         if stored is not None:
-            fields, arrays, tokenizer, objective = stored
-            model_folder.check_version("This pickle", fields)
-            contents = model_folder.Contents(Path("this pickle"), fields, arrays)
-            self._from_pickled(open_saved(contents, tokenizer, objective), fields)
+            _, vector_model, model = open_pickled(*stored)
+            self._keep(vector_model, model)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -140,44 +140,16 @@ class DocEstimator(VectorSettings, BaseEstimator):
     def _label_of(self, row: int) -> Any:
         return None
 
-    def _seed(self) -> int:
-        """Returns the seed of one fit. A generator gives a new one at each call."""
-        if isinstance(self.random_state, np.random.Generator):
-            return int(self.random_state.integers(2**31))
-        if isinstance(self.random_state, np.random.RandomState | None):
-            return int(check_random_state(self.random_state).randint(2**31))
-        return int(self.random_state)
-
-    def _check_for_training(self) -> None:
-        """Also bounds the factors. A saved model opens whatever they were."""
-        for name in ("C", "alpha", "l2", "negatives"):
-            if isinstance(value := getattr(self, name, None), Real):
-                FACTOR.check(name, value)
-        self._check_settings()
-
-    def _training_texts(self, X: Texts, checkpointing: Checkpointing) -> Sequence[str]:
-        """Checks all that can be checked before a fit, and returns the texts of `X`."""
-        self._check_for_training()
-        POSITIVE.check("checkpoint_minutes", checkpointing.minutes)
-        if checkpointing.folder is not None and process.is_first():
-            model_folder.check_destination(checkpointing.folder)
-        if callable(self.objective):
-            objective_of(self)  # A faulty function is refused before the long work.
-        texts = as_many_texts(X, "X")
-        if not texts:
-            raise DvcosError("The corpus is empty: X has no texts. Give some texts to train on.")
-        return texts
-
     def _new_texts(self, X: Texts) -> Sequence[str]:
         """Returns the texts to predict for. Of a data frame, it takes the columns of training."""
         if "_vector_model" not in vars(self):  # scikit-learn's check would slow one prediction.
             check_is_fitted(self)
         self._check_settings()
         texts = as_many_texts(remembered_columns(X, self._vector_model.columns, "X"), "X")
-        trained, given = self._text_width(), width_of(texts)
-        if given > 1 and trained not in (given, None) and _has_columns(X):
+        trained, width = self._text_width(), width_of(texts)
+        if width > 1 and trained not in (width, None) and _has_columns(X):
             raise DvcosError(
-                f"Each row of X has {given} columns, and training had {trained}. "
+                f"Each row of X has {width} columns, and training had {trained}. "
                 f"Give only the columns of the texts."
             )
         return texts
@@ -188,14 +160,14 @@ class DocEstimator(VectorSettings, BaseEstimator):
         if getattr(text, "ndim", 0) == 1:  # a row of a data frame, or an array
             text = list(text)
         trained = self._text_width()
-        given = len(text) if isinstance(text, list | tuple) else 1
-        if given > 1 and trained is None:
-            message = f"The {given} strings are joined, as the columns of one text."
+        width = len(text) if isinstance(text, list | tuple) else 1
+        if width > 1 and trained is None:
+            message = f"The {width} strings are joined, as the columns of one text."
             warnings.warn(message, DvcosWarning, stacklevel=3)
-        elif given not in (1, trained):
+        elif width not in (1, trained):
             row = f", or a row of {trained} columns" if trained and trained > 1 else ""
             raise DvcosError(
-                f"`text` is a list of {given}, and must be one string{row}. Make a call for each "
+                f"`text` is a list of {width}, and must be one string{row}. Make a call for each "
                 f"text."
             )
         return self._new_texts([text])[0]
@@ -203,44 +175,70 @@ class DocEstimator(VectorSettings, BaseEstimator):
     def _text_width(self) -> int | None:
         return self._vector_model.width or len(self._vector_model.columns.get("text", ())) or None
 
-    def _with_vector_model(self, model: VectorModel) -> Self:
-        self._vector_model = model
-        self.loss_curve_ = model.losses
+    def _keep(self, vector_model: VectorModel, model: Model | None = None) -> Self:
+        """Takes the result of a fit."""
+        self._vector_model, self.loss_curve_ = vector_model, vector_model.losses
         return self
 
-    def _plain_settings(self) -> dict[str, Any]:
-        """Returns the settings that are data rather than functions, under their public names."""
-        settings = {
-            name: value.item() if isinstance(value, np.generic) else value
-            for name, value in self.get_params(deep=False).items()
-            if name != "tokenizer" and not callable(value)
-        }
-        if is_generator(self.random_state):  # The vectors' settings keep the drawn seed.
-            settings["random_state"] = None
-        return settings
+    def _fitted_parts(self) -> tuple[VectorModel, Model | None]:
+        return self._vector_model, None
 
-    def _to_stored(self) -> Stored:
-        fields, arrays = self._vector_model.to_stored()
-        return {"settings": self._plain_settings(), **fields}, arrays
-
-    def _to_pickled(self) -> Stored:
-        fields, arrays = self._vector_model.to_stored()
-        fields |= {"settings": {}, "settled": self._vector_model.settled}
-        return model_folder.header(self._KIND) | fields, arrays
-
-    def _from_pickled(self, saved: Saved, fields: dict[str, Any]) -> None:
-        saved.vector_model.settled = fields["settled"]
-        self._with_vector_model(saved.vector_model)
+    def _saved(self) -> Saved:
+        return Saved(plain_settings(self), *self._fitted_parts())
 
 
-def width_of(texts: Sequence[str]) -> int:
-    """Returns how many columns each text joins. A few texts may hold the joining mark by chance."""
-    return 1 + min((text.count(COLUMN_BREAK) for text in texts[:20]), default=0)
+def vector_model_of(estimator: DocEstimator) -> VectorModel:
+    """Returns a fitted estimator's vocabulary, n-gram vectors and training documents."""
+    return estimator._vector_model
 
 
-def _has_columns(X: Any) -> bool:
-    """Tells rows of several strings from plain texts that happen to hold the joining mark."""
-    return not isinstance(X[0], str) if isinstance(X, Sequence) else getattr(X, "ndim", 2) > 1
+def restore(kind: Callable[..., Estimator], saved: Saved) -> Estimator:
+    """Makes a fitted estimator of what `open_saved` gives."""
+    estimator = kind(**saved.settings)._keep(saved.vector_model, saved.model)
+    estimator._check_settings()
+    return estimator
+
+
+def check_for_training(estimator: DocEstimator) -> None:
+    """Checks the settings, and bounds the factors. A saved model opens whatever those were."""
+    for name in ("C", "alpha", "l2", "negatives"):
+        if isinstance(value := getattr(estimator, name, None), Real):
+            FACTOR.check(name, value)
+    estimator._check_settings()
+
+
+def training_settings(
+    estimator: DocEstimator, checkpointing: Checkpointing = NO_CHECKPOINTS
+) -> Any:
+    """Checks all that can be checked before a fit, and returns a frozen copy of the settings."""
+    check_for_training(estimator)
+    POSITIVE.check("checkpoint_minutes", checkpointing.minutes)
+    if checkpointing.folder is not None and process.is_first():
+        model_folder.check_destination(checkpointing.folder)
+    if callable(estimator.objective):
+        objective_of(estimator)  # A faulty function is refused before the long work.
+    return frozen(estimator)
+
+
+def plain_settings(estimator: DocEstimator) -> dict[str, Any]:
+    """Returns the settings that are data rather than functions, as JSON can hold them."""
+    settings = {}
+    for name, value in estimator.get_params(deep=False).items():
+        if name != "tokenizer" and not callable(value):
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
+            settings[name] = value.item() if isinstance(value, np.generic) else value
+    if is_generator(estimator.random_state):  # The vectors' settings keep the drawn seed.
+        settings["random_state"] = None
+    return settings
+
+
+def draw_seed(settings: VectorSettings) -> int:
+    """Returns the seed of one fit. A generator gives a new one at each call."""
+    if isinstance(settings.random_state, np.random.Generator):
+        return int(settings.random_state.integers(2**31))
+    if isinstance(settings.random_state, np.random.RandomState | None):
+        return int(check_random_state(settings.random_state).randint(2**31))
+    return int(settings.random_state)
 
 
 @contextmanager
@@ -249,3 +247,8 @@ def fitting() -> Iterator[None]:
     remedy = "Lower `dimensions`, `max_ngram` or `max_vocabulary`, or use fewer texts."
     with one_blas_thread(), explaining_exhaustion(remedy):
         yield
+
+
+def _has_columns(X: Any) -> bool:
+    """Tells rows of several strings from plain texts that happen to hold the joining mark."""
+    return not isinstance(X[0], str) if isinstance(X, Sequence) else getattr(X, "ndim", 2) > 1

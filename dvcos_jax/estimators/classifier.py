@@ -1,28 +1,22 @@
 """`DocClassifier`: texts to labels."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import compress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from dvcos_jax.classifier.dataset import Given, as_weights
-from dvcos_jax.classifier.model import Explanation, Prediction, Predictor
+from dvcos_jax.classifier.classification import ClassLabels
+from dvcos_jax.classifier.model import Explanation, Model, Prediction
+from dvcos_jax.classifier.saved import Saved
 from dvcos_jax.classifier.thresholds import Answers, Coverage, check_abstaining
-from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.data import tables
+from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.arguments import Texts
-from dvcos_jax.docvec.model import Stored
-from dvcos_jax.estimators import plots
+from dvcos_jax.docvec.model import VectorModel
 from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.settings.estimators import ClassifierSettings
 from dvcos_jax.settings.fields import Rule, documented, whole
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class _SecondColumn(str):
@@ -44,7 +38,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
 
     It sees a text in three ways: as a bag of n-grams weighted by Naive Bayes, as the TF-IDF of its
     words and their letters, and as a document vector (see `DocVectorizer`). An `encoder` is a
-    fourth. A logistic regression reads each view, and a stack that is fitted to held-out texts
+    fourth. A logistic regression reads each, and a stack that is fitted to held-out texts
     weighs and calibrates their scores.
 
     Example:
@@ -66,17 +60,16 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
     def decision_function(self, X: Texts) -> np.ndarray:
         """Returns scores `[texts, classes]`; for two exclusive classes, the second's log odds."""
         texts = self._new_texts(X)
-        scores = self._predictor.scores(texts, self.backend, self.verbose)
-        two_classes = self._predictor.labels.exclusive and scores.shape[1] == 1
-        return scores[:, 0] if two_classes else scores
+        scores = self._model.scores(texts, self.backend, self.verbose)
+        return scores[:, 0] if self._labels.is_binary else scores
 
     def predict_proba(self, X: Texts) -> np.ndarray:
         """Returns probabilities `[texts, classes]`. A text with nothing known gets the prior."""
-        return self._probabilities(self._new_texts(X))
+        return self._outputs(self._new_texts(X))
 
     def predict(self, X: Texts) -> np.ndarray:
         """Returns each text's likeliest label, or its tags in the form that `fit` was given."""
-        found, labels = self.predict_proba(X), self._predictor.labels
+        found, labels = self.predict_proba(X), self._labels
         return labels.decode(labels.choose(found))
 
     def predict_top(
@@ -90,7 +83,7 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         whole(1).or_else(None).check("k", k)
         Rule(lambda x: 0 <= x <= 1, "from 0 to 1").check("min_confidence", min_confidence)
         texts = self._new_texts(X)
-        return self._predictor.predictions(texts, k, min_confidence, self.backend, self.verbose)
+        return self._model.predict_top(texts, k, min_confidence, self.backend, self.verbose)
 
     def coverage(
         self,
@@ -113,15 +106,11 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         if (min_confidence is None) == (target_accuracy is None):
             raise DvcosError("Give either `min_confidence` or `target_accuracy`.")
         check_abstaining(min_confidence, target_accuracy)
-        texts = self._new_texts(X)
-        truth, labelled = self._truth(y, len(texts))
-        scored = self._unseen(texts, labelled)
-        texts = tables.taken(texts, scored.rows)
-        tags = [truth[row] or () for row in scored.rows]
-        answers = Answers(self._predictor.labels, self._probabilities(texts), tags)
+        scored = self._score_texts(X, y)
+        answers = Answers(self._labels, scored.outputs, scored.truth)
         if target_accuracy is None:
             return answers.at(min_confidence or 0)
-        return answers.promised(target_accuracy, texts, scored.is_new)
+        return answers.for_accuracy(target_accuracy, scored.texts, scored.is_new)
 
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
         """Returns the share of labelled texts whose label, or whole set of tags, is right.
@@ -129,65 +118,36 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         Labels are matched as the command matches them, so 2 is right where the model has "2".
         Texts whose labels the model has learnt are left out, unless all are such.
         """
-        texts, labels = self._new_texts(X), self._predictor.labels
-        truth, labelled = self._truth(y, len(texts))
-        scored = self._unseen(texts, labelled).rows
-        chosen = labels.choose(self._probabilities(tables.taken(texts, scored)))
-        classes, pairs = labels.classes.tolist(), zip(scored, chosen, strict=True)
-        right = [set(truth[row] or ()) == set(compress(classes, own)) for row, own in pairs]
-        weights = None if sample_weight is None else as_weights(sample_weight, len(truth))[scored]
-        if weights is not None and not weights.any():
-            raise DvcosError("Every labelled text has a sample_weight of zero. Raise some.")
-        return float(np.average(right, weights=weights))
+        scored = self._score_texts(X, y, sample_weight)
+        _, right = Answers(self._labels, scored.outputs, scored.truth).outcomes(threshold=0)
+        return float(np.average(right, weights=scored.weights))
 
     def explain(self, text: str, label: Any = None) -> Explanation:
         """Splits the text's score for `label`, by default the likeliest, into its parts."""
         text = self._one_text(text)
-        return self._predictor.explain(text, label, self.backend)
+        return self._model.explain(text, label, self.backend)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _probabilities(self, texts: Sequence[str]) -> np.ndarray:
-        scores = self._predictor.scores(texts, self.backend, self.verbose)
-        return self._predictor.probabilities(scores)
+    @property
+    def _labels(self) -> ClassLabels:
+        assert isinstance(self._model.labels, ClassLabels)
+        return self._model.labels
 
-    def _truth(self, y: Any, texts: int) -> tuple[list[list[Any] | None], list[int]]:
-        """Returns each text's labels, and the rows that can be scored."""
-        truth = self._predictor.labels.truth(y, texts, self._vector_model.columns, self)
-        scored = [row for row, tags in enumerate(truth) if tags is not None]
-        if not scored:
-            raise DvcosError("No text has a label. Score some labelled texts.")
-        if skipped := len(truth) - len(scored):
-            message = f"{skipped:,} of {len(truth):,} texts have no label, and are not scored."
-            warnings.warn(message, DvcosWarning, stacklevel=3)
-        return truth, scored
-
-    def _class_shifts(self, given: Given) -> np.ndarray:
-        return given.class_shifts(self.class_weight)
-
-    def _drawn(self, X: Texts | None, y: Any) -> "Figure":
-        if X is None:
-            return plots.draw_classifier(self._predictor, None, [])
-        texts = self._new_texts(X)
-        truth, labelled = self._truth(y, len(texts))
-        rows = self._unseen(texts, labelled).rows
-        found = self._probabilities(tables.taken(texts, rows))
-        return plots.draw_classifier(self._predictor, found, [truth[row] for row in rows])
-
-    def _with_predictor(self, predictor: Predictor) -> Self:
-        classes = self.classes_ = predictor.labels.classes
-        if predictor.labels.form == "matrix" and classes.dtype.kind == "U" and len(classes) == 2:
+    def _keep(self, vector_model: VectorModel, model: Model | None = None) -> Self:
+        super()._keep(vector_model, model)
+        classes = self.classes_ = self._labels.classes
+        if self._labels.form == "matrix" and classes.dtype.kind == "U" and len(classes) == 2:
             self.classes_ = np.array([classes[0].item(), _SecondColumn(classes[1])], object)
-        return super()._with_predictor(predictor)
+        return self
 
-    def _to_stored(self) -> Stored:
-        fields, arrays = super()._to_stored()
+    def _saved(self) -> Saved:
+        saved = super()._saved()
         if isinstance(self.class_weight, Mapping):  # as pairs, since JSON's keys are all strings
-            meant_by = self._predictor.labels.meant_by
-            given = {meant_by(label): float(w) for label, w in self.class_weight.items()}
-            pairs = [[label, given[label]] for label in fields["labels"] if label in given]
-            fields["settings"]["class_weight"] = pairs
-        return fields, arrays
+            weights = {self._labels.meant_by(x): float(w) for x, w in self.class_weight.items()}
+            classes = self._labels.classes.tolist()
+            saved.settings["class_weight"] = [[x, weights[x]] for x in classes if x in weights]
+        return saved

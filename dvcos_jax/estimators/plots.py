@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.classifier.model import Predictor
-from dvcos_jax.classifier.targets import confusion_counts, membership
+from dvcos_jax.classifier.classification import ClassLabels, confusion_counts
+from dvcos_jax.classifier.model import Model
+from dvcos_jax.classifier.targets import Labels
 from dvcos_jax.classifier.thresholds import coverage_curve
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.docvec.model import VectorModel
 
 if TYPE_CHECKING:
@@ -26,56 +28,66 @@ def draw_vectorizer(model: VectorModel) -> "Figure":
     return _draw(model, np.full(len(model.documents.vectors), -1), [], [])
 
 
-def draw_classifier(model: Predictor, found: np.ndarray | None, labelled: list[Any]) -> "Figure":
-    """Draws a classifier's vectors, losses, confusion matrix and accuracy against coverage.
+def draw_model(model: Model, outputs: np.ndarray | None, truth: list[Any]) -> "Figure":
+    """Draws a model's vectors by label, its losses, and how its `outputs` meet the `truth`.
 
-    The last two are those of the probabilities `found` for some `labelled` texts if they are given,
-    and else those of the held-out training texts. Tags have no such curve, since a threshold
-    changes a text's answer, and not only whether it gets one.
+    Without `outputs`, it draws the outcomes of the held-out training texts.
+    """
+    labels = model.labels
+    title = _HELD_OUT if outputs is None else f"{len(outputs):,} given texts"
+    if isinstance(labels, ClassLabels):
+        panels = _class_panels(labels, outputs, truth, title)
+    else:
+        panels = _number_panels(labels, outputs, truth, title)
+    if not panels:
+        model.require_whole("training texts to draw")
+    matrix, shades = labels.label_matrix, np.full(len(model.vector_model.documents.vectors), -2)
+    labelled = np.flatnonzero(np.diff(matrix.indptr))
+    if len(labelled):  # A text with several tags takes the colour of its commonest.
+        commonest = sparse.csr_array(matrix * matrix.sum(axis=0)[None, :]).argmax(axis=1)
+        shades[labelled] = commonest[labelled]
+    return _draw(model.vector_model, shades, list(map(str, labels.classes.tolist())), panels)
+
+
+def _class_panels(
+    labels: ClassLabels, found: np.ndarray | None, truth: list[Any], title: str
+) -> list[Panel]:
+    """Returns the confusion matrix, and accuracy against coverage.
+
+    Tags have no such curve, since a threshold changes a text's answer, and not only whether it gets
+    one.
     """
     from dvcos_jax.metrics import plots
 
-    classes = model.labels.classes.tolist()
-    counts, outcomes, title = model.confusion, model.held_out, _HELD_OUT
+    classes, counts, outcomes = labels.classes.tolist(), labels.confusion, labels.outcomes
     if found is not None:
-        classes += sorted({tag for tags in labelled for tag in tags} - set(classes), key=str)
+        classes += sorted({tag for tags in truth for tag in tags} - set(classes), key=str)
         found = np.pad(found, [(0, 0), (0, len(classes) - found.shape[1])])
-        counts = confusion_counts(membership(labelled, classes), found)
+        counts = confusion_counts(label_matrix(truth, classes), found)
         top = found.argmax(axis=1).tolist()
-        right = [classes[place] in tags for place, tags in zip(top, labelled, strict=True)]
-        outcomes, title = np.stack([found.max(axis=1), right]), f"{len(found):,} given texts"
+        right = [classes[place] in tags for place, tags in zip(top, truth, strict=True)]
+        outcomes = np.stack([found.max(axis=1), right])
     panels: list[Panel] = []
     if counts.nnz:
-        by = "" if model.labels.exclusive else ", by true tag and likeliest tag"
+        by = "" if labels.exclusive else ", by true tag and likeliest tag"
         names = list(map(str, classes))
         panels.append(partial(plots.draw_confusion, counts=counts, names=names, title=title + by))
-    if outcomes is not None and outcomes.size and model.labels.exclusive:
+    if outcomes is not None and outcomes.size and labels.exclusive:
         curve = np.array(coverage_curve(outcomes[0], outcomes[1], _POINTS_ON_A_CURVE))
         panels.append(partial(plots.draw_coverage, curve=curve, title=title))
-    return _draw_supervised(model, panels)
+    return panels
 
 
-def draw_regressor(model: Predictor, given: np.ndarray | None) -> "Figure":
-    """Draws a regressor's vectors, its losses, and predicted against true numbers `[2, texts]`."""
+def _number_panels(
+    labels: Labels, found: np.ndarray | None, truth: list[Any], title: str
+) -> list[Panel]:
+    """Returns predicted against true numbers."""
     from dvcos_jax.metrics import plots
 
-    pairs, title = model.held_out, _HELD_OUT
-    if given is not None:
-        pairs, title = given, f"{given.shape[1]:,} given texts"
+    pairs = labels.outcomes if found is None else np.stack([found, truth])
     if pairs is None or not pairs.size:
-        return _draw_supervised(model, [])
-    return _draw_supervised(model, [partial(plots.draw_numbers, pairs=pairs, title=title)])
-
-
-def _draw_supervised(model: Predictor, panels: list[Panel]) -> "Figure":
-    if not panels:
-        model.require_whole("training texts to draw")
-    members, shades = model.members, np.full(len(model.vector_model.documents.vectors), -2)
-    labelled = np.flatnonzero(np.diff(members.indptr))
-    if len(labelled):  # A text with several tags takes the colour of its commonest.
-        commonest = sparse.csr_array(members * members.sum(axis=0)[None, :]).argmax(axis=1)
-        shades[labelled] = commonest[labelled]
-    return _draw(model.vector_model, shades, list(map(str, model.labels.classes.tolist())), panels)
+        return []
+    return [partial(plots.draw_numbers, pairs=pairs, title=title)]
 
 
 def _draw(model: VectorModel, shades: np.ndarray, known: list[str], more: list[Panel]) -> "Figure":

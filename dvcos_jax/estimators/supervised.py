@@ -1,141 +1,60 @@
-"""What the classifier and the regressor share: the steps of a fit, and the work around one."""
+"""What the classifier and the regressor share: `fit`, `audit`, `tune`, `shrink` and `plot`."""
 
-import os
 import tempfile
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
-from functools import reduce
-from operator import or_
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dvcos_jax.classifier import fit
-from dvcos_jax.classifier.audit import CrossValidated, Suspect
-from dvcos_jax.classifier.dataset import Given, Plan, plan_fit, plan_to_cross_validate, read_given
-from dvcos_jax.classifier.encoder import encode_training
-from dvcos_jax.classifier.fit import Reused
-from dvcos_jax.classifier.model import Predictor
-from dvcos_jax.classifier.pretrained import open_encoder, sharing_encoders
-from dvcos_jax.classifier.saved import Saved, open_saved
+from dvcos_jax.classifier.audit import Suspect, audit
+from dvcos_jax.classifier.dataset import read_arguments, read_corpus_rows
+from dvcos_jax.classifier.fit import FitRun, fit
+from dvcos_jax.classifier.model import Model
 from dvcos_jax.classifier.shrink import shrink_model
-from dvcos_jax.classifier.tune import search
-from dvcos_jax.classifier.typos import fit_spelling
-from dvcos_jax.common import arrays as packing
+from dvcos_jax.classifier.tune import tune
 from dvcos_jax.common import model_folder
-from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
-from dvcos_jax.common.progress import say
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data import tables
-from dvcos_jax.data.arguments import Texts, column_names
-from dvcos_jax.data.seen import UNKNOWN, Scored, Seen
-from dvcos_jax.docvec.checkpoints import Checkpointing
-from dvcos_jax.docvec.model import Documents, Stored, VectorModel
-from dvcos_jax.docvec.training import Callback, train_vectors
-from dvcos_jax.estimators import base
-from dvcos_jax.settings.estimators import SupervisedSettings, VectorSettings
+from dvcos_jax.data.arguments import Texts, as_weights
+from dvcos_jax.data.tables import Corpus
+from dvcos_jax.docvec.model import VectorModel
+from dvcos_jax.docvec.training import Callback
+from dvcos_jax.estimators import plots
+from dvcos_jax.estimators.base import (
+    NO_CHECKPOINTS,
+    DocEstimator,
+    draw_seed,
+    fitting,
+    training_settings,
+)
+from dvcos_jax.runtime.checkpoints import Checkpointing
+from dvcos_jax.settings.estimators import SupervisedSettings
 from dvcos_jax.settings.fields import POSITIVE, declared
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from dvcos_jax.bert.encoder import TextEncoder
 
+class ScoredTexts(NamedTuple):
+    """Those of some labelled texts that may be scored, with the model's `outputs` for them."""
 
-# FROM estimators.reusing: Opens what a fit is built on: the `encoder`, and `vectors` that it does
-# not move.
-
-# Every other setting of the vectors was settled when they were trained.
-_STILL_FREE = ("tokenizer", "max_vocabulary", "keep_texts", "backend", "random_state", "verbose")
-
-
-class Sources(NamedTuple):
-    """The parts that were trained before a fit."""
-
-    encoder: "TextEncoder | None"
-    reused: Reused | None
-
-    @property
-    def seen(self) -> Seen:
-        """What they have seen, which the new model inherits."""
-        parts = [part.seen for part in self if part is not None]
-        return reduce(or_, parts, Seen())
-
-    def for_texts(self, texts: Sequence[str]) -> "Sources":
-        """Drops an encoder that cannot read the texts, and says so."""
-        if self.encoder is None or not (why := self.encoder.why_unreadable(texts)):
-            return self
-        warnings.warn(f"{why} This model goes on without the encoder.", DvcosWarning, stacklevel=3)
-        return self._replace(encoder=None)
-
-
-def open_sources(settings: SupervisedSettings, stated: Collection[str] = ()) -> Sources:
-    """Opens both. Reused vectors bring their model's encoder, unless another is named.
-
-    A setting at its default differs from the vectors' only if it was `stated`.
-    """
-    reused, name = _open_vectors(settings, stated), settings.encoder
-    if name is None and reused is not None and reused.has_encoder:
-        name = settings.vectors
-    return Sources(None if name is None else open_encoder(name, settings.fine_tune), reused)
-
-
-def _open_vectors(settings: SupervisedSettings, stated: Collection[str]) -> Reused | None:
-    if (folder := settings.vectors) is None:
-        return None
-    contents = model_folder.load(folder)
-    if contents.fields.get("kind") == model_folder.MULTITASK:
-        raise DvcosError(f"{folder} is a multitask model. Give it as `encoder`, not as `vectors`.")
-    _require_same_tokenizer(folder, contents.fields.get("tokenizer"), settings)
-    objective = settings.objective if callable(settings.objective) else None
-    trained, model, predictor = open_saved(contents, settings.tokenizer, objective)
-    if model.embedding is None:
-        raise DvcosError(f"{folder} has no vectors. Give `vectors` a model that has some.")
-    defaults = {n: x.default for n, x in declared(VectorSettings).items() if n not in _STILL_FREE}
-    settled = {name: trained.get(name, default) for name, default in defaults.items()}
-    if objective is not None:  # `open_saved` has checked it, and a function is never saved.
-        del settled["objective"]
-    for name, theirs in settled.items():
-        own = getattr(settings, name)
-        if own != theirs and (own != defaults[name] or name in stated):
-            raise DvcosError(
-                f"`{name}` is {own!r}, and the vectors in {folder} were trained with {theirs!r}. "
-                f"They do not train again, so leave it out."
-            )
-    if predictor is None:
-        seen = UNKNOWN if model.prints is None else Seen.of_fingerprints(model.prints)
-        return Reused(model, settled, seen.without_labels(), False)
-    # Labels reach the vectors through their weights, and through the choice of what a shrink keeps.
-    has_learnt = predictor.is_shrunk or (model.embedding.weights != 1).any()
-    seen = predictor.seen if has_learnt else predictor.seen.without_labels()
-    return Reused(model, settled, seen, predictor.pretrained is not None)
-
-
-def _require_same_tokenizer(
-    folder: model_folder.Folder, trained: str | None, settings: SupervisedSettings
-) -> None:
-    given = settings.tokenizer and function_name(settings.tokenizer)
-    if trained != given:
-        theirs, ours = (name or "the built-in one" for name in (trained, given))
-        raise DvcosError(
-            f"The vectors in {folder} were trained with another tokenizer: {theirs}, and not "
-            f"{ours}. In Python, give the same `tokenizer`; or train new vectors."
-        )
-
-
-# FROM estimators.supervised:
-
-_NO_CHECKPOINTS = Checkpointing(None, 5)
+    texts: Sequence[str]
+    truth: list[Any]  # see `Labels.truth`
+    outputs: np.ndarray
+    weights: np.ndarray | None
+    is_new: bool  # whether the model is known not to have learnt their labels
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
-    """The base of `DocClassifier` and `DocRegressor`. Once fitted, it holds a `Predictor`."""
+class SupervisedEstimator(SupervisedSettings, DocEstimator):
+    """The base of `DocClassifier` and `DocRegressor`. Once fitted, it holds a `Model`."""
 
-    @base.fitting()
+    @fitting()
     def fit(
         self,
         X: Texts,
@@ -163,17 +82,13 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
           sample_weight: how much each text's label counts, relative to the others'. A text of
             weight 0 is left out altogether.
         """
-        checkpointing = Checkpointing(checkpoints, checkpoint_minutes, self._stage)
-        given = self._given(X, y, unlabeled, checkpointing, groups, ids, sample_weight)
-        seed = self._seed()
-        shifts = self._class_shifts(given)
-        sources = open_sources(self).for_texts(given.texts)
-        plan = plan_fit(given, self, seed, sources.seen, sources.encoder is not None)
-        if sources.encoder is None and self.encoder is None and self._stage is None:
-            fit.suggest_encoder(plan, self.verbose)
-        predictor, _ = self._trained(given, sources, plan, shifts, seed, callback, checkpointing)
-        predictor.vector_model.columns = column_names(X, y)
-        return self._with_predictor(predictor)
+        checkpointing = Checkpointing(checkpoints, checkpoint_minutes)
+        settings = training_settings(self, checkpointing)
+        dataset = read_arguments(
+            X, y, unlabeled, settings, self._numeric, groups, ids, sample_weight
+        )
+        model = fit(dataset, settings, FitRun(draw_seed(settings), callback, checkpointing))
+        return self._keep(model.vector_model, model)
 
     def familiarity(self, X: Texts) -> np.ndarray:
         """Returns a number from 0 to 1 for each text, which is low where it is unlike every class.
@@ -182,9 +97,7 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         texts that are like the training texts fall below 0.05.
         """
         texts = self._new_texts(X)
-        return self._predictor.familiarities(
-            self._predictor.read(texts, self.backend, self.verbose)
-        )
+        return self._model.familiarities(self._model.infer(texts, self.backend, self.verbose))
 
     def plot(self, X: Texts | None = None, y: Any = None) -> "Figure":
         """Draws the vectors by label, the loss curve, and how well `y` is predicted from `X`.
@@ -195,9 +108,12 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         check_is_fitted(self)
         if (X is None) != (y is None):
             raise DvcosError("Give `plot` both texts and labels, or neither.")
-        return self._drawn(X, y)
+        if X is None:
+            return plots.draw_model(self._model, None, [])
+        scored = self._score_texts(X, y)
+        return plots.draw_model(self._model, scored.outputs, scored.truth)
 
-    @base.fitting()
+    @fitting()
     def audit(
         self,
         X: Texts,
@@ -208,13 +124,14 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
     ) -> list[Suspect]:
         """Ranks the labelled texts by doubt about their labels, the most doubtful first.
 
-        Each text is judged by regressions that saw neither its label nor those of its copies and
+        Each text is scored by regressions that saw neither its label nor those of its copies and
         its group. It takes about as long as a fit, needs none before it, and changes nothing here.
         """
-        given = self._given(X, y, unlabeled, _NO_CHECKPOINTS, groups)
-        found = self._cross_validated(given, self._seed(), None).suspects()
-        return [suspect._replace(row=given.rows[suspect.row]) for suspect in found]
+        settings = training_settings(self)
+        dataset = read_arguments(X, y, unlabeled, settings, self._numeric, groups)
+        return audit(dataset, settings, draw_seed(settings))
 
+    @fitting()
     def tune(
         self,
         X: Texts,
@@ -229,33 +146,9 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         Only settings that are at their defaults are searched, and they change only for a clearly
         lower loss on held-out texts. Call `fit` afterwards.
         """
-        return self._tune(X, y, unlabeled, seconds, groups)
-
-    @base.fitting()
-    def _tune(
-        self,
-        X: Texts,
-        y: Any,
-        unlabeled: Texts | None,
-        seconds: float,
-        groups: Iterable[Any] | None,
-        stated: Collection[str] = (),
-    ) -> dict[str, Any]:
-        POSITIVE.check("seconds", seconds)
-        given = self._given(X, y, unlabeled, _NO_CHECKPOINTS, groups)
-        seed = self._seed()
-
-        def trial(changes: dict[str, Any], size: int, check_time: Callable[..., None]) -> Any:
-            # Fine-tuning would take the whole time, and no searched setting changes it.
-            model = copy(self).set_params(**changes, fine_tune=False, verbose=False)
-            model._check_settings()
-            with warnings.catch_warnings(action="ignore", category=DvcosWarning):
-                return model._cross_validated(given.sample(size, seed), seed, check_time).losses()
-
-        with sharing_encoders():
-            chosen = search(self, trial, int(given.labelled.sum()), seconds, stated)
-        self.set_params(**chosen)
-        return {name: x for name, x in chosen.items() if x != declared(self)[name].default}
+        settings = training_settings(self)
+        dataset = read_arguments(X, y, unlabeled, settings, self._numeric, groups)
+        return self._adopt(tune(dataset, settings, draw_seed(settings), seconds))
 
     def shrink(self, megabytes: float) -> Self:
         """Returns a copy whose saved folder takes at most so many million bytes.
@@ -266,180 +159,107 @@ class SupervisedEstimator(SupervisedSettings, base.DocEstimator):
         POSITIVE.check("megabytes", megabytes)
         check_is_fitted(self)
 
-        def size_of(predictor: Predictor) -> int:
-            stored = copy(self)._with_predictor(predictor)._to_stored()
+        def size_of(model: Model) -> int:
             with tempfile.TemporaryDirectory() as folder:
-                model_folder.save(folder, self._KIND, *stored)
+                model_folder.save(
+                    folder, self._KIND, *self._saved()._replace(model=model).to_stored()
+                )
                 return model_folder.size_of(Path(folder))
 
-        limit, whole = megabytes * 1e6, self._predictor
-        may_fit = sum(array.nbytes for array in self._to_stored()[1].values()) <= limit
+        limit, whole = megabytes * 1e6, self._model
+        may_fit = sum(array.nbytes for array in self._saved().to_stored()[1].values()) <= limit
         if may_fit and size_of(whole) <= limit:
             return copy(self)
-        return copy(self)._with_predictor(shrink_model(whole, limit, size_of))
+        small = shrink_model(whole, limit, size_of)
+        return copy(self)._keep(small.vector_model, small)
 
-    def _given(
-        self,
-        X: Texts,
-        y: Any,
-        unlabeled: Texts | None,
-        checkpointing: Checkpointing,
-        groups: Iterable[Any] | None,
-        ids: Iterable[Any] | None = None,
-        sample_weight: Any = None,
-    ) -> Given:
-        texts = self._training_texts(X, checkpointing)
-        numeric, labelled_only = self._KIND == "regressor", self.vectors is not None
-        return read_given(
-            texts, X, y, unlabeled, groups, ids, sample_weight, numeric, labelled_only, self
-        )
+    @property
+    def _numeric(self) -> bool:
+        return self._KIND == "regressor"
 
-    def _cross_validated(
-        self, given: Given, seed: int, callback: Callback | None
-    ) -> CrossValidated:
-        sources = open_sources(self).for_texts(given.texts)
-        plan = plan_to_cross_validate(given, seed, sources.seen)
-        no_shifts = np.zeros(given.learnt().members.shape[1])
-        predictor, scores = self._trained(
-            given, sources, plan, no_shifts, seed, callback, _NO_CHECKPOINTS
-        )
-        return CrossValidated(
-            given, predictor, plan.held_out, scores, plan.hashes.keys[plan.held_out]
-        )
+    def _adopt(self, chosen: dict[str, Any]) -> dict[str, Any]:
+        """Takes the settings that a search chose, and returns those that are not the defaults."""
+        self.set_params(**chosen)
+        return {name: x for name, x in chosen.items() if x != declared(self)[name].default}
 
-    def _trained(
-        self,
-        given: Given,
-        sources: Sources,
-        plan: Plan,
-        class_shifts: np.ndarray,
-        seed: int,
-        callback: Callback | None,
-        checkpointing: Checkpointing,
-    ) -> tuple[Predictor, np.ndarray]:
-        """Takes the steps of a fit. It also returns the scores of the plan's held-out texts."""
-        encoder, reused = sources
+    def _outputs(self, texts: Sequence[str]) -> np.ndarray:
+        """Returns the probabilities or the numbers."""
+        return self._model.labels.outputs(self._model.scores(texts, self.backend, self.verbose))
 
-        # 1. Count the n-grams, and spell out the words.
-        if reused is None:
-            embedding = None
-            vocabulary, counts = fit.count_ngrams(given, plan, self, checkpointing)
-        else:
-            vocabulary, counts, embedding = reused.count_ngrams(given, self.max_vocabulary)
-        if not self.keep_texts:
-            vocabulary = vocabulary.salted()
-        spelling = fit_spelling(counts, vocabulary, plan.labelled, plan.families, self)
-        recipe = fit.regression_recipe(vocabulary, given, plan, reused, self)
-
-        # 2. Weight the n-grams by the labels, and train the vectors on all the texts.
-        if self.features == "bag" or embedding is not None:
-            vectors = np.empty((len(given.texts), 0), np.float32)
-            if embedding is not None:
-                vectors = embedding.embed(counts, self.backend)
-            counts = counts[plan.labelled]
-        else:
-            weighted = fit.weigh_ngrams(counts, vocabulary, spelling, given, plan, recipe, self)
-            counts = counts[plan.labelled]  # This frees the rest before the solver needs the room.
-            embedding, vectors = train_vectors(weighted, self, seed, callback, checkpointing)
-            del weighted
-        if not self.keep_texts:
-            vocabulary = fit.hide_rare_words(vocabulary, spelling, reused)
-        documents = Documents.of(given.ids, vectors, given.texts if self.keep_texts else None)
-        model = VectorModel(vocabulary, embedding, documents, {}, base.width_of(given.texts))
-        model.settled = None if reused is None else reused.settings
-
-        # 3. Train the sequence network on those vectors, if the plan has one.
-        network = fit.train_sequence_network(model, given, plan, self, seed, checkpointing)
-
-        # 4. Run the encoder, if there is one, after any fine-tuning.
-        encoding = None
-        if encoder is not None:
-            encoding = encode_training(encoder, given, plan, self, seed, checkpointing)
-
-        # 5. Fit a regression to each view of the texts, and stack them on the held-out texts.
-        classes = f", {len(given.labels.classes):,} classes" * (given.numbers is None)
-        say(f"Fitting the {self._KIND}: {len(plan.labelled):,} texts{classes}", self.verbose)
-        return fit.stack_regressions(
-            model,
-            counts,
-            spelling,
-            encoding,
-            network,
-            given,
-            plan,
-            recipe,
-            class_shifts,
-            sources.seen,
-            self,
-        )
-
-    def _unseen(self, texts: Sequence[str], rows: Sequence[int]) -> Scored:
-        """Returns those of the labelled `rows` that may be scored."""
-        scored = self._predictor.scored(tables.taken(texts, rows))
-        if seen := len(rows) - len(scored.rows):
+    def _score_texts(self, X: Texts, y: Any, sample_weight: Any = None) -> ScoredTexts:
+        """Predicts the labelled texts, less those whose labels the model has learnt."""
+        texts, labels = self._new_texts(X), self._model.labels
+        truth = labels.truth(y, len(texts), self._vector_model.columns, self)
+        labelled = np.flatnonzero([label is not None for label in truth])
+        if not len(labelled):
+            raise DvcosError(f"No text has a {labels.noun}. Score some texts that have one.")
+        if skipped := len(texts) - len(labelled):
             message = (
-                f"{seen:,} of {len(rows):,} texts are not scored, since the model has learnt their "
-                f"labels, or those of copies."
+                f"{skipped:,} of {len(texts):,} texts have no {labels.noun}, and are not scored."
             )
             warnings.warn(message, DvcosWarning, stacklevel=3)
-        return scored._replace(rows=np.asarray(rows, int)[scored.rows])
-
-    def _class_shifts(self, given: Given) -> np.ndarray:
-        return np.zeros(given.learnt().members.shape[1])
-
-    def _drawn(self, X: Texts | None, y: Any) -> "Figure":
-        raise NotImplementedError
+        unseen = self._model.scored(tables.taken(texts, labelled))
+        if seen := len(labelled) - len(unseen.rows):
+            message = (
+                f"{seen:,} of {len(labelled):,} texts are not scored, since the model has learnt "
+                f"their labels, or those of copies."
+            )
+            warnings.warn(message, DvcosWarning, stacklevel=3)
+        rows = labelled[unseen.rows]
+        weights = None if sample_weight is None else as_weights(sample_weight, len(texts))[rows]
+        if weights is not None and not weights.any():
+            raise DvcosError(
+                f"Every text with a {labels.noun} has a sample_weight of zero. Raise some."
+            )
+        texts, truth = tables.taken(texts, rows), [truth[row] for row in rows]
+        return ScoredTexts(texts, truth, self._outputs(texts), weights, unseen.is_new)
 
     def _similarities(self, text: str) -> np.ndarray:
-        self._predictor.require_whole("training documents to search")
-        if self._predictor.index is None:
-            return super()._similarities(text)
-        return self._predictor.similarities(text, self.backend)
+        return self._model.similarities(text, self.backend)
 
     def _label_of(self, row: int) -> Any:
-        return self._predictor.label_of(row)
+        return self._model.labels.label_of(row)
 
-    def _with_predictor(self, predictor: Predictor) -> Self:
-        self._predictor = predictor
-        return self._with_vector_model(predictor.vector_model)
+    def _keep(self, vector_model: VectorModel, model: Model | None = None) -> Self:
+        assert model is not None
+        self._model = model
+        return super()._keep(vector_model)
 
-    def _plain_settings(self) -> dict[str, Any]:
-        folders = {"encoder": self.encoder, "vectors": self.vectors}
-        return super()._plain_settings() | {
-            name: folder and os.fspath(folder) for name, folder in folders.items()
-        }
-
-    def _to_stored(self) -> Stored:
-        fields, arrays = super()._to_stored()
-        fields["settings"] |= self._vector_model.settled or {}
-        return _with_stored(self._predictor, fields, arrays)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """In a pickle of format 2, a tuned encoder has no record of its own."""
-        old = state.get("_predictor")
-        if old is not None and old.pretrained is not None and state["fine_tune"]:
-            state["_predictor"] = replace(old, pretrained=replace(old.pretrained, seen=old.seen))
-        super().__setstate__(state)
-
-    def _to_pickled(self) -> Stored:
-        """A pickle keeps labels of any type, so the stored form has their numbers."""
-        labels = self._predictor.labels
-        numbered = replace(labels, classes=np.arange(len(labels.classes)))
-        predictor = replace(self._predictor, labels=numbered)
-        fields, arrays = _with_stored(predictor, *super()._to_pickled())
-        return fields | {"classes": labels.classes}, arrays
-
-    def _from_pickled(self, saved: Saved, fields: dict[str, Any]) -> None:
-        super()._from_pickled(saved, fields)
-        assert saved.predictor is not None
-        labels = replace(saved.predictor.labels, classes=fields["classes"])
-        self._with_predictor(replace(saved.predictor, labels=labels))
+    def _fitted_parts(self) -> tuple[VectorModel, Model | None]:
+        return self._vector_model, self._model
 
 
-def _with_stored(predictor: Predictor, fields: dict[str, Any], arrays: dict[str, Any]) -> Stored:
-    """Adds the predictor's stored form to the vector model's."""
-    own_fields, own_arrays = predictor.to_stored()
-    fields, arrays = fields | own_fields, arrays | own_arrays
-    if predictor.is_shrunk:
-        fields["packed"], arrays = packing.pack(arrays)
-    return fields, arrays
+def model_of(estimator: SupervisedEstimator) -> Model:
+    """Returns all that a fitted estimator has learnt."""
+    return estimator._model
+
+
+@fitting()
+def fit_corpus(
+    estimator: SupervisedEstimator,
+    corpus: Corpus,
+    checkpointing: Checkpointing = NO_CHECKPOINTS,
+    callback: Callback | None = None,
+) -> None:
+    """Does `fit` on a corpus's training set and unlabelled texts, and remembers its columns."""
+    settings = training_settings(estimator, checkpointing)
+    dataset = read_corpus_rows(corpus, settings, estimator._numeric)
+    model = fit(dataset, settings, FitRun(draw_seed(settings), callback, checkpointing))
+    estimator._keep(model.vector_model, model)
+
+
+@fitting()
+def audit_corpus(estimator: SupervisedEstimator, corpus: Corpus) -> list[Suspect]:
+    settings = training_settings(estimator)
+    dataset = read_corpus_rows(corpus, settings, estimator._numeric)
+    return audit(dataset, settings, draw_seed(settings))
+
+
+@fitting()
+def tune_corpus(
+    estimator: SupervisedEstimator, corpus: Corpus, seconds: float, stated: Collection[str]
+) -> dict[str, Any]:
+    """Does `tune`, and leaves the `stated` settings alone even if they are at their defaults."""
+    settings = training_settings(estimator)
+    dataset = read_corpus_rows(corpus, settings, estimator._numeric)
+    return estimator._adopt(tune(dataset, settings, draw_seed(settings), seconds, stated))

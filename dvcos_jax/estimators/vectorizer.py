@@ -7,14 +7,16 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dvcos_jax.classifier.dataset import as_training_texts, width_of
 from dvcos_jax.common.model_folder import Folder
 from dvcos_jax.data.arguments import Texts, column_names
 from dvcos_jax.data.copies import Hashes
 from dvcos_jax.docvec import training_set
-from dvcos_jax.docvec.checkpoints import Checkpointing
+from dvcos_jax.docvec.checkpoints import choose_folding
 from dvcos_jax.docvec.model import Documents, VectorModel, document_ids, warn_of_unknown
 from dvcos_jax.docvec.training import Callback, train_vectors
 from dvcos_jax.estimators import base, plots
+from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.settings.fields import documented
 from dvcos_jax.text.counts import order_of
 from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, word_frequencies
@@ -68,24 +70,25 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
           checkpoint_minutes: the time between them.
         """
         checkpointing = Checkpointing(checkpoints, checkpoint_minutes)
-        texts = self._training_texts(X, checkpointing)
+        settings = base.training_settings(self, checkpointing)
+        texts = as_training_texts(X)
         ids = document_ids(ids, len(texts))
 
-        threshold = training_set.vector_threshold(len(texts), self)
-        folding = checkpointing.folding()
-        vocabulary, counts = training_set.count(texts, self, threshold, threshold, folding)
-        training = training_set.training_set(counts, order_of(texts), folding, self)
+        threshold = training_set.vector_threshold(len(texts), settings)
+        folding = choose_folding(checkpointing)
+        vocabulary, counts = training_set.count(texts, settings, threshold, threshold, folding)
+        training = training_set.training_set(counts, order_of(texts), folding, settings)
         hashes = Hashes.of(texts)
-        if not self.keep_texts:
+        if not settings.keep_texts:
             frequencies = word_frequencies(vocabulary, counts, hashes.families())
             vocabulary = vocabulary.hiding(frequencies < FEWEST_TO_SHOW)
         del counts  # The solver needs the room.
-        embedding, vectors = train_vectors(training, self, self._seed(), callback, checkpointing)
+        seed = base.draw_seed(settings)
+        embedding, vectors = train_vectors(training, settings, seed, callback, checkpointing)
 
-        documents = Documents.of(ids, vectors, texts if self.keep_texts else None)
-        described = column_names(X), base.width_of(texts), hashes.keys
-        model = VectorModel(vocabulary, embedding, documents, *described)
-        return self._with_vector_model(model)
+        documents = Documents.of(ids, vectors, texts if settings.keep_texts else None)
+        described = column_names(X), width_of(texts), hashes.keys
+        return self._keep(VectorModel(vocabulary, embedding, documents, *described))
 
     def fit_transform(
         self,

@@ -14,13 +14,12 @@ import numpy as np
 from sklearn.base import clone
 
 from dvcos_jax.classifier.pretrained import shared_encoder
-from dvcos_jax.classifier.targets import as_tag_lists, as_training_tags
 from dvcos_jax.common.errors import DivergedError, DvcosError
 from dvcos_jax.common.files import as_path
 from dvcos_jax.common.model_folder import read_manifest
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import tables
-from dvcos_jax.data.arguments import Texts, as_rows, as_texts
+from dvcos_jax.data.arguments import Texts, as_rows, as_tag_lists, as_texts, as_training_tags
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.corpus import read_corpus, read_test, with_unlabeled
 from dvcos_jax.data.labels import LabelRules, distinct_labels, label_matcher, warn_of_unseen
@@ -28,6 +27,7 @@ from dvcos_jax.data.seen import Seen
 from dvcos_jax.data.tables import Corpus, Labelled, as_text
 from dvcos_jax.docvec import training
 from dvcos_jax.docvec.training import Epoch, objective_of
+from dvcos_jax.estimators.base import check_for_training, plain_settings
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.estimators.vectorizer import DocVectorizer
@@ -298,7 +298,7 @@ def _check_variants(variants: Any) -> None:
                 f"string, {example}."
             )
         try:
-            model._check_settings()
+            check_for_training(model)
         except DvcosError as error:
             raise DvcosError(f"In the variant {name!r}, {error}") from error
 
@@ -308,7 +308,7 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
 
     A function is known by what it gives, since its name may be reused.
     """
-    settings = model._plain_settings()
+    settings = plain_settings(model)
     settings["model"] = type(model).__name__
     for name in ("random_state", "verbose"):
         del settings[name]

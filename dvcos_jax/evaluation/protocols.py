@@ -13,25 +13,31 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from sklearn.base import clone
 
-from dvcos_jax.classifier.model import Predictor
-from dvcos_jax.classifier.regression import read_bands
-from dvcos_jax.classifier.targets import membership
+from dvcos_jax.classifier.classification import ClassLabels
+from dvcos_jax.classifier.model import Model
+from dvcos_jax.classifier.regression import find_bands
+from dvcos_jax.classifier.saved import open_sources
 from dvcos_jax.classifier.thresholds import CERTAINTY, Answers
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, RestartWarning
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import holdout, tables
 from dvcos_jax.data.copies import Hashes
+from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.data.seen import Scored, Seen, SeenError
 from dvcos_jax.data.tables import Corpus, Labelled, as_text
-from dvcos_jax.estimators.supervised import SupervisedEstimator, open_sources
+from dvcos_jax.docvec.training import Callback
+from dvcos_jax.estimators import supervised
+from dvcos_jax.estimators.base import NO_CHECKPOINTS, draw_seed
+from dvcos_jax.estimators.supervised import SupervisedEstimator, model_of
 from dvcos_jax.metrics import scores as metrics
+from dvcos_jax.runtime.checkpoints import Checkpointing
 
 _VALIDATION_FOLDS = 5
 # Below this, one fold says little and five take seconds.
 _FEW_TEXTS, _FEW_CHARACTERS = 500, 300_000
 _CURVE_POINTS = _MOST_PAIRS = 10
 _LEAST_STRICT_FIRST = "training set", "unknown", "transductive", "inductive"
-Model = TypeVar("Model", bound=SupervisedEstimator)
+Estimator = TypeVar("Estimator", bound=SupervisedEstimator)
 
 
 class Outcomes(NamedTuple):
@@ -53,25 +59,28 @@ class Outcomes(NamedTuple):
         return np.array([top in tags for top, tags in zip(self.top, self.truth, strict=True)])
 
 
-def fit_corpus(model: Model, corpus: Corpus, transductive: bool, **options: Any) -> Model:
-    """Fits the model to the corpus, and passes the `options` on to `fit`.
+def fit_corpus(
+    model: Estimator,
+    corpus: Corpus,
+    transductive: bool,
+    checkpointing: Checkpointing = NO_CHECKPOINTS,
+    callback: Callback | None = None,
+) -> Estimator:
+    """Fits the model to the corpus.
 
-    Test labels never reach `fit`, and test texts do only if the protocol is `transductive`.
+    Test labels never reach the fit, and test texts do only if the protocol is `transductive`.
     """
-    train = corpus.train
-    ids = None
     extra = corpus.test if transductive and corpus.test else Labelled([], [])
     unlabeled = tables.joined(corpus.unlabeled, extra.texts)
-    if train.ids is not None:
-        ids = train.ids + corpus.unlabeled_ids + (extra.ids or [""] * len(extra.texts))
-    model.fit(train.texts, train.labels, unlabeled, groups=train.groups, ids=ids, **options)
-    model._vector_model.columns = corpus.columns
+    ids = corpus.unlabeled_ids + (extra.ids or [""] * len(extra.texts))
+    training = Corpus(corpus.train, None, unlabeled, ids, columns=corpus.columns)
+    supervised.fit_corpus(model, training, checkpointing, callback)
     return model
 
 
 def score(model: SupervisedEstimator, test: Labelled) -> dict[str, Any]:
     """Scores the model, and names the protocol by which of the texts its training saw."""
-    return report(predict(model, test), model._predictor)
+    return report(predict(model, test), model_of(model))
 
 
 def cross_validate(
@@ -84,12 +93,15 @@ def cross_validate(
 
 def validation_folds(model: SupervisedEstimator, corpus: Corpus) -> np.ndarray:
     """Makes folds of the labelled texts that the model's encoder and vectors have not seen."""
-    seed = 0 if model.random_state is None else model._seed()
+    seed = 0 if model.random_state is None else draw_seed(model)
     return make_folds(corpus.train, seed, model.verbose, open_sources(model).seen)
 
 
 def validate(
-    model: SupervisedEstimator, corpus: Corpus, folds: np.ndarray | None = None, **options: Any
+    model: SupervisedEstimator,
+    corpus: Corpus,
+    folds: np.ndarray | None = None,
+    checkpointing: Checkpointing = NO_CHECKPOINTS,
 ) -> dict[str, Any]:
     """Scores the first of the `folds`, or each in turn in a small corpus."""
     train = corpus.train
@@ -100,7 +112,10 @@ def validate(
         numbers = numbers[:1]
     with warnings.catch_warnings(action="ignore", category=DvcosWarning):  # the full fit has them
         warnings.simplefilter("always", RestartWarning)
-        return {**_score_folds(model, corpus, folds, numbers, False, **options), "validation": True}
+        return {
+            **_score_folds(model, corpus, folds, numbers, False, checkpointing),
+            "validation": True,
+        }
 
 
 def make_folds(
@@ -108,10 +123,10 @@ def make_folds(
 ) -> np.ndarray:
     """Gives each row one of five folds, or a negative number if it cannot be held out."""
     if numeric := isinstance(rows.labels[0], float):
-        _, members = read_bands(np.array(rows.labels))
+        members = find_bands(np.array(rows.labels)).label_matrix
     else:
         tags = _as_tags(rows.labels)
-        members = membership(tags, sorted(set(chain.from_iterable(tags))))
+        members = label_matrix(tags, sorted(set(chain.from_iterable(tags))))
     hashes = Hashes.of(rows.texts, members.indices.tolist() if numeric else rows.labels)
     units, seen = holdout.units_of(hashes, rows.groups), (inherited or Seen()).may_know(hashes)
     keeps_classes = not (numeric or (rows.tagged and holdout.has_long_tail(members)))
@@ -140,7 +155,7 @@ def _score_folds(
     folds: np.ndarray,
     numbers: list[int],
     transductive: bool,
-    **options: Any,
+    checkpointing: Checkpointing = NO_CHECKPOINTS,
 ) -> dict[str, Any]:
     """Trains a new model for each of the numbered folds, and scores all their outcomes together."""
     parts = []
@@ -150,41 +165,40 @@ def _score_folds(
         step = f"Fold {place} of {len(numbers)}" if len(numbers) > 1 else "Validation"
         say(f"{step}: holding out {len(part.test.texts):,} texts", model.verbose)
         fresh = clone(model).set_params(verbose=model.verbose and len(numbers) == 1)
-        fresh._stage = step
-        parts.append(predict(fit_corpus(fresh, part, transductive, **options), part.test))
+        fit_corpus(fresh, part, transductive, checkpointing._replace(stage=step))
+        parts.append(predict(fresh, part.test))
     if not (
         parts := [part for part in parts if part.scored[0].fields["protocol"] != "training set"]
     ):
         raise SeenError("Every held-out text is a copy of one that trains. Add other texts.")
     pooled = Outcomes(*(list(chain(*columns)) for columns in zip(*parts, strict=True)))
-    return {**report(pooled, fresh._predictor), "folds": len(parts)}
+    return {**report(pooled, model_of(fresh)), "folds": len(parts)}
 
 
 def predict(model: SupervisedEstimator, test: Labelled) -> Outcomes:
     """Predicts those of the test texts that may be scored."""
-    predictor = model._predictor
-    scored = predictor.scored(test.texts)
+    labels, scored = model_of(model).labels, model_of(model).scored(test.texts)
     test = test.take(scored.rows)
-    if predictor.scale is not None:
+    if not isinstance(labels, ClassLabels):
         return Outcomes(
             test.texts, test.labels, model.predict(test.texts).tolist(), [], [], [scored]
         )
-    names = np.array(list(map(as_text, predictor.labels.classes.tolist())), object)
-    true_labels = predictor.labels.truth(test.labels, len(test.texts), {})
+    names = np.array(list(map(as_text, labels.classes.tolist())), object)
+    true_labels = labels.truth(test.labels, len(test.texts), {})
     probabilities = model.predict_proba(test.texts)
     return Outcomes(
         test.texts,
         [tuple(map(as_text, tags or ())) for tags in true_labels],
-        [tuple(names[row]) for row in predictor.labels.choose(probabilities)],
+        [tuple(names[row]) for row in labels.choose(probabilities)],
         names[probabilities.argmax(axis=1)].tolist(),
         list(probabilities),
         [scored],
     )
 
 
-def report(outcomes: Outcomes, model: Predictor) -> dict[str, Any]:
+def report(outcomes: Outcomes, model: Model) -> dict[str, Any]:
     """Returns the scores that `--json` prints."""
-    if model.scale is None:
+    if isinstance(model.labels, ClassLabels):
         scores = _score_labels(outcomes, model.labels.exclusive)
     else:
         scores = metrics.regression_scores(np.array(outcomes.truth), np.array(outcomes.chosen))
@@ -198,7 +212,8 @@ def report(outcomes: Outcomes, model: Predictor) -> dict[str, Any]:
 def _score_labels(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
     names = sorted(set(chain(*outcomes.truth, *outcomes.chosen)))
     truth, chosen = (
-        membership(rows, names).astype(bool).toarray() for rows in (outcomes.truth, outcomes.chosen)
+        label_matrix(rows, names).astype(bool).toarray()
+        for rows in (outcomes.truth, outcomes.chosen)
     )
     right, confidence = (
         outcomes.right(),
@@ -216,15 +231,16 @@ def _as_tags(labels: Iterable[Any]) -> list[tuple[str, ...]]:
 
 
 def abstaining(
-    model: Predictor, outcomes: Outcomes, threshold: float | None, target: float | None
+    model: Model, outcomes: Outcomes, threshold: float | None, target: float | None
 ) -> dict[str, Any]:
     """Returns the curve of accuracy against coverage, and the point on it that is asked for."""
     names = np.array(list(map(as_text, model.labels.classes.tolist())), object)
+    assert isinstance(model.labels, ClassLabels)
     labels = replace(model.labels, classes=names)
     answers = Answers(labels, np.array(outcomes.probabilities), outcomes.truth)
     scores: dict[str, Any] = {}
     if target is not None:
-        scores = answers.promised(target, outcomes.texts, outcomes.scored[0].is_new)._asdict()
+        scores = answers.for_accuracy(target, outcomes.texts, outcomes.scored[0].is_new)._asdict()
         scores |= {"target_accuracy": target, "confidence_level": CERTAINTY}
     elif threshold is not None:
         scores = answers.at(threshold)._asdict()

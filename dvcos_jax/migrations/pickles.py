@@ -42,12 +42,6 @@ _MOVED = {
     "docvec.embedding": {"Embedding": "docvec.model.Embedding"},
     "docvec.encoder": {"Encoder": "docvec.model.VectorModel"},
     "docvec.epochs": {"Epoch": "docvec.training.Epoch"},
-    "docvec.labels": {"Labels": "classifier.targets.Labels"},
-    "docvec.predictor": {
-        "Explanation": "classifier.model.Explanation",
-        "Prediction": "classifier.model.Prediction",
-        "Predictor": "classifier.model.Predictor",
-    },
     "docvec.sequence.reader": {"Reader": "classifier.sequence.model.Reader"},
     "docvec.vectorizer": {"DocVectorizer": "estimators.vectorizer.DocVectorizer"},
     "docvec.vectors.documents": {
@@ -59,16 +53,7 @@ _MOVED = {
     "docvec.vectors.model": {"VectorModel": "docvec.model.VectorModel"},
     "evaluation.comparing": {"compare": "evaluation.comparison.compare"},
     "multitask.saved": {"TrainedTask": "multitask.model.TrainedTask"},
-    "supervised.coverage": {"Coverage": "classifier.thresholds.Coverage"},
-    "supervised.labels": {"Labels": "classifier.targets.Labels"},
-    "supervised.numbers": {"Scale": "classifier.regression.Scale"},
-    "supervised.predictor": {
-        "Prediction": "classifier.model.Prediction",
-        "Explanation": "classifier.model.Explanation",
-        "Predictor": "classifier.model.Predictor",
-    },
     "supervised.sequence.reader": {"Reader": "classifier.sequence.model.Reader"},
-    "supervised.suspects": {"Suspect": "classifier.audit.Suspect"},
     "surgery.state": {
         "SurgeryState": "surgery.transformation.SurgeryState",
         "TaskStatistics": "surgery.transformation.TaskStatistics",

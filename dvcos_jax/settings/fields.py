@@ -12,7 +12,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import field, fields
+from dataclasses import field, fields, make_dataclass
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -157,6 +157,18 @@ def check(settings: Any) -> None:
 @cache
 def _declared_by(cls: Any) -> tuple[Setting, ...]:
     return tuple(declared(cls).values())
+
+
+def frozen(settings: Any) -> Any:
+    """Returns a frozen dataclass with an object's settings, and nothing else of that object."""
+    values = {found.name: getattr(settings, found.name) for found in fields(settings)}
+    return _frozen_class(settings.__class__)(**values)
+
+
+@cache
+def _frozen_class(cls: Any) -> type:
+    own = [(x.name, x.type, field(default=x.default, metadata=x.metadata)) for x in fields(cls)]
+    return make_dataclass("FrozenSettings", own, frozen=True, kw_only=True)
 
 
 def identifying(values: Mapping[str, Any], cls: Any, released: Collection[str]) -> dict[str, Any]:

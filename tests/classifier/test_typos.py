@@ -54,7 +54,7 @@ def test_held_out_texts_weigh_the_corrections(agrees, weight):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("dvcos_jax.classifier.typos._MOST_WORDS_TO_SPELL", 5)  # so no letters
         model = DocClassifier(features="bag").fit(*zip(*rows, strict=True))
-    assert model._predictor.speller.weight == weight
+    assert model._model.speller.weight == weight
 
 
 def test_a_new_word_counts_through_its_letters(router, tmp_path):
@@ -69,7 +69,7 @@ def test_a_new_word_counts_through_its_letters(router, tmp_path):
 def test_a_corpus_too_large_to_spell_still_corrects_typos(monkeypatch):
     monkeypatch.setattr("dvcos_jax.classifier.typos._MOST_WORDS_TO_SPELL", 5)
     model = DocClassifier(features="bag").fit(TEXTS, LABELS)
-    assert "letters" not in [kind.name for kind in model._predictor.linear.features]
+    assert "letters" not in [kind.name for kind in model._model.linear.features]
     assert model.predict(["cancl", "tranfer"]).tolist() == LABELS[1:3]
     assert np.subtract(*model.familiarity(["cancel the order", "some"])) > 0
 

@@ -2,7 +2,6 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dvcos_jax.classifier.targets import membership
 from dvcos_jax.data.holdout import (
     FEWEST_UNSEEN,
     NEVER_HELD_OUT,
@@ -11,6 +10,7 @@ from dvcos_jax.data.holdout import (
     units_of,
     unsplit_classes,
 )
+from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.data.tables import Labelled
 from dvcos_jax.evaluation.protocols import make_folds
 
@@ -20,7 +20,7 @@ rows = st.tuples(st.integers(0, 30), st.integers(0, 2), st.none() | st.integers(
 def parts_of(table):
     texts, labels, groups = zip(*table, strict=True)
     units = units_of([f"text {number}" for number in texts], groups)
-    return units, membership([[label] for label in labels], range(3))
+    return units, label_matrix([[label] for label in labels], range(3))
 
 
 def folds_of(table, seen=None):
@@ -40,7 +40,7 @@ def test_copies_and_groups_share_a_fold_in_any_order(table):
 @given(st.lists(st.sets(st.integers(0, 11), max_size=3), min_size=1, max_size=25))
 def test_every_tag_keeps_a_training_row_in_every_fold(tags):
     units = units_of([f"text {row}" for row in range(len(tags))])
-    folds = assign_folds(units, membership(list(map(sorted, tags)), range(12)), 5, 0)
+    folds = assign_folds(units, label_matrix(list(map(sorted, tags)), range(12)), 5, 0)
     for fold in range(5):
         trained = [own for own, place in zip(tags, folds, strict=True) if place != fold]
         assert set().union(*trained) == set().union(*tags)

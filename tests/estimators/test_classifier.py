@@ -105,7 +105,7 @@ def test_hundreds_of_classes_stay_within_the_budget_of_weights(topics, monkeypat
     classes = [f"c{i}" for i in range(200)]
     train, test = topics(1200, 0, classes), topics(200, 1, classes)
     model = small(features="bag").fit(train.texts, train.labels)
-    assert max(weights.size for weights in model._predictor.linear.weights) == 200 * 3100
+    assert max(weights.size for weights in model._model.linear.weights) == 200 * 3100
     assert model.score(test.texts, test.labels) > 0.95
 
 

@@ -67,7 +67,7 @@ def test_a_hidden_word_counts_as_it_would_in_the_open(rows, tmp_path):
 
 def test_neither_its_runs_of_letters_nor_its_place_spell_a_secret(rows):
     model = DocClassifier(dimensions=8).fit(*rows)
-    arrays = model._to_stored()[1]
+    arrays = model._saved().to_stored()[1]
     keys = {*arrays["linear_run_keys"].tolist(), *arrays["search_run_keys"].tolist()}
     runs = [word[at : at + 4] for word in SECRETS[:3] for at in range(len(word) - 3)]
     assert not keys & {crc32(run.encode()) for run in runs}

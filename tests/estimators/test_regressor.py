@@ -71,7 +71,8 @@ def test_the_tags_and_the_bands_keep_the_numbers(values):
     tags = numbers.tags_of(values, knots).toarray()
     steps = knots[0] + tags[:, : len(knots) - 1] @ np.diff(knots)
     np.testing.assert_allclose(steps, values, atol=0.1)
-    labels, members = numbers.read_bands(values)
+    labels = numbers.find_bands(values)
+    members = labels.label_matrix
     assert len(labels.classes) >= 2
     assert members.sum(axis=0).all()
     assert (np.diff(members.indices[np.argsort(values)]) >= 0).all()

@@ -16,7 +16,7 @@ from dvcos_jax.bert import SentenceEncoder
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier import pretrained
-from dvcos_jax.classifier.targets import class_names
+from dvcos_jax.classifier.encoder import class_names
 from dvcos_jax.cli.main import main
 from dvcos_jax.multitask import Task, train
 
@@ -66,7 +66,7 @@ def test_the_saved_model_holds_its_encoder(flat_bert, pets, tmp_path):
     shutil.rmtree(folder)
 
     for opened in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        found = pretrained.encode(opened._predictor.pretrained, new, False)
+        found = pretrained.encode(opened._model.encoder, new, False)
         np.testing.assert_allclose(found, truth, atol=1e-5)
         np.testing.assert_array_equal(opened.predict_proba(new), model.predict_proba(new))
         np.testing.assert_array_equal(opened.familiarity(new), model.familiarity(new))
@@ -133,7 +133,7 @@ def test_a_multitask_models_folder_is_an_encoder(flat_bert, pets, tmp_path):
     task = Task("pet", "classification", (rows.texts, rows.labels), (rows.texts, rows.labels))
     tuned = train([task], encoder=flat_bert, frozen=True, pooling="max", steps=2)
     tuned.save(tmp_path)
-    encoder = small(tmp_path).fit(rows.texts, rows.labels)._predictor.pretrained
+    encoder = small(tmp_path).fit(rows.texts, rows.labels)._model.encoder
     found = encoder.vectors(encoder.sequences(rows.texts))
     np.testing.assert_allclose(found, tuned.embed(rows.texts), atol=1e-5)
 

@@ -85,7 +85,7 @@ def test_labels_that_the_encoder_has_memorised_do_not_make_it_confident(flat_ber
     texts = [" ".join(rng.choice(list("abcdefghijklmnopqrstuvwxyz"), 4)) for _ in range(300)]
     labels = rng.integers(2, size=200)
     model = tuned_model(flat_bert).fit(texts[:200], labels)
-    vectors = encode(model._predictor.pretrained, texts[:200], verbose=False)
+    vectors = encode(model._model.encoder, texts[:200], verbose=False)
     assert LogisticRegression(C=100).fit(vectors, labels).score(vectors, labels) > 0.85
     assert model.predict_proba(texts[200:]).max(axis=1).mean() < 0.7
 

@@ -84,7 +84,7 @@ def outputs(model, kind):
         found["probabilities"] = model.predict_proba(new).tolist()
         found["labels"] = model.predict(new).tolist()
     if kind in SINCE_FORMAT_3:
-        found["seen"] = model._predictor.seen.with_label([f"{LONG[0]} too", *new]).tolist()
+        found["seen"] = model._model.seen.with_label([f"{LONG[0]} too", *new]).tolist()
     if kind in SINCE_FORMAT_2:
         found["familiarity"] = model.familiarity(new).tolist()
         found["similarities"] = [near.similarity for near in model.similar(new[0])]

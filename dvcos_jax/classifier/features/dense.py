@@ -101,7 +101,7 @@ class ClassMeanFeatures(EncoderFeatures):
     ) -> tuple[Self, RegressionSpec]:
         features = cls.measure(inputs)
         rows = features.transform(inputs) * targets.text_weights()[:, None]
-        sums = targets.members.T @ rows
+        sums = targets.label_matrix.T @ rows
         if targets.exclusive and len(sums) == 1:  # The first of two classes has no column.
             sums = np.vstack([rows.sum(axis=0) - sums, sums])
         weights = _cosine_weights(sums, targets)
@@ -144,6 +144,7 @@ def _centre(vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.nd
 def _cosine_weights(directions: np.ndarray, targets: Targets) -> np.ndarray:
     """Turns a direction for each class into weights `[features, scored classes]`."""
     units = directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-9)
-    if len(units) > targets.members.shape[1]:  # One score tells the second class from the first.
+    # One score tells the second class from the first.
+    if len(units) > targets.label_matrix.shape[1]:
         units = np.diff(units, axis=0)
     return np.ascontiguousarray(_COSINE_SCALE * units.T, np.float32)

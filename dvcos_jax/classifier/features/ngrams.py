@@ -89,7 +89,7 @@ class BagFeatures(VocabularyFeatures):
     def fit(
         cls, inputs: Inputs, targets: Targets, options: FeatureOptions
     ) -> tuple[Self, RegressionSpec]:
-        texts, classes = targets.members.shape
+        texts, classes = targets.label_matrix.shape
         frequencies = inputs.frequencies * options.use_bag
         columns = _commonest(frequencies, frequencies >= MIN_DOCUMENTS, MOST_WEIGHTS // classes)
         counts = take_columns(inputs.counts, columns)
@@ -141,7 +141,7 @@ class WordFeatures(VocabularyFeatures):
     ) -> tuple[Self, RegressionSpec] | None:
         if inputs.characters is not None or not options.use_bag:  # Those hold the words too.
             return None
-        texts, classes = targets.members.shape
+        texts, classes = targets.label_matrix.shape
         frequencies = inputs.frequencies[: options.words]
         columns = _commonest(frequencies, frequencies > 0, MOST_WEIGHTS // classes)
         idf = _idf(frequencies[columns], texts).astype(np.float32)
@@ -195,7 +195,7 @@ class CharacterFeatures(Features):
         cls, inputs: Inputs, targets: Targets, options: FeatureOptions
     ) -> tuple[Self, RegressionSpec]:
         assert inputs.characters is not None
-        features = cls.measure(inputs.characters, MOST_WEIGHTS // targets.members.shape[1])
+        features = cls.measure(inputs.characters, MOST_WEIGHTS // targets.label_matrix.shape[1])
         return features, RegressionSpec(C=0.5 if options.joined else 10.0, prior_weight=1.2)
 
     @classmethod
@@ -292,7 +292,7 @@ class NaiveBayesRatios:
             everywhere = presence.T @ np.ones(len(targets.weights), np.float32)
         self._presence = presence
         self._everywhere = everywhere.astype(np.float32)[:, None]
-        self._labels = targets.members.tocsc()
+        self._labels = targets.label_matrix.tocsc()
         self._a = a
 
     def of(self, block: slice) -> np.ndarray:

@@ -66,7 +66,7 @@ def train_sequence_model(
             for number in range(done, len(groups)):
                 group, rate = groups[number], rates[number]
                 batch = _drop_tokens(sequences.batch(group), rng)
-                truth = _pad(targets.members[group].toarray(), len(batch.lengths))
+                truth = _pad(targets.label_matrix[group].toarray(), len(batch.lengths))
                 counted = _pad(text_weights[group], len(batch.lengths))
                 jax.block_until_ready(parameters)  # so that only one batch waits in memory
                 parameters, state = _step(parameters, state, batch, truth, counted, rate, *fixed)
@@ -110,7 +110,7 @@ def _name_run(
 
     Those include the n-gram vectors, so the network starts anew if they came out differently.
     """
-    labels, sizes = targets.members, np.array([epochs, seed % 2**63, targets.softmax])
+    labels, sizes = targets.label_matrix, np.array([epochs, seed % 2**63, targets.softmax])
     arrays = [*sequences.arrays(), texts, labels.indices, labels.indptr, targets.text_weights()]
     # A regressor's targets are shares, and not all ones.
     arrays += [sizes, labels.data] if (labels.data != 1).any() else [sizes]

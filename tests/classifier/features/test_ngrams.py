@@ -13,8 +13,9 @@ from dvcos_jax.classifier.features.ngrams import (
     largest_ratios,
     subword_basis,
 )
-from dvcos_jax.classifier.targets import Targets, membership
+from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.classifier.typos import TokenizedTexts
+from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.text.vocabulary import build_vocabulary
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
@@ -57,7 +58,7 @@ def test_products_of_rows_are_the_cosines_of_the_tfidf_of_characters(known, new)
 
 def test_two_equal_classes_get_wang_and_mannings_ratios():
     counts = sparse.csr_array([[3.0, 1, 0, 0], [1, 0, 0, 0], [0, 5, 1, 0], [0, 0, 1, 0]])
-    targets, ratios = Targets(membership([[0], [0], [], []], [0]), True), np.log([3, 1, 1 / 3, 1])
+    targets, ratios = Targets(label_matrix([[0], [0], [], []], [0]), True), np.log([3, 1, 1 / 3, 1])
     (found,) = NaiveBayesRatios(counts, targets, a=2).map_blocks(np.asarray)
     np.testing.assert_allclose(found[:, 0], ratios, atol=1e-6)
     np.testing.assert_allclose(largest_ratios(counts, targets), abs(ratios), atol=1e-6)

@@ -44,7 +44,7 @@ def test_a_setting_that_was_given_is_not_searched(run):
 
     assert run(loss, noise=0)[0] == {"C": 3, "max_ngram": 4, "features": "bag"}
     assert run(loss, noise=0, max_ngram=2, alpha=5)[0] == {"C": 3}
-    assert tune.searched(DocClassifier(features="bag"), stated=["C"]) == ["max_ngram"]
+    assert tune.searchable(DocClassifier(features="bag"), stated=["C"]) == ["max_ngram"]
 
 
 @pytest.mark.parametrize("texts", [100, 5000, 1_000_000])

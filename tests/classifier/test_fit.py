@@ -5,8 +5,9 @@ from scipy import sparse
 from dvcos_jax import DocClassifier
 from dvcos_jax.classifier.features.base import FeatureOptions
 from dvcos_jax.classifier.fit import label_weights, unlabelled_rows
-from dvcos_jax.classifier.targets import Targets, membership
+from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.data.copies import fingerprints
+from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.text.counts import order_of
 
 WORDS = ["good", "bad", "fine", "poor", "film"]
@@ -24,7 +25,7 @@ UNLABELLED = [[1, 0, 1, 0, 0]] * 2 + [[1, 0, 0, 0, 1]] + [[0, 1, 0, 1, 0]] * 2 +
 )
 def test_enough_unlabelled_texts_set_the_weights(unlabelled, joined, expected):
     counts = sparse.csr_array(LABELLED + UNLABELLED, dtype=np.float32)
-    targets = Targets(membership([[1]] * 3 + [[0]] * 3, [0, 1]), exclusive=True)
+    targets = Targets(label_matrix([[1]] * 3 + [[0]] * 3, [0, 1]), exclusive=True)
     recipe = FeatureOptions(len(WORDS), False, joined, 1)
     found = label_weights(counts, np.arange(6), targets, 6 + np.arange(unlabelled), recipe)
     np.testing.assert_allclose(found, expected, rtol=1e-5)

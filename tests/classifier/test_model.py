@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DvcosWarning
-from dvcos_jax.classifier.model import Predictor
+from dvcos_jax.classifier.model import Model
 
 ODD_TEXTS = ["", "zzzz qqqq", "Retrun the STRING's lenght!", "the", "naïve 文件 file\x1ethe socket"]
 SETTINGS = {
@@ -44,7 +44,7 @@ def test_a_text_alone_gets_the_predictions_of_a_batch(docstrings, monkeypatch, k
     for found, expected in zip(tops, model.predict_top(texts), strict=True):
         assert (found.labels, found.known) == (expected.labels, pytest.approx(expected.known))
 
-    monkeypatch.delattr(Predictor, "read")  # So the texts above did take the quicker way.
+    monkeypatch.delattr(Model, "infer")  # So the texts above did take the quicker way.
     assert [len(model.predict([text])) for text in usual] == [1] * len(usual)
 
 

@@ -38,13 +38,13 @@ def test_labels_that_the_vectors_have_learnt_calibrate_nothing(topics, tmp_path)
     DocClassifier(dimensions=8, label_weights=True).fit(old.texts, old.labels).save(tmp_path)
     model = DocClassifier(vectors=tmp_path)
     with pytest.warns(DvcosWarning, match="roughly calibrated.* labels of 40 of these 40"):
-        assert model.fit(old.texts, old.labels)._predictor.held_out.size == 0
+        assert model.fit(old.texts, old.labels)._model.labels.outcomes.size == 0
     with pytest.raises(DvcosError, match="had learnt the labels of all 40"):
         model.score(old.texts, old.labels)
     with pytest.raises(DvcosError, match="too few others are left"):
         model.audit(old.texts, old.labels)
     with pytest.warns(DvcosWarning, match="labels of 40 of these 70"):
-        assert model.fit(rows.texts, rows.labels)._predictor.held_out.shape[1] == 30
+        assert model.fit(rows.texts, rows.labels)._model.labels.outcomes.shape[1] == 30
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,104 @@
+"""Opens the classifiers and regressors of formats 1 and 2, saved or pickled."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dvcos_jax.migrations.data import upgrade_seen
+from dvcos_jax.migrations.features import upgrade_fields
+
+_PICKLED = "migrations.classifier.PickledAttributes"
+_RESULTS = {
+    "Explanation": "classifier.model.Explanation",
+    "Prediction": "classifier.model.Prediction",
+}
+MOVED = {
+    "docvec.labels": {"Labels": _PICKLED},
+    "docvec.predictor": {"Predictor": _PICKLED, **_RESULTS},
+    "supervised.labels": {"Labels": _PICKLED},
+    "supervised.predictor": {"Predictor": _PICKLED, **_RESULTS},
+    "supervised.numbers": {"Scale": "classifier.regression.Scale"},
+    "supervised.coverage": {"Coverage": "classifier.thresholds.Coverage"},
+    "supervised.suspects": {"Suspect": "classifier.audit.Suspect"},
+}
+
+
+class PickledAttributes:
+    """Holds the attributes of a pickled `Predictor` or `Labels`, for `upgrade_estimator`."""
+
+
+def upgrade_stored(
+    fields: dict[str, Any], arrays: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns a saved estimator's fields and arrays as today's format has them."""
+    if fields["kind"] == "vectorizer":
+        return fields, arrays
+    if "seen_keys" not in arrays:
+        arrays = {**arrays, **_upgrade_seen({**fields, **arrays})}
+    return upgrade_fields(fields), arrays
+
+
+def upgrade_estimator(state: dict[str, Any]) -> dict[str, Any]:
+    """Returns a pickled estimator's state. Before format 3, it held the trained parts."""
+    state = dict(state)
+    if "_encoder" in state:  # format 1's name
+        state["_vector_model"] = state.pop("_encoder")
+    if "_predictor" in state:
+        parts = vars(state.pop("_predictor"))
+        state["_model"] = _upgrade_predictor(parts, state["_vector_model"], state.get("fine_tune"))
+    return state
+
+
+def _upgrade_predictor(parts: dict[str, Any], vector_model: Any, is_tuned: bool | None) -> Any:
+    from dvcos_jax.classifier.model import Model
+    from dvcos_jax.data.seen import Seen
+
+    seen = Seen.from_stored(_upgrade_seen(parts))
+    assert seen is not None
+    if (encoder := parts.get("pretrained")) is not None and is_tuned:
+        encoder = replace(encoder, seen=seen)  # It had no record of its own.
+    return Model(
+        vector_model=vector_model,
+        linear=parts["scorer"],
+        labels=_upgrade_labels(parts),
+        sequence=parts["reader"],
+        encoder=encoder,
+        speller=parts.get("speller"),
+        index=parts.get("index"),
+        familiarity=parts.get("familiarity"),
+        seen=seen,
+        inherited=None,
+        is_shrunk=parts.get("is_shrunk", False),
+    )
+
+
+def _upgrade_labels(parts: dict[str, Any]) -> Any:
+    from dvcos_jax.classifier.classification import ClassLabels, TagLabels
+    from dvcos_jax.classifier.regression import NumericLabels
+
+    old, linear = vars(parts["labels"]), parts["scorer"]
+    shared = {
+        "label_matrix": parts["members"],
+        "outcomes": parts.get("held_out"),
+        "prior": linear.prior,
+        "damping": linear.damping,
+    }
+    if (scale := parts.get("scale")) is not None:
+        numbers = np.empty(0) if parts["numbers"] is None else parts["numbers"]
+        return NumericLabels(classes=old["classes"], numbers=numbers, fitted_scale=scale, **shared)
+    kind = ClassLabels if old["form"] == "single" else TagLabels
+    return kind(**old, confusion=parts["confusion"], **shared)
+
+
+def _upgrade_seen(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    labelled = parts["seen_labelled"]
+    # A shrunk model had no record, and reused vectors of format 1 had none of their texts.
+    is_complete = parts.get("knows_its_texts", True)
+    return upgrade_seen(
+        labelled,
+        parts["seen_unlabelled"],
+        has_all_labelled=is_complete or bool(len(labelled)),
+        has_all_unlabelled=is_complete,
+    )
