@@ -74,7 +74,7 @@ def stacked_gradients(config: BertConfig) -> np.ndarray:
     stream = _random_stream(config, 8)
     params = trainer.start(_random_params(config, "float32", dropout=0)).params
     batches = {task: stream.micro_batches(task) for task in range(_TASKS)}
-    with jax.default_matmul_fastest_dtype("highest"):
+    with jax.default_matmul_precision("highest"):
         trainer._accumulate(params, batches, 0, _TASKS)
     return np.hstack([np.asarray(g).reshape(_TASKS, -1) for g in jax.tree.leaves(trainer._stack)])
 
@@ -121,7 +121,7 @@ def _gradient_error(config: BertConfig) -> float:
     bert, (head, *_) = _random_params(config, "float32")
     arguments = bert, head, next(_random_stream(config, 8).micro_batches(0)), jax.random.key(0)
     gradient = jax.jit(jax.grad(lambda *a: batch_loss(TaskLoss(_SPEC), "mean", *a)))
-    with jax.default_matmul_fastest_dtype("highest"):
+    with jax.default_matmul_precision("highest"):
         found, truth = (
             np.asarray(ravel_pytree(gradient(*jax.device_put(arguments, device)))[0])
             for device in (jax.devices()[0], jax.devices("cpu")[0])
