@@ -3,6 +3,7 @@ import json
 import lzma
 import os
 import string
+from tempfile import TemporaryDirectory
 
 import jax
 import numpy as np
@@ -19,6 +20,17 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Gives xdist's workers and every subprocess one cache of compiled functions."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture
@@ -57,16 +69,10 @@ def classifier(topics):
     return DocClassifier(dimensions=16, epochs=12).fit(train.texts, train.labels)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
 @pytest.fixture(scope="module", autouse=True)
 def quick_compiling(request):
     """A tiny BERT takes far longer to compile than to run. `parity/` runs it optimised."""
-    solver = request.path.parent.name in ("docvec", "supervised", "estimators", "evaluation", "cli")
+    solver = request.path.parent.name in ("docvec", "classifier", "estimators", "evaluation", "cli")
     jax.config.update("jax_disable_most_optimizations", not solver)
 
 
