@@ -21,7 +21,8 @@ from scipy import sparse
 from dvcos_jax import DocClassifier
 from dvcos_jax.cli.flags import join_processes
 from dvcos_jax.data.benchmarks import BENCHMARKS
-from dvcos_jax.docvec.backends import Backend, choose_backend
+from dvcos_jax.docvec.backends import choose_backend
+from dvcos_jax.docvec.backends.base import Backend
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
 from dvcos_jax.docvec.solvers.base import SolverSettings
@@ -83,7 +84,7 @@ def half_epochs(counts: sparse.csr_array, backend: Backend) -> dict[str, Any]:
     for side, other in zip(sides, fixed, strict=True):
         side.improve(other, 0.5)
     found: dict[str, Any] = {"moves": np.vstack([side.rows() for side in sides]) - before}
-    if state := getattr(sides[1], "_state", None):
+    if state := getattr(sides[1], "sharded", None):
         held = max(np.asarray(s.data).any(axis=-1).sum() for s in state.rows.addressable_shards)
         found["share"] = held / counts.shape[1]
     return found

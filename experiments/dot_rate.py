@@ -28,9 +28,9 @@ def main(_: list[str]) -> None:
         if name == "lower-rate":
             model.set_params(learning_rate=_LOWER_RATE)
         model.set_params(**options.settings())
-        # With one block, all of a document's pairs follow one another, as in the authors' program.
-        blocks = 1 if name == "whole-documents" else cpu_sgd._MOST_BLOCKS
-        with patch.object(cpu_sgd, "_MOST_BLOCKS", blocks):
+        # With one shard, all of a document's pairs follow one another, as in the authors' program.
+        shards = 1 if name == "whole-documents" else cpu_sgd.MOST_SHARDS
+        with patch.object(cpu_sgd, "MOST_SHARDS", shards):
             paper_runs.run(
                 options.results("dot_rate"), model, corpus, Path(given.checkpoints), name
             )

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from dvcos_jax import DocVectorizer
 from dvcos_jax.data.benchmarks import imdb
 from dvcos_jax.data.tables import Corpus
-from dvcos_jax.docvec.training import classify
+from dvcos_jax.docvec.callback import classify
 from dvcos_jax.settings.estimators import VectorSettings
 from experiments.shared import options
 from experiments.shared.corpora import all_texts

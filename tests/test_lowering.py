@@ -36,7 +36,7 @@ def lowers(function, *arguments, **options):
         (xla, "improve", {"objective": lambda a, b: -((a - b) ** 2).sum()}),
         (xla, "table_of", {}),
         (xla, "weighted_sums", {}),
-        (pairs, "_deal", {"solver": "sgd"}),
+        (pairs, "expand_counts", {"solver": "sgd"}),
         (pairs, "draw", {"solver": "sgd"}),
         (sgd, "_take_steps_in_place", {"solver": "sgd"}),
         (training, "_step", {"sequence_epochs": 1, "backend": "cpu"}),

@@ -13,8 +13,8 @@ from dvcos_jax.classifier.audit import Suspect
 from dvcos_jax.classifier.model import Explanation, Prediction
 from dvcos_jax.classifier.thresholds import Coverage
 from dvcos_jax.cli.options import parser
+from dvcos_jax.docvec.callback import Epoch
 from dvcos_jax.docvec.model import Neighbour
-from dvcos_jax.docvec.training import Epoch
 from dvcos_jax.evaluation.comparison import Comparison
 from dvcos_jax.multitask.loop import Progress
 from dvcos_jax.settings.multitask import Settings
@@ -41,7 +41,7 @@ INTERNAL = {
     "BertConfig": "architecture longest_sequence with_dropout",
     "BertTokenizer": "cut_at definition from_checkpoint pad_id tokenize unknown_share warn_of_cuts"
     " with_prompt",
-    "Objective": "for_ngrams l2 penalty project scale score similarity spherical swapped"
+    "Objective": "for_ngrams is_product l2 penalty project scale score similarity spherical swapped"
     " tree_flatten tree_unflatten",
     "Sample": "under",
     "SentenceEncoder": "encode_counting_cuts text_encoder",

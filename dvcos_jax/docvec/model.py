@@ -1,6 +1,6 @@
-"""Trained n-gram vectors, and the way from raw counts to a document's vector.
+"""The trained part of every estimator: from texts to counts and vectors, and its stored form.
 
-It is plain data, so that a model can load without JAX.
+It needs neither scikit-learn nor JAX, whose imports would be most of the time of one prediction.
 """
 
 import warnings
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,19 +18,214 @@ from dvcos_jax.common.arrays import Strings
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
 from dvcos_jax.data.arguments import as_column
 from dvcos_jax.data.columns import is_remembered
-from dvcos_jax.docvec.backends import cpu_kernels, runs_on_cpu
-from dvcos_jax.docvec.backends.cpu_kernels import Nonzeros
-from dvcos_jax.docvec.noise import noise_from_stored, widen
+from dvcos_jax.docvec.backends import choose_backend, cpu_kernels, runs_on_cpu
+from dvcos_jax.docvec.backends.cpu_kernels import CosineTable, Nonzeros
+from dvcos_jax.docvec.noise import NoiseArrays, widen
+from dvcos_jax.docvec.objective_spec import Similarity, scores_agree
+from dvcos_jax.migrations.docvec import upgrade_vector_fields
+from dvcos_jax.settings.estimators import VectorSettings
+from dvcos_jax.settings.fields import declared
 from dvcos_jax.text.counts import ColumnTaker, take_columns
 from dvcos_jax.text.tokenizer import Folding, Tokenizer
 from dvcos_jax.text.vocabulary import Vocabulary, is_hidden
 
-if TYPE_CHECKING:
-    from dvcos_jax.docvec.similarity import Similarity
+Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the arrays
+OneTextEmbedder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-# FROM docvec.vectors.documents: What a model keeps of its training documents, and the search among
-# them.
+@dataclass(eq=False)
+class VectorModel:
+    """The vocabulary, the n-gram vectors if there are any, and the training documents."""
+
+    vocabulary: Vocabulary
+    embedding: "Embedding | None"
+    documents: "Documents"
+    columns: dict[str, Any]  # see `Layout.remembered`
+    width: int | None = None  # how many columns a text joins, if that is known
+    prints: np.ndarray | None = None  # the keys of a vectorizer's training texts, likewise
+    settled: dict[str, Any] | None = None  # the settings of reused vectors, to be saved as such
+
+    @property
+    def losses(self) -> list[float]:
+        return self.embedding.losses if self.embedding else []
+
+    def embed(self, texts: Sequence[str], backend: str) -> np.ndarray:
+        return self._require_embedding().embed(self.vocabulary.count(texts), backend)
+
+    def ngram_vectors(self) -> tuple[list[str], np.ndarray]:
+        embedding = self._require_embedding()
+        ngrams = list(map(self.vocabulary.ngram, embedding.columns.tolist()))
+        shown = [row for row, words in enumerate(ngrams) if not any(map(is_hidden, words))]
+        return [" ".join(ngrams[row]) for row in shown], np.asarray(widen(embedding.ngrams[shown]))
+
+    def _require_embedding(self) -> "Embedding":
+        if self.embedding is None:
+            raise DvcosError("This model has no vectors. Train it with `features` set to 'both'.")
+        return self.embedding
+
+    def to_stored(self) -> Stored:
+        """Returns the fields and arrays to save. Their names must not change."""
+        vocabulary = self.vocabulary
+        fields, arrays = self.documents.to_stored()
+        fields |= {
+            "order": vocabulary.order,
+            "tokenizer": _name(vocabulary.tokenizer),
+            "columns": self.columns,
+            "vectors": None,
+            "tokens": int(vocabulary.folding),
+            "text_width": self.width,
+            "salt": vocabulary.salt,
+        }
+        arrays |= {"keys": vocabulary.keys, **Strings.of(vocabulary.words).to_stored("words")}
+        if self.prints is not None:
+            arrays["document_prints"] = self.prints
+        if self.embedding:
+            fields["vectors"], embedding_arrays = self.embedding.to_stored()
+            arrays |= embedding_arrays
+        return fields, arrays
+
+    @classmethod
+    def from_stored(
+        cls,
+        fields: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        tokenizer: Tokenizer | None,
+        objective: Callable[..., Any] | None,
+    ) -> "VectorModel":
+        fields = upgrade_vector_fields(fields)
+        model_folder.require(type(fields["order"]) is int and fields["order"] >= 1, "order")
+        model_folder.require(isinstance(fields["tokenizer"], str | None), "tokenizer")
+        model_folder.require(is_remembered(fields["columns"]), "columns")
+        model_folder.require(bool(fields["vectors"]) == ("ngrams" in arrays), "vectors")
+        _check_tokenizer(fields["tokenizer"], _name(tokenizer))
+        folding = Folding(fields["tokens"])
+        words = Strings.from_stored(arrays, "words").to_list()
+        model_folder.require(isinstance(salt := fields["salt"], str | None), "salt")
+        return cls(
+            Vocabulary(
+                words, arrays["keys"], fields["order"], tokenizer, folding=folding, salt=salt
+            ),
+            fields["vectors"] and Embedding.from_stored(fields["vectors"], arrays, objective),
+            Documents.from_stored(fields, arrays),
+            fields["columns"],
+            fields["text_width"],
+            arrays.get("document_prints"),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """The n-gram vectors, with all else that it takes to embed a new text.
+
+    Attributes:
+      columns: the vocabulary's column for each row of `ngrams`.
+      weights: a factor on the counts of each of those n-grams.
+      ngrams: `[n-grams, D]`, the bits of bfloat16 numbers.
+      start: `[D]`, where a new text's vector starts from.
+      noise: the noise term's arrays: `mean` and `covariance`, or sampled `rows`.
+      settings: what `SolverSettings.to_stored` gives.
+      losses: the loss at each epoch.
+      similarity: the user's own score, if there is one.
+    """
+
+    columns: np.ndarray
+    weights: np.ndarray
+    ngrams: np.ndarray
+    start: np.ndarray
+    noise: NoiseArrays
+    settings: dict[str, Any]
+    losses: list[float]
+    similarity: Similarity | None
+
+    def embed(self, counts: sparse.csr_array, backend: str) -> np.ndarray:
+        """Returns the vectors `[texts, D]` for raw counts over the whole vocabulary."""
+        weighted = weigh(take_columns(counts, self.columns), self.weights, self.settings["solver"])
+        return self.embed_weighted(weighted, backend)
+
+    def embed_weighted(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
+        """Returns the vectors for counts that `weigh` has prepared, on this process's devices."""
+        if table := self._table_for_kernel(backend):
+            return cpu_kernels.embed(weighted, table, self.start, self.settings["negatives"])
+        from dvcos_jax.docvec.solvers import alternating  # The default model predicts without it.
+        from dvcos_jax.docvec.solvers.base import SolverSettings, Trained
+
+        chosen = choose_backend(backend, own_score=self.similarity is not None, alone=True)
+        where = chosen.name, *chosen.devices
+        if where not in self._placed:
+            self._placed[where] = chosen.place(self.ngrams)
+        trained = Trained(self._placed[where], self.noise, self.start)
+        settings = SolverSettings.from_stored(self.settings, self.similarity)
+        return alternating.embed(weighted, trained, settings, chosen)
+
+    def row_embedder(self, backend: str) -> OneTextEmbedder | None:
+        """Returns a quick `embed` for one row's columns and counts, or `None` if it needs JAX."""
+        if (table := self._table_for_kernel(backend)) is None:
+            return None
+        take = ColumnTaker(self.columns)
+        solver, negatives = self.settings["solver"], self.settings["negatives"]
+
+        def embed(columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
+            places, values = take(columns, counts)
+            _weigh_entries(values, self.weights.take(places), solver)
+            vectors = np.zeros((1, len(self.start)), np.float32)
+            nonzeros = Nonzeros(np.array([0, len(places)], np.int64), places, values)
+            cpu_kernels.embed_into(vectors, nonzeros, table, self.start, negatives)
+            return vectors[0]
+
+        return embed
+
+    for_kernel = row_embedder
+
+    def one_text_embedder(self, embedder: OneTextEmbedder) -> OneTextEmbedder:
+        return embedder
+
+    def _table_for_kernel(self, backend: str) -> CosineTable | None:
+        """Returns what the CPU's cosine kernel reads, or `None` if new texts need JAX."""
+        objective = self.settings["objective"]
+        if not objective["spherical"] or self.settings["sampled_noise"] or not runs_on_cpu(backend):
+            return None
+        return CosineTable(self.ngrams, **self.noise, alpha=float(objective["scale"]))
+
+    @cached_property
+    def _placed(self) -> dict[Any, Any]:
+        """The copies of `ngrams` that devices hold."""
+        return {}
+
+    def to_stored(self) -> Stored:
+        """Returns the fields and arrays to save. Their names must not change."""
+        fields = {"settings": self.settings, "losses": self.losses}
+        if self.similarity:
+            name, scores = function_name(self.similarity.function), list(self.similarity.scores)
+            fields["similarity"] = {"name": name, "scores": scores}
+        arrays = {
+            "columns": self.columns,
+            "weights": self.weights,
+            "ngrams": self.ngrams,
+            "start": self.start,
+            **{f"noise_{name}": array for name, array in self.noise.items()},
+        }
+        return fields, arrays
+
+    @classmethod
+    def from_stored(
+        cls,
+        fields: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        function: Callable[..., Any] | None,
+    ) -> "Embedding":
+        """Reads what `to_stored` gave. `function` is the user's own score, given again."""
+        model_folder.require(_is_sound(fields["settings"], fields["losses"], arrays), "vectors")
+        noise = ["rows"] if fields["settings"]["sampled_noise"] else ["mean", "covariance"]
+        return cls(
+            columns=arrays["columns"],
+            weights=arrays["weights"],
+            ngrams=arrays["ngrams"],
+            start=arrays["start"],
+            noise={name: arrays[f"noise_{name}"] for name in noise},
+            settings=fields["settings"],
+            losses=fields["losses"],
+            similarity=_restore_similarity(fields, function),
+        )
 
 
 class Neighbour(NamedTuple):
@@ -76,7 +271,7 @@ class Documents:
             for row, similarity in zip(best.tolist(), similarities[best].tolist(), strict=True)
         }
 
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_stored(self) -> Stored:
         arrays = {"document_vectors": self.vectors, **self.ids.to_stored("document_ids")}
         if self.texts:
             arrays |= self.texts.to_stored("document_texts")
@@ -94,131 +289,6 @@ class Documents:
         )
 
 
-def cosines(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Returns the vector's cosine with each row, or NaN where either is zero."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float32))
-    with np.errstate(invalid="ignore"):
-        return (rows @ vector) / lengths / np.linalg.norm(vector)
-
-
-def document_ids(ids: Iterable[Any] | None, texts: int) -> list[Any]:
-    """Checks the ids that a user gave. By default, a text's id is its place."""
-    return list(range(texts)) if ids is None else as_column(ids, "ids", texts)
-
-
-# FROM docvec.vectors.embedding:
-
-OneTextEmbedder = Callable[[np.ndarray, np.ndarray], np.ndarray]
-_NOISE_ARRAYS = {"mean": "noise_mean", "covariance": "noise_covariance", "rows": "noise_rows"}
-
-
-@dataclass(frozen=True, eq=False)
-class Embedding:
-    """The n-gram vectors, with all else that it takes to embed a new text.
-
-    Attributes:
-      columns: the vocabulary's column for each row of `ngrams`.
-      weights: a factor on the counts of each of those n-grams.
-      ngrams: `[n-grams, D]`, the bits of bfloat16 numbers.
-      start: `[D]`, where a new text's vector starts from.
-      noise: the noise term's arrays: `mean` and `covariance`, or sampled `rows`.
-      settings: what `SolverSettings.to_stored` gives.
-      losses: the loss at each epoch.
-      similarity: the user's own score, if there is one.
-    """
-
-    columns: np.ndarray
-    weights: np.ndarray
-    ngrams: np.ndarray
-    start: np.ndarray
-    noise: dict[str, np.ndarray]
-    settings: dict[str, Any]
-    losses: list[float]
-    similarity: "Similarity | None"
-
-    def embed(self, counts: sparse.csr_array, backend: str) -> np.ndarray:
-        """Returns the vectors `[texts, D]` for raw counts over the whole vocabulary."""
-        weighted = weigh(take_columns(counts, self.columns), self.weights, self.settings["solver"])
-        return self.embed_weighted(weighted, backend)
-
-    def one_text_embedder(self, against: cpu_kernels.Against) -> OneTextEmbedder:
-        """Returns a function that does `embed` for one row, given as its columns and counts."""
-        take = ColumnTaker(self.columns)
-        solver, negatives = self.settings["solver"], self.settings["negatives"]
-
-        def embed(columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
-            places, values = take(columns, counts)
-            _weigh_entries(values, self.weights.take(places), solver)
-            vectors = np.zeros((1, len(self.start)), np.float32)
-            nonzeros = Nonzeros(np.array([0, len(places)], np.int64), places, values)
-            cpu_kernels.embed_into(vectors, nonzeros, against, self.start, negatives)
-            return vectors[0]
-
-        return embed
-
-    def embed_weighted(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
-        """Returns the vectors for counts that `weigh` has prepared."""
-        if against := self.for_kernel(backend):
-            return cpu_kernels.embed(weighted, against, self.start, self.settings["negatives"])
-        return self.embed_in_jax(weighted, backend)
-
-    def for_kernel(self, backend: str) -> cpu_kernels.Against | None:
-        """Returns what the CPU's cosine kernel reads, or `None` if new texts need JAX."""
-        objective = self.settings["objective"]
-        if not objective["spherical"] or self.settings["sampled_noise"] or not runs_on_cpu(backend):
-            return None
-        moments = self.noise["mean"], self.noise["covariance"]
-        return cpu_kernels.Against(self.ngrams, *moments, float(objective["scale"]))
-
-    def embed_in_jax(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
-        """Runs the solver's own steps, which any objective and any device can take."""
-        from dvcos_jax.docvec.solvers import run
-        from dvcos_jax.docvec.solvers.base import SolverSettings, Trained
-
-        trained = Trained(self.ngrams, noise_from_stored(self.noise), self.start)
-        settings = SolverSettings.from_stored(self.settings, self.similarity)
-        return run.embed(weighted, trained, settings, backend, self._placed)
-
-    @cached_property
-    def _placed(self) -> dict[Any, Any]:
-        """The copies of `ngrams` that devices hold."""
-        return {}
-
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Returns the fields and arrays to save. Their names must not change."""
-        fields = {"settings": self.settings, "losses": self.losses}
-        if self.similarity:
-            fields["similarity"] = self.similarity.to_stored()
-        arrays = {
-            "columns": self.columns,
-            "weights": self.weights,
-            "ngrams": self.ngrams,
-            "start": self.start,
-            **{_NOISE_ARRAYS[name]: array for name, array in self.noise.items()},
-        }
-        return fields, arrays
-
-    @classmethod
-    def from_stored(
-        cls,
-        fields: Mapping[str, Any],
-        arrays: Mapping[str, Any],
-        function: Callable[..., Any] | None,
-    ) -> "Embedding":
-        """Reads what `to_stored` gave. `function` is the user's own score, given again."""
-        model_folder.require(_fits(fields["settings"], fields["losses"], arrays), "vectors")
-        return cls(
-            columns=arrays["columns"],
-            weights=arrays["weights"],
-            ngrams=arrays["ngrams"],
-            start=arrays["start"],
-            noise={name: arrays[saved] for name, saved in _NOISE_ARRAYS.items() if saved in arrays},
-            settings=fields["settings"],
-            losses=fields["losses"],
-            similarity=_similarity(fields, function),
-        )
-
-
 def weigh(counts: sparse.csr_array, weights: np.ndarray, solver: str) -> sparse.csr_array:
     """Weights the counts in place. A square root keeps a repeated n-gram from ruling its text."""
     _weigh_entries(counts.data, weights[counts.indices], solver)
@@ -231,7 +301,26 @@ def _weigh_entries(counts: np.ndarray, weights: np.ndarray, solver: str) -> None
     counts *= weights
 
 
-def _fits(settings: Mapping[str, Any], losses: Any, arrays: Mapping[str, Any]) -> bool:
+def cosines(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Returns the vector's cosine with each row, or NaN where either is zero."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float32))
+    with np.errstate(invalid="ignore"):
+        return (rows @ vector) / lengths / np.linalg.norm(vector)
+
+
+def document_ids(ids: Iterable[Any] | None, texts: int) -> list[Any]:
+    """Checks the ids that a user gave. By default, a text's id is its place."""
+    return list(range(texts)) if ids is None else as_column(ids, "ids", texts)
+
+
+def warn_of_unknown(unknown: int, texts: int, fate: str) -> None:
+    """Warns of texts that have no known n-gram. Their `fate` is what they get instead."""
+    if unknown:
+        message = f"{unknown:,} of {texts:,} texts have no known n-gram, and get {fate}."
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+
+
+def _is_sound(settings: Mapping[str, Any], losses: Any, arrays: Mapping[str, Any]) -> bool:
     """Whether saved settings are whole, and agree with the arrays."""
     objective = settings["objective"]
     numbers = [
@@ -242,15 +331,15 @@ def _fits(settings: Mapping[str, Any], losses: Any, arrays: Mapping[str, Any]) -
     ]
     return (
         all(isinstance(number, int | float) for number in numbers)
-        and settings["solver"] in ("alternating", "sgd")
+        and declared(VectorSettings)["solver"].rule.accepts(settings["solver"])
         and settings["dimensions"] == arrays["ngrams"].shape[1]
         and settings["sampled_noise"] is ("noise_rows" in arrays)
     )
 
 
-def _similarity(
+def _restore_similarity(
     fields: Mapping[str, Any], function: Callable[..., Any] | None
-) -> "Similarity | None":
+) -> Similarity | None:
     """Checks that the user gave the function of training again, if and only if there was one."""
     stored = fields.get("similarity")
     if stored and function is None:
@@ -262,119 +351,27 @@ def _similarity(
         return None
     if not stored:
         raise DvcosError("This model was trained with a built-in objective. Load it without yours.")
-    from dvcos_jax.docvec.similarity import Similarity
-
     similarity = Similarity.of(function, fields["settings"]["dimensions"])
-    similarity.check_against(stored)
-    return similarity
-
-
-# FROM docvec.vectors.model: The trained part of both estimators: from texts to counts and vectors.
-#
-# It needs neither scikit-learn nor JAX, whose imports would be most of the time of one prediction.
-
-Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the arrays
-
-
-@dataclass(eq=False)
-class VectorModel:
-    """The vocabulary, the n-gram vectors if there are any, and the training documents."""
-
-    vocabulary: Vocabulary
-    embedding: Embedding | None
-    documents: Documents
-    columns: dict[str, Any]  # see `Layout.remembered`
-    width: int | None = None  # how many columns a text joins; format 1 did not record it
-    prints: np.ndarray | None = None  # the keys of a vectorizer's training texts, likewise
-    settled: dict[str, Any] | None = None  # the settings of reused vectors, to be saved as such
-
-    @property
-    def losses(self) -> list[float]:
-        return self.embedding.losses if self.embedding else []
-
-    def embed(self, texts: Sequence[str], backend: str) -> np.ndarray:
-        return self._trained().embed(self.vocabulary.count(texts), backend)
-
-    def ngram_vectors(self) -> tuple[list[str], np.ndarray]:
-        embedding = self._trained()
-        ngrams = list(map(self.vocabulary.ngram, embedding.columns.tolist()))
-        shown = [row for row, words in enumerate(ngrams) if not any(map(is_hidden, words))]
-        return [" ".join(ngrams[row]) for row in shown], np.asarray(widen(embedding.ngrams[shown]))
-
-    def _trained(self) -> Embedding:
-        if self.embedding is None:
-            raise DvcosError("This model has no vectors. Train it with `features` set to 'both'.")
-        return self.embedding
-
-    def to_stored(self) -> Stored:
-        """Returns the fields and arrays to save. Their names must not change."""
-        vocabulary = self.vocabulary
-        fields, arrays = self.documents.to_stored()
-        fields |= {
-            "order": vocabulary.order,
-            "tokenizer": _name(vocabulary.tokenizer),
-            "columns": self.columns,
-            "vectors": None,
-            "tokens": int(vocabulary.folding),
-            "text_width": self.width,
-            "salt": vocabulary.salt,
-        }
-        arrays |= {"keys": vocabulary.keys, **Strings.of(vocabulary.words).to_stored("words")}
-        if self.prints is not None:
-            arrays["document_prints"] = self.prints
-        if self.embedding:
-            fields["vectors"], embedding_arrays = self.embedding.to_stored()
-            arrays |= embedding_arrays
-        return fields, arrays
-
-    @classmethod
-    def from_stored(
-        cls,
-        fields: Mapping[str, Any],
-        arrays: Mapping[str, Any],
-        tokenizer: Tokenizer | None,
-        objective: Callable[..., Any] | None,
-    ) -> "VectorModel":
-        model_folder.require(type(fields["order"]) is int and fields["order"] >= 1, "order")
-        model_folder.require(isinstance(fields["tokenizer"], str | None), "tokenizer")
-        model_folder.require(is_remembered(fields["columns"]), "columns")
-        model_folder.require(bool(fields["vectors"]) == ("ngrams" in arrays), "vectors")
-        _check_tokenizer(fields["tokenizer"], _name(tokenizer))
-        format_1 = fields["format_version"] == 1
-        folding = Folding.LOWER_CASE if format_1 else Folding(fields["tokens"])
-        words = Strings.from_stored(arrays, "words").to_list()
-        model_folder.require(isinstance(salt := fields.get("salt"), str | None), "salt")
-        return cls(
-            Vocabulary(
-                words, arrays["keys"], fields["order"], tokenizer, folding=folding, salt=salt
-            ),
-            fields["vectors"] and Embedding.from_stored(fields["vectors"], arrays, objective),
-            Documents.from_stored(fields, arrays),
-            fields["columns"],
-            None if format_1 else fields["text_width"],
-            arrays.get("document_prints"),
+    if not scores_agree(similarity.scores, stored["scores"]):
+        raise DvcosError(
+            f"This `objective` gives other scores than {stored['name']} gave in training. "
+            f"Load the model with that function, unchanged."
         )
-
-
-def warn_of_unknown(unknown: int, texts: int, fate: str) -> None:
-    """Warns of texts that have no known n-gram. Their `fate` is what they get instead."""
-    if unknown:
-        message = f"{unknown:,} of {texts:,} texts have no known n-gram, and get {fate}."
-        warnings.warn(message, DvcosWarning, stacklevel=3)
+    return similarity
 
 
 def _name(function: Any) -> str | None:
     return None if function is None else function_name(function)
 
 
-def _check_tokenizer(trained: str | None, given: str | None) -> None:
-    if trained and not given:
+def _check_tokenizer(trained: str | None, passed: str | None) -> None:
+    if trained and not passed:
         raise DvcosError(
             f"This model was trained with the tokenizer {trained}, and holds no code. "
             f"Open it in Python, with load(folder, tokenizer=...)."
         )
-    if given and not trained:
+    if passed and not trained:
         raise DvcosError("This model was trained with our tokenizer. Load it without yours.")
-    if trained != given:
-        message = f"Training used the tokenizer {trained}, not {given}."
+    if trained != passed:
+        message = f"Training used the tokenizer {trained}, not {passed}."
         warnings.warn(message, DvcosWarning, stacklevel=5)

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.docvec.objective_spec import Terms
-from dvcos_jax.docvec.similarity import Similarity
+from dvcos_jax.docvec.objective_spec import ObjectiveSpec, Similarity
+from dvcos_jax.settings.estimators import VectorSettings
 
 __all__ = ["Objective", "pair_losses", "softmax_losses"]
 
@@ -27,7 +27,7 @@ dot = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True)
-class Objective(Terms):
+class Objective(ObjectiveSpec):
     """A score `scale * direction(a) . direction(b)`, and an L2 penalty on both vectors.
 
     Attributes:
@@ -39,17 +39,45 @@ class Objective(Terms):
     """
 
     @classmethod
-    def _of(cls, terms: Terms) -> "Objective":
-        return cls(**vars(terms))
+    def named(
+        cls, name: str, *, alpha: float = VectorSettings.alpha, l2: float = VectorSettings.l2
+    ) -> Self:
+        """Returns one of the paper's three objectives.
+
+        Args:
+          name: `"cosine"` (equation 6), `"dot"` (7), or `"l2r"` (8).
+          alpha: the scale of the cosine. The other two ignore it.
+          l2: the strength of the penalty of `"l2r"`. The other two ignore it.
+
+        Both default to the estimators' values, and both may be traced, as under `grad` or `vmap`.
+        """
+        alpha, l2 = (x if isinstance(x, jax.core.Tracer) else float(x) for x in (alpha, l2))
+        return super().named(name, alpha=alpha, l2=l2)
 
     @classmethod
     def of(cls, function: Score) -> "Objective":
         """Returns the objective whose score is `function(document, ngram)`, with no penalty."""
         return cls(spherical=False, similarity=Similarity(function, ()))
 
-    @staticmethod
-    def _number(value: Any) -> Any:
-        return value if isinstance(value, jax.core.Tracer) else float(value)
+    def score(self, a: Array, b: Array) -> Array:
+        """Returns `z(a, b)`: alpha times the cosine of equation 10, or the dot product."""
+        if self.similarity:
+            if self.similarity.scores:
+                # In our solvers a zero `a` is padding or an empty text, and must not give a NaN.
+                a = jnp.where(jnp.any(a != 0), a, 1)
+            document, ngram = (b, a) if self.swapped else (a, b)
+            return jnp.asarray(self.similarity.function(document, ngram), jnp.float32)
+        if self.spherical:  # scaling the product is quicker than scaling the vectors
+            return self.scale * dot(a, b) * _inverse_length(a) * _inverse_length(b)
+        return self.scale * dot(a, b)
+
+    def penalty(self, vector: Array) -> Array:
+        """Returns one vector's `lambda / 2 |v|^2`, of equation 8."""
+        return self.l2 / 2 * jnp.sum(vector**2)
+
+    def project(self, vector: Array) -> Array:
+        """Returns the part of a vector that the score sees: for a cosine, its direction."""
+        return unit(vector) if self.spherical else vector
 
     def tree_flatten(self) -> tuple[list[Any], tuple["Objective", tuple[str, ...]]]:
         """Makes leaves of only those numbers that are traced. The rest is static under `jit`."""
@@ -62,48 +90,16 @@ class Objective(Terms):
         static, names = parts
         return replace(static, **dict(zip(names, leaves, strict=True)))
 
-    def project(self, vector: Array) -> Array:
-        """Returns the part of a vector that the score sees: for a cosine, its direction."""
-        return unit(vector) if self.spherical else vector
 
-    def score(self, a: Array, b: Array) -> Array:
-        if self.similarity:
-            if self.similarity.scores:
-                # In our solvers a zero `a` is padding or an empty text, and must not give a NaN.
-                a = jnp.where(jnp.any(a != 0), a, 1)
-            return self.similarity(b, a) if self.swapped else self.similarity(a, b)
-        if self.spherical:  # scaling the product is quicker than scaling the vectors
-            return self.scale * dot(a, b) * _inverse_length(a) * _inverse_length(b)
-        return self.scale * dot(a, b)
-
-    def penalty(self, vector: Array) -> Array:
-        return self.l2 / 2 * jnp.sum(vector**2)
-
-
-def unit(vector: Array) -> Array:
-    """Scales a vector to length 1. Zero stays zero, and its gradient is finite."""
-    return vector * _inverse_length(vector)
-
-
-def _inverse_length(vector: Array) -> Array:
-    squared = jnp.sum(vector**2)
-    return jax.lax.rsqrt(jnp.where(squared > 0, squared, 1))
-
-
-def pair_loss(objective: Objective, document: Array, ngram: Array, negatives: Array) -> Array:
-    """Returns the loss of equations 6 to 8, for vectors `[D]`, `[D]` and `[K, D]`.
+def pair_loss(objective: Objective, document: Array, ngrams: Array) -> Array:
+    """Returns the loss of equations 6 to 8, for one document `[D]` and n-grams `[1 + K, D]`.
 
         -log sig(z(d, w)) - sum_k log sig(-z(d, n_k)) + lambda / 2 (|d|^2 + |w|^2 + sum_k |n_k|^2)
 
+    The true n-gram `w` comes first, and then the negatives. With the two apart, the gradient would
+    take twice the time on a CPU.
+
     Equation 8 as printed subtracts the negatives' penalty. Appendix C adds it, and so do we.
-    """
-    return stacked_loss(objective, document, jnp.vstack([ngram, negatives]))
-
-
-def stacked_loss(objective: Objective, document: Array, ngrams: Array) -> Array:
-    """Returns `pair_loss` for n-grams `[1 + K, D]`: the true n-gram, then the negatives.
-
-    On a CPU, its gradient takes half the time that it would with the two apart.
     """
     scores = jax.vmap(objective.score, (None, 0))(document, ngrams)
     loss = jax.nn.softplus(jnp.where(jnp.arange(len(ngrams)) == 0, -scores, scores)).sum()
@@ -169,9 +165,24 @@ def softmax_losses(
     return _run(_softmax_losses, objective, documents, targets, ngrams)
 
 
+def as_objective(spec: ObjectiveSpec) -> Objective:
+    return Objective(**vars(spec))
+
+
+def unit(vector: Array) -> Array:
+    """Scales a vector to length 1. Zero stays zero, and its gradient is finite."""
+    return vector * _inverse_length(vector)
+
+
+def _inverse_length(vector: Array) -> Array:
+    squared = jnp.sum(vector**2)
+    return jax.lax.rsqrt(jnp.where(squared > 0, squared, 1))
+
+
 @jax.jit
-def _pair_losses(objective: Objective, *arrays: Array) -> Array:
-    return jax.vmap(partial(pair_loss, objective))(*arrays)
+def _pair_losses(objective: Objective, documents: Array, ngrams: Array, negatives: Array) -> Array:
+    stacked = jnp.concatenate([ngrams[:, None], negatives], axis=1)
+    return jax.vmap(partial(pair_loss, objective))(documents, stacked)
 
 
 @jax.jit

@@ -18,13 +18,16 @@ from dvcos_jax.text.counts import Order, document_frequencies, stacked, take_col
 from dvcos_jax.text.tokenizer import Folding
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
 
-# FROM docvec.vectors.training_set: The matrix that a solver trains on: each distinct text, by the
-# n-grams that get a vector.
-
+_BYTES_PER_CHARACTER = 3  # for each order of n-grams, while they are counted
 _GROUP = 1 << 23  # non-zeros that are copied at a time
 
 
 class TrainingSet(NamedTuple):
+    """The matrix that a solver trains on: each distinct text, by the n-grams that get a vector.
+
+    Many copies of a text would draw the n-grams to it, so each text has one row.
+    """
+
     counts: sparse.csr_array  # weighted
     columns: np.ndarray  # of the vocabulary
     weights: np.ndarray  # of those columns
@@ -34,51 +37,8 @@ class TrainingSet(NamedTuple):
     counts_checksum: int  # before the weights
     labels_checksum: int | None = None  # of what the weights were worked out from
 
-    @classmethod
-    def of(
-        cls,
-        counts: sparse.csr_array,
-        order: Order,
-        columns: np.ndarray,
-        weights: np.ndarray,
-        solver: str,
-        folding: Folding,
-    ) -> "TrainingSet":
-        """Takes the `columns` of each distinct text's counts, and weights them.
 
-        Many copies of a text would draw the n-grams to it, so each text has one row.
-        """
-        ends = np.cumsum(np.diff(counts.indptr)[order.firsts], dtype=np.int64)
-        groups = np.split(order.firsts, np.searchsorted(ends, range(_GROUP, ends[-1], _GROUP)))
-        sums = [0, 0, 0]
-
-        def weighted(rows: np.ndarray) -> sparse.csr_array:
-            part = take_columns(counts[rows], columns)
-            lengths = np.diff(part.indptr)
-            arrays = part.data, np.asarray(part.indices, np.int32), np.asarray(lengths, np.int32)
-            sums[:] = [zlib.crc32(a.data, total) for a, total in zip(arrays, sums, strict=True)]
-            return weigh(part, weights, solver)
-
-        matrix = stacked(map(weighted, groups), len(columns), int(ends[-1]))
-        checksum = zlib.crc32(repr(sums).encode())
-        return cls(matrix, columns, weights, order.places, folding, checksum)
-
-
-# FROM docvec.vectors.counting:
-
-_BYTES_PER_CHARACTER = 3  # for each order of n-grams, while they are counted
-
-
-def vector_threshold(texts: int, settings: VectorSettings) -> int:
-    """Returns how many of so many texts an n-gram must occur in to get a vector."""
-    if settings.min_documents != "auto":
-        return int(settings.min_documents)
-    if texts < 5000:
-        return 2
-    return 3 if texts < 20_000 else 5
-
-
-def count(
+def count_corpus(
     texts: Sequence[str],
     settings: VectorSettings,
     for_words: int,
@@ -127,7 +87,7 @@ def count(
     return vocabulary, counts
 
 
-def training_set(
+def build_training_set(
     counts: sparse.csr_array,
     order: Order,
     folding: Folding,
@@ -135,16 +95,38 @@ def training_set(
     weights: np.ndarray | None = None,
 ) -> TrainingSet:
     """Keeps the n-grams that get a vector, the commonest first, each with its weight."""
-    texts, ngrams = counts.shape
+    texts = counts.shape[0]
     threshold = vector_threshold(texts, settings)
     frequencies = document_frequencies(counts)
     columns = np.flatnonzero(frequencies >= threshold)
     if not len(columns):
         raise _nothing_above(threshold, texts)
     columns = columns[np.argsort(-frequencies[columns], kind="stable")]
-    if weights is None:
-        weights = np.ones(ngrams, np.float32)
-    return TrainingSet.of(counts, order, columns, weights[columns], settings.solver, folding)
+    kept_weights = np.ones(len(columns), np.float32) if weights is None else weights[columns]
+
+    ends = np.cumsum(np.diff(counts.indptr)[order.firsts], dtype=np.int64)
+    groups = np.split(order.firsts, np.searchsorted(ends, range(_GROUP, ends[-1], _GROUP)))
+    sums = [0, 0, 0]
+
+    def take_weighted(rows: np.ndarray) -> sparse.csr_array:
+        part = take_columns(counts[rows], columns)
+        lengths = np.diff(part.indptr)
+        arrays = part.data, np.asarray(part.indices, np.int32), np.asarray(lengths, np.int32)
+        sums[:] = [zlib.crc32(a.data, total) for a, total in zip(arrays, sums, strict=True)]
+        return weigh(part, kept_weights, settings.solver)
+
+    matrix = stacked(map(take_weighted, groups), len(columns), int(ends[-1]))
+    checksum = zlib.crc32(repr(sums).encode())
+    return TrainingSet(matrix, columns, kept_weights, order.places, folding, checksum)
+
+
+def vector_threshold(texts: int, settings: VectorSettings) -> int:
+    """Returns how many of so many texts an n-gram must occur in to get a vector."""
+    if settings.min_documents != "auto":
+        return int(settings.min_documents)
+    if texts < 5000:
+        return 2
+    return 3 if texts < 20_000 else 5
 
 
 def _nothing_above(threshold: int, texts: int) -> DvcosError:
@@ -152,3 +134,6 @@ def _nothing_above(threshold: int, texts: int) -> DvcosError:
         f"No n-gram occurs in at least {threshold:,} of the {texts:,} texts. "
         f"Lower `min_documents`, or add texts."
     )
+
+
+count, training_set = count_corpus, build_training_set

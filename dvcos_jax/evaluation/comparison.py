@@ -25,8 +25,8 @@ from dvcos_jax.data.corpus import read_corpus, read_test, with_unlabeled
 from dvcos_jax.data.labels import LabelRules, distinct_labels, label_matcher, warn_of_unseen
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.data.tables import Corpus, Labelled, as_text
-from dvcos_jax.docvec import training
-from dvcos_jax.docvec.training import Epoch, objective_of
+from dvcos_jax.docvec.callback import Epoch, classify
+from dvcos_jax.docvec.training import objective_of
 from dvcos_jax.estimators.base import check_for_training, plain_settings
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.supervised import SupervisedEstimator
@@ -204,7 +204,7 @@ def _probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str
     def right(vectors: np.ndarray, held: np.ndarray, rows: np.ndarray) -> int:
         """Counts the `rows` that a regression on the texts which are not `held` labels rightly."""
         known = vectors[: len(held)][~held]
-        found = training.classify(known, classes[~held], vectors[rows], "auto")
+        found = classify(known, classes[~held], vectors[rows], "auto")
         return int(np.sum(found == classes[rows]))
 
     def unseen(held: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from dvcos_jax.data.copies import Hashes
 from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.data.seen import Scored, Seen, SeenError
 from dvcos_jax.data.tables import Corpus, Labelled, as_text
-from dvcos_jax.docvec.training import Callback
+from dvcos_jax.docvec.callback import Callback
 from dvcos_jax.estimators import supervised
 from dvcos_jax.estimators.base import NO_CHECKPOINTS, draw_seed
 from dvcos_jax.estimators.supervised import SupervisedEstimator, model_of

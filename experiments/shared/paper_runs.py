@@ -18,7 +18,7 @@ from sklearn.decomposition import PCA
 from dvcos_jax import DocVectorizer
 from dvcos_jax.common.errors import DivergedError
 from dvcos_jax.data.tables import Corpus
-from dvcos_jax.docvec.training import Epoch
+from dvcos_jax.docvec.callback import Epoch
 from dvcos_jax.runtime import run_record
 from experiments.shared.corpora import all_texts
 from experiments.shared.options import RESULTS

@@ -77,7 +77,7 @@ def test_nanoseconds_in_parquet_need_no_pandas(dvcos, model):
     ("command", "place", "remedy"),
     [
         ("train train.csv --out new", "solvers.alternating.train", "Lower --dimensions"),
-        ("predict model test.csv", "kernels.cosine.embed", "--backend cpu"),
+        ("predict model test.csv", "backends.cpu_kernels.embed", "--backend cpu"),
     ],
 )
 def test_memory_that_runs_out_in_xla_is_one_line(dvcos, model, monkeypatch, command, place, remedy):

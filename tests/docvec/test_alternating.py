@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax import DvcosError, DvcosWarning
-from dvcos_jax.docvec import noise as host
+from dvcos_jax import DocVectorizer, DvcosError, DvcosWarning
+from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends import choose_backend, xla
 from dvcos_jax.docvec.core import steps
 from dvcos_jax.docvec.noise import widen
@@ -32,7 +32,7 @@ def train(counts, settings, backend="cpu"):
     losses = []
     chosen = choose_backend(backend)
     return (
-        *alternating.train(counts, settings, chosen, lambda at, _: losses.append(at.losses[-1])),
+        *alternating.train(counts, settings, chosen, lambda end: losses.append(end.losses[-1])),
         losses,
     )
 
@@ -84,33 +84,10 @@ def test_the_closed_form_is_near_the_exact_sum_on_a_trained_model(counts):
 
     (ours, slopes), (truth, true_slopes) = (
         jax.vmap(jax.value_and_grad(f))(4 * vectors)
-        for f in (steps.with_maths(trained.noise).expected_softplus, exact)
+        for f in (steps.noise_term(trained.noise).expected_softplus, exact)
     )
     assert float(ours.mean()) == pytest.approx(float(truth.mean()), rel=0.03)
     assert cosines(slopes, true_slopes).min() > 0.99
-
-
-def test_moments_equal_numpys_and_differentiate_in_every_argument():
-    rng = np.random.default_rng(0)
-    rows, shares = rng.normal(1, 1, (40, 5)), rng.dirichlet(np.ones(40))
-    ours = host.moments([steps.weighted_sums(rows[i::2], shares[i::2]) for i in (0, 1)])
-    np.testing.assert_allclose(ours.mean, shares @ rows, atol=1e-5)
-    np.testing.assert_allclose(ours.covariance, np.cov(rows.T, aweights=shares, ddof=0), atol=1e-5)
-    custom, plain = (
-        jax.grad(f, (0, 1))(ours.covariance, ours.mean)
-        for f in (steps._quadratic_form, lambda c, v: v @ c @ v)
-    )
-    np.testing.assert_allclose(np.vstack(custom), np.vstack(plain), rtol=1e-5)
-
-
-def test_a_stratified_sample_gives_each_row_its_share():
-    weights = np.array([0, 0.5, 0.25, 0, 0.125, 0.125, 0])
-    drawn = host.stratified_rows(np.cumsum(3 * weights), 32, np.random.default_rng(0))
-    assert np.bincount(drawn, minlength=7).tolist() == list(32 * weights)
-
-
-def test_heavy_rows_get_larger_samples():
-    assert [host.sample_size(w) for w in (0.1, 16, 17, 900, 1e9)] == [32, 32, 128, 2048, 8192]
 
 
 def test_plain_steps_hold_then_fall_to_a_tenth():
@@ -135,18 +112,10 @@ def test_whitened_steps_fall_geometrically():
     np.testing.assert_allclose(held, lengths[[1] * 3])
 
 
-def test_the_whitener_inverts_the_damped_second_moment():
-    rows = np.random.default_rng(0).normal(1, [1, 2, 3, 4, 5], (40, 5))
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    moments = host.moments([steps.weighted_sums(rows, np.full(40, 1 / 40))])
-    damped = 5 * rows.T @ rows / 40 + 0.3 * np.eye(5)
-    np.testing.assert_allclose(moments.whitener() @ damped, np.eye(5), atol=1e-5)
-
-
 def test_whitening_lowers_the_loss_of_the_same_steps(counts, monkeypatch):
     settings = replace(COSINE, epochs=10, dimensions=64)
     whitened = train(counts, settings)[2][-1]
-    monkeypatch.setattr(host.HostMoments, "whitener", lambda _: np.eye(64, dtype=np.float32))
+    monkeypatch.setattr(noise, "invert_second_moment", lambda **_: np.eye(64, dtype=np.float32))
     assert whitened < train(counts, settings)[2][-1]
 
 
@@ -201,3 +170,9 @@ def test_divergence_names_the_setting(counts, settings, rate):
 def test_a_penalty_that_flattens_the_vectors_is_named(counts):
     with pytest.warns(DvcosWarning, match="no better than zeros.*lower `l2`"):
         train(counts, replace(L2R, objective=Objective(False, l2=1.0)))
+
+
+def test_texts_that_share_all_their_common_ngrams_do_not_blame_the_learning_rate():
+    texts = [f"the rare{n}" for n in range(20)]
+    vectors = DocVectorizer(dimensions=300, random_state=0).fit_transform(texts)
+    assert np.isfinite(vectors).all()

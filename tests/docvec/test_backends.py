@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax.docvec.backends import choose_backend, cpu, xla
-from dvcos_jax.docvec.backends import cpu_kernels as kernel
-from dvcos_jax.docvec.noise import HostMoments, widen
+from dvcos_jax.docvec.backends import choose_backend, cpu, cpu_kernels, xla
+from dvcos_jax.docvec.noise import widen
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import alternating
 from dvcos_jax.docvec.solvers.base import SolverSettings
@@ -37,12 +36,12 @@ def dense_loss(objective, rows, table, counts, noise_weights, penalty_weights, n
     def scores(others):
         return jax.vmap(jax.vmap(objective.score, (None, 0)), (0, None))(rows, others)
 
-    if not isinstance(noise, HostMoments):  # each row's share of draws from each row of the table
+    if not isinstance(noise, dict):  # each row's share of draws from each row of the table
         expected = (noise * jax.nn.softplus(scores(table))).sum(axis=1)
     else:
         u = objective.scale * jax.vmap(objective.project)(rows)
-        kappa = (1 + jnp.pi * jnp.einsum("id,de,ie->i", u, noise.covariance, u) / 8) ** -0.5
-        expected = jax.nn.softplus(kappa * (u @ noise.mean)) / kappa
+        kappa = (1 + jnp.pi * jnp.einsum("id,de,ie->i", u, noise["covariance"], u) / 8) ** -0.5
+        expected = jax.nn.softplus(kappa * (u @ noise["mean"])) / kappa
     penalty = objective.l2 / 2 * penalty_weights @ (rows**2).sum(axis=1)
     return (counts * jax.nn.softplus(-scores(table))).sum() + noise_weights @ expected + penalty
 
@@ -77,7 +76,7 @@ def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
     table, before = np.asarray(widen(fixed.table))[: dense.shape[1]], side.rows()
     np.testing.assert_allclose(table, other.rows(), rtol=2**-8)
     noise = fixed.noise
-    assert isinstance(noise, list if sampled else HostMoments)
+    assert isinstance(noise, list if sampled else dict)
     if sampled:
         noise = np.empty(dense.shape, np.float32)
         for span, drawn in zip(side.spans, fixed.noise, strict=True):
@@ -86,7 +85,7 @@ def test_a_half_epoch_follows_jax_grad(backend, name, sampled, moving):
 
     reported = side.improve(fixed, 0.1)
     if name == "cosine" and not sampled:
-        second = np.asarray(noise.covariance) + np.outer(noise.mean, noise.mean)
+        second = np.asarray(noise["covariance"]) + np.outer(noise["mean"], noise["mean"])
         gradient = np.linalg.solve(16 * second + 0.3 * np.eye(16), gradient.T).T.astype(np.float32)
         gradient -= before * (gradient * before).sum(axis=1, keepdims=True)
     lengths = np.linalg.norm(gradient, axis=1, keepdims=True)
@@ -111,8 +110,8 @@ def test_the_attraction_equals_jax_grad_at_any_width_and_score(name, width, scal
         return (padded * jax.nn.softplus(-scale * rows @ widen(table).T)).sum(axis=1)
 
     if name == "cpu":
-        (nonzeros,) = kernel.split(counts, [slice(2, 21)])
-        loss, gradient = kernel.attraction(nonzeros, np.asarray(rows), table, scale)
+        (nonzeros,) = cpu_kernels.split(counts, [slice(2, 21)])
+        loss, gradient = cpu_kernels.attraction(nonzeros, np.asarray(rows), table, scale)
     else:
         lengths = np.array(
             [np.pad(n, (0, 32 - len(n))) for n in np.split(np.diff(counts.indptr), [2])]
@@ -139,7 +138,7 @@ def test_the_kernel_reads_past_two_to_the_31(tmp_path):
     )
     columns[first:], counts[first:] = [1, 2], [3, 4]
     table = np.asarray(jnp.eye(3, dtype=jnp.bfloat16).view(jnp.uint16))
-    nonzeros = kernel.Nonzeros(np.array([first, first + 2]), columns, counts)
-    loss, gradient = kernel.attraction(nonzeros, np.zeros((1, 3), np.float32), table, 1.0)
+    nonzeros = cpu_kernels.Nonzeros(np.array([first, first + 2]), columns, counts)
+    loss, gradient = cpu_kernels.attraction(nonzeros, np.zeros((1, 3), np.float32), table, 1.0)
     np.testing.assert_allclose(loss, [7 * np.log(2)], rtol=1e-4)
     np.testing.assert_allclose(gradient, [[0, -1.5, -2]], atol=1e-4)

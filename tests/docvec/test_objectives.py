@@ -14,7 +14,7 @@ ALPHA, LAMBDA = 6.0, 0.01
 NAMES = ["cosine", "dot", "l2r"]
 seeds = st.integers(0, 2**32 - 1)
 norm = np.linalg.norm
-gradients = jax.jit(jax.grad(pair_loss, (1, 2, 3)))
+gradients = jax.jit(jax.grad(pair_loss, (1, 2)))
 
 
 def objective(name):
@@ -42,7 +42,7 @@ def test_gradients_are_the_appendix_updates(name, seed):
     document, *ngrams = normal(seed, 7, 10)
     terms = [appendix(name, document, w, t=i == 0) for i, w in enumerate(ngrams)]
     for_document = sum(d for d, _ in terms) + (LAMBDA * document if name == "l2r" else 0)  # 21
-    ours = gradients(objective(name), document, ngrams[0], np.array(ngrams[1:]))
+    ours = gradients(objective(name), document, np.array(ngrams))
     np.testing.assert_allclose(np.vstack(ours), [for_document, *(w for _, w in terms)], atol=2e-5)
 
 
@@ -76,7 +76,8 @@ def test_the_full_softmax(name, seed):
 @pytest.mark.parametrize("value", [0.0, 1e3])
 def test_gradients_are_finite_at_zero_and_far_out(name, value):
     vector = jnp.full(4, value)
-    assert np.isfinite(np.vstack(gradients(objective(name), vector, -vector, vector[None]))).all()
+    found = gradients(objective(name), vector, jnp.stack([-vector, vector]))
+    assert np.isfinite(np.vstack(found)).all()
 
 
 def test_the_named_objectives_have_the_estimators_defaults():

@@ -13,7 +13,6 @@ from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
 from dvcos_jax.docvec.backends import choose_backend
 from dvcos_jax.docvec.core import PairBatch, Tables, pairs, take_steps
 from dvcos_jax.docvec.core.pairs import Pairs
-from dvcos_jax.docvec.noise import alias_table
 from dvcos_jax.docvec.objectives import Objective
 from dvcos_jax.docvec.solvers import sgd
 from dvcos_jax.docvec.solvers.base import SolverSettings
@@ -121,15 +120,6 @@ def test_shuffled_neighbours_are_unrelated_and_each_key_gives_another_order():
         for digit in (lambda x: x // 5000, lambda x: x % 8):
             table = stats.contingency.crosstab(digit(a), digit(b)).count
             assert stats.chi2_contingency(table).pvalue > 0.001
-
-
-@pytest.mark.parametrize("size", [1, 2, 7, 500])
-def test_the_alias_table_gives_each_ngram_its_chance(size):
-    chances = np.random.default_rng(size).dirichlet(np.full(size, 0.2))
-    stays, aliases = alias_table(chances)
-    stays = np.minimum(stays, 1)
-    found = (stays + np.bincount(aliases, 1 - stays, size)) / size
-    np.testing.assert_allclose(found, chances, atol=1e-7)
 
 
 def test_more_pairs_than_32_bits_can_count_are_refused():

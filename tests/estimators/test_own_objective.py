@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, load
+from dvcos_jax.docvec.objective_spec import Similarity
 from dvcos_jax.docvec.objectives import Objective
-from dvcos_jax.docvec.similarity import Similarity
 
 pytestmark = pytest.mark.slow
 

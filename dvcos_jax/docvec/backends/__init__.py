@@ -1,45 +1,21 @@
-"""Back ends of the alternating solver.
+"""Chooses the back end, which takes a solver's steps. `base.py` says what it must do.
 
-A back end holds a `Side` in blocks of rows, and supplies at least one piece of maths: each row's
+By the solver and the back end, the steps are taken in:
 
-    sum over its non-zeros of count * softplus(-score(row, table[column]))
-
-and the gradient of that sum in the row. Both vectors are already projected (see `Objective`),
-so a built-in score is a scaled dot product.
-
-Rows and sums are float32, and a fixed table is bfloat16 (see `host.tables`).
+    alternating   xla                      xla.py, over `core.attraction` and `core.step`
+                  cpu, the default cosine  cpu.py, over `cpu_kernels.step`; it needs no JAX
+                  cpu, other objectives    cpu_jax.py, over `cpu_kernels.attraction` and `core.step`
+    sgd           xla, or in batches       `core.take_steps`
+                  cpu                      `cpu_sgd.descend`
 """
 
 import sys
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, Protocol
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.docvec.backends.base import Problem, Side, Start
-from dvcos_jax.docvec.noise import AnyArray
+from dvcos_jax.docvec.backends.base import Backend
 from dvcos_jax.runtime import process
-from dvcos_jax.runtime.process import refuse_forked_jax
-
-
-class Backend(Protocol):
-    name: str
-    block_rows: int
-    """The rows in a block of n-grams. Documents, which are longer, get an eighth as many."""
-
-    @property
-    def devices(self) -> list[Any]:
-        """Those that share a side's rows."""
-
-    @property
-    def device(self) -> Any:
-        """One of this process's, for work that is not shared."""
-
-    def side(self, problem: Problem, start: Start) -> Side:
-        """Puts one table's rows and their counts into this back end's memory."""
-
-    def place(self, table: AnyArray) -> AnyArray:
-        """Puts a stored table into this back end's memory, unless it is there."""
 
 
 def choose_backend(name: str, own_score: bool = False, alone: bool = False) -> Backend:
@@ -48,7 +24,7 @@ def choose_backend(name: str, own_score: bool = False, alone: bool = False) -> B
     XLA is needed for a user's `own_score`, and to share work among processes. It takes the devices
     of every process, or if it works `alone`, only those of this one.
     """
-    refuse_forked_jax()
+    process.refuse_forked_jax()
     if name == "cpu" and own_score:
         raise DvcosError("The cpu kernel cannot run your own `objective`. Set `backend` to 'auto'.")
     needed = own_score or (process.several() and not alone)

@@ -1,4 +1,4 @@
-"""The CPU back end's side for any built-in objective: the numba `kernel`, then JAX's `step`."""
+"""The CPU back end's side for any built-in objective: numba's attraction, then JAX's step."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,10 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from dvcos_jax.docvec import noise
-from dvcos_jax.docvec.backends import cpu_kernels as kernel
+from dvcos_jax.docvec.backends import cpu_kernels
 from dvcos_jax.docvec.backends.base import Fixed, Problem, RowStream, Start
-from dvcos_jax.docvec.core.steps import Loss, Sample, State, Weights, step, with_maths
-from dvcos_jax.docvec.noise import widen
-from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.core.steps import Loss, State, Weights, noise_term, step
+from dvcos_jax.docvec.objectives import as_objective
 from dvcos_jax.runtime import jit
 from dvcos_jax.runtime.resources import thread_map
 
@@ -23,7 +22,7 @@ class _Block:
     """The rows that one thread improves at a time, padded so that all blocks have one shape."""
 
     span: slice
-    nonzeros: kernel.Nonzeros
+    nonzeros: cpu_kernels.Nonzeros
     weights: Weights
     shares: jax.Array
     step_shares: np.ndarray | float
@@ -33,8 +32,8 @@ class _Block:
         return np.asarray(array)[: self.span.stop - self.span.start]
 
 
-class CpuSide:
-    """A `Side` in blocks of rows."""
+class JaxStepSide:
+    """A `Side` whose blocks of rows are JAX arrays on the CPU."""
 
     def __init__(self, problem: Problem, start: Start, spans: list[slice], device: object) -> None:
         self._problem = problem
@@ -44,9 +43,7 @@ class CpuSide:
         self.noise_weights = problem.noise_weights
         self.spans = spans
         shares, padded = problem.shares, self._padded
-        for span, nonzeros in zip(
-            self.spans, kernel.split(problem.counts, self.spans), strict=True
-        ):
+        for span, nonzeros in zip(spans, cpu_kernels.split(problem.counts, spans), strict=True):
             rows = start(span)
             state = State(padded(rows), padded(rows[:0]) if problem.momentum else None)
             weights = Weights(
@@ -58,20 +55,18 @@ class CpuSide:
             self._blocks.append(block)
 
     def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
-        objective, momentum = Objective._of(self._problem.objective), self._problem.momentum
+        objective, momentum = as_objective(self._problem.objective), self._problem.momentum
         table = np.asarray(fixed.table)
 
         def improve_block(number: int) -> Loss:
             block = self._blocks[number]
-            given = fixed.noise
-            term = (
-                Sample(widen(table[given[number]]))
-                if isinstance(given, list)
-                else with_maths(given)
-            )
+            if isinstance(fixed.noise, list):
+                term = noise_term({"rows": noise.widen(table[fixed.noise[number]])})
+            else:
+                term = noise_term(fixed.noise)
             for length in lengths:
                 rows = np.asarray(block.state.rows)
-                pull = kernel.attraction(block.nonzeros, rows, table, objective.scale)
+                pull = cpu_kernels.attraction(block.nonzeros, rows, table, objective.scale)
                 del rows  # a view would keep the step from reusing their memory
                 block.state, loss = _step_in_place(
                     objective,
@@ -99,9 +94,9 @@ class CpuSide:
         thread_map(write, self._blocks)
         return table.view(np.uint16)
 
-    def moments(self) -> noise.HostMoments:
-        return noise.moments(
-            thread_map(lambda b: noise.weighted_sums_on_host(b.state.rows, b.shares), self._blocks)
+    def moments(self) -> noise.NoiseArrays:
+        return noise.add_moments(
+            thread_map(lambda b: noise.weighted_sums(b.state.rows, b.shares), self._blocks)
         )
 
     def rows(self) -> np.ndarray:

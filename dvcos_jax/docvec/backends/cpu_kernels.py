@@ -1,8 +1,12 @@
-"""The default model's steps on a CPU: `core.step` for a cosine whose noise is `Moments`.
+"""The numba twins of the alternating solver's JAX functions, for the CPU.
+
+    attraction   `core.attraction`, for any built-in objective
+    step         `core.step` with its attraction, for a cosine whose noise is `Moments`
+    embed        all the steps of a new text, for that cosine
 
 JAX would pass over each block of rows a dozen times, and importing it and compiling its step would
-be most of the time of one prediction. The gradient is therefore written out here, and tests hold it
-to the step that JAX differentiates.
+be most of the time of one prediction. The gradients are therefore written out here, and tests hold
+them to those that JAX derives. Vectors are already projected, so a score is a scaled dot product.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,11 +23,9 @@ from dvcos_jax.runtime import jit
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
 
-# FROM docvec.kernels.attraction: The CPU's sum over non-zeros (see `backends`), as a vectorised
-# numba kernel.
-#
-# numba's cache watches only a kernel's own file: after editing `pull_on`, touch `cosine.py`.
-
+# Eight steps settle a cosine. They stop a dot product early, which classifies better than more.
+EMBEDDING_STEPS, EMBEDDING_MOMENTUM = np.geomspace(0.4, 0.02, 8), 0.5
+_BLOCK_NONZEROS = 1 << 17  # that one thread embeds at a time
 _TILE = 32  # non-zeros scored together; their table rows stay in the first-level cache
 _AHEAD = 16  # how many non-zeros ahead the table's rows are prefetched
 
@@ -36,117 +38,7 @@ class Nonzeros(NamedTuple):
     counts: np.ndarray
 
 
-def split(counts: sparse.csr_array, spans: Sequence[slice]) -> list[Nonzeros]:
-    """Returns the non-zeros of each span of rows. They all share one copy of the counts."""
-    offsets = counts.indptr.astype(np.int64)
-    columns = counts.indices.astype(np.int32, copy=False)
-    values = counts.data.astype(float32, copy=False)
-    return [Nonzeros(offsets[span.start : span.stop + 1], columns, values) for span in spans]
-
-
-def attraction(
-    nonzeros: Nonzeros, rows: np.ndarray, table: np.ndarray, scale: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns what `core.attraction` does, for sparse counts against a bfloat16 table."""
-    losses = np.empty(len(rows), float32)
-    gradients = jit.aligned(rows.shape, float32)
-    rows = rows.view()
-    rows.flags.writeable = False  # as JAX's are, so that one compilation serves both
-    _kernel(rows.shape[1])(*nonzeros, rows, table, scale, losses, gradients)
-    return losses, gradients
-
-
-@numba.njit(inline="always")
-def softplus_and_sigmoid(x: float32) -> tuple[float32, float32]:
-    """Returns both to within 1e-5, in arithmetic that vectorises, as `exp` and `log` do not."""
-    one = float32(1)
-    # e = exp(-|x|), as the 32nd power of a Taylor series.
-    t = min(abs(x), float32(30)) * float32(-1 / 32)
-    e = float32(1 / 24) + t * (float32(1 / 120) + t * float32(1 / 720))
-    e = one + t * (one + t * (float32(1 / 2) + t * (float32(1 / 6) + t * e)))
-    for _ in range(5):
-        e *= e
-    # log(1 + e) = 2 atanh(s), for s = e / (2 + e) <= 1 / 3.
-    s = e / (float32(2) + e)
-    q = s * s
-    series = float32(1 / 5) + q * (float32(1 / 7) + q * float32(1 / 9))
-    atanh = s * (one + q * (float32(1 / 3) + q * series))
-    return max(x, float32(0)) + float32(2) * atanh, (one if x > 0 else e) / (one + e)
-
-
-@numba.njit(inline="always")
-def new_tile() -> np.ndarray:
-    """Returns the room that `pull_on` works in."""
-    return np.zeros((3, _TILE), float32)
-
-
-@numba.njit(inline="always")
-def pull_on(
-    row: Any,
-    start: int,
-    stop: int,
-    columns: np.ndarray,
-    counts: np.ndarray,
-    table: np.ndarray,
-    scale: float,
-    tile: np.ndarray,
-    width: int,
-) -> tuple[float, Any]:
-    """Returns the loss and the gradient of one `simd` row, whose non-zeros lie in that range."""
-    minus_scale, last = float32(-scale), len(columns) - 1
-    shuffled = jit.shuffle(row)
-    loss, gradient = 0.0, jit.zeros(width)
-    for first in range(start, stop, _TILE):
-        size = min(_TILE, stop - first)
-        for j in range(size):
-            jit.prefetch(table, columns[min(first + j + _AHEAD, last)], width)
-            tile[0, j] = jit.dot(shuffled, jit.load_bfloat16(table, columns[first + j], width))
-            tile[1, j] = counts[first + j]
-        tile_loss = float32(0)
-        for j in range(_TILE):
-            softplus, sigmoid = softplus_and_sigmoid(minus_scale * tile[0, j])
-            tile_loss += tile[1, j] * softplus if j < size else float32(0)
-            tile[2, j] = minus_scale * tile[1, j] * sigmoid
-        loss += float(tile_loss)
-        for j in range(size):
-            gradient = gradient + tile[2, j] * jit.load_bfloat16(table, columns[first + j], width)
-    return loss, jit.unshuffle(gradient)
-
-
-@cache
-def _kernel(width: int) -> Callable[..., None]:
-    """Compiles the kernel with the vectors' width as a constant, so that rows live in registers."""
-
-    @compiled
-    def kernel(
-        offsets: np.ndarray,
-        columns: np.ndarray,
-        counts: np.ndarray,
-        rows: np.ndarray,
-        table: np.ndarray,
-        scale: float,
-        losses: np.ndarray,
-        gradients: np.ndarray,
-    ) -> None:
-        tile = new_tile()
-        for i in range(len(rows)):
-            start, stop = offsets[min(i, len(offsets) - 1)], offsets[min(i + 1, len(offsets) - 1)]
-            row = jit.load(rows, i, width)
-            loss, gradient = pull_on(row, start, stop, columns, counts, table, scale, tile, width)
-            losses[i] = loss
-            jit.store(gradients, i, gradient)
-
-    return kernel
-
-
-# FROM docvec.kernels.cosine:
-
-# Eight steps settle a cosine. They stop a dot product early, which classifies better than more.
-EMBEDDING_STEPS, EMBEDDING_MOMENTUM = np.geomspace(0.4, 0.02, 8), 0.5
-_BLOCK_NONZEROS = 1 << 17  # that one thread embeds at a time
-
-
-class Against(NamedTuple):
+class CosineTable(NamedTuple):
     """A fixed bfloat16 table, its two moments, and the scale of the cosine."""
 
     table: np.ndarray
@@ -155,12 +47,20 @@ class Against(NamedTuple):
     alpha: float
 
 
+def split(counts: sparse.csr_array, spans: Sequence[slice]) -> list[Nonzeros]:
+    """Returns the non-zeros of each span of rows. They all share one copy of the counts."""
+    offsets = counts.indptr.astype(np.int64)
+    columns = counts.indices.astype(np.int32, copy=False)
+    values = counts.data.astype(float32, copy=False)
+    return [Nonzeros(offsets[span.start : span.stop + 1], columns, values) for span in spans]
+
+
 def step(
     nonzeros: Nonzeros,
     rows: np.ndarray,
     velocity: np.ndarray,
     noise_weights: np.ndarray,
-    against: Against,
+    against: CosineTable,
     whitener: np.ndarray | None,
     length: float,
     momentum: float,
@@ -180,7 +80,7 @@ def step(
 
 
 def embed(
-    counts: sparse.csr_array, against: Against, start: np.ndarray, negatives: float
+    counts: sparse.csr_array, against: CosineTable, start: np.ndarray, negatives: float
 ) -> np.ndarray:
     """Returns a unit vector for each row of weighted counts, or zeros for an empty row."""
     vectors = np.zeros((counts.shape[0], len(start)), float32)
@@ -192,34 +92,26 @@ def embed(
 
 
 def embed_into(
-    vectors: np.ndarray, nonzeros: Nonzeros, against: Against, start: np.ndarray, negatives: float
+    vectors: np.ndarray,
+    nonzeros: Nonzeros,
+    against: CosineTable,
+    start: np.ndarray,
+    negatives: float,
 ) -> None:
     """Does what `embed` does, on this thread. `vectors` must hold zeros."""
     _embedding_kernel(len(start))(*nonzeros, *against, start, float(negatives), vectors)
 
 
-@numba.njit(inline="always")
-def _push_on(row: Any, product: Any, mean: Any, alpha: float32) -> tuple[float32, Any]:
-    """Returns `Moments.expected_softplus` of `alpha * row`, and its gradient in the row.
-
-    That is `s softplus(m / s)`. `product` is the row times the covariance.
-    """
-    stretch = float32(np.pi / 8) * alpha * alpha
-    s = np.sqrt(float32(1) + stretch * max(jit.dot(product, row), float32(0)))
-    z = alpha * jit.dot(row, mean) / s
-    softplus, slope = softplus_and_sigmoid(z)
-    return s * softplus, alpha * slope * mean + (softplus - z * slope) * stretch / s * product
-
-
-@numba.njit(inline="always")
-def _along_sphere(gradient: Any, row: Any) -> Any:
-    return gradient - jit.dot(gradient, row) * row
-
-
-@numba.njit(inline="always")
-def _unit(row: Any) -> Any:
-    squared = jit.dot(row, row)
-    return row * (float32(1) / np.sqrt(squared if squared > 0 else float32(1)))
+def attraction(
+    nonzeros: Nonzeros, rows: np.ndarray, table: np.ndarray, scale: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns what `core.attraction` does, for sparse counts against a bfloat16 table."""
+    losses = np.empty(len(rows), float32)
+    gradients = jit.aligned(rows.shape, float32)
+    rows = rows.view()
+    rows.flags.writeable = False  # as JAX's are, so that one compilation serves both
+    _attraction_kernel(rows.shape[1])(*nonzeros, rows, table, scale, losses, gradients)
+    return losses, gradients
 
 
 @cache
@@ -239,10 +131,10 @@ def _training_kernels(width: int) -> tuple[Callable[..., float], Callable[..., N
         products: np.ndarray,
     ) -> float:
         """Replaces each row's product with the covariance by its gradient, and sums the losses."""
-        total, tile = 0.0, new_tile()
+        total, tile = 0.0, _new_tile()
         for i in range(len(rows)):
             row, start, stop = jit.load(rows, i, width), offsets[i], offsets[i + 1]
-            loss, pull = pull_on(row, start, stop, columns, counts, table, alpha, tile, width)
+            loss, pull = _pull_on(row, start, stop, columns, counts, table, alpha, tile, width)
             product = jit.load(products, i, width)
             noise, push = _push_on(row, product, jit.load(mean, 0, width), float32(alpha))
             jit.store(products, i, _along_sphere(pull + noise_weights[i] * push, row))
@@ -285,7 +177,7 @@ def _embedding_kernel(width: int) -> Callable[..., None]:
         negatives: float,
         vectors: np.ndarray,
     ) -> None:
-        tile, first_row = new_tile(), jit.load(start, 0, width)
+        tile, first_row = _new_tile(), jit.load(start, 0, width)
         start_length = np.sqrt(jit.dot(first_row, first_row))
         for i in range(len(vectors)):
             first, stop = offsets[i], offsets[i + 1]
@@ -298,7 +190,7 @@ def _embedding_kernel(width: int) -> Callable[..., None]:
             velocity = jit.zeros(width)
             for number in range(len(EMBEDDING_STEPS)):
                 row = jit.load(vectors, i, width)
-                _, pull = pull_on(row, first, stop, columns, counts, table, alpha, tile, width)
+                _, pull = _pull_on(row, first, stop, columns, counts, table, alpha, tile, width)
                 # BLAS would round a row differently in batches of other sizes.
                 product = jit.zeros(width)
                 for j in range(width):
@@ -310,3 +202,113 @@ def _embedding_kernel(width: int) -> Callable[..., None]:
                 jit.store(vectors, i, _unit(row - length * velocity))
 
     return settle
+
+
+@cache
+def _attraction_kernel(width: int) -> Callable[..., None]:
+    """Compiles the kernel with the vectors' width as a constant, so that rows live in registers."""
+
+    @compiled
+    def kernel(
+        offsets: np.ndarray,
+        columns: np.ndarray,
+        counts: np.ndarray,
+        rows: np.ndarray,
+        table: np.ndarray,
+        scale: float,
+        losses: np.ndarray,
+        gradients: np.ndarray,
+    ) -> None:
+        tile = _new_tile()
+        for i in range(len(rows)):
+            start, stop = offsets[min(i, len(offsets) - 1)], offsets[min(i + 1, len(offsets) - 1)]
+            row = jit.load(rows, i, width)
+            loss, gradient = _pull_on(row, start, stop, columns, counts, table, scale, tile, width)
+            losses[i] = loss
+            jit.store(gradients, i, gradient)
+
+    return kernel
+
+
+@numba.njit(inline="always")
+def _pull_on(
+    row: Any,
+    start: int,
+    stop: int,
+    columns: np.ndarray,
+    counts: np.ndarray,
+    table: np.ndarray,
+    scale: float,
+    tile: np.ndarray,
+    width: int,
+) -> tuple[float, Any]:
+    """Returns the loss and the gradient of one `simd` row, whose non-zeros lie in that range."""
+    minus_scale, last = float32(-scale), len(columns) - 1
+    shuffled = jit.shuffle(row)
+    loss, gradient = 0.0, jit.zeros(width)
+    for first in range(start, stop, _TILE):
+        size = min(_TILE, stop - first)
+        for j in range(size):
+            jit.prefetch(table, columns[min(first + j + _AHEAD, last)], width)
+            tile[0, j] = jit.dot(shuffled, jit.load_bfloat16(table, columns[first + j], width))
+            tile[1, j] = counts[first + j]
+        tile_loss = float32(0)
+        for j in range(_TILE):
+            softplus, sigmoid = softplus_and_sigmoid(minus_scale * tile[0, j])
+            tile_loss += tile[1, j] * softplus if j < size else float32(0)
+            tile[2, j] = minus_scale * tile[1, j] * sigmoid
+        loss += float(tile_loss)
+        for j in range(size):
+            gradient = gradient + tile[2, j] * jit.load_bfloat16(table, columns[first + j], width)
+    return loss, jit.unshuffle(gradient)
+
+
+@numba.njit(inline="always")
+def _push_on(row: Any, product: Any, mean: Any, alpha: float32) -> tuple[float32, Any]:
+    """Returns `Moments.expected_softplus` of `alpha * row`, and its gradient in the row.
+
+    That is `s softplus(m / s)`. `product` is the row times the covariance.
+    """
+    stretch = float32(np.pi / 8) * alpha * alpha
+    s = np.sqrt(float32(1) + stretch * max(jit.dot(product, row), float32(0)))
+    z = alpha * jit.dot(row, mean) / s
+    softplus, slope = softplus_and_sigmoid(z)
+    return s * softplus, alpha * slope * mean + (softplus - z * slope) * stretch / s * product
+
+
+@numba.njit(inline="always")
+def softplus_and_sigmoid(x: float32) -> tuple[float32, float32]:
+    """Returns both to within 1e-5, in arithmetic that vectorises, as `exp` and `log` do not.
+
+    numba's cache watches only a kernel's own file: after editing this, touch `cpu_sgd.py`.
+    """
+    one = float32(1)
+    # e = exp(-|x|), as the 32nd power of a Taylor series.
+    t = min(abs(x), float32(30)) * float32(-1 / 32)
+    e = float32(1 / 24) + t * (float32(1 / 120) + t * float32(1 / 720))
+    e = one + t * (one + t * (float32(1 / 2) + t * (float32(1 / 6) + t * e)))
+    for _ in range(5):
+        e *= e
+    # log(1 + e) = 2 atanh(s), for s = e / (2 + e) <= 1 / 3.
+    s = e / (float32(2) + e)
+    q = s * s
+    series = float32(1 / 5) + q * (float32(1 / 7) + q * float32(1 / 9))
+    atanh = s * (one + q * (float32(1 / 3) + q * series))
+    return max(x, float32(0)) + float32(2) * atanh, (one if x > 0 else e) / (one + e)
+
+
+@numba.njit(inline="always")
+def _new_tile() -> np.ndarray:
+    """Returns the room that `_pull_on` works in."""
+    return np.zeros((3, _TILE), float32)
+
+
+@numba.njit(inline="always")
+def _along_sphere(gradient: Any, row: Any) -> Any:
+    return gradient - jit.dot(gradient, row) * row
+
+
+@numba.njit(inline="always")
+def _unit(row: Any) -> Any:
+    squared = jit.dot(row, row)
+    return row * (float32(1) / np.sqrt(squared if squared > 0 else float32(1)))

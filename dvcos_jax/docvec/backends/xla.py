@@ -19,76 +19,13 @@ from scipy import sparse
 
 from dvcos_jax.docvec import core
 from dvcos_jax.docvec.backends.base import Fixed, Problem, RowStream, Start
-from dvcos_jax.docvec.core import steps as noise
-from dvcos_jax.docvec.core.steps import Loss, State, Weights, step
-from dvcos_jax.docvec.noise import AnyArray, HostMoments, moments, widen
-from dvcos_jax.docvec.objectives import Objective
+from dvcos_jax.docvec.core.steps import Loss, Moments, Sample, State, Weights, noise_term, step
+from dvcos_jax.docvec.noise import AnyArray, NoiseArrays, add_moments, widen
+from dvcos_jax.docvec.objectives import Objective, as_objective, dot
 from dvcos_jax.runtime import devices
 from dvcos_jax.runtime.devices import AXIS, REPEATED, SPLIT
 
-# FROM docvec.backends.pieces: The sum over non-zeros (see `backends`) in XLA: gathers and
-# `jax.grad`, in one shape.
-#
-# Each row's non-zeros are cut into pieces of one width, and the pieces' results are added up.
-
-WIDTH = 16
-
-
-class Pieces(NamedTuple):
-    """The non-zeros in pieces. Block `b` has the batches from `bounds[b]` to `bounds[b + 1]`."""
-
-    columns: AnyArray  # `[batches, pieces, width]`
-    counts: AnyArray  # zero where a piece is padded
-    owners: AnyArray  # `[batches, pieces]`: the row within its block, in rising order
-    bounds: AnyArray
-
-
-def batch_bounds(lengths: np.ndarray, batch: int) -> np.ndarray:
-    """Returns `Pieces.bounds`. `lengths` has each row's number of non-zeros: `[blocks, rows]`."""
-    pieces = (-(-lengths // WIDTH)).sum(axis=1, dtype=np.int64)
-    return np.append(0, np.cumsum(-(-pieces // batch)))
-
-
-def cut(counts: sparse.csr_array, lengths: np.ndarray, batch: int, batches: int) -> Pieces:
-    """Cuts the counts into `batches` batches of `batch` pieces, padded with zero counts.
-
-    `lengths` is as for `batch_bounds`, with zeros after the last row.
-    """
-    bounds = batch_bounds(lengths, batch)
-    offsets = np.cumsum(lengths.sum(axis=1, dtype=np.int64))
-    columns = np.zeros((batches, batch, WIDTH), np.int32)
-    values = np.zeros((batches, batch, WIDTH), np.float32)
-    owners = np.full((batches, batch), lengths.shape[1] - 1, np.int32)
-    for own, first, stop in zip(lengths.astype(np.int64), bounds, offsets, strict=False):
-        pieces = -(-own // WIDTH)
-        source = slice(stop - own.sum(), stop)
-        padding = pieces * WIDTH - own
-        places = np.arange(own.sum()) + np.repeat(np.cumsum(padding) - padding, own)
-        columns[first:].reshape(-1)[places] = counts.indices[source]
-        values[first:].reshape(-1)[places] = counts.data[source]
-        owners[first:].reshape(-1)[: pieces.sum()] = np.repeat(np.arange(len(own)), pieces)
-    return Pieces(columns, values, owners, bounds.astype(np.int32))
-
-
-def attraction(
-    pieces: Pieces, block: Array | int, rows: Array, table: Array, objective: Objective
-) -> tuple[Array, Array]:
-    """Returns the losses `[B]` and gradients `[B, D]` of a block's rows, summed over the pieces."""
-    columns, counts, all_owners, bounds = map(jnp.asarray, pieces)
-
-    def add_batch(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        owners = all_owners[batch]
-        others = jnp.asarray(table).at[columns[batch]].get(mode="promise_in_bounds")
-        parts = core.attraction(objective, rows[owners], jnp.asarray(widen(others)), counts[batch])
-        return jax.tree.map(
-            lambda total, part: total.at[owners].add(part, indices_are_sorted=True), totals, parts
-        )
-
-    zeros = jnp.zeros(len(rows), jnp.float32), jnp.zeros_like(rows)
-    return jax.lax.fori_loop(bounds[block], bounds[block + 1], add_batch, zeros)
-
-
-# FROM docvec.backends.xla:
+_PIECE_WIDTH = 16  # non-zeros
 
 
 class XlaBackend:
@@ -115,10 +52,10 @@ class XlaBackend:
 
 
 class XlaSide:
-    """A `Side` whose rows are split over a mesh of devices."""
+    """A `Side` whose rows are split over a mesh of devices, as `sharded` holds them."""
 
     def __init__(self, problem: Problem, start: Start, mesh: Mesh, batch: int) -> None:
-        self._objective = Objective._of(problem.objective)
+        self._objective = as_objective(problem.objective)
         self._momentum = problem.momentum
         self._mesh = mesh
         self.noise_weights = problem.noise_weights
@@ -143,18 +80,15 @@ class XlaSide:
         steps = problem.step_shares
         self._step_shares = None if steps is None else self._split(steps[:, None])
         rows = start(slice(0, size))
-        self._state = State(self._split(rows), self._split(rows[:0]) if problem.momentum else None)
+        self.sharded = State(self._split(rows), self._split(rows[:0]) if problem.momentum else None)
 
     def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
-        term = (
-            _Draws.of(fixed.noise)
-            if isinstance(fixed.noise, list)
-            else noise.with_maths(fixed.noise)
-        )
-        self._state, loss = improve(
+        noise = fixed.noise
+        term = _Draws.of(noise) if isinstance(noise, list) else noise_term(noise)
+        self.sharded, loss = improve(
             self._mesh,
             self._objective,
-            self._state,
+            self.sharded,
             (self._weights, self._pieces, self._step_shares),
             (fixed.table, term, fixed.whitener),
             (len(self.spans), np.array(lengths, np.float32), self._momentum),
@@ -162,21 +96,21 @@ class XlaSide:
         return float(loss.fit), float(loss.penalty)
 
     def table(self) -> Array:
-        return table_of(self._mesh, self._state.rows)
+        return table_of(self._mesh, self.sharded.rows)
 
-    def moments(self) -> HostMoments:
-        sums = weighted_sums(self._mesh, self._state.rows, self._shares)
-        return moments([jax.device_get(sums)])
+    def moments(self) -> NoiseArrays:
+        sums = weighted_sums(self._mesh, self.sharded.rows, self._shares)
+        return add_moments([jax.device_get(sums)])
 
     def rows(self) -> np.ndarray:
-        return self._gathered(self._state.rows)
+        return self._gathered(self.sharded.rows)
 
     def state(self) -> list[np.ndarray]:
-        return list(map(self._gathered, jax.tree.leaves(self._state)))
+        return list(map(self._gathered, jax.tree.leaves(self.sharded)))
 
     def restore(self, state: RowStream) -> None:
         size = len(self.noise_weights)
-        self._state = jax.tree.map(lambda _: self._split(state.take(size)), self._state)
+        self.sharded = jax.tree.map(lambda _: self._split(state.take(size)), self.sharded)
 
     def _part(self, values: np.ndarray, place: int) -> np.ndarray:
         """Returns one device's rows, padded with zeros to its blocks."""
@@ -193,44 +127,13 @@ class XlaSide:
         return np.stack(list(by_device), axis=1).reshape(-1, array.shape[-1])[: self.spans[-1].stop]
 
 
-@jax.tree_util.register_dataclass
-@dataclass
-class _Draws:
-    """Each block's noise sample.
-
-    Block `b` has drawn the `sizes[kinds[b]]` rows of the table from `rows[starts[b]]` on.
-    """
-
-    rows: AnyArray
-    starts: AnyArray
-    kinds: AnyArray
-    sizes: tuple[int, ...] = field(metadata={"static": True})
-
-    @classmethod
-    def of(cls, drawn: list[np.ndarray]) -> "_Draws":
-        lengths = np.array(list(map(len, drawn)))
-        sizes, kinds = np.unique(lengths, return_inverse=True)
-        rows = np.concatenate(drawn, dtype=np.int32)
-        starts = np.cumsum(lengths) - lengths
-        return cls(rows, starts.astype(np.int32), kinds.astype(np.int32), tuple(sizes.tolist()))
-
-    def apply(self, function: Callable[[noise.Sample], Any], block: Array, table: Array) -> Any:
-        """Calls the function with a block's sample. Each size is a branch of its own."""
-
-        def with_size(size: int) -> Any:
-            drawn = jax.lax.dynamic_slice_in_dim(self.rows, self.starts[block], size)
-            return function(noise.Sample(widen(table[drawn])))
-
-        return jax.lax.switch(self.kinds[block], [partial(with_size, n) for n in self.sizes])
-
-
 @partial(jax.jit, static_argnames="mesh", donate_argnames="state")
 def improve(
     mesh: Mesh,
     objective: Objective,
     state: State,
-    own: tuple[Weights, Pieces, Array | None],
-    fixed: tuple[Array, noise.Noise | _Draws, Array | None],
+    own: tuple[Weights, "Pieces", Array | None],
+    fixed: tuple[Array, "Moments | Sample | _Draws", Array | None],
     plan: tuple[int, Array, float],
 ) -> tuple[State, Loss]:
     """Takes a step of each length for every block, on all the devices at once.
@@ -251,7 +154,7 @@ def improve(
             def take_step(now: State, length: Array) -> tuple[State, Loss]:
                 pull = attraction(nonzeros, block, now.rows, table, objective)
 
-                def move(term: noise.Noise) -> tuple[State, Loss]:
+                def move(term: Moments | Sample) -> tuple[State, Loss]:
                     own = length * share
                     return step(objective, term, now, weights, pull, own, momentum, whitener)
 
@@ -284,10 +187,12 @@ def table_of(mesh: Mesh, rows: Array) -> Array:
 
 @partial(jax.jit, static_argnames="mesh")
 def weighted_sums(mesh: Mesh, rows: Array, shares: Array) -> tuple[Array, Array]:
-    """Adds up `noise.weighted_sums` over all the blocks of all the devices."""
+    """Does what `noise.weighted_sums` does, over all the blocks of all the devices."""
 
     def add(totals: tuple[Array, Array], block: tuple[Array, Array]) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, totals, noise.weighted_sums(*block)), None
+        rows, shares = block
+        sums = dot(shares, rows), dot((shares[:, None] * rows).T, rows)
+        return jax.tree.map(jnp.add, totals, sums), None
 
     def on_device(rows: Array, shares: Array) -> tuple[Array, Array]:
         width = rows.shape[-1]
@@ -295,6 +200,94 @@ def weighted_sums(mesh: Mesh, rows: Array, shares: Array) -> tuple[Array, Array]
         return jax.lax.psum(jax.lax.scan(add, zeros, (rows, shares))[0], AXIS)
 
     return _on_devices(mesh, on_device, SPLIT, REPEATED)(rows, shares)
+
+
+class Pieces(NamedTuple):
+    """Each row's non-zeros, cut into pieces of one width, so that XLA gathers in one shape.
+
+    Block `b` has the batches from `bounds[b]` to `bounds[b + 1]`.
+    """
+
+    columns: AnyArray  # `[batches, pieces, width]`
+    counts: AnyArray  # zero where a piece is padded
+    owners: AnyArray  # `[batches, pieces]`: the row within its block, in rising order
+    bounds: AnyArray
+
+
+def batch_bounds(lengths: np.ndarray, batch: int) -> np.ndarray:
+    """Returns `Pieces.bounds`. `lengths` has each row's number of non-zeros: `[blocks, rows]`."""
+    pieces = (-(-lengths // _PIECE_WIDTH)).sum(axis=1, dtype=np.int64)
+    return np.append(0, np.cumsum(-(-pieces // batch)))
+
+
+def cut(counts: sparse.csr_array, lengths: np.ndarray, batch: int, batches: int) -> Pieces:
+    """Cuts the counts into `batches` batches of `batch` pieces, padded with zero counts.
+
+    `lengths` is as for `batch_bounds`, with zeros after the last row.
+    """
+    bounds = batch_bounds(lengths, batch)
+    offsets = np.cumsum(lengths.sum(axis=1, dtype=np.int64))
+    columns = np.zeros((batches, batch, _PIECE_WIDTH), np.int32)
+    values = np.zeros((batches, batch, _PIECE_WIDTH), np.float32)
+    owners = np.full((batches, batch), lengths.shape[1] - 1, np.int32)
+    for own, first, stop in zip(lengths.astype(np.int64), bounds, offsets, strict=False):
+        pieces = -(-own // _PIECE_WIDTH)
+        source = slice(stop - own.sum(), stop)
+        padding = pieces * _PIECE_WIDTH - own
+        places = np.arange(own.sum()) + np.repeat(np.cumsum(padding) - padding, own)
+        columns[first:].reshape(-1)[places] = counts.indices[source]
+        values[first:].reshape(-1)[places] = counts.data[source]
+        owners[first:].reshape(-1)[: pieces.sum()] = np.repeat(np.arange(len(own)), pieces)
+    return Pieces(columns, values, owners, bounds.astype(np.int32))
+
+
+def attraction(
+    pieces: Pieces, block: Array | int, rows: Array, table: Array, objective: Objective
+) -> tuple[Array, Array]:
+    """Returns the losses `[B]` and gradients `[B, D]` of a block's rows, summed over the pieces."""
+    columns, counts, all_owners, bounds = map(jnp.asarray, pieces)
+
+    def add_batch(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        owners = all_owners[batch]
+        others = jnp.asarray(table).at[columns[batch]].get(mode="promise_in_bounds")
+        parts = core.attraction(objective, rows[owners], jnp.asarray(widen(others)), counts[batch])
+        return jax.tree.map(
+            lambda total, part: total.at[owners].add(part, indices_are_sorted=True), totals, parts
+        )
+
+    zeros = jnp.zeros(len(rows), jnp.float32), jnp.zeros_like(rows)
+    return jax.lax.fori_loop(bounds[block], bounds[block + 1], add_batch, zeros)
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class _Draws:
+    """Each block's noise sample.
+
+    Block `b` has drawn the `sizes[kinds[b]]` rows of the table from `rows[starts[b]]` on.
+    """
+
+    rows: AnyArray
+    starts: AnyArray
+    kinds: AnyArray
+    sizes: tuple[int, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, drawn: list[np.ndarray]) -> "_Draws":
+        lengths = np.array(list(map(len, drawn)))
+        sizes, kinds = np.unique(lengths, return_inverse=True)
+        rows = np.concatenate(drawn, dtype=np.int32)
+        starts = np.cumsum(lengths) - lengths
+        return cls(rows, starts.astype(np.int32), kinds.astype(np.int32), tuple(sizes.tolist()))
+
+    def apply(self, function: Callable[[Sample], Any], block: Array, table: Array) -> Any:
+        """Calls the function with a block's sample. Each size is a branch of its own."""
+
+        def with_size(size: int) -> Any:
+            drawn = jax.lax.dynamic_slice_in_dim(self.rows, self.starts[block], size)
+            return function(Sample(widen(table[drawn])))
+
+        return jax.lax.switch(self.kinds[block], [partial(with_size, n) for n in self.sizes])
 
 
 def _on_devices(mesh: Mesh, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:

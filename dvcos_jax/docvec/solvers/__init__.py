@@ -1,1 +1,1 @@
-"""The two ways to minimise the loss: `alternating`, which is fast, and the paper's `sgd`."""
+"""The ways to minimise the loss. Each is a module with the functions of `base.Solver`."""

@@ -1,34 +1,33 @@
-"""The fast solver: improve every n-gram against the documents, then the reverse, and repeat.
+"""The default solver: improve every n-gram against the documents, then the reverse, and repeat.
 
 With `n_dw` the count of n-gram w in document d, `n_d` its row sum, `P` the noise distribution and
 k negatives, the expectation of equations 6 and 7 summed over all pairs is
 
     sum_dw n_dw softplus(-z_dw)  +  k sum_dw n_d P(w) softplus(z_dw)
 
-With one table fixed, that is an independent loss for each row of the other (see `core.rows`).
+With one table fixed, that is an independent loss for each row of the other (see `core.steps`).
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from dvcos_jax.docvec import noise
-from dvcos_jax.docvec.backends import Backend
-from dvcos_jax.docvec.backends.base import Fixed, Problem, RowStream, Side, Start
+from dvcos_jax.docvec.backends.base import Backend, Fixed, Problem, RowStream, Side, Start
 from dvcos_jax.docvec.backends.cpu_kernels import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
-from dvcos_jax.docvec.objective_spec import Terms
+from dvcos_jax.docvec.objective_spec import ObjectiveSpec
 from dvcos_jax.docvec.solvers.base import (
-    OnEpoch,
-    Reached,
+    EpochEnd,
     SolverSettings,
     Trained,
-    diverged,
-    typical,
+    diverged_error,
+    typical_vector,
     warn_of_no_fit,
 )
+from dvcos_jax.runtime.checkpoints import Snapshot
 from dvcos_jax.runtime.process import return_freed_memory
 
 # The lengths of the n-grams' and the documents' steps, and the documents' momentum.
@@ -39,28 +38,19 @@ _WHITENED_FIRST, _WHITENED_LAST, _WHITENED_MOMENTUM = (2.0, 0.8), (0.2, 0.06), 0
 _SHORT_START, _USES_FOR_A_WHOLE_STEP, _SHARE_FOR_A_WHOLE_STEP = 0.05, 1000, 1 / 2500
 
 
-def defaults(
-    counts: sparse.csr_array, given: Mapping[str, Any], backend: Backend
-) -> dict[str, Any]:
-    """Chooses the settings left at "auto". The plain dot product takes longer steps."""
-    epochs = 10 if _whitens(given["objective"], given["sampled_noise"]) else 32
-    rate = 2.0 if vars(given["objective"]) == vars(Terms(spherical=False)) else 1.0
-    return {"epochs": epochs, "learning_rate": rate, "annealing": True, "negatives": 2.0}
-
-
 def train(
     counts: sparse.csr_array,
     settings: SolverSettings,
     backend: Backend,
-    on_epoch: OnEpoch,
-    resumed: Reached | None = None,
+    on_epoch: Callable[[EpochEnd], None],
+    resumed: Snapshot | None = None,
 ) -> tuple[Trained, np.ndarray]:
     """Trains both tables in turn, as `Solver.train` describes.
 
     It is fastest with the most frequent n-grams in the first columns.
     """
     rng = np.random.default_rng(settings.seed)
-    starts_short = _is_dot(settings)
+    starts_short = settings.objective.is_product(settings.dimensions)
 
     def random_rows(span: slice) -> np.ndarray:
         rows = rng.random((span.stop - span.start, settings.dimensions), np.float32)
@@ -76,12 +66,14 @@ def train(
     all_alike = bool(np.isin(np.diff(counts.indptr), (0, counts.shape[1])).all())
     seeds = rng.integers(2**63, size=(settings.epochs, 2)).tolist()
 
+    def list_state() -> list[np.ndarray]:
+        return documents.state() + ngrams.state()
+
     losses: list[float] = []  # at the start, and then after each epoch
     done = 0
     if resumed:
-        losses = resumed.losses.copy()
-        done = resumed.epochs
-        state = RowStream(resumed.state())
+        done, losses = resumed.step, resumed.history.copy()
+        state = RowStream(resumed.arrays)
         documents.restore(state)
         ngrams.restore(state)
         del state
@@ -99,22 +91,25 @@ def train(
         losses.append((fit + ngram_penalty + document_penalty) / total)
         _check_progress(losses, settings, all_alike)
         return_freed_memory()
-        reached = Reached(losses, epoch + 1, lambda: documents.state() + ngrams.state())
-        on_epoch(reached, documents.rows)
+        on_epoch(EpochEnd(epoch + 1, losses, list_state, documents.rows))
 
     table = np.asarray(ngrams.table())[: counts.shape[1]]
     vectors = documents.rows()
     if settings.sampled_noise:
-        term: noise.HostNoise = noise.stored_sample(table, ngrams.noise_weights, rng)
+        term = noise.stored_sample(table, ngrams.noise_weights, rng)
     else:
         term = ngrams.moments()
-    return Trained(table, term, typical(vectors)), vectors
+    return Trained(table, term, typical_vector(vectors)), vectors
 
 
 def embed(
     counts: sparse.csr_array, trained: Trained, settings: SolverSettings, backend: Backend
 ) -> np.ndarray:
-    """Finds new texts' vectors by repeating the documents' half of an epoch."""
+    """Finds new texts' vectors by repeating the documents' half of an epoch.
+
+    It serves every solver: a new text's vector minimises the same loss, with the negatives in
+    expectation. A row's vector depends on no other row, and an empty row gets zeros.
+    """
     if counts.shape[0] == 0:
         return np.empty((0, settings.dimensions), np.float32)
     known = np.diff(counts.indptr) > 0
@@ -126,6 +121,34 @@ def embed(
     fixed = Fixed(backend.place(trained.ngrams), trained.noise)
     documents.improve(fixed, *(EMBEDDING_STEPS * np.linalg.norm(trained.start)).tolist())
     return documents.rows()
+
+
+def choose_defaults(
+    counts: sparse.csr_array, chosen: Mapping[str, Any], backend: Backend
+) -> dict[str, Any]:
+    """Chooses the settings left at "auto". The plain dot product takes longer steps."""
+    epochs = 10 if _whitens(chosen["objective"], chosen["sampled_noise"]) else 32
+    rate = 2.0 if vars(chosen["objective"]) == vars(ObjectiveSpec(spherical=False)) else 1.0
+    return {"epochs": epochs, "learning_rate": rate, "annealing": True, "negatives": 2.0}
+
+
+def estimate_memory(
+    counts: sparse.csr_array, settings: SolverSettings, backend: Backend
+) -> tuple[float, float]:
+    (texts, ngrams), width = counts.shape, settings.dimensions
+    if backend.name == "cpu":
+        return width * (14 * texts + 6 * ngrams) + 8 * counts.nnz, 0
+    shared = width * (8 * texts + 4 * ngrams) + 2 * 12 * counts.nnz
+    on_device = shared / len(backend.devices) + 2 * width * max(texts, ngrams)
+    return 8 * counts.nnz + 8 * width * max(texts, ngrams), on_device
+
+
+def describe(settings: SolverSettings, backend: Backend) -> str:
+    if backend.name != "xla":
+        return f"{backend.name} back end"
+    from dvcos_jax.runtime import devices  # This imports JAX.
+
+    return f"xla back end on {devices.describe(backend.devices)}"
 
 
 def schedule(settings: SolverSettings) -> np.ndarray:
@@ -175,6 +198,7 @@ def ngram_side(
     totals = by_ngram.sum(axis=1).astype(np.float64)
     chances = totals**settings.noise_exponent
     as_negative = settings.negatives * totals.sum() * chances / chances.sum()
+    is_product = settings.objective.is_product(settings.dimensions)
     problem = Problem(
         by_ngram,
         objective=settings.objective.for_ngrams(),
@@ -183,7 +207,7 @@ def ngram_side(
         penalty_weights=totals + as_negative,
         momentum=0.0,
         block_rows=backend.block_rows,
-        step_shares=_step_shares(totals + as_negative) if _is_dot(settings) else None,
+        step_shares=_step_shares(totals + as_negative) if is_product else None,
     )
     return backend.side(problem, start)
 
@@ -193,7 +217,7 @@ def freeze(side: Side, moving: Side, settings: SolverSettings, seed: int) -> Fix
     table = side.table()
     if not settings.sampled_noise:
         moments = side.moments()
-        whitener = moments.whitener() if _whitens(settings.objective, False) else None
+        whitener = noise.invert_second_moment(**moments) if settings.objective.spherical else None
         return Fixed(table, moments, whitener)
     cumulative = np.cumsum(side.noise_weights)
 
@@ -202,14 +226,6 @@ def freeze(side: Side, moving: Side, settings: SolverSettings, seed: int) -> Fix
         return noise.stratified_rows(cumulative, size, np.random.default_rng([seed, number]))
 
     return Fixed(table, [draw(*block) for block in enumerate(moving.spans)])
-
-
-def _is_dot(settings: SolverSettings) -> bool:
-    """Whether the score is a dot product, or a function of the user's that grows as one does."""
-    objective = settings.objective
-    if objective.similarity is not None:
-        return bool(objective.similarity.is_product(settings.dimensions))
-    return not objective.spherical
 
 
 def _step_shares(uses: np.ndarray) -> np.ndarray:
@@ -221,7 +237,7 @@ def _step_shares(uses: np.ndarray) -> np.ndarray:
     return np.minimum(uses / enough, 1)
 
 
-def _whitens(objective: Terms, sampled_noise: bool) -> bool:
+def _whitens(objective: ObjectiveSpec, sampled_noise: bool) -> bool:
     """Whether steps are turned by `Moments.whitener`. It would make dot products classify worse."""
     return objective.spherical and not sampled_noise
 
@@ -238,6 +254,6 @@ def _check_progress(losses: list[float], settings: SolverSettings, all_alike: bo
     best = min(losses[: -len(recent)]) if finished else min(losses)
     if not math.isfinite(losses[-1]) or (finished and max(recent) > best + losses[0] / 20):
         rise = f"from {best:.4g} to {np.max(recent):.4g} by epoch {len(losses) - 1}"
-        raise diverged(f"the loss rose {rise}", settings)
+        raise diverged_error(f"the loss rose {rise}", settings)
     if finished:
         warn_of_no_fit(losses[-1], settings, "Raise `epochs`")

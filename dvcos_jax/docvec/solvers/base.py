@@ -4,39 +4,67 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.errors import DivergedError, DvcosWarning
-from dvcos_jax.docvec.backends import Backend
-from dvcos_jax.docvec.noise import HostNoise
-from dvcos_jax.docvec.objective_spec import Terms
+from dvcos_jax.docvec.backends.base import Backend
+from dvcos_jax.docvec.noise import NoiseArrays
+from dvcos_jax.docvec.objective_spec import ObjectiveSpec, Similarity
+from dvcos_jax.runtime.checkpoints import Snapshot
 from dvcos_jax.settings.estimators import SolverOptions
 from dvcos_jax.settings.fields import identifying
 
-if TYPE_CHECKING:
-    from dvcos_jax.docvec.similarity import Similarity
-
-NO_BATCHES = 0  # the `batch_size` of the fast solver, and of `sgd` in the CPU's kernel
-_IN_FORMAT_1 = {
+NO_BATCHES = 0  # the `batch_size` of `alternating`, and of `sgd` in the CPU's kernel
+# These names must not change. Any other setting is stored only where it is not at its default.
+_ALWAYS_STORED = (
     *("solver", "objective", "dimensions", "negatives", "sampled_noise", "epochs"),
     *("learning_rate", "seed", "annealing", "batch_size"),
-}
+)
 
 
-class Reached(NamedTuple):
-    """Where a run stands after an epoch. It is enough to go on from."""
+class Solver(Protocol):
+    """A module of this package, named as the `solver` setting names it, with these functions.
 
-    losses: list[float]  # for each unit of count; the last is this epoch's
-    epochs: int
-    state: Callable[[], Iterable[np.ndarray]]  # the rows of the tables and velocities, in pieces
+    `counts` is `[documents, n-grams]`, already weighted.
+    """
+
+    def train(
+        self,
+        counts: sparse.csr_array,
+        settings: "SolverSettings",
+        backend: Backend,
+        on_epoch: Callable[["EpochEnd"], None],
+        resumed: Snapshot | None = None,
+    ) -> tuple["Trained", np.ndarray]:
+        """Returns the trained n-grams and the documents' vectors.
+
+        A run that is `resumed` gets the number, the state and the losses of its last `EpochEnd`.
+        """
+
+    def choose_defaults(
+        self, counts: sparse.csr_array, chosen: Mapping[str, Any], backend: Backend
+    ) -> dict[str, Any]:
+        """Returns values for the settings that may be "auto". `chosen` has the others."""
+
+    def estimate_memory(
+        self, counts: sparse.csr_array, settings: "SolverSettings", backend: Backend
+    ) -> tuple[float, float]:
+        """Returns the bytes that a run takes beside its counts: in NumPy, and on each JAX device.
+
+        docs/scale.md explains the sums.
+        """
+
+    def describe(self, settings: "SolverSettings", backend: Backend) -> str:
+        """Says in a few words how the run will go."""
 
 
-# A solver calls this after each epoch.
-# It also takes a function that copies out the documents' vectors.
-OnEpoch = Callable[[Reached, Callable[[], np.ndarray]], None]
+def import_solver(name: str) -> Solver:
+    """Imports a solver only when it is to run, since it may import JAX."""
+    return cast(Solver, import_module(f"dvcos_jax.docvec.solvers.{name}"))
 
 
 @dataclass
@@ -47,7 +75,7 @@ class SolverSettings(SolverOptions):
     """
 
     solver: str
-    objective: Terms
+    objective: ObjectiveSpec
     dimensions: int
     negatives: float
     sampled_noise: bool
@@ -58,100 +86,48 @@ class SolverSettings(SolverOptions):
     batch_size: int = NO_BATCHES
 
     def to_stored(self) -> dict[str, Any]:
-        """Returns the settings as JSON. The names belong to format 1, and must not change."""
-        objective = self.objective
-        return {
-            "solver": self.solver,
-            "objective": {
-                "spherical": objective.spherical,
-                "scale": objective.scale,
-                "l2": objective.l2,
-            },
-            "dimensions": self.dimensions,
-            "negatives": self.negatives,
-            "sampled_noise": self.sampled_noise,
-            "epochs": self.epochs,
-            "learning_rate": self.learning_rate,
-            "seed": self.seed,
-            "annealing": self.annealing,
-            "batch_size": self.batch_size,
-            **self.later_settings(),
-        }
+        """Returns the settings as JSON."""
+        objective = {name: vars(self.objective)[name] for name in ("spherical", "scale", "l2")}
+        return identifying(vars(self), self, _ALWAYS_STORED) | {"objective": objective}
 
     @classmethod
     def from_stored(
-        cls, stored: Mapping[str, Any], similarity: "Similarity | None"
+        cls, stored: Mapping[str, Any], similarity: Similarity | None
     ) -> "SolverSettings":
         """Reads what `to_stored` gave. A user's `similarity` is code, so it is not stored."""
-        later = {name: value for name, value in stored.items() if name not in _IN_FORMAT_1}
-        objective = stored["objective"]
-        return cls(
-            solver=stored["solver"],
-            objective=Terms(
-                objective["spherical"], objective["scale"], objective["l2"], similarity
-            ),
-            dimensions=stored["dimensions"],
-            negatives=stored["negatives"],
-            sampled_noise=stored["sampled_noise"],
-            epochs=stored["epochs"],
-            learning_rate=stored["learning_rate"],
-            seed=stored["seed"],
-            annealing=stored.get("annealing", True),
-            batch_size=stored.get("batch_size", 0),
-            **later,
-        )
+        objective = ObjectiveSpec(**stored["objective"], similarity=similarity)
+        return cls(**{**stored, "objective": objective})
 
-    def later_settings(self) -> dict[str, Any]:
-        """Returns the settings that came after format 1, where they differ from their defaults.
+    def changed_options(self) -> dict[str, Any]:
+        """Returns the `SolverOptions` that are not at their defaults."""
+        stored = self.to_stored()
+        return {name: value for name, value in stored.items() if name not in _ALWAYS_STORED}
 
-        They go by their public names, which never change.
-        """
-        values = identifying(vars(self), self, _IN_FORMAT_1)
-        return {name: value for name, value in values.items() if name not in _IN_FORMAT_1}
+
+class EpochEnd(NamedTuple):
+    """What a solver reports after each epoch. The two functions copy only when they are called."""
+
+    number: int  # from 1
+    losses: list[float]  # so far, for each unit of count; the last is this epoch's
+    state: Callable[[], Iterable[np.ndarray]]  # the rows of the tables and velocities, in pieces
+    vectors: Callable[[], np.ndarray]  # the documents'
 
 
 class Trained(NamedTuple):
     """All that embedding a new text needs."""
 
     ngrams: np.ndarray  # `[n-grams, D]`, the bits of bfloat16 numbers
-    noise: HostNoise  # over `ngrams`; a stored sample keeps new texts' vectors repeatable
-    start: np.ndarray  # `[D]`: the mean direction of the documents, at their mean length
+    noise: NoiseArrays  # over `ngrams`; a stored sample keeps new texts' vectors repeatable
+    start: np.ndarray  # `[D]`, from `typical_vector`
 
 
-class Solver(Protocol):
-    """A module with these three functions. `counts` is `[documents, n-grams]`, already weighted."""
-
-    def defaults(
-        self, counts: sparse.csr_array, given: Mapping[str, Any], backend: Backend
-    ) -> dict[str, Any]:
-        """Returns values for the settings that may be "auto". `given` has the others."""
-
-    def train(
-        self,
-        counts: sparse.csr_array,
-        settings: SolverSettings,
-        backend: Backend,
-        on_epoch: OnEpoch,
-        resumed: Reached | None = None,
-    ) -> tuple[Trained, np.ndarray]:
-        """Trains from the start or from where a run had `resumed`.
-
-        Returns the trained n-grams, and the documents' vectors too.
-        """
-
-    def embed(
-        self, counts: sparse.csr_array, trained: Trained, settings: SolverSettings, backend: Backend
-    ) -> np.ndarray:
-        """Returns each row's vector, which depends on no other row. An empty row gets zeros."""
-
-
-def typical(vectors: np.ndarray) -> np.ndarray:
+def typical_vector(vectors: np.ndarray) -> np.ndarray:
     """Returns the vectors' mean direction, at their mean length. New texts start from it."""
     mean = vectors.mean(axis=0)
     return mean / np.linalg.norm(mean) * np.linalg.norm(vectors, axis=1).mean()
 
 
-def diverged(cause: str, settings: SolverSettings) -> DivergedError:
+def diverged_error(cause: str, settings: SolverSettings) -> DivergedError:
     return DivergedError(
         f"Training diverged: {cause}. Lower `learning_rate`, which is {settings.learning_rate:g}."
     )

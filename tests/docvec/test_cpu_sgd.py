@@ -1,4 +1,4 @@
-"""The CPU's kernel of `sgd`, against the JAX step, and the dealing of its pairs."""
+"""The CPU's kernel of `sgd`, against the JAX step, and the partition of its pairs."""
 
 from itertools import pairwise
 
@@ -19,8 +19,8 @@ CHANCES = np.arange(1, 10) / 45
 
 
 @pytest.fixture
-def small_lots(monkeypatch):
-    monkeypatch.setattr(cpu_sgd, "_PAIRS_IN_A_LOT", 8)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(cpu_sgd, "_PAIRS_IN_A_BLOCK", 8)
 
 
 def tables_of(starts):
@@ -56,12 +56,12 @@ def test_a_step_with_no_pair_only_repels_and_spares_the_document_its_penalty():
     np.testing.assert_allclose(np.vstack(tables)[:, :2], [[1, -0.1], [-0.05, 1.9]], atol=1e-5)
 
 
-def dealt(counts, epochs):
-    """Counts the pairs and the negatives of each document and n-gram, and checks the lots."""
-    dealer, found = cpu_sgd.Dealer(counts, CHANCES, 3, 0), np.zeros((2, *counts.shape))
-    for lots in (lots for epoch in range(epochs) for lots in dealer.rounds(epoch)):
-        assert len(lots) > 1
-        all_steps = [dealer.steps(lot) for lot in lots]
+def count_steps(counts, epochs):
+    """Counts the pairs and the negatives of each document and n-gram, and checks the blocks."""
+    partition, found = cpu_sgd.Partition(counts, CHANCES, 3, 0), np.zeros((2, *counts.shape))
+    for blocks in (blocks for epoch in range(epochs) for blocks in partition.rounds(epoch)):
+        assert len(blocks) > 1
+        all_steps = [partition.steps(block) for block in blocks]
         for field in ("documents", "ngrams"):
             rows = np.concatenate([np.unique(getattr(steps, field)) for steps in all_steps])
             assert len(set(rows)) == len(rows)
@@ -74,19 +74,19 @@ def dealt(counts, epochs):
     return found / epochs
 
 
-def test_an_epoch_has_each_pair_once_and_each_document_its_share_of_the_noise(small_lots):
-    pairs, negatives = dealt(COUNTS, 40)
+def test_an_epoch_has_each_pair_once_and_each_document_its_share_of_the_noise(small_blocks):
+    pairs, negatives = count_steps(COUNTS, 40)
     np.testing.assert_array_equal(pairs, COUNTS.toarray())
     np.testing.assert_allclose(negatives.sum(axis=1), 3 * COUNTS.sum(axis=1), atol=0.5)
     expected = np.outer(negatives.sum(axis=1), CHANCES)
     assert stats.chisquare(40 * negatives.ravel(), 40 * expected.ravel()).pvalue > 0.01
 
 
-def test_a_weighted_count_is_kept_on_average(small_lots):
-    np.testing.assert_allclose(dealt(0.6 * COUNTS, 60)[0], 0.6 * COUNTS.toarray(), atol=0.2)
+def test_a_weighted_count_is_kept_on_average(small_blocks):
+    np.testing.assert_allclose(count_steps(0.6 * COUNTS, 60)[0], 0.6 * COUNTS.toarray(), atol=0.2)
 
 
-def test_any_number_of_threads_gives_one_model(topics, small_lots, monkeypatch):
+def test_any_number_of_threads_gives_one_model(topics, small_blocks, monkeypatch):
     def fitted(cores):
         monkeypatch.setattr(resources, "cores", lambda: cores)
         model = DocVectorizer(solver="sgd", dimensions=16, epochs=3, backend="cpu")

@@ -5,8 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.docvec.backends import cpu
-from dvcos_jax.docvec.backends import cpu_kernels as cosine_on_cpu
+from dvcos_jax.docvec.backends import cpu, cpu_kernels
 from dvcos_jax.docvec.model import weigh
 from dvcos_jax.runtime import devices
 
@@ -15,12 +14,12 @@ from dvcos_jax.runtime import devices
 def test_the_written_gradient_takes_the_steps_of_jax_grad(
     docstrings, monkeypatch, alpha, negatives
 ):
-    monkeypatch.setattr(cosine_on_cpu, "_BLOCK_NONZEROS", 500)
+    monkeypatch.setattr(cpu_kernels, "_BLOCK_NONZEROS", 500)
     model = DocVectorizer(dimensions=16, epochs=8, alpha=alpha, negatives=negatives)
     encoder = model.fit(docstrings.train.texts[::4])._vector_model
     embedding = encoder.embedding
     counts = encoder.vocabulary.count(["", *docstrings.test.texts[::5], ""])
-    expected = embedding.embed_in_jax(
+    expected = embedding.embed_weighted(
         weigh(counts[:, embedding.columns], embedding.weights, "alternating"), "xla"
     )
     np.testing.assert_allclose(embedding.embed(counts, "cpu"), expected, atol=1e-3)

@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
 
 from dvcos_jax import DocVectorizer, DvcosError
-from dvcos_jax.docvec.training import Epoch
+from dvcos_jax.docvec.callback import Epoch
 
 RNG = np.random.default_rng(0)
 LABELS = RNG.choice(["a", "b", "c"], 300)
