@@ -5,7 +5,7 @@ from scipy import sparse
 
 from dvcos_jax.cli.reports import format_scores
 from dvcos_jax.metrics import plots
-from dvcos_jax.metrics import scores as metrics
+from dvcos_jax.metrics.scores import classification_scores
 
 NAMES = [f"c{number:02}" for number in range(77)]
 TRUE = np.repeat(np.arange(77), 100)
@@ -23,7 +23,7 @@ def test_the_matrix_starts_with_the_worst_class_and_its_rows_add_up():
 
 def test_the_table_starts_with_the_worst_class():
     truth, chosen = (column[:, None] == np.arange(77) for column in (TRUE, CHOSEN))
-    scores = metrics.classification_scores(truth, chosen, NAMES)
+    scores = classification_scores(truth, chosen, NAMES)
     lines = format_scores(scores | {"protocol": "inductive", "seen_with_label": 0}).splitlines()
     assert lines[-51].endswith("c76")
     assert lines[-1].startswith("... and 27 other classes")

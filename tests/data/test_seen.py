@@ -7,6 +7,7 @@ from dvcos_jax import DvcosError
 from dvcos_jax.common import arrays
 from dvcos_jax.data.copies import Hashes, fingerprints
 from dvcos_jax.data.seen import UNKNOWN, Seen
+from dvcos_jax.migrations.data import upgrade_seen
 
 
 def prose(count, words=60, seed=0, letters="abcdefghijklmnopqrstuvwxyz", space=" "):
@@ -98,7 +99,7 @@ def test_an_id_that_decides_the_label_makes_no_copies():
 
 
 def test_seen_rows_are_left_out_of_a_score_and_the_protocol_is_named():
-    seen = Seen.of(["a", "b"], ["c"]) | Seen.of_fingerprints(fingerprints(["d"]))
+    seen = Seen.of(["a", "b"], ["c"]) | Seen.from_stored(upgrade_seen(fingerprints(["d"])))
 
     def scored(texts, record=seen):
         rows, fields, _ = record.scored(list(texts))
