@@ -62,7 +62,7 @@ class Epoch:
         length.
         """
         labelled, classes = self._classes(labels)
-        return measure_geometry(self.vectors[np.flatnonzero(labelled)], classes[labelled])
+        return _measure_geometry(self.vectors[np.flatnonzero(labelled)], classes[labelled])
 
     def _classes(self, labels: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
         """Returns which rows have a label, and a number for each row's class."""
@@ -106,7 +106,7 @@ def classify(known: np.ndarray, classes: np.ndarray, new: np.ndarray, C: float |
     return model.fit(known, classes).predict(new)
 
 
-def measure_geometry(vectors: np.ndarray, classes: np.ndarray) -> dict[str, float]:
+def _measure_geometry(vectors: np.ndarray, classes: np.ndarray) -> dict[str, float]:
     """Returns the mean cosines within and across classes, and the mean length.
 
     The means are over all pairs of non-zero rows, and follow from each class's sum of unit vectors.

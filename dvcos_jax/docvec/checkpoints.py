@@ -24,7 +24,7 @@ from dvcos_jax.docvec.solvers.base import SolverSettings
 from dvcos_jax.docvec.training_set import TrainingSet
 from dvcos_jax.migrations.docvec import format_1_checksums
 from dvcos_jax.runtime import checkpoints, process
-from dvcos_jax.runtime.checkpoints import Checkpointer, Identity
+from dvcos_jax.runtime.checkpoints import Checkpointer, Checkpointing, Identity
 from dvcos_jax.text.tokenizer import Folding
 
 _NOTES = ("stage", "automatic")  # are recorded with an identity, but are no part of it
@@ -32,7 +32,7 @@ _NOTES = ("stage", "automatic")  # are recorded with an identity, but are no par
 
 @contextmanager
 def open_solver_run(
-    checkpointing: checkpoints.Checkpointing,
+    checkpointing: Checkpointing,
     training: TrainingSet,
     settings: SolverSettings,
     automatic: Collection[str],
@@ -57,7 +57,7 @@ def cut_into_parts(rows: Iterable[np.ndarray], dimensions: int) -> Iterator[np.n
     return takewhile(len, map(RowStream(rows).take, repeat(rows_in_a_part)))
 
 
-def choose_folding(checkpointing: checkpoints.Checkpointing) -> Folding:
+def choose_folding(checkpointing: Checkpointing) -> Folding:
     """Returns the rules for tokens. A run that began with earlier ones finishes with them."""
     runs = _unfinished_runs(checkpointing).values() if process.is_first() else ()
     begun = [run["tokens"] if run else Folding.LOWER_CASE for run in runs]
@@ -87,7 +87,7 @@ def _identify(training: TrainingSet, settings: SolverSettings) -> dict[str, Any]
 
 
 def _find_run(
-    checkpointing: checkpoints.Checkpointing,
+    checkpointing: Checkpointing,
     training: TrainingSet,
     settings: SolverSettings,
     automatic: Collection[str],
@@ -114,7 +114,7 @@ def _find_run(
     return _name_run(zlib.crc32(repr(own).encode())), {}
 
 
-def _unfinished_runs(checkpointing: checkpoints.Checkpointing) -> dict[Path, Identity]:
+def _unfinished_runs(checkpointing: Checkpointing) -> dict[Path, Identity]:
     """Returns each run that has a checkpoint, with its identity. Format 1 recorded none."""
     if checkpointing.folder is None:
         return {}
@@ -143,8 +143,3 @@ def _warn_of_restart(folder: Path, differences: list[str], folding: Folding) -> 
     if folding == Folding.LOWER_CASE:
         message += f" Until {folder.parent} is removed, runs here keep format 1's tokens."
     warnings.warn(message, RestartWarning, stacklevel=2)
-
-
-class Checkpointing(checkpoints.Checkpointing):
-    def folding(self) -> Folding:
-        return choose_folding(self)

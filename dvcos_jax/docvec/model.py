@@ -42,7 +42,7 @@ class VectorModel:
     documents: "Documents"
     columns: dict[str, Any]  # see `Layout.remembered`
     width: int | None = None  # how many columns a text joins, if that is known
-    prints: np.ndarray | None = None  # the keys of a vectorizer's training texts, likewise
+    prints: np.ndarray | None = None  # the hashes of a vectorizer's training texts, if known
     settled: dict[str, Any] | None = None  # the settings of reused vectors, to be saved as such
 
     @property

@@ -48,7 +48,7 @@ class NgramSequences:
         return *self._positions, self._row_of, self.embedding.ngrams, self.embedding.weights
 
     def group(self, texts: np.ndarray) -> Iterator[np.ndarray]:
-        """Deals the numbered texts, in their order, into groups that make one batch each."""
+        """Cuts the numbered texts, in their order, into groups that make one batch each."""
         for length in np.unique(self._padded[texts]).tolist():
             alike = texts[self._padded[texts] == length]
             size = _batch_size(length)

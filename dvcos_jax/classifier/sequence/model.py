@@ -1,4 +1,4 @@
-"""The trained network as plain data, so that a model can load without JAX."""
+"""The trained sequence network as plain data, so that a model can load without JAX."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ _PREFIX = "sequence_"
 
 
 class SequenceModel(NamedTuple):
-    """A trained sequence network."""
+    """The parameters of a `network.Network`, and the whitening of its inputs."""
 
     parameters: dict[str, np.ndarray]  # by their saved names; see `network`
     mean: np.ndarray  # of the n-gram vectors
@@ -28,11 +28,11 @@ class SequenceModel(NamedTuple):
         own = jax.device_put(self, choose_backend(backend, alone=True).device)
         found = np.empty((len(sequences), len(self.parameters["output_bias"])), np.float32)
 
-        def read(group: np.ndarray) -> None:
+        def score_group(group: np.ndarray) -> None:
             scores = network.score(own.parameters, sequences.batch(group), own.mean, own.whitener)
             found[group] = np.asarray(scores)[: len(group)]
 
-        thread_map(read, sequences.group(texts))
+        thread_map(score_group, sequences.group(texts))
         return found[texts]
 
     def times(self, matrix: np.ndarray) -> "SequenceModel":
@@ -52,6 +52,3 @@ class SequenceModel(NamedTuple):
             return None
         mean, whitener = own.pop("mean"), own.pop("whitener")
         return cls(own, mean, whitener)
-
-
-Reader = SequenceModel

@@ -17,20 +17,11 @@ from dvcos_jax.classifier.sequence.batches import WINDOW, TokenBatch
 Parameters = Mapping[str, Array | np.ndarray]
 _HIDDEN, _STATE = 128, 64
 _NEAR_AN_END = 6  # windows; the attention is told how near each is to the start and to the end
-# Each parameter's saved name, which must not change, with its place in `Network`.
-_PATHS = {
-    "attention_kernel": ("attention", "kernel"),
-    "gates_bias": ("gates", "bias"),
-    "gates_kernel": ("gates", "kernel"),
-    "output_bias": ("output", "bias"),
-    "output_kernel": ("output", "kernel"),
-    "recurrent": ("recurrent",),
-    "token_bias": ("token", "bias"),
-    "token_kernel": ("token", "kernel"),
-}
 
 
 class Network(nnx.Module):
+    """A parameter is saved under its path, as `token_kernel`, so these names must not change."""
+
     def __init__(self, dimensions: int, scores: int, rngs: nnx.Rngs) -> None:
         self.token = nnx.Linear(dimensions, _HIDDEN, rngs=rngs)
         self.gates = nnx.Linear(_HIDDEN, 6 * _STATE, rngs=rngs)
@@ -60,8 +51,8 @@ class Network(nnx.Module):
         recurrent = self.recurrent[...]
 
         def advance(state: Array, window: tuple[Array, Array]) -> tuple[Array, Array]:
-            given, present = window
-            update, reset, new = jnp.split(given, 3, 2)
+            gates, present = window
+            update, reset, new = jnp.split(gates, 3, 2)
             own = jnp.split(state @ recurrent, 3, 2)
             share = jnp.where(present, jax.nn.sigmoid(update + own[0] - 1), 0)
             state += share * (jnp.tanh(new + jax.nn.sigmoid(reset + own[1]) * own[2]) - state)
@@ -78,8 +69,7 @@ class Network(nnx.Module):
 def initial(dimensions: int, scores: int, seed: int) -> Parameters:
     """Returns random parameters, under their saved names."""
     state = nnx.state(Network(dimensions, scores, nnx.Rngs(seed % 2**32)))
-    by_path = traverse_util.flatten_dict(nnx.to_pure_dict(state))
-    return {name: by_path[path] for name, path in _PATHS.items()}
+    return traverse_util.flatten_dict(nnx.to_pure_dict(state), sep="_")
 
 
 def inputs_of(batch: TokenBatch, mean: np.ndarray, whitener: np.ndarray) -> Array:
@@ -91,8 +81,7 @@ def inputs_of(batch: TokenBatch, mean: np.ndarray, whitener: np.ndarray) -> Arra
 
 def apply(parameters: Parameters, inputs: Array, lengths: Array) -> Array:
     definition = _definition(inputs.shape[2], len(parameters["output_bias"]))
-    by_path = {path: parameters[name] for name, path in _PATHS.items()}
-    network = nnx.merge(definition, traverse_util.unflatten_dict(by_path))
+    network = nnx.merge(definition, traverse_util.unflatten_dict(dict(parameters), sep="_"))
     return network(inputs, lengths)
 
 

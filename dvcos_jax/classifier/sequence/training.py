@@ -75,9 +75,6 @@ def train_sequence_model(
     return SequenceModel(jax.tree.map(np.asarray, parameters), mean, whitener)
 
 
-train_reader = train_sequence_model
-
-
 @partial(jax.jit, static_argnames="softmax")
 def _step(
     parameters: Parameters,
