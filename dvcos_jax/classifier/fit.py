@@ -21,10 +21,16 @@ from dvcos_jax.classifier.targets import OutOfFold, Targets
 from dvcos_jax.classifier.typos import Spelling, add_corrections, fit_spelling
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import tables
-from dvcos_jax.docvec import training_set
+from dvcos_jax.docvec.callback import Callback
 from dvcos_jax.docvec.checkpoints import choose_folding
 from dvcos_jax.docvec.model import Documents, Embedding, VectorModel
-from dvcos_jax.docvec.training import Callback, train_vectors
+from dvcos_jax.docvec.training import train_vectors
+from dvcos_jax.docvec.training_set import (
+    TrainingSet,
+    build_training_set,
+    count_corpus,
+    vector_threshold,
+)
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import SupervisedSettings
@@ -129,13 +135,11 @@ def _count_ngrams(
         vocabulary, embedding = reused.extend(dataset.texts, settings.max_vocabulary)
         counts = vocabulary.count(dataset.texts)
     else:
-        for_words = for_longer = training_set.vector_threshold(len(dataset.texts), settings)
+        for_words = for_longer = vector_threshold(len(dataset.texts), settings)
         if settings.features != "vectors":  # The bag reads rarer n-grams than those with a vector.
             for_words, for_longer = 1, min(for_longer, ngrams.MIN_DOCUMENTS)
         folding = max(Folding) if settings.features == "bag" else choose_folding(run.checkpointing)
-        vocabulary, counts = training_set.count(
-            dataset.texts, settings, for_words, for_longer, folding
-        )
+        vocabulary, counts = count_corpus(dataset.texts, settings, for_words, for_longer, folding)
         embedding = None
         _require_memory(dataset, counts, settings.dimensions)
     return vocabulary if settings.keep_texts else vocabulary.salted(), counts, embedding
@@ -177,18 +181,18 @@ def _weigh_ngrams(
     plan: Plan,
     options: FeatureOptions,
     settings: SupervisedSettings,
-) -> training_set.TrainingSet:
+) -> TrainingSet:
     """Returns what the vectors train on, with the label weights if the plan has them."""
     order, folding = dataset.order, vocabulary.folding
     if not plan.use_label_weights:
-        return training_set.training_set(counts, order, folding, settings)
+        return build_training_set(counts, order, folding, settings)
     rows, _ = plan.split(dataset.labelled)
     targets = dataset.targets.take(rows)
     unlabelled = unlabelled_rows(order, dataset.hashes.keys, dataset.labelled)
     if options.joined and spelling.characters is not None:
         options = options._replace(word_basis=ngrams.subword_basis(vocabulary.words))
     weights = label_weights(counts, rows, targets, unlabelled, options)
-    training = training_set.training_set(counts, order, folding, settings, weights)
+    training = build_training_set(counts, order, folding, settings, weights)
     return training._replace(labels_checksum=_checksum(order.places[rows], targets, settings.C))
 
 

@@ -382,10 +382,7 @@ class Model:
         if (embedding := self.vector_model.embedding) is None:
             return lambda columns, counts: _NO_VECTOR
         if backend not in self._embedders:
-            against = embedding.for_kernel(backend)
-            self._embedders[backend] = (
-                None if against is None else embedding.one_text_embedder(against)
-            )
+            self._embedders[backend] = embedding.row_embedder(backend)
         return self._embedders[backend]
 
     @cached_property

@@ -174,11 +174,6 @@ class Embedding:
 
         return embed
 
-    for_kernel = row_embedder
-
-    def one_text_embedder(self, embedder: OneTextEmbedder) -> OneTextEmbedder:
-        return embedder
-
     def _table_for_kernel(self, backend: str) -> CosineTable | None:
         """Returns what the CPU's cosine kernel reads, or `None` if new texts need JAX."""
         objective = self.settings["objective"]

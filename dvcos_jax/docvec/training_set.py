@@ -134,6 +134,3 @@ def _nothing_above(threshold: int, texts: int) -> DvcosError:
         f"No n-gram occurs in at least {threshold:,} of the {texts:,} texts. "
         f"Lower `min_documents`, or add texts."
     )
-
-
-count, training_set = count_corpus, build_training_set

@@ -22,8 +22,8 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data import tables
 from dvcos_jax.data.arguments import Texts, as_weights
 from dvcos_jax.data.tables import Corpus
+from dvcos_jax.docvec.callback import Callback
 from dvcos_jax.docvec.model import VectorModel
-from dvcos_jax.docvec.training import Callback
 from dvcos_jax.estimators import plots
 from dvcos_jax.estimators.base import (
     NO_CHECKPOINTS,

@@ -11,10 +11,15 @@ from dvcos_jax.classifier.dataset import as_training_texts, width_of
 from dvcos_jax.common.model_folder import Folder
 from dvcos_jax.data.arguments import Texts, column_names
 from dvcos_jax.data.copies import Hashes
-from dvcos_jax.docvec import training_set
+from dvcos_jax.docvec.callback import Callback
 from dvcos_jax.docvec.checkpoints import choose_folding
 from dvcos_jax.docvec.model import Documents, VectorModel, document_ids, warn_of_unknown
-from dvcos_jax.docvec.training import Callback, train_vectors
+from dvcos_jax.docvec.training import train_vectors
+from dvcos_jax.docvec.training_set import (
+    build_training_set,
+    count_corpus,
+    vector_threshold,
+)
 from dvcos_jax.estimators import base, plots
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.settings.fields import documented
@@ -74,10 +79,10 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
         texts = as_training_texts(X)
         ids = document_ids(ids, len(texts))
 
-        threshold = training_set.vector_threshold(len(texts), settings)
+        threshold = vector_threshold(len(texts), settings)
         folding = choose_folding(checkpointing)
-        vocabulary, counts = training_set.count(texts, settings, threshold, threshold, folding)
-        training = training_set.training_set(counts, order_of(texts), folding, settings)
+        vocabulary, counts = count_corpus(texts, settings, threshold, threshold, folding)
+        training = build_training_set(counts, order_of(texts), folding, settings)
         hashes = Hashes.of(texts)
         if not settings.keep_texts:
             frequencies = word_frequencies(vocabulary, counts, hashes.families())
