@@ -27,14 +27,13 @@ from dvcos_jax.data.arguments import (
     column_names,
     remembered_columns,
 )
-from dvcos_jax.data.copies import Hashes
+from dvcos_jax.data.copies import Hashes, Order, order_of
 from dvcos_jax.data.labels import LabelRules
 from dvcos_jax.data.numeric import usual_range
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.data.tables import COLUMN_BREAK, Corpus
 from dvcos_jax.docvec.model import document_ids
 from dvcos_jax.settings.estimators import SupervisedSettings
-from dvcos_jax.text.counts import Order, order_of
 
 # From here on, one held-out fold is enough, which label weights need. For two classes, one
 # regression on all the features then does better than a stack of three.

@@ -21,6 +21,7 @@ from dvcos_jax.classifier.targets import OutOfFold, Targets
 from dvcos_jax.classifier.typos import Spelling, add_corrections, fit_spelling
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import tables
+from dvcos_jax.data.copies import Order
 from dvcos_jax.docvec.callback import Callback
 from dvcos_jax.docvec.checkpoints import choose_folding
 from dvcos_jax.docvec.model import Documents, Embedding, VectorModel
@@ -34,7 +35,6 @@ from dvcos_jax.docvec.training_set import (
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import SupervisedSettings
-from dvcos_jax.text.counts import Order
 from dvcos_jax.text.tokenizer import Folding
 from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, is_hidden
 
@@ -142,7 +142,7 @@ def _count_ngrams(
         vocabulary, counts = count_corpus(dataset.texts, settings, for_words, for_longer, folding)
         embedding = None
         _require_memory(dataset, counts, settings.dimensions)
-    return vocabulary if settings.keep_texts else vocabulary.salted(), counts, embedding
+    return vocabulary if settings.keep_texts else vocabulary.with_salt(), counts, embedding
 
 
 def _require_memory(dataset: Dataset, counts: sparse.csr_array, dimensions: int) -> None:
@@ -253,7 +253,7 @@ def _hide_rare_words(
     rare = spelling.frequencies < FEWEST_TO_SHOW
     if reused is not None and (old := reused.model.vocabulary).salt is not None:
         rare[: len(old.words)] &= np.array(list(map(is_hidden, old.words)))
-    return vocabulary.hiding(rare)
+    return vocabulary.hide_words(rare)
 
 
 def _vector_model(

@@ -26,7 +26,7 @@ from dvcos_jax.migrations.classifier import upgrade_stored
 from dvcos_jax.settings.estimators import SupervisedSettings, VectorSettings
 from dvcos_jax.settings.fields import declared
 from dvcos_jax.text.tokenizer import Tokenizer
-from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, united
+from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, merge_vocabularies
 
 if TYPE_CHECKING:
     from dvcos_jax.bert.encoder import TextEncoder
@@ -121,7 +121,7 @@ class ReusedVectors(NamedTuple):
         new, _ = build_vocabulary(
             texts, old.order, MIN_DOCUMENTS, 1, old.tokenizer, most, old.folding
         )
-        vocabulary, columns = united(old, new)
+        vocabulary, columns = merge_vocabularies(old, new)
         moved = columns[embedding.columns].astype(embedding.columns.dtype)
         return vocabulary, replace(embedding, columns=moved)
 

@@ -18,7 +18,7 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import UNKNOWN
 from dvcos_jax.docvec.model import Documents, Embedding, VectorModel
 from dvcos_jax.docvec.noise import widen
-from dvcos_jax.text.vocabulary import pruned
+from dvcos_jax.text.vocabulary import prune_vocabulary
 
 _FEWEST = 20  # of each part's n-grams
 _NEAR_ENOUGH = 0.97  # of the size that was asked for
@@ -121,7 +121,7 @@ def _reduce(model: Model, kept: list[np.ndarray], steps: _Steps) -> Model:
     wanted = [kind.ngram_columns(own) for kind, own in zip(linear.features, kept, strict=False)]
     if vectors.embedding is not None:
         wanted.append(vectors.embedding.columns[kept[-1]])
-    vocabulary, columns = pruned(vectors.vocabulary, np.concatenate([[0], *wanted]))
+    vocabulary, columns = prune_vocabulary(vectors.vocabulary, np.concatenate([[0], *wanted]))
     columns = columns.astype(np.int32)
     embedding = vectors.embedding and _reduce_vectors(vectors.embedding, kept[-1], columns, steps)
     no_vectors = np.empty((0, vectors.documents.vectors.shape[1]), np.float32)

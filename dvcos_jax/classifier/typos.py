@@ -28,7 +28,7 @@ from dvcos_jax.settings.estimators import SupervisedSettings
 from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import document_frequencies, take_columns
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, WordIds, encode
-from dvcos_jax.text.vocabulary import Vocabulary, hidden, ngram_totals, word_frequencies
+from dvcos_jax.text.vocabulary import Vocabulary, hash_word, ngram_totals, word_frequencies
 
 # An edit of a shorter word too often makes another real word.
 _SHORTEST, _SHORTEST_TO_REPLACE = 4, 6
@@ -260,7 +260,7 @@ class TokenizedTexts:
 
     @cached_property
     def _hidden(self) -> dict[str, str]:
-        return {hidden(word, self.vocabulary.salt): word for word in self.words}
+        return {hash_word(word, self.vocabulary.salt): word for word in self.words}
 
     def _rows_with(self, marked: np.ndarray, speller: Speller) -> np.ndarray:
         ids, offsets = self.tokens
@@ -319,7 +319,7 @@ def fit_spelling(
     has_index = are_short and counts.nnz <= _MOST_WORDS_TO_SPELL and settings.features == "both"
     ngrams = CharacterNgrams.of(words, counts if has_index else counts[labelled], vocabulary.salt)
     if not settings.keep_texts:
-        ngrams = ngrams.hiding(frequencies[held], vocabulary.salt)
+        ngrams = ngrams.drop_revealing(frequencies[held], vocabulary.salt)
     if not has_index:
         return Spelling(frequencies, speller, ngrams)
     return Spelling(frequencies, speller, ngrams.take(labelled), SearchIndex.of_characters(ngrams))

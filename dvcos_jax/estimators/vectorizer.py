@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from dvcos_jax.classifier.dataset import as_training_texts, width_of
 from dvcos_jax.common.model_folder import Folder
 from dvcos_jax.data.arguments import Texts, column_names
-from dvcos_jax.data.copies import Hashes
+from dvcos_jax.data.copies import Hashes, order_of
 from dvcos_jax.docvec.callback import Callback
 from dvcos_jax.docvec.checkpoints import choose_folding
 from dvcos_jax.docvec.model import Documents, VectorModel, document_ids, warn_of_unknown
@@ -23,7 +23,6 @@ from dvcos_jax.docvec.training_set import (
 from dvcos_jax.estimators import base, plots
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.settings.fields import documented
-from dvcos_jax.text.counts import order_of
 from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, word_frequencies
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ class DocVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, base.DocE
         hashes = Hashes.of(texts)
         if not settings.keep_texts:
             frequencies = word_frequencies(vocabulary, counts, hashes.families())
-            vocabulary = vocabulary.hiding(frequencies < FEWEST_TO_SHOW)
+            vocabulary = vocabulary.hide_words(frequencies < FEWEST_TO_SHOW)
         del counts  # The solver needs the room.
         seed = base.draw_seed(settings)
         embedding, vectors = train_vectors(training, settings, seed, callback, checkpointing)

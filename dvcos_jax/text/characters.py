@@ -13,7 +13,7 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, hidden
+from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, hash_word
 
 _LENGTHS = (2, 3, 4)
 _CACHED_WORDS = 4096
@@ -32,7 +32,7 @@ class CharacterNgrams:
       keys: the sorted keys of the n-grams.
       by_word: `[words, keys]`. A word of `n` n-grams gives each `n ** -0.25`, so that a long word
         counts for only a little more than a short one.
-      factors: on each n-gram's weight in a model, in training; see `hiding`.
+      factors: on each n-gram's weight in a model, in training; see `drop_revealing`.
     """
 
     words: Sequence[str]
@@ -67,7 +67,7 @@ class CharacterNgrams:
     def take(self, rows: np.ndarray) -> "CharacterNgrams":
         return replace(self, word_amounts=self.word_amounts[rows])
 
-    def hiding(self, frequencies: np.ndarray, salt: str | None) -> "CharacterNgrams":
+    def drop_revealing(self, frequencies: np.ndarray, salt: str | None) -> "CharacterNgrams":
         """Drops the n-grams from which a password or a number could be pieced together.
 
         They are those that few texts have, and only in words that are long or have a digit. Such a
@@ -101,7 +101,7 @@ def split_word(word: str, lengths: Iterable[int]) -> set[str]:
 
 def _word_key(word: str, salt: str | None) -> int:
     """A CRC can be solved for a number, so one that may be a secret is hashed first."""
-    edged = f" {word if _is_plain(word) else hidden(word, salt)} "
+    edged = f" {word if _is_plain(word) else hash_word(word, salt)} "
     return crc32(edged.encode(errors="surrogatepass"))
 
 

@@ -1,13 +1,12 @@
 """Operations on sparse matrices of counts, which have a row for each text."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import groupby, pairwise
-from typing import NamedTuple
+from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.data.copies import Order  # noqa: F401
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
 
@@ -149,30 +148,3 @@ def _take(
             places[at], data[at] = place, values[j]
             at += place >= 0
             j += 1
-
-
-_HEAD = 64  # characters
-
-
-class Order(NamedTuple):
-    firsts: np.ndarray  # the first row of each distinct text, sorted by text
-    places: np.ndarray  # each row's place among those
-
-
-def order_of(texts: Sequence[str]) -> Order:
-    """Sorts the texts by their first characters, and then each group that begins alike in full.
-
-    So a corpus that waits on disk is never all in memory.
-    """
-    head_of = [text[:_HEAD] for text in texts].__getitem__
-    firsts: list[int] = []
-    places = [0] * len(texts)
-    for _, alike in groupby(sorted(range(len(texts)), key=head_of), head_of):
-        copies = defaultdict(list)
-        for row in alike:
-            copies[texts[row]].append(row)
-        for _, rows in sorted(copies.items()):
-            for row in rows:
-                places[row] = len(firsts)
-            firsts.append(rows[0])
-    return Order(np.array(firsts, int), np.array(places, int))

@@ -111,17 +111,18 @@ class Vocabulary:
     def word_id(self, word: str) -> int:
         """Returns the id of a word, hidden or not, or else `UNKNOWN`."""
         found = self.word_ids.get(word)
-        return self.word_ids.get(hidden(word, self.salt), UNKNOWN) if found is None else found
+        return self.word_ids.get(hash_word(word, self.salt), UNKNOWN) if found is None else found
 
-    def salted(self) -> "Vocabulary":
+    def with_salt(self) -> "Vocabulary":
         """Adds a salt if there is none. It comes from all the words, so that a fit repeats."""
         words = "".join(self.words).encode(errors="surrogatepass")
         return replace(self, salt=self.salt or blake2b(words, digest_size=8).hexdigest())
 
-    def hiding(self, rare: np.ndarray) -> "Vocabulary":
+    def hide_words(self, rare: np.ndarray) -> "Vocabulary":
         """Hides the words that `rare` marks."""
-        salt, pairs = self.salt or self.salted().salt, zip(self.words, rare.tolist(), strict=True)
-        words = [hidden(word, salt) if hides else word for word, hides in pairs]
+        salt = self.salt or self.with_salt().salt
+        pairs = zip(self.words, rare.tolist(), strict=True)
+        words = [hash_word(word, salt) if hides else word for word, hides in pairs]
         return replace(self, words=words, salt=salt)
 
     def _tokens(self, texts: Sequence[str]) -> WordIds:
@@ -173,7 +174,7 @@ def build_vocabulary(
     return Vocabulary(words, keys, order, tokenizer, raised, folding), counts
 
 
-def united(first: Vocabulary, second: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
+def merge_vocabularies(first: Vocabulary, second: Vocabulary) -> tuple[Vocabulary, np.ndarray]:
     """Returns the n-grams of both under the first's rules, and the new columns of the first's.
 
     The first's words keep their ids. One that is hidden there is spelt out if the second has it.
@@ -200,7 +201,7 @@ def united(first: Vocabulary, second: Vocabulary) -> tuple[Vocabulary, np.ndarra
     return replace(first, words=words, keys=keys), columns[0]
 
 
-def pruned(vocabulary: Vocabulary, wanted: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
+def prune_vocabulary(vocabulary: Vocabulary, wanted: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
     """Keeps the `wanted` columns, and the shorter n-grams within them, which lead to them.
 
     It also returns each old column's new one, or `UNKNOWN`.
@@ -239,7 +240,7 @@ def ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
     return np.diff(np.append(0, np.cumsum(by_column))[first_columns])
 
 
-def hidden(word: str, salt: str | None) -> str:
+def hash_word(word: str, salt: str | None) -> str:
     """Returns what stands for the word where it is hidden."""
     if salt is None or is_hidden(word):
         return word

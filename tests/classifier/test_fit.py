@@ -6,9 +6,8 @@ from dvcos_jax import DocClassifier
 from dvcos_jax.classifier.features.base import FeatureOptions
 from dvcos_jax.classifier.fit import label_weights, unlabelled_rows
 from dvcos_jax.classifier.targets import Targets
-from dvcos_jax.data.copies import fingerprints
+from dvcos_jax.data.copies import fingerprints, order_of
 from dvcos_jax.data.labels import label_matrix
-from dvcos_jax.text.counts import order_of
 
 WORDS = ["good", "bad", "fine", "poor", "film"]
 LABELLED = [[1, 0, 0, 0, 1]] * 3 + [[0, 1, 0, 0, 1]] * 3

@@ -12,7 +12,12 @@ from dvcos_jax.data.tables import COLUMN_BREAK
 from dvcos_jax.text import tokenizer
 from dvcos_jax.text import vocabulary as module
 from dvcos_jax.text.tokenizer import tokenize, words_by_column
-from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, pruned, united
+from dvcos_jax.text.vocabulary import (
+    Vocabulary,
+    build_vocabulary,
+    merge_vocabularies,
+    prune_vocabulary,
+)
 
 
 def corpora(letters):
@@ -144,7 +149,7 @@ def names(vocabulary):
 @given(CORPORA, CORPORA, st.integers(1, 4))
 def test_a_union_is_the_vocabulary_of_both_corpora(some, others, order):
     first, second, both = (build_vocabulary(t, order, 1)[0] for t in (some, others, some + others))
-    union, columns = united(first, second)
+    union, columns = merge_vocabularies(first, second)
     assert sorted(names(union)) == sorted(names(both))
     same = [names(union).index(ngram) for ngram in names(both)]
     assert (union.count(some + others)[:, same] != both.count(some + others)).nnz == 0
@@ -155,7 +160,7 @@ def test_a_union_is_the_vocabulary_of_both_corpora(some, others, order):
 def test_a_pruned_vocabulary_counts_its_ngrams_as_before(texts, order, seed):
     whole, counts = build_vocabulary(texts, order, 1)
     wanted = np.random.default_rng(seed).permutation(len(whole))[:3]
-    small, columns = pruned(whole, wanted)
+    small, columns = prune_vocabulary(whole, wanted)
     assert (small.count(texts)[:, columns[wanted]] != counts[:, wanted]).nnz == 0
     ngrams = [whole.ngram(column) for column in wanted]
     parts = {g[i:j] for g in ngrams for j in range(len(g) + 1) for i in range(j)}
