@@ -198,7 +198,7 @@ def interpreting(folder: Folder) -> Iterator[None]:
 
 @contextmanager
 def as_damage() -> Iterator[None]:
-    """Within `interpreting`, reports a setting that breaks its rule as damage too."""
+    """While a stored model is interpreted, reports a setting that breaks its rule as damage too."""
     try:
         yield
     except DvcosError as error:
@@ -206,7 +206,7 @@ def as_damage() -> Iterator[None]:
 
 
 def require(sound: object, field: str) -> None:
-    """Within `interpreting`, reports the manifest's `field` as damaged unless it is `sound`."""
+    """While a stored model is interpreted, reports its `field` as damaged unless it is `sound`."""
     if not sound:
         raise ValueError(f"{field!r} in {MANIFEST} does not fit the model")
 

@@ -9,8 +9,6 @@ from tqdm import tqdm
 
 from dvcos_jax.common.errors import escape, escape_line
 
-_BAR = "Training vectors {bar:20} epoch {n}/{total}{postfix}, {remaining} left"
-
 
 def say(message: str, verbose: bool = True) -> None:
     if verbose:
@@ -38,7 +36,7 @@ def epoch_bar(done: int, epochs: int, verbose: bool) -> Iterator[Callable[[float
     with tqdm(
         initial=done,
         total=epochs,
-        bar_format=_BAR,
+        bar_format="Training vectors {bar:20} epoch {n}/{total}{postfix}, {remaining} left",
         disable=not verbose,
         mininterval=0.1 if sys.stderr.isatty() else 2,
         smoothing=0.7,  # the first epoch compiles, so the time left soon forgets it

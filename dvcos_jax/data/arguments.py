@@ -79,7 +79,7 @@ def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], list[
     """
     names = []
     if len(getattr(y, "shape", ())) == 2:
-        names = names_of(y)
+        names = _names_of(y)
         y = y.toarray() if sparse.issparse(y) else np.asarray(y)
         if y.shape[1] == 1:
             y = y[:, 0]
@@ -174,14 +174,14 @@ def as_objects(rows: list[Any]) -> np.ndarray:
 def column_names(X: Any, y: Any = None) -> dict[str, Any]:
     """Returns the names of pandas' columns, in the form of `Layout.remembered`."""
     names: dict[str, Any] = {}
-    if texts := names_of(X):
+    if texts := _names_of(X):
         names["text"] = texts
-    if labels := names_of(y):
+    if labels := _names_of(y):
         names |= {"label": labels[0]} if len(labels) == 1 else {"tag_columns": labels}
     return names
 
 
-def names_of(table: Any) -> list[str]:
+def _names_of(table: Any) -> list[str]:
     """Returns a frame's column names, or a column's own name; or none unless all are strings."""
     names = list(getattr(table, "columns", [getattr(table, "name", None)]))
     return names if all(isinstance(name, str) for name in names) else []
@@ -200,7 +200,7 @@ def remembered_columns(
     if not (known and hasattr(X, "columns")):
         return X
     header = list(map(str, X.columns))
-    headless = remembered.get("numbered") and not names_of(X)  # neither table has names
+    headless = remembered.get("numbered") and not _names_of(X)  # neither table has names
     if headless and len(header) > len(known):
         # The command counts such columns from 1, where pandas counts them from 0.
         header = [str(number) for number in range(1, len(header) + 1)]
@@ -212,7 +212,7 @@ def remembered_columns(
     difference = f"{name} has the columns {listed(header)}, and training had {listed(known)}."
     if strict and (len(header) != len(known) or any(matches)):
         raise DvcosError(f"{difference} Select the columns of the texts, or rename them.")
-    if names_of(X):
+    if _names_of(X):
         warnings.warn(difference, DvcosWarning, stacklevel=4)
     return X
 

@@ -76,7 +76,7 @@ def text_reader(table: Table, layout: Layout) -> Callable[[Row], Any]:
         if isinstance(layout, WordLayout):
             parts = [cell_words(row.cell(indices[0]), row.where)]
         else:
-            parts = [one_value(row.cell(i), row.where, table.header[i]) for i in indices]
+            parts = [_cell_text(row.cell(i), row.where, table.header[i]) for i in indices]
         whole = parts[0] if len(parts) == 1 else COLUMN_BREAK.join(parts)
         check_length(whole, f"{row.where}: the text")
         if isinstance(layout, PairLayout):
@@ -86,7 +86,7 @@ def text_reader(table: Table, layout: Layout) -> Callable[[Row], Any]:
     return text
 
 
-def one_value(value: Any, where: str, column: str) -> str:
+def _cell_text(value: Any, where: str, column: str) -> str:
     """Returns a cell as stripped text, and refuses a list, a dict or bytes."""
     if isinstance(value, list | dict | bytes):
         raise DvcosError(
@@ -160,7 +160,7 @@ def read_groups(table: Table, rows: list[Row], name: str) -> list[str | None]:
         value = row.cell(index)
         if isinstance(value, list) and all(item in ("", value[0]) for item in value[1:]):
             value = value[0] if value else None
-        return one_value(value, row.where, table.header[index]) or None
+        return _cell_text(value, row.where, table.header[index]) or None
 
     return list(map(group, rows))
 
@@ -235,7 +235,7 @@ def _tags_in(value: Any, where: str, column: str, rules: LabelRules) -> Tags:
     if value is None:
         return None
     items = value if isinstance(value, list) else [value]
-    tags = tuple(dict.fromkeys(filter(None, (one_value(x, where, column) for x in items))))
+    tags = tuple(dict.fromkeys(filter(None, (_cell_text(x, where, column) for x in items))))
     if tags and all(map(rules.is_marked, tags)):
         return None
     return tags

@@ -196,12 +196,12 @@ class PairLayout(Layout):
     """Says how to read a file whose rows have two texts, which stay apart."""
 
     def text_columns(self, cells: Sequence[str]) -> list[Column]:
-        if self.text and len(self.text) != 2:
+        if len(self.text) == 2:
+            return super().text_columns(cells)
+        if self.text:
             raise DvcosError(
                 f"A pair has two texts, and {len(self.text)} columns are named. Give `text` twice."
             )
-        if self.text:
-            return super().text_columns(cells)
         known = [self._remembered_names().get("text", ()), *_USUAL_PAIRS]
         pairs = [[Column("text", name) for name in names] for names in filter(None, known)]
         found = (pair for pair in pairs if all(column.matches(cells) for column in pair))

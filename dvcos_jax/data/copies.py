@@ -49,7 +49,7 @@ class Hashes(NamedTuple):
 
     @classmethod
     def of(cls, examples: Sequence[Example], labels: Sequence[Any] | None = None) -> "Hashes":
-        """Hashes the examples. For the use of `labels`, see `judged_by`."""
+        """Hashes the examples. Their `labels` may settle which are copies; see below."""
         from dvcos_jax.data.minhash import hash_texts  # This imports numba.
 
         keys, prints = np.zeros((2, len(examples)), np.uint64)

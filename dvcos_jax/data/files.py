@@ -77,12 +77,11 @@ class File:
     def lines(self, encoding: str | None) -> Iterator[str]:
         """Yields the lines with their ends, decoded from `encoding`.
 
-        The default is UTF-8, or UTF-16 if the file starts with its byte order mark.
+        The default is UTF-8, or UTF-16 after its byte order mark, as in Excel's Unicode text.
         """
         with self.open() as stream:
             utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            if not encoding:
-                encoding = "utf-16" if utf16 else "utf-8"
+            encoding = encoding or ("utf-16" if utf16 else "utf-8")
             try:
                 text = io.TextIOWrapper(stream, encoding, "dvcos_mark", newline="")
             except LookupError as error:

@@ -26,7 +26,7 @@ from dvcos_jax.data.tables import ABSENT, CellError, Row, TypedLabel, as_text, e
 
 # A header and rows under it. Only JSON Lines can take a header that changes between batches.
 RowBatch = tuple[list[str], list[list[Any]]]
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 _BATCH_ROWS = 8192
 _BATCH_CHARACTERS = 4_000_000
 _LONGEST_WAIT = 0.2  # seconds
@@ -139,8 +139,8 @@ class _Abandoned(Exception):
 
 
 def _suffix_of(path: Path) -> str:
-    if (suffix := path.suffix.lower()) not in SUFFIXES:
-        raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(SUFFIXES)}.")
+    if (suffix := path.suffix.lower()) not in _SUFFIXES:
+        raise DvcosError(f"Cannot tell a format from {path}. End it in {', '.join(_SUFFIXES)}.")
     return suffix
 
 

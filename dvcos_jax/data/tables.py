@@ -24,6 +24,7 @@ _IN_MEMORY = 1 << 27  # characters
 
 # A spreadsheet runs a cell that starts with one of `=+-@`, unless an apostrophe leads.
 _FORMULA = re.compile(r"(?!([-+]?[\d.,]+([eE][-+]?\d+)?|[-+]+)\Z)(\s*[-+=@]|[\t\r])")
+# A list that a program has printed into a cell.
 QUOTED = r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.)*"'
 _ITEM = rf"{QUOTED}|-?\d+(?:\.\d*)?"
 _STRINGS = rf"(?:(?:{QUOTED})(?:[\s,]+|(?=[)}}])))*"
@@ -57,14 +58,14 @@ class Gaps:
 
     count: int = 0
     first: str = ""
-    _passed: int = 0
+    _skipped: int = 0
 
     def note(self, row: Row, kept: bool) -> bool:
         """Records whether a row is kept, and returns `kept`, so that the call can filter rows."""
         if kept:
-            self.count = self._passed
+            self.count = self._skipped
         else:
-            self._passed += 1
+            self._skipped += 1
             self.first = self.first or row.where
         return kept
 
@@ -167,13 +168,10 @@ def _as_hours(duration: datetime.timedelta) -> str:
 
 def is_missing(value: Any) -> bool:
     """Whether a value is None, or a NaN of any library."""
-    is_array = getattr(value, "ndim", 0) > 0
-    if value is None:
-        return True
-    if is_array or isinstance(value, str | list | tuple):
+    if getattr(value, "ndim", 0) > 0 or isinstance(value, str | list | tuple):
         return False
     try:
-        return bool(value != value)
+        return value is None or bool(value != value)
     except TypeError:  # pandas' NA is neither equal nor unequal to itself.
         return True
 

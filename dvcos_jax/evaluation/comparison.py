@@ -250,9 +250,7 @@ def _as_corpus(
         corpus = replace(corpus, test=scored.train, folds=None)
     if isinstance(unlabeled, str | os.PathLike):
         return with_unlabeled(corpus, os.fspath(unlabeled), layout)
-    more = [] if unlabeled is None else as_texts(unlabeled, "unlabeled")
-    ids = corpus.unlabeled_ids + [""] * len(more)
-    return replace(corpus, unlabeled=tables.joined(corpus.unlabeled, more), unlabeled_ids=ids)
+    return corpus if unlabeled is None else corpus.add_unlabeled(as_texts(unlabeled, "unlabeled"))
 
 
 def _from_lists(data: Any, name: str, layout: Layout, classes: list[Any] | None = None) -> Corpus:
@@ -274,7 +272,7 @@ def _from_lists(data: Any, name: str, layout: Layout, classes: list[Any] | None 
     labels = [label for (label,) in known] if form == "single" else known
     rest = list(compress(texts, (row is None for row in tags)))
     labelled = Labelled(list(compress(texts, (row is not None for row in tags))), labels)
-    return Corpus(labelled, unlabeled=rest, unlabeled_ids=[""] * len(rest))
+    return Corpus(labelled).add_unlabeled(rest)
 
 
 def _as_seeds(seeds: Any) -> list[int]:

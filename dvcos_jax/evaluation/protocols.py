@@ -129,7 +129,7 @@ def make_folds(
         members = label_matrix(tags, sorted(set(chain.from_iterable(tags))))
     hashes = Hashes.of(rows.texts, members.indices.tolist() if numeric else rows.labels)
     units, seen = holdout.units_of(hashes, rows.groups), (inherited or Seen()).may_know(hashes)
-    keeps_classes = not (numeric or (rows.tagged and holdout.has_long_tail(members)))
+    keeps_classes = not numeric and holdout.can_keep_classes(members, rows.tagged)
     folds = holdout.assign_folds(units, members, _VALIDATION_FOLDS, seed, seen, keeps_classes)
     if (folds < 0).all() or not np.ptp(folds):
         raise DvcosError(holdout.why_none(seen))

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from dvcos_jax import DvcosError, DvcosWarning
+from dvcos_jax.cli.flags import with_flags
 from dvcos_jax.data.tables import COLUMN_BREAK, Labelled
 
 ROWS = Labelled(['Café, "good"', "two\nlines", "=1+1"], ["NA", "01", "NA"])
@@ -150,3 +151,20 @@ def test_faults_name_the_place_and_the_remedy(read, name, content, message):
 def test_a_cell_past_a_sheets_header_is_named(read):
     with pytest.warns(DvcosWarning, match="'S', row 2: .*unnamed last columns, in 1 rows"):
         assert read(workbook(S=[["text", "label"], ["a", "x", "y"]]), "a.xlsx").train.texts == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("good film,pos\n", "with --text. If this row is not a header, pass --no-header,"),
+        ("text,label\n'a','x'\n'b','y'\n", "Pass --quote single to take them off"),
+        ("text,a,b c\np,0,1\nq,1,0\n", "pass --label a --label 'b c'"),
+        ("text,label\np,x\nq,y\nr,x;y\ns,y;x\n", "pass --tag-separator ';'"),
+        ("text,label\ncafé,x\n".encode("latin-1"), "as in --encoding cp1252."),
+    ],
+)
+def test_a_message_names_settings_and_the_command_shows_their_flags(read, content, flags):
+    with pytest.raises(DvcosError) as error:
+        read(content)
+    assert "--" not in str(error.value).rpartition("a.csv")[2]
+    assert flags in with_flags(str(error.value), "train")

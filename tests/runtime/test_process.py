@@ -17,7 +17,8 @@ def test_a_fork_predicts_and_is_told_to_spawn_for_training(classifier, topics):
 
 def test_the_first_process_is_the_one_that_the_user_numbered_0(monkeypatch):
     """On a TPU pod, the chips' layout decides `jax.process_index()`. Here that stays 0."""
-    monkeypatch.setattr(process, "several", lambda: True)
+    monkeypatch.setattr("jax.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("jax.process_count", lambda: 2)
     assert process.is_first()
     monkeypatch.setattr("jax._src.distributed.global_state.process_id", 1)
     assert not process.is_first()

@@ -364,11 +364,7 @@ def _check_quotes(
         for column, cells in known.items():
             if column < len(row.cells) and len(cells) < _KEPT_CELLS:
                 cells.add(row.cells[column][:_LONGEST].strip())
-        joined = (
-            _find_joined_lines(row, lines, separator, labels, len(header))
-            if len(lines) > 1
-            else None
-        )
+        joined = _find_joined_lines(row, lines, separator, labels, len(header))
         if joined:
             if separator == "\t" and len(header) > 1 and not paragraphs:
                 raise DvcosError(_describe_joined(joined, needed))
@@ -406,6 +402,8 @@ def _find_joined_lines(
     row: Row, lines: list[str], separator: str, labels: list[int], named: int
 ) -> _JoinedLines | None:
     """Describes a row over several lines if each could be a row of the `named` columns."""
+    if len(lines) == 1:
+        return None
     filled = [line for line in lines if line.strip().strip('"' if named == 1 else "")]
     width = min(len(row.cells), named)
     counts = [line.count(separator) for line in filled]
