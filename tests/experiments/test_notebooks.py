@@ -1,6 +1,6 @@
 """What the install cell decides; and each notebook, small, in a real kernel, at least twice over.
 
-pip is a stand-in here. `.ci/installs` runs the install cell with the real one.
+pip and git are stand-ins here. `.ci/installs` runs the install cell with the real ones.
 """
 
 import csv
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
@@ -65,16 +66,18 @@ def test_the_notebooks_share_their_first_cell_and_keep_no_output():
     code = [[cell for cell in n.cells if cell.cell_type == "code"] for n in notebooks]
     assert len(code) == 4
     assert len({cells[0].source for cells in code}) == 1
+    assert len(code[0][0].source.splitlines()) < 25
     assert not any(cell.outputs for cells in code for cell in cells)
 
 
 class Machine:
-    """A Python with made-up packages, and a pip that only records what it is asked to install."""
+    """A Python with made-up packages, and a pip and a git that record what they are asked for."""
 
     def __init__(self, site):
         self.cell = nbformat.read(FOLDER / "multitask_bert.ipynb", 4).cells[1].source
         self.site = site
         self.path_at_start = []  # what a new process would have on its path
+        self.clones = []
         self.installs = []
         self.constraints = []
         self.failure = ""
@@ -87,7 +90,18 @@ class Machine:
         if origin:
             (folder / "direct_url.json").write_text(json.dumps(origin))
 
-    def pip(self, command, **options):
+    def run(self, command, **options):
+        return self.git(command) if command[0] == "git" else self.pip(command)
+
+    def git(self, command):
+        *_, address, folder = command
+        self.clones.append(address)
+        if address.endswith("/missing"):
+            return subprocess.CompletedProcess(command, 128)
+        make_clone(folder)
+        return subprocess.CompletedProcess(command, 0)
+
+    def pip(self, command):
         assert command[:5] == [sys.executable, "-m", "pip", "install", "--constraint"]
         self.constraints = Path(command[5]).read_text().split()
         self.installs.append(arguments := command[6:])
@@ -120,13 +134,15 @@ def machine(tmp_path, monkeypatch):
     # The first line has the module put back afterwards, whatever a test leaves in its place.
     monkeypatch.setitem(sys.modules, "dvcos_jax", None)
     del sys.modules["dvcos_jax"]
-    monkeypatch.setattr(subprocess, "run", machine.pip)
+    monkeypatch.setattr(subprocess, "run", machine.run)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(subprocess, "check_output", lambda _: json.dumps(machine.path_at_start))
     return machine
 
 
 def make_clone(folder):
     (folder / "experiments" / "notebooks").mkdir(parents=True)
+    shutil.copy(FOLDER / "install.py", folder / "experiments" / "notebooks")
     (folder / "dvcos_jax").mkdir()
     (folder / "dvcos_jax" / "__init__.py").touch()
     (folder / "pyproject.toml").touch()
@@ -158,6 +174,7 @@ def test_a_clone_that_was_imported_as_an_empty_package_is_imported_afresh(machin
         (ADDRESS, f"git+{ADDRESS}"),
         (f" git+{ADDRESS} ", f"git+{ADDRESS}"),
         (f"{ADDRESS}@v1", f"git+{ADDRESS}@v1"),
+        (f"{ADDRESS}@fix/it", f"git+{ADDRESS}@fix/it"),
         ("https://token@example.org/a/b", "git+https://token@example.org/a/b"),
     ],
 )
@@ -168,7 +185,15 @@ def test_a_git_address_wins_over_a_clone_and_is_installed_once(
     machine.run_install_cell(repository)
     machine.run_install_cell(repository)
     assert machine.installs == [[address]]
+    assert set(machine.clones) <= {ADDRESS, "https://token@example.org/a/b"}
     assert "token" not in capsys.readouterr().out
+
+
+def test_an_address_that_git_cannot_clone_is_refused_without_showing_its_token(machine):
+    with pytest.raises(RuntimeError, match="cannot clone REPOSITORY") as refusal:
+        machine.run_install_cell("https://token@example.org/a/missing")
+    assert "token" not in str(refusal.value)
+    assert machine.installs == []
 
 
 def test_another_address_replaces_the_installed_copy_and_asks_for_a_restart(machine, capsys):
@@ -197,7 +222,7 @@ def test_a_copy_that_the_user_put_on_the_path_is_left_alone(machine, tmp_path):
 def test_with_no_copy_and_no_address_the_cell_says_what_to_do_and_asks_pip_for_nothing(machine):
     Path("dvcos_jax").mkdir()  # Python can import this folder, but it is not the package.
     Path("pyproject.toml").touch()
-    with pytest.raises(RuntimeError, match="Set REPOSITORY to its git address, or clone or unzip"):
+    with pytest.raises(RuntimeError, match=r"Set REPOSITORY to a git address .* clone or unzip"):
         machine.run_install_cell()
     assert machine.installs == []
 
