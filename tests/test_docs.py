@@ -22,7 +22,7 @@ PAGES = {
     ]
 }
 # A tutorial's blocks build on each other. Any other page's Python block stands alone.
-TUTORIALS = [ROOT / f"docs/tutorial-{name}.md" for name in ("csv", "loss", "service")]
+TUTORIALS = {name: ROOT / f"docs/tutorial-{name}.md" for name in ("classifier", "bert")}
 FENCED = re.compile(r"(?s)```(\w*)\n(.*?)```")
 
 
@@ -42,14 +42,17 @@ def commands(text):
 EXAMPLES = {
     f"{path.name}-{number}": code
     for path, text in PAGES.items()
-    if path not in TUTORIALS
+    if path not in TUTORIALS.values()
     for number, code in enumerate(blocks(text, "python"))
 }
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch, flat_bert, usual_promotion):
-    """A folder wins over a Hub name, so a tiny BERT stands in for the real one."""
+def folder(tmp_path, monkeypatch, flat_bert, course_data, usual_promotion):
+    """A folder wins over a Hub name, so a tiny BERT stands in for the real one.
+
+    Toy files stand in for the multitask benchmarks, which need a network.
+    """
     folder = shutil.copytree(flat_bert, tmp_path / "sentence-transformers/all-MiniLM-L6-v2")
     modules = [{"type": "Transformer", "path": ""}, {"type": "Pooling", "path": ""}]
     (folder / "modules.json").write_text(json.dumps(modules))
@@ -69,6 +72,8 @@ def follow(tutorial):
     for language, code in FENCED.findall(PAGES[tutorial]):
         if language == "python":
             exec(code, names)
+        elif language == "toml":
+            Path("tasks.toml").write_text(code)
         else:
             statuses += [main(command) for command in commands(f"```{language}\n{code}```")]
     assert not any(statuses)
@@ -76,25 +81,22 @@ def follow(tutorial):
 
 
 @pytest.mark.slow
-def test_the_tutorial_goes_from_a_csv_to_a_shipped_model(folder, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.* texts are not scored")  # Some toy texts are in both sets.
+def test_the_tutorial_goes_from_a_csv_to_a_classifier_in_service(folder, monkeypatch):
     monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
-    assert follow(TUTORIALS[0]) == 4
+    assert follow(TUTORIALS["classifier"]) == 15
     header, *rows = (folder / "routed.csv").read_text().splitlines()
     assert (header, len(rows)) == ("message,prediction,probability,known_share,familiarity", 6)
     assert (folder / "model/plot.png").exists()
-
-
-@pytest.mark.slow
-def test_the_tutorial_goes_from_a_loss_to_a_table(folder):
-    follow(TUTORIALS[1])
-    assert len(json.loads((folder / "runs.json").read_text())) == 4 * 2
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.* texts are not scored")  # Some toy texts are in both sets.
-def test_the_tutorial_goes_from_a_first_model_to_one_in_service(folder, course_data):
-    assert follow(TUTORIALS[2]) == 12
     assert (folder / "suspects.csv").read_text().startswith("text,score,mood,doubt,")
+
+
+@pytest.mark.slow
+def test_the_tutorial_trains_one_encoder_for_two_tasks(folder, monkeypatch):
+    monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
+    assert follow(TUTORIALS["bert"]) == 5
+    assert (folder / "scored.csv").read_text().startswith("sentence1,sentence2,score,prediction")
+    assert (folder / "pcgrad/plot.png").exists()
 
 
 @pytest.mark.slow
@@ -159,7 +161,7 @@ def test_every_link_has_its_target():
 
 
 def test_the_reference_names_all_that_is_exported():
-    page = PAGES[ROOT / "docs/api.md"]
+    page = PAGES[ROOT / "docs/python.md"].partition("## Public names")[2]
     modules = re.findall(r"(?m)^\| `(dvcos_jax[\w.]*)`", page)
     names = [name for module in modules for name in import_module(module).__all__]
     assert len(modules) == 7

@@ -19,7 +19,7 @@ FEW_LABELS = {10: 73.5, 20: 79.5, 200: 89.5}
 
 # Other published figures on IMDB, by their titles in the table.
 IMDB = {
-    "The paper's best, [corrected](differences.md#document-vectors), which is transductive": (
+    "The paper's best, [corrected](papers.md#document-vectors), which is transductive": (
         REVISITED["joined"]
     ),
     "A virtual adversarial LSTM, trained on GPUs": 94.1,
