@@ -16,7 +16,8 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m 'not slow'
 
-test-slow: $(VENV)/installed-test
+# The experiments' scripts are among these, and some of them run the peers.
+test-slow: $(VENV)/installed-test $(VENV)/installed-peers
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
 
 # Needs micromamba, which fetches the other Pythons.
@@ -32,6 +33,7 @@ lint: $(VENV)/installed-lint $(VENV)/installed-test
 # takes, so this has an environment of its own.
 parity: $(VENV)-parity/installed
 	$(VENV)-parity/bin/python -m pytest parity
+	$(VENV)-parity/bin/python -m pytest tests/experiments/test_scripts.py -k torch
 
 $(VENV)-parity/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)-parity

@@ -1,4 +1,4 @@
-"""Trains document vectors with a similarity, a noise and an optimiser of its own, on polarity."""
+"""Trains document vectors with a similarity, a noise and an optimiser of its own."""
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,11 @@ from dvcos_jax import benchmark_texts
 from dvcos_jax.docvec.core import PairBatch, PairSampler, Tables, count_ngrams
 from dvcos_jax.docvec.objectives import pair_losses
 
-texts, labels = benchmark_texts("polarity")
-counts = count_ngrams(texts, max_ngram=1, min_documents=10)[1].sign()
-sampler = PairSampler(counts, negatives=2, batch_size=4096, noise=counts.sum(axis=0))
-start = 0.02 * jax.random.normal(jax.random.key(0), (sum(counts.shape), 128))
-tables, optimizer = Tables(*jnp.split(start, [len(texts)])), optax.adam(0.005)
+texts, labels = benchmark_texts("demo")  # Python's docstrings, on six subjects
+counts = count_ngrams(texts, max_ngram=1, min_documents=3)[1].sign()
+sampler = PairSampler(counts, negatives=5, batch_size=2048, noise=counts.sum(axis=0))
+start = 0.02 * jax.random.normal(jax.random.key(0), (sum(counts.shape), 32))
+tables, optimizer = Tables(*jnp.split(start, [len(texts)])), optax.adam(0.01)
 
 
 def similarity(document: jax.Array, ngram: jax.Array) -> jax.Array:
@@ -32,8 +32,8 @@ def step(state: tuple, batch: PairBatch) -> tuple:
 
 
 state = tables, optimizer.init(tables)
-for epoch in range(14):
+for epoch in range(30):
     for batches in sampler.epoch(epoch):
         state, _ = jax.lax.scan(step, state, batches)
-scores = cross_val_score(LogisticRegression(max_iter=1000), state[0].documents, labels, cv=10)
-print(f"Accuracy over ten folds, transductive: {scores.mean():.1%}")
+scores = cross_val_score(LogisticRegression(max_iter=1000), state[0].documents, labels, cv=5)
+print(f"Accuracy over five folds, transductive: {scores.mean():.1%}")

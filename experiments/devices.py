@@ -144,17 +144,18 @@ def main(_: list[str]) -> None:
             work(*json.loads(given.job))
         return
     truth = run_layout("one device", given.source)
-    for layout in ["the kernel"] if given.quick else LAYOUTS:
+    for layout in given.layout:
         found = truth if layout == "one device" else run_layout(layout, given.source)
         record(Path(given.results), f"{given.source}, {layout}", compared(found, truth))
 
 
 if __name__ == "__main__":
     flags.DEFINE_enum("source", "newsgroups", ["imdb", "newsgroups", "demo"], "The corpus.")
+    flags.DEFINE_multi_enum("layout", list(LAYOUTS), list(LAYOUTS), "A layout; repeat the flag.")
     options.define_files(file="devices.json")
     flags.DEFINE_string("job", None, "Set by this script, for the processes that it starts.")
     flags.DEFINE_string("coordinator", None, "Set by this script: the address of process 0.")
     flags.DEFINE_integer("processes", None, "Set by this script: the number of processes.")
     flags.DEFINE_integer("process-id", None, "Set by this script: the number of this process.")
     options.define_settings(ClassifierSettings, but=["backend"])
-    options.run(main, source="demo")
+    options.run(main, source="demo", layout=["the kernel"])

@@ -1,4 +1,4 @@
-"""Times `dvcos train` on IMDB, and on a million reviews. Use an idle machine with 3 GB of disk.
+"""Times `dvcos train` on a million reviews. Use an idle machine with 3 GB of disk.
 
 The labelled and the test reviews are IMDB's. The unlabelled ones are passes over its 75,000
 training reviews. Each pass after the first gives a tenth of the words an ending of its own, so it
@@ -57,8 +57,6 @@ def main(_: list[str]) -> None:
         with ProcessPoolExecutor(1, get_context("spawn")) as writer:
             writer.submit(write_corpus, Path(folder), given.documents, given.quick).result()
         command = f"dvcos_jax train --json{options.settings_as_arguments()}"
-        if not given.quick:
-            record(Path(given.results), "imdb", measure_command(f"{command} imdb", 0))
         files = "DIR/train.jsonl --test DIR/test.jsonl --unlabeled DIR/unlabeled.jsonl"
         result = measure_command(f"{command} {files.replace('DIR', folder)}", 0)
         result["command"] = result["command"].replace(f"{folder}/", "")

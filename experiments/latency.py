@@ -1,7 +1,7 @@
 """Times small jobs, whose costs are mostly fixed: one prediction, and one small fit.
 
-It needs the `peers` extra, and an idle machine. To time the fit beside another release, give that
-release's checkout as `--baseline`.
+It needs the `peers` extra, and an idle machine. To see what a change does to the fit, give a
+checkout without it as `--baseline`.
 """
 
 import subprocess
@@ -21,9 +21,9 @@ from dvcos_jax.data.tables import Corpus
 from dvcos_jax.settings.estimators import ClassifierSettings
 from experiments.shared import corpora, options, peers
 from experiments.shared.results import record
-from experiments.shared.timing import seconds, write_labelled
+from experiments.shared.timing import repeats, seconds, write_labelled
 
-_TEXTS, _ROUNDS = 1000, 5
+_TEXTS = 1000
 
 
 def median_milliseconds(predict: Callable[[str], Any], texts: Sequence[str]) -> float:
@@ -69,7 +69,7 @@ def small_fit(checkouts: dict[str, Path]) -> dict[str, float]:
 
         rounds = [
             {name: seconds(partial(train, name)) for name in checkouts}
-            for _ in range(1 + (1 if options.is_quick() else _ROUNDS))
+            for _ in range(1 + repeats())
         ]
     return {f"{name}_seconds": median(times[name] for times in rounds[1:]) for name in checkouts}
 
@@ -89,7 +89,7 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    flags.DEFINE_string("baseline", None, "A checkout of another release, to time the fit beside.")
+    flags.DEFINE_string("baseline", None, "Another checkout, to time the fit beside.")
     options.define_files(file="latency.json")
     options.define_settings(ClassifierSettings)
     options.run(main)

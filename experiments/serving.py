@@ -3,7 +3,6 @@
 dvcos train imdb --out model && python -m experiments.serving --model model
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,8 +21,9 @@ from dvcos_jax.runtime.resources import thread_map
 from experiments.shared import options
 from experiments.shared.peers import best_settings, spaced, train_doc2vec
 from experiments.shared.results import record
-from experiments.shared.timing import median_seconds, seconds
+from experiments.shared.timing import cold_environment, median_seconds, seconds
 
+_QUICK_TEXTS = 200
 _SCRIPT = "import sys, dvcos_jax; dvcos_jax.load(sys.argv[1]).predict([input()])"
 
 
@@ -39,7 +39,7 @@ def one_prediction(folder: str, text: str) -> dict[str, Any]:
                 subprocess.run,
                 [sys.executable, *arguments, folder],
                 input=text.encode(),
-                env={**os.environ, "NUMBA_CACHE_DIR": cache},
+                env=cold_environment(cache),
                 capture_output=True,
                 check=True,
             )
@@ -107,12 +107,15 @@ def repeatability(folder: str, training: list[str], texts: list[str]) -> dict[st
 
 def main(_: list[str]) -> None:
     folder, results = flags.FLAGS.model, Path(flags.FLAGS.results)
-    corpus = options.sized(imdb())
+    corpus = imdb()
     assert corpus.test is not None
-    training, texts = list(corpus.train.texts), list(corpus.test.texts[:10_000])
+    # A trial takes the first texts, since a sample would not line up with the stored vectors.
+    most = _QUICK_TEXTS if options.is_quick() else None
+    training, unlabeled = list(corpus.train.texts[:most]), corpus.unlabeled[:most]
+    texts = list(corpus.test.texts[: most or 10_000])
     record(results, "one prediction", one_prediction(folder, texts[0]))
     record(results, "embedding", our_rate(folder, texts))
-    record(results, "gensim", gensims_rate([*training, *corpus.unlabeled], texts[:2000]))
+    record(results, "gensim", gensims_rate([*training, *unlabeled], texts[:2000]))
     record(results, "repeatability", repeatability(folder, training, texts))
 
 

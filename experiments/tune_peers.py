@@ -28,7 +28,8 @@ def main(_: list[str]) -> None:
         corpus = options.sized(SPLITS[corpus_and_peer(name)[0]]())
         data = describe(corpus)
         for settings in GRIDS[name]:
-            once(path, name, 0, [data, settings], partial(score, name, corpus, settings))
+            point = " ".join([name, *(f"{key}={value}" for key, value in settings.items())])
+            once(path, point, 0, data, partial(score, name, corpus, settings))
 
 
 if __name__ == "__main__":

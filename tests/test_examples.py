@@ -1,18 +1,25 @@
+"""Each example runs as it is written. `parity/` runs `own_loop.py` on its real encoder."""
+
 import re
 import runpy
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import optax
 import pytest
 
 pytestmark = pytest.mark.slow
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def run(monkeypatch, name, argument):
-    monkeypatch.setattr("sys.argv", [name, str(argument)])
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / name))
+def run(monkeypatch, name, *arguments):
+    monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
+    return runpy.run_path(str(EXAMPLES / name))
+
+
+def test_no_example_is_left_out():
+    tested = re.findall(r'run\(monkeypatch, "(\w+\.py)"', Path(__file__).read_text("utf-8"))
+    assert set(tested) == {path.name for path in EXAMPLES.glob("*.py")}
 
 
 def test_the_own_loop_lowers_both_losses(monkeypatch, capsys, tiny_bert, usual_promotion):
@@ -21,12 +28,10 @@ def test_the_own_loop_lowers_both_losses(monkeypatch, capsys, tiny_bert, usual_p
     assert (losses[-10:].mean(axis=0) < 0.9 * losses[:10].mean(axis=0)).all()
 
 
-def test_the_own_vectors_learn_from_public_names_alone(monkeypatch, topics, usual_promotion):
-    rows = topics(300)
-    monkeypatch.setattr("dvcos_jax.benchmark_texts", lambda _: (rows.texts, rows.labels))
-    monkeypatch.setattr("optax.adam", lambda _, adam=optax.adam: adam(0.1))  # for so few steps
-    assert run(monkeypatch, "own_vectors.py", "")["scores"].mean() > 0.9
-    source = (Path(__file__).parents[1] / "examples" / "own_vectors.py").read_text()
+def test_the_own_vectors_learn_from_public_names_alone(monkeypatch, usual_promotion):
+    # The largest class has a fifth of the texts.
+    assert run(monkeypatch, "own_vectors.py")["scores"].mean() > 0.55
+    source = (EXAMPLES / "own_vectors.py").read_text()
     assert len(source.splitlines()) <= 40
     for module, names in re.findall(r"from (dvcos_jax\S*) import (.*)", source):
         assert set(names.split(", ")) <= set(import_module(module).__all__)

@@ -50,7 +50,7 @@ def _dev_scores(runs: list[Run]) -> list[str]:
     cells = []
     for task in _TASKS:
         key = "pearson" if task == "sts" else "accuracy"
-        cells.append(number([run["tasks"][task] for run in runs], key, ".1f", 100))
+        cells.append(number([run["tasks"].get(task, {}) for run in runs], key, ".1f", 100))
     return cells
 
 

@@ -3,6 +3,8 @@
 absl adds `--flagfile`, which takes the files in `experiments/flags/`.
 """
 
+import json
+import re
 import sys
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -11,7 +13,9 @@ from typing import Any
 from absl import app, flags
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.files import replacing
 from dvcos_jax.data.tables import Corpus
+from dvcos_jax.runtime.run_record import recorded
 from dvcos_jax.settings.fields import Setting, declared
 from experiments.shared.corpora import sample
 
@@ -21,20 +25,9 @@ OBJECTIVES = ("dot", "l2r", "cosine")
 _QUICK_DOCUMENTS = 400
 # These flags choose which runs to make, or where things are kept, and change no run.
 _CHOOSING = {
-    *(
-        "baseline",
-        "checkpoints",
-        "corpus",
-        "documents",
-        "embeddings",
-        "encoder",
-        "method",
-        "model",
-        "models",
-        "objective",
-    ),
-    *("part", "peers", "publish", "results", "run", "seed", "seeds", "settings", "split"),
-    *("source", "surgery"),
+    *("baseline", "checkpoints", "corpus", "documents", "embeddings", "encoder", "layout"),
+    *("method", "model", "models", "objective", "part", "peers", "publish", "results", "run"),
+    *("seed", "seeds", "settings", "source", "split", "surgery"),
 }
 _SETTINGS: dict[str, Setting] = {}  # those that this script has flags for
 
@@ -53,7 +46,7 @@ def define_files(documents: int | None = None, file: str = "") -> None:
     """
     told = f"The {'file' if file else 'folder'} for the results."
     flags.DEFINE_string("results", str(_OWN_RESULTS / file), told, module_name=_script())
-    flags.DEFINE_bool("publish", False, "Whether to write to the results behind the docs instead.")
+    flags.DEFINE_bool("publish", False, "Whether to replace the runs behind the docs instead.")
     if documents is not None:
         flags.DEFINE_integer("documents", documents, "A sample of IMDB; 0 is all.", lower_bound=0)
 
@@ -137,7 +130,7 @@ def run(main: Callable[[list[str]], None], **quick: Any) -> None:
             raise app.UsageError(f"{arguments[1]!r} is not a flag. Write --NAME=VALUE.")
         if is_quick():
             _fill_in(quick)
-        if getattr(flags.FLAGS, "publish", False):
+        if publishing := getattr(flags.FLAGS, "publish", False):
             if is_quick() or flags.FLAGS["results"].present:
                 raise app.UsageError("--publish goes with neither --quick nor --results.")
             flags.FLAGS.results = str(RESULTS / Path(flags.FLAGS.results).relative_to(_OWN_RESULTS))
@@ -145,8 +138,30 @@ def run(main: Callable[[list[str]], None], **quick: Any) -> None:
             main(arguments)
         except DvcosError as error:
             sys.exit(str(error))
+        if publishing:
+            for path in RESULTS.glob("*.json"):
+                drop_superseded(path)
 
     app.run(start)
+
+
+def drop_superseded(path: Path) -> None:
+    """Keeps of each name's runs only the latest, and those that differ from it in their seeds."""
+    runs = recorded(path)
+    parts = {key: split_key(key) for key in runs}
+    latest = {name: identity for name, _, identity in parts.values()}
+    kept = [key for key, (name, _, identity) in parts.items() if identity == latest[name]]
+    if len(kept) < len(runs):
+        lines = (f" {json.dumps(key)}: {json.dumps(runs[key])}" for key in kept)
+        with replacing(path) as staged:
+            staged.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def split_key(key: str) -> tuple[str, str, str]:
+    """Returns the name, the seed and the identity in a run's key. The last two may be empty."""
+    match = re.fullmatch(r"(.*?)(?:/(\d*)(?:/(\w+))?)?", key)
+    assert match
+    return match[1], match[2] or "", match[3] or ""
 
 
 def _fill_in(values: Mapping[str, Any]) -> None:

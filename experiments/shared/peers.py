@@ -18,7 +18,9 @@ from sklearn.model_selection import GridSearchCV
 from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.runtime.resources import cores, thread_map
 from dvcos_jax.runtime.run_record import recorded
-from experiments.shared.options import RESULTS
+from experiments.shared import options
+
+_QUICK_BUCKETS = 20_000  # fastText's usual table takes hundreds of megabytes, whatever the corpus
 
 
 def spaced(text: str) -> str:
@@ -74,6 +76,8 @@ def train_fasttext(rows: Labelled, folder: Path, seed: int, **settings: Any) -> 
     """Trains fastText, and leaves its lines in the folder's `train.txt`."""
     from fasttext import train_supervised
 
+    if options.is_quick() and "autotuneDuration" not in settings:  # Autotune crashes on a `bucket`.
+        settings["bucket"] = _QUICK_BUCKETS
     lines = write_fasttext(rows, folder / "train.txt", seed)
     return train_supervised(lines, thread=cores(), seed=seed, verbose=0, **settings)
 
@@ -125,7 +129,7 @@ PEERS: dict[str, Callable[..., list[str]]] = {
 }
 
 
-TUNING = RESULTS / "tune_peers.json"
+TUNING = options.RESULTS / "tune_peers.json"
 # A name is `CORPUS-PEER`, or just `PEER` for IMDB.
 GRIDS: dict[str, list[dict[str, Any]]] = {
     "nbsvm": [{"min_df": df, "C": C} for df in (1, 2) for C in (0.1, 1.0, 10.0)],

@@ -39,9 +39,9 @@ def by_size(folder: Path, name: str) -> dict[str, Path]:
 
 def latest_alike(runs: dict[str, Result], name: str) -> dict[str, Result]:
     """Returns the runs of `name` by their seeds: the latest, and those that share its identity."""
-    keys = [key for key in runs if key == name or key.startswith(f"{name}/")]
-    parts = {key: key.removeprefix(name).removeprefix("/").partition("/") for key in keys}
-    return {parts[key][0]: runs[key] for key in keys if parts[key][2] == parts[keys[-1]][2]}
+    parts = ((*options.split_key(key), run) for key, run in runs.items())
+    named = [(seed, identity, run) for own, seed, identity, run in parts if own == name]
+    return {seed: run for seed, identity, run in named if identity == named[-1][1]}
 
 
 def finished_runs(path: Path) -> Comparison:

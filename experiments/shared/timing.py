@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from itertools import repeat
 from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,12 +17,11 @@ import numpy as np
 
 from dvcos_jax.data.streams import write_file
 from dvcos_jax.data.tables import Labelled
-from experiments.shared import corpora
+from experiments.shared import corpora, options
 
 if TYPE_CHECKING:
     from dvcos_jax import DocVectorizer
 
-_REPEATS = 5
 # A measured command may name these files, which are written for it before the clock starts.
 _FILES: dict[str, Callable[[], Labelled | None]] = {
     "cooking.jsonl": lambda: corpora.cooking().train,
@@ -38,6 +36,16 @@ _FILES: dict[str, Callable[[], Labelled | None]] = {
 }
 
 
+def repeats() -> int:
+    """Returns how often to time a piece of work."""
+    return 1 if options.is_quick() else 5
+
+
+def cold_environment(scratch: str) -> dict[str, str]:
+    """Returns the environment of a process that compiles its kernels anew, but for `--quick`."""
+    return dict(os.environ) if options.is_quick() else os.environ | {"NUMBA_CACHE_DIR": scratch}
+
+
 def seconds(work: Callable[[], Any]) -> float:
     """Times one call of `work`."""
     started = time.perf_counter()
@@ -46,14 +54,14 @@ def seconds(work: Callable[[], Any]) -> float:
 
 
 def median_seconds(work: Callable[[], Any]) -> float:
-    """Times five calls of `work`, and returns the median."""
-    return statistics.median(seconds(work) for _ in range(_REPEATS))
+    """Times several calls of `work`, and returns the median."""
+    return statistics.median(seconds(work) for _ in range(repeats()))
 
 
 def matrix_rate() -> float:
-    """Returns the multiplications a second of NumPy's best of five large float32 products."""
+    """Returns the multiplications a second of NumPy's best large float32 product."""
     matrix = np.ones((2048, 2048), np.float32)
-    return len(matrix) ** 3 / min(seconds(lambda: matrix @ matrix) for _ in range(_REPEATS))
+    return len(matrix) ** 3 / min(seconds(lambda: matrix @ matrix) for _ in range(repeats()))
 
 
 def measure_command(command: str, seed: int, out: str | None = None) -> dict[str, Any]:
@@ -65,9 +73,12 @@ def measure_command(command: str, seed: int, out: str | None = None) -> dict[str
     with tempfile.TemporaryDirectory() as model, tempfile.TemporaryDirectory() as scratch:
         # A child's peak memory starts from its parent's, so another process writes the files.
         with ProcessPoolExecutor(1, get_context("spawn")) as writer:
-            words = list(writer.map(_write_if_file, command.split(), repeat(scratch)))
+            words = [
+                writer.submit(_write_file, word, scratch).result() if word in _FILES else word
+                for word in command.split()
+            ]
         arguments = [sys.executable, "-m", *words, "--seed", str(seed), "--out", out or model]
-        environment = {**os.environ, "NUMBA_CACHE_DIR": scratch}
+        environment = cold_environment(scratch)
         started = time.perf_counter()
         with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment) as process:
             output = process.stdout.read() if process.stdout else b""
@@ -84,13 +95,11 @@ def measure_command(command: str, seed: int, out: str | None = None) -> dict[str
     return {"command": f"python -m {command}", "seed": seed, **result, **measured}
 
 
-def _write_if_file(argument: str, folder: str) -> str:
-    """Writes the file of `_FILES` that an argument names and returns its path, or the argument."""
-    if argument not in _FILES:
-        return argument
-    rows = _FILES[argument]()
+def _write_file(name: str, folder: str) -> str:
+    """Writes one of `_FILES`, and returns its path."""
+    rows = _FILES[name]()
     assert rows is not None
-    path = Path(folder, argument)
+    path = Path(folder, name)
     write_labelled(path, rows)
     return str(path)
 

@@ -43,15 +43,6 @@ def kill_at(processes, folder, checkpoint):
     assert not (folder / "manifest.json").exists(), outputs
 
 
-def test_two_processes_of_two_devices_agree_with_one_device():
-    one, four = (devices.run_layout(name, "demo") for name in ("one device", "two processes"))
-    found = devices.compared(four, one)
-    assert max(found["half_epoch_error"], found["bert_error"]) < 1e-4
-    assert found["mean_cosine"] > 0.99
-    assert found["accuracy"] == pytest.approx(one["accuracy"], abs=0.01)
-    assert (one["share"], four["share"]) == (1, pytest.approx(0.25, abs=0.001))
-
-
 @pytest.fixture(autouse=True)
 def shared_compilations(monkeypatch, tmp_path):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))

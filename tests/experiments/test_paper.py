@@ -8,7 +8,6 @@ from dvcos_jax import DocVectorizer
 from dvcos_jax.data.tables import Corpus
 from experiments import (
     epoch_speed,
-    few_labels,
     future_work,
     table2,
     table4,
@@ -60,10 +59,6 @@ def test_the_measures_find_the_toy_topics(corpus, tmp_path):
     assert geometry["same"] > geometry["different"]
     assert np.shape(geometry["points"]) == (120, 2)
     assert list(geometry["curve"]) == [str(epoch) for epoch in range(1, 13)]
-    assert table4.measure(small(), corpus)["joined"] > 0.9
-    few, every = few_labels.measure(small(), corpus, [4, 60], draws=2)["vectors"]
-    assert (len(few), len(every)) == (2, 1)
-    assert every[0] > 0.9
 
 
 def test_relatedness_rises_with_the_cosine(corpus):
