@@ -1,17 +1,24 @@
-"""Reports progress on standard error."""
+"""Reports progress on standard error.
+
+tqdm is imported where it is used, so that `dvcos --help` does not wait for it.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
-
-from tqdm import tqdm
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from dvcos_jax.common.errors import escape, escape_line
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
 def say(message: str, verbose: bool = True) -> None:
     if verbose:
+        from tqdm import tqdm
+
         tqdm.write(escape(message), file=sys.stderr)  # above the bar, if there is one
 
 
@@ -33,14 +40,9 @@ def duration(seconds: float) -> str:
 @contextmanager
 def epoch_bar(done: int, epochs: int, verbose: bool) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with each epoch's loss. The bar shows it, and the time left."""
-    with tqdm(
-        initial=done,
-        total=epochs,
-        bar_format="Training vectors {bar:20} epoch {n}/{total}{postfix}, {remaining} left",
-        disable=not verbose,
-        mininterval=0.1 if sys.stderr.isatty() else 2,
-        smoothing=0.7,  # the first epoch compiles, so the time left soon forgets it
-    ) as bar:
+    line = "Training vectors {bar:20} epoch {n}/{total}{postfix}, {remaining} left"
+    # The first epoch compiles, so the time left soon forgets it.
+    with _bar(epochs, verbose, 2, initial=done, bar_format=line, smoothing=0.7) as bar:
 
         def advance(loss: float) -> None:
             bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
@@ -49,36 +51,35 @@ def epoch_bar(done: int, epochs: int, verbose: bool) -> Iterator[Callable[[float
         yield advance
 
 
-class _StepBar(tqdm):
-    """A bar whose postfix holds the names of the user's tasks."""
-
-    def __str__(self) -> str:
-        return escape_line(super().__str__())
-
-
-def step_bar(done: int, steps: int, verbose: bool) -> tqdm:
+def step_bar(done: int, steps: int, verbose: bool) -> "tqdm":
     """Returns a bar over training steps, of which some may be `done` already."""
-    return _StepBar(
-        initial=done,
-        total=steps,
-        bar_format="Training {bar:20} step {n}/{total}{postfix}, {remaining} left",
-        disable=not verbose,
-        mininterval=0.1 if sys.stderr.isatty() else 10,
-        smoothing=0.1,
-    )
+    line = "Training {bar:20} step {n}/{total}{postfix}, {remaining} left"
+    return _bar(steps, verbose, initial=done, bar_format=line, smoothing=0.1)
 
 
-def text_bar(texts: int, verbose: bool) -> tqdm:
+def text_bar(texts: int, verbose: bool) -> "tqdm":
     """Returns a bar over texts, which shows only if the work is slow, and is cleared at its end."""
-    return _passing_bar(texts, verbose, unit=" texts")
+    return _bar(texts, verbose, delay=2, leave=False, unit=" texts")
 
 
-def fitting_bar(fits: int, verbose: bool) -> tqdm:
+def fitting_bar(fits: int, verbose: bool) -> "tqdm":
     """Returns such a bar over whole fits of the regressions. It moves by shares of a fit."""
-    bar_format = "Fitting {bar:20} {percentage:.0f}%, {remaining} left"
-    return _passing_bar(fits, verbose, bar_format=bar_format, smoothing=0)
+    line = "Fitting {bar:20} {percentage:.0f}%, {remaining} left"
+    return _bar(fits, verbose, delay=2, leave=False, bar_format=line, smoothing=0)
 
 
-def _passing_bar(total: int, verbose: bool, **style: Any) -> tqdm:
-    pause = 0.1 if sys.stderr.isatty() else 10
-    return tqdm(total=total, disable=not verbose, delay=2, leave=False, mininterval=pause, **style)
+def _bar(total: int, verbose: bool, pause: float = 10, **style: Any) -> "tqdm":
+    """Returns a bar. Where the output is no terminal, it is drawn once in `pause` seconds."""
+    pause = 0.1 if sys.stderr.isatty() else pause
+    return _bar_class()(total=total, disable=not verbose, mininterval=pause, **style)
+
+
+@cache  # tqdm starts a thread for each of its subclasses.
+def _bar_class() -> Any:
+    from tqdm import tqdm
+
+    class EscapingBar(tqdm):
+        def __str__(self) -> str:  # A postfix may hold the names of the user's tasks.
+            return escape_line(super().__str__())
+
+    return EscapingBar

@@ -1,4 +1,7 @@
-"""The machine's cores and memory: threads for work that releases the GIL, and checks of size."""
+"""The machine's cores and memory: threads for work that releases the GIL, and checks of size.
+
+Libraries are imported where they are used, so that `dvcos --help` does not wait for them.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
@@ -6,8 +9,6 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
-
-import psutil
 
 from dvcos_jax.common.errors import DvcosError
 
@@ -21,7 +22,7 @@ _EXHAUSTED = ("resource_exhausted", "out of memory", "bad_alloc", "can't start n
 @cache
 def cores() -> int:
     """Counts the cores that this process may use, within its affinity and its container's quota."""
-    from joblib import cpu_count  # It imports NumPy, which `dvcos --help` does without.
+    from joblib import cpu_count
 
     return int(cpu_count())
 
@@ -73,6 +74,8 @@ def is_exhaustion(error: BaseException) -> bool:
 
 def available_memory() -> int:
     """Returns the free bytes of the machine, or of its container if that has fewer."""
+    import psutil
+
     free = psutil.virtual_memory().available
     try:
         return min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
