@@ -60,7 +60,7 @@ class Objective(ObjectiveSpec):
         return cls(spherical=False, similarity=Similarity(function, ()))
 
     def score(self, a: Array, b: Array) -> Array:
-        """Returns `z(a, b)`: alpha times the cosine of equation 10, or the dot product."""
+        """Returns `z(a, b)`: alpha times the cosine of equation 4, or the dot product."""
         if self.similarity:
             if self.similarity.scores:
                 # In our solvers a zero `a` is padding or an empty text, and must not give a NaN.

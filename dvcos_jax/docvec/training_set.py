@@ -10,11 +10,12 @@ from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.progress import say
+from dvcos_jax.data.copies import Order
 from dvcos_jax.docvec.model import weigh
 from dvcos_jax.runtime.process import return_freed_memory
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import VectorSettings
-from dvcos_jax.text.counts import Order, document_frequencies, stacked, take_columns
+from dvcos_jax.text.counts import document_frequencies, stacked, take_columns
 from dvcos_jax.text.tokenizer import Folding
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
 

@@ -68,6 +68,17 @@ def test_killed_processes_resume_to_the_same_model_and_only_the_first_writes(tmp
     assert {path.name for path in cut.iterdir()} == {path.name for path in whole.iterdir()}
 
 
+def test_every_process_resumes_the_sequence_network_from_the_first(tmp_path, train):
+    command = f"{train} --epochs 2 --sequence-epochs 8"
+    whole, cut, other = (tmp_path / name for name in ("whole", "cut", "other"))
+    finish(start(command, [whole, other]))
+    saving = start(f"{command} --checkpoint-minutes 1e-9", [cut, other])
+    kill_at(saving, cut, "*/sequence-*/step-[2-9]")
+    (_, told), _ = finish(start(command, [cut, other]))
+    assert ("Resuming after step" in told, other.exists()) == (True, False)
+    assert {path.name for path in cut.iterdir()} == {path.name for path in whole.iterdir()}
+
+
 def test_processes_that_differ_are_refused(tmp_path, train):
     started = start(train, [tmp_path / "model"] * 2, "--seed 0", "--seed 1")
     (_, told), _ = finish(started, status=1)
