@@ -238,11 +238,9 @@ class Model:
         return Explanation(label, probability, score, bias, from_vectors, from_sequence, ngrams)
 
     def similarities(self, text: str, backend: str) -> np.ndarray:
-        """Returns the text's likeness to each training document."""
-        self.require_whole("training documents to search")
+        """Returns the text's likeness to each training document, in a model that has an index."""
+        assert self.index is not None
         model = self.vector_model
-        if self.index is None:
-            return cosines(model.documents.vectors, model.embed([text], backend)[0])
         inference = self.infer([text], backend)
         inputs = (inference.corrected or inference.typed).inputs
         if model.embedding is None:

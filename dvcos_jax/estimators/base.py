@@ -37,7 +37,7 @@ Estimator = TypeVar("Estimator", bound="DocEstimator")
 
 
 class DocEstimator(VectorSettings, BaseEstimator):
-    """The base of every estimator. Once fitted, it holds a `VectorModel`."""
+    """The base of every estimator. Once fitted, it holds a `VectorModel`, and perhaps a `Model`."""
 
     _KIND: ClassVar[str]
 
@@ -67,14 +67,24 @@ class DocEstimator(VectorSettings, BaseEstimator):
         """
         whole(1).check("k", k)
         text = self._one_text(text)
-        similarities = self._similarities(text)
+        vectors, model = self._vector_model, self._model_if_any()
+        if model is not None:
+            model.require_whole("training documents to search")
+        if model is not None and model.index is not None:
+            similarities = model.similarities(text, self.backend)
+        else:
+            similarities = cosines(
+                vectors.documents.vectors, vectors.embed([text], self.backend)[0]
+            )
         if np.isnan(similarities).all():
             raise DvcosError(
                 "No n-gram of the text has a vector. Try a longer text, or train with a lower "
                 "`min_documents`."
             )
-        nearest = self._vector_model.documents.nearest(similarities, k)
-        return [found._replace(label=self._label_of(row)) for row, found in nearest.items()]
+        nearest = vectors.documents.nearest(similarities, k)
+        return [
+            x._replace(label=model and model.labels.label_of(row)) for row, x in nearest.items()
+        ]
 
     def ngram_vectors(self) -> tuple[list[str], np.ndarray]:
         """Returns the n-grams that have a vector, the commonest first, and those vectors.
@@ -111,7 +121,9 @@ class DocEstimator(VectorSettings, BaseEstimator):
         """Pickles the parameters and the stored form, which name none of our inner classes."""
         state = {name: x for name, x in vars(self).items() if name not in _FITTED}
         if "_vector_model" in vars(self):
-            state["_stored"] = Saved({}, *self._fitted_parts()).to_pickled(self._KIND)
+            state["_stored"] = Saved({}, self._vector_model, self._model_if_any()).to_pickled(
+                self._KIND
+            )
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -132,13 +144,6 @@ class DocEstimator(VectorSettings, BaseEstimator):
         tags.transformer_tags = TransformerTags(preserves_dtype=[])  # Texts go in, float32 out.
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
-
-    def _similarities(self, text: str) -> np.ndarray:
-        (vector,) = self._vector_model.embed([text], self.backend)
-        return cosines(self._vector_model.documents.vectors, vector)
-
-    def _label_of(self, row: int) -> Any:
-        return None
 
     def _new_texts(self, X: Texts) -> Sequence[str]:
         """Returns the texts to predict for. Of a data frame, it takes the columns of training."""
@@ -178,13 +183,15 @@ class DocEstimator(VectorSettings, BaseEstimator):
     def _keep(self, vector_model: VectorModel, model: Model | None = None) -> Self:
         """Takes the result of a fit."""
         self._vector_model, self.loss_curve_ = vector_model, vector_model.losses
+        if model is not None:
+            self._model = model
         return self
 
-    def _fitted_parts(self) -> tuple[VectorModel, Model | None]:
-        return self._vector_model, None
+    def _model_if_any(self) -> Model | None:
+        return vars(self).get("_model")
 
     def _saved(self) -> Saved:
-        return Saved(plain_settings(self), *self._fitted_parts())
+        return Saved(plain_settings(self), self._vector_model, self._model_if_any())
 
 
 def vector_model_of(estimator: DocEstimator) -> VectorModel:

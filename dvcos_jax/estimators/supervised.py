@@ -23,7 +23,6 @@ from dvcos_jax.data import tables
 from dvcos_jax.data.arguments import Texts, as_weights
 from dvcos_jax.data.tables import Corpus
 from dvcos_jax.docvec.callback import Callback
-from dvcos_jax.docvec.model import VectorModel
 from dvcos_jax.estimators import plots
 from dvcos_jax.estimators.base import (
     NO_CHECKPOINTS,
@@ -213,20 +212,6 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
             )
         texts, truth = tables.taken(texts, rows), [truth[row] for row in rows]
         return ScoredTexts(texts, truth, self._outputs(texts), weights, unseen.is_new)
-
-    def _similarities(self, text: str) -> np.ndarray:
-        return self._model.similarities(text, self.backend)
-
-    def _label_of(self, row: int) -> Any:
-        return self._model.labels.label_of(row)
-
-    def _keep(self, vector_model: VectorModel, model: Model | None = None) -> Self:
-        assert model is not None
-        self._model = model
-        return super()._keep(vector_model)
-
-    def _fitted_parts(self) -> tuple[VectorModel, Model | None]:
-        return self._vector_model, self._model
 
 
 def model_of(estimator: SupervisedEstimator) -> Model:

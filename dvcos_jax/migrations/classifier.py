@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -52,14 +53,11 @@ def upgrade_estimator(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _upgrade_predictor(parts: dict[str, Any], vector_model: Any, is_tuned: bool | None) -> Any:
-    from dvcos_jax.classifier.model import Model
-    from dvcos_jax.data.seen import Seen
 
-    seen = Seen.from_stored(_upgrade_seen(parts))
-    assert seen is not None
+    seen = _today("data.seen.Seen").from_stored(_upgrade_seen(parts))
     if (encoder := parts.get("pretrained")) is not None and is_tuned:
         encoder = replace(encoder, seen=seen)  # It had no record of its own.
-    return Model(
+    return _today("classifier.model.Model")(
         vector_model=vector_model,
         linear=parts["scorer"],
         labels=_upgrade_labels(parts),
@@ -75,8 +73,6 @@ def _upgrade_predictor(parts: dict[str, Any], vector_model: Any, is_tuned: bool 
 
 
 def _upgrade_labels(parts: dict[str, Any]) -> Any:
-    from dvcos_jax.classifier.classification import ClassLabels, TagLabels
-    from dvcos_jax.classifier.regression import NumericLabels
 
     old, linear = vars(parts["labels"]), parts["scorer"]
     shared = {
@@ -87,8 +83,10 @@ def _upgrade_labels(parts: dict[str, Any]) -> Any:
     }
     if (scale := parts.get("scale")) is not None:
         numbers = np.empty(0) if parts["numbers"] is None else parts["numbers"]
-        return NumericLabels(classes=old["classes"], numbers=numbers, fitted_scale=scale, **shared)
-    kind = ClassLabels if old["form"] == "single" else TagLabels
+        kind = _today("classifier.regression.NumericLabels")
+        return kind(classes=old["classes"], numbers=numbers, fitted_scale=scale, **shared)
+    name = "ClassLabels" if old["form"] == "single" else "TagLabels"
+    kind = _today(f"classifier.classification.{name}")
     return kind(**old, confusion=parts["confusion"], **shared)
 
 
@@ -102,3 +100,8 @@ def _upgrade_seen(parts: Mapping[str, Any]) -> dict[str, np.ndarray]:
         has_all_labelled=is_complete or bool(len(labelled)),
         has_all_unlabelled=is_complete,
     )
+
+
+def _today(name: str) -> Any:
+    """Finds one of today's classes by its name, since their packages import this one."""
+    return resolve_name(f"dvcos_jax.{name}")

@@ -8,6 +8,8 @@ from dvcos_jax.classifier.fit import label_weights, unlabelled_rows
 from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.data.copies import fingerprints, order_of
 from dvcos_jax.data.labels import label_matrix
+from dvcos_jax.data.tables import Corpus, Labelled
+from dvcos_jax.estimators.supervised import fit_corpus
 
 WORDS = ["good", "bad", "fine", "poor", "film"]
 LABELLED = [[1, 0, 0, 0, 1]] * 3 + [[0, 1, 0, 0, 1]] * 3
@@ -43,3 +45,17 @@ def test_the_models_own_labels_give_random_ones_no_confidence(topics, monkeypatc
     model.fit(rows.texts, labels, unlabeled=topics(400, 2).texts)
     assert model._vector_model.embedding.weights.min() == pytest.approx(1 / 8, rel=0.01)
     assert model.predict_proba(topics(200, 1).texts).max(axis=1).mean() < 0.6
+
+
+def test_a_fit_keeps_the_settings_that_it_began_with(topics):
+    rows, model = topics(60), DocClassifier(dimensions=8, epochs=2)
+    expected = model.fit(rows.texts, rows.labels).predict_proba(rows.texts)
+    model.fit(rows.texts, rows.labels, callback=lambda _: model.set_params(keep_texts=True))
+    np.testing.assert_array_equal(model.predict_proba(rows.texts), expected)
+    assert model.similar(rows.texts[0])[0].text is None
+
+
+def test_the_labels_of_a_corpus_are_not_read_by_the_rules_again(topics):
+    train = Labelled(topics(60).texts, ["cats", "dogs", "n/a"] * 20)
+    fit_corpus(model := DocClassifier(features="bag"), Corpus(train))
+    assert model.classes_.tolist() == ["cats", "dogs", "n/a"]

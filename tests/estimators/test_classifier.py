@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning, load
-from dvcos_jax.data import arguments
 from dvcos_jax.runtime import resources
 
 
@@ -177,7 +176,7 @@ def test_bad_input_names_its_cause(settings, texts, labels, message):
 
 
 def test_a_text_over_the_limit_is_refused_and_not_cut(classifier, monkeypatch):
-    monkeypatch.setattr(arguments, "MAX_CHARACTERS", 10)
+    monkeypatch.setattr("dvcos_jax.data.tables.MAX_CHARACTERS", 10)
     with pytest.raises(DvcosError, match=r"X\[1\] has 11 characters, and the limit is 10"):
         classifier.predict(["w1", "w" * 11])
 
