@@ -30,5 +30,5 @@ def load(
                 f"{folder} holds a {kind} model, which takes no `{name}`. Leave it out."
             )
     if kind == model_folder.MULTITASK:
-        return import_quickly("dvcos_jax.multitask").MultitaskModel._of(contents, heads)
+        return import_quickly("dvcos_jax.multitask").MultitaskModel.from_stored(contents, heads)
     return import_quickly("dvcos_jax.estimators").open_estimator(contents, **for_vectors)

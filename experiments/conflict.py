@@ -22,7 +22,7 @@ from absl import flags
 from dvcos_jax import surgery
 from dvcos_jax.bert import SentenceEncoder
 from dvcos_jax.bert.pretrained import open_encoder
-from dvcos_jax.multitask.step import named_surgery
+from dvcos_jax.multitask.step import make_surgery
 from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.multitask import SMALL_ENCODER, SURGERIES
 from experiments.shared import options
@@ -79,9 +79,7 @@ def trial(
     """Trains once, by Adam with a cosine decay. One seed gives every method the same batches."""
     first_key, surgery_key, batch_key = jax.random.split(jax.random.key(seed), 3)
     decay = optax.cosine_decay_schedule(1.0, steps)
-    tx = optax.chain(
-        named_surgery(method, surgery_key), optax.adam(lambda step: rate * decay(step))
-    )
+    tx = optax.chain(make_surgery(method, surgery_key), optax.adam(lambda step: rate * decay(step)))
     width = data[0].vectors.shape[1]
     params = {
         "first": jax.random.normal(first_key, (width, _HIDDEN)) / width**0.5,

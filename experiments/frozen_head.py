@@ -16,8 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dvcos_jax.bert.encoder import TextEncoder
-from dvcos_jax.bert.pretrained import open_encoder, open_for_run
-from dvcos_jax.multitask import Task, batches, benchmark_tasks
+from dvcos_jax.bert.pretrained import open_encoder
+from dvcos_jax.multitask import Task, benchmark_tasks, inputs
+from dvcos_jax.multitask.run import copy_encoder, with_encoder_defaults
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
 from experiments.shared.multitask_runs import caching, run_once, sampled
@@ -32,9 +33,9 @@ _C = [0.0003, 0.001, 0.003, 0.01, 0.03]
 def regression(task: Task, settings: Settings, encoder: TextEncoder) -> dict[str, float]:
     """Scores a logistic regression whose penalty is cross-validated on the training examples."""
     assert task.dev is not None
-    bert, tokenizer = open_encoder(settings, encoder)
+    bert, tokenizer = copy_encoder(encoder, settings)
     train, dev = (
-        batches.embed_sequences(bert, settings.pooling, tokenizer.encode(texts), True)
+        inputs.embed_sequences(bert, settings.pooling, tokenizer.encode(texts), True)
         for texts in (task.train[0], task.dev[0])
     )
     search = GridSearchCV(LogisticRegression(max_iter=2000), {"C": _C}, cv=3)
@@ -53,7 +54,9 @@ def main(_: list[str]) -> None:
                 path, f"{steps} {rate}", tasks, "report", seed, **settings | options.settings()
             )
         changes = options.settings()
-        usual, encoder = open_for_run(settings_from("report", changes), changes)
+        usual = settings_from("report", changes)
+        encoder = open_encoder(usual.encoder, for_heads=True)
+        usual = with_encoder_defaults(usual, changes, encoder)
         identity = [usual.stored(), encoder.digest(), _C, tasks[0].train, tasks[0].dev]
         once(path, "regression", 0, identity, partial(regression, tasks[0], usual, encoder))
 

@@ -46,7 +46,7 @@ def measure(splits: list[Split], seed: int, settings: dict[str, Any]) -> dict[st
     slots = model.predict(test["text"], "slots")
     right = [np.array(found) == truth for found, truth in zip(slots, test["slots"], strict=True)]
     chances = np.concatenate(model.predict_proba(test["text"], "slots")).astype(float)
-    raw = chances ** model._task("slots").spec.temperature
+    raw = chances ** model.spec("slots").temperature
     raw /= raw.sum(axis=1, keepdims=True)
     return {
         "intent_accuracy": intents.mean(),

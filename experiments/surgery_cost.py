@@ -20,10 +20,11 @@ import jax
 import jax.numpy as jnp
 from absl import flags
 
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.multitask.checks import check_tasks
-from dvcos_jax.multitask.step import TaskLoss, Trainer
-from dvcos_jax.multitask.trainer import prepare
+from dvcos_jax.multitask.run import init_model, load_data
+from dvcos_jax.multitask.step import TaskLoss, TrainStep
 from dvcos_jax.settings.multitask import SURGERIES, Settings, settings_from
 from experiments.shared import options
 from experiments.shared.multitask_runs import sampled
@@ -37,27 +38,28 @@ _ROUNDS = 5
 def main(_: list[str]) -> None:
     settings = settings_from("cpu", {"surgery": "pcgrad"} | options.settings())
     tasks = check_tasks([sampled(task, _SIZES) for task in benchmark_tasks()], settings.pairs)
-    run, params = prepare(tasks, settings, False)
+    params, backbone = init_model(tasks, settings, open_encoder(settings.encoder, for_heads=True))
+    streams = load_data(tasks, settings, params, backbone)[0]
     objectives = [TaskLoss(task.spec) for task in tasks]
-    batches = {source.task: list(stream.micro_batches(0)) for source, stream in run.streams.items()}
-    shared = Trainer(objectives, settings, base=run.base)
+    batches = {source.task: list(stream.micro_batches(0)) for source, stream in streams.items()}
+    shared = TrainStep(objectives, settings, base=backbone.base)
 
     def gradients() -> list[jax.Array]:
-        losses = shared._accumulate(params, batches, 0, len(tasks))
+        losses = shared.accumulate(params, batches, 0, len(tasks))
         return jax.block_until_ready(list(losses.values()))
 
     def rest_of_step(method: str) -> float:
-        trainer = Trainer(objectives, replace(settings, surgery=method), base=run.base)
-        state = trainer.start(jax.tree.map(jnp.copy, params))
+        step = TrainStep(objectives, replace(settings, surgery=method), base=backbone.base)
+        state = step.init(jax.tree.map(jnp.copy, params))
 
         def finish(stack: object) -> None:
             nonlocal state
-            state, *_ = jax.block_until_ready(trainer._update(state, stack, 0.1, losses))
+            state, *_ = jax.block_until_ready(step.apply_gradients(state, stack, 0.1, losses))
             if state.revisited_losses is not None:
-                trainer._revisit(state.params, batches, 0).block_until_ready()
+                step.revisit(state.params, batches, 0).block_until_ready()
 
         # The first two calls may compile.
-        copies = (jax.tree.map(jnp.copy, shared._stack) for _ in range(2 + _ROUNDS))
+        copies = (jax.tree.map(jnp.copy, shared.stack) for _ in range(2 + _ROUNDS))
         times = [seconds(partial(finish, jax.block_until_ready(stack))) for stack in copies]
         print(f"{method}: {1000 * median(times[2:]):.0f} ms", file=sys.stderr)
         return median(times[2:])

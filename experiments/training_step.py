@@ -25,13 +25,15 @@ import jax
 import numpy as np
 from absl import flags, logging
 
+from dvcos_jax.bert import BertTokenizer
 from dvcos_jax.bert.inference import multiplications
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask import benchmark_tasks
-from dvcos_jax.multitask.batches import tokenize
-from dvcos_jax.multitask.checks import CheckedTask, check_tasks, take
-from dvcos_jax.multitask.evaluate import targets_of
-from dvcos_jax.multitask.step import Params, TaskLoss, Trainer
-from dvcos_jax.multitask.trainer import Prepared, prepare
+from dvcos_jax.multitask.checks import CheckedTask, check_tasks
+from dvcos_jax.multitask.inputs import encode_targets, tokenize
+from dvcos_jax.multitask.optimizer import Params
+from dvcos_jax.multitask.run import Backbone, init_model, load_data
+from dvcos_jax.multitask.step import TaskLoss, TrainStep
 from dvcos_jax.runtime.resources import cores
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
@@ -43,51 +45,55 @@ Step = Callable[[int], Any]
 _RATE = 0.1  # the share of the peak learning rate at which both sides train
 
 
-def our_step(run: Prepared, params: Params) -> Step:
+def our_step(
+    tasks: list[CheckedTask], settings: Settings, params: Params, backbone: Backbone
+) -> Step:
     """Makes our step, as a function of the step's number that waits for the step to end."""
-    trainer = Trainer([TaskLoss(task.spec) for task in run.tasks], run.settings)
-    state = trainer.start(params)
+    streams, _, _ = load_data(tasks, settings, params, backbone)
+    train_step = TrainStep([TaskLoss(task.spec) for task in tasks], settings)
+    state = train_step.init(params)
 
     def step(number: int) -> None:
         nonlocal state
-        batches = {s.task: stream.micro_batches(number) for s, stream in run.streams.items()}
-        state, _ = trainer.step(state, batches, number, _RATE)
+        batches = {s.task: stream.micro_batches(number) for s, stream in streams.items()}
+        state, _ = train_step(state, batches, number, _RATE)
         jax.block_until_ready(state)
 
     return step
 
 
-def peer_step(run: Prepared, by_hand: bool = False) -> Step:
+def peer_step(
+    tasks: list[CheckedTask], settings: Settings, tokenizer: BertTokenizer, by_hand: bool = False
+) -> Step:
     """Makes PyTorch's step, on the same checkpoint and the same batches as ours."""
     import torch
     from transformers import BertModel
 
     torch.set_num_threads(cores())
-    bert = BertModel.from_pretrained(run.settings.encoder, add_pooling_layer=False)
+    bert = BertModel.from_pretrained(settings.encoder, add_pooling_layer=False)
 
-    size = run.settings.batch_size
+    size = settings.batch_size
     by_length = [
-        np.argsort(tokenize(run.tokenizer, task.spec, task.train.texts).lengths)
-        for task in run.tasks
+        np.argsort(tokenize(tokenizer, task.spec, task.train.texts).lengths) for task in tasks
     ]
 
     def batch_of(task_number: int, number: int) -> tuple[list[Any], Any]:
-        task = run.tasks[task_number]
-        examples = take(task.train, by_length[task_number][number * size : (number + 1) * size])
-        sequences = tokenize(run.tokenizer, task.spec, examples.texts)
+        task = tasks[task_number]
+        examples = task.train.take(by_length[task_number][number * size : (number + 1) * size])
+        sequences = tokenize(tokenizer, task.spec, examples.texts)
         tokens = sequences.pad(shape=(len(sequences), sequences.lengths.max()))
         inputs = [torch.tensor(array).long() for array in tokens]
-        return inputs, torch.tensor(targets_of(task.spec, examples))
+        return inputs, torch.tensor(encode_targets(task.spec, examples))
 
-    outputs = [task.spec.outputs for task in run.tasks]
-    settings = replace(run.settings, learning_rate=_RATE * run.settings.learning_rate)
+    outputs = [task.spec.outputs for task in tasks]
+    settings = replace(settings, learning_rate=_RATE * settings.learning_rate)
     return torch_step(bert, outputs, batch_of, settings, by_hand=by_hand)
 
 
 def sampled(task: CheckedTask, size: int) -> CheckedTask:
     """Keeps so many of the training examples, chosen at random."""
     rows = np.random.default_rng(0).choice(len(task.train.texts), size, replace=False)
-    return task._replace(train=take(task.train, rows))
+    return task._replace(train=task.train.take(rows))
 
 
 def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, Any]:
@@ -97,9 +103,10 @@ def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, An
     with warnings.catch_warnings(action="ignore"):
         tasks = check_tasks(benchmark_tasks(), "joint")
     tasks = [sampled(task, steps * settings.batch_size) for task in tasks]
-    run, params = prepare(tasks, settings, False)
+    params, backbone = init_model(tasks, settings, open_encoder(settings.encoder, for_heads=True))
+    tokenizer = backbone.tokenizer
     lengths = np.concatenate(
-        [tokenize(run.tokenizer, task.spec, task.train.texts).lengths for task in run.tasks]
+        [tokenize(tokenizer, task.spec, task.train.texts).lengths for task in tasks]
     )
     tokens = int(lengths.sum())
     assert params.encoder is not None
@@ -112,9 +119,12 @@ def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, An
             step(number)
         return time.perf_counter() - started
 
-    sides = {"ours": our_step(run, params), "torch": peer_step(run)}
+    sides = {
+        "ours": our_step(tasks, settings, params, backbone),
+        "torch": peer_step(tasks, settings, tokenizer),
+    }
     if surgery != "sum":
-        sides["torch_by_hand"] = peer_step(run, by_hand=True)
+        sides["torch_by_hand"] = peer_step(tasks, settings, tokenizer, by_hand=True)
     first = seconds(sides["ours"])
     times = [{name: seconds(step) for name, step in sides.items()} for _ in range(rounds)]
     usual = {name: median(turn[name] for turn in times) for name in sides}

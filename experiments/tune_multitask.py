@@ -12,7 +12,6 @@ from absl import flags
 
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, benchmark_tasks
-from dvcos_jax.multitask.checks import take
 from dvcos_jax.settings.multitask import Settings
 from experiments.shared import options
 from experiments.shared.multitask_runs import run_once, sampled, scoring_once
@@ -45,7 +44,7 @@ def holding_out(task: Task) -> Task:
     examples = Examples(*task.train)
     rows = np.random.default_rng(1).permutation(len(examples.texts))
     held, kept = np.split(rows, [_HELD_OUT[task.name]])
-    return replace(task, train=take(examples, np.sort(kept)), dev=take(examples, np.sort(held)))
+    return replace(task, train=examples.take(np.sort(kept)), dev=examples.take(np.sort(held)))
 
 
 def main(_: list[str]) -> None:

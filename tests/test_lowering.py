@@ -4,14 +4,15 @@ import jax
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier.sequence import training
 from dvcos_jax.docvec.backends import xla
 from dvcos_jax.docvec.core import pairs
 from dvcos_jax.docvec.solvers import sgd
 from dvcos_jax.multitask import Task
 from dvcos_jax.multitask.checks import check_tasks
-from dvcos_jax.multitask.step import TaskLoss, Trainer
-from dvcos_jax.multitask.trainer import prepare
+from dvcos_jax.multitask.run import init_model, load_data
+from dvcos_jax.multitask.step import TaskLoss, TrainStep, zero_stack
 from dvcos_jax.settings.multitask import settings_from
 
 pytestmark = pytest.mark.slow
@@ -60,9 +61,11 @@ def test_bert_in_bfloat16_with_pcgrad(flat_bert, toy_examples):
     changes = {"encoder": flat_bert, "surgery": "pcgrad", "dtype": "bfloat16", "steps": 2}
     settings = settings_from("cpu", changes)
     tasks = [Task(name, "classification", examples, examples[:2]) for name in "ab"]
-    run, params = prepare(check_tasks(tasks, settings.pairs), settings, False)
-    trainer = Trainer([TaskLoss(task.spec) for task in run.tasks], settings)
-    state, stack = trainer.start(params), jax.eval_shape(lambda p: trainer._zeros(p, 2), params)
-    batch = next(next(iter(run.streams.values())).micro_batches(0))
-    assert lowers(trainer._add[0], state.params, stack, batch, 0, 0)
-    assert lowers(trainer._update, state, stack, 1.0, [1.0, 1.0])
+    tasks = check_tasks(tasks, settings.pairs)
+    params, backbone = init_model(tasks, settings, open_encoder(flat_bert))
+    streams, _, _ = load_data(tasks, settings, params, backbone)
+    step = TrainStep([TaskLoss(task.spec) for task in tasks], settings)
+    state, stack = step.init(params), jax.eval_shape(lambda p: zero_stack(p, 2), params)
+    batch = next(next(iter(streams.values())).micro_batches(0))
+    assert lowers(step.add_gradient[0], state.params, stack, batch, 0, 0)
+    assert lowers(step.apply_gradients, state, stack, 1.0, [1.0, 1.0])

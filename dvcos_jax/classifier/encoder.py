@@ -120,7 +120,7 @@ def _tuned_copies(
 
     Each class's name is among its examples.
     """
-    from dvcos_jax.multitask.fine_tune import Tuner
+    from dvcos_jax.multitask.fine_tune import FineTuner
 
     groups = targets.with_untagged_class()
     names = names or []
@@ -128,16 +128,18 @@ def _tuned_copies(
     own_class = sparse.eye_array(groups.shape[1], format="csr", dtype=groups.dtype)
     label_matrix = sparse.vstack([groups, own_class[named]], format="csr")
     weights = np.append(targets.text_weights(), np.ones(len(named)))
-    tuner = Tuner(encoder, texts + [names[place] for place in named], label_matrix, weights, seed)
+    tuner = FineTuner(
+        encoder, texts + [names[place] for place in named], label_matrix, weights, seed
+    )
 
     everything = np.arange(len(weights))
     runs = [*(np.delete(everything, fold) for fold in plan.folds), everything]
-    announce(f"Fine-tuning {encoder.name}", sum(map(tuner.seconds, runs)), verbose)
+    announce(f"Fine-tuning {encoder.name}", sum(map(tuner.estimate_seconds, runs)), verbose)
     for number, rows in enumerate(runs, 1):
         held = len(everything) - len(rows)
         subset = f"holding out {held:,} texts to weigh the features" if held else "on all the texts"
         say(f"Fine-tuning {number} of {len(runs)}: {subset}", verbose)
-        yield tuner.tuned(rows, checkpointing.folder, checkpointing.minutes, verbose)
+        yield tuner.fine_tune(rows, checkpointing, verbose)
 
 
 def _documents(

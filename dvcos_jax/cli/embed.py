@@ -70,12 +70,13 @@ def _is_checkpoint(folder: Path) -> bool:
 
 def _multitask(options: Namespace) -> _Embedder:
     """Opens a multitask model. Its tasks share one encoder, so --task only picks the columns."""
-    model = import_quickly("dvcos_jax.multitask").MultitaskModel._load(options.model)
-    specs = [model._task(name).spec for name in ([options.task] if options.task else model.tasks)]
+    contents = model_folder.load(options.model)
+    model = import_quickly("dvcos_jax.multitask").MultitaskModel.from_stored(contents)
+    specs = [model.spec(name) for name in ([options.task] if options.task else model.tasks)]
     if options.task and specs[0].pairs and not options.text:
         raise DvcosError(f"{options.task!r} has two texts a row. Name one with --text.")
     columns: Any = next((spec.columns for spec in specs if not spec.pairs), {})
-    return _Embedder(columns, model._embed, model.tokenizer.warn_of_cuts)
+    return _Embedder(columns, model.pool, model.tokenizer.warn_of_cuts)
 
 
 def _document_vectors(options: Namespace) -> _Embedder:

@@ -12,20 +12,19 @@ import numpy as np
 from dvcos_jax.cli import output, reports
 from dvcos_jax.cli.flags import MULTITASK, RESUMING, parse_layout, stated_settings
 from dvcos_jax.cli.output import Ranking
+from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.common.files import as_path
-from dvcos_jax.common.model_folder import claimed
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.examples import read_grouped_examples
 from dvcos_jax.multitask import MultitaskModel, Task, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
-from dvcos_jax.multitask.evaluate import decoded, predictions
-from dvcos_jax.multitask.heads import by_text
-from dvcos_jax.multitask.model import allowed_scores
+from dvcos_jax.multitask.evaluate import decode_labels, to_predictions
+from dvcos_jax.multitask.inputs import split_by_text
 from dvcos_jax.multitask.task_file import TaskFile, read_task_file
-from dvcos_jax.multitask.tasks import TaskSpec, layout_for
+from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import process
 
 
@@ -33,7 +32,8 @@ def multitask(options: Namespace) -> None:
     """Trains one model on all the tasks, saves it, and prints its dev scores."""
     started = time.perf_counter()
     if process.is_first():
-        with claimed(options.out):  # `train` claims it again, but only once the files are read.
+        # `train` claims it again, but only once the files are read.
+        with model_folder.claimed(options.out):
             pass
     say(f"Reading {options.source}")
     task_file = _read_tasks(options)
@@ -77,21 +77,20 @@ def evaluate(options: Namespace) -> None:
             "out, or train one with this model as its --encoder."
         )
     model = _open(options)
-    spec = model._task(options.task).spec
-    model._verbose = True
+    spec = model.spec(options.task)
     layout = _layout(options, spec)
-    examples, *_ = read_grouped_examples(options.source, layout, allowed_scores(spec), spec.classes)
-    scores = model._score(examples, spec.name)
+    examples, *_ = read_grouped_examples(options.source, layout, spec.allowed_scores, spec.classes)
+    scores = model.evaluate_examples(examples, spec.name, verbose=True)
     print(json.dumps(scores) if options.json else reports.format_scores(scores))
 
 
 def predict(options: Namespace) -> None:
     model = _open(options)
-    spec = model._task(options.task).spec
+    spec = model.spec(options.task)
     if (spec.by_word or not spec.classes) and (options.top or options.min_confidence):
         gives = "a label for each word" if spec.by_word else "scores"
         raise DvcosError(f"{spec.name!r} gives {gives}. Leave out --top and --min-confidence.")
-    stream = output.open_stream(options, spec.columns, type(layout_for(spec.kind)))
+    stream = output.open_stream(options, spec.columns, type(spec.layout))
     ranking = Ranking(options, spec.classes, spec.columns)
     ours = ranking.names() if spec.classes else ["prediction"]
 
@@ -100,7 +99,7 @@ def predict(options: Namespace) -> None:
         if not spec.classes:
             return [round(float(found), 6)]
         if spec.by_word:
-            return [decoded(spec, found), _round(found.max(axis=1))]
+            return [decode_labels(spec, found), _round(found.max(axis=1))]
         likeliest = np.argsort(-found, kind="stable")
         if spec.has_tags and not options.top:
             tags = likeliest[found[likeliest] >= (options.min_confidence or spec.threshold)]
@@ -112,9 +111,9 @@ def predict(options: Namespace) -> None:
         """Yields each batch with its predictions, then reports cut and unanswered texts."""
         cut = unanswered = 0
         for header, rows, texts in stream:
-            outputs, count = model._outputs(texts, spec.name)
-            found = predictions(spec, outputs)
-            added = list(map(cells, by_text(found, texts) if spec.by_word else found))
+            outputs, count = model.forward(texts, spec.name)
+            found = to_predictions(spec, outputs)
+            added = list(map(cells, split_by_text(found, texts) if spec.by_word else found))
             cut += count
             unanswered += sum(row[0] in (None, []) for row in added)
             yield output.append_columns(header, rows, ours, added)
@@ -133,13 +132,13 @@ def plot(options: Namespace) -> None:
 
 
 def _open(options: Namespace) -> MultitaskModel:
-    return MultitaskModel._load(options.model)
+    return MultitaskModel.from_stored(model_folder.load(options.model))
 
 
 def _layout(options: Namespace, spec: TaskSpec) -> Layout:
     if options.tag_separator and not spec.has_tags:
         raise DvcosError(f"The task {spec.name!r} has no tags. Leave out --tag-separator.")
-    layout = parse_layout(options, spec.columns, type(layout_for(spec.kind)))
+    layout = parse_layout(options, spec.columns, type(spec.layout))
     return replace(layout, tagged=spec.has_tags)
 
 

@@ -52,7 +52,6 @@ _MOVED = {
     "docvec.vectors.epochs": {"Epoch": "docvec.callback.Epoch"},
     "docvec.vectors.model": {"VectorModel": "docvec.model.VectorModel"},
     "evaluation.comparing": {"compare": "evaluation.comparison.compare"},
-    "multitask.saved": {"TrainedTask": "multitask.model.TrainedTask"},
     "supervised.sequence.reader": {"Reader": "classifier.sequence.model.SequenceModel"},
     "surgery.state": {
         "SurgeryState": "surgery.transformation.SurgeryState",

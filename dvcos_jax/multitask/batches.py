@@ -1,32 +1,26 @@
-"""Serves a task's examples as endless batches, each a pure function of its number.
+"""Plans a run's steps, and serves each task's examples as endless batches.
 
-Batches are dealt by length so that all hold about as many tokens, and are packed into rows. So one
-shape fits nearly all of them with little padding, and a second takes those with a long text.
+A run has up to two stages. In the first, each task that has `first` examples trains on them alone.
+In the main stage, all the tasks train, in the turns that the setting `schedule` gives them.
+
+A batch is a pure function of its number. Batches are balanced by length so that all hold about as
+many tokens, and are packed into rows. So one shape fits nearly all of them with little padding, and
+a second takes those with a long text.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from dvcos_jax.bert import Bert, BertTokenizer, Sequences
-from dvcos_jax.bert.inference import map_sequences, token_states
-from dvcos_jax.bert.inputs import Packed, first_fit, pack, pool_by_row
-from dvcos_jax.multitask.heads import WordSequences, tokenize_words
-from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.bert import Sequences
+from dvcos_jax.bert.inputs import Packed, first_fit, pack
+from dvcos_jax.multitask.inputs import WordSequences
 from dvcos_jax.settings.multitask import Settings
-
-# FROM multitask.schedules: Plans which batches each step takes, and at what share of the learning
-# rate.
-#
-# A run has up to two stages. In the first, each task that has `first` examples trains on them
-# alone.
-# In the main stage, all the tasks train, in the turns that the setting `schedule` gives them.
 
 # A run of no stated length has the usual epochs, or more if its tasks are too small for them.
 _USUAL_EPOCHS = 3
@@ -34,6 +28,12 @@ _MOST_EPOCHS = 20
 _ENOUGH_BATCHES = 300  # for each task
 # With fewer, a head of many classes stays well behind a logistic regression on the same vectors.
 _FROZEN_BATCHES = 5000
+
+_SAMPLE = 100  # batches on which the shapes are chosen
+_USUAL = 0.85  # the share of the batches that the narrow shape must take
+_WIDTHS_TRIED = 16
+_CALL = 64  # what one more micro-batch costs, in tokens
+_FEW_BATCHES = 100  # so few do not repay a second compilation
 
 
 class ExampleSource(NamedTuple):
@@ -60,7 +60,7 @@ class Step(NamedTuple):
     ends_epoch: bool
 
 
-def plan(sizes: Mapping[ExampleSource, int], settings: Settings) -> list[Step]:
+def plan_steps(sizes: Mapping[ExampleSource, int], settings: Settings) -> list[Step]:
     """Lists every step of a run, given the number of examples in each source.
 
     The whole run follows from the seed, so a resumed run needs only its step's number to find its
@@ -79,29 +79,30 @@ def plan(sizes: Mapping[ExampleSource, int], settings: Settings) -> list[Step]:
     taken: Counter[ExampleSource] = Counter()
     steps = []
     for stage in (first_stage, list(_main_stage(main_sizes, settings))):
-        for turn, rate in zip(stage, rates(len(stage), settings), strict=True):
+        for turn, rate in zip(stage, rate_schedule(len(stage), settings), strict=True):
             draws = tuple((source, taken[source]) for source in turn.sources)
             steps.append(Step(draws, float(rate), turn.epoch, turn.ends_epoch))
             taken.update(turn.sources)
     return steps
 
 
-def long_enough_for_heads(sizes: Sequence[int], settings: Settings) -> Settings:
+def lengthen_frozen_run(sizes: Sequence[int], settings: Settings) -> Settings:
     """Lengthens a frozen run whose length was left to us, so that its heads converge.
 
     The usual length suits fine-tuning, where the encoder does most of the learning.
     """
-    if not settings.frozen or settings.epochs or settings.steps or settings.edition < 1:
+    if not settings.frozen or settings.epochs or settings.steps:
         return settings
     steps = _FROZEN_BATCHES * (1 if settings.schedule == "interleaved" else len(sizes))
-    usual = plan({ExampleSource(task): size for task, size in enumerate(sizes)}, settings)
+    usual = plan_steps({ExampleSource(task): size for task, size in enumerate(sizes)}, settings)
     return settings if len(usual) >= steps else replace(settings, steps=steps)
 
 
-def rates(steps: int, settings: Settings) -> np.ndarray:
+def rate_schedule(steps: int, settings: Settings) -> np.ndarray:
     """Returns each step's share of the peak learning rate.
 
     It rises in a straight line over the warm-up, and with `decay` then falls in one towards zero.
+    optax's schedules compute in float32, and would give a resumed run other rates.
     """
     rising = round(settings.warmup * steps)
     number = np.arange(steps)
@@ -151,11 +152,9 @@ def _epochs_and_sizes(sizes: list[int], settings: Settings) -> tuple[int, list[i
     """
     if settings.epochs or settings.steps:
         return settings.epochs or _USUAL_EPOCHS, sizes
-    batches = [math.ceil(size / settings.batch_size) for size in sizes]
-    is_earlier = settings.edition < 3
-    epochs = math.ceil(_ENOUGH_BATCHES / (sum(batches) if is_earlier else max(batches)))
+    epochs = math.ceil(_ENOUGH_BATCHES / math.ceil(max(sizes) / settings.batch_size))
     epochs = max(min(epochs, _MOST_EPOCHS), _USUAL_EPOCHS)
-    least = 0 if is_earlier else math.ceil(_ENOUGH_BATCHES / epochs) * settings.batch_size
+    least = math.ceil(_ENOUGH_BATCHES / epochs) * settings.batch_size
     return epochs, [max(size, least) for size in sizes]
 
 
@@ -165,15 +164,6 @@ def _in_proportion(shares: np.ndarray, count: int) -> np.ndarray:
     Exact counts spare a small task the luck of a draw.
     """
     return np.searchsorted(np.cumsum(shares), (np.arange(count)[:, None] + 0.5) / count)
-
-
-# FROM multitask.batching:
-
-_SAMPLE = 100  # batches on which the shapes are chosen
-_USUAL = 0.85  # the share of the batches that the narrow shape must take
-_WIDTHS_TRIED = 16
-_CALL = 64  # what one more micro-batch costs, in tokens
-_FEW_BATCHES = 100  # so few do not repay a second compilation
 
 
 class TaskBatch(NamedTuple):
@@ -212,23 +202,23 @@ class Stream:
         self._seed = seed
         self._size = min(size, len(targets))
         self._batches = math.ceil(len(targets) / size)  # in one pass over the examples
-        self._dealt_pass = -1
-        self._dealt = np.zeros((0, 0), int)
+        self._pass = -1
+        self._partition = np.zeros((0, 0), int)
         self._lengths = np.zeros((len(targets), 1), int)
         self.shapes: list[tuple[int, int]] = []  # (rows, width), the narrow one first
         if isinstance(inputs, Sequences):
             self._lengths = inputs.lengths.reshape(len(targets), -1)
             sample = [self._lengths[self.rows(n)] for n in range(min(_SAMPLE, self._batches))]
-            self.shapes = _shapes(sample, int(self._lengths.max()), tokens, planned, devices)
+            self.shapes = _choose_shapes(sample, int(self._lengths.max()), tokens, planned, devices)
 
     def rows(self, number: int) -> np.ndarray:
         """Returns the numbers of the batch's examples, longest first."""
         this_pass, place = divmod(number, self._batches)
-        if self._dealt_pass != this_pass:
+        if self._pass != this_pass:
             rng = np.random.default_rng((*self._seed, this_pass))
-            self._dealt = deal(self._lengths.sum(axis=1), self._batches, rng)
-            self._dealt_pass = this_pass
-        rows = self._dealt[place]
+            self._partition = _partition_by_length(self._lengths.sum(axis=1), self._batches, rng)
+            self._pass = this_pass
+        rows = self._partition[place]
         rows = rows[rows >= 0]
         return rows[np.argsort(-self._lengths[rows].max(axis=1), kind="stable")]
 
@@ -288,29 +278,29 @@ def micro_batch_tokens(settings: Settings) -> int:
     return settings.micro_batch_tokens or (2048 if jax.default_backend() == "cpu" else 8192)
 
 
-def deal(lengths: np.ndarray, batches: int, rng: np.random.Generator) -> np.ndarray:
-    """Deals the examples into batches that each hold about as many tokens.
+def _partition_by_length(lengths: np.ndarray, batches: int, rng: np.random.Generator) -> np.ndarray:
+    """Partitions the examples into batches that each hold about as many tokens.
 
     The result is `[batches, size]` numbers of examples, with -1 for an empty place. Each round
-    deals the next longest examples, the longest of them to the emptiest batch. Noise on the order
-    makes the batches differ between passes.
+    takes the next longest examples, and gives the longest to the emptiest batch. Noise on the
+    order makes the batches differ between passes.
     """
     order = np.argsort(-(lengths + 1) * rng.lognormal(0, 0.1, len(lengths)))
-    dealt = np.full((batches, math.ceil(len(lengths) / batches)), -1)
+    partition = np.full((batches, math.ceil(len(lengths) / batches)), -1)
     totals = np.zeros(batches, int)
-    for number, hand in enumerate(np.split(order, range(batches, len(order), batches))):
-        hand = hand[np.argsort(-lengths[hand], kind="stable")]
-        takers = np.lexsort((rng.random(batches), totals))[: len(hand)]
-        dealt[takers, number] = hand
-        totals[takers] += lengths[hand]
-    return rng.permutation(dealt)
+    for number, chunk in enumerate(np.split(order, range(batches, len(order), batches))):
+        chunk = chunk[np.argsort(-lengths[chunk], kind="stable")]
+        emptiest = np.lexsort((rng.random(batches), totals))[: len(chunk)]
+        partition[emptiest, number] = chunk
+        totals[emptiest] += lengths[chunk]
+    return rng.permutation(partition)
 
 
 def _starts(lengths: np.ndarray, width: int) -> np.ndarray:
     return np.reshape(first_fit(lengths.ravel().tolist(), width), lengths.shape)
 
 
-def _shapes(
+def _choose_shapes(
     sample: list[np.ndarray], longest: int, tokens: int, planned: int, devices: int
 ) -> list[tuple[int, int]]:
     """Chooses one or two shapes `(rows, width)` for the micro-batches, the narrow one first.
@@ -320,13 +310,17 @@ def _shapes(
     """
     usual = int(np.quantile([batch.max() for batch in sample], _USUAL, method="higher"))
     if planned < _FEW_BATCHES or longest <= usual + _WIDTHS_TRIED:
-        return [_cheapest(sample, longest, tokens, devices)]
-    narrow = _cheapest([batch for batch in sample if batch.max() <= usual], usual, tokens, devices)
+        return [_cheapest_shape(sample, longest, tokens, devices)]
+    narrow = _cheapest_shape(
+        [batch for batch in sample if batch.max() <= usual], usual, tokens, devices
+    )
     rest = [batch for batch in sample if batch.max() > narrow[1]]
-    return [narrow, _cheapest(rest or sample, longest, tokens, devices)]
+    return [narrow, _cheapest_shape(rest or sample, longest, tokens, devices)]
 
 
-def _cheapest(sample: list[np.ndarray], least: int, tokens: int, devices: int) -> tuple[int, int]:
+def _cheapest_shape(
+    sample: list[np.ndarray], least: int, tokens: int, devices: int
+) -> tuple[int, int]:
     """Returns the shape, at least `least` wide, in which the sample takes the least room.
 
     The devices get equal shares of its rows.
@@ -342,48 +336,3 @@ def _cheapest(sample: list[np.ndarray], least: int, tokens: int, devices: int) -
             micro_batches = np.ceil(rows_needed / height).sum()
             costs[height, width] = (own_rows * width + _CALL) * micro_batches
     return min(costs, key=costs.__getitem__)
-
-
-# FROM multitask.encoding: Turns a task's texts into token sequences, and those into the encoder's
-# vectors.
-
-
-def tokenize(tokenizer: BertTokenizer, spec: TaskSpec, texts: list[Any]) -> Sequences:
-    """Turns a task's texts, or pairs of texts, into token sequences.
-
-    Each example gives `spec.parts` consecutive sequences: two for a pair whose texts the encoder
-    reads apart, and otherwise one.
-    """
-    if spec.by_word:
-        return tokenize_words(tokenizer, texts, spec.windowed)
-    if spec.pairs is None:
-        return tokenizer._encode(texts)
-    if spec.pairs == "joint":
-        return tokenizer._encode([first for first, _ in texts], [second for _, second in texts])
-    return tokenizer._encode([text for pair in texts for text in pair])
-
-
-def vectors_of(
-    bert: Bert, pooling: str, sequences: Sequences, parts: int, verbose: bool = False
-) -> np.ndarray:
-    """Embeds the examples with no dropout, and returns `[examples, parts, width]`.
-
-    `sequences` comes from `tokenize`, so each example is `parts` consecutive sequences. For a
-    task that labels words, each word is an example, and one that was cut off gets NaN.
-    """
-    if isinstance(sequences, WordSequences):
-        vectors = token_states(bert, sequences, verbose)[sequences.firsts]
-        vectors[sequences.firsts < 0] = np.nan
-        return vectors[:, None]
-    vectors = embed_sequences(bert, pooling, sequences, verbose)
-    return vectors.reshape(-1, parts, bert.config.hidden_size)
-
-
-def embed_sequences(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
-    """Runs the encoder over the sequences in batches, and returns `[sequences, width]`."""
-    return map_sequences(partial(_embed, pooling, bert), sequences, verbose=verbose)
-
-
-@partial(jax.jit, static_argnums=0)
-def _embed(pooling: str, bert: Bert, batch: Packed) -> jax.Array:
-    return bert._embed_packed(batch, pooling, None, pool_by_row)

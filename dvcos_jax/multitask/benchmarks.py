@@ -8,12 +8,10 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.benchmarks import Source, locate
 from dvcos_jax.data.columns import Layout, PairLayout
 from dvcos_jax.data.copies import fingerprints
-from dvcos_jax.data.examples import Examples, read_examples
+from dvcos_jax.data.examples import Examples, read_grouped_examples
 from dvcos_jax.data.labels import plain_value
-from dvcos_jax.multitask.tasks import PAIRED, Task
+from dvcos_jax.multitask.tasks import PAIRED, FileTask, Task
 from dvcos_jax.settings.fields import one_of
-
-# FROM data.course: Loads the data of the CS224N report: SST-5, Quora, STS, CFIMDB and Yelp.
 
 STS_RANGE = (0.0, 5.0)
 # At some other commits the files have CRLF line ends, and fail these hashes.
@@ -67,50 +65,76 @@ class Splits(NamedTuple):
     columns: dict[str, Any]
 
 
+def benchmark_tasks(name: str = "cs224n", *, yelp: bool = False) -> list[Task]:
+    """Returns a benchmark's tasks, ready for `train`.
+
+    Args:
+      name: `"sst"`, `"quora"`, `"sts"`, `"cfimdb"` or `"yelp"`; or `"cs224n"` for the first three.
+      yelp: whether SST-5 has a first stage on Yelp's reviews, as in the report.
+    """
+    one_of(*NAMES).check("name", name)
+    names = ["sst", "quora", "sts"] if name == "cs224n" else [name]
+    if yelp and "sst" not in names:
+        raise DvcosError("`yelp` is a first stage for SST-5. Use it with cs224n or sst.")
+    tasks = list(map(_load_task, names))
+    if yelp:
+        tasks[0] = replace(tasks[0], first=_load_task("yelp").train)
+    return tasks
+
+
+def _load_task(name: str) -> Task:
+    kind, read = TASKS[name]
+    train, dev, columns = read()
+    scores = STS_RANGE if kind == "scored_pairs" else None
+    return FileTask(
+        name, kind, train, dev, range=scores, columns=columns, is_similarity=kind in PAIRED
+    )
+
+
 def sst() -> Splits:
     """Loads SST-5 (Socher et al. 2013)."""
-    return _splits("ids-sst", Layout())
+    return _read_splits("ids-sst", Layout())
 
 
 def cfimdb() -> Splits:
     """Loads film reviews that people edited to flip the label (Kaushik, Hovy and Lipton 2020)."""
-    return _splits("ids-cfimdb", Layout())
+    return _read_splits("ids-cfimdb", Layout())
 
 
 def sts() -> Splits:
     """Loads the course's own split of the STS benchmark (Cer et al. 2017)."""
-    return _splits("sts", PairLayout(), STS_RANGE)
+    return _read_splits("sts", PairLayout(), STS_RANGE)
 
 
 def quora() -> Splits:
     """Loads Quora's question pairs (Iyer, Dandekar and Csernai 2017). No dev pair is in train."""
-    train, dev, columns = _splits("quora", PairLayout())
+    train, dev, columns = _read_splits("quora", PairLayout())
     assert dev is not None
     scored = set(_unordered(dev))
     kept = [i for i, pair in enumerate(_unordered(train)) if pair not in scored]
     if copies := len(train.texts) - len(kept):
         message = f"{copies:,} of Quora's training pairs are in its dev set too, and are left out."
         warnings.warn(message, DvcosWarning, stacklevel=2)
-    return Splits(Examples(*([column[i] for i in kept] for column in train)), dev, columns)
+    return Splits(train.take(kept), dev, columns)
 
 
 def yelp() -> Splits:
     """Loads a hundredth of Yelp's reviews (Zhang, Zhao and LeCun 2015), labelled 0-4 like SST-5."""
     path = locate(SOURCES["yelp"])
     if path.name == SOURCES["yelp"].name:
-        (texts, labels), columns = read_examples(str(path), Layout())
+        (texts, labels), columns, _ = read_grouped_examples(str(path), Layout())
         return Splits(Examples(texts[::100], labels[::100]), None, columns)
-    (texts, stars), columns = read_examples(str(path), Layout(label="stars"), (1, 5))
+    (texts, stars), columns, _ = read_grouped_examples(str(path), Layout(label="stars"), (1, 5))
     labels = [f"{count - 1:g}" for count in stars]
     return Splits(Examples(texts, labels), None, columns | {"label": "label"})
 
 
-def _splits(name: str, layout: Layout, scores: tuple[float, float] | None = None) -> Splits:
+def _read_splits(name: str, layout: Layout, scores: tuple[float, float] | None = None) -> Splits:
     """Reads the course's train and dev files for one data set."""
 
     def read(split: str) -> tuple[Examples, dict[str, Any]]:
         path = str(locate(SOURCES[f"{name}-{split}"]))
-        (texts, labels), columns = read_examples(path, layout, scores)
+        (texts, labels), columns, _ = read_grouped_examples(path, layout, scores)
         return Examples(texts, labels if scores else list(map(plain_value, labels))), columns
 
     train, _ = read("train")
@@ -124,8 +148,6 @@ def _unordered(pairs: Examples) -> list[frozenset[int]]:
     return list(map(frozenset, zip(*sides, strict=True)))
 
 
-# FROM multitask.benchmarks:
-
 TASKS = {
     "sst": ("classification", sst),
     "quora": ("pair_classification", quora),
@@ -134,28 +156,3 @@ TASKS = {
     "yelp": ("classification", yelp),
 }
 NAMES = ("cs224n", *TASKS)
-
-
-def benchmark_tasks(name: str = "cs224n", *, yelp: bool = False) -> list[Task]:
-    """Returns a benchmark's tasks, ready for `train`.
-
-    Args:
-      name: `"sst"`, `"quora"`, `"sts"`, `"cfimdb"` or `"yelp"`; or `"cs224n"` for the first three.
-      yelp: whether SST-5 has a first stage on Yelp's reviews, as in the report.
-    """
-    one_of(*NAMES).check("name", name)
-    names = ["sst", "quora", "sts"] if name == "cs224n" else [name]
-    if yelp and "sst" not in names:
-        raise DvcosError("`yelp` is a first stage for SST-5. Use it with cs224n or sst.")
-    tasks = list(map(_task, names))
-    if yelp:
-        tasks[0] = replace(tasks[0], first=TASKS["yelp"][1]().train)
-    return tasks
-
-
-def _task(name: str) -> Task:
-    kind, read = TASKS[name]
-    train, dev, columns = read()
-    scores = STS_RANGE if kind == "scored_pairs" else None
-    alike = kind in PAIRED
-    return Task(name, kind, train, dev, range=scores, _columns=columns, _is_similarity=alike)

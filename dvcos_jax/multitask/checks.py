@@ -1,15 +1,13 @@
-"""Gives each task a dev set that nothing in the model has learnt.
+"""Checks every task before anything trains, and gives each a dev set that nothing has learnt.
 
-The tasks share an encoder, so a text that one of them holds out is held out of them all.
+The rules for labels and for holding out are those of `data`. What is added here is that the tasks
+share an encoder, so a text that one of them holds out is held out of them all.
 """
 
-import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from itertools import chain
-from numbers import Real
 from operator import or_
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -17,67 +15,61 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.copies import Hashes
-from dvcos_jax.data.examples import ANY_SCORE, Examples
-from dvcos_jax.data.holdout import has_long_tail, hold_out, units_of, why_none
-from dvcos_jax.data.labels import LabelRules, warn_of_unseen
+from dvcos_jax.data.examples import ANY_SCORE, Examples, as_examples, check_tag_names
+from dvcos_jax.data.holdout import can_keep_classes, hold_out, units_of, why_none
+from dvcos_jax.data.labels import (
+    LabelRules,
+    all_labels,
+    distinct_labels,
+    label_matrix,
+    warn_of_unseen,
+)
 from dvcos_jax.data.numeric import usual_range
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.data.tables import is_missing
-from dvcos_jax.multitask.evaluate import targets_of
 from dvcos_jax.multitask.heads import check_loss
+from dvcos_jax.multitask.inputs import encode_targets
 from dvcos_jax.multitask.tasks import (
     KIND,
     PAIRED,
+    RANGE,
     SCORED,
     TAGS,
     WORDS,
+    FileTask,
     Task,
     TaskSpec,
-    all_labels,
-    as_examples,
-    labels_met,
-    matched,
-    training_set,
+    layout_for,
 )
 from dvcos_jax.settings.fields import POSITIVE, Rule
-from dvcos_jax.settings.multitask import PAIRS, Settings
-
-# FROM multitask.checking: Checks every task before anything trains.
+from dvcos_jax.settings.multitask import PAIRS
 
 _FUNCTION = Rule(callable, "a function").or_else(None)
-RANGE = Rule(
-    lambda x: (
-        isinstance(x, list | tuple)
-        and len(x) == 2
-        and all(isinstance(end, Real) for end in x)
-        and -math.inf < x[0] < x[1] < math.inf
-    ),
-    "the lowest score and the highest, as in [0, 5]",
-)
+_FEWEST_TO_SPLIT = 20  # distinct examples
+_MOST_HELD_OUT = 2000  # rows
 
 
 class CheckedTask(NamedTuple):
-    """A task as the user gave it, with its spec and its checked examples.
+    """A task's spec and its checked examples. `split_dev_sets` settles the fields about `dev`."""
 
-    `dev_sets.with_dev_sets` settles `dev` and the fields that describe it.
-    """
-
-    given: Task
+    options: Task  # as the user gave it
     spec: TaskSpec
     train: Examples
     dev: Examples | None
     first: Examples | None
     groups: list[Any] | None = None  # of `train`, before any of it is held out
     protocol: Mapping[str, Any] = MappingProxyType({})  # what goes with the dev scores
-    is_new: bool = True  # whether `dev` may choose the epoch, and calibrate
+    dev_is_unseen: bool = True  # whether `dev` may choose the epoch, and calibrate
+
+    def seen(self) -> Seen:
+        """Returns the record of the texts that it trains on."""
+        texts, labels = _concatenate(self.train, self.first)
+        return Seen.of(texts, labels=labels)
 
 
-def check_tasks(
-    tasks: Sequence[Task], pairs: str, edition: int = Settings.edition
-) -> list[CheckedTask]:
+def check_tasks(tasks: Sequence[Task], pairs: str) -> list[CheckedTask]:
     """Checks the tasks. `pairs` says how to read the pairs of a task that leaves that open."""
     if not (isinstance(tasks, Sequence) and tasks and all(isinstance(t, Task) for t in tasks)):
         raise DvcosError(f"`tasks` must be a list of Task, not {tasks!r:.40}.")
@@ -86,20 +78,13 @@ def check_tasks(
         raise DvcosError(f"The tasks are called {listed(names)}. Give each a name of its own.")
     checked = []
     for task in tasks:
-        with naming(f"Task {task.name!r}"):
-            checked.append(_check(task, pairs, edition))
+        with prefix_errors(f"Task {task.name!r}"):
+            checked.append(_check_task(task, pairs))
     return checked
 
 
-def check_readable(tasks: list[CheckedTask], encoder: TextEncoder) -> None:
-    """Refuses a task whose texts are mostly unknown to the encoder's tokenizer."""
-    for task in tasks:
-        with naming(f"Task {task.spec.name!r}"):
-            encoder.require_readable(task.train.texts)
-
-
 @contextmanager
-def naming(place: str) -> Iterator[None]:
+def prefix_errors(place: str) -> Iterator[None]:
     """Puts `place` before the message of any `DvcosError` that is raised inside."""
     try:
         yield
@@ -121,100 +106,71 @@ def check_options(task: Task) -> None:
         raise DvcosError("Single texts have no `pairs`. Remove it, or change the `kind`.")
 
 
-def _check(task: Task, pairs: str, edition: int) -> CheckedTask:
+def _check_task(task: Task, pairs: str) -> CheckedTask:
     check_options(task)
-    paired = task.kind in PAIRED
-    scored = task.kind in SCORED
-    is_symmetric = task._is_similarity or edition < 3
-    if pairs == "by-kind":
-        pairs = "ordered" if scored else "joint"
-    if pairs == "ordered" and is_symmetric:
-        pairs = "towers"
-    is_the_reports = paired and "report" in (task.pairs, pairs)
-    allowed_scores = (task.range or ANY_SCORE) if scored else None
-    train, columns, groups = training_set(task, allowed_scores)
-    classes = list(dict.fromkeys(all_labels(task.kind, train.labels)))
-    dev = first = None
-    if task.dev is not None:
-        dev = as_examples(task.dev, "dev", task.kind, allowed_scores, columns, classes)
-    if task.first is not None:
-        first = as_examples(task.first, "first", task.kind, allowed_scores, columns, classes)
-
-    distinct = set(classes)
-    if len(distinct) < 2:
+    scores = (task.range or ANY_SCORE) if task.kind in SCORED else None
+    remembered = task.columns if isinstance(task, FileTask) else {}
+    rules = {"missing_label": task.missing_label, "exact_labels": task.exact_labels}
+    layout = layout_for(task.kind, remembered=remembered, **rules)
+    train, columns, groups = as_examples(task.train, "train", layout, scores, groups=task.groups)
+    layout, classes = layout_for(task.kind, remembered=columns), distinct_labels(train.labels)
+    dev, first = (
+        None if split is None else as_examples(split, name, layout, scores, classes).examples
+        for name, split in (("dev", task.dev), ("first", task.first))
+    )
+    if len(classes) < 2:
         raise DvcosError(
-            f"every training label is {next(iter(distinct), None)!r}. Add examples with another, "
+            f"every training label is {next(iter(classes), None)!r}. Add examples with another, "
             f"or check which column holds the labels."
         )
+    if task.kind == TAGS and not LabelRules.of(None, columns).exact_labels:
+        check_tag_names(train.labels)
 
-    if task.kind == TAGS and edition >= 3 and not LabelRules.of(None, columns).exact_labels:
-        _check_tags(train.labels, distinct)
-
-    score_range = None
-    if scored:
-        is_robust = edition >= 3 and not is_the_reports
-        found = (
-            usual_range(train.labels, train.texts) if is_robust else (min(distinct), max(distinct))
-        )
-        low, high = task.range or found
-        score_range = float(low), float(high)
-    spec = TaskSpec(
-        task.name,
-        task.kind,
-        pairs=(task.pairs or pairs) if paired else None,
-        classes=() if scored else _classes(distinct),
-        range=score_range,
-        range_is_stated=task.range is not None,
-        custom_head=task.head is not None,
-        columns=columns,
-        by_error=scored and not is_symmetric and not is_the_reports,
-        windowed=task.kind == WORDS and edition >= 3,
-    )
+    spec = _make_spec(task, pairs, train, classes, columns)
     if task.loss:
-        check_loss(spec, task.loss, targets_of(spec, train))
-
-    if first and spec.classes and (strange := {*labels_met(spec, first)} - distinct):
+        check_loss(spec, task.loss, encode_targets(spec, train))
+    first_labels = spec.match_labels(first.labels) if first and spec.classes else []
+    if strange := set(all_labels(first_labels)) - set(classes):
         raise DvcosError(
             f"`first` has the labels {listed(sorted(strange, key=str))}, and `train` has "
             f"{listed(spec.classes)}. Give both the same."
         )
     if dev and spec.classes:
-        warn_of_unseen(labels_met(spec, dev), spec.classes)
+        warn_of_unseen(all_labels(spec.match_labels(dev.labels)), spec.classes)
     return CheckedTask(task, spec, train, dev, first, groups)
 
 
-def _check_tags(rows: list[tuple[Any, ...]], distinct: set[Any]) -> None:
-    """Refuses rows of probabilities, or of zeros and ones, in place of the tags' names."""
-    remedy = "Give each example a list of the names of its tags"
-    if all(len(row) == len(distinct) for row in rows):
-        raise DvcosError(f"every training example has the tags {listed(rows[0])}. {remedy}.")
-    try:
-        numbers = np.array([float(tag) for tag in distinct])
-    except ValueError:
-        return
-    are_shares = ((numbers >= 0) & (numbers <= 1)).all()
-    seldom_repeat = len(distinct) > max(len(rows), 10)
-    if (numbers % 1).any() and (are_shares or seldom_repeat):
-        raise DvcosError(
-            f"the tags are {len(distinct):,} numbers, as in {listed(max(rows, key=len), 4)}, which "
-            f"look like probabilities. {remedy}, such as those above 0.5. If these are names, set "
-            f"`exact_labels=True`."
-        )
+def _make_spec(
+    task: Task, pairs: str, train: Examples, labels: list[Any], columns: Mapping[str, Any]
+) -> TaskSpec:
+    """`labels` are the distinct ones of `train`."""
+    paired, scored = task.kind in PAIRED, task.kind in SCORED
+    is_similarity = isinstance(task, FileTask) and task.is_similarity
+    if pairs == "by-kind":
+        pairs = "ordered" if scored else "joint"
+    if pairs == "ordered" and is_similarity:
+        pairs = "towers"
+    follows_report = paired and "report" in (task.pairs, pairs)
+
+    bounds = task.range
+    if scored and not bounds:
+        extremes = min(labels), max(labels)
+        bounds = extremes if follows_report else usual_range(train.labels, train.texts)
+    return TaskSpec(
+        task.name,
+        task.kind,
+        pairs=(task.pairs or pairs) if paired else None,
+        classes=() if scored else _sort_classes(labels),
+        range=(float(bounds[0]), float(bounds[1])) if bounds else None,
+        range_is_stated=task.range is not None,
+        custom_head=task.head is not None,
+        columns=columns,
+        by_error=scored and not is_similarity and not follows_report,
+        windowed=task.kind == WORDS,
+    )
 
 
-def take(examples: Examples, rows: Iterable[int]) -> Examples:
-    """Returns the examples with those numbers."""
-    rows = list(rows)
-    return Examples(*([column[i] for i in rows] for column in examples))
-
-
-def sample_of(examples: Examples, size: int) -> Examples:
-    """Returns at most `size` of the examples, in their order, and the same for any seed."""
-    rows = np.random.default_rng(0).permutation(len(examples.texts))[:size]
-    return take(examples, np.sort(rows))
-
-
-def _classes(labels: set[Any]) -> tuple[Any, ...]:
+def _sort_classes(labels: list[Any]) -> tuple[Any, ...]:
     try:
         return tuple(sorted(labels))
     except TypeError as error:
@@ -224,48 +180,38 @@ def _classes(labels: set[Any]) -> tuple[Any, ...]:
         ) from error
 
 
-# FROM multitask.dev_sets:
-
-_FEWEST_TO_SPLIT = 20  # distinct examples
-_MOST_HELD_OUT = 2000  # rows
-
-
 class _Rows(NamedTuple):
     """One task's training examples, in the pool of all the tasks'."""
 
     hashes: Hashes
     units: np.ndarray
-    members: sparse.csr_array  # `[rows, classes]`. Scores have one class, so that some are kept.
+    labels: sparse.csr_array  # `[rows, classes]`. Scores have one class, so that some are kept.
     first_units: np.ndarray
     dev_units: np.ndarray
 
 
-def with_dev_sets(tasks: list[CheckedTask], inherited: Seen) -> tuple[list[CheckedTask], Seen]:
+def split_dev_sets(tasks: list[CheckedTask], inherited: Seen) -> tuple[list[CheckedTask], Seen]:
     """Holds out a tenth of each task that has no dev set, and keeps only unseen dev examples.
 
     `inherited` is what the encoder has seen. The result has all that the model will have seen.
     """
     pool = _pool(tasks)
-    held = _given_dev_units(tasks, pool, inherited)
+    held = _stated_dev_units(tasks, pool, inherited)
     # A small task goes first, or a large one with the same texts could take most of its rows.
     for task, rows in sorted(zip(tasks, pool, strict=True), key=lambda pair: len(pair[1].units)):
         if task.dev is None and len(np.unique(rows.hashes.keys)) >= _FEWEST_TO_SPLIT:
-            held = _with_a_tenth(held, rows, pool, inherited.may_know(rows.hashes))
+            held = _hold_out_a_tenth(held, rows, pool, inherited.may_know(rows.hashes))
     tasks = [_split(task, rows, held, inherited) for task, rows in zip(tasks, pool, strict=True)]
 
-    learnt = list(map(learnt_by, tasks))
+    learnt = [task.seen() for task in tasks]
     seen = reduce(or_, learnt, inherited)
-    return [_unseen(*pair, seen, inherited) for pair in zip(tasks, learnt, strict=True)], seen
+    tasks = [_drop_seen_dev(*pair, seen, inherited) for pair in zip(tasks, learnt, strict=True)]
+    return tasks, seen
 
 
-def learnt_by(task: CheckedTask) -> Seen:
-    texts, labels = _joined(task.train, task.first)
-    return Seen.of(texts, labels=labels)
-
-
-def _joined(*parts: Examples | None) -> tuple[list[Any], list[Any]]:
-    given = list(filter(None, parts))
-    return [x for part in given for x in part.texts], [y for part in given for y in part.labels]
+def _concatenate(*parts: Examples | None) -> tuple[list[Any], list[Any]]:
+    splits = list(filter(None, parts))
+    return [x for s in splits for x in s.texts], [y for s in splits for y in s.labels]
 
 
 def _pool(tasks: list[CheckedTask]) -> list[_Rows]:
@@ -276,51 +222,46 @@ def _pool(tasks: list[CheckedTask]) -> list[_Rows]:
         for examples in (task.train, task.first, task.dev):
             ends.append(size := size + (len(examples.texts) if examples else 0))
         groups += [None] * (size - len(groups))
-        by_task.append(Hashes.of(*_joined(task.train, task.first, task.dev)))
+        by_task.append(Hashes.of(*_concatenate(task.train, task.first, task.dev)))
     hashes = Hashes(*map(np.concatenate, zip(*by_task, strict=True)))
     units = units_of(hashes, groups)
     places = np.split(np.arange(size), ends)
     return [
-        _Rows(hashes.take(train), units[train], _members(task), units[first], units[dev])
+        _Rows(hashes.take(train), units[train], _label_matrix(task), units[first], units[dev])
         for task, train, first, dev in zip(
             tasks, places[0::3], places[1::3], places[2::3], strict=False
         )
     ]
 
 
-def _members(task: CheckedTask) -> sparse.csr_array:
+def _label_matrix(task: CheckedTask) -> sparse.csr_array:
     """Returns `[rows, classes]`, for the classes that must each keep a training row."""
     spec = task.spec
-    rows: Sequence[Sequence[int]] = [[0]] * len(task.train.texts)
     if spec.classes:
-        numbers = {label: number for number, label in enumerate(spec.classes)}
+        rows = spec.match_labels(task.train.labels)
         several = spec.has_tags or spec.by_word
-        rows = [
-            sorted({numbers[label] for label in (labels if several else [labels])})
-            for labels in matched(spec, task.train)
-        ]
-    classes = np.fromiter(chain.from_iterable(rows), int)
-    matrix = np.ones(len(classes), np.float32), classes, np.cumsum([0, *map(len, rows)])
-    members = sparse.csr_array(matrix, shape=(len(rows), spec.outputs))
-    if spec.has_tags and has_long_tail(members):
-        return sparse.csr_array(np.ones((len(rows), 1), np.float32))
-    return members
+        labels = label_matrix(rows if several else [[label] for label in rows], spec.classes)
+        if can_keep_classes(labels, spec.has_tags):
+            return labels
+    return sparse.csr_array(np.ones((len(task.train.texts), 1), np.float32))
 
 
-def _given_dev_units(tasks: list[CheckedTask], pool: list[_Rows], inherited: Seen) -> np.ndarray:
-    """Returns the units that leave the other tasks' training, since a given dev set has them."""
+def _stated_dev_units(tasks: list[CheckedTask], pool: list[_Rows], inherited: Seen) -> np.ndarray:
+    """Returns the units that leave the other tasks' training, since a user's dev set has them."""
     held = np.empty(0, np.uint64)
     for task, rows in zip(tasks, pool, strict=True):
         if task.dev:
             new = rows.dev_units[~inherited.with_label(task.dev.texts)]
             held = np.union1d(held, np.setdiff1d(new, np.append(rows.units, rows.first_units)))
     for rows in pool:  # A class that would lose every row keeps them, and they get no dev score.
-        lost = rows.members[~np.isin(rows.units, held)].sum(axis=0) == 0
-        held = np.setdiff1d(held, rows.units[rows.members @ lost.astype(np.float32) > 0])
+        lost = rows.labels[~np.isin(rows.units, held)].sum(axis=0) == 0
+        held = np.setdiff1d(held, rows.units[rows.labels @ lost.astype(np.float32) > 0])
     return held
 
 
-def _with_a_tenth(held: np.ndarray, rows: _Rows, pool: list[_Rows], seen: np.ndarray) -> np.ndarray:
+def _hold_out_a_tenth(
+    held: np.ndarray, rows: _Rows, pool: list[_Rows], seen: np.ndarray
+) -> np.ndarray:
     """Adds units to the `held` ones, until they have about a tenth of the rows."""
     wanted = min(len(rows.units) // 10, _MOST_HELD_OUT)
     while True:
@@ -345,8 +286,8 @@ def _classes_at_stake(units: np.ndarray, held: np.ndarray, pool: list[_Rows]) ->
     blocks = []
     for rows in pool:
         inside = np.isin(rows.units, distinct)
-        at_stake = rows.members[~inside & ~np.isin(rows.units, held)].sum(axis=0) == 0
-        found = sparse.coo_array(rows.members[inside][:, at_stake])
+        at_stake = rows.labels[~inside & ~np.isin(rows.units, held)].sum(axis=0) == 0
+        found = sparse.coo_array(rows.labels[inside][:, at_stake])
         of_row = np.searchsorted(distinct, rows.units[inside])[found.row]
         shape = len(distinct), found.shape[1]
         blocks.append(sparse.csr_array((found.data, (of_row, found.col)), shape=shape))
@@ -357,7 +298,7 @@ def _split(task: CheckedTask, rows: _Rows, held: np.ndarray, inherited: Seen) ->
     """Takes the held units out of a task's training. They are its dev set, unless it has one."""
 
     def without_held(examples: Examples, units: np.ndarray) -> Examples:
-        return take(examples, np.flatnonzero(~np.isin(units, held)))
+        return examples.take(np.flatnonzero(~np.isin(units, held)))
 
     name, is_held = task.spec.name, np.isin(rows.units, held)
     left_out = int(np.isin(rows.first_units, held).sum())
@@ -365,7 +306,7 @@ def _split(task: CheckedTask, rows: _Rows, held: np.ndarray, inherited: Seen) ->
     if dev:
         left_out += int(is_held.sum())
     elif is_held.any():
-        dev = take(task.train, np.flatnonzero(is_held))
+        dev = task.train.take(np.flatnonzero(is_held))
         _warn(
             f"Task {name!r} has no `dev`, so {is_held.sum():,} of its {len(is_held):,} examples "
             f"are held out to choose the best model."
@@ -382,7 +323,7 @@ def _split(task: CheckedTask, rows: _Rows, held: np.ndarray, inherited: Seen) ->
     return task._replace(train=without_held(task.train, rows.units), dev=dev, first=first)
 
 
-def _unseen(task: CheckedTask, own: Seen, seen: Seen, inherited: Seen) -> CheckedTask:
+def _drop_seen_dev(task: CheckedTask, own: Seen, seen: Seen, inherited: Seen) -> CheckedTask:
     """Keeps the dev examples that count. A task's `own` training set may keep a score, as such."""
     if task.dev is None:
         return task
@@ -395,7 +336,7 @@ def _unseen(task: CheckedTask, own: Seen, seen: Seen, inherited: Seen) -> Checke
         )
         return task._replace(dev=None)
     rows, protocol, is_new = seen.scored(task.dev.texts)
-    return task._replace(dev=take(task.dev, rows), protocol=protocol, is_new=is_new)
+    return task._replace(dev=task.dev.take(rows), protocol=protocol, dev_is_unseen=is_new)
 
 
 def _warn(message: str) -> None:

@@ -6,13 +6,10 @@ steps do not undo the pretraining. The head is then thrown away, and only the en
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import jax
@@ -26,20 +23,19 @@ from dvcos_jax.bert import Bert
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.inference import seconds_to_read
 from dvcos_jax.bert.layers import unit_length
-from dvcos_jax.bert.model import reserved_ids, with_words, words_of
-from dvcos_jax.bert.pretrained import precision
+from dvcos_jax.bert.model import fastest_dtype, reserved_ids, with_words, words_of
 from dvcos_jax.bert.recipe import Normalize, Recipe
 from dvcos_jax.bert.weights import as_tensors
-from dvcos_jax.common import model_folder as storage
-from dvcos_jax.common.files import as_path
+from dvcos_jax.common import model_folder
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.multitask.batches import ExampleSource, Stream, micro_batch_tokens, plan
-from dvcos_jax.multitask.checkpoints import FORMAT_1_SETTINGS, Workspace
-from dvcos_jax.multitask.loop import Loop
-from dvcos_jax.multitask.step import Params, TaskLoss, Trainer
+from dvcos_jax.multitask.batches import ExampleSource, Stream, micro_batch_tokens, plan_steps
+from dvcos_jax.multitask.loop import MetricsLog, run_steps
+from dvcos_jax.multitask.optimizer import Params
+from dvcos_jax.multitask.step import TaskLoss, TrainStep
 from dvcos_jax.multitask.tasks import TaskSpec
-from dvcos_jax.runtime import devices, process
-from dvcos_jax.settings.multitask import Settings
+from dvcos_jax.runtime import devices
+from dvcos_jax.runtime.checkpoints import Checkpointing, open_run
+from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
 
 _SCALE = 8.0  # on the cosines; a low one goes on parting the classes after each text is right
 # The peak rate is MiniLM's, whose six layers are 384 wide, and is lower for a larger encoder.
@@ -52,7 +48,6 @@ _FEWEST_EPOCHS, _USUAL_EPOCHS = 2, 4
 _FEWEST_STEPS = 40
 _MOST_TOKENS = 200_000  # Beyond this, a run has fewer than the usual epochs.
 _PASSES_IN_A_STEP = 4  # A step costs about as much as this many forward passes.
-_TASK = "labels"
 _SOURCE = ExampleSource(0)
 # Released checkpoints are named by just these settings.
 _IN_A_NAME = (*FORMAT_1_SETTINGS, "frozen_layers", "layer_decay", "lora_rank")
@@ -68,13 +63,13 @@ class CosineHead(nnx.Module):
         return _SCALE * unit_length(self.classes[...]) @ unit_length(vectors)[0]
 
 
-class Tuner:
-    """Tunes copies of one encoder, each on some of the texts. They share one compiled step.
+class FineTuner:
+    """Fine-tunes copies of one encoder, each on some of the texts. They share one compiled step.
 
     Args:
       encoder: where every copy starts.
       texts: all that any copy will train on.
-      members: `[texts, classes]`, with at least one class for each text.
+      labels: `[texts, classes]`, with at least one class for each text.
       weights: how much each text counts.
       seed: of the batches and the dropout.
     """
@@ -83,7 +78,7 @@ class Tuner:
         self,
         encoder: TextEncoder,
         texts: Sequence[str],
-        members: sparse.csr_array,
+        labels: sparse.csr_array,
         weights: np.ndarray,
         seed: int,
     ) -> None:
@@ -96,13 +91,13 @@ class Tuner:
         )
         self._sequences = replace(self._encoder, tokenizer=tokenizer).sequences(texts)
         self._texts = texts
-        self._members = members
-        self._targets = _targets(members, weights)
+        self._labels = labels
+        self._targets = _pack_targets(labels, weights)
         size = encoder.bert.config.num_hidden_layers * encoder.bert.config.hidden_size
         self._settings = Settings(
             pooling=pooling,
             pairs="towers",  # It reads no pairs, but this is in its checkpoints' names.
-            epochs=_epochs(self._sequences.lengths),
+            epochs=_choose_epochs(self._sequences.lengths),
             max_examples=None,
             batch_size=_BATCH,
             learning_rate=min(_RATE_TIMES_SIZE / size, _HIGHEST_RATE),
@@ -110,9 +105,9 @@ class Tuner:
             weight_decay=0.0,
             seed=seed % 2**32,
         )
-        classes = tuple(range(members.shape[1]))
-        spec = TaskSpec(_TASK, "classification", None, classes, None, False, True, {})
-        self._trainer = Trainer([TaskLoss(spec, loss=shared_loss)], self._settings)
+        classes = tuple(range(labels.shape[1]))
+        spec = TaskSpec("labels", "classification", None, classes, None, False, True, {})
+        self._step = TrainStep([TaskLoss(spec, loss=shared_loss)], self._settings)
 
         # The table of words is half of MiniLM, and these texts use a twentieth of it.
         reserved = np.arange(reserved_ids(encoder.bert))
@@ -125,47 +120,44 @@ class Tuner:
         )
         self._shapes = self._stream(np.arange(len(texts))).shapes
 
-    def seconds(self, rows: np.ndarray) -> float:
-        """Estimates the time of `tuned`."""
+    def estimate_seconds(self, rows: np.ndarray) -> float:
+        """Estimates the time of `fine_tune`."""
         assert self._settings.epochs
         one_pass = seconds_to_read(self._encoder.bert.config, self._sequences.lengths[rows])
         return _PASSES_IN_A_STEP * self._settings.epochs * one_pass
 
-    def tuned(
-        self, rows: np.ndarray, folder: storage.Folder | None, minutes: float, verbose: bool
+    def fine_tune(
+        self, rows: np.ndarray, checkpointing: Checkpointing, verbose: bool
     ) -> TextEncoder:
         """Returns a copy of the encoder that has trained on these rows, and on no other.
 
-        With a model's `folder`, it keeps a checkpoint there every so many `minutes` and at its end.
-        The same call then goes on from the last one.
+        It keeps a checkpoint at its end too, so that a fit that is cut off later repeats nothing.
         """
-        stream = self._stream(rows)
-        stream.shapes = self._shapes
-        steps = plan({_SOURCE: len(rows)}, self._settings)
         original = self._encoder.bert
         table = words_of(original)
-        # The trainer consumes its weights, so it gets a copy.
-        bert = with_words(original, table[self._words])._copy(precision(jax.devices()[0]))
-        head = CosineHead(self._class_directions(rows))
+        # The step consumes its weights, so it gets a copy.
+        bert = with_words(original, table[self._words]).copy(fastest_dtype(jax.devices()[0]))
+        params = Params(bert, (CosineHead(self._class_directions(rows)),))
+        streams = {_SOURCE: self._stream(rows)}
+        streams[_SOURCE].shapes = self._shapes
+        steps = plan_steps({_SOURCE: len(rows)}, self._settings)
 
-        keeps = folder is not None and process.is_first()
-        with _run_folder(folder, self._run_name(rows)) as place:
-            workspace = Workspace(place, {}, minutes if keeps else math.inf, 1, restart=False)
-            loop = Loop(self._trainer, [_TASK], {_SOURCE: stream}, steps, workspace, verbose)
-            state = loop.train(Params(bert, (head,)))
-            if keeps:
-                workspace.save(len(steps), state)
+        name, log = self._run_name(rows), MetricsLog(self._step.names)
+        identity = {"texts, labels or `encoder`": name}
+        with open_run(checkpointing._replace(keep=1), name, identity) as checkpointer:
+            state = run_steps(self._step, params, streams, steps, checkpointer, log, verbose)
+            checkpointer.save(len(steps), state, log.history)
 
-        bert = devices.own_copy(state.params.encoder)._copy("float32")
+        bert = devices.own_copy(state.params.encoder).copy("float32")
         bert = with_words(bert, table.at[self._words].set(words_of(bert)))
-        labels = list(map(tuple, self._members[rows].tolil().rows))
-        seen = self._encoder.seen | Seen.of([self._texts[row] for row in rows], labels=labels)
-        return replace(self._encoder, bert=_partway(original, bert), seen=seen)
+        classes = list(map(tuple, self._labels[rows].tolil().rows))
+        seen = self._encoder.seen | Seen.of([self._texts[row] for row in rows], labels=classes)
+        return replace(self._encoder, bert=_interpolate(original, bert), seen=seen)
 
     def _stream(self, rows: np.ndarray) -> Stream:
         settings = self._settings
-        sequences = self._renumbered._take(rows)
-        planned = len(plan({_SOURCE: len(rows)}, settings))
+        sequences = self._renumbered.take(rows)
+        planned = len(plan_steps({_SOURCE: len(rows)}, settings))
         tokens, seed = micro_batch_tokens(settings), (settings.seed,)
         return Stream(
             sequences, self._targets[rows], _BATCH, tokens, planned, seed, jax.device_count()
@@ -176,7 +168,7 @@ class Tuner:
         vectors = self._start_vectors[rows]
         mean = vectors.mean(axis=0)
         # A class that has no text, or every text, would otherwise have no direction.
-        sums = self._members[rows].T @ (vectors - mean) + 1e-3 * mean
+        sums = self._labels[rows].T @ (vectors - mean) + 1e-3 * mean
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
     @cached_property
@@ -187,7 +179,7 @@ class Tuner:
         """Names a run by all that its weights depend on, so that no other run resumes it."""
         digest = self._digest.copy()
         digest.update(rows.astype("<i8").tobytes())
-        return storage.TUNING + digest.hexdigest()[:16]
+        return model_folder.TUNING + digest.hexdigest()[:16]
 
     @cached_property
     def _digest(self) -> Any:
@@ -202,40 +194,26 @@ class Tuner:
 def shared_loss(logits: jax.Array, target: jax.Array) -> jax.Array:
     """Returns one text's weighted cross-entropy, in which its classes share the truth equally.
 
-    `target` is a row of `_targets`.
+    `target` is a row of `_pack_targets`.
     """
-    is_member = jax.nn.one_hot(target[1:].astype(jnp.int32), len(logits)).sum(axis=0)
-    return target[0] * optax.softmax_cross_entropy(logits, is_member / is_member.sum())
+    is_true = jax.nn.one_hot(target[1:].astype(jnp.int32), len(logits)).sum(axis=0)
+    return target[0] * optax.softmax_cross_entropy(logits, is_true / is_true.sum())
 
 
-def _targets(members: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
+def _pack_targets(labels: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
     """Returns a row for each text: its weight, the numbers of its classes, and -1 to fill."""
-    sizes = np.diff(members.indptr)
+    sizes = np.diff(labels.indptr)
     numbers = np.full((len(sizes), sizes.max()), -1)
-    numbers[np.arange(sizes.max()) < sizes[:, None]] = members.indices
+    numbers[np.arange(sizes.max()) < sizes[:, None]] = labels.indices
     return np.column_stack([weights, numbers]).astype(np.float32)
 
 
 @jax.jit
-def _partway(original: Bert, tuned: Bert) -> Bert:
+def _interpolate(original: Bert, tuned: Bert) -> Bert:
     return jax.tree.map(lambda old, new: old + _SHARE_KEPT * (new - old), original, tuned)
 
 
-def _epochs(lengths: np.ndarray) -> int:
+def _choose_epochs(lengths: np.ndarray) -> int:
     affordable = round(_MOST_TOKENS / lengths.sum())
     enough = math.ceil(_FEWEST_STEPS / math.ceil(len(lengths) / _BATCH))
     return max(min(max(_USUAL_EPOCHS, enough), affordable), _FEWEST_EPOCHS)
-
-
-@contextmanager
-def _run_folder(model_folder: storage.Folder | None, name: str) -> Iterator[Path]:
-    """Gives a run its own place in the model's folder, or else a temporary one."""
-    process.require_same({"texts, labels or `encoder`": name})
-    with ExitStack() as stack:
-        if model_folder is None:
-            yield Path(stack.enter_context(TemporaryDirectory()), name)
-            return
-        if process.is_first():
-            stack.enter_context(storage.claimed(model_folder, name))
-        place = as_path(model_folder) / storage.UNFINISHED / name
-        yield stack.enter_context(process.mirrored(place))

@@ -2,15 +2,11 @@
 
 The vectors are `[1, width]` for a text or a pair that was read as one sequence, and `[2, width]`
 for a pair `u`, `v` that was read as two. "The report" is Stephensen, Seiba and Bhakta's, for
-CS224N, which the preset of that name follows.
+CS224N, which the preset of that name follows. A head's weights are saved under the names of its
+attributes, so those must not change.
 """
 
-import math
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,16 +16,10 @@ import optax
 from flax import nnx
 from scipy import special
 
-from dvcos_jax.bert import BertTokenizer, Sequences
 from dvcos_jax.bert.layers import Initializer, draw_seeds, dropout, unit_length
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.data.tables import as_text
-from dvcos_jax.data.word_tags import labelled_words, scheme_of, words_of
-from dvcos_jax.metrics.scores import class_scores
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import Settings
-
-# FROM multitask.heads:
 
 _SMALL = Initializer("normal", (0.02,))  # as in BERT
 _USUAL = Initializer("lecun_normal")  # Flax's default
@@ -54,7 +44,7 @@ class LinearHead(nnx.Module):
         self.binary = binary
 
     def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
-        logits = self.linear(_dropped(vectors.reshape(-1), self.rate, key))
+        logits = self.linear(_dropout(vectors.reshape(-1), self.rate, key))
         return jnp.pad(logits, (int(self.binary), 0))
 
 
@@ -77,7 +67,7 @@ class DifferenceHead(nnx.Module):
         if self.cosine:
             cosine = unit_length(vectors).prod(axis=0).sum()
             features = jnp.append(features, (cosine + 1) / 2)
-        hidden = _dropped(jax.nn.relu(self.first(features)), self.rate, key)
+        hidden = _dropout(jax.nn.relu(self.first(features)), self.rate, key)
         return self.output(jax.nn.relu(self.second(hidden)))
 
 
@@ -92,8 +82,6 @@ class TowerHead(nnx.Module):
     `v` themselves (Conneau et al. 2017), and the imaginary part of their product as complex vectors
     (Trouillon et al. 2016), which changes sign with the order and can hold any relation.
     """
-
-    ordered = False  # in a pickle from before there was a choice
 
     def __init__(
         self, width: int, outputs: int, rate: float, cosine: bool, ordered: bool, rngs: nnx.Rngs
@@ -110,7 +98,7 @@ class TowerHead(nnx.Module):
         features = [jnp.abs(u - v), u * v * len(u) ** 0.5]
         if self.ordered:
             features += [u, v, (u * jnp.roll(v, 1) - jnp.roll(u, 1) * v) * len(u) ** 0.5]
-        logits = self.linear(_dropped(jnp.concatenate(features), self.rate, key))
+        logits = self.linear(_dropout(jnp.concatenate(features), self.rate, key))
         if self.cosine is None:
             return logits
         return logits + 10 * self.cosine(2 * jnp.sum(u * v, keepdims=True) - 1.2)
@@ -123,7 +111,7 @@ def make_head(
     rngs = nnx.Rngs(seed)
     rate = settings.dropout
     if custom:
-        return _checked(custom(width, spec.outputs, rngs), spec, width)
+        return _check_custom_head(custom(width, spec.outputs, rngs), spec, width)
     if spec.pairs in ("towers", "ordered"):
         return TowerHead(width, spec.outputs, rate, settings.cosine, spec.pairs == "ordered", rngs)
     if spec.pairs == "report" and spec.range:
@@ -132,7 +120,7 @@ def make_head(
     return LinearHead(spec.parts * width, spec.outputs, rate, binary, rngs)
 
 
-def start_at_prior(head: Any, spec: TaskSpec, targets: np.ndarray) -> None:
+def init_bias_to_prior(head: Any, spec: TaskSpec, targets: np.ndarray) -> None:
     """Sets the bias of a head of ours to give each class's share of the `targets`, or their mean.
 
     Adam moves a bias by about its rate in a step, so a short run could never get there.
@@ -150,7 +138,7 @@ def start_at_prior(head: Any, spec: TaskSpec, targets: np.ndarray) -> None:
     head.linear.bias[...] = jnp.full(spec.outputs, np.float32(prior))
 
 
-def outputs_of(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
+def apply_head(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
     """Returns one example's logits, or its score: `low + (high - low) sigmoid(logit)`."""
     logits = head(vectors, key)
     if spec.range is None:
@@ -159,7 +147,7 @@ def outputs_of(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | N
     return low + (high - low) * jax.nn.sigmoid(logits[0])
 
 
-def usual_loss(spec: TaskSpec, outputs: jax.Array, target: jax.Array) -> jax.Array:
+def default_loss(spec: TaskSpec, outputs: jax.Array, target: jax.Array) -> jax.Array:
     """Returns one example's cross-entropy, summed over any tags, or the squared error of its score.
 
     The error is on the scale of 0 to 5 whatever the task's own, so that scores out of 100 do not
@@ -197,11 +185,11 @@ def check_loss(spec: TaskSpec, loss: Callable[..., Any], targets: np.ndarray) ->
         )
 
 
-def _dropped(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
+def _dropout(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
     return dropout(x, rate, None if key is None else draw_seeds(key))
 
 
-def _checked(head: Any, spec: TaskSpec, width: int) -> nnx.Module:
+def _check_custom_head(head: Any, spec: TaskSpec, width: int) -> nnx.Module:
     """Returns a head of the user's own, after checking its variables and its output's shape."""
     if not isinstance(head, nnx.Module) or jax.tree.leaves(nnx.state(head, nnx.Not(nnx.Param))):
         raise DvcosError(
@@ -215,134 +203,3 @@ def _checked(head: Any, spec: TaskSpec, width: int) -> nnx.Module:
             f"{shape}, and must give one example's logits, {(spec.outputs,)}."
         )
     return head
-
-
-# FROM multitask.words: What a task needs to label each word: the words' tokens, and the scores of
-# their labels.
-#
-# A word is read at one token: its first, after any marks that lead it. A text that is longer than
-# `max_length` is read in overlapping windows, and each word in the window that it is most central
-# to.
-
-_LEADING_MARKS = re.compile(r"( ?(?:[^\w\s]|_)+)([^\W_].*)", re.DOTALL)
-_STRIDE = 0.75  # the most by which a window moves on, as a share of its width
-
-
-@dataclass(frozen=True, eq=False)
-class WordSequences(Sequences):
-    """`Sequences`, one for each window of each text, that know where their words are read."""
-
-    firsts: np.ndarray  # for each labelled word, its place in `ids`; or -1 if it was cut off
-
-
-def tokenize_words(
-    tokenizer: BertTokenizer, texts: Sequence[str], windowed: bool = True
-) -> WordSequences:
-    """Tokenizes each word on its own, and puts each window between the two special tokens.
-
-    Models from before format 3 are not `windowed`. They cut a long text, and read a word at its
-    very first token.
-    """
-    # Some tokenizers spell a word differently after a space.
-    spaced = [[" " * bool(n) + word for n, word in enumerate(words_of(text))] for text in texts]
-    parts = {word: _parted(word) if windowed else ("", word) for word in set(chain(*spaced))}
-    (opening, closing), pieces = _pieces(tokenizer, set(chain(*parts.values())))
-
-    width = tokenizer.max_length - 2
-    ids: list[int] = []
-    offsets, firsts, truncated = [0], [], []
-    for text, words in zip(texts, spaced, strict=True):
-        tokens: list[int] = []
-        places = []
-        for word in words:
-            marks, rest = parts[word]
-            tokens += pieces[marks]
-            places.append(len(tokens))
-            # A blank word, or one of characters that the tokenizer drops, still needs a token.
-            tokens += pieces[rest] or [closing]
-        starts = _window_starts(len(tokens), width) if windowed else np.zeros(1, int)
-        read = np.array([places[number] for number in labelled_words(text)], int)
-        window = np.searchsorted((starts[:-1] + starts[1:] + width) // 2, read, "right")
-        within = read - starts[window]
-        firsts.append(np.where(within < width, len(ids) + window * (width + 2) + 1 + within, -1))
-        for start in starts:
-            ids += [opening, *tokens[start : start + width], closing]
-            offsets.append(len(ids))
-            truncated.append(starts[-1] + width < len(tokens))
-    return WordSequences(
-        ids=np.array(ids, np.int32),
-        type_ids=np.zeros(len(ids), np.int8),
-        offsets=np.array(offsets),
-        truncated=np.array(truncated, bool),
-        max_length=tokenizer.max_length,
-        pad_id=tokenizer.pad_id,
-        firsts=np.concatenate([np.zeros(0, int), *firsts]),
-    )
-
-
-def _parted(word: str) -> tuple[str, str]:
-    """Returns a word's leading marks, and the rest as if a space stood between the two.
-
-    So `(Oslo` is read at the token of `Oslo`, though a tokenizer may spell it otherwise there.
-    """
-    match = _LEADING_MARKS.match(word)
-    return (match[1], f" {match[2]}") if match else ("", word)
-
-
-def _pieces(
-    tokenizer: BertTokenizer, words: Iterable[str]
-) -> tuple[list[int], dict[str, list[int]]]:
-    """Returns the two special tokens, and the tokens of each word."""
-    words = ["", *words]
-    alone = tokenizer._with_prompt("")._encode(words)
-    return alone.ids[:2].tolist(), {
-        word: ids[1:-1].tolist()
-        for word, ids in zip(words, np.split(alone.ids, alone.offsets[1:-1]), strict=True)
-    }
-
-
-def _window_starts(tokens: int, width: int) -> np.ndarray:
-    """Spreads as few windows over the tokens as overlap enough, from the first to the last."""
-    beyond = max(tokens - width, 0)
-    moves = math.ceil(beyond / int(_STRIDE * width))
-    return np.arange(moves + 1) * beyond // max(moves, 1)
-
-
-def by_text(rows: Any, texts: Sequence[str]) -> list[Any]:
-    """Cuts a list or an array with an item for each labelled word into one for each text."""
-    ends = np.cumsum([0, *(len(labelled_words(text)) for text in texts)]).tolist()
-    return [rows[ends[number] : ends[number + 1]] for number in range(len(texts))]
-
-
-def entity_scores(
-    truth: Sequence[Sequence[Any]], found: Sequence[Sequence[Any]], classes: Sequence[Any] = ()
-) -> dict[str, Any]:
-    """Scores each text's labels. An entity is right if its type, start and end all are.
-
-    If the `classes`, by default the true labels, follow no scheme, only the words are scored.
-    """
-    scheme = scheme_of(classes or chain(*truth))
-
-    def units(labels: Sequence[Any]) -> Iterable[tuple[str, int, int]]:
-        if scheme:
-            return scheme.entities(labels)
-        return ((as_text(x), at, at + 1) for at, x in enumerate(labels) if x is not None)
-
-    true, predicted = (
-        {(text, *unit) for text, labels in enumerate(side) for unit in units(labels)}
-        for side in (truth, found)
-    )
-    counts = [
-        Counter(kind for _, kind, _, _ in side) for side in (true & predicted, true, predicted)
-    ]
-    overall = class_scores(*(count.total() for count in counts))
-    words = list(zip(chain(*truth), chain(*found), strict=True))
-    return {
-        **{f"entity_{key}": overall[key] for key in ("f1", "precision", "recall") if scheme},
-        "word_accuracy": sum(a == b for a, b in words) / max(len(words), 1),
-        "documents": len(truth),
-        "per_class": {
-            kind: class_scores(*(count[kind] for count in counts))
-            for kind in sorted(counts[1] | counts[2])
-        },
-    }

@@ -1,132 +1,35 @@
-"""The one training loop: it takes a run's steps, and keeps its log and its checkpoints."""
+"""The one training loop, and its log: as `metrics.jsonl`, for TensorBoard, and as a plot."""
 
+import json
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
 from itertools import combinations
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.files import as_path
+from dvcos_jax.common.files import as_path, replacing
 from dvcos_jax.common.model_folder import Folder
 from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.multitask.batches import ExampleSource, Step, Stream
-from dvcos_jax.multitask.step import Info, Params, Trainer, TrainingState
+from dvcos_jax.multitask.optimizer import Params
+from dvcos_jax.multitask.step import Info, TrainingState, TrainStep
+from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import devices, process
-from dvcos_jax.runtime.devices import without_compiling
+from dvcos_jax.runtime.checkpoints import Checkpointer, writing
 
 if TYPE_CHECKING:
-    from dvcos_jax.multitask.checkpoints import Workspace
+    from matplotlib.figure import Figure
 
+Record = dict[str, Any]  # a line of the log
 
-# FROM multitask.journal: Turns the steps' figures into the records of `metrics.jsonl`.
-
-
-class Journal:
-    """Collects each step's figures, and averages them into a record on request.
-
-    The figures stay on the device until a record needs them, so that no step waits for one. A
-    resumed run counts its tokens and seconds on from the last record of `history`.
-    """
-
-    def __init__(self, names: list[str], history: list[dict[str, Any]]) -> None:
-        last = history[-1] if history else {}
-        self._names = names
-        self._tokens = last.get("tokens", 0)
-        self._started = time.monotonic() - last.get("seconds", 0)
-        self._pending: list[Info] = []
-
-    def note(self, info: Info, tokens: int) -> None:
-        self._pending.append(info)
-        self._tokens += tokens
-
-    def record(self, step: int, epoch: int, rate: float) -> dict[str, Any]:
-        """Returns the means since the last record, or raises an error if the run has diverged."""
-        infos = jax.device_get(self._pending)
-        self._pending = []
-        losses = {}
-        for task, name in enumerate(self._names):
-            task_losses = [info.losses[task] for info in infos if task in info.losses]
-            if task_losses:
-                losses[name] = float(np.mean(task_losses))
-        norm = float(np.mean([info.norm for info in infos]))
-        if not all(map(math.isfinite, [norm, *losses.values()])):
-            raise DvcosError(
-                f"Training diverged by step {step:,}: a loss or its gradient is not a number. "
-                f"Lower `learning_rate` and `head_learning_rate`, or set `clip`."
-            )
-        record = {
-            "step": step,
-            "epoch": epoch,
-            "seconds": round(time.monotonic() - self._started, 1),
-            "tokens": self._tokens,
-            "rate": rate,
-            "losses": losses,
-            "gradient_norm": norm,
-        }
-        if statistics := [info.statistics for info in infos if info.statistics]:
-            norms, cosines, weights = (np.mean(a, axis=0) for a in zip(*statistics, strict=True))
-            record |= self.conflict(norms, cosines)
-            record["weights"] = dict(zip(self._names, weights.tolist(), strict=True))
-        return record
-
-    def conflict(self, norms: Any, cosines: Any) -> dict[str, Any]:
-        """Returns the norms and cosines of the tasks' gradients as part of a record, by name."""
-        names = self._names
-        pairs: dict[str, dict[str, float]] = {}
-        for i, j in combinations(range(len(names)), 2):
-            pairs.setdefault(names[i], {})[names[j]] = float(cosines[i, j])
-        return {"norms": dict(zip(names, norms.tolist(), strict=True)), "cosines": pairs}
-
-
-# FROM multitask.board: Copies a run's log into TensorBoard's files.
-
-
-@contextmanager
-def tensorboard_log(folder: Folder | None) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Yields a function that writes one record of `metrics.jsonl`, or nothing without a folder.
-
-    A new file replaces what earlier ones in the folder showed, so a resumed run writes its whole
-    history again.
-    """
-    if folder is None or not process.is_first():
-        yield lambda _: None
-        return
-    from tensorboardX import SummaryWriter
-
-    try:
-        as_path(folder).mkdir(parents=True, exist_ok=True)
-        writer = SummaryWriter(str(as_path(folder).absolute()), purge_step=0, flush_secs=10)
-    except OSError as error:
-        raise DvcosError(
-            f"Cannot write in {folder}: {error.strerror}. Give `tensorboard` another folder."
-        ) from error
-
-    def write(record: dict[str, Any]) -> None:
-        for tag, value in _numbers(record):
-            if tag != "step":
-                writer.add_scalar(tag, value, record["step"])
-
-    with writer:
-        yield write
-
-
-def _numbers(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for name, value in record.items():
-        if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{name}/")
-        elif value is not None:
-            yield prefix + name, value
-
-
-# FROM multitask.loop:
-
+_LOG = "metrics.jsonl"
 _LOG_EVERY = 10  # steps
 # A probe measures how the tasks' gradients conflict, for the log.
 _PROBES = 20  # at most, in a run whose steps never hold two tasks' gradients
@@ -144,91 +47,218 @@ class Progress(NamedTuple):
     params: Params  # The next step consumes these arrays, so copy any that you keep.
 
 
-@dataclass(frozen=True)
-class Loop:
-    """Runs the `steps` on the batches of the `streams`.
+def run_steps(
+    train_step: TrainStep,
+    params: Params,
+    streams: Mapping[ExampleSource, Stream],
+    steps: Sequence[Step],
+    checkpointer: Checkpointer,
+    log: "MetricsLog",
+    verbose: bool,
+    evaluate: Callable[[Params, int], dict[str, Any]] | None = None,
+    callback: Callable[[Progress], Any] | None = None,
+) -> TrainingState:
+    """Takes the `steps` on the batches of the `streams`, from `params` or the last checkpoint.
 
-    `names` are the tasks'. After each epoch, `evaluate` takes the weights and the epoch's number to
-    the scores for the log. `mirror` gets every record of that log, and `callback` is the user's.
+    After each epoch, `evaluate` takes the weights and the epoch's number to the scores for the log.
+    The `callback` ends the run by returning True.
     """
+    fresh = train_step.init(params)
+    done, state, history = checkpointer.restore(fresh)
+    if done:
+        say(f"Resuming after step {done:,} of {len(steps):,}", verbose)
+        jax.tree.map(lambda array: array.delete(), fresh)
+        state = devices.repeat(train_step.mesh, state)
+    log.start(history)
+    # The gap is rounded to tens, since only every tenth step is logged.
+    probe_every = max(_PROBE_EVERY, round(len(steps) / _PROBES, -1))
 
-    trainer: Trainer
-    names: list[str]
-    streams: Mapping[ExampleSource, Stream]
-    steps: Sequence[Step]
-    workspace: "Workspace"
-    verbose: bool
-    evaluate: Callable[[Params, int], dict[str, Any]] | None = None
-    mirror: Callable[[dict[str, Any]], None] = lambda _: None
-    callback: Callable[[Progress], Any] | None = None
-
-    def train(self, params: Params) -> TrainingState:
-        """Trains from `params`, or from the workspace's last checkpoint if it has one."""
-        fresh = self.trainer.start(params)
-        done, state = self.workspace.restore(fresh)
-        if done:
-            say(f"Resuming after step {done:,} of {len(self.steps):,}", self.verbose)
-            jax.tree.map(lambda array: array.delete(), fresh)
-            state = devices.repeat(self.trainer.mesh, state)
-        journal = Journal(self.names, self.workspace.history)
-        for record in self.workspace.history:
-            self.mirror(record)
-        with without_compiling(step_bar(done, len(self.steps), self.verbose)) as bar:
-            for number, step in enumerate(self.steps[done:], done + 1):
-                streams = [(source.task, self.streams[source], n) for source, n in step.draws]
-                batches = {task: stream.micro_batches(n) for task, stream, n in streams}
-                state, info = self.trainer.step(state, batches, number, step.rate)
-                journal.note(info, sum(stream.count_tokens(n) for _, stream, n in streams))
-                record = {}
-                if number % _LOG_EVERY == 0 or step.ends_epoch:
-                    record = self._take_stock(state, number, step, journal, bar)
-                if self._is_stopped(state, number, info, record):
-                    self._finish_early(state, number, record, journal, bar)
-                    break
-        return state
-
-    def _is_stopped(
-        self, state: TrainingState, number: int, info: Info, record: dict[str, Any]
-    ) -> bool:
-        """Calls the user's callback, and tells whether it asks to stop by returning True."""
-        if self.callback is None:
-            return False
-        losses = {self.names[task]: float(loss) for task, loss in info.losses.items()}
-        epoch, steps = self.steps[number - 1].epoch, len(self.steps)
-        answer = self.callback(
-            Progress(number, steps, epoch, losses, record.get("dev"), state.params)
-        )
-        return process.from_first(answer is True or answer is np.True_)
-
-    def _finish_early(
-        self, state: TrainingState, number: int, record: dict[str, Any], journal: Journal, bar: tqdm
-    ) -> None:
-        """Ends the epoch at this step, so that its weights too may become the best model."""
-        step = self.steps[number - 1]
-        if not record:
-            self._take_stock(state, number, step._replace(ends_epoch=True), journal, bar)
-        elif not step.ends_epoch and self.evaluate:
-            record["dev"] = self.evaluate(self.trainer.whole(state.params), step.epoch)
-            self.mirror({"step": number, "dev": record["dev"]})
-
-    def _take_stock(
-        self, state: TrainingState, number: int, step: Step, journal: Journal, bar: tqdm
-    ) -> dict[str, Any]:
-        """Logs a record after step `number`, with a probe and dev scores where they are due."""
-        record = journal.record(number, step.epoch, step.rate)
-        # The gap is rounded to tens, since only every tenth step is logged.
-        probe_every = max(_PROBE_EVERY, round(len(self.steps) / _PROBES, -1))
-        if self.trainer.needs_probe and (number % probe_every == 0 or step.ends_epoch):
-            tasks = range(len(self.names))
-            batches = {
-                task: self.streams[ExampleSource(task)].micro_batches(number) for task in tasks
-            }
-            record |= journal.conflict(*self.trainer.probe(state.params, batches, number))
+    def report(state: TrainingState, number: int, step: Step) -> Record:
+        """Logs the steps up to `number`, with a probe, dev scores and a checkpoint where due."""
+        record = log.summarize(number, step)
+        if train_step.needs_probe and (number % probe_every == 0 or step.ends_epoch):
+            tasks = range(len(train_step.names))
+            batches = {task: streams[ExampleSource(task)].micro_batches(number) for task in tasks}
+            record |= log.name_conflicts(*train_step.probe(state.params, batches, number))
         bar.set_postfix({name: f"{loss:.3f}" for name, loss in record["losses"].items()}, False)
         bar.update(number - bar.n)
-        if step.ends_epoch and self.evaluate:
-            record["dev"] = self.evaluate(self.trainer.whole(state.params), step.epoch)
-        self.workspace.log(record)
-        self.mirror(record)
-        self.workspace.save_if_due(number, state)
+        if step.ends_epoch and evaluate:
+            record["dev"] = evaluate(train_step.local_params(state.params), step.epoch)
+        log.append(record)
+        checkpointer.save_if_due(number, state, log.history)
         return record
+
+    with devices.without_compiling(step_bar(done, len(steps), verbose)) as bar:
+        for number, step in enumerate(steps[done:], done + 1):
+            draws = [(source.task, streams[source], batch) for source, batch in step.draws]
+            batches = {task: stream.micro_batches(batch) for task, stream, batch in draws}
+            state, info = train_step(state, batches, number, step.rate)
+            log.add(info, sum(stream.count_tokens(batch) for _, stream, batch in draws))
+            is_due = number % _LOG_EVERY == 0 or step.ends_epoch
+            record = report(state, number, step) if is_due else {}
+            if callback is None:
+                continue
+
+            losses = {train_step.names[task]: float(loss) for task, loss in info.losses.items()}
+            answer = callback(
+                Progress(number, len(steps), step.epoch, losses, record.get("dev"), state.params)
+            )
+            if process.from_first(answer is True or answer is np.True_):
+                # The epoch ends here, so that these weights too may become the best model.
+                if not is_due:
+                    report(state, number, step._replace(ends_epoch=True))
+                elif not step.ends_epoch and evaluate:
+                    record["dev"] = evaluate(train_step.local_params(state.params), step.epoch)
+                    log.send_to_tensorboard({"step": number, "dev": record["dev"]})
+                break
+    return state
+
+
+class MetricsLog:
+    """Averages the steps' figures into records, and writes those as they come.
+
+    The figures stay on the device until a record needs them, so that no step waits for one.
+
+    Args:
+      names: the tasks'.
+      folder: where `metrics.jsonl` grows, if anywhere.
+      tensorboard: what `open_tensorboard` gives.
+    """
+
+    def __init__(self, names: list[str], folder: Path | None = None, tensorboard: Any = None):
+        self._names = names
+        self._folder = folder
+        self._tensorboard = tensorboard
+        self._pending: list[Info] = []
+        self._tokens, self._started = 0, 0.0
+        self.history: list[Record] = []
+
+    def start(self, history: list[Record]) -> None:
+        """Goes back to a checkpoint's `history`, and counts tokens and seconds on from there."""
+        self.history = history
+        last = history[-1] if history else {}
+        self._tokens = last.get("tokens", 0)
+        self._started = time.monotonic() - last.get("seconds", 0)
+        if self._folder:
+            with writing(self._folder):
+                self.save(self._folder)
+        for record in history:
+            self.send_to_tensorboard(record)
+
+    def add(self, info: Info, tokens: int) -> None:
+        self._pending.append(info)
+        self._tokens += tokens
+
+    def summarize(self, number: int, step: Step) -> Record:
+        """Returns the means since the last record, or raises an error if the run has diverged."""
+        infos = jax.device_get(self._pending)
+        self._pending = []
+        losses = {}
+        for task, name in enumerate(self._names):
+            if task_losses := [info.losses[task] for info in infos if task in info.losses]:
+                losses[name] = float(np.mean(task_losses))
+        norm = float(np.mean([info.norm for info in infos]))
+        if not all(map(math.isfinite, [norm, *losses.values()])):
+            raise DvcosError(
+                f"Training diverged by step {number:,}: a loss or its gradient is not a number. "
+                f"Lower `learning_rate` and `head_learning_rate`, or set `clip`."
+            )
+        record = {
+            "step": number,
+            "epoch": step.epoch,
+            "seconds": round(time.monotonic() - self._started, 1),
+            "tokens": self._tokens,
+            "rate": step.rate,
+            "losses": losses,
+            "gradient_norm": norm,
+        }
+        if statistics := [info.statistics for info in infos if info.statistics]:
+            norms, cosines, weights = (np.mean(a, axis=0) for a in zip(*statistics, strict=True))
+            record |= self.name_conflicts(norms, cosines)
+            record["weights"] = dict(zip(self._names, weights.tolist(), strict=True))
+        return record
+
+    def name_conflicts(self, norms: Any, cosines: Any) -> Record:
+        """Returns the norms and cosines of the tasks' gradients as part of a record."""
+        names = self._names
+        pairs: dict[str, dict[str, float]] = {}
+        for i, j in combinations(range(len(names)), 2):
+            pairs.setdefault(names[i], {})[names[j]] = float(cosines[i, j])
+        return {"norms": dict(zip(names, norms.tolist(), strict=True)), "cosines": pairs}
+
+    def append(self, record: Record) -> None:
+        self.history.append(record)
+        if self._folder:
+            with writing(self._folder), (self._folder / _LOG).open("a") as file:
+                file.write(json.dumps(record) + "\n")
+        self.send_to_tensorboard(record)
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / _LOG) as staged:
+            staged.write_text("".join(json.dumps(record) + "\n" for record in self.history))
+
+    def send_to_tensorboard(self, record: Record) -> None:
+        for tag, value in _scalars(record):
+            if self._tensorboard and tag != "step":
+                self._tensorboard.add_scalar(tag, value, record["step"])
+
+
+def open_tensorboard(folder: Folder | None) -> AbstractContextManager[Any]:
+    """Opens a writer for the first process, and gives None elsewhere or without a folder.
+
+    A new file replaces what earlier ones in the folder showed, so a resumed run writes its whole
+    history again.
+    """
+    if folder is None or not process.is_first():
+        return nullcontext()
+    from tensorboardX import SummaryWriter
+
+    try:
+        as_path(folder).mkdir(parents=True, exist_ok=True)
+        return SummaryWriter(str(as_path(folder).absolute()), purge_step=0, flush_secs=10)
+    except OSError as error:
+        raise DvcosError(
+            f"Cannot write in {folder}: {error.strerror}. Give `tensorboard` another folder."
+        ) from error
+
+
+def _scalars(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in record.items():
+        if isinstance(value, Mapping):
+            yield from _scalars(value, f"{prefix}{name}/")
+        elif value is not None:
+            yield prefix + name, value
+
+
+def plot_history(history: list[Record], specs: list[TaskSpec]) -> "Figure":
+    """Draws the records of a run's log, with a panel for each quantity that they hold."""
+    from dvcos_jax.metrics import plots
+
+    losses, scores, weights = ({spec.name: list[Any]() for spec in specs} for _ in range(3))
+    cosines = defaultdict(list)
+    for record in history:
+        for lines, key in ((losses, "losses"), (scores, "dev"), (weights, "weights")):
+            for name, value in record.get(key, {}).items():
+                if value is not None:
+                    lines[name].append((record["step"], value))
+        for name, others in record.get("cosines", {}).items():
+            for other, cosine in others.items():
+                cosines[f"{name} and {other}"].append((record["step"], cosine))
+
+    panels = [(losses, "Training loss", "Loss")]
+    errors = {spec.name: scores.pop(spec.name) for spec in specs if spec.by_error}
+    if any(scores.values()):
+        panels.append((scores, "Dev scores", "Accuracy, F1 or Pearson correlation"))
+    if any(errors.values()):
+        panels.append((errors, "Dev errors", "Mean absolute error"))
+    if cosines:
+        panels.append((cosines, "The tasks' gradients (below 0, they conflict)", "Cosine"))
+    if any(weights.values()):
+        panels.append((weights, "The weights that the surgery gave", "Weight"))
+    figure, axes = plots.panels(len(panels))
+    for panel, (lines, title, quantity) in zip(axes, panels, strict=True):
+        plots.draw_lines(panel, lines)
+        panel.set(title=title, xlabel="Step", ylabel=quantity)
+        if lines is cosines:
+            panel.axhline(0, color="grey", linewidth=0.8)
+    return figure

@@ -1,6 +1,13 @@
-"""The second half of a training step: the surgery, the clipping and the optimiser."""
+"""Which weights train, and the optimiser that moves them: our AdamW, or the user's own.
 
+A run may train only a part of the encoder: its upper layers, or LoRA adapters. It then keeps the
+encoder as its fixed `base`, and that part as a dict by name, such as "layers.4.expand.kernel". The
+optimiser and the checkpoints hold only the dict.
+"""
+
+from collections.abc import Callable, Mapping
 from functools import partial
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import jax
@@ -10,26 +17,136 @@ import optax
 
 from dvcos_jax.bert import Bert
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.settings.fields import Rule
 from dvcos_jax.settings.multitask import Settings
-from dvcos_jax.surgery.transformation import (
-    TaskStatistics,
-    dotted_name,
-    surgery_states,
-    task_statistics,
-)
+from dvcos_jax.surgery.transformation import dotted_name
 
-# FROM multitask.trainable: Which of the encoder's weights train, and how fast: all, the upper
-# layers, or LoRA adapters.
-#
-# A run that trains only a part keeps the encoder as its fixed `base`, and that part as a dict by
-# name, such as "layers.4.expand.kernel". The optimiser and the checkpoints hold only the dict.
-
+_FROZEN_RATE = 1e-3  # the heads' peak rate on a frozen encoder, unless one is set
 _ADAPTED = ("attention.query.kernel", "attention.value.kernel")  # as in Hu et al. 2022
 _LORA_SCALE = 2.0  # the paper's alpha over the rank
+_OPTAX = Rule(
+    lambda x: isinstance(x, optax.GradientTransformation),
+    "an optax optimiser, such as optax.adamw(1e-4), or a function from the steps to one",
+)
+_ADAMW_SETTINGS = (
+    *("learning_rate", "head_learning_rate", "layer_decay"),
+    *("warmup", "decay", "weight_decay"),
+)
 
 
-def parted(bert: Bert, settings: Settings) -> tuple[Any, Bert | None]:
+class Params(NamedTuple):
+    """The weights that are trained."""
+
+    encoder: Any  # a `Bert`, a dict of a part of one, or None if it is frozen
+    heads: tuple[Any, ...]
+
+
+class Optimizer(NamedTuple):
+    """Like an optax optimiser, but it gives the new weights themselves, and is told the rate.
+
+    `step(params, state, grads, rate, losses)` returns the new `params` and `state`. `rate` is a
+    share of the peak rates. The tasks' weighted `losses` may be None unless it `reads_losses`.
+    """
+
+    init: Callable[[Params], Any]
+    step: Callable[..., tuple[Any, Any]]
+    reads_losses: bool = False
+
+
+def default_optimizer(settings: Settings) -> Optimizer:
+    return hold_idle_heads(adamw(settings))
+
+
+def adamw(settings: Settings) -> Optimizer:
+    """Moves each weight to `p - peak * rate * (adam(g) + weight_decay * p)`.
+
+    Only matrices decay. The heads have their own peak rate, and with `layer_decay` each layer does.
+    """
+    adam = optax.scale_by_adam(eps=1e-6)
+    decay = optax.add_decayed_weights(
+        settings.weight_decay, mask=partial(jax.tree.map, lambda p: p.ndim > 1)
+    )
+    usual_head_rate = _FROZEN_RATE if settings.frozen else settings.learning_rate
+
+    def step(params: Params, state: Any, grads: Params, rate: float, _: Any) -> tuple[Any, Any]:
+        directions, state = adam.update(grads, state)
+        # The decay keeps no arrays, so its state is made here and stays out of the checkpoints.
+        directions, _ = decay.update(directions, decay.init(params), params)
+        factors = rate_factors(params.encoder, settings.layer_decay)
+        peaks = Params(
+            jax.tree.map(lambda factor: factor * settings.learning_rate, factors),
+            jax.tree.map(lambda _: settings.head_learning_rate or usual_head_rate, params.heads),
+        )
+        moved = jax.tree.map(lambda p, peak, d: p - peak * rate * d, params, peaks, directions)
+        return moved, state
+
+    return Optimizer(adam.init, step)
+
+
+def hold_idle_heads(adam: Optimizer) -> Optimizer:
+    """Leaves a head and its moments as they are in a step where its gradient is all zeros.
+
+    While a head waits for its task's turn, its momentum would carry it off, and its second moment
+    would fade, so that its next steps would be several times too long.
+    """
+
+    def step(params: Params, state: Any, grads: Params, *rest: Any) -> tuple[Any, Any]:
+        def unless_idle(new: Params, old: Params) -> Params:
+            heads = []
+            for after, before, grad in zip(new.heads, old.heads, grads.heads, strict=True):
+                took_part = jnp.array([g.any() for g in jax.tree.leaves(grad)]).any()
+                heads.append(jax.tree.map(partial(jnp.where, took_part), after, before))
+            return new._replace(heads=tuple(heads))
+
+        moved, new = adam.step(params, state, grads, *rest)
+        moved = unless_idle(moved, params)
+        mu, nu = unless_idle(new.mu, state.mu), unless_idle(new.nu, state.nu)
+        return moved, new._replace(mu=mu, nu=nu)
+
+    return adam._replace(step=step)
+
+
+def check_optimizer(optimizer: Any, changes: Mapping[str, Any]) -> None:
+    """Checks the user's optimiser, if there is one, against their `changes` to the settings."""
+    if optimizer is None:
+        return
+    if not callable(optimizer):
+        _OPTAX.check("optimizer", optimizer)
+    if unused := [f"`{name}`" for name in _ADAMW_SETTINGS if name in changes]:
+        raise DvcosError(
+            f"Your `optimizer` replaces our AdamW, so nothing would read {', '.join(unused)}. Give "
+            f"the optimiser its own rate and decay."
+        )
+
+
+def from_optax(optimizer: Any, steps: int) -> Optimizer:
+    """Wraps the user's optax optimiser, or their function from the number of `steps` to one."""
+    optimizer = optimizer(steps) if callable(optimizer) else optimizer
+    _OPTAX.check("optimizer", optimizer)
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    def init(params: Params) -> Any:
+        # Its state may hold the weights themselves, and no array can be donated twice.
+        return jax.tree.map(jnp.array, optimizer.init(params))
+
+    def step(params: Params, state: Any, grads: Params, _: float, losses: Any) -> tuple[Any, Any]:
+        updates, state = optimizer.update(grads, state, params, value=jnp.array(losses).sum())
+        return optax.apply_updates(params, updates), state
+
+    return Optimizer(init, step, reads_losses=True)
+
+
+def describe_state(optimizer: Optimizer, params: Params) -> str:
+    """Hashes the shapes of an optimiser's state, since a checkpoint can only fill the same one."""
+    state = jax.eval_shape(optimizer.init, params)
+    shapes = [(jax.tree_util.keystr(at), a.shape) for at, a in jax.tree.leaves_with_path(state)]
+    return sha256(ascii(shapes).encode()).hexdigest()[:16]
+
+
+def split_trainable(bert: Bert, settings: Settings) -> tuple[Any, Bert | None]:
     """Returns the weights to train, and the base if those are not the whole encoder."""
+    if settings.frozen:
+        return None, bert
     if not (settings.frozen_layers or settings.lora_rank):
         return bert, None
     layers, rank = bert.config.num_hidden_layers, settings.lora_rank
@@ -54,7 +171,7 @@ def parted(bert: Bert, settings: Settings) -> tuple[Any, Bert | None]:
     return trained, bert
 
 
-def joined(trained: Any, base: Bert | None) -> Any:
+def merge_trainable(trained: Any, base: Bert | None) -> Any:
     """Returns the whole encoder. An adapter is merged into its matrix, as `W + 2 down up`."""
     if base is None:
         return trained
@@ -83,136 +200,3 @@ def _depth(name: str, layers: int) -> int:
     if part == "layers":
         return 1 + int(rest.partition(".")[0])
     return layers if part == "pooler" else 0
-
-
-# FROM multitask.updates:
-
-ADAM = optax.scale_by_adam(eps=1e-6)
-_FROZEN_RATE = 1e-3  # the heads' peak rate on a frozen encoder, unless one is set
-
-
-class Params(NamedTuple):
-    """The weights that are trained."""
-
-    encoder: Any  # a `Bert`, a part of one as `trainable` describes, or None if it is frozen
-    heads: tuple[Any, ...]
-
-
-class TrainingState(NamedTuple):
-    """What one step hands to the next. A checkpoint holds its leaves in order, with no names."""
-
-    params: Params
-    optimizer: Any
-    surgery: Any
-    revisited_losses: jax.Array | None = None  # of the last batches after their step, for FAMO
-
-
-def update(
-    settings: Settings,
-    optimizer: Any,
-    surgery: Any,
-    state: TrainingState,
-    stack: Params,
-    rate: float,
-    losses: list[jax.Array] | None = None,
-) -> tuple[TrainingState, Params, jax.Array, TaskStatistics | None]:
-    """Combines the tasks' gradients into `g`, clips it, and moves the weights.
-
-    Args:
-      settings: `clip`, and those of our AdamW.
-      optimizer: the user's own, or None for that AdamW.
-      surgery: the transformation that makes one `g` of the tasks' gradients, or None.
-      state: the state before the step.
-      stack: the gradients, on a first axis that has a slot for each task, or one for their sum.
-      rate: this step's share of the peak rates.
-      losses: the tasks' weighted losses, for a surgery or an optimiser that reads them.
-
-    Returns:
-      The new state; the stack, zeroed for the next step; the norm of `g` before clipping; and the
-      surgery's statistics, if it has any.
-    """
-    grads = jax.tree.map(lambda g: g[0], stack)
-    statistics = None
-    if count_slots(stack) > 1:
-        extra = {"losses": jnp.array(losses), "revisited_losses": state.revisited_losses}
-        with jax.numpy_dtype_promotion("standard"):
-            combined, surgery_state = surgery.update(stack, state.surgery, state.params, **extra)
-        _check_combined(combined, grads)
-        grads, state = combined, state._replace(surgery=surgery_state)
-        if found := surgery_states(surgery_state):
-            statistics = task_statistics(found[0])
-
-    norm = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(grads)))
-    if settings.clip:
-        # optax's `clip_by_global_norm` divides by the norm and then multiplies, which rounds
-        # differently. With it, a released checkpoint would resume to other weights.
-        shrink = settings.clip / jnp.maximum(norm, settings.clip)
-        grads = jax.tree.map(lambda g: g * shrink, grads)
-
-    with jax.numpy_dtype_promotion("standard"):  # Adam raises floats to integer powers.
-        if optimizer is None:
-            params, kept = _adamw(settings, state, grads, rate)
-        else:
-            value = jnp.array(losses).sum()
-            changes, kept = optimizer.update(grads, state.optimizer, state.params, value=value)
-            params = optax.apply_updates(state.params, changes)
-    state = state._replace(params=params, optimizer=kept)
-    return state, jax.tree.map(jnp.zeros_like, stack), norm, statistics
-
-
-def _adamw(settings: Settings, state: TrainingState, grads: Params, rate: float) -> tuple[Any, Any]:
-    """Returns the weights `p - peak * rate * (adam(g) + weight_decay * p)`, and Adam's state."""
-    params = state.params
-    directions, adam_state = ADAM.update(grads, state.optimizer)
-    # The decay keeps no arrays, so its state is made here and stays out of the checkpoints.
-    decay = optax.add_decayed_weights(settings.weight_decay, mask=_which_decay)
-    directions, _ = decay.update(directions, decay.init(params), params)
-
-    factors = rate_factors(params.encoder, settings.layer_decay)
-    peaks = Params(
-        jax.tree.map(lambda factor: factor * settings.learning_rate, factors),
-        jax.tree.map(lambda _: _peak_rate_of_heads(settings), params.heads),
-    )
-    moved = jax.tree.map(lambda p, peak, d: p - peak * rate * d, params, peaks, directions)
-    if settings.schedule == "sequential" or settings.edition >= 3:
-        # While a head waits for its task's turn, its momentum would carry it off, and its second
-        # moment would fade, so that its next steps would be several times too long.
-        moved = _unless_idle(moved, params, grads)
-        adam_state = adam_state._replace(
-            mu=_unless_idle(adam_state.mu, state.optimizer.mu, grads),
-            nu=_unless_idle(adam_state.nu, state.optimizer.nu, grads),
-        )
-    return moved, adam_state
-
-
-def _unless_idle(new: Params, old: Params, grads: Params) -> Params:
-    """Returns `new`, but with the `old` values for each head whose gradient is all zeros."""
-    heads = []
-    for after, before, grad in zip(new.heads, old.heads, grads.heads, strict=True):
-        took_part = jnp.array([g.any() for g in jax.tree.leaves(grad)]).any()
-        heads.append(jax.tree.map(partial(jnp.where, took_part), after, before))
-    return new._replace(heads=tuple(heads))
-
-
-def _check_combined(combined: Any, like: Params) -> None:
-    if list(map(jnp.shape, jax.tree.leaves(combined))) != [g.shape for g in jax.tree.leaves(like)]:
-        raise DvcosError(
-            "The `surgery` must take gradients that are stacked by task to updates of the "
-            "parameters' own shapes. Start its chain with a method such as pcgrad."
-        )
-
-
-def count_slots(stack: Params) -> int:
-    """Returns the length of the first axis of a stack of gradients."""
-    return len(jax.tree.leaves(stack)[0])
-
-
-def _which_decay(params: Params) -> Params:
-    """Marks the matrices. Biases and scales do not decay."""
-    return jax.tree.map(lambda p: p.ndim > 1, params)
-
-
-def _peak_rate_of_heads(settings: Settings) -> float:
-    if settings.head_learning_rate:
-        return settings.head_learning_rate
-    return _FROZEN_RATE if settings.frozen else settings.learning_rate

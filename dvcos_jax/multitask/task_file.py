@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.columns import FORMATS, QUOTES, Layout
-from dvcos_jax.data.examples import ANY_SCORE, GroupedExamples, read_grouped_examples
+from dvcos_jax.data.examples import ANY_SCORE, read_grouped_examples
 from dvcos_jax.data.files import File
+from dvcos_jax.data.labels import distinct_labels
 from dvcos_jax.data.tables import as_text
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
-from dvcos_jax.multitask.checks import check_options, naming
-from dvcos_jax.multitask.tasks import SCORED, Task, all_labels, layout_for
+from dvcos_jax.multitask.checks import check_options, prefix_errors
+from dvcos_jax.multitask.tasks import SCORED, FileTask, Task, layout_for
 from dvcos_jax.settings.fields import LABELS, Rule, one_of
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
 
@@ -60,13 +61,13 @@ def read_task_file(path: Path) -> TaskFile:
     Every key is checked before any example is read. Paths start at the file's folder.
     """
     document = _parse(path)
-    with naming(str(path)):
+    with prefix_errors(str(path)):
         _check_keys(document, ("preset", "settings", "tasks"))
         one_of(*PRESETS).or_else(None).check("preset", document.get("preset"))
         tables = document.get("tasks")
         if not tables or not isinstance(tables, dict):
             raise DvcosError("there is no task. Start each with a line such as [tasks.mood].")
-    with naming(f"{path}, [settings]"):
+    with prefix_errors(f"{path}, [settings]"):
         settings = document.get("settings", {})
         _check_keys(settings, vars(Settings()))
         settings = {name: None if value == "none" else value for name, value in settings.items()}
@@ -76,11 +77,11 @@ def read_task_file(path: Path) -> TaskFile:
             if beside.is_dir():
                 settings["encoder"] = str(beside)
     for name, table in tables.items():
-        with naming(f"{path}, [tasks.{name}]"):
+        with prefix_errors(f"{path}, [tasks.{name}]"):
             _check_task(name, table)
     tasks = []
     for name, table in tables.items():
-        with naming(f"{path}, [tasks.{name}]"):
+        with prefix_errors(f"{path}, [tasks.{name}]"):
             tasks.append(_read_task(name, table, path.parent))
     return TaskFile(tasks, document.get("preset"), settings)
 
@@ -132,38 +133,27 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
     if "benchmark" in table:
         return replace(*benchmark_tasks(table["benchmark"]), name=name, **options)
     kind = table["kind"]
-    layout = _layout_of(table)
+    layout = _make_layout(table)
     scores = options.get("range", ANY_SCORE) if kind in SCORED else None
-    train, columns, groups = _read_file(folder, table["train"], layout, scores, None)
+    paths = {split: str(folder / Path(table[split]).expanduser()) for split in _only(table, _FILES)}
+    train, columns, groups = read_grouped_examples(paths.pop("train"), layout, scores)
     layout = replace(layout, remembered=columns, group=None)
-    classes = None if scores else list(dict.fromkeys(all_labels(kind, train.labels)))
-    for split, file in _only(table, _FILES[1:]).items():
-        options[split] = _read_file(folder, file, layout, scores, classes).examples
-    return Task(name, kind, train, **options, groups=groups, _columns=columns)
+    classes = None if scores else distinct_labels(train.labels)
+    for split, path in paths.items():
+        options[split] = read_grouped_examples(path, layout, scores, classes).examples
+    return FileTask(name, kind, train, **options, groups=groups, columns=columns)
 
 
-def _read_file(
-    folder: Path, file: str, layout: Layout, scores: Any, classes: list[Any] | None
-) -> GroupedExamples:
-    try:
-        return read_grouped_examples(str(folder / Path(file).expanduser()), layout, scores, classes)
-    except DvcosError as error:
-        message = str(error)
-        if " --" in message:  # The readers' advice names flags of the command line.
-            message += ' Here a flag is a key of the task, as in label = "stars" or header = false.'
-        raise DvcosError(message) from error
-
-
-def _layout_of(table: dict[str, Any]) -> Layout:
+def _make_layout(table: dict[str, Any]) -> Layout:
     """Returns how the task's files are laid out. A lone value stands for a list of one."""
-    given = _only(table, _LAYOUT)
-    if isinstance(given.get("text"), str):
-        given["text"] = [given["text"]]
-    marks = given.get("missing_label", [])
+    options = _only(table, _LAYOUT)
+    if isinstance(options.get("text"), str):
+        options["text"] = [options["text"]]
+    marks = options.get("missing_label", [])
     if not isinstance(marks, list):
         marks = [marks]
-    given["missing_label"] = list(map(as_text, marks))
-    return layout_for(table["kind"], **given)
+    options["missing_label"] = list(map(as_text, marks))
+    return layout_for(table["kind"], **options)
 
 
 def _only(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
-from typing import Any, ClassVar
+from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.settings.fields import (
@@ -16,23 +16,46 @@ from dvcos_jax.settings.fields import (
     setting,
     whole,
 )
+from dvcos_jax.surgery import METHODS
 
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _LORA_RATE_FACTOR = 10  # on a preset's rate, which is meant for whole matrices
 PAIRS = one_of("ordered", "joint", "towers", "report")  # the ways in which a task reads its pairs
 # "sum" is the plain sum. Each other name is that of a factory in `dvcos_jax.surgery`.
-SURGERIES = (
-    *("sum", "pcgrad", "mgda", "cagrad", "upgrad", "aligned_mtl", "config", "dual_proj"),
-    *("fair_grad", "grad_drop", "grad_vac", "imtl_g", "nash_mtl", "random_weights"),
-    *("uncertainty", "famo", "dwa", "grad_norm"),
+SURGERIES = ("sum", *METHODS)
+# Released checkpoints and models hold exactly these settings. Never add a name here.
+FORMAT_1_SETTINGS = (
+    "encoder",
+    "frozen",
+    "pooling",
+    "pairs",
+    "cosine",
+    "max_length",
+    "dropout",
+    "encoder_dropout",
+    "schedule",
+    "surgery",
+    "epochs",
+    "steps",
+    "max_examples",
+    "first_epochs",
+    "batch_size",
+    "micro_batch_tokens",
+    "learning_rate",
+    "head_learning_rate",
+    "warmup",
+    "decay",
+    "weight_decay",
+    "clip",
+    "dtype",
+    "remat",
+    "seed",
 )
 
 
 @dataclass(frozen=True)
 class Settings:
     """All that the weights depend on, beside the tasks. The defaults are the preset `cpu`."""
-
-    edition: ClassVar[int] = 3  # of the trainer's rules; see `multitask.editions`
 
     encoder: str = setting(
         SMALL_ENCODER,

@@ -19,7 +19,8 @@ from dvcos_jax.bert.config import config_json
 from dvcos_jax.bert.model import fastest_dtype
 from dvcos_jax.multitask.batches import Stream
 from dvcos_jax.multitask.heads import make_head
-from dvcos_jax.multitask.step import Params, TaskLoss, Trainer, batch_loss
+from dvcos_jax.multitask.optimizer import Params
+from dvcos_jax.multitask.step import TaskLoss, TrainStep, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import Settings, settings_from
 
@@ -70,25 +71,25 @@ def stacked_gradients(config: BertConfig) -> np.ndarray:
     They are computed in float32 with no dropout, so that layouts of devices can be compared.
     """
     config = replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
-    trainer = Trainer([TaskLoss(_SPEC)] * _TASKS, _SETTINGS)
+    train_step = TrainStep([TaskLoss(_SPEC)] * _TASKS, _SETTINGS)
     stream = _random_stream(config, 8)
-    params = trainer.start(_random_params(config, "float32", dropout=0)).params
+    params = train_step.init(_random_params(config, "float32", dropout=0)).params
     batches = {task: stream.micro_batches(task) for task in range(_TASKS)}
     with jax.default_matmul_precision("highest"):
-        trainer._accumulate(params, batches, 0, _TASKS)
-    return np.hstack([np.asarray(g).reshape(_TASKS, -1) for g in jax.tree.leaves(trainer._stack)])
+        train_step.accumulate(params, batches, 0, _TASKS)
+    return np.hstack([np.asarray(g).reshape(_TASKS, -1) for g in jax.tree.leaves(train_step.stack)])
 
 
 def _our_step(config: BertConfig, dtype: str, surgery: str) -> Step:
     """Makes our step, with the given surgery."""
-    trainer = Trainer([TaskLoss(_SPEC)] * _TASKS, replace(_SETTINGS, surgery=surgery))
-    state = trainer.start(_random_params(config, dtype))
+    train_step = TrainStep([TaskLoss(_SPEC)] * _TASKS, replace(_SETTINGS, surgery=surgery))
+    state = train_step.init(_random_params(config, dtype))
     stream = _random_stream(config, _LENGTH)
 
     def step(number: int) -> Any:
         nonlocal state
         batches = {task: stream.micro_batches(number + task) for task in range(_TASKS)}
-        state, info = trainer.step(state, batches, number, 1.0)
+        state, info = train_step(state, batches, number, 1.0)
         return info.norm
 
     return step

@@ -17,11 +17,11 @@ import jax
 import numpy as np
 
 from dvcos_jax.bert import Bert, Sequences
-from dvcos_jax.bert.pretrained import open_for_run
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.common.files import replacing
 from dvcos_jax.data.examples import Examples
-from dvcos_jax.multitask import Task, batches, train
-from dvcos_jax.multitask.checks import sample_of
+from dvcos_jax.multitask import Task, inputs, train
+from dvcos_jax.multitask.run import sample_examples, with_encoder_defaults
 from dvcos_jax.runtime.run_record import digest
 from dvcos_jax.settings.multitask import settings_from
 from experiments.shared.options import is_quick
@@ -37,7 +37,7 @@ def sampled(task: Task, sizes: Mapping[str, int]) -> Task:
         given = getattr(task, part)
         size = _QUICK_EXAMPLES if is_quick() else sizes.get(f"{task.name} {part}")
         if given and size:
-            changes[part] = sample_of(Examples(*given), size)
+            changes[part] = sample_examples(Examples(*given), size)
     return replace(task, **changes)
 
 
@@ -62,7 +62,9 @@ def run_once(
         if (given := getattr(task, part))
     }
     options = [(task.kind, task.weight, task.range, task.pairs) for task in tasks]
-    chosen, encoder = open_for_run(settings_from(preset, settings), settings)
+    usual = settings_from(preset, settings)
+    encoder = open_encoder(usual.encoder, for_heads=True)
+    chosen = with_encoder_defaults(usual, settings, encoder)
     weights = encoder.digest()
     del encoder  # The run opens its own.
     asked = {
@@ -79,7 +81,7 @@ def run_once(
         if out:
             shutil.rmtree(out)
         # An undefined correlation is None.
-        scores = {n: found[model._task(n).spec.metric] or 0.0 for n, found in model.scores.items()}
+        scores = {n: found[model.spec(n).metric] or 0.0 for n, found in model.scores.items()}
         return {
             **scores,
             "mean": mean(scores.values()),
@@ -116,7 +118,7 @@ def caching(folder: Path) -> Iterator[None]:
     The library has no cache, since a user trains once. So this replaces its `embed_sequences`, for
     the whole process, until the block ends. Copies of a text in one call are embedded once.
     """
-    embed = batches.embed_sequences
+    embed = inputs.embed_sequences
 
     def cached(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
         encoder = _digest(f"{bert.config} {bert.dtype.name} {pooling}", jax.tree.leaves(bert))
@@ -132,7 +134,7 @@ def caching(folder: Path) -> Iterator[None]:
             parts.append(np.load(path))
         return np.concatenate(parts)[places]
 
-    with patch.object(batches, "embed_sequences", cached):
+    with patch.object(inputs, "embed_sequences", cached):
         yield
 
 

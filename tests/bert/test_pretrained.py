@@ -10,9 +10,10 @@ import pytest
 
 from dvcos_jax import DvcosError
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
-from dvcos_jax.bert.pretrained import open_encoder, open_for_run
+from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier import pretrained
 from dvcos_jax.data.seen import Seen
+from dvcos_jax.multitask.run import copy_encoder, with_encoder_defaults
 from dvcos_jax.settings.multitask import settings_from
 
 THAI = ["วันนี้อากาศดี", "ฉันชอบแมว!!! 555", "ok ร้านนี้ปิดแล้ว"]
@@ -35,8 +36,9 @@ def for_run(source, preset="cpu", **changes):
     """Returns a multitask run's pooling and its tokenizer."""
     named = {"encoder": "a Bert" if isinstance(source, Bert) else source}
     settings = settings_from(preset, changes | named)
-    settings, encoder = open_for_run(settings, changes | {"encoder": source})
-    return settings.pooling, open_encoder(settings, encoder)[1]
+    encoder = open_encoder(source, for_heads=True)
+    settings = with_encoder_defaults(settings, changes | {"encoder": source}, encoder)
+    return settings.pooling, copy_encoder(encoder, settings)[1]
 
 
 def readings(source):

@@ -6,7 +6,7 @@ from seqeval.metrics import classification_report
 from seqeval.scheme import BILOU
 
 from dvcos_jax.data.word_tags import scheme_of
-from dvcos_jax.multitask.heads import entity_scores
+from dvcos_jax.multitask.evaluate import entity_scores
 
 TYPES = ("LOC", "PER", "WORK_OF-ART")
 

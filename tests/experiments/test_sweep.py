@@ -7,7 +7,7 @@ import pytest
 from dvcos_jax import DocClassifier, DvcosError, compare
 from dvcos_jax.bert import Bert
 from dvcos_jax.multitask import Task
-from dvcos_jax.multitask.batches import ExampleSource, plan
+from dvcos_jax.multitask.batches import ExampleSource, plan_steps
 from dvcos_jax.runtime.run_record import recorded
 from dvcos_jax.settings.multitask import settings_from
 from experiments import sweep
@@ -16,7 +16,7 @@ from experiments.shared import multitask_runs
 
 def examples_drawn(changes):
     settings = settings_from("cpu", changes)
-    steps = plan({ExampleSource(0): 640, ExampleSource(1): 1280}, settings)
+    steps = plan_steps({ExampleSource(0): 640, ExampleSource(1): 1280}, settings)
     return settings.batch_size * sum(len(step.draws) for step in steps)
 
 

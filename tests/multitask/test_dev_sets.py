@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.checks import check_tasks, with_dev_sets
+from dvcos_jax.multitask.checks import check_tasks, split_dev_sets
 
 pytestmark = pytest.mark.filterwarnings("ignore:Task .*has no `dev`, so")
 
@@ -25,7 +25,7 @@ def labelled(start, end):
 
 
 def split(*tasks, inherited=None):
-    return with_dev_sets(check_tasks(tasks, "joint"), inherited or Seen())[0]
+    return split_dev_sets(check_tasks(tasks, "joint"), inherited or Seen())[0]
 
 
 def test_a_held_out_tenth_keeps_copies_and_mirrored_pairs_together():
@@ -124,7 +124,7 @@ def test_a_training_set_keeps_its_score_and_chooses_nothing(flat_bert):
     rows = ["cats a", "dogs a", "cats b", "b"], [["cat"], ["dog"], ["cat"], []]
     task = Task("t", "multilabel", rows, rows)
     model = train([task], encoder=flat_bert, frozen=True, epochs=3, head_learning_rate=3.0)
-    spec, scores = model._task("t").spec, model.scores["t"]
+    spec, scores = model.specs["t"], model.scores["t"]
     assert (spec.temperature, spec.threshold) == (1, 0.5)
     assert (scores["protocol"], scores["epoch"]) == ("training set", 3)
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from dvcos_jax import DvcosError, load
+from dvcos_jax.migrations.multitask import EDITION_KEYS
 from dvcos_jax.multitask import Task
-from dvcos_jax.multitask import model as saved
-from dvcos_jax.multitask.checkpoints import FORMAT_1_SETTINGS, Workspace, identity
 from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.run import run_identity
+from dvcos_jax.runtime.checkpoints import Checkpointing, open_run
 from dvcos_jax.settings.fields import setting, whole
-from dvcos_jax.settings.multitask import Settings
+from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
 
 SAVED = Path(__file__).parents[1] / "saved"
 TEXTS = ["A good film", "a good story", "a bad film", "a bad story"]
@@ -31,7 +32,12 @@ def identity_with(**changes):
     released = {"surgery": "pcgrad", "schedule": "interleaved", "steps": 20, "epochs": 1}
     released["pairs"] = "towers"
     settings = LaterSettings(encoder="encoder", **released, **changes)
-    return identity(check_tasks(tasks, settings.pairs, 2), settings)
+    return run_identity(check_tasks(tasks, settings.pairs), settings)
+
+
+def resume(run, identity):
+    with open_run(Checkpointing(run.parent), "", identity, ignore=EDITION_KEYS):
+        assert list(run.glob("step-*"))
 
 
 @pytest.fixture(params=["format-1", "format-2"])
@@ -41,28 +47,29 @@ def released(request):
 
 @pytest.fixture
 def run(released, tmp_path):
-    return shutil.copytree(released / "cut-multitask" / "unfinished-run", tmp_path / "run")
+    run = released / "cut-multitask" / "unfinished-run"
+    return shutil.copytree(run, tmp_path / run.name)
 
 
 @pytest.fixture
 def later_release(monkeypatch):
-    monkeypatch.setattr(saved, "Settings", LaterSettings)
+    monkeypatch.setattr("dvcos_jax.multitask.model.Settings", LaterSettings)
     monkeypatch.setattr("dvcos_jax.settings.multitask.Settings", LaterSettings)
 
 
 def test_a_released_checkpoint_resumes_at_the_default(run):
-    Workspace(run, identity_with(), 1, 1, restart=False)
+    resume(run, identity_with())
 
 
 @pytest.mark.parametrize("other", [5, None])
 def test_another_value_is_refused_in_either_direction(run, other):
     with pytest.raises(DvcosError, match=r"differs in its patience\."):
-        Workspace(run, identity_with(patience=other), 1, 1, restart=False)
+        resume(run, identity_with(patience=other))
 
     (run / "run.json").write_text(json.dumps(identity_with(patience=other)))
-    Workspace(run, identity_with(patience=other), 1, 1, restart=False)
+    resume(run, identity_with(patience=other))
     with pytest.raises(DvcosError, match=r"differs in its patience\."):
-        Workspace(run, identity_with(), 1, 1, restart=False)
+        resume(run, identity_with())
 
 
 def test_a_released_model_opens_and_is_saved_again_as_it_was(released, later_release, tmp_path):

@@ -48,7 +48,7 @@ def test_columns_are_named_by_keys(read):
         (TASK + 'dev = "gone.csv"', "no file .*gone.csv"),
         (TASK + "range = [0, 4]", "near.csv, line 3: the score 4.5 is outside.*0 to 4"),
         (TASK + 'text = "sentence1"', "A pair has two texts"),
-        (TASK + 'dev = "odd.csv"', "odd.csv.*two columns.*a flag is a key"),
+        (TASK + 'dev = "odd.csv"', "odd.csv.*two columns.*Name each with `text`"),
         (TASK.replace("scored_pairs", "sts"), "`kind` must be one of"),
         ('[tasks.a]\nkind = "classification"', "no examples"),
         ('[tasks.a]\nbenchmark = "imdb"', "`benchmark` must be one of"),

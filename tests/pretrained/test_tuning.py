@@ -17,7 +17,8 @@ from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier.pretrained import encode
 from dvcos_jax.multitask import fine_tune
 from dvcos_jax.multitask.batches import Stream
-from dvcos_jax.multitask.step import Params, TaskLoss, Trainer, batch_loss
+from dvcos_jax.multitask.optimizer import Params
+from dvcos_jax.multitask.step import TaskLoss, TrainStep, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import checkpoints
 from dvcos_jax.settings.multitask import Settings
@@ -32,7 +33,9 @@ def test_the_loss_is_a_weighted_cross_entropy_in_which_tags_share_the_truth():
     logits = np.float32([[0.3, -1, 2], [1, 0, 0.5]])
     truth = np.array([[0.5, 0, 0.5], [0, 1, 0]])
     expected = -(truth * special.log_softmax(logits, axis=1)).sum(axis=1) * [2, 0.5]
-    found = jax.vmap(fine_tune.shared_loss)(logits, fine_tune._targets(members, np.array([2, 0.5])))
+    found = jax.vmap(fine_tune.shared_loss)(
+        logits, fine_tune._pack_targets(members, np.array([2, 0.5]))
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
@@ -49,7 +52,7 @@ def test_a_step_reads_the_positions_that_the_whole_table_gives():
     objective = TaskLoss(spec, loss=optax.softmax_cross_entropy_with_integer_labels)
     expected = jax.jit(lambda b, h: batch_loss(objective, "mean", b, h, batch, jax.random.key(0)))
     expected = expected(bert, head)
-    found = Trainer([objective], Settings())._accumulate(Params(bert, (head,)), {0: [batch]}, 1, 1)
+    found = TrainStep([objective], Settings()).accumulate(Params(bert, (head,)), {0: [batch]}, 1, 1)
     np.testing.assert_allclose(found[0], expected, rtol=1e-5)
 
 
@@ -60,8 +63,8 @@ def test_tuning_learns_and_moves_only_the_words_that_it_reads(flat_bert, pets, m
     before = np.array(words_of(encoder.bert))
     is_dog = np.array(rows.labels) == "dogs"
     members = sparse.csr_array(np.float32(np.stack([~is_dog, is_dog], axis=1)))
-    tuner = fine_tune.Tuner(encoder, [*rows.texts[:-1], "z"], members, np.ones(40), 0)
-    tuned = tuner.tuned(np.arange(39), None, 5, False)
+    tuner = fine_tune.FineTuner(encoder, [*rows.texts[:-1], "z"], members, np.ones(40), 0)
+    tuned = tuner.fine_tune(np.arange(39), checkpoints.Checkpointing(), False)
 
     def separation(encoder):
         vectors = encoder.vectors(encoder.sequences(pets(40, 1).texts))

@@ -44,7 +44,7 @@ def test_a_saved_model_gives_its_recorded_outputs(version):
 
 def test_the_reports_head_for_scores_keeps_its_stored_names_and_shapes():
     """At half a megabyte whatever the encoder, it is too large for the saved model."""
-    stored = saved._named(DifferenceHead(4, 0.1, True, nnx.Rngs(0)), 0)
+    stored = saved._head_arrays(DifferenceHead(4, 0.1, True, nnx.Rngs(0)), 0)
     assert {name: array.shape for name, array in stored.items()} == {
         "head/0/first.kernel": (5, 512),
         "head/0/first.bias": (512,),

@@ -1,9 +1,10 @@
-"""A researcher's own optimiser, callback, encoder and surgery, and training part of the encoder."""
+"""AdamW, training part of the encoder, and a researcher's own optimiser, callback and surgery."""
 
 import struct
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -13,7 +14,9 @@ from dvcos_jax import DvcosError, load, surgery
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.multitask import train
-from dvcos_jax.multitask.optimizer import rate_factors
+from dvcos_jax.multitask.optimizer import Params, default_optimizer, rate_factors
+from dvcos_jax.multitask.step import TrainingState, apply_gradients
+from dvcos_jax.settings.multitask import settings_from
 
 slow = pytest.mark.slow
 
@@ -189,3 +192,26 @@ def test_a_bert_of_unknown_origin_needs_its_tokenizer(tasks, flat_bert):
         train(
             tasks, encoder=bert, tokenizer=BertTokenizer.from_pretrained(flat_bert), frozen_layers=1
         )
+
+
+@pytest.mark.parametrize("schedule", ["annealed", "sequential"])
+def test_a_waiting_head_stands_still_and_keeps_its_moments(schedule):
+    settings = settings_from("cpu", {"schedule": schedule, "frozen": True, "clip": None})
+    params = Params(None, (jnp.ones((2, 2)), jnp.ones((2, 2))))
+    adamw = default_optimizer(settings)
+    step = jax.jit(partial(apply_gradients, None, None, adamw))
+
+    def trained(state, task, steps):
+        gradient = jnp.array([[[3.0, 0.0], [0.0, 0.0]]])
+        stack = Params(None, tuple(gradient * float(task == head) for head in (0, 1)))
+        for _ in range(steps):
+            state, *_ = step(state, stack, 1.0)
+        return state
+
+    state = trained(trained(TrainingState(params, adamw.init(params), None), 0, 1), 1, 50)
+    # One step of AdamW moves a weight by the rate, and decays them all by the rate times 0.01.
+    once = [[1 - 1e-3 - 1e-5, 1 - 1e-5], [1 - 1e-5, 1 - 1e-5]]
+    np.testing.assert_allclose(state.params.heads[0], once, atol=1e-6)
+    np.testing.assert_allclose(state.optimizer.mu.heads[0][0, 0], 0.1 * 3, rtol=1e-4)
+    np.testing.assert_allclose(state.optimizer.nu.heads[0][0, 0], 0.001 * 9, rtol=1e-4)
+    assert state.params.heads[1][0, 0] < 0.97

@@ -10,13 +10,13 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from dvcos_jax import surgery
-from dvcos_jax.bert.pretrained import precision
-from dvcos_jax.multitask.batches import tokenize
-from dvcos_jax.multitask.checks import check_tasks, take
-from dvcos_jax.multitask.evaluate import targets_of
-from dvcos_jax.multitask.heads import outputs_of, usual_loss
-from dvcos_jax.multitask.step import TaskLoss, Trainer
-from dvcos_jax.multitask.trainer import prepare
+from dvcos_jax.bert.model import fastest_dtype
+from dvcos_jax.bert.pretrained import open_encoder
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.heads import apply_head, default_loss
+from dvcos_jax.multitask.inputs import encode_targets, tokenize
+from dvcos_jax.multitask.run import init_model, load_data
+from dvcos_jax.multitask.step import TaskLoss, TrainStep
 from dvcos_jax.settings.multitask import settings_from
 
 WEIGHTS = [2.0, 0.5]
@@ -26,9 +26,14 @@ CHANGES |= {"learning_rate": 0.01, "head_learning_rate": 0.01, "weight_decay": 0
 
 def start(tasks, flat_bert, **changes):
     settings = settings_from("cpu", CHANGES | {"encoder": flat_bert} | changes)
-    run, params = prepare(check_tasks(tasks[::2], settings.pairs), settings, False)
+    tasks = check_tasks(tasks[::2], settings.pairs)
+    params, backbone = init_model(tasks, settings, open_encoder(flat_bert, for_heads=True))
+    streams, _, _ = load_data(tasks, settings, params, backbone)
+    run = SimpleNamespace(
+        tasks=tasks, settings=settings, streams=streams, tokenizer=backbone.tokenizer
+    )
     objectives = [TaskLoss(task.spec, w) for task, w in zip(run.tasks, WEIGHTS, strict=True)]
-    return run, params, Trainer(objectives, settings)
+    return run, params, TrainStep(objectives, settings)
 
 
 def batches(run, number):
@@ -43,15 +48,15 @@ def truth(tasks, flat_bert):
     def loss(task, params, batch):
         spec, (tokens, targets) = run.tasks[task].spec, batch
         vectors = params.encoder.embed(*tokens).reshape(len(targets), spec.parts, -1)
-        outputs = jax.vmap(lambda v: outputs_of(spec, params.heads[task], v, None))(vectors)
-        return WEIGHTS[task] * jax.vmap(partial(usual_loss, spec))(outputs, targets).mean()
+        outputs = jax.vmap(lambda v: apply_head(spec, params.heads[task], v, None))(vectors)
+        return WEIGHTS[task] * jax.vmap(partial(default_loss, spec))(outputs, targets).mean()
 
     def padded(number):
         for source, stream in run.streams.items():
             task = run.tasks[source.task]
-            examples = take(task.train, stream.rows(number))
+            examples = task.train.take(stream.rows(number))
             sequences = tokenize(run.tokenizer, task.spec, examples.texts)
-            yield sequences.pad(shape=(len(sequences), 12)), targets_of(task.spec, examples)
+            yield sequences.pad(shape=(len(sequences), 12)), encode_targets(task.spec, examples)
 
     stacked = jax.jit(surgery.stacked_value_and_grad([partial(loss, 0), partial(loss, 1)]))
     return lambda params, number: stacked(params, list(padded(number)))
@@ -59,17 +64,17 @@ def truth(tasks, flat_bert):
 
 @pytest.mark.slow
 def test_accumulated_steps_equal_optax_on_whole_batches(tasks, flat_bert, truth, usual_promotion):
-    run, params, trainer = start(tasks, flat_bert, surgery="cagrad", micro_batch_tokens=40)
+    run, params, step = start(tasks, flat_bert, surgery="cagrad", micro_batch_tokens=40)
     tx = optax.chain(
         surgery.cagrad(shared={"encoder": True, "heads": False}),
         optax.clip_by_global_norm(0.1),
         optax.adamw(0.005, eps=1e-6, weight_decay=0.1, mask=partial(jax.tree.map, is_matrix)),
     )
-    state, theirs = trainer.start(jax.tree.map(jnp.copy, params)), tx.init(params)
+    state, theirs = step.init(jax.tree.map(jnp.copy, params)), tx.init(params)
     update = jax.jit(tx.update)
     for number in range(3):
         assert min(map(len, batches(run, number).values())) > 1
-        state, info = trainer.step(state, batches(run, number), number, 0.5)
+        state, info = step(state, batches(run, number), number, 0.5)
         losses, grads = truth(params, number)
         updates, theirs = update(grads, theirs, params)
         params = optax.apply_updates(params, updates)
@@ -85,16 +90,16 @@ def is_matrix(p):
 
 @pytest.mark.slow
 def test_a_probe_gives_the_gradients_cosine_and_changes_no_step(tasks, flat_bert, truth):
-    run, params, trainer = start(tasks, flat_bert)
+    run, params, step = start(tasks, flat_bert)
     leaves = jax.tree.leaves(truth(params, 0)[1].encoder)
     a, b = np.concatenate([np.reshape(g, (2, -1)) for g in leaves], axis=1)
 
     def stepped():
-        state = trainer.start(jax.tree.map(jnp.copy, params))
-        return ravel_pytree(trainer.step(state, {1: batches(run, 0)[1]}, 0, 1.0)[0].params)[0]
+        state = step.init(jax.tree.map(jnp.copy, params))
+        return ravel_pytree(step(state, {1: batches(run, 0)[1]}, 0, 1.0)[0].params)[0]
 
     before = stepped()
-    norms, cosines = trainer.probe(params, batches(run, 0), 0)
+    norms, cosines = step.probe(params, batches(run, 0), 0)
     np.testing.assert_allclose(norms, np.linalg.norm([a, b], axis=1), rtol=1e-4)
     np.testing.assert_allclose(cosines[0, 1], a @ b / norms[0] / norms[1], atol=1e-4)
     np.testing.assert_array_equal(stepped(), before)
@@ -104,12 +109,12 @@ def test_a_probe_gives_the_gradients_cosine_and_changes_no_step(tasks, flat_bert
 def test_one_compilation_a_shape_and_new_dropout_at_each_step(tasks, flat_bert):
     run, params, _ = start(tasks, flat_bert, encoder_dropout=0.2, steps=60, schedule="sequential")
     traces, spec = [], run.tasks[0].spec
-    objective = TaskLoss(spec, loss=lambda *a: traces.append(1) or usual_loss(spec, *a))
-    trainer = Trainer([objective], replace(run.settings, weight_decay=0))
-    state, shapes, losses = trainer.start(params), set(), set()
+    objective = TaskLoss(spec, loss=lambda *a: traces.append(1) or default_loss(spec, *a))
+    step = TrainStep([objective], replace(run.settings, weight_decay=0))
+    state, shapes, losses = step.init(params), set(), set()
     for number in range(40):
         parts = batches(run, number % 14)[0]
-        donated, (state, info) = state, trainer.step(state, {0: parts}, number, 0.0)
+        donated, (state, info) = state, step(state, {0: parts}, number, 0.0)
         shapes |= {batch.inputs.ids.shape for batch in parts}
         losses.add(float(info.losses[0]))
     assert len(traces) == len(shapes) == 1
@@ -129,4 +134,4 @@ def test_one_compilation_a_shape_and_new_dropout_at_each_step(tasks, flat_bert):
     ],
 )
 def test_precision_is_chosen_by_device(platform, capability, dtype):
-    assert precision(SimpleNamespace(platform=platform, compute_capability=capability)) == dtype
+    assert fastest_dtype(SimpleNamespace(platform=platform, compute_capability=capability)) == dtype

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +14,8 @@ from sklearn import metrics
 
 from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.bert import SentenceEncoder
-from dvcos_jax.multitask import train, trainer
+from dvcos_jax.multitask import run, train, trainer
+from dvcos_jax.runtime.checkpoints import Checkpointer
 from dvcos_jax.surgery import from_rule
 
 pytestmark = pytest.mark.slow
@@ -87,10 +89,10 @@ def test_a_wrong_call_is_named(trained, call, message):
 
 
 def test_a_frozen_encoder_embeds_once_and_the_best_epoch_is_kept(tasks, flat_bert, monkeypatch):
-    embedded, vectors_of = [], trainer.vectors_of
-    for module in (trainer, trainer):
-        spy = lambda *a: embedded.append(len(a[2])) or vectors_of(*a)  # noqa: E731
-        monkeypatch.setattr(module, "vectors_of", spy)
+    embedded, embed = [], run.embed_examples
+    for module in (run, trainer):
+        spy = lambda *a: embedded.append(len(a[2])) or embed(*a)  # noqa: E731
+        monkeypatch.setattr(module, "embed_examples", spy)
     texts, labels = tasks[0].dev
     contrary = (texts, ["cat" if label == "dog" else "dog" for label in labels])
     task = replace(tasks[0], dev=contrary, first=tasks[0].train)
@@ -127,7 +129,7 @@ def test_a_users_head_and_loss_after_a_first_stage_in_bfloat16(tasks, flat_bert,
         load(tmp_path, heads={"pet": lambda *a: nnx.Sequential(Scaled(*a))})
     found = load(tmp_path, heads={"pet": Scaled}).predict_proba(["cats"], "pet")
     np.testing.assert_array_equal(found, model.predict_proba(["cats"], "pet"))
-    assert jax.tree.leaves(model._task("pet").head.scale) != [1]
+    assert jax.tree.leaves(model.heads["pet"].scale) != [1]
 
 
 def test_a_users_rule_sets_the_encoders_update(tasks, flat_bert):
@@ -150,3 +152,42 @@ def test_cut_texts_are_counted(tasks, flat_bert):
     task = replace(tasks[0], train=(["cats a b c d", "dogs"], [0, 1]), dev=(["cats"], [0]))
     with pytest.warns(DvcosWarning, match="1 of 2 training texts of 'pet' were cut to 5 tokens"):
         train([task], encoder=flat_bert, frozen=True, max_length=5, epochs=1)
+
+
+def weights(model):
+    return jax.tree.leaves((model.bert, model.heads))
+
+
+def test_a_cut_run_with_a_torn_checkpoint_resumes_to_the_same_weights(
+    tasks, flat_bert, tmp_path, monkeypatch, capsys
+):
+    """With dropout, and PCGrad's random order over three tasks."""
+    options = {"encoder": flat_bert, "surgery": "pcgrad", "steps": 20, "epochs": 4}
+    options |= {"checkpoint_minutes": 1e-9, "learning_rate": 3e-3, "head_learning_rate": 0.02}
+    # The last epoch must win, or the weights compared could be from before the cut.
+    monkeypatch.setattr(trainer, "_mean_score", lambda _, scores: scores["pet"]["epoch"])
+    cut, save = tmp_path / "cut", Checkpointer.save_if_due
+
+    def copy_at_15(self, step, state, history):
+        save(self, step, state, history)
+        if step == 15:  # all that a kill would leave
+            shutil.copytree(self.folder.parent, cut)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpointer, "save_if_due", copy_at_15)
+        whole = train(tasks, out=tmp_path / "whole", **options)
+    assert whole.scores["pet"]["epoch"] == 4
+    assert sorted(path.name for path in cut.glob("*/step-*")) == ["step-10", "step-15"]
+    assert load(cut / "unfinished-run/best").tasks == whole.tasks
+    with pytest.raises(DvcosError, match=r"differs in its seed\. Repeat.*`restart`"):
+        train(tasks, out=cut, **options, seed=1)
+
+    largest = max(cut.glob("*/step-15/**/d/*"), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    with pytest.warns(DvcosWarning, match="step-15 is not whole"):
+        resumed = train(tasks, out=cut, **options, verbose=True)
+    assert "Resuming after step 10 of 20" in capsys.readouterr().err
+    jax.tree.map(np.testing.assert_array_equal, weights(resumed), weights(whole))
+    timeless = [[r | {"seconds": 0} for r in model.history] for model in (resumed, whole)]
+    assert timeless[0] == timeless[1]
+    assert not (cut / "unfinished-run").exists()

@@ -14,8 +14,8 @@ from dvcos_jax.data.seen import Seen
 from dvcos_jax.data.word_tags import joined
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.batches import WordStream
-from dvcos_jax.multitask.checks import check_tasks, with_dev_sets
-from dvcos_jax.multitask.heads import tokenize_words
+from dvcos_jax.multitask.checks import check_tasks, split_dev_sets
+from dvcos_jax.multitask.inputs import tokenize_words
 from dvcos_jax.multitask.task_file import read_task_file
 
 SLOTS = {"cats": "B-cat", "dogs": "B-dog", "a": "O", "b": "O"}
@@ -32,7 +32,7 @@ def tokenizer(flat_bert):
 @given(st.lists(st.lists(st.sampled_from(list(READ_AT)), max_size=12), min_size=1, max_size=5))
 def test_each_label_is_learnt_once_at_its_words_first_letters(tokenizer, texts):
     letters = [READ_AT[word] for text in texts for word in text]
-    tokens = tokenizer._encode(letters).pad().input_ids[:, 1]  # They serve as the labels.
+    tokens = tokenizer.tokenize(letters).pad().input_ids[:, 1]  # They serve as the labels.
     sequences = tokenize_words(tokenizer, list(map(joined, texts)))
     assert sequences.lengths.max() <= 9
     np.testing.assert_array_equal(sequences.ids[sequences.firsts], tokens)
@@ -46,8 +46,8 @@ def test_each_label_is_learnt_once_at_its_words_first_letters(tokenizer, texts):
 
 def test_a_short_text_has_the_tokenizers_own_tokens_and_no_prompt(tokenizer):
     texts = ["cats (xyz)", "", "a,b"]
-    found = tokenize_words(tokenizer._with_prompt("q "), texts)
-    np.testing.assert_array_equal(found.ids, tokenizer._encode(texts).ids)
+    found = tokenize_words(tokenizer.with_prompt("q "), texts)
+    np.testing.assert_array_equal(found.ids, tokenizer.tokenize(texts).ids)
 
 
 def test_byte_level_tokens_spell_a_marked_word_as_they_do_the_bare_one():
@@ -71,7 +71,7 @@ def test_byte_level_tokens_spell_a_marked_word_as_they_do_the_bare_one():
 
 @pytest.mark.parametrize("words", [41, 42, 70, 71, 500])
 def test_a_word_of_a_long_text_has_context_on_both_sides(tokenizer, words):
-    sequences = tokenize_words(tokenizer._cut_at(42), ["a " * words])
+    sequences = tokenize_words(tokenizer.cut_at(42), ["a " * words])
     before = sequences.firsts % 42 - 1
     numbers = np.arange(words)
     assert (before >= np.minimum(numbers, 5)).all()
@@ -106,7 +106,7 @@ def test_a_dev_set_is_held_out_in_whole_documents(tmp_path, name, header, start,
     (tmp_path / "a.toml").write_text(f'[tasks.a]\nkind = "token_classification"\ntrain = "{name}"')
     tasks = check_tasks(read_task_file(tmp_path / "a.toml").tasks, "joint")
     with pytest.warns(DvcosWarning, match="of its 60 examples are held out"):
-        (task,), _ = with_dev_sets(tasks, Seen())
+        (task,), _ = split_dev_sets(tasks, Seen())
     trained, held = ({text.split()[0] for text in rows.texts} for rows in (task.train, task.dev))
     assert held - {"the"}
     assert not trained & held

@@ -1,16 +1,19 @@
-"""What a run gives with no settings but its size: order, priors, thresholds and far-out numbers."""
+"""What a run gives by default: order, priors, thresholds, far-out numbers and frozen heads."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from dvcos_jax import load
+from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.evaluate import best_threshold
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.evaluate import fit_threshold
 
 LETTERS = list("abcdefghijklmnopqrstuvwxyz")
 FROZEN = {"frozen": True, "dropout": 0}
@@ -67,7 +70,7 @@ def test_no_threshold_has_a_higher_micro_f1_than_the_chosen_one(probabilities, t
         chosen = np.pad(probabilities >= threshold, ((0, 0), (0, 1)))
         return 2 * (truth & chosen).sum() / max(truth.sum() + chosen.sum(), 1)
 
-    best, found = max(map(f1, [0.1, 0.2, 0.5, 0.6, 0.9])), best_threshold(probabilities, truth)
+    best, found = max(map(f1, [0.1, 0.2, 0.5, 0.6, 0.9])), fit_threshold(probabilities, truth)
     assert f1(found) == pytest.approx(best)
     assert found == 0.5 or f1(0.5) < best
 
@@ -130,3 +133,43 @@ def test_a_few_dev_labels_do_not_pick_the_luckiest_of_twenty_epochs(flat_bert):
     assert (model.history[-1]["step"], model.scores["t"]["epoch"]) == (300, 20)
     assert model.scores["t"]["accuracy"] == scores[-1] < max(scores)
     assert model.evaluate(*rows)["accuracy"] > 0.95
+
+
+@pytest.mark.slow
+def test_a_head_of_many_classes_converges_like_a_logistic_regression(flat_bert):
+    rng, letters = np.random.default_rng(0), list("abcdefghijklmnopqrst")
+    labels = letters * 10
+    texts = [" ".join([label] * 4 + rng.choice(letters, 2).tolist()) for label in labels]
+    model = train(
+        [Task("t", "classification", (texts, labels), (texts, labels))],
+        encoder=flat_bert,
+        frozen=True,
+    )
+    vectors = model.embed(texts)
+    peer = LogisticRegression(max_iter=1000).fit(vectors, labels)
+    assert model.scores["t"]["accuracy"] > peer.score(vectors, labels) - 0.05
+    assert (
+        model.predict_proba(texts).max(axis=1).mean()
+        > peer.predict_proba(vectors).max(axis=1).mean() - 0.1
+    )
+
+
+@pytest.mark.slow
+def test_a_wider_frame_gives_only_the_remembered_columns(flat_bert, toy_examples):
+    texts, labels = toy_examples(20)["classification"]
+    frame = pd.DataFrame({"pet": labels, "says": texts})
+    task = Task("t", "classification", (frame[["says"]], frame.pet), (frame, frame.pet))
+    model = train([task], encoder=flat_bert, frozen=True, steps=2)
+    np.testing.assert_array_equal(model.predict_proba(frame), model.predict_proba(texts))
+    np.testing.assert_array_equal(model.embed(frame), model.embed(texts))
+    with pytest.raises(DvcosError, match="Select the columns"):
+        model.predict(frame.rename(columns={"says": "other"}))
+
+
+def test_a_tasks_labels_follow_the_classifiers_rules():
+    examples = ["a", "b", "c", "d", "e"], ["pos", "Pos", "pos", "neg", "n/a"]
+    with pytest.warns(DvcosWarning):
+        (task,) = check_tasks([Task("t", "classification", examples)], "joint")
+    assert task.train == (["a", "b", "c", "d"], ["pos", "pos", "pos", "neg"])
+    (task,) = check_tasks([Task("t", "classification", examples, exact_labels=True)], "joint")
+    assert task.spec.classes == ("Pos", "n/a", "neg", "pos")

@@ -11,7 +11,7 @@ from dvcos_jax.cli.main import main
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checks import check_tasks
-from dvcos_jax.multitask.evaluate import best_temperature
+from dvcos_jax.multitask.evaluate import fit_temperature
 from dvcos_jax.multitask.tasks import TaskSpec
 
 SLOTS = {"cats": "B-cat", "dogs": "B-dog", "xyz": "B-other", "a": "O", "b": "O"}
@@ -96,7 +96,7 @@ def test_calibration_undoes_a_known_overconfidence(kind):
         tagged = rng.random(logits.shape) < special.expit(logits)
         labels = [tuple(np.flatnonzero(row).tolist()) for row in tagged]
     spec = TaskSpec("a", kind, None, (0, 1, 2), None, False, False, {})
-    found = best_temperature(spec, 2.5 * logits, Examples([""] * 4000, labels))
+    found = fit_temperature(spec, 2.5 * logits, Examples([""] * 4000, labels))
     assert found == pytest.approx(2.5, rel=0.05)
 
 

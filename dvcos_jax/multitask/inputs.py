@@ -1,0 +1,175 @@
+"""Turns a task's examples into token sequences and targets, and the sequences into vectors.
+
+In a task that labels words, a word is read at one token: its first, after any marks that lead it. A
+text that is longer than `max_length` is read in overlapping windows, and each word in the window
+that it is most central to.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import jax
+import numpy as np
+
+from dvcos_jax.bert import Bert, BertTokenizer, Sequences
+from dvcos_jax.bert.inference import map_sequences, token_states
+from dvcos_jax.bert.inputs import Packed, pool_by_row
+from dvcos_jax.data.examples import Examples
+from dvcos_jax.data.labels import all_labels, label_matrix
+from dvcos_jax.data.word_tags import labelled_words, words_of
+from dvcos_jax.multitask.tasks import TaskSpec
+
+_LEADING_MARKS = re.compile(r"( ?(?:[^\w\s]|_)+)([^\W_].*)", re.DOTALL)
+_STRIDE = 0.75  # the most by which a window moves on, as a share of its width
+
+
+@dataclass(frozen=True, eq=False)
+class WordSequences(Sequences):
+    """`Sequences`, one for each window of each text, that know where their words are read."""
+
+    firsts: np.ndarray  # for each labelled word, its place in `ids`; or -1 if it was cut off
+
+
+def tokenize(tokenizer: BertTokenizer, spec: TaskSpec, texts: list[Any]) -> Sequences:
+    """Turns a task's texts, or pairs of texts, into token sequences.
+
+    Each example gives `spec.parts` consecutive sequences: two for a pair whose texts the encoder
+    reads apart, and otherwise one.
+    """
+    if spec.by_word:
+        return tokenize_words(tokenizer, texts, spec.windowed)
+    if spec.pairs is None:
+        return tokenizer.tokenize(texts)
+    if spec.pairs == "joint":
+        return tokenizer.tokenize([first for first, _ in texts], [second for _, second in texts])
+    return tokenizer.tokenize([text for pair in texts for text in pair])
+
+
+def encode_targets(spec: TaskSpec, examples: Examples) -> np.ndarray:
+    """Returns what the loss compares with: each row's class number, 0 or 1 by tag, or score.
+
+    A row is one example, or one word. A far-out score is moved to the end of the task's range.
+    """
+    if not spec.classes:
+        return np.clip(examples.labels, *spec.range or ()).astype(np.float32)
+    truth, _ = one_hot_labels(spec, examples)
+    return truth.astype(np.float32) if spec.has_tags else truth.argmax(axis=1).astype(np.int32)
+
+
+def one_hot_labels(spec: TaskSpec, examples: Examples) -> tuple[np.ndarray, list[Any]]:
+    """Returns a boolean `[rows, labels]`, and the labels: the classes, then any unseen ones."""
+    rows = spec.match_labels(examples.labels)
+    labels = list(dict.fromkeys(chain(spec.classes, all_labels(rows))))
+    if not spec.has_tags:
+        rows = [(label,) for label in all_labels(rows)]
+    return label_matrix(rows, labels).astype(bool).toarray(), labels
+
+
+def embed_examples(
+    bert: Bert, pooling: str, sequences: Sequences, parts: int, verbose: bool = False
+) -> np.ndarray:
+    """Embeds the examples with no dropout, and returns `[examples, parts, width]`.
+
+    `sequences` comes from `tokenize`, so each example is `parts` consecutive sequences. For a
+    task that labels words, each word is an example, and one that was cut off gets NaN.
+    """
+    if isinstance(sequences, WordSequences):
+        vectors = token_states(bert, sequences, verbose)[sequences.firsts]
+        vectors[sequences.firsts < 0] = np.nan
+        return vectors[:, None]
+    vectors = embed_sequences(bert, pooling, sequences, verbose)
+    return vectors.reshape(-1, parts, bert.config.hidden_size)
+
+
+def embed_sequences(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
+    """Runs the encoder over the sequences in batches, and returns `[sequences, width]`."""
+    return map_sequences(partial(_embed, pooling, bert), sequences, verbose=verbose)
+
+
+@partial(jax.jit, static_argnums=0)
+def _embed(pooling: str, bert: Bert, batch: Packed) -> jax.Array:
+    return bert.embed_packed(batch, pooling, None, pool_by_row)
+
+
+def tokenize_words(
+    tokenizer: BertTokenizer, texts: Sequence[str], windowed: bool = True
+) -> WordSequences:
+    """Tokenizes each word on its own, and puts each window between the two special tokens.
+
+    Models from before format 3 are not `windowed`. They cut a long text, and read a word at its
+    very first token.
+    """
+    # Some tokenizers spell a word differently after a space.
+    spaced = [[" " * bool(n) + word for n, word in enumerate(words_of(text))] for text in texts]
+    parts = {word: _split_marks(word) if windowed else ("", word) for word in set(chain(*spaced))}
+    (opening, closing), pieces = _tokenize_alone(tokenizer, set(chain(*parts.values())))
+
+    width = tokenizer.max_length - 2
+    ids: list[int] = []
+    offsets, firsts, truncated = [0], [], []
+    for text, words in zip(texts, spaced, strict=True):
+        tokens: list[int] = []
+        places = []
+        for word in words:
+            marks, rest = parts[word]
+            tokens += pieces[marks]
+            places.append(len(tokens))
+            # A blank word, or one of characters that the tokenizer drops, still needs a token.
+            tokens += pieces[rest] or [closing]
+        starts = _window_starts(len(tokens), width) if windowed else np.zeros(1, int)
+        read = np.array([places[number] for number in labelled_words(text)], int)
+        window = np.searchsorted((starts[:-1] + starts[1:] + width) // 2, read, "right")
+        within = read - starts[window]
+        firsts.append(np.where(within < width, len(ids) + window * (width + 2) + 1 + within, -1))
+        for start in starts:
+            ids += [opening, *tokens[start : start + width], closing]
+            offsets.append(len(ids))
+            truncated.append(starts[-1] + width < len(tokens))
+    return WordSequences(
+        ids=np.array(ids, np.int32),
+        type_ids=np.zeros(len(ids), np.int8),
+        offsets=np.array(offsets),
+        truncated=np.array(truncated, bool),
+        max_length=tokenizer.max_length,
+        pad_id=tokenizer.pad_id,
+        firsts=np.concatenate([np.zeros(0, int), *firsts]),
+    )
+
+
+def _split_marks(word: str) -> tuple[str, str]:
+    """Returns a word's leading marks, and the rest as if a space stood between the two.
+
+    So `(Oslo` is read at the token of `Oslo`, though a tokenizer may spell it otherwise there.
+    """
+    match = _LEADING_MARKS.match(word)
+    return (match[1], f" {match[2]}") if match else ("", word)
+
+
+def _tokenize_alone(
+    tokenizer: BertTokenizer, words: Iterable[str]
+) -> tuple[list[int], dict[str, list[int]]]:
+    """Returns the two special tokens, and the tokens of each word."""
+    words = ["", *words]
+    alone = tokenizer.with_prompt("").tokenize(words)
+    return alone.ids[:2].tolist(), {
+        word: ids[1:-1].tolist()
+        for word, ids in zip(words, np.split(alone.ids, alone.offsets[1:-1]), strict=True)
+    }
+
+
+def _window_starts(tokens: int, width: int) -> np.ndarray:
+    """Spreads as few windows over the tokens as overlap enough, from the first to the last."""
+    beyond = max(tokens - width, 0)
+    moves = math.ceil(beyond / int(_STRIDE * width))
+    return np.arange(moves + 1) * beyond // max(moves, 1)
+
+
+def split_by_text(rows: Any, texts: Sequence[str]) -> list[Any]:
+    """Cuts a list or an array with an item for each labelled word into one for each text."""
+    ends = np.cumsum([0, *(len(labelled_words(text)) for text in texts)]).tolist()
+    return [rows[ends[number] : ends[number + 1]] for number in range(len(texts))]

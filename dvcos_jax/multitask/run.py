@@ -1,0 +1,259 @@
+"""The parts of a run, in the order in which `train` makes them: its definition, model and data."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from dvcos_jax.bert import Bert, BertTokenizer, Sequences
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.model import fastest_dtype
+from dvcos_jax.common.errors import DvcosError, function_name
+from dvcos_jax.common.progress import say
+from dvcos_jax.data.examples import Examples
+from dvcos_jax.data.seen import Seen
+from dvcos_jax.multitask.batches import (
+    ExampleSource,
+    Step,
+    Stream,
+    WordStream,
+    lengthen_frozen_run,
+    micro_batch_tokens,
+    plan_steps,
+)
+from dvcos_jax.multitask.checks import CheckedTask, prefix_errors, split_dev_sets
+from dvcos_jax.multitask.evaluate import calibrate
+from dvcos_jax.multitask.heads import init_bias_to_prior, make_head
+from dvcos_jax.multitask.inputs import WordSequences, embed_examples, encode_targets, tokenize
+from dvcos_jax.multitask.optimizer import Optimizer, Params, default_optimizer, split_trainable
+from dvcos_jax.multitask.step import training_devices
+from dvcos_jax.multitask.tasks import Task, TaskSpec
+from dvcos_jax.runtime.devices import describe
+from dvcos_jax.runtime.resources import require_memory
+from dvcos_jax.settings.fields import identifying
+from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
+
+# A checkpoint holds only the weights and the step's number, and all else follows from the trainer's
+# rules. So a change to those needs a new edition, and the old rules go to `migrations.multitask`.
+_EDITION = 3
+_DEV_SAMPLE = 2000
+
+
+class Run(NamedTuple):
+    """What a run trains on, and by which rules."""
+
+    tasks: list[CheckedTask]
+    settings: Settings
+    seen: Seen  # by any task, or by the encoder before the run
+    inherited: Seen  # the second of those
+    identity: dict[str, Any]  # what a resumed run must share with it, as JSON
+    optimizer: Optimizer
+    calibrate: Callable[[TaskSpec, np.ndarray, Examples], TaskSpec]
+
+
+class Backbone(NamedTuple):
+    """What stays as it is in a model that trains."""
+
+    tokenizer: BertTokenizer
+    base: Bert | None  # the encoder, unless all of it trains
+
+    def bert(self, params: Params) -> Bert:
+        """Returns the whole encoder: the one in `params`, or else the base."""
+        bert = params.encoder if isinstance(params.encoder, Bert) else self.base
+        assert bert is not None
+        return bert
+
+
+class DevSample(NamedTuple):
+    """The part of a task's dev set that is scored after each epoch."""
+
+    examples: Examples
+    inputs: Sequences | np.ndarray  # their tokens, or a frozen encoder's vectors
+
+
+def define_run(
+    tasks: list[CheckedTask], settings: Settings, changes: Mapping[str, Any], encoder: TextEncoder
+) -> Run:
+    """Settles the dev sets, and the settings that the user's `changes` to a preset left open."""
+    settings = with_encoder_defaults(settings, changes, encoder)
+    for task in tasks:
+        with prefix_errors(f"Task {task.spec.name!r}"):
+            encoder.require_readable(task.train.texts)
+    tasks, seen = split_dev_sets(tasks, encoder.seen)
+    settings = lengthen_frozen_run([len(task.train.texts) for task in tasks], settings)
+    identity = run_identity(tasks, settings)
+    identity |= {"encoder's weights": encoder.weights_digest(), "edition": _EDITION}
+    optimizer = default_optimizer(settings)
+    return Run(tasks, settings, seen, encoder.seen, identity, optimizer, calibrate)
+
+
+def with_encoder_defaults(
+    settings: Settings, changes: Mapping[str, Any], encoder: TextEncoder
+) -> Settings:
+    """Puts the encoder's own pooling and length among the settings.
+
+    The user's `changes` win over them. So does a preset that has values of its own, except over the
+    pooling that a model of ours was trained with.
+    """
+    own: dict[str, Any] = {}
+    if isinstance(changes.get("encoder"), Bert):
+        own["encoder"] = encoder.name
+    takes_pooling = encoder.is_ours or settings.pooling == Settings.pooling
+    if encoder.recipe.poolings and takes_pooling and "pooling" not in changes:
+        own["pooling"] = encoder.head_pooling()
+    takes_length = settings.max_length == Settings.max_length
+    if encoder.recipe.max_length and takes_length and "max_length" not in changes:
+        own["max_length"] = encoder.recipe.max_length
+    return replace(settings, **own)
+
+
+def run_identity(tasks: list[CheckedTask], settings: Settings) -> dict[str, Any]:
+    """Describes the settings and the tasks, as JSON.
+
+    A setting from after format 1 counts only where it differs from its default, so that adding a
+    setting leaves earlier runs as they were.
+    """
+    examples = sha256()
+    for task in tasks:
+        examples.update(ascii((task.train, task.dev, task.first)).encode())
+    return {
+        **identifying(settings.stored(), type(settings), FORMAT_1_SETTINGS),
+        "tasks": [_describe_options(task.options) for task in tasks],
+        "examples": examples.hexdigest(),
+    }
+
+
+def _describe_options(task: Task) -> str:
+    """Describes a task in one line. Functions can only be compared by name."""
+    head = function_name(task.head) if task.head else None
+    loss = function_name(task.loss) if task.loss else None
+    return f"{task.name} {task.kind} {float(task.weight)} {task.range} {task.pairs} {head} {loss}"
+
+
+def init_model(
+    tasks: list[CheckedTask], settings: Settings, encoder: TextEncoder
+) -> tuple[Params, Backbone]:
+    """Copies the encoder and gives each task a head. Returns what trains, and what does not."""
+    bert, tokenizer = copy_encoder(encoder, settings)
+    trained, base = split_trainable(bert, settings)
+
+    heads = []
+    seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(tasks)).tolist()
+    for task, seed in zip(tasks, seeds, strict=True):
+        spec = task.spec
+        heads.append(make_head(spec, bert.config.hidden_size, settings, task.options.head, seed))
+        follows_report = "report" in (spec.pairs, settings.pairs) and not spec.has_tags
+        if not (spec.custom_head or follows_report):
+            init_bias_to_prior(heads[-1], spec, encode_targets(spec, task.train))
+    return Params(trained, tuple(heads)), Backbone(tokenizer, base)
+
+
+def copy_encoder(encoder: TextEncoder, settings: Settings) -> tuple[Bert, BertTokenizer]:
+    """Returns weights for a run to consume, and a tokenizer that cuts at `max_length`."""
+    longest = encoder.bert.config.longest_sequence
+    length = min(settings.max_length or longest, longest)
+    tokenizer = encoder.configure(settings.pooling, length).prompted_tokenizer
+    dtype = fastest_dtype(jax.devices()[0]) if settings.dtype == "auto" else settings.dtype
+    return encoder.bert.copy(dtype, settings.encoder_dropout, settings.remat), tokenizer
+
+
+def load_data(
+    tasks: list[CheckedTask],
+    settings: Settings,
+    params: Params,
+    backbone: Backbone,
+    verbose: bool = False,
+) -> tuple[dict[ExampleSource, Stream], list[Step], dict[int, DevSample]]:
+    """Plans the steps, and tokenizes the examples, or embeds them if the encoder is frozen.
+
+    Returns the batches of each source of examples, the steps, and the dev samples by task.
+    """
+    bert, tokenizer = backbone.bert(params), backbone.tokenizer
+    sources = {ExampleSource(i): task.train for i, task in enumerate(tasks)}
+    sources |= {ExampleSource(i, True): task.first for i, task in enumerate(tasks) if task.first}
+
+    sizes = {}
+    for source, examples in sources.items():
+        spec = tasks[source.task].spec  # Each window of a long text is an example.
+        sizes[source] = len(
+            tokenize(tokenizer, spec, examples.texts) if spec.windowed else examples.texts
+        )
+    steps = plan_steps(sizes, settings)
+    planned = Counter(source for step in steps for source, _ in step.draws)
+    for number, task in enumerate(tasks):
+        if not planned[ExampleSource(number)]:
+            raise DvcosError(
+                f"Task {task.spec.name!r} gets none of the {len(steps)} steps. Raise `steps`, or "
+                f"set `schedule` to interleaved."
+            )
+
+    def encode(spec: TaskSpec, examples: Examples, split: str | None) -> Sequences | np.ndarray:
+        """`split` names the examples in a warning that some were cut. Without it, none is given."""
+        sequences = tokenize(tokenizer, spec, examples.texts)
+        if sequences.ids.max() >= bert.config.vocab_size:
+            raise DvcosError(
+                f"The tokenizer of {settings.encoder} has more words than its model. Use the "
+                f"tokenizer that it was trained with."
+            )
+        if split:
+            cut = int(sequences.truncated.sum())
+            tokenizer.warn_of_cuts(cut, len(sequences), f"{split} texts of {spec.name!r}")
+        if not settings.frozen:
+            return sequences
+        say(f"Embedding {len(sequences):,} texts of {spec.name}", verbose)
+        return embed_examples(bert, settings.pooling, sequences, spec.parts, verbose)
+
+    devices = training_devices(settings)
+    say(f"Training on {describe(devices)}, in {bert.dtype.name}", verbose)
+    streams: dict[ExampleSource, Stream] = {}
+    for source, examples in sources.items():
+        spec = tasks[source.task].spec
+        inputs = encode(spec, examples, "first" if source.first else "training")
+        targets = encode_targets(spec, examples)
+        if spec.by_word and isinstance(inputs, np.ndarray):
+            is_read = ~np.isnan(inputs[:, 0, 0])
+            inputs, targets = inputs[is_read], targets[is_read]
+        kind: Any = WordStream if isinstance(inputs, WordSequences) else Stream
+        limits = settings.batch_size, micro_batch_tokens(settings), planned[source]
+        seed = settings.seed, source.task, int(source.first)
+        streams[source] = kind(inputs, targets, *limits, seed, len(devices))
+    if jax.default_backend() == "cpu" and not settings.frozen:
+        _check_memory(bert, params, streams, settings.remat)
+
+    dev = {}
+    for number, task in enumerate(tasks):
+        if task.dev:
+            sample = sample_examples(task.dev, _DEV_SAMPLE)
+            dev[number] = DevSample(sample, encode(task.spec, sample, None))
+    return streams, steps, dev
+
+
+def sample_examples(examples: Examples, size: int) -> Examples:
+    """Returns at most `size` of the examples, in their order, and the same for any seed."""
+    rows = np.random.default_rng(0).permutation(len(examples.texts))[:size]
+    return examples.take(np.sort(rows))
+
+
+def _check_memory(
+    bert: Bert, params: Params, streams: dict[ExampleSource, Stream], remat: bool
+) -> None:
+    """Refuses a run that would not fit in main memory.
+
+    It counts Adam's two moments, each task's gradient and a working one, and the saved activations.
+    """
+    config = bert.config
+    weights = sum(p.nbytes for p in jax.tree.leaves(params.encoder))
+    widths = 10 * config.hidden_size + 3 * config.intermediate_size
+    layer = max(
+        4 * rows * length * (widths + 3 * config.num_attention_heads * length)
+        for stream in streams.values()
+        for rows, length in stream.shapes
+    )
+    activations = layer * (2 if remat else config.num_hidden_layers) / jax.device_count()
+    size = ((3 + len(params.heads)) * weights + activations) * jax.local_device_count()
+    remedy = "Lower `micro_batch_tokens`, set `remat`, or choose a smaller `encoder`."
+    require_memory(size, "Training", remedy)
