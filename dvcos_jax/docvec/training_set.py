@@ -15,7 +15,7 @@ from dvcos_jax.docvec.model import weigh
 from dvcos_jax.runtime.process import return_freed_memory
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import VectorSettings
-from dvcos_jax.text.counts import document_frequencies, stacked, take_columns
+from dvcos_jax.text.counts import document_frequencies, stack_rows, take_columns
 from dvcos_jax.text.tokenizer import Folding
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
 
@@ -116,7 +116,7 @@ def build_training_set(
         sums[:] = [zlib.crc32(a.data, total) for a, total in zip(arrays, sums, strict=True)]
         return weigh(part, kept_weights, settings.solver)
 
-    matrix = stacked(map(take_weighted, groups), len(columns), int(ends[-1]))
+    matrix = stack_rows(map(take_weighted, groups), len(columns), int(ends[-1]))
     checksum = zlib.crc32(repr(sums).encode())
     return TrainingSet(matrix, columns, kept_weights, order.places, folding, checksum)
 

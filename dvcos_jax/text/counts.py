@@ -6,7 +6,6 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.data.copies import Order  # noqa: F401
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
 
@@ -63,7 +62,7 @@ def divide_rows(rows: sparse.csr_array, divisors: np.ndarray) -> None:
     rows.data /= np.repeat(divisors, np.diff(rows.indptr))
 
 
-def stacked(parts: Iterable[sparse.csr_array], width: int, room: int) -> sparse.csr_array:
+def stack_rows(parts: Iterable[sparse.csr_array], width: int, room: int) -> sparse.csr_array:
     """Stacks parts that have at most `room` non-zeros in all. Unused room takes no memory."""
     data = np.empty(room, np.float32)
     columns = np.empty(room, np.int32)

@@ -26,7 +26,7 @@ from scipy import sparse
 
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
-from dvcos_jax.text.counts import count_texts, stacked
+from dvcos_jax.text.counts import count_texts, stack_rows
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer, WordIds, encode
 
 FEWEST_TO_SHOW = 5  # distinct texts that hold a word
@@ -394,7 +394,7 @@ def _count_chunks(chunks: list[_Chunk], width: int) -> sparse.csr_array:
             yield from thread_map(partial(_Chunk.counts, width=width), chunks[:_CHUNKS_AT_ONCE])
             del chunks[:_CHUNKS_AT_ONCE]
 
-    return stacked(parts(), width, int(room))
+    return stack_rows(parts(), width, int(room))
 
 
 def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
