@@ -19,7 +19,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from time import monotonic, time_ns
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -277,16 +277,3 @@ def _read_arrays(step: Path) -> Iterator[np.ndarray]:
         with _orbax() as orbax:
             part = orbax.restore(path, StandardRestore())
         yield from (np.asarray(part[str(number)]) for number in range(len(part)))
-
-
-if TYPE_CHECKING:
-    ocp: Any = None
-
-
-def __getattr__(name: str) -> Any:
-    """Serves tests/multitask/test_resuming.py, until it no longer patches `ocp`."""
-    if name != "ocp":
-        raise AttributeError(name)
-    import orbax.checkpoint
-
-    return orbax.checkpoint
