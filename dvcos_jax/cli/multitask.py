@@ -18,7 +18,7 @@ from dvcos_jax.common.files import as_path
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
 from dvcos_jax.data.columns import Layout
-from dvcos_jax.data.examples import read_grouped_examples
+from dvcos_jax.data.examples import read_examples
 from dvcos_jax.multitask import MultitaskModel, Task, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
 from dvcos_jax.multitask.evaluate import decode_labels, to_predictions
@@ -79,7 +79,7 @@ def evaluate(options: Namespace) -> None:
     model = _open(options)
     spec = model.spec(options.task)
     layout = _layout(options, spec)
-    examples, *_ = read_grouped_examples(options.source, layout, spec.allowed_scores, spec.classes)
+    examples, *_ = read_examples(options.source, layout, spec.allowed_scores, spec.classes)
     scores = model.evaluate_examples(examples, spec.name, verbose=True)
     print(json.dumps(scores) if options.json else reports.format_scores(scores))
 

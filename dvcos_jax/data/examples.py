@@ -67,7 +67,7 @@ class GroupedExamples(NamedTuple):
     groups: list[Any] | None
 
 
-def read_grouped_examples(
+def read_examples(
     source: str,
     layout: Layout,
     scores: Sequence[float] | None = None,
@@ -312,27 +312,3 @@ def _with_one_outside(rows: list[tuple[Any, ...]], classes: Sequence[Any] | None
         return rows
     outside = max(spellings, key=counts.__getitem__)
     return [tuple(outside if label in OUTSIDE else label for label in row) for row in rows]
-
-
-def read_examples(
-    source: str,
-    layout: Layout,
-    scores: Sequence[float] | None = None,
-    classes: Sequence[Any] | None = None,
-) -> tuple[Examples, dict[str, Any]]:
-    return read_grouped_examples(source, layout, scores, classes)[:2]
-
-
-class Labelling(NamedTuple):
-    rules: LabelRules
-    scores: Sequence[float] | None
-    classes: Sequence[Any] | None
-    by_word: bool
-
-
-def labelled_examples(
-    source: str, texts: list[Any], labels: list[Any], places: Sequence[str], labelling: Labelling
-) -> tuple[Examples, list[int]]:
-    rules, scores, classes, by_word = labelling
-    layout = (WordLayout if by_word else Layout)(remembered=rules.to_remember())
-    return _apply_rules(source, Examples(texts, labels), places, layout, scores, classes)

@@ -100,17 +100,12 @@ def assign_folds(
 
 
 def can_keep_classes(labels: sparse.csr_array, tagged: bool) -> bool:
-    """Whether every class can keep a training row, as `assign_folds` does by default."""
-    return not (tagged and has_long_tail(labels))
-
-
-def has_long_tail(labels: sparse.csr_array) -> bool:
-    """Whether too many rows hold a tag of their own for every tag to keep a training row.
+    """Whether every class can keep a training row, which fails if many rows have a lone tag.
 
     If all those rows trained, the others would have only common tags, and score far too high.
     """
     is_lone = (labels.sum(axis=0) == 1).astype(np.float32)
-    return bool(np.mean(labels @ is_lone > 0) > _MOST_PINNED)
+    return not (tagged and np.mean(labels @ is_lone > 0) > _MOST_PINNED)
 
 
 def unsplit_classes(units: np.ndarray, labels: sparse.csr_array) -> np.ndarray:

@@ -70,11 +70,6 @@ class Seen:
         signatures = labelled.signatures[firsts]
         return cls(keys, signatures[signatures.any(axis=1)], np.unique(_truncate(unlabelled_keys)))
 
-    @classmethod
-    def of_fingerprints(cls, labelled: np.ndarray, unlabelled: np.ndarray | None = None) -> "Seen":
-        others = _no_keys() if unlabelled is None else np.unique(_truncate(unlabelled))
-        return cls(np.unique(_truncate(labelled)), unlabelled=others)
-
     def __or__(self, other: "Seen") -> "Seen":
         signatures = np.vstack([self.signatures, other.signatures])
         if len(self.signatures) and len(other.signatures):

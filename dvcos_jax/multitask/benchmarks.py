@@ -8,7 +8,7 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.benchmarks import Source, locate
 from dvcos_jax.data.columns import Layout, PairLayout
 from dvcos_jax.data.copies import fingerprints
-from dvcos_jax.data.examples import Examples, read_grouped_examples
+from dvcos_jax.data.examples import Examples, read_examples
 from dvcos_jax.data.labels import plain_value
 from dvcos_jax.multitask.tasks import PAIRED, FileTask, Task
 from dvcos_jax.settings.fields import one_of
@@ -122,9 +122,9 @@ def yelp() -> Splits:
     """Loads a hundredth of Yelp's reviews (Zhang, Zhao and LeCun 2015), labelled 0-4 like SST-5."""
     path = locate(SOURCES["yelp"])
     if path.name == SOURCES["yelp"].name:
-        (texts, labels), columns, _ = read_grouped_examples(str(path), Layout())
+        (texts, labels), columns, _ = read_examples(str(path), Layout())
         return Splits(Examples(texts[::100], labels[::100]), None, columns)
-    (texts, stars), columns, _ = read_grouped_examples(str(path), Layout(label="stars"), (1, 5))
+    (texts, stars), columns, _ = read_examples(str(path), Layout(label="stars"), (1, 5))
     labels = [f"{count - 1:g}" for count in stars]
     return Splits(Examples(texts, labels), None, columns | {"label": "label"})
 
@@ -134,7 +134,7 @@ def _read_splits(name: str, layout: Layout, scores: tuple[float, float] | None =
 
     def read(split: str) -> tuple[Examples, dict[str, Any]]:
         path = str(locate(SOURCES[f"{name}-{split}"]))
-        (texts, labels), columns, _ = read_grouped_examples(path, layout, scores)
+        (texts, labels), columns, _ = read_examples(path, layout, scores)
         return Examples(texts, labels if scores else list(map(plain_value, labels))), columns
 
     train, _ = read("train")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.columns import FORMATS, QUOTES, Layout
-from dvcos_jax.data.examples import ANY_SCORE, read_grouped_examples
+from dvcos_jax.data.examples import ANY_SCORE, read_examples
 from dvcos_jax.data.files import File
 from dvcos_jax.data.labels import distinct_labels
 from dvcos_jax.data.tables import as_text
@@ -136,11 +136,11 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
     layout = _make_layout(table)
     scores = options.get("range", ANY_SCORE) if kind in SCORED else None
     paths = {split: str(folder / Path(table[split]).expanduser()) for split in _only(table, _FILES)}
-    train, columns, groups = read_grouped_examples(paths.pop("train"), layout, scores)
+    train, columns, groups = read_examples(paths.pop("train"), layout, scores)
     layout = replace(layout, remembered=columns, group=None)
     classes = None if scores else distinct_labels(train.labels)
     for split, path in paths.items():
-        options[split] = read_grouped_examples(path, layout, scores, classes).examples
+        options[split] = read_examples(path, layout, scores, classes).examples
     return FileTask(name, kind, train, **options, groups=groups, columns=columns)
 
 

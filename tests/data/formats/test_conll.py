@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError, DvcosWarning
 from dvcos_jax.data.columns import WordLayout
-from dvcos_jax.data.examples import read_examples, read_grouped_examples
+from dvcos_jax.data.examples import read_examples
 from dvcos_jax.data.streams import TextStream
 from dvcos_jax.data.word_tags import labelled_words, scheme_of, tags_of_words, words_of
 
@@ -128,11 +128,11 @@ def to_predict(path, **options):
 @pytest.mark.parametrize("name", FILES)
 def test_each_layout_gives_the_same_sentences(write, name):
     path = write(name, FILES[name])
-    examples, columns = read_examples(path, WordLayout())
+    examples, columns, _ = read_examples(path, WordLayout())
     assert examples == (TEXTS, TAGS)
     assert to_predict(path) == [text.split() for text in TEXTS]
     for other in ("2003.conll", "tabs.conll", "lists.jsonl", "doccano.jsonl"):
-        found, _ = read_examples(write(other, FILES[other]), WordLayout(remembered=columns))
+        found, *_ = read_examples(write(other, FILES[other]), WordLayout(remembered=columns))
         assert found == (TEXTS, TAGS)
 
 
@@ -165,7 +165,7 @@ def test_a_workbook_with_empty_rows(tmp_path):
 @pytest.mark.parametrize("header", [True, False])
 def test_conlls_columns_are_named_by_number_and_remembered(write, header):
     path = write("a.conll", blocks("{} {} X"))
-    examples, columns = read_examples(path, WordLayout(text=["1"], label="2", header=header))
+    examples, columns, _ = read_examples(path, WordLayout(text=["1"], label="2", header=header))
     assert examples == read_examples(path, WordLayout(remembered=columns))[0] == (TEXTS, TAGS)
 
 
@@ -186,7 +186,7 @@ def test_one_record_of_words_is_one_row_and_every_token_is_a_word(write):
 
 def test_a_sentence_has_the_group_of_its_words(write):
     rows = [("sentence_id", "word", "tag", "author"), *((*row, row[0] // 2) for row in NUMBERED)]
-    found = read_grouped_examples(write("a.csv", table(rows)), WordLayout(group="author"))
+    found = read_examples(write("a.csv", table(rows)), WordLayout(group="author"))
     assert found.groups == ["0", "0", "1", "1"]
 
 
@@ -212,7 +212,7 @@ def test_a_span_takes_its_whole_words_and_a_rare_misfit_labels_none(write):
     rows = [{"text": " to  (Bad Ems), Ida's", "label": [[16, 19, "PER"], [6, 13, "LOC"]]}] * 30
     rows.append({"text": "Gent/Lier or", "label": [[0, 4, "LOC"], [5, 9, "LOC"]]})
     with pytest.warns(DvcosWarning, match="2 of 62 spans cut a word or share one.*line 31"):
-        (texts, tags), _ = read_examples(write("a.jsonl", records(rows)), WordLayout())
+        (texts, tags), *_ = read_examples(write("a.jsonl", records(rows)), WordLayout())
     assert (texts[0], tags[0]) == ("to (Bad Ems), Ida's", ("O", "B-LOC", "I-LOC", "B-PER"))
     assert (list(labelled_words(texts[-1])), tags[-1]) == ([1], ("O",))
 
@@ -230,6 +230,6 @@ def test_spans_come_back_as_the_entities_that_they_were_made_from(sentence):
 def test_tags_have_one_spelling_and_a_placeholder_labels_no_word(write):
     path = write("a.csv", "text,tags\na b c d,O O o B-x\na b c,0 -100 B-x\na b,n/a\n")
     with pytest.warns(DvcosWarning, match="'o' as 'O'|1 of 3 rows have no label"):
-        (texts, tags), _ = read_examples(path, WordLayout())
+        (texts, tags), *_ = read_examples(path, WordLayout())
     assert tags == [("O", "O", "O", "B-x"), ("O", "B-x")]
     assert list(labelled_words(texts[1])) == [0, 2]
