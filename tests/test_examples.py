@@ -5,6 +5,7 @@ import runpy
 from importlib import import_module
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -28,7 +29,15 @@ def test_the_own_loop_lowers_both_losses(monkeypatch, capsys, tiny_bert, usual_p
     assert (losses[-10:].mean(axis=0) < 0.9 * losses[:10].mean(axis=0)).all()
 
 
-def test_the_own_vectors_learn_from_public_names_alone(monkeypatch, usual_promotion):
+@pytest.fixture
+def optimised():
+    """For an example that takes longer to run than to compile."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+def test_the_own_vectors_learn_from_public_names_alone(monkeypatch, usual_promotion, optimised):
     # The largest class has a fifth of the texts.
     assert run(monkeypatch, "own_vectors.py")["scores"].mean() > 0.55
     source = (EXAMPLES / "own_vectors.py").read_text()

@@ -55,6 +55,18 @@ def test_each_way_to_import_a_script_is_found(source):
     assert parts_imported(source) == {"table1"}
 
 
+def test_no_script_uses_a_private_name_of_another_module():
+    allowed = {"_asdict", "_replace"}  # of a NamedTuple
+    private = re.compile(r"(?<!self)(?<=[\w)\]])\.(_[a-zA-Z]\w*)|import (?:\w+, )*(_[a-zA-Z]\w*)")
+    found = {
+        (path.name, name)
+        for path in SOURCES
+        for names in private.findall(path.read_text("utf-8"))
+        for name in set(names) - {"", *allowed}
+    }
+    assert not found
+
+
 def test_the_readme_lists_every_script():
     readme = (FOLDER / "README.md").read_text("utf-8")
     assert set(re.findall(r"(?m)^\| `(\w+)[ `]", readme)) == SCRIPTS
