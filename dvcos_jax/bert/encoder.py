@@ -212,6 +212,3 @@ def seen_from_stored(
 
 def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
-
-
-to_stored, from_stored = bert_to_stored, bert_from_stored  # TEMPORARY

@@ -80,8 +80,6 @@ class Sequences:
         ids, types = self.ids[places], self.type_ids[places]
         return Sequences(ids, types, offsets, self.truncated[rows], self.max_length, self.pad_id)
 
-    _take = take  # TEMPORARY
-
 
 def batches(sequences: Sequences, tokens: int = 1024) -> Iterator[tuple[np.ndarray, Tokens]]:
     """Yields every sequence once, longest first, in batches of a few fixed shapes.

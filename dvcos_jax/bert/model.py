@@ -39,7 +39,7 @@ from dvcos_jax.settings.fields import one_of
 POOLING = one_of("pooler", *POOLINGS)
 # A `Bert` cannot hold its origin itself. That would become part of its pytree's structure, and two
 # encoders of one shape could then no longer be averaged, or share a compiled function.
-ORIGINS: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+_ORIGINS: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
 
 
 class BertOutput(NamedTuple):
@@ -220,7 +220,7 @@ class Bert(nnx.Module):
         config = read_config(checkpoint).with_dropout(dropout)
         tensors = weights.read_tensors(checkpoint)
         bert = cls.from_tensors(config, tensors, checkpoint.name, ignore, dtype=dtype, remat=remat)
-        ORIGINS[bert] = Origin(checkpoint, read_recipe(checkpoint), weights.read_seen(checkpoint))
+        _ORIGINS[bert] = Origin(checkpoint, read_recipe(checkpoint), weights.read_seen(checkpoint))
         return bert
 
     @classmethod
@@ -269,24 +269,24 @@ class Bert(nnx.Module):
     @property
     def origin(self) -> Origin | None:
         """What goes with these weights, if they came from `from_pretrained` or a trained model."""
-        return ORIGINS.get(self)
+        return _ORIGINS.get(self)
 
     def set_origin(self, tokenizer: BertTokenizer, pooling: str, seen: Seen) -> None:
         """Records how a multitask model reads this encoder, and the labels that it has learnt."""
-        ORIGINS[self] = Origin(tokenizer, Recipe.of_trained(tokenizer, pooling), seen)
+        _ORIGINS[self] = Origin(tokenizer, Recipe.of_trained(tokenizer, pooling), seen)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_origin": self.origin and self.origin.to_pickled()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if origin := state.pop("_origin", None):
-            ORIGINS[self] = Origin.from_pickled(origin)
+            _ORIGINS[self] = Origin.from_pickled(origin)
         vars(self).update(state)
 
     def __deepcopy__(self, memo: Any = None) -> Self:
         copy = super().__deepcopy__(memo)
         if origin := self.origin:
-            ORIGINS[copy] = origin
+            _ORIGINS[copy] = origin
         return copy
 
     def check_pooling(self, pooling: str) -> None:
@@ -312,8 +312,6 @@ class Bert(nnx.Module):
                     f"{ids.shape}."
                 )
         return ids, mask, types
-
-    _copy, _embed_packed, _packed_states = copy, embed_packed, packed_states  # TEMPORARY
 
 
 def fastest_dtype(device: Any) -> str:

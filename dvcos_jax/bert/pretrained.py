@@ -25,7 +25,7 @@ _COPIES_TO_LOAD, _COPIES_TO_TUNE = 3, 5
 _TUNING_TOKENS = 2048  # in a micro-batch
 
 
-def _open(
+def open_encoder(
     source: Name | Bert,
     *,
     revision: str | None = None,
@@ -118,45 +118,3 @@ def _require_room(config: BertConfig, name: str, for_tuning: bool) -> None:
     require_memory(4 * (_COPIES_TO_LOAD * weights + on_cpu * tuning), purpose, remedy)
     if not on_cpu:
         require_device_memory(jax.local_devices()[0], 4 * (2 * weights + tuning), purpose, remedy)
-
-
-# TEMPORARY from here on
-# ruff: noqa: E402
-# mypy: ignore-errors
-from dataclasses import replace
-
-from dvcos_jax.bert.model import fastest_dtype
-from dvcos_jax.settings.multitask import Settings
-
-precision = fastest_dtype
-
-
-def with_encoder_named(changes):
-    return {**changes, **({"encoder": "Bert"} if isinstance(changes.get("encoder"), Bert) else {})}
-
-
-def open_for_run(settings, changes, tokenizer=None):
-    source = changes.get("encoder", settings.encoder)
-    encoder = _open(source, tokenizer=tokenizer, for_heads=True)
-    recipe, own, is_ours = encoder.recipe, {}, encoder.is_ours
-    if settings.edition < 3:
-        recipe = recipe._replace(poolings=recipe.poolings * is_ours, max_length=None, prompt="")
-    if isinstance(source, Bert):
-        own["encoder"] = encoder.name
-    takes_pooling = "pooling" not in changes and (is_ours or settings.pooling == Settings.pooling)
-    if recipe.poolings and takes_pooling:
-        own["pooling"] = encoder.head_pooling()
-    takes_length = "max_length" not in changes and settings.max_length == Settings.max_length
-    if recipe.max_length and takes_length:
-        own["max_length"] = recipe.max_length
-    return replace(settings, **own), replace(encoder, recipe=recipe)
-
-
-def open_encoder(source, given=None, **options):
-    if not isinstance(source, Settings):
-        return _open(source, **options)
-    encoder = given or _open(source.encoder, for_heads=True)
-    longest = encoder.bert.config.longest_sequence
-    reader = encoder.configure(source.pooling, min(source.max_length or longest, longest))
-    dtype = precision(jax.devices()[0]) if source.dtype == "auto" else source.dtype
-    return encoder.bert.copy(dtype, source.encoder_dropout, source.remat), reader.prompted_tokenizer

@@ -131,10 +131,6 @@ class Origin(NamedTuple):
     recipe: Recipe
     seen: Seen
 
-    @classmethod
-    def of_trained(cls, tokenizer: BertTokenizer, pooling: str, seen: Seen) -> "Origin":
-        return cls(tokenizer, Recipe.of_trained(tokenizer, pooling), seen)  # TEMPORARY
-
     def tokenizer(self) -> BertTokenizer:
         if isinstance(self.source, BertTokenizer):
             return self.source

@@ -177,9 +177,6 @@ class BertTokenizer:
             message = f"{count:,} of {total:,} {what} were cut to {self.max_length} tokens."
             warnings.warn(f"{message} `max_length` sets the limit.", DvcosWarning, stacklevel=3)
 
-    _encode, _cut_at, _with_prompt = tokenize, cut_at, with_prompt  # TEMPORARY
-    _warn_of_cuts = warn_of_cuts  # TEMPORARY
-
 
 def _clean(text: str) -> str:
     """Replaces what the tokenizer would mishandle in a text.

@@ -81,6 +81,3 @@ def announce(work: str, seconds: float, verbose: bool) -> None:
     if seconds > _SECONDS_TO_WARN and not verbose:
         warnings.warn(f"{message}. Set `verbose` to see progress.", DvcosWarning, stacklevel=2)
     say(message, verbose)
-
-
-open_encoder = shared_encoder  # TEMPORARY
