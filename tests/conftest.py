@@ -156,3 +156,16 @@ def course_data(tmp_path, monkeypatch, toy_examples):
     reviews = [json.dumps({"text": f"cats {'a ' * n}", "stars": 1 + n % 2 * 4}) for n in range(8)]
     (folder / "yelp.jsonl.xz").write_bytes(lzma.compress("\n".join(reviews).encode()))
     monkeypatch.setenv("DVCOS_DATA", str(folder))
+
+
+@pytest.fixture(scope="session")
+def pets():
+    """Makes short texts that hold their class's word."""
+
+    def make(size, seed=0):
+        rng = np.random.default_rng(seed)
+        labels = ["cats", "dogs"] * (size // 2)
+        texts = [" ".join([label, *rng.choice(list("abcdefghijklmnop"), 3)]) for label in labels]
+        return Labelled(texts, labels)
+
+    return make

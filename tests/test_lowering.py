@@ -67,5 +67,5 @@ def test_bert_in_bfloat16_with_pcgrad(flat_bert, toy_examples):
     step = TrainStep([TaskLoss(task.spec) for task in tasks], settings)
     state, stack = step.init(params), jax.eval_shape(lambda p: zero_stack(p, 2), params)
     batch = next(next(iter(streams.values())).micro_batches(0))
-    assert lowers(step.add_gradient[0], state.params, stack, batch, 0, 0)
+    assert lowers(step.add_gradient[0], state.params, stack, batch, 0, 0, None)
     assert lowers(step.apply_gradients, state, stack, 1.0, [1.0, 1.0])
