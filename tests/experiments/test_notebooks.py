@@ -24,7 +24,7 @@ FOLDER = Path(__file__).parents[2] / "experiments" / "notebooks"
 ADDRESS = "https://example.org/owner/dvcos_jax"
 # Stands in for a disconnect: the first run stops once it has written a checkpoint.
 DISCONNECT = """
-from dvcos_jax.common import checkpoints
+from dvcos_jax.runtime import checkpoints
 
 def save_and_stop(*arguments, save=checkpoints.save):
     save(*arguments)
