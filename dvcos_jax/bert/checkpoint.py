@@ -11,7 +11,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.files import as_path, replacing
+from dvcos_jax.common.files import as_path, atomic_write
 
 Name = str | os.PathLike[str]
 SEEN_FILE = "seen.safetensors"  # in an export, the hashes of the texts whose labels it has learnt
@@ -134,7 +134,7 @@ def write_files(folder: Path, files: Mapping[str, bytes | None]) -> None:
         if contents is None:
             (folder / name).unlink(missing_ok=True)
             continue
-        with replacing(folder / name) as staged:
+        with atomic_write(folder / name) as staged:
             staged.write_bytes(contents)
 
 

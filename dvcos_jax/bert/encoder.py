@@ -190,7 +190,7 @@ def bert_from_stored(
 ) -> tuple[Bert, BertTokenizer]:
     """Rebuilds an encoder, in float32, and its tokenizer. Other fields and arrays are ignored.
 
-    Call it within `model_folder.interpreting`. `source` names the model in messages.
+    Call it within `model_folder.report_damage`. `source` names the model in messages.
     """
     with model_folder.as_damage():
         config = BertConfig(**fields["bert"])

@@ -15,7 +15,7 @@ from dvcos_jax.bert.config import BertConfig
 from dvcos_jax.bert.inputs import Packed, Sequences, fixed_length, pack
 from dvcos_jax.bert.model import Bert
 from dvcos_jax.common.progress import text_bar
-from dvcos_jax.runtime.devices import without_compiling
+from dvcos_jax.runtime.devices import exclude_compile_time
 from dvcos_jax.runtime.process import refuse_forked_jax
 from dvcos_jax.runtime.resources import cores, thread_map
 
@@ -81,7 +81,7 @@ def _run(
     start_all: Any = thread_map if on_cpu else map
     at_once = _BATCHES_FOR_A_CORE * (cores() if on_cpu else 1)
     batches = packed_batches(sequences, tokens)
-    with without_compiling(text_bar(len(sequences), verbose)) as bar:
+    with exclude_compile_time(text_bar(len(sequences), verbose)) as bar:
         while started := list(start_all(start, list(islice(batches, at_once)))):
             for numbers, batch, values in started:
                 yield numbers, batch, np.asarray(values)

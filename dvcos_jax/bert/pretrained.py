@@ -70,7 +70,7 @@ def _open_checkpoint(checkpoint: Checkpoint, for_tuning: bool, for_heads: bool) 
 def _open_model(model: Name) -> TextEncoder:
     """Opens the encoder in a classifier or a multitask model of ours."""
     folder, fields, arrays = model_folder.load(model)
-    with model_folder.interpreting(folder):
+    with model_folder.report_damage(folder):
         if "pretrained" in fields:
             return TextEncoder.from_stored(fields, arrays)
         if fields["kind"] != model_folder.MULTITASK:

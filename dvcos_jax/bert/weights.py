@@ -18,7 +18,7 @@ from safetensors.numpy import load_file, save, save_file
 from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture
 from dvcos_jax.bert.checkpoint import SEEN_FILE, Checkpoint, write_files
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
-from dvcos_jax.common.files import replacing
+from dvcos_jax.common.files import atomic_write
 from dvcos_jax.data.seen import Seen
 
 _FILE = "model.safetensors"
@@ -143,7 +143,7 @@ def check_destination(folder: Path) -> None:
 
 def write_tensors(folder: Path, tensors: dict[str, np.ndarray]) -> None:
     """Replaces the folder's model.safetensors, whole or not at all."""
-    with replacing(folder / _FILE) as staged:
+    with atomic_write(folder / _FILE) as staged:
         staged.touch()
         mode = staged.stat().st_mode  # safetensors ignores the umask
         try:

@@ -120,7 +120,7 @@ class Dataset:
     def _copies(self) -> tuple[Hashes, np.ndarray]:
         pairs = zip(self.labels.class_sets(), self.has_label, strict=True)
         by_text = Hashes.of(self.texts)
-        by_label = by_text.judged_by([classes if has else None for classes, has in pairs])
+        by_label = by_text.refine_by_labels([classes if has else None for classes, has in pairs])
         return by_label, by_text._replace(signatures=by_label.signatures).families()
 
     def _by_text(self, rows: np.ndarray) -> np.ndarray:
@@ -199,7 +199,7 @@ def _align(
     labels: Labels
     if isinstance(y, np.ndarray):
         labels, rows = find_bands(y[kept]), list(compress(kept, has_label))
-        labels = replace(labels, usual_range=usual_range(y[rows], tables.taken(texts, rows)))
+        labels = replace(labels, usual_range=usual_range(y[rows], tables.take_texts(texts, rows)))
     else:
         form, tags, columns = y
         labels = find_classes(form, [tags[row] for row in kept], columns, settings.exact_labels)
@@ -208,7 +208,7 @@ def _align(
         warnings.warn(message, DvcosWarning, stacklevel=4)
     of_labelled = np.sort(weights[has_label])
     return Dataset(
-        texts=tables.joined(tables.taken(texts, kept), unlabeled),
+        texts=tables.concat_texts(tables.take_texts(texts, kept), unlabeled),
         ids=[ids[row] for row in kept] + ids[len(texts) :],
         labels=labels,
         has_label=has_label,
@@ -271,7 +271,7 @@ def plan_fit(
     plan = Plan(folds, shifts, joined, use_label_weights, sequence_epochs)
     if folds or not (seen := inherited.may_know(dataset.hashes.take(labelled))).any():
         return plan
-    message = f"The probabilities are only roughly calibrated. {holdout.why_none(seen)}"
+    message = f"The probabilities are only roughly calibrated. {holdout.explain_none(seen)}"
     warnings.warn(message, DvcosWarning, stacklevel=3)
     return plan._replace(ngram_folds=_make_folds(dataset, _TO_CALIBRATE, seed, Seen()))
 
@@ -280,7 +280,7 @@ def plan_cross_validation(dataset: Dataset, seed: int, inherited: Seen) -> Plan:
     """Holds out every fold in turn, and so has no part that learns from labels only once."""
     if not (folds := _make_folds(dataset, None, seed, inherited)):
         seen = inherited.may_know(dataset.hashes.take(dataset.labelled))
-        raise DvcosError(holdout.why_none(seen))
+        raise DvcosError(holdout.explain_none(seen))
     return Plan(folds, _score_shifts(dataset, None))
 
 

@@ -314,7 +314,7 @@ def _gather_inputs(
 ) -> tuple[Inputs, list[Fold]]:
     """Returns the labelled texts in each form that features read, and the folds of them."""
     vectors = model.documents.vectors[dataset.labelled]
-    texts = tables.taken(dataset.texts, dataset.labelled)
+    texts = tables.take_texts(dataset.texts, dataset.labelled)
     inputs = Inputs(labelled_counts, vectors, spelling.characters, texts=texts)
     if encoding is not None:
         inputs = encoding.embedded.added_to(inputs)

@@ -71,7 +71,7 @@ def open_saved(
     folder, fields, arrays = contents
     if fields.get("kind") == model_folder.MULTITASK:
         raise DvcosError(f"{folder} is a multitask model. Give one made by `dvcos train`.")
-    with model_folder.interpreting(folder):
+    with model_folder.report_damage(folder):
         predicts = _PREDICTS[fields["kind"]]
         if "packed" in fields:
             arrays = unpack(fields["packed"], arrays)

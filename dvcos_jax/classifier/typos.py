@@ -22,7 +22,7 @@ from dvcos_jax.classifier.features.base import Inputs
 from dvcos_jax.classifier.stack import Fold, LinearFit, held_rows
 from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.common.model_folder import require
-from dvcos_jax.data.tables import taken
+from dvcos_jax.data.tables import take_texts
 from dvcos_jax.docvec.model import Embedding, VectorModel
 from dvcos_jax.settings.estimators import SupervisedSettings
 from dvcos_jax.text.characters import CharacterNgrams
@@ -243,7 +243,7 @@ class TokenizedTexts:
         typos = {word: guess for word, guess in guesses if guess != word}
         rows = self._rows_with(np.array([word in typos for word in self.words], bool), speller)
         meant = [typos.get(word, word) for word in self.words]
-        texts = taken(self.texts, rows.tolist())
+        texts = take_texts(self.texts, rows.tolist())
         return rows, TokenizedTexts(texts, self.vocabulary, self._take(rows), meant, typos)
 
     def describe_typos(self) -> str:
@@ -329,7 +329,7 @@ def add_corrections(fold: Fold, speller: Speller, vector_model: VectorModel, bac
     """Corrects the held-out texts' words that no other text has, as if they were new."""
     inputs = fold.inputs
     assert inputs.texts is not None
-    texts = TokenizedTexts.of(taken(inputs.texts, fold.held.tolist()), vector_model.vocabulary)
+    texts = TokenizedTexts.of(take_texts(inputs.texts, fold.held.tolist()), vector_model.vocabulary)
     places, texts = texts.correct(speller, np.append(speller.frequencies, 0)[texts.word_ids] <= 1)
     if not len(places):
         return fold

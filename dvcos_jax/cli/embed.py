@@ -12,7 +12,7 @@ from numpy.lib.format import write_array_header_1_0
 from dvcos_jax.cli.output import open_stream, report_written
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.files import as_path, replacing
+from dvcos_jax.common.files import as_path, atomic_write
 from dvcos_jax.runtime.process import import_quickly
 
 
@@ -33,7 +33,7 @@ def embed(options: Namespace) -> None:
     no_vectors, _ = model.embed([])
     width = no_vectors.shape[1]
     doubtful = 0
-    with replacing(as_path(options.out)) as staged, staged.open("wb") as file:
+    with atomic_write(as_path(options.out)) as staged, staged.open("wb") as file:
         # NumPy pads the header so that the number of rows can be filled in afterwards.
         header = {"descr": "<f4", "fortran_order": False, "shape": (0, width)}
         write_array_header_1_0(file, header)

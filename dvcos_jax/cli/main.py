@@ -19,8 +19,8 @@ from dvcos_jax.cli.options import COMMANDS, parser
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, escape_line, escaping_stdout
 from dvcos_jax.common.progress import say
 from dvcos_jax.runtime import process
-from dvcos_jax.runtime.process import collecting_seldom, import_quickly, keep_freed_memory
-from dvcos_jax.runtime.resources import is_exhaustion
+from dvcos_jax.runtime.process import defer_garbage_collection, import_quickly, keep_freed_memory
+from dvcos_jax.runtime.resources import is_out_of_memory
 
 __all__ = ["main"]
 _LESS_MEMORY = {
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if unknown:  # These may be files' names, which argparse would print as they are.
         commands.error(escape_line(f"unrecognized arguments: {' '.join(unknown)}"))
     status = _run(options)
-    if status and process.several():
+    if status and process.is_distributed():
         # At a normal exit JAX would wait for the other processes, which are waiting for this one.
         sys.stderr.flush()
         os._exit(status)
@@ -62,7 +62,7 @@ def _run(options: Namespace) -> int:
             join_processes(options),
             escaping_stdout(),
             warnings.catch_warnings(),
-            collecting_seldom(),
+            defer_garbage_collection(),
         ):
             module = import_quickly(f"dvcos_jax.cli.{_module(options)}")
             warnings.simplefilter("always", DvcosWarning)
@@ -79,7 +79,7 @@ def _run(options: Namespace) -> int:
         say(f"dvcos: error: {error}")
         return 1
     except (MemoryError, RuntimeError, ValueError) as error:
-        if not is_exhaustion(error):
+        if not is_out_of_memory(error):
             raise
         remedy = _HOST_MEMORY if isinstance(error, MemoryError) else _DEVICE_MEMORY
         say(f"dvcos: error: Out of memory. {_LESS_MEMORY.get(options.command, remedy)}")

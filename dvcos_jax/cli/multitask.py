@@ -33,7 +33,7 @@ def multitask(options: Namespace) -> None:
     started = time.perf_counter()
     if process.is_first():
         # `train` claims it again, but only once the files are read.
-        with model_folder.claimed(options.out):
+        with model_folder.claim_folder(options.out):
             pass
     say(f"Reading {options.source}")
     task_file = _read_tasks(options)

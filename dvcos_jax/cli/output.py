@@ -94,7 +94,7 @@ def append_columns(
     header: list[str], rows: list[list[Any]], names: list[str], added: list[list[Any]]
 ) -> streams.RowBatch:
     """Appends our columns to the input's. A name that the input has already gets underscores."""
-    header = header + [streams.unused(name, header) for name in names]
+    header = header + [streams.unique_name(name, header) for name in names]
     return header, [row + cells for row, cells in zip(rows, added, strict=True)]
 
 

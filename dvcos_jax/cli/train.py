@@ -19,7 +19,7 @@ from dvcos_jax.cli.flags import CLASSIFIER, as_flags, parse_layout, stated_setti
 from dvcos_jax.cli.reports import format_scores
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.files import as_path, require_apart
-from dvcos_jax.common.model_folder import claimed
+from dvcos_jax.common.model_folder import claim_folder
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
 from dvcos_jax.data.corpus import read_corpus, read_unlabeled, read_with_rows
@@ -50,7 +50,7 @@ def train(options: Namespace) -> None:
     checkpointing = Checkpointing(options.out, options.checkpoint_minutes)
     for name in ("vectors", "encoder"):
         require_apart(options.out, getattr(options, name, None), f"the model that --{name} names")
-    with claimed(options.out) if process.is_first() else nullcontext(), sharing_encoders():
+    with claim_folder(options.out) if process.is_first() else nullcontext(), sharing_encoders():
         work = _train_supervised if options.labels else _train_vectors
         result = work(options, checkpointing)
     result["seconds"] = round(time.perf_counter() - started, 1)
@@ -64,7 +64,7 @@ def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[
             "--unlabeled and --transductive add texts to the vectors' training, and those of "
             "--vectors are trained already. Add the texts to the run with --no-labels."
         )
-    if options.tune is not None and process.several():
+    if options.tune is not None and process.is_distributed():
         raise DvcosError("--tune goes by the clock, so it needs one process. Tune first, alone.")
     corpus = _read_corpus(options, has_use_for_unlabelled=model.vectors is None)
     open_sources(model, stated=vars(options))  # Validation would make a warning of a fault here.

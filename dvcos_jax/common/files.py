@@ -30,7 +30,7 @@ def require_apart(out: Any, source: Any, what: str) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Gives a path to write, which takes the place of `path` if the block ends well."""
     target = Path(os.path.realpath(as_path(path)))  # through a link, not over it
     try:
@@ -57,7 +57,7 @@ class LockedError(Exception):
 
 
 @contextmanager
-def locked(folder: Path, name: str, *, wait: bool) -> Iterator[None]:
+def lock_folder(folder: Path, name: str, *, wait: bool) -> Iterator[None]:
     """Holds the lock `name` in `folder`. Without `wait`, a taken lock raises `LockedError`.
 
     The folder is made if it is missing, and is removed again if the block puts nothing in it. The

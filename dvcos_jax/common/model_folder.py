@@ -23,7 +23,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.files import LOCK_PREFIX, LockedError, as_path, locked
+from dvcos_jax.common.files import LOCK_PREFIX, LockedError, as_path, lock_folder
 from dvcos_jax.common.version import VERSION
 from dvcos_jax.migrations.data import has_checksum
 
@@ -53,7 +53,7 @@ def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[s
     """Writes a model whole or not at all, and then removes what earlier saves have left."""
     folder = as_path(folder)
     check_destination(folder)
-    with _report_write_errors(folder), locked(folder, "save", wait=True):
+    with _report_write_errors(folder), lock_folder(folder, "save", wait=True):
         with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
             name = _stage(Path(staging), kind, fields, arrays)
             Path(staging, "arrays").replace(folder / name)
@@ -70,7 +70,7 @@ def load(folder: Folder) -> Contents:
     while True:
         saved_at = _last_save(folder)
         manifest = read_manifest(folder)
-        with interpreting(folder):
+        with report_damage(folder):
             _check_manifest(folder, manifest)
             try:
                 return Contents(folder, manifest, map_arrays(folder / manifest["arrays"]))
@@ -84,7 +84,7 @@ def read_manifest(folder: Folder) -> dict[str, Any]:
     folder = as_path(folder)
     path = folder / MANIFEST
     if path.is_file():
-        with interpreting(folder):
+        with report_damage(folder):
             manifest = json.loads(path.read_bytes())
         if isinstance(manifest, dict) and manifest.get("library") == _LIBRARY:
             return manifest
@@ -130,7 +130,7 @@ def check_destination(folder: Folder) -> None:
 
 
 @contextmanager
-def claimed(folder: Folder, run: str = "run") -> Iterator[None]:
+def claim_folder(folder: Folder, run: str = "run") -> Iterator[None]:
     """Keeps `folder` for one training run, and refuses at once if another run has it.
 
     Runs that can share a folder, as those of a search do, each give their own name as `run`.
@@ -140,7 +140,7 @@ def claimed(folder: Folder, run: str = "run") -> Iterator[None]:
     with ExitStack() as stack:
         try:
             with _report_write_errors(folder):
-                stack.enter_context(locked(folder, run, wait=False))
+                stack.enter_context(lock_folder(folder, run, wait=False))
         except LockedError as error:
             raise DvcosError(
                 f"Another run is training into {folder}. Wait for it to end, or choose another "
@@ -154,7 +154,7 @@ def discard_checkpoints(folder: Folder) -> None:
     folder = as_path(folder)
     unfinished = folder / UNFINISHED
     for path in [p for kind in (VECTORS, TUNING, SEQUENCE) for p in unfinished.glob(f"{kind}*")]:
-        with suppress(LockedError, OSError), locked(folder, path.stem, wait=False):
+        with suppress(LockedError, OSError), lock_folder(folder, path.stem, wait=False):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     with suppress(OSError):  # there is none, or another run has files in it
         unfinished.rmdir()
@@ -182,7 +182,7 @@ def check_version(name: object, fields: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def interpreting(folder: Folder) -> Iterator[None]:
+def report_damage(folder: Folder) -> Iterator[None]:
     """Reports any fault in a stored model's contents as damage."""
     try:
         yield

@@ -68,9 +68,9 @@ class Hashes(NamedTuple):
             alone = np.bincount(rows - start)[rows - start] == 1
             signatures[rows[alone]] = own_signatures[alone]
         hashes = cls(keys, prints, signatures)
-        return hashes if labels is None else hashes.judged_by(labels)
+        return hashes if labels is None else hashes.refine_by_labels(labels)
 
-    def judged_by(self, labels: Sequence[Any]) -> "Hashes":
+    def refine_by_labels(self, labels: Sequence[Any]) -> "Hashes":
         """Lets the labels settle what the texts alone cannot. A row with `None` is left as it is.
 
         Texts that differ only in an id are no copies if their labels differ, as with the codes of

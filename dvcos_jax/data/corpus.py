@@ -29,7 +29,16 @@ from dvcos_jax.data.labels import (
     plain_value,
     typed_labels,
 )
-from dvcos_jax.data.tables import ABSENT, Corpus, Labelled, Row, Table, as_text, joined, spool_texts
+from dvcos_jax.data.tables import (
+    ABSENT,
+    Corpus,
+    Labelled,
+    Row,
+    Table,
+    as_text,
+    concat_texts,
+    spool_texts,
+)
 from dvcos_jax.data.word_tags import tags_of_words
 
 
@@ -235,7 +244,7 @@ def _concatenate(*parts: Corpus) -> Corpus:
     labels = [label for part in parts for label in part.train.labels]
     if any(isinstance(label, tuple) for label in labels):  # A file may have just one tag a row.
         labels = [(label,) if isinstance(label, str) else label for label in labels]
-    texts = joined(*(part.train.texts for part in parts))
+    texts = concat_texts(*(part.train.texts for part in parts))
     ids = [name for part in parts for name in part.train.ids or ()]
     groups = [group for part in parts for group in part.train.groups or ()]
     ends = [end for part in parts for end in part.columns.get("range", ())]

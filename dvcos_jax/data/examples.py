@@ -37,7 +37,7 @@ from dvcos_jax.data.word_tags import (
     OUTSIDE,
     Words,
     drop_unlabelled_words,
-    joined,
+    join_words,
     require_sentences,
     scheme_of,
     tags_of_words,
@@ -269,7 +269,7 @@ def _join_words(words: Any, where: str) -> Any:
     for word in words:
         if not isinstance(word, str):
             raise DvcosError(f"{where} holds {word!r:.40}, which is no word. Make it a string.")
-    return joined(list(map(str, words)))
+    return join_words(list(map(str, words)))
 
 
 def _without_shared(names: list[str | None], texts: list[str]) -> list[str | None]:

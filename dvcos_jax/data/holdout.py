@@ -114,7 +114,7 @@ def unsplit_classes(units: np.ndarray, labels: sparse.csr_array) -> np.ndarray:
     return np.flatnonzero((by_unit > 0).sum(axis=0) == 1)
 
 
-def why_none(seen: np.ndarray) -> str:
+def explain_none(seen: np.ndarray) -> str:
     """Says why no row could be held out, and what to do."""
     if seen.any():
         return (

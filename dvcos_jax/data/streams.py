@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.files import replacing
+from dvcos_jax.common.files import atomic_write
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.cells import text_reader
 from dvcos_jax.data.columns import Layout
@@ -88,7 +88,7 @@ def _batches(rows: Iterator[Row], live: bool) -> Iterator[list[Row]]:
 def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
     """Writes the batches in the format of the path's suffix. A failure leaves no partial file."""
     suffix = _suffix_of(path)
-    with replacing(path) as staged:
+    with atomic_write(path) as staged:
         if suffix == ".xlsx":
             rows = (row for batch in _under_one_header(batches) for row in batch)
             _write_workbook(staged, (list(map(_flatten, row)) for row in rows))
@@ -114,7 +114,7 @@ def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:
 def check_destination(path: Path) -> None:
     """Refuses a path that `write_file` would refuse, so that a long run can fail at its start."""
     _suffix_of(path)
-    with suppress(_Abandoned), replacing(path):
+    with suppress(_Abandoned), atomic_write(path):
         raise _Abandoned
 
 
@@ -123,11 +123,11 @@ def as_json(header: list[str], row: list[Any]) -> str:
     record: dict[str, Any] = {}
     for name, cell in zip(header, row, strict=True):
         if cell is not ABSENT:
-            record[unused(name, record)] = None if cell != cell else cell
+            record[unique_name(name, record)] = None if cell != cell else cell
     return json.dumps(record, ensure_ascii=False, default=_format_value)
 
 
-def unused(name: str, taken: Iterable[str]) -> str:
+def unique_name(name: str, taken: Iterable[str]) -> str:
     """Returns `name`, with as many underscores after it as keep it apart from those taken."""
     while name in taken:
         name += "_"

@@ -112,7 +112,7 @@ class Labelled:
             return None if column is None else [column[i] for i in rows]
 
         others = map(select, (self.labels, self.ids, self.groups))
-        return Labelled(taken(self.texts, rows), *others)
+        return Labelled(take_texts(self.texts, rows), *others)
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Corpus:
     def add_unlabeled(self, texts: Sequence[str], ids: list[str] | None = None) -> "Corpus":
         """Returns the corpus with more unlabelled texts."""
         ids = self.unlabeled_ids + (ids or [""] * len(texts))
-        return replace(self, unlabeled=joined(self.unlabeled, texts), unlabeled_ids=ids)
+        return replace(self, unlabeled=concat_texts(self.unlabeled, texts), unlabeled_ids=ids)
 
 
 @dataclass(frozen=True)
@@ -229,14 +229,14 @@ def spool_texts(texts: Iterable[str]) -> Sequence[str]:
     return held
 
 
-def joined(*parts: Sequence[str]) -> Sequence[str]:
+def concat_texts(*parts: Sequence[str]) -> Sequence[str]:
     """Concatenates lists of texts, without reading those that are on disk."""
     if not any(isinstance(part, Spooled) for part in parts):
         return [text for part in parts for text in part]
     return Spooled(item for part in parts for item in getattr(part, "_items", part))
 
 
-def taken(texts: Sequence[str], rows: Iterable[int]) -> Sequence[str]:
+def take_texts(texts: Sequence[str], rows: Iterable[int]) -> Sequence[str]:
     """Selects the texts at `rows`, without reading those that are on disk."""
     if isinstance(texts, Spooled):
         return Spooled(texts._items[row] for row in rows)

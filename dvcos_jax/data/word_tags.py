@@ -39,7 +39,7 @@ class Words(str):
     labelled: Sequence[int]  # the numbers of the words that are trained on, scored or predicted
 
 
-def joined(words: Sequence[str], labelled: Sequence[int] | None = None) -> str:
+def join_words(words: Sequence[str], labelled: Sequence[int] | None = None) -> str:
     """Makes one text of some words, which may be blank or hold spaces."""
     text = " ".join(words)
     labelled = range(len(words)) if labelled is None else labelled
@@ -67,7 +67,7 @@ def cell_words(cell: Any, where: str) -> str:
             f"{where}: {cell!r:.40} is no text and no list of words. Convert it, or name another "
             f"column with `text`."
         )
-    return as_text(cell) if items is None else joined([as_text(item).strip() for item in items])
+    return as_text(cell) if items is None else join_words([as_text(item).strip() for item in items])
 
 
 def tags_of_words(
@@ -96,7 +96,7 @@ def drop_unlabelled_words(
         )
     kept = {number: tag for number, tag in zip(numbers, tags, strict=True) if tag is not None}
     if len(kept) < len(numbers):
-        text = joined(words_of(text), list(kept))
+        text = join_words(words_of(text), list(kept))
     return text, tuple(kept.values())
 
 

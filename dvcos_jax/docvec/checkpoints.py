@@ -43,7 +43,7 @@ def open_solver_run(
     resumed run keeps its earlier choices.
     """
     found = _find_run(checkpointing, training, settings, automatic) if process.is_first() else None
-    name, chosen = process.from_first(found)
+    name, chosen = process.broadcast(found)
     settings = replace(settings, **chosen)
     notes = {"stage": checkpointing.stage, "automatic": sorted(automatic)}
     identity = _identify(training, settings) | notes
@@ -61,7 +61,7 @@ def choose_folding(checkpointing: Checkpointing) -> Folding:
     """Returns the rules for tokens. A run that began with earlier ones finishes with them."""
     runs = _unfinished_runs(checkpointing).values() if process.is_first() else ()
     begun = [run["tokens"] if run else Folding.LOWER_CASE for run in runs]
-    return Folding(process.from_first(int(min(begun, default=max(Folding)))))
+    return Folding(process.broadcast(int(min(begun, default=max(Folding)))))
 
 
 def _identify(training: TrainingSet, settings: SolverSettings) -> dict[str, Any]:

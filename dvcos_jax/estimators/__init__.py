@@ -21,5 +21,5 @@ def open_estimator(
 ) -> DocClassifier | DocRegressor | DocVectorizer:
     """Returns the estimator that was saved, fitted, with its settings."""
     saved = open_saved(contents, tokenizer, objective)
-    with model_folder.interpreting(contents.folder), model_folder.as_damage():
+    with model_folder.report_damage(contents.folder), model_folder.as_damage():
         return restore(_KINDS[contents.fields["kind"]], saved)

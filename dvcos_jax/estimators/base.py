@@ -27,7 +27,7 @@ from dvcos_jax.docvec.training import objective_of
 from dvcos_jax.migrations.classifier import upgrade_estimator
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing
-from dvcos_jax.runtime.resources import explaining_exhaustion, one_blas_thread
+from dvcos_jax.runtime.resources import explain_out_of_memory, one_blas_thread
 from dvcos_jax.settings.estimators import VectorSettings, is_generator, preset_settings
 from dvcos_jax.settings.fields import FACTOR, POSITIVE, declared, frozen, whole
 
@@ -252,7 +252,7 @@ def draw_seed(settings: VectorSettings) -> int:
 def fitting() -> Iterator[None]:
     """Surrounds every fit, so that it repeats on any number of cores and explains a full memory."""
     remedy = "Lower `dimensions`, `max_ngram` or `max_vocabulary`, or use fewer texts."
-    with one_blas_thread(), explaining_exhaustion(remedy):
+    with one_blas_thread(), explain_out_of_memory(remedy):
         yield
 
 

@@ -197,7 +197,7 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
                 f"{skipped:,} of {len(texts):,} texts have no {labels.noun}, and are not scored."
             )
             warnings.warn(message, DvcosWarning, stacklevel=3)
-        unseen = self._model.scored(tables.taken(texts, labelled))
+        unseen = self._model.scored(tables.take_texts(texts, labelled))
         if seen := len(labelled) - len(unseen.rows):
             message = (
                 f"{seen:,} of {len(labelled):,} texts are not scored, since the model has learnt "
@@ -210,7 +210,7 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
             raise DvcosError(
                 f"Every text with a {labels.noun} has a sample_weight of zero. Raise some."
             )
-        texts, truth = tables.taken(texts, rows), [truth[row] for row in rows]
+        texts, truth = tables.take_texts(texts, rows), [truth[row] for row in rows]
         return ScoredTexts(texts, truth, self._outputs(texts), weights, unseen.is_new)
 
 

@@ -32,7 +32,7 @@ from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
-from dvcos_jax.runtime.run_record import digest, record, recorded, require_writable
+from dvcos_jax.runtime.run_record import digest, read_results, record, require_writable
 from dvcos_jax.settings.fields import whole
 
 Data = tuple[Texts, Any] | str | os.PathLike[str] | Corpus
@@ -128,7 +128,7 @@ def compare(
     chosen = _as_seeds(seeds)
     _check_variants(variants)
     path = None if results is None else as_path(results)
-    finished = recorded(path) if path else {}
+    finished = read_results(path) if path else {}
     corpus = _as_corpus(data, test, unlabeled, variants.values())
     if corpus.test is None and corpus.folds is None:
         corpus = replace(corpus, folds=protocols.make_folds(corpus.train, 0, verbose).tolist())
@@ -183,7 +183,7 @@ def _probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str
     names = sorted(set(train.labels))
     truth = list(map(label_matcher(names), test.labels))
     warn_of_unseen(truth, names)
-    texts = tables.joined(train.texts, test.texts)
+    texts = tables.concat_texts(train.texts, test.texts)
     classes = np.unique(np.array(train.labels + truth, object), return_inverse=True)[1]
     if corpus.test:
         tests = [np.arange(len(texts)) >= len(corpus.train.texts)]
@@ -194,8 +194,8 @@ def _probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str
     def scored_rows(held: np.ndarray) -> np.ndarray:
         """Returns the held-out rows that are no copies of the others."""
         rows, others = np.flatnonzero(held), np.flatnonzero(~held)
-        seen = Seen.of(tables.taken(texts, others), labels=classes[others].tolist())
-        return rows[~seen.with_label(tables.taken(texts, rows))]
+        seen = Seen.of(tables.take_texts(texts, others), labels=classes[others].tolist())
+        return rows[~seen.with_label(tables.take_texts(texts, rows))]
 
     parts = [(held, rows) for held in tests if len(rows := scored_rows(held))]
     if not (scored := sum(len(rows) for _, rows in parts)):
@@ -210,13 +210,15 @@ def _probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str
     def unseen(held: np.ndarray) -> np.ndarray:
         """Returns every text's vector, from a model that never saw the held-out ones."""
         part = corpus if corpus.test else protocols.split(corpus, held)
-        return model.fit(tables.joined(part.train.texts, part.unlabeled)).transform(texts)
+        return model.fit(tables.concat_texts(part.train.texts, part.unlabeled)).transform(texts)
 
     if not transductive:
         accuracy = sum(right(unseen(held), held, rows) for held, rows in parts) / scored
         return {"accuracy": accuracy, "documents": scored, "protocol": "inductive"}
     last: deque[Epoch] = deque(maxlen=1)
-    vectors = model.fit_transform(tables.joined(texts, corpus.unlabeled), callback=last.append)
+    vectors = model.fit_transform(
+        tables.concat_texts(texts, corpus.unlabeled), callback=last.append
+    )
     return {
         "accuracy": sum(right(vectors, *part) for part in parts) / scored,
         "trained_accuracy": sum(right(last[0].vectors, *part) for part in parts) / scored,

@@ -71,7 +71,7 @@ def fit_corpus(
     Test labels never reach the fit, and test texts do only if the protocol is `transductive`.
     """
     extra = corpus.test if transductive and corpus.test else Labelled([], [])
-    unlabeled = tables.joined(corpus.unlabeled, extra.texts)
+    unlabeled = tables.concat_texts(corpus.unlabeled, extra.texts)
     ids = corpus.unlabeled_ids + (extra.ids or [""] * len(extra.texts))
     training = Corpus(corpus.train, None, unlabeled, ids, columns=corpus.columns)
     supervised.fit_corpus(model, training, checkpointing, callback)
@@ -132,7 +132,7 @@ def make_folds(
     keeps_classes = not numeric and holdout.can_keep_classes(members, rows.tagged)
     folds = holdout.assign_folds(units, members, _VALIDATION_FOLDS, seed, seen, keeps_classes)
     if (folds < 0).all() or not np.ptp(folds):
-        raise DvcosError(holdout.why_none(seen))
+        raise DvcosError(holdout.explain_none(seen))
     if known := int(seen.sum()):
         say(f"Validation leaves out {known:,} texts: their labels were learnt before", verbose)
     if lone := int((folds < 0).sum()) - known:
@@ -145,7 +145,7 @@ def split(corpus: Corpus, held: np.ndarray) -> Corpus:
     train, test = (corpus.train.take(np.flatnonzero(rows)) for rows in (~held, held))
     apart = ~Seen.of(test.texts, labels=test.labels).with_label(corpus.unlabeled)
     ids = corpus.unlabeled_ids or [""] * len(apart)
-    unlabeled = tables.taken(corpus.unlabeled, np.flatnonzero(apart))
+    unlabeled = tables.take_texts(corpus.unlabeled, np.flatnonzero(apart))
     return Corpus(train, test, unlabeled, list(compress(ids, apart)))
 
 

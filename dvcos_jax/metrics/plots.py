@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, escape
-from dvcos_jax.common.files import replacing
+from dvcos_jax.common.files import atomic_write
 
 _COLOURS = [colormaps["tab10"](i) for i in (0, 1, 2, 3, 4, 5, 6, 8, 9)]  # grey is for the rest
 _MOST_POINTS, _MOST_CELLS, _LONGEST_NAME = 5000, 20, 24
@@ -150,7 +150,10 @@ def _dot_size(points: int) -> float:
 def save_figure(figure: Figure, path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise DvcosError(f"Cannot tell a format from {path}. End it in .png, .svg or .pdf.")
-    with warnings.catch_warnings(record=True, action="always") as caught, replacing(path) as staged:
+    with (
+        warnings.catch_warnings(record=True, action="always") as caught,
+        atomic_write(path) as staged,
+    ):
         figure.savefig(staged)
     if any("Glyph" in str(warning.message) for warning in caught):
         message = (

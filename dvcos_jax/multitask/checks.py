@@ -18,7 +18,7 @@ from scipy import sparse
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.copies import Hashes
 from dvcos_jax.data.examples import ANY_SCORE, Examples, as_examples, check_tag_names
-from dvcos_jax.data.holdout import can_keep_classes, hold_out, units_of, why_none
+from dvcos_jax.data.holdout import can_keep_classes, explain_none, hold_out, units_of
 from dvcos_jax.data.labels import (
     LabelRules,
     all_labels,
@@ -314,7 +314,7 @@ def _split(task: CheckedTask, rows: _Rows, held: np.ndarray, inherited: Seen) ->
     elif len(np.unique(rows.hashes.keys)) < _FEWEST_TO_SPLIT:
         _warn(f"Task {name!r} has no `dev`, and too few examples to hold out. It gets no score.")
     else:
-        cause = why_none(inherited.may_know(rows.hashes))
+        cause = explain_none(inherited.may_know(rows.hashes))
         _warn(f"Task {name!r} has no `dev`, and gets no score. {cause}")
     if left_out:
         _warn(f"Task {name!r} does not train on {left_out:,} examples that a task holds out.")

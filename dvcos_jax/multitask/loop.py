@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.files import as_path, replacing
+from dvcos_jax.common.files import as_path, atomic_write
 from dvcos_jax.common.model_folder import Folder
 from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.multitask.batches import ExampleSource, Step, Stream
@@ -88,7 +88,7 @@ def run_steps(
         checkpointer.save_if_due(number, state, log.history)
         return record
 
-    with devices.without_compiling(step_bar(done, len(steps), verbose)) as bar:
+    with devices.exclude_compile_time(step_bar(done, len(steps), verbose)) as bar:
         for number, step in enumerate(steps[done:], done + 1):
             draws = [(source.task, streams[source], batch) for source, batch in step.draws]
             batches = {task: stream.micro_batches(batch) for task, stream, batch in draws}
@@ -103,7 +103,7 @@ def run_steps(
             answer = callback(
                 Progress(number, len(steps), step.epoch, losses, record.get("dev"), state.params)
             )
-            if process.from_first(answer is True or answer is np.True_):
+            if process.broadcast(answer is True or answer is np.True_):
                 # The epoch ends here, so that these weights too may become the best model.
                 if not is_due:
                     report(state, number, step._replace(ends_epoch=True))
@@ -194,7 +194,7 @@ class MetricsLog:
         self.send_to_tensorboard(record)
 
     def save(self, folder: Path) -> None:
-        with replacing(folder / _LOG) as staged:
+        with atomic_write(folder / _LOG) as staged:
             staged.write_text("".join(json.dumps(record) + "\n" for record in self.history))
 
     def send_to_tensorboard(self, record: Record) -> None:

@@ -207,7 +207,7 @@ class MultitaskModel:
         """
         folder, fields, arrays = contents
         custom = heads or {}
-        with model_folder.interpreting(folder):
+        with model_folder.report_damage(folder):
             with model_folder.as_damage():
                 specs = list(map(_read_spec, fields["tasks"]))
                 settings = Settings(**fields["settings"])

@@ -28,7 +28,7 @@ from dvcos_jax.multitask.step import TaskLoss, TrainStep
 from dvcos_jax.multitask.tasks import Task
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing, open_run, read_identity
-from dvcos_jax.runtime.resources import explaining_exhaustion
+from dvcos_jax.runtime.resources import explain_out_of_memory
 from dvcos_jax.settings.fields import Rule, check
 from dvcos_jax.settings.multitask import Resuming, settings_from
 
@@ -89,10 +89,10 @@ def train(
     chosen = settings_from(preset, settings | ({"encoder": "Bert"} if is_bert else {}))
 
     with ExitStack() as stack:
-        stack.enter_context(explaining_exhaustion(_LESS_MEMORY))
+        stack.enter_context(explain_out_of_memory(_LESS_MEMORY))
         folder = as_path(stack.enter_context(TemporaryDirectory()) if out is None else out)
         if process.is_first():
-            stack.enter_context(model_folder.claimed(folder))
+            stack.enter_context(model_folder.claim_folder(folder))
 
         # The tasks, with their dev sets.
         checked = check_tasks(tasks, chosen.pairs)
@@ -256,7 +256,7 @@ def _find_earlier_edition(folder: Path, restart: bool) -> int | None:
     """Tells every process whether it resumes a run that an earlier release began, and which."""
     resumes = process.is_first() and not restart
     identity = read_identity(folder / model_folder.UNFINISHED) if resumes else {}
-    return process.from_first(earlier_edition(identity))
+    return process.broadcast(earlier_edition(identity))
 
 
 def _save_results(model: MultitaskModel, log: MetricsLog, folder: Path) -> None:

@@ -24,8 +24,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
-from dvcos_jax.common.files import as_path, replacing
-from dvcos_jax.common.model_folder import UNFINISHED, Folder, checksum, claimed
+from dvcos_jax.common.files import as_path, atomic_write
+from dvcos_jax.common.model_folder import UNFINISHED, Folder, checksum, claim_folder
 from dvcos_jax.runtime import process
 
 PART_BYTES = 1 << 27
@@ -75,7 +75,7 @@ def open_run(
       checkpointing: where and how often.
       name: of the run's folder. Named runs stand side by side, so the name must follow from all
         that the weights depend on. A run named "" has `unfinished-run` to itself: its caller must
-        have `claimed` the model's folder, and it is refused if another run is there.
+        have `claim_folder` the model's folder, and it is refused if another run is there.
       identity: is recorded with the first checkpoint, and must be the same in every process.
       restart: whether to discard what is in the folder.
       ignore: the entries of the identity that are recorded, but never compared.
@@ -86,9 +86,9 @@ def open_run(
         return
     with ExitStack() as stack:
         if name and process.is_first():
-            stack.enter_context(claimed(checkpointing.folder, name))
+            stack.enter_context(claim_folder(checkpointing.folder, name))
         folder = as_path(checkpointing.folder).absolute() / UNFINISHED / name
-        folder = stack.enter_context(process.mirrored(folder))
+        folder = stack.enter_context(process.mirror_folder(folder))
         checkpointer = Checkpointer(folder, identity, checkpointing)
         if restart or not steps(folder):
             checkpointer.remove()
@@ -140,7 +140,7 @@ class Checkpointer:
         """Whether it is time for a checkpoint, by the clock of process 0."""
         elapsed = monotonic() - self._saved_at
         due = bool(elapsed >= 60 * self._checkpointing.minutes)
-        return self.folder is not None and process.from_first(due)
+        return self.folder is not None and process.broadcast(due)
 
     def read(self) -> Snapshot | None:
         """Returns the last whole checkpoint, whose arrays are read as they are asked for."""
@@ -150,7 +150,7 @@ class Checkpointer:
         """Writes a checkpoint, unless its step has one. Only process 0 reads the arrays."""
         if self.folder and process.is_first() and snapshot.step not in steps(self.folder):
             if not read_identity(self.folder):
-                with replacing(_identity_file(self.folder)) as staged:
+                with atomic_write(_identity_file(self.folder)) as staged:
                     staged.write_text(json.dumps(self._identity, indent=1) + "\n")
             save(self.folder, snapshot, self._checkpointing.keep)
         self._saved_at = monotonic()

@@ -88,7 +88,7 @@ def require_device_memory(device: Any, size: float, purpose: str, remedy: str) -
 
 
 @contextmanager
-def without_compiling(bar: tqdm) -> Iterator[tqdm]:
+def exclude_compile_time(bar: tqdm) -> Iterator[tqdm]:
     """Opens a bar whose clock stands still while JAX traces or compiles a function."""
     _listen()
     with bar:

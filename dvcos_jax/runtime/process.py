@@ -23,7 +23,7 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
 _processes_that_ran_jax: set[int] = set()
 
 
-def several() -> bool:
+def is_distributed() -> bool:
     """Whether this process has joined others."""
     jax = sys.modules.get("jax")
     return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
@@ -31,19 +31,23 @@ def several() -> bool:
 
 def is_first() -> bool:
     """Whether this is process 0, as a lone process is."""
-    return not several() or _process_id() == 0
+    return not is_distributed() or _process_id() == 0
 
 
-def from_first(value: Any, source: int = 0) -> Any:
+def broadcast(value: Any, source: int = 0) -> Any:
     """Gives every process the first one's value, which must be JSON. All must call this."""
-    return json.loads(_broadcast_bytes(json.dumps(value).encode(), source)) if several() else value
+    return (
+        json.loads(_broadcast_bytes(json.dumps(value).encode(), source))
+        if is_distributed()
+        else value
+    )
 
 
 def require_same(identity: Mapping[str, Any]) -> None:
     """Refuses processes that differ in their run. They would hang, or train a wrong model."""
-    if not several():
+    if not is_distributed():
         return
-    first, *others = (from_first(identity, p) for p in range(sys.modules["jax"].process_count()))
+    first, *others = (broadcast(identity, p) for p in range(sys.modules["jax"].process_count()))
     for number, other in enumerate(others, 1):
         if changed := [name for name in first | other if other.get(name) != first.get(name)]:
             raise DvcosError(
@@ -53,18 +57,18 @@ def require_same(identity: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def mirrored(folder: Path) -> Iterator[Path]:
+def mirror_folder(folder: Path) -> Iterator[Path]:
     """Gives the first process the folder itself, and each other one a temporary copy of it.
 
     So a run resumes on hosts that share no disk. Every process must call this.
     """
-    if not several():
+    if not is_distributed():
         yield folder
         return
     from tempfile import TemporaryDirectory
 
     paths = (path for path in folder.rglob("*") if path.is_file()) if is_first() else ()
-    sizes = from_first({str(path.relative_to(folder)): path.stat().st_size for path in paths})
+    sizes = broadcast({str(path.relative_to(folder)): path.stat().st_size for path in paths})
     with TemporaryDirectory() as scratch:
         own = folder if is_first() else Path(scratch, folder.name)
         for name, size in sizes.items():
@@ -132,7 +136,7 @@ def _note_running_jax() -> None:
 
 
 @contextmanager
-def collecting_seldom() -> Iterator[None]:
+def defer_garbage_collection() -> Iterator[None]:
     """Makes Python search for garbage less often, during a command or a heavy import.
 
     Importing JAX and compiling a kernel make millions of objects, and each search visits them all.
@@ -148,7 +152,7 @@ def collecting_seldom() -> Iterator[None]:
 
 def import_quickly(name: str) -> ModuleType:
     """Imports a heavy module on its first use."""
-    with collecting_seldom():
+    with defer_garbage_collection():
         return import_module(name)
 
 

@@ -58,17 +58,17 @@ def require_memory(size: float, purpose: str, remedy: str) -> None:
 
 
 @contextmanager
-def explaining_exhaustion(remedy: str) -> Iterator[None]:
+def explain_out_of_memory(remedy: str) -> Iterator[None]:
     """Reports that memory ran out in spite of the estimates, with the settings to lower."""
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        if isinstance(error, DvcosError) or not is_exhaustion(error):
+        if isinstance(error, DvcosError) or not is_out_of_memory(error):
             raise
         raise DvcosError(f"Out of memory. {remedy}") from error
 
 
-def is_exhaustion(error: BaseException) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _EXHAUSTED)
 
 

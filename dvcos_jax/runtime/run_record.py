@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.files import replacing
+from dvcos_jax.common.files import atomic_write
 from dvcos_jax.runtime.resources import cores
 
 _PACKAGES = {
@@ -28,12 +28,12 @@ def record(path: Path, name: str, result: dict[str, Any]) -> None:
 
     The results stand in the order in which they were made.
     """
-    results = {key: value for key, value in recorded(path).items() if key != name}
+    results = {key: value for key, value in read_results(path).items() if key != name}
     result = {key: value for key, value in result.items() if key != "per_class"}
     _write(path, results | {name: {**result, "machine": _describe_machine()}})
 
 
-def recorded(path: Path) -> dict[str, Any]:
+def read_results(path: Path) -> dict[str, Any]:
     """Returns the results in a file by their names, or none if there is no file yet."""
     remedy = "Name a new file for the results, or move this one away."
     try:
@@ -48,7 +48,7 @@ def recorded(path: Path) -> dict[str, Any]:
 
 def require_writable(path: Path) -> None:
     """Fails before a long run, where `record` would fail after it."""
-    _write(path, recorded(path))
+    _write(path, read_results(path))
 
 
 def digest(values: Iterable[Any]) -> str:
@@ -62,7 +62,7 @@ def digest(values: Iterable[Any]) -> str:
 def _write(path: Path, results: dict[str, Any]) -> None:
     # One result a line keeps the file short and its diffs readable.
     lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in results.items()]
-    with replacing(path) as staged:
+    with atomic_write(path) as staged:
         staged.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

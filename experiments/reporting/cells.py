@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from experiments.shared.results import latest_alike
 
 Run = dict[str, Any]
@@ -19,7 +19,7 @@ NOT_RUN, DIVERGED = "not run", "diverged"
 
 def runs_of(path: Path, name: str) -> list[Run]:
     """Finds the latest run of `name`, and those that differ from it only in their seeds."""
-    return list(latest_alike(recorded(path), name).values())
+    return list(latest_alike(read_results(path), name).values())
 
 
 def finished(runs: list[Run], key: str) -> list[float]:

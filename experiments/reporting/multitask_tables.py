@@ -4,7 +4,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from experiments.reporting import published
 from experiments.reporting.cells import Rows, Run, number, peak_memory, runs_of, score
 from experiments.shared.results import latest_alike, mean_and_interval
@@ -157,7 +157,7 @@ def surgery(folder: Path) -> Rows:
     for name, title in _METHODS.items():
         runs = runs_of(path, name)
         scores = [score(runs, key) for key in (*_TASKS, "mean")]
-        over_the_sum = ["", ""] if name == "sum" else gain(recorded(path), name)
+        over_the_sum = ["", ""] if name == "sum" else gain(read_results(path), name)
         yield [title, str(len(runs)), *scores, *over_the_sum]
 
 
@@ -179,7 +179,7 @@ def gain(runs: dict[str, Any], name: str) -> list[str]:
 def conflict(folder: Path) -> Rows:
     """Compares every method with a tuned sum, where the second task's labels are corrupted."""
     yield ["Method", "Rate", "Accuracy", "Less the tuned sum", "95% interval", "Cosine", "Weight"]
-    results = recorded(folder / "conflict.json")
+    results = read_results(folder / "conflict.json")
     runs = {
         name: latest_alike(results, name)
         for name in dict.fromkeys(k.split("/")[0] for k in results)

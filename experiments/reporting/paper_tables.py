@@ -6,7 +6,7 @@ from statistics import mean
 from typing import Any
 
 from dvcos_jax import DocVectorizer
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from experiments.reporting import published
 from experiments.reporting.cells import NOT_RUN, Rows, Run, finished, runs_of, score, titled
 from experiments.shared.options import OBJECTIVES
@@ -247,7 +247,7 @@ def speed(folder: Path) -> Rows:
 
     yield ["Pairs a second", "N-grams", *NAMES.values(), "gensim's PV-DBOW"]
     for size, path in by_size(folder, "sgd_speed").items():
-        ngrams = next(iter(recorded(path).values()))["ngrams"]
+        ngrams = next(iter(read_results(path).values()))["ngrams"]
         yield [size, f"{ngrams:,}", *(rate(path, name) for name in (*OBJECTIVES, "gensim"))]
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from experiments.reporting.cells import Rows, number, peak_memory, runs_of
 
 _LAYOUTS = {
@@ -29,7 +29,7 @@ def large_corpus(folder: Path) -> Rows:
 
 def back_ends(folder: Path) -> Rows:
     """Compares the back ends' speed and vectors on IMDB."""
-    results = recorded(folder / "accelerator.json")
+    results = read_results(folder / "accelerator.json")
     yield [
         "Back end",
         "Seconds an epoch",
@@ -98,7 +98,7 @@ def durations(folder: Path) -> Rows:
     yield ["Script", "Timed runs", "Minutes in all", "Minutes of the longest run", "Cores"]
     for command, patterns in _TIMED_FILES.items():
         paths = [path for pattern in patterns for path in folder.glob(pattern)]
-        runs = [run for path in paths for run in recorded(path).values() if "seconds" in run]
+        runs = [run for path in paths for run in read_results(path).values() if "seconds" in run]
         if not runs:
             continue
         minutes = [run["seconds"] / 60 for run in runs]

@@ -18,7 +18,7 @@ import numpy as np
 
 from dvcos_jax.bert import Bert, Sequences
 from dvcos_jax.bert.pretrained import open_encoder
-from dvcos_jax.common.files import replacing
+from dvcos_jax.common.files import atomic_write
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.multitask import Task, inputs, train
 from dvcos_jax.multitask.run import sample_examples, with_encoder_defaults
@@ -129,7 +129,7 @@ def caching(folder: Path) -> Iterator[None]:
             path = folder / f"{_digest(encoder, (part.offsets, part.ids, part.type_ids))}.npy"
             if not path.exists():
                 vectors = embed(bert, pooling, part, verbose)
-                with replacing(path) as staged:
+                with atomic_write(path) as staged:
                     np.save(staged, vectors)
             parts.append(np.load(path))
         return np.concatenate(parts)[places]

@@ -13,9 +13,9 @@ from typing import Any
 from absl import app, flags
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.files import replacing
+from dvcos_jax.common.files import atomic_write
 from dvcos_jax.data.tables import Corpus
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from dvcos_jax.settings.fields import Setting, declared
 from experiments.shared.corpora import sample
 
@@ -147,13 +147,13 @@ def run(main: Callable[[list[str]], None], **quick: Any) -> None:
 
 def drop_superseded(path: Path) -> None:
     """Keeps of each name's runs only the latest, and those that differ from it in their seeds."""
-    runs = recorded(path)
+    runs = read_results(path)
     parts = {key: split_key(key) for key in runs}
     latest = {name: identity for name, _, identity in parts.values()}
     kept = [key for key, (name, _, identity) in parts.items() if identity == latest[name]]
     if len(kept) < len(runs):
         lines = (f" {json.dumps(key)}: {json.dumps(runs[key])}" for key in kept)
-        with replacing(path) as staged:
+        with atomic_write(path) as staged:
             staged.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

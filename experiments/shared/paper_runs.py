@@ -60,7 +60,7 @@ def run(
     """Makes or resumes a run that `path` lacks. Its `curve` has the scores after some epochs."""
     name = f"{variant or model.objective} {model.max_ngram}"
     key = f"{name}/{model.random_state}/{run_record.digest([describe(corpus, model)])}"
-    found = run_record.recorded(path).get(key, {"curve": {}, "seconds": 0})
+    found = run_record.read_results(path).get(key, {"curve": {}, "seconds": 0})
     if has_ended(found):
         print(f"{key}: already in {path}", file=sys.stderr)
         return found

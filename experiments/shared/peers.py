@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 
 from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.runtime.resources import cores, thread_map
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from experiments.shared import options
 
 _QUICK_BUCKETS = 20_000  # fastText's usual table takes hundreds of megabytes, whatever the corpus
@@ -172,5 +172,5 @@ def corpus_and_peer(name: str) -> tuple[str, str]:
 
 def best_settings(name: str) -> dict[str, Any]:
     """Returns a peer's settings with the highest validation accuracy in the committed results."""
-    runs = [run for run in recorded(TUNING).values() if run["peer"] == name]
+    runs = [run for run in read_results(TUNING).values() if run["peer"] == name]
     return max(runs, key=lambda run: run["accuracy"])["settings"]

@@ -17,7 +17,7 @@ from dvcos_jax.classifier.pretrained import shared_encoder
 from dvcos_jax.data.tables import Corpus
 from dvcos_jax.evaluation.comparison import Comparison
 from dvcos_jax.runtime import run_record
-from dvcos_jax.runtime.run_record import digest, recorded
+from dvcos_jax.runtime.run_record import digest, read_results
 from experiments.shared import options
 
 Result = dict[str, Any]
@@ -34,7 +34,7 @@ def by_size(folder: Path, name: str) -> dict[str, Path]:
     }
     files = {f"{size:,} reviews": samples[size] for size in sorted(samples)}
     files["all of IMDB"] = folder / f"{name}.json"
-    return {size: path for size, path in files.items() if recorded(path)}
+    return {size: path for size, path in files.items() if read_results(path)}
 
 
 def latest_alike(runs: dict[str, Result], name: str) -> dict[str, Result]:
@@ -46,7 +46,7 @@ def latest_alike(runs: dict[str, Result], name: str) -> dict[str, Result]:
 
 def finished_runs(path: Path) -> Comparison:
     """Reads each variant's `latest_alike` runs from a file that `compare` wrote."""
-    runs = recorded(path)
+    runs = read_results(path)
     variants = dict.fromkeys(run["variant"] for run in runs.values())
     return Comparison([run for name in variants for run in latest_alike(runs, name).values()])
 
@@ -63,7 +63,7 @@ def record(path: Path, name: str, result: Result) -> None:
 def once(path: Path, name: str, seed: int, identity: Any, work: Callable[[], Result]) -> Result:
     """Makes and records a run that the file lacks. `identity` is JSON for all but its seed."""
     key = f"{name}/{seed}/{digest([identity])}"
-    if earlier := recorded(path).get(key):
+    if earlier := read_results(path).get(key):
         _FOUND_BEFORE.append(key)
         told = f"{name}, seed {seed}: already in {path} ({len(_FOUND_BEFORE)} skipped so far)"
         print(told, file=sys.stderr)

@@ -93,7 +93,7 @@ def test_memory_that_runs_out_in_xla_is_one_line(dvcos, model, monkeypatch, comm
 @pytest.mark.parametrize("command", ["train", "multitask"])
 def test_a_second_run_on_one_folder_is_refused_at_its_start(dvcos, monkeypatch, tmp_path, command):
     monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
-    with model_folder.claimed("busy"):
+    with model_folder.claim_folder("busy"):
         told = dvcos(f"{command} no-such-file --out busy", 1).err
     assert told.startswith("dvcos: error: Another run is training into busy.")
     assert not (tmp_path / "busy").exists()

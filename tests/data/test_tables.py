@@ -18,13 +18,13 @@ TEXTS = st.lists(st.text("a \n\r\0é\udcff😀", max_size=6), max_size=8)
 @given(TEXTS, TEXTS, st.integers(0, 20))
 def test_spooled_texts_are_the_list(first, second, room):
     with mock.patch.object(tables, "_IN_MEMORY", room):
-        texts = tables.joined(
+        texts = tables.concat_texts(
             tables.spool_texts(iter(first)), ["b"], tables.spool_texts(iter(second))
         )
     expected = [*first, "b", *second]
     assert list(texts) == expected
     assert (texts[-1], list(texts[1:3])) == (expected[-1], expected[1:3])
-    assert list(tables.taken(texts, [len(first), 0])) == ["b", expected[0]]
+    assert list(tables.take_texts(texts, [len(first), 0])) == ["b", expected[0]]
 
 
 @pytest.mark.parametrize("name", ["large.jsonl", pytest.param("large.csv", marks=pytest.mark.slow)])

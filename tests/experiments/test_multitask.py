@@ -3,7 +3,7 @@
 import pytest
 
 from dvcos_jax.multitask import Task
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from dvcos_jax.settings.multitask import settings_from
 from experiments import ablations
 from experiments.reporting import multitask_tables
@@ -45,7 +45,7 @@ def test_an_ablation_is_recorded_and_repeated_only_if_it_changed(
     path, small = tmp_path / "results.json", {"encoder": str(flat_bert), "epochs": 1}
     ablations.run(path, "frozen", "table4", 0, tmp_path / "checkpoints", **small)
     assert not list((tmp_path / "checkpoints").iterdir())
-    (result,) = recorded(path).values()
+    (result,) = read_results(path).values()
     assert result["mean"] == pytest.approx((result["sst"] + result["quora"] + result["sts"]) / 3)
     assert result["examples"]["sst first"] == 8
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from experiments.shared import options, timing
 from experiments.shared.results import record
 
@@ -27,13 +27,13 @@ def test_a_name_keeps_only_its_latest_run_with_that_runs_other_seeds(tmp_path):
         record(path, key, {"place": place / 3})
     lines = path.read_text().splitlines()
     options.drop_superseded(path)
-    assert list(recorded(path)) == kept
+    assert list(read_results(path)) == kept
     assert path.read_text().splitlines() == [lines[0], *lines[4:]]
 
 
 def test_no_published_run_is_superseded():
     for path in options.RESULTS.glob("*.json"):
-        parts = [options.split_key(key) for key in recorded(path)]
+        parts = [options.split_key(key) for key in read_results(path)]
         assert len({(name, identity) for name, _, identity in parts}) == len({p[0] for p in parts})
 
 

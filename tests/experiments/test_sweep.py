@@ -8,7 +8,7 @@ from dvcos_jax import DocClassifier, DvcosError, compare
 from dvcos_jax.bert import Bert
 from dvcos_jax.multitask import Task
 from dvcos_jax.multitask.batches import ExampleSource, plan_steps
-from dvcos_jax.runtime.run_record import recorded
+from dvcos_jax.runtime.run_record import read_results
 from dvcos_jax.settings.multitask import settings_from
 from experiments import sweep
 from experiments.shared import multitask_runs
@@ -91,7 +91,7 @@ def test_new_weights_in_the_same_folder_make_a_new_run(flat_bert, toy_examples, 
         tasks = [Task("pet", "classification", rows, dev)]
         multitask_runs.run_once(path, "a", tasks, "cpu", 0, encoder=folder, frozen=True, steps=2)
         compare(variants, rows, test=dev, seeds=1, results=path, verbose=False)
-        return len(recorded(path))
+        return len(read_results(path))
 
     assert (count_runs(), count_runs()) == (2, 2)
     bert = Bert.from_pretrained(folder)

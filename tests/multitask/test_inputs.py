@@ -11,7 +11,7 @@ from dvcos_jax import DvcosWarning, load
 from dvcos_jax.bert import BertTokenizer
 from dvcos_jax.cli.main import main
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.data.word_tags import joined
+from dvcos_jax.data.word_tags import join_words
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.batches import WordStream
 from dvcos_jax.multitask.checks import check_tasks, split_dev_sets
@@ -33,7 +33,7 @@ def tokenizer(flat_bert):
 def test_each_label_is_learnt_once_at_its_words_first_letters(tokenizer, texts):
     letters = [READ_AT[word] for text in texts for word in text]
     tokens = tokenizer.tokenize(letters).pad().input_ids[:, 1]  # They serve as the labels.
-    sequences = tokenize_words(tokenizer, list(map(joined, texts)))
+    sequences = tokenize_words(tokenizer, list(map(join_words, texts)))
     assert sequences.lengths.max() <= 9
     np.testing.assert_array_equal(sequences.ids[sequences.firsts], tokens)
     shares = []

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.classifier.targets import Targets
-from dvcos_jax.data.tables import taken
+from dvcos_jax.data.tables import take_texts
 from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import document_frequencies
 from dvcos_jax.text.vocabulary import Vocabulary
@@ -131,7 +131,7 @@ class Inputs:
             characters=None if self.characters is None else self.characters.take(rows),
             encoded=None if self.encoded is None else self.encoded[rows],
             encoded_names=self.encoded_names,
-            texts=None if self.texts is None else taken(self.texts, rows.tolist()),
+            texts=None if self.texts is None else take_texts(self.texts, rows.tolist()),
         )
 
 

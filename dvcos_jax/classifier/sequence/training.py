@@ -19,7 +19,7 @@ from dvcos_jax.common.model_folder import SEQUENCE
 from dvcos_jax.common.progress import say, step_bar
 from dvcos_jax.docvec.backends import choose_backend
 from dvcos_jax.runtime.checkpoints import Checkpointing, open_run
-from dvcos_jax.runtime.devices import without_compiling
+from dvcos_jax.runtime.devices import exclude_compile_time
 
 _RATE, _WARM_UP, _WEIGHT_DECAY = 2e-3, 0.04, 0.05
 _DROPPED = 0.2  # the share of tokens that a step does not see
@@ -62,7 +62,7 @@ def train_sequence_model(
         if done:
             (rng.bit_generator.state,) = history
             say(f"Resuming after step {done:,} of {len(groups):,}", verbose)
-        with without_compiling(step_bar(done, len(groups), verbose)) as bar:
+        with exclude_compile_time(step_bar(done, len(groups), verbose)) as bar:
             for number in range(done, len(groups)):
                 group, rate = groups[number], rates[number]
                 batch = _drop_tokens(sequences.batch(group), rng)

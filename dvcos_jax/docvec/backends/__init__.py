@@ -27,7 +27,7 @@ def choose_backend(name: str, own_score: bool = False, alone: bool = False) -> B
     process.refuse_forked_jax()
     if name == "cpu" and own_score:
         raise DvcosError("The cpu kernel cannot run your own `objective`. Set `backend` to 'auto'.")
-    needed = own_score or (process.several() and not alone)
+    needed = own_score or (process.is_distributed() and not alone)
     if name == "xla" or (name == "auto" and (needed or _has_accelerator())):
         import jax
 
