@@ -166,3 +166,18 @@ def test_the_reference_names_all_that_is_exported():
     names = [name for module in modules for name in import_module(module).__all__]
     assert len(modules) == 7
     assert not [name for name in names if not re.search(rf"`{name}\b", page)]
+
+
+def test_the_map_names_only_code_that_exists():
+    page = PAGES[ROOT / "docs/development.md"]
+
+    def path_of(name):
+        return next(p for p in (ROOT / "dvcos_jax" / name, ROOT / name) if p.exists())
+
+    assert all(map(path_of, re.findall(r"`(\w[\w/]*(?:/|\.py))`", page)))
+    places = re.findall(r"(?:`([\w.]+)` and )?`([\w.]+)`\s+in\s+`([\w/]+\.py)`", page)
+    assert len(places) > 30
+    for *names, file in places:
+        for part in ".".join(filter(None, names)).split("."):
+            defined = rf"(?m)^ *(def {part}\(|class {part}\b|{part}(:.*)? = )"
+            assert re.search(defined, path_of(file).read_text("utf-8")), (part, file)

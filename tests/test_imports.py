@@ -18,8 +18,8 @@ TREES = {
 }
 # A part may import only from the layers before its own.
 LAYERS = [
-    {"common", "surgery"},
     {"migrations"},
+    {"common", "surgery"},
     {"settings", "runtime"},
     {"data", "metrics"},
     {"text", "bert"},
@@ -73,7 +73,28 @@ def test_every_part_has_its_place():
 
 @pytest.mark.parametrize("part", BELOW)
 def test_imports_point_down(part):
-    assert not {pair for pair in imports_of(part) if not within(pair[1], part, *BELOW[part])}
+    pairs = imports_of(part)
+    if part == "migrations":  # Its functions build today's classes, once an old file is met.
+        pairs = {(module, other) for module, other in pairs if other in ours(TREES[module].body)}
+    assert not {pair for pair in pairs if not within(pair[1], part, *BELOW[part])}
+
+
+def test_no_module_uses_the_private_names_of_another():
+    """The estimators' modules share those of their own base class."""
+    found = []
+    for module, tree in TREES.items():
+        nodes = list(ast.walk(tree))
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        own |= {"_replace", "_asdict", "_fields", "_make", "_exit"}  # of named tuples, and of `os`
+        members = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own |= {node.attr for node in members if isinstance(node.ctx, ast.Store)}
+        used = {name.rpartition(".")[2] for name in imported(nodes)}
+        if not within(module, "estimators"):
+            used |= {
+                n.attr for n in members if ast.unparse(n.value) not in ("self", "super()")
+            } - own
+        found += [(module, name) for name in used if name[0] == "_" and not name.endswith("__")]
+    assert not found
 
 
 def test_no_modules_import_one_another():

@@ -193,8 +193,8 @@ def read_labels(
 ) -> tuple[list[Any], dict[str, Any]]:
     """Returns each row's number, label as typed, tags or `None`, and what a model must remember.
 
-    `scores` is the range that the user has stated for numbers. Where a row must have one label and
-    has several, it is refused if the check is `strict`, and otherwise takes the first.
+    `scores` is the range that the user has stated for numbers. Several columns of labels are read
+    as tags, unless the check is `strict` and the layout has none.
     """
     name, table, rows, texts = source
     text_indices, indices = _find_columns(source, layout)
@@ -217,7 +217,7 @@ def read_labels(
         if typed and _spell_values({tags[0] for tags in labels if tags}):
             columns["typed_labels"] = True
         if not tagged:
-            labels = [_one_label(*pair, strict) for pair in zip(rows, labels, strict=True)]
+            labels = list(map(_one_label, rows, labels))
     return labels, columns | LabelRules.of(layout).to_remember() | of_numbers
 
 
@@ -331,11 +331,11 @@ def _spell_values(labels: set[str]) -> bool:
     return bool(typed_labels([plain_value(label) for label in labels if not is_placeholder(label)]))
 
 
-def _one_label(row: Row, tags: tuple[str, ...] | None, strict: bool) -> str | None:
-    if strict and tags and len(tags) > 1:
+def _one_label(row: Row, tags: tuple[str, ...] | None) -> str | None:
+    if tags and len(tags) > 1:
         raise DvcosError(
             f"{row.where}: the row has {len(tags)} labels, and this task takes one. Keep one, or "
-            f"train a task whose kind is multilabel."
+            f"train on texts with several; in a task file, that kind is multilabel."
         )
     return tags[0] if tags else None
 

@@ -227,6 +227,10 @@ def fit_corpus(
     callback: Callback | None = None,
 ) -> None:
     """Does `fit` on a corpus's training set and unlabelled texts, and remembers its columns."""
+    if type(estimator).fit is not SupervisedEstimator.fit:  # A user's subclass must not be skipped.
+        train = corpus.train
+        estimator.fit(train.texts, train.labels, corpus.unlabeled, groups=train.groups)
+        return
     settings = training_settings(estimator, checkpointing)
     dataset = read_corpus_rows(corpus, settings, estimator._numeric)
     model = fit(dataset, settings, FitRun(draw_seed(settings), callback, checkpointing))

@@ -232,9 +232,15 @@ def _as_corpus(
 ) -> Corpus:
     """Reads the arguments. Labels become strings, and texts with none join the unlabelled ones.
 
-    The labels are read by the settings of the first of the `models` that has any for them.
+    The labels are read once, by the settings that the `models` have for them.
     """
-    stated = next(filter(None, (LabelRules.of(model).to_remember() for model in models)), {})
+    rules = list(filter(None, (LabelRules.of(model).to_remember() for model in models)))
+    stated = rules[0] if rules else {}
+    if any(other != stated for other in rules):
+        raise DvcosError(
+            "The variants differ in `missing_label` or `exact_labels`, so they would be scored on "
+            "different labels. Give them the same."
+        )
     layout = Layout(remembered=stated)
     if isinstance(data, str | os.PathLike):
         corpus = read_corpus(os.fspath(data), None, None, layout)

@@ -1,17 +1,9 @@
-"""Reads what earlier releases stored of an encoder, and finds the classes that they pickled."""
+"""Reads what earlier releases stored of an encoder."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from dvcos_jax.migrations.data import upgrade_seen
-
-MOVED = {
-    "bert.initializers": {"Initializer": "bert.layers.Initializer"},
-    "surgery.methods.dwa": {"LossWindows": "surgery.methods.loss_weights.LossWindows"},
-    "surgery.methods.famo": {"FamoState": "surgery.methods.loss_weights.FamoState"},
-    "surgery.methods.grad_norm": {"GradNormState": "surgery.methods.loss_weights.GradNormState"},
-    "surgery.state": {"Known": "surgery.transformation._Shapes"},
-}
 
 
 def upgrade_learnt(fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:

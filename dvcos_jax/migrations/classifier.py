@@ -10,21 +10,6 @@ import numpy as np
 from dvcos_jax.migrations.data import upgrade_seen
 from dvcos_jax.migrations.features import upgrade_fields
 
-_PICKLED = "migrations.classifier.PickledAttributes"
-_RESULTS = {
-    "Explanation": "classifier.model.Explanation",
-    "Prediction": "classifier.model.Prediction",
-}
-MOVED = {
-    "docvec.labels": {"Labels": _PICKLED},
-    "docvec.predictor": {"Predictor": _PICKLED, **_RESULTS},
-    "supervised.labels": {"Labels": _PICKLED},
-    "supervised.predictor": {"Predictor": _PICKLED, **_RESULTS},
-    "supervised.numbers": {"Scale": "classifier.regression.Scale"},
-    "supervised.coverage": {"Coverage": "classifier.thresholds.Coverage"},
-    "supervised.suspects": {"Suspect": "classifier.audit.Suspect"},
-}
-
 
 class PickledAttributes:
     """Holds the attributes of a pickled `Predictor` or `Labels`, for `upgrade_estimator`."""
@@ -53,7 +38,6 @@ def upgrade_estimator(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _upgrade_predictor(parts: dict[str, Any], vector_model: Any, is_tuned: bool | None) -> Any:
-
     seen = _today("data.seen.Seen").from_stored(_upgrade_seen(parts))
     if (encoder := parts.get("pretrained")) is not None and is_tuned:
         encoder = replace(encoder, seen=seen)  # It had no record of its own.
@@ -73,7 +57,6 @@ def _upgrade_predictor(parts: dict[str, Any], vector_model: Any, is_tuned: bool 
 
 
 def _upgrade_labels(parts: dict[str, Any]) -> Any:
-
     old, linear = vars(parts["labels"]), parts["scorer"]
     shared = {
         "label_matrix": parts["members"],

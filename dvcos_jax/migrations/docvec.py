@@ -1,10 +1,8 @@
-"""Reads the document vectors' models, checkpoints and pickles of earlier formats."""
+"""Reads the document vectors' models and checkpoints of earlier formats."""
 
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
-
-MOVED = {"docvec.similarity": {"Similarity": "docvec.objective_spec.Similarity"}}
 
 
 def upgrade_vector_fields(fields: Mapping[str, Any]) -> dict[str, Any]:

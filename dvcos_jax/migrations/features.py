@@ -8,25 +8,6 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
-MOVED = {
-    "docvec.linear.scorer": {"Scorer": "classifier.stack.LinearModel"},
-    "docvec.linear.views": {"Viewer": "migrations.features.Format1Viewer"},
-    "supervised.familiarity": {"Familiarity": "classifier.familiarity.Familiarity"},
-    "supervised.linear.scorer": {"Scorer": "migrations.features.Format2Scorer"},
-    "supervised.search": {"SearchIndex": "classifier.familiarity.SearchIndex"},
-    "supervised.views.bag": {"BagView": "classifier.features.ngrams.BagFeatures"},
-    "supervised.views.dense": {"DenseView": "classifier.features.dense.VectorFeatures"},
-    "supervised.views.encoded": {
-        "EncoderView": "classifier.features.dense.EncoderFeatures",
-        "MeansView": "classifier.features.dense.ClassMeanFeatures",
-        "NamesView": "classifier.features.dense.ClassNameFeatures",
-    },
-    "supervised.views.letters": {"LettersView": "migrations.features.Format2LettersView"},
-    "supervised.views.words": {"WordsView": "classifier.features.ngrams.WordFeatures"},
-    "text.folding": {"Folding": "text.tokenizer.Folding"},
-    "text.letters": {"RunWeights": "migrations.features.Format2RunWeights"},
-    "text.typos": {"Speller": "migrations.features.Format2Speller"},
-}
 _FORMAT_2_WEIGHT = 1.0  # Its speller scored only the corrected text.
 
 

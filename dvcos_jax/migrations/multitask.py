@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from dvcos_jax.multitask.run import Run
     from dvcos_jax.settings.multitask import Settings
 
-MOVED = {"multitask.saved": {"TrainedTask": "migrations.multitask.PickledTask"}}
 # These stand beside a run's identity. The second marks edition 2, which stated no number.
 EDITION_KEYS = ("edition", "calibrates")
 

@@ -6,57 +6,78 @@ makes a stand-in for it, which imports a class from its new place only when a pi
 
 import sys
 from functools import partial
-from importlib import import_module
 from importlib.machinery import ModuleSpec
-from pkgutil import iter_modules
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
-# For each old module, the classes that a pickle may name, with their modules and names today.
-_MOVED = {
-    "bert.batching": {"Tokens": "bert.inputs.Tokens", "Sequences": "bert.inputs.Sequences"},
-    "bert.text_encoder": {"TextEncoder": "bert.encoder.TextEncoder"},
-    "common.seen": {"Seen": "data.seen.Seen"},
-    "common.strings": {"Strings": "common.arrays.Strings"},
-    "docvec.classifier": {"DocClassifier": "estimators.classifier.DocClassifier"},
-    "docvec.comparing": {"compare": "evaluation.comparison.compare"},
-    "docvec.comparison": {"Comparison": "evaluation.comparison.Comparison"},
-    "docvec.core.inputs": {"Ngrams": "docvec.core.pairs.Ngrams"},
-    "docvec.core.noise": {
-        "Moments": "docvec.core.steps.Moments",
-        "Sample": "docvec.core.steps.Sample",
-    },
-    "docvec.core.rows": {
-        "Weights": "docvec.core.steps.Weights",
-        "State": "docvec.core.steps.State",
-        "Loss": "docvec.core.steps.Loss",
-    },
-    "docvec.core.sgd": {
-        "Tables": "docvec.core.steps.Tables",
-        "PairBatch": "docvec.core.steps.PairBatch",
-    },
-    "docvec.documents": {
-        "Documents": "docvec.model.Documents",
-        "Neighbour": "docvec.model.Neighbour",
-    },
-    "docvec.embedding": {"Embedding": "docvec.model.Embedding"},
-    "docvec.encoder": {"Encoder": "docvec.model.VectorModel"},
-    "docvec.epochs": {"Epoch": "docvec.callback.Epoch"},
-    "docvec.sequence.reader": {"Reader": "classifier.sequence.model.SequenceModel"},
-    "docvec.vectorizer": {"DocVectorizer": "estimators.vectorizer.DocVectorizer"},
-    "docvec.vectors.documents": {
-        "Neighbour": "docvec.model.Neighbour",
-        "Documents": "docvec.model.Documents",
-    },
-    "docvec.vectors.embedding": {"Embedding": "docvec.model.Embedding"},
-    "docvec.vectors.epochs": {"Epoch": "docvec.callback.Epoch"},
-    "docvec.vectors.model": {"VectorModel": "docvec.model.VectorModel"},
-    "evaluation.comparing": {"compare": "evaluation.comparison.compare"},
-    "supervised.sequence.reader": {"Reader": "classifier.sequence.model.SequenceModel"},
-    "surgery.state": {
-        "SurgeryState": "surgery.transformation.SurgeryState",
-        "TaskStatistics": "surgery.transformation.TaskStatistics",
-    },
+# What an earlier pickle may name, and what opens it today. No module may take an old one's name,
+# since a real module hides the finder.
+MOVED = {
+    "bert.batching.Sequences": "bert.inputs.Sequences",
+    "bert.batching.Tokens": "bert.inputs.Tokens",
+    "bert.initializers.Initializer": "bert.layers.Initializer",
+    "bert.text_encoder.TextEncoder": "bert.encoder.TextEncoder",
+    "common.strings.Strings": "common.arrays.Strings",
+    "docvec.classifier.DocClassifier": "estimators.classifier.DocClassifier",
+    "docvec.comparing.compare": "evaluation.comparison.compare",
+    "docvec.comparison.Comparison": "evaluation.comparison.Comparison",
+    "docvec.core.inputs.Ngrams": "docvec.core.pairs.Ngrams",
+    "docvec.core.noise.Moments": "docvec.core.steps.Moments",
+    "docvec.core.noise.Sample": "docvec.core.steps.Sample",
+    "docvec.core.rows.Loss": "docvec.core.steps.Loss",
+    "docvec.core.rows.State": "docvec.core.steps.State",
+    "docvec.core.rows.Weights": "docvec.core.steps.Weights",
+    "docvec.core.sgd.PairBatch": "docvec.core.steps.PairBatch",
+    "docvec.core.sgd.Tables": "docvec.core.steps.Tables",
+    "docvec.documents.Documents": "docvec.model.Documents",
+    "docvec.documents.Neighbour": "docvec.model.Neighbour",
+    "docvec.embedding.Embedding": "docvec.model.Embedding",
+    "docvec.encoder.Encoder": "docvec.model.VectorModel",
+    "docvec.epochs.Epoch": "docvec.callback.Epoch",
+    "docvec.labels.Labels": "migrations.classifier.PickledAttributes",
+    "docvec.linear.scorer.Scorer": "classifier.stack.LinearModel",
+    "docvec.linear.views.Viewer": "migrations.features.Format1Viewer",
+    "docvec.predictor.Explanation": "classifier.model.Explanation",
+    "docvec.predictor.Prediction": "classifier.model.Prediction",
+    "docvec.predictor.Predictor": "migrations.classifier.PickledAttributes",
+    "docvec.sequence.reader.Reader": "classifier.sequence.model.SequenceModel",
+    "docvec.similarity.Similarity": "docvec.objective_spec.Similarity",
+    "docvec.vectorizer.DocVectorizer": "estimators.vectorizer.DocVectorizer",
+    "docvec.vectors.documents.Documents": "docvec.model.Documents",
+    "docvec.vectors.documents.Neighbour": "docvec.model.Neighbour",
+    "docvec.vectors.embedding.Embedding": "docvec.model.Embedding",
+    "docvec.vectors.epochs.Epoch": "docvec.callback.Epoch",
+    "docvec.vectors.model.VectorModel": "docvec.model.VectorModel",
+    "evaluation.comparing.compare": "evaluation.comparison.compare",
+    "multitask.saved.TrainedTask": "migrations.multitask.PickledTask",
+    "supervised.coverage.Coverage": "classifier.thresholds.Coverage",
+    "supervised.familiarity.Familiarity": "classifier.familiarity.Familiarity",
+    "supervised.labels.Labels": "migrations.classifier.PickledAttributes",
+    "supervised.linear.scorer.Scorer": "migrations.features.Format2Scorer",
+    "supervised.numbers.Scale": "classifier.regression.Scale",
+    "supervised.predictor.Explanation": "classifier.model.Explanation",
+    "supervised.predictor.Prediction": "classifier.model.Prediction",
+    "supervised.predictor.Predictor": "migrations.classifier.PickledAttributes",
+    "supervised.search.SearchIndex": "classifier.familiarity.SearchIndex",
+    "supervised.sequence.reader.Reader": "classifier.sequence.model.SequenceModel",
+    "supervised.suspects.Suspect": "classifier.audit.Suspect",
+    "supervised.views.bag.BagView": "classifier.features.ngrams.BagFeatures",
+    "supervised.views.dense.DenseView": "classifier.features.dense.VectorFeatures",
+    "supervised.views.encoded.EncoderView": "classifier.features.dense.EncoderFeatures",
+    "supervised.views.encoded.MeansView": "classifier.features.dense.ClassMeanFeatures",
+    "supervised.views.encoded.NamesView": "classifier.features.dense.ClassNameFeatures",
+    "supervised.views.letters.LettersView": "migrations.features.Format2LettersView",
+    "supervised.views.words.WordsView": "classifier.features.ngrams.WordFeatures",
+    "surgery.methods.dwa.LossWindows": "surgery.methods.loss_weights.LossWindows",
+    "surgery.methods.famo.FamoState": "surgery.methods.loss_weights.FamoState",
+    "surgery.methods.grad_norm.GradNormState": "surgery.methods.loss_weights.GradNormState",
+    "surgery.state.Known": "surgery.transformation._Shapes",
+    "surgery.state.SurgeryState": "surgery.transformation.SurgeryState",
+    "surgery.state.TaskStatistics": "surgery.transformation.TaskStatistics",
+    "text.folding.Folding": "text.tokenizer.Folding",
+    "text.letters.RunWeights": "migrations.features.Format2RunWeights",
+    "text.typos.Speller": "migrations.features.Format2Speller",
 }
 _PACKAGE = "dvcos_jax."
 
@@ -66,7 +87,7 @@ class _OldPaths:
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         old = name.removeprefix(_PACKAGE) + "."
-        if not (name.startswith(_PACKAGE) and any(f"{m}.".startswith(old) for m in _moved())):
+        if not (name.startswith(_PACKAGE) and any(path.startswith(old) for path in MOVED)):
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -83,17 +104,7 @@ def install() -> None:
 
 
 def _moved_class(old_module: str, name: str) -> Any:
-    place = _moved().get(old_module.removeprefix(_PACKAGE), {}).get(name)
+    place = MOVED.get(f"{old_module.removeprefix(_PACKAGE)}.{name}")
     if place is None:
         raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
-    module, _, new_name = place.rpartition(".")
-    return getattr(import_module(_PACKAGE + module), new_name)
-
-
-def _moved() -> dict[str, dict[str, str]]:
-    moved = {module: dict(classes) for module, classes in _MOVED.items()}
-    for found in iter_modules(import_module(_PACKAGE + "migrations").__path__):
-        half = import_module(f"{_PACKAGE}migrations.{found.name}")
-        for module, classes in getattr(half, "MOVED", {}).items():
-            moved.setdefault(module, {}).update(classes)
-    return moved
+    return resolve_name(_PACKAGE + place)

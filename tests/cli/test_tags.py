@@ -146,3 +146,12 @@ def test_one_tag_is_enough_where_other_texts_have_none(frame, tmp_path):
         model.predict_proba(["login"]).shape == model.decision_function(["login"]).shape == (1, 1)
     )
     assert model.explain("login w1").ngrams["login"] > 0
+
+
+@pytest.mark.parametrize(
+    "command", ["evaluate model several.txt", "train train.csv --test several.txt --out other"]
+)
+def test_a_row_with_several_labels_is_not_scored_by_its_first(dvcos, tmp_path, command):
+    (tmp_path / "several.txt").write_text("__label__cats a\n__label__cats __label__dogs b\n")
+    dvcos("train train.csv --features bag --no-validation --out model")
+    assert "several.txt, line 2: the row has 2 labels" in dvcos(command, status=1).err

@@ -12,6 +12,7 @@ import pickle
 from contextlib import chdir
 from itertools import product
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 
 import flax
@@ -23,6 +24,7 @@ from flax import nnx
 from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, load
 from dvcos_jax.bert import Bert, BertConfig, BertTokenizer, SentenceEncoder
 from dvcos_jax.common.model_folder import FORMAT_VERSION
+from dvcos_jax.migrations.pickles import MOVED
 from dvcos_jax.multitask import MultitaskModel, Task, train
 
 HERE = Path(__file__).parent
@@ -153,6 +155,12 @@ def test_a_pickle_gives_its_recorded_outputs_and_can_be_kept_again(version, kind
         model.save(tmp_path)
         code = {"matrix": {"tokenizer": str.split}, "own-objective": {"objective": operator.matmul}}
         assert_gives(load(tmp_path, **code.get(kind, {})), recorded)
+
+
+def test_every_moved_name_leads_to_its_class():
+    for old, new in MOVED.items():
+        module, _, name = f"dvcos_jax.{old}".rpartition(".")
+        assert pickle.loads(f"c{module}\n{name}\n.".encode()) is resolve_name(f"dvcos_jax.{new}")
 
 
 if __name__ == "__main__":

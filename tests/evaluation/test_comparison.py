@@ -58,6 +58,19 @@ def test_vectors_see_the_scored_texts_only_when_transductive(data, transductive,
     assert run["accuracy"] > 0.9
 
 
+def test_a_variant_that_has_its_own_fit_is_trained_by_it(data):
+    class Contrary(DocClassifier):
+        def fit(self, X, y, *more, **options):
+            return super().fit(
+                X, [{"cats": "dogs", "dogs": "cats"}[a] for a in y], *more, **options
+            )
+
+    variants = {"plain": DocClassifier(features="bag"), "contrary": Contrary(features="bag")}
+    plain, contrary = (row["mean"] for row in compare(variants, data, seeds=1, verbose=False).rows)
+    assert plain > 0.9
+    assert contrary < 0.1
+
+
 def test_random_labels_score_chance(topics):
     texts, labels = topics(300).texts, np.random.default_rng(0).integers(2, size=300)
     (run,) = compare(VECTORS, (texts, labels), seeds=1, transductive=True).runs
@@ -120,6 +133,10 @@ def test_the_table_has_the_spread_over_seeds():
         ({"variants": [DocVectorizer()]}, "dict of models by name"),
         ({"variants": {"a": {"alpha": 3}}}, "must be a DocVectorizer or a DocClassifier"),
         ({"variants": {**VECTORS, "b": DocVectorizer(alpha=-1)}}, "In the variant 'b', `alpha`"),
+        (
+            {"variants": {x: DocClassifier(missing_label=x) for x in "ab"}},
+            "differ in `missing_label`",
+        ),
         ({"seeds": 0}, "at least 1"),
         ({"seeds": [1, 1]}, "distinct seeds"),
         ({"data": ["a", "b"]}, r"pair \(texts, labels\)"),
