@@ -31,7 +31,7 @@ LAYERS = [
     {"cli"},
     {"__main__"},
 ]
-BELOW = {part: set().union(*LAYERS[:n]) for n, layer in enumerate(LAYERS) for part in layer}
+BELOW = {part: set().union(*LAYERS[:n]) for n, layer in enumerate(LAYERS) for part in sorted(layer)}
 
 
 def imported(nodes):
