@@ -82,14 +82,15 @@ class LengthFeatures(Features):
         return cls(log_lengths(inputs.texts).mean(axis=0)), RegressionSpec(C=10, prior_weight=1)
 
     def transform(self, inputs):
-        return log_lengths(inputs.texts) - self.mean
+        is_filled = np.array([[bool(text.strip())] for text in inputs.texts])
+        return (log_lengths(inputs.texts) - self.mean) * is_filled
 
     def to_stored(self):
-        return {"linear_mean_length": self.mean}
+        return {"linear_length_mean": self.mean}
 
     @classmethod
     def from_stored(cls, arrays):
-        return cls(arrays["linear_mean_length"])
+        return cls(arrays["linear_length_mean"])
 
 
 def test_new_features_are_trained_saved_explained_and_shrunk_and_refused_where_unknown(tmp_path):
@@ -111,3 +112,13 @@ def test_new_features_are_trained_saved_explained_and_shrunk_and_refused_where_u
         FEATURES.remove(LengthFeatures)
     with pytest.raises(DvcosError, match=r"the features 'length'.*Upgrade"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("taken", ["linear_length", "linear_scale", "linear_bias"])
+def test_features_that_would_overwrite_another_array_are_not_saved(tmp_path, monkeypatch, taken):
+    monkeypatch.setattr(LengthFeatures, "to_stored", lambda self: {taken: self.mean})
+    monkeypatch.setattr("dvcos_jax.classifier.logistic.FEATURES", [*FEATURES, LengthFeatures])
+    model = DocClassifier(dimensions=16).fit(["a b", "a b c", "c d", "c d e"], [0, 0, 1, 1])
+    with pytest.raises(DvcosError, match=f"LengthFeatures stores '{taken}'"):
+        model.save(tmp_path / "model")
+    assert not (tmp_path / "model").exists()

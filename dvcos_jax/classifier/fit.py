@@ -170,6 +170,7 @@ def _feature_options(
         joined=plan.joined,
         C=dataset.labels.C_factor * settings.C,
         texts_per_label=texts / len(dataset.labelled),
+        settings=settings,
     )
 
 

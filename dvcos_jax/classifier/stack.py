@@ -106,7 +106,13 @@ class LinearModel(NamedTuple):
             "linear_damping": self.damping,
         }
         for kind, weights in zip(self.features, self.weights, strict=True):
-            arrays |= {f"linear_{kind.name}": weights, **kind.to_stored()}
+            for name, array in [(f"linear_{kind.name}", weights), *kind.to_stored().items()]:
+                taken = arrays.setdefault(name, array)
+                if taken is not array and not np.array_equal(taken, array):
+                    raise DvcosError(
+                        f"{type(kind).__name__} stores {name!r}, which names another array of "
+                        f"the model. Start its names with 'linear_{kind.name}_'."
+                    )
         return {"views": [kind.name for kind in self.features]}, arrays
 
     @classmethod

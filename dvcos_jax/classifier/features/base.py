@@ -15,6 +15,7 @@ from scipy import sparse
 
 from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.data.tables import take_texts
+from dvcos_jax.settings.estimators import SupervisedSettings
 from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import document_frequencies
 from dvcos_jax.text.vocabulary import Vocabulary
@@ -156,6 +157,7 @@ class FeatureOptions(NamedTuple):
       C: the user's factor on every inverse penalty.
       word_basis: a basis for the weights of the words, if any; see `subword_basis`.
       texts_per_label: how many texts trained the vectors, for each labelled one.
+      settings: the user's.
     """
 
     words: int
@@ -164,6 +166,7 @@ class FeatureOptions(NamedTuple):
     C: float
     word_basis: sparse.csr_array | None = None
     texts_per_label: float = 1.0
+    settings: SupervisedSettings = SupervisedSettings()
 
 
 class RegressionSpec(NamedTuple):
