@@ -7,7 +7,7 @@ its release, by which the run must also end. An edition names those rules:
 1. A frozen run is lengthened.
 2. Probabilities are calibrated.
 3. Today's: pairs are read in order, small data gets more steps, idle heads stand still, far-out
-   numbers are clipped, and seen rows are neither held out nor scored.
+   numbers are clipped, labels follow `LabelRules`, and seen rows are neither held out nor scored.
 """
 
 import math

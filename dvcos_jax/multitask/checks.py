@@ -69,8 +69,11 @@ class CheckedTask(NamedTuple):
         return Seen.of(texts, labels=labels)
 
 
-def check_tasks(tasks: Sequence[Task], pairs: str) -> list[CheckedTask]:
-    """Checks the tasks. `pairs` says how to read the pairs of a task that leaves that open."""
+def check_tasks(tasks: Sequence[Task], pairs: str, as_typed: bool = False) -> list[CheckedTask]:
+    """Checks the tasks. `pairs` says how to read the pairs of a task that leaves that open.
+
+    With `as_typed` no label is respelled, dropped or doubted, as in the runs of formats 1 and 2.
+    """
     if not (isinstance(tasks, Sequence) and tasks and all(isinstance(t, Task) for t in tasks)):
         raise DvcosError(f"`tasks` must be a list of Task, not {tasks!r:.40}.")
     names = [task.name for task in tasks]
@@ -79,7 +82,7 @@ def check_tasks(tasks: Sequence[Task], pairs: str) -> list[CheckedTask]:
     checked = []
     for task in tasks:
         with prefix_errors(f"Task {task.name!r}"):
-            checked.append(_check_task(task, pairs))
+            checked.append(_check_task(task, pairs, as_typed))
     return checked
 
 
@@ -106,16 +109,17 @@ def check_options(task: Task) -> None:
         raise DvcosError("Single texts have no `pairs`. Remove it, or change the `kind`.")
 
 
-def _check_task(task: Task, pairs: str) -> CheckedTask:
+def _check_task(task: Task, pairs: str, as_typed: bool) -> CheckedTask:
     check_options(task)
     scores = (task.range or ANY_SCORE) if task.kind in SCORED else None
     remembered = task.columns if isinstance(task, FileTask) else {}
-    rules = {"missing_label": task.missing_label, "exact_labels": task.exact_labels}
+    rules = {"missing_label": task.missing_label, "exact_labels": task.exact_labels or as_typed}
     layout = layout_for(task.kind, remembered=remembered, **rules)
     train, columns, groups = as_examples(task.train, "train", layout, scores, groups=task.groups)
     layout, classes = layout_for(task.kind, remembered=columns), distinct_labels(train.labels)
+    spellings = None if as_typed else classes
     dev, first = (
-        None if split is None else as_examples(split, name, layout, scores, classes).examples
+        None if split is None else as_examples(split, name, layout, scores, spellings).examples
         for name, split in (("dev", task.dev), ("first", task.first))
     )
     if len(classes) < 2:

@@ -95,10 +95,11 @@ def train(
             stack.enter_context(model_folder.claim_folder(folder))
 
         # The tasks, with their dev sets.
-        checked = check_tasks(tasks, chosen.pairs)
+        edition = _find_earlier_edition(folder, restart)
+        checked = check_tasks(tasks, chosen.pairs, as_typed=edition is not None)
         source = settings.get("encoder", chosen.encoder)
         encoder = open_encoder(source, tokenizer=tokenizer, for_heads=True)
-        if (edition := _find_earlier_edition(folder, restart)) is None:
+        if edition is None:
             run = define_run(checked, chosen, settings, encoder)
         else:
             run, encoder = define_earlier_run(edition, checked, chosen, settings, encoder)

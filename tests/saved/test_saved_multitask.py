@@ -14,6 +14,7 @@ from flax import nnx
 
 from dvcos_jax import load
 from dvcos_jax.bert import Bert, BertConfig
+from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.common.model_folder import FORMAT_VERSION
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask import model as saved
@@ -144,6 +145,39 @@ def test_a_run_of_format_2_ends_by_its_own_defaults(tmp_path, monkeypatch):
     folder = HERE / "format-2" / "cut-defaults"
     shutil.copytree(folder / "unfinished-run", "run/unfinished-run")
     found = run_of_defaults("run")
+    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
+        np.testing.assert_allclose(found[name], recorded, atol=0.01)
+
+
+def run_of_odd_labels(folder, **options):
+    """Has labels that today's rules refuse, merge, drop or respell, and format 2 took as typed."""
+    Bert(BertConfig(9, 4, 1, 2, 8, 16, initializer_range=0.5), rngs=nnx.Rngs(0)).save_pretrained(
+        "encoder"
+    )
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film"
+    Path("encoder/vocab.txt").write_text(words.replace(" ", "\n"))
+    shares = TEXTS, [["0.5"], ["0.25"], ["0.5", "0.25"], ["0.25"]]
+    moods = TEXTS, ["pos", "Pos", "neg", "n/a"]
+    numbers, spelled = (TEXTS, [0, 1] * 2), (TEXTS, ["0", "1.0"] * 2)
+    tasks = [
+        Task("shares", "multilabel", shares, shares),
+        Task("moods", "classification", moods, (TEXTS, ["NEG", "pos", "Pos", "n/a"])),
+        Task("numbers", "classification", numbers, spelled),
+    ]
+    settings = {"frozen": True, "steps": 30, "epochs": 1, "head_learning_rate": 0.03}
+    model = train(tasks, encoder="encoder", out=folder, **settings, **options)
+    found = {task: model.predict_proba(TEXTS, task).tolist() for task in model.tasks}
+    return found | {"dev": [model.scores[task]["accuracy"] for task in model.tasks]}
+
+
+@pytest.mark.slow
+def test_a_run_of_format_2_keeps_its_labels_as_they_were_typed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    folder = HERE / "format-2" / "cut-labels"
+    shutil.copytree(folder / "unfinished-run", "run/unfinished-run")
+    with pytest.warns(DvcosWarning, match="never saw these labels.*'NEG'"):
+        found = run_of_odd_labels("run", verbose=True)
+    assert "Resuming after" in capsys.readouterr().err
     for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
         np.testing.assert_allclose(found[name], recorded, atol=0.01)
 
