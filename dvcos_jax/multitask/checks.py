@@ -46,7 +46,7 @@ from dvcos_jax.multitask.tasks import (
 from dvcos_jax.settings.fields import POSITIVE, Rule
 from dvcos_jax.settings.multitask import PAIRS
 
-_FUNCTION = Rule(callable, "a function").or_else(None)
+FUNCTION = Rule(callable, "a function").or_else(None)
 _FEWEST_TO_SPLIT = 20  # distinct examples
 _MOST_HELD_OUT = 2000  # rows
 
@@ -101,8 +101,8 @@ def check_options(task: Task) -> None:
     POSITIVE.check("weight", task.weight)
     PAIRS.or_else(None).check("pairs", task.pairs)
     RANGE.or_else(None).check("range", task.range)
-    _FUNCTION.check("head", task.head)
-    _FUNCTION.check("loss", task.loss)
+    FUNCTION.check("head", task.head)
+    FUNCTION.check("loss", task.loss)
     if task.range and task.kind not in SCORED:
         raise DvcosError("Only scores have a `range`. Remove it, or change the `kind`.")
     if task.pairs and task.kind not in PAIRED:

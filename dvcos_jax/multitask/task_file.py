@@ -12,11 +12,10 @@ from dvcos_jax.data.columns import FORMATS, QUOTES, Layout
 from dvcos_jax.data.examples import ANY_SCORE, read_examples
 from dvcos_jax.data.files import File
 from dvcos_jax.data.labels import distinct_labels
-from dvcos_jax.data.tables import as_text
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
 from dvcos_jax.multitask.checks import check_options, prefix_errors
 from dvcos_jax.multitask.tasks import SCORED, FileTask, Task, layout_for
-from dvcos_jax.settings.fields import LABELS, Rule, one_of
+from dvcos_jax.settings.fields import LABELS, SWITCH, Rule, one_of
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
 
 _TEXT = Rule(lambda x: isinstance(x, str) and bool(x), "text in quotes")
@@ -24,7 +23,6 @@ _TEXTS = Rule(
     lambda x: _TEXT.accepts(x) or (isinstance(x, list) and all(map(_TEXT.accepts, x))),
     "a column's name in quotes, or a list of them",
 )
-_SWITCH = Rule(lambda x: isinstance(x, bool), "true or false")
 _FILES = ("train", "dev", "first")
 _OPTIONS = ("weight", "range", "pairs")
 _LAYOUT = {
@@ -39,10 +37,10 @@ _LAYOUT = {
         'one character, as in ";" or "\\t"',
     ),
     "quote": one_of(*QUOTES),
-    "header": _SWITCH,
+    "header": SWITCH,
     "sheet": _TEXT,
     "missing_label": LABELS,
-    "exact_labels": _SWITCH,
+    "exact_labels": SWITCH,
     "decimal": one_of(".", ","),
 }
 
@@ -149,10 +147,6 @@ def _make_layout(table: dict[str, Any]) -> Layout:
     options = _only(table, _LAYOUT)
     if isinstance(options.get("text"), str):
         options["text"] = [options["text"]]
-    marks = options.get("missing_label", [])
-    if not isinstance(marks, list):
-        marks = [marks]
-    options["missing_label"] = list(map(as_text, marks))
     return layout_for(table["kind"], **options)
 
 

@@ -17,7 +17,7 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.progress import say
 from dvcos_jax.migrations.multitask import EDITION_KEYS, define_earlier_run, earlier_edition
-from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.checks import FUNCTION, check_tasks
 from dvcos_jax.multitask.evaluate import compute_metrics, head_outputs
 from dvcos_jax.multitask.inputs import embed_examples, encode_targets
 from dvcos_jax.multitask.loop import MetricsLog, Progress, open_tensorboard, run_steps
@@ -29,7 +29,7 @@ from dvcos_jax.multitask.tasks import Task
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing, open_run, read_identity
 from dvcos_jax.runtime.resources import explain_out_of_memory
-from dvcos_jax.settings.fields import Rule, check
+from dvcos_jax.settings.fields import check
 from dvcos_jax.settings.multitask import Resuming, settings_from
 
 _LESS_MEMORY = "Lower `micro_batch_tokens` or `max_length`, or set `remat`."
@@ -82,7 +82,7 @@ def train(
       **settings: changes to the preset.
     """
     check(Resuming(bool(restart), checkpoint_minutes, keep_checkpoints, tensorboard))
-    Rule(callable, "a function").or_else(None).check("callback", callback)
+    FUNCTION.check("callback", callback)
     check_optimizer(optimizer, settings)
     _check_folders(out, tensorboard, settings.get("encoder"))
     is_bert = isinstance(settings.get("encoder"), Bert)

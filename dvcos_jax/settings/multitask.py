@@ -68,7 +68,7 @@ class Settings:
     )
     pairs: str = setting(
         "ordered",
-        one_of("ordered", "joint", "towers", "report", "by-kind"),
+        one_of(*PAIRS.choices, "by-kind"),
         "How a pair is read: as one joint sequence, or as two with a head that is ordered, "
         "ignores their order (towers) or is the report's. by-kind is joint for classes, and "
         "ordered for scores.",
