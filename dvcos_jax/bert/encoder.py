@@ -49,11 +49,7 @@ class TextEncoder:
 
     def sequences(self, texts: Sequence[str]) -> Sequences:
         sequences = self.prompted_tokenizer.tokenize(list(texts))
-        if (largest := sequences.ids.max(initial=0)) >= self.bert.config.vocab_size:
-            raise DvcosError(
-                f"The tokenizer of {self.name} gives the id {largest}, and its model has "
-                f"{self.bert.config.vocab_size} words. Use the tokenizer that it was trained with."
-            )
+        require_known_ids(self.name, self.bert, sequences)
         return sequences
 
     def vectors(
@@ -61,7 +57,7 @@ class TextEncoder:
     ) -> np.ndarray:
         """Returns float32 vectors `[sequences, dimensions]`. The pooling is by default the mean."""
         poolings = self.recipe.poolings or ("mean",)
-        function = partial(_vectors, poolings, self.bert, self.recipe.steps)
+        function = partial(embed_batch, poolings, self.bert, self.recipe.steps)
         return map_sequences(function, sequences, batch_tokens, verbose)
 
     def configure(self, pooling: str | None = None, max_length: int | None = None) -> "TextEncoder":
@@ -155,8 +151,17 @@ class TextEncoder:
         return TextEncoder.from_stored, self.to_stored()
 
 
+def require_known_ids(name: str, bert: Bert, sequences: Sequences) -> None:
+    if (largest := sequences.ids.max(initial=0)) >= bert.config.vocab_size:
+        raise DvcosError(
+            f"The tokenizer of {name} gives the id {largest}, and its model has "
+            f"{bert.config.vocab_size} words. Use the tokenizer that it was trained with."
+        )
+
+
 @partial(jax.jit, static_argnums=0)
-def _vectors(poolings: tuple[str, ...], bert: Bert, steps: Any, batch: Packed) -> jax.Array:
+def embed_batch(poolings: tuple[str, ...], bert: Bert, steps: Any, batch: Packed) -> jax.Array:
+    """Joins each sequence's `poolings` end to end, and puts them through a recipe's `steps`."""
     # XLA runs the encoder once, however many poolings follow it.
     pooled = [bert.embed_packed(batch, name, None, pool_by_row) for name in poolings]
     vectors = jnp.concatenate(pooled, axis=1)

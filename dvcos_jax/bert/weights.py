@@ -20,6 +20,7 @@ from dvcos_jax.bert.checkpoint import SEEN_FILE, Checkpoint, write_files
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.files import atomic_write
 from dvcos_jax.data.seen import Seen
+from dvcos_jax.surgery.transformation import dotted_name
 
 _FILE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -168,14 +169,9 @@ def write_seen(folder: Path, seen: Seen) -> None:
     write_files(folder, {SEEN_FILE: save(seen.to_stored()) if has_learnt else None})
 
 
-def _keys(path: jax.tree_util.KeyPath) -> list[str]:
-    """Returns a weight's path as strings, without the last step into the NNX variable."""
-    return [jax.tree_util.keystr((key,), simple=True) for key in path[:-1]]
-
-
 def _checkpoint_name(architecture: Architecture, path: jax.tree_util.KeyPath) -> str:
     """Returns the checkpoint's name for the weight at `path` in a `Bert`."""
-    *module, leaf = _keys(path)
+    *module, leaf = dotted_name(path).split(".")
     prefix = ""
     if module[0] == "layers":
         prefix = architecture.layer_prefix.format(module[1])
@@ -186,7 +182,7 @@ def _checkpoint_name(architecture: Architecture, path: jax.tree_util.KeyPath) ->
 
 def _transpose_kernel(path: jax.tree_util.KeyPath, array: np.ndarray) -> np.ndarray:
     """Converts between the two layouts, either way: a Flax kernel is a torch weight transposed."""
-    return array.T if _keys(path)[-1] == "kernel" else array
+    return array.T if dotted_name(path).endswith(".kernel") else array
 
 
 def _canonical_name(architecture: Architecture, name: str) -> str:

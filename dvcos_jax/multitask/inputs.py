@@ -13,12 +13,11 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import jax
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
+from dvcos_jax.bert.encoder import embed_batch
 from dvcos_jax.bert.inference import map_sequences, token_states
-from dvcos_jax.bert.inputs import Packed, pool_by_row
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.labels import all_labels, label_matrix
 from dvcos_jax.data.word_tags import labelled_words, words_of
@@ -88,12 +87,7 @@ def embed_examples(
 
 def embed_sequences(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
     """Runs the encoder over the sequences in batches, and returns `[sequences, width]`."""
-    return map_sequences(partial(_embed, pooling, bert), sequences, verbose=verbose)
-
-
-@partial(jax.jit, static_argnums=0)
-def _embed(pooling: str, bert: Bert, batch: Packed) -> jax.Array:
-    return bert.embed_packed(batch, pooling, None, pool_by_row)
+    return map_sequences(partial(embed_batch, (pooling,), bert, ()), sequences, verbose=verbose)
 
 
 def tokenize_words(

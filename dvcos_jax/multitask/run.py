@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
-from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.encoder import TextEncoder, require_known_ids
 from dvcos_jax.bert.model import fastest_dtype
 from dvcos_jax.common.errors import DvcosError, function_name
 from dvcos_jax.common.progress import say
@@ -194,11 +194,7 @@ def load_data(
     def encode(spec: TaskSpec, examples: Examples, split: str | None) -> Sequences | np.ndarray:
         """`split` names the examples in a warning that some were cut. Without it, none is given."""
         sequences = tokenize(tokenizer, spec, examples.texts)
-        if sequences.ids.max() >= bert.config.vocab_size:
-            raise DvcosError(
-                f"The tokenizer of {settings.encoder} has more words than its model. Use the "
-                f"tokenizer that it was trained with."
-            )
+        require_known_ids(settings.encoder, bert, sequences)
         if split:
             cut = int(sequences.truncated.sum())
             tokenizer.warn_of_cuts(cut, len(sequences), f"{split} texts of {spec.name!r}")
