@@ -171,7 +171,7 @@ def embed_batch(poolings: tuple[str, ...], bert: Bert, steps: Any, batch: Packed
 
 
 def bert_to_stored(
-    bert: Bert, tokenizer: BertTokenizer, seen: Seen | None = None
+    bert: Bert, tokenizer: BertTokenizer, seen: Seen
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Returns the manifest's fields and the arrays that hold an encoder and its tokenizer.
 
@@ -186,7 +186,7 @@ def bert_to_stored(
         options["prompt"] = tokenizer.prompt
     arrays = {_WEIGHTS + name: array for name, array in as_tensors(bert).items()}
     arrays["tokenizer"] = np.frombuffer(tokenizer.definition.encode(), np.uint8)
-    arrays |= seen.to_stored(_LEARNT) if seen else {}
+    arrays |= seen.to_stored(_LEARNT)
     return {"bert": config, "tokenizer": options}, arrays
 
 

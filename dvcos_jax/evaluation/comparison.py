@@ -228,7 +228,7 @@ def _probe(model: DocVectorizer, corpus: Corpus, transductive: bool) -> dict[str
 
 
 def _as_corpus(
-    data: Data, test: Data | None, unlabeled: Texts | str | None, models: Iterable[Any] = ()
+    data: Data, test: Data | None, unlabeled: Texts | str | None, models: Iterable[Variant]
 ) -> Corpus:
     """Reads the arguments. Labels become strings, and texts with none join the unlabelled ones.
 

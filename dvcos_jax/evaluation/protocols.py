@@ -5,7 +5,7 @@ Every score names its protocol, by what the model has `Seen` of the scored texts
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, compress
 from typing import Any, NamedTuple, TypeVar
@@ -125,7 +125,7 @@ def make_folds(
     if numeric := isinstance(rows.labels[0], float):
         members = find_bands(np.array(rows.labels)).label_matrix
     else:
-        tags = _as_tags(rows.labels)
+        tags = [label if isinstance(label, tuple) else (label,) for label in rows.labels]
         members = label_matrix(tags, sorted(set(chain.from_iterable(tags))))
     hashes = Hashes.of(rows.texts, members.indices.tolist() if numeric else rows.labels)
     units, seen = holdout.units_of(hashes, rows.groups), (inherited or Seen()).may_know(hashes)
@@ -224,10 +224,6 @@ def _score_labels(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
         **({} if exclusive else metrics.tagging_scores(truth, chosen, right)),
         "calibration_error": metrics.calibration_error(confidence, right),
     }
-
-
-def _as_tags(labels: Iterable[Any]) -> list[tuple[str, ...]]:
-    return [label if isinstance(label, tuple) else (label,) for label in labels]
 
 
 def abstaining(

@@ -14,7 +14,6 @@ def has_checksum(manifest: Mapping[str, Any]) -> bool:
 def upgrade_seen(
     labelled: Any,
     unlabelled: Any = None,
-    prefix: str = "",
     has_all_labelled: bool = True,
     has_all_unlabelled: bool = True,
 ) -> dict[str, Any]:
@@ -28,8 +27,8 @@ def upgrade_seen(
         return np.unique(np.asarray(fingerprints, np.uint64) >> np.uint64(64 - _KEY_BITS))
 
     return {
-        f"{prefix}seen_keys": keys(labelled),
-        f"{prefix}seen_signatures": np.empty((0, _SLOTS), np.uint16),
-        f"{prefix}seen_unlabelled_keys": keys(() if unlabelled is None else unlabelled),
-        f"{prefix}seen_complete": np.array([has_all_labelled, has_all_unlabelled, 1], np.float64),
+        "seen_keys": keys(labelled),
+        "seen_signatures": np.empty((0, _SLOTS), np.uint16),
+        "seen_unlabelled_keys": keys(() if unlabelled is None else unlabelled),
+        "seen_complete": np.array([has_all_labelled, has_all_unlabelled, 1], np.float64),
     }

@@ -75,7 +75,7 @@ def open_run(
       checkpointing: where and how often.
       name: of the run's folder. Named runs stand side by side, so the name must follow from all
         that the weights depend on. A run named "" has `unfinished-run` to itself: its caller must
-        have `claim_folder` the model's folder, and it is refused if another run is there.
+        hold the model's folder by `claim_folder`, and it is refused if another run is there.
       identity: is recorded with the first checkpoint, and must be the same in every process.
       restart: whether to discard what is in the folder.
       ignore: the entries of the identity that are recorded, but never compared.

@@ -26,6 +26,7 @@ from dvcos_jax.bert.encoder import bert_from_stored, bert_to_stored
 from dvcos_jax.bert.inputs import first_fit, pack
 from dvcos_jax.bert.layers import distance_buckets
 from dvcos_jax.cli.main import main
+from dvcos_jax.data.seen import Seen
 from dvcos_jax.multitask import Task, train
 
 LONGEST, WIDTH, HEADS = 24, 8, 2
@@ -255,7 +256,7 @@ def test_a_tasks_head_is_left_out_and_the_rest_is_exported_and_stored(name, fold
         bert = Bert.from_pretrained(folder)
     tokenizer = BertTokenizer.from_pretrained(folder)
 
-    fields, arrays = bert_to_stored(bert, tokenizer)
+    fields, arrays = bert_to_stored(bert, tokenizer, Seen())
     restored = bert_from_stored(json.loads(json.dumps(fields)), arrays, "model")
     for part in pickle.loads(pickle.dumps(restored)):
         part.save_pretrained(out := tmp_path / "out")
