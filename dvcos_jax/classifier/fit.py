@@ -36,7 +36,8 @@ from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import SupervisedSettings
 from dvcos_jax.text.tokenizer import Folding
-from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, is_hidden
+from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary
+from dvcos_jax.text.words import is_hidden
 
 _FEW_LABELS = 5000
 _MOST_GUESSED = 200_000  # texts; they are copied several times

@@ -5,32 +5,28 @@ Like `VectorModel`, it needs no scikit-learn, and JAX only for an encoder, so it
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dvcos_jax.classifier.classification import ClassLabels, classes_from_stored
 from dvcos_jax.classifier.familiarity import TOO_FEW_TO_MEASURE, Familiarity, SearchIndex
-from dvcos_jax.classifier.features.base import Inputs, OneText, Rows
+from dvcos_jax.classifier.features.base import Inputs, Rows
 from dvcos_jax.classifier.pretrained import encode
 from dvcos_jax.classifier.regression import NumericLabels
 from dvcos_jax.classifier.sequence.model import NgramSequences, SequenceModel
-from dvcos_jax.classifier.stack import LinearModel, OneTextScores, is_blank
+from dvcos_jax.classifier.stack import LinearModel, is_blank
 from dvcos_jax.classifier.targets import Labels, OutOfFold
 from dvcos_jax.classifier.thresholds import apply_threshold
 from dvcos_jax.classifier.typos import Speller, TokenizedTexts
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import Scored, Seen
-from dvcos_jax.docvec.model import OneTextEmbedder, Stored, VectorModel, cosines, warn_of_unknown
-from dvcos_jax.text.tokenizer import words_by_column
+from dvcos_jax.docvec.model import Stored, VectorModel, cosines, warn_of_unknown
 
 if TYPE_CHECKING:
     from dvcos_jax.bert.encoder import TextEncoder
 
-_NO_VECTOR = np.empty(0, np.float32)
 _NEEDS_A_NEW_FIT = "This model is from before familiarity, which needs a new fit. Train it again."
 _WAS_SHRUNK = "This model was shrunk, and has no {}. Use the whole model for that."
 
@@ -148,8 +144,6 @@ class Model:
 
     def scores(self, texts: Sequence[str], backend: str, verbose: bool = False) -> np.ndarray:
         """Returns `[texts, scored classes]`, and warns of texts that have no known n-gram."""
-        if passes := self._infer_one(texts, backend):
-            return self._mix(passes)
         inference = self.infer(texts, backend, verbose)
         self.warn_of_unknown(inference.count_unknown(), len(texts))
         return inference.scores
@@ -158,20 +152,9 @@ class Model:
         self, texts: Sequence[str], k: int | None, least: float, backend: str, verbose: bool
     ) -> list[Prediction]:
         """Returns what `top` makes of the texts."""
-        familiar = None
-        if passes := self._infer_one(texts, backend):
-            vocabulary = self.vector_model.vocabulary
-            words = words_by_column(texts[0], vocabulary.tokenizer, vocabulary.folding)
-            scores, known = self._mix(passes), np.array([vocabulary.known_share(words)])
-            if self.familiarity is not None:
-                measure, features = self.familiarity.measure, self.linear.features
-                each = [measure(features, one.rows(), one.scores) for one in passes]
-                familiar = self.speller.blend(each[0], each[-1]) if self.speller else each[0]
-        else:
-            inference = self.infer(texts, backend, verbose)
-            scores, known = inference.scores, inference.known_shares()
-            if self.familiarity is not None:
-                familiar = self.familiarities(inference)
+        inference = self.infer(texts, backend, verbose)
+        scores, known = inference.scores, inference.known_shares()
+        familiar = None if self.familiarity is None else self.familiarities(inference)
         return self.top(scores, known, familiar, k, least)
 
     def top(
@@ -219,8 +202,6 @@ class Model:
         inference = self.infer([text], backend)
         self.warn_of_unknown(inference.count_unknown(), 1)
         typed, corrected, _, scores = inference
-        if passes := self._infer_one([text], backend):
-            scores = self._mix(passes)  # They round as `predict_proba`'s do.
         start = self.linear.prior if typed.is_blank[0] else self.linear.bias
         label, probability, score, bias, select = self.labels.to_explain(scores, start, label)
 
@@ -343,46 +324,3 @@ class Model:
             return np.zeros((len(texts), len(self.linear.bias)), np.float32)
         sequences = NgramSequences(model.vocabulary.positions(texts), model.embedding)
         return self.sequence.scores(sequences, np.arange(len(texts)), backend)
-
-    def _infer_one(self, texts: Sequence[str], backend: str) -> list[OneTextScores]:
-        """Scores a single text, as a service asks for: as typed, and as corrected if it has typos.
-
-        `infer` builds a dozen sparse matrices, which takes milliseconds however few the texts. This
-        gives the same scores from plain arrays, or nothing if the texts need `infer`. A text with
-        no known n-gram does, for its warning and perhaps the prior.
-        """
-        if len(texts) != 1 or self.sequence is not None or self.encoder is not None:
-            return []
-        if (embed := self._one_text_embedder(backend)) is None:
-            return []
-        vocabulary = self.vector_model.vocabulary
-        typed = words_by_column(texts[0], vocabulary.tokenizer, vocabulary.folding)
-        corrected = self.speller and self.speller.correct_one_text(typed, vocabulary)
-        passes = []
-        for by_column in [typed] if corrected is None else [typed, corrected]:
-            columns, counts = vocabulary.count_one(by_column)
-            if not len(columns):
-                return []
-            words, vector = list(chain(*by_column)), embed(columns, counts)
-            text = OneText(texts[0], words, columns, counts, vector, vocabulary.salt)
-            if (scores := self.linear.score_one(text)) is None:
-                return []
-            passes.append(scores)
-        return passes
-
-    def _mix(self, passes: list[OneTextScores]) -> np.ndarray:
-        if self.speller is None or len(passes) == 1:
-            return passes[0].scores
-        return self.speller.mix(passes[0].scores, passes[1].scores, self.labels.softmax)
-
-    def _one_text_embedder(self, backend: str) -> OneTextEmbedder | None:
-        """Returns `None` if the back end embeds only batches."""
-        if (embedding := self.vector_model.embedding) is None:
-            return lambda columns, counts: _NO_VECTOR
-        if backend not in self._embedders:
-            self._embedders[backend] = embedding.row_embedder(backend)
-        return self._embedders[backend]
-
-    @cached_property
-    def _embedders(self) -> dict[str, OneTextEmbedder | None]:
-        return {}

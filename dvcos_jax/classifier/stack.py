@@ -8,16 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from dvcos_jax.classifier.features import FEATURES
 from dvcos_jax.classifier.features.base import (
-    Entries,
     FeatureOptions,
     Features,
     InputName,
     Inputs,
-    OneText,
     Rows,
 )
 from dvcos_jax.classifier.logistic import Regressions, fit_regressions
@@ -57,19 +55,6 @@ class LinearModel(NamedTuple):
         products = (own @ weights for own, weights in zip(rows, self.weights, strict=True))
         scores = sum(products, self.bias) + from_sequence
         return np.where(is_blank(rows)[:, None], self.prior, scores)
-
-    def score_one(self, text: OneText) -> "OneTextScores | None":
-        """Scores one text quickly, unless it is blank or some kind has no `transform_one`."""
-        scores, rows = self.bias, []
-        for kind, weights in zip(self.features, self.weights, strict=True):
-            if (row := kind.transform_one(text)) is None:
-                return None
-            places, values = row
-            scores = scores + values @ weights.take(places, axis=0)
-            rows.append(row)
-        if not any(len(places) for places, _ in rows):
-            return None
-        return OneTextScores(scores[None], rows, self.weights)
 
     def explain(
         self, text: Inputs, select: Callable[[np.ndarray], np.ndarray], vocabulary: Vocabulary
@@ -131,19 +116,6 @@ class LinearModel(NamedTuple):
             prior=arrays["linear_prior"],
             damping=arrays["linear_damping"],
         )
-
-
-class OneTextScores(NamedTuple):
-    scores: np.ndarray  # `[1, scored classes]`
-    entries: list[Entries]  # for each kind of features
-    weights: list[np.ndarray]  # the model's
-
-    def rows(self) -> list[Rows]:
-        """Returns what `LinearModel.transform` would."""
-        return [
-            sparse.csr_array((values, places, [0, len(places)]), shape=(1, len(weights)))
-            for (places, values), weights in zip(self.entries, self.weights, strict=True)
-        ]
 
 
 def is_blank(rows: Sequence[Rows]) -> np.ndarray:

@@ -6,12 +6,11 @@ and as corrected, and the two sets of probabilities are mixed.
 Saved models depend on these rules: changing one needs a new format version.
 """
 
-from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, count, takewhile
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,16 +26,13 @@ from dvcos_jax.docvec.model import Embedding, VectorModel
 from dvcos_jax.settings.estimators import SupervisedSettings
 from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import document_frequencies, take_columns
-from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, WordIds, encode
-from dvcos_jax.text.vocabulary import Vocabulary, hash_word, ngram_totals, word_frequencies
+from dvcos_jax.text.tokenizer import BREAK, UNKNOWN
+from dvcos_jax.text.vocabulary import Vocabulary, ngram_totals, word_frequencies
+from dvcos_jax.text.word_ids import WordIds, encode
+from dvcos_jax.text.words import hash_word, is_correctable
 
-# An edit of a shorter word too often makes another real word.
-_SHORTEST, _SHORTEST_TO_REPLACE = 4, 6
-_LONGEST = 30
 _COMMON_WORDS = 5000  # whose letters make the alphabet
 _MOST_LETTERS = 64
-# A search among hidden words takes ten times as long, and they count for little beside many others.
-_FEW_SHOWN_WORDS = 2000
 _LEAST_SHARE = 0.02  # of a text's words; fewer typos than that hardly change a prediction
 _DEFAULT_WEIGHT = 0.25
 _WEIGHTS = np.arange(1, 15) / 20
@@ -61,41 +57,13 @@ class Speller(NamedTuple):
     @classmethod
     def fit(cls, vocabulary: Vocabulary, frequencies: np.ndarray) -> "Speller":
         common = np.argsort(-frequencies, kind="stable")[:_COMMON_WORDS]
-        words = filter(_is_correctable, (vocabulary.words[word] for word in common))
+        words = filter(is_correctable, (vocabulary.words[word] for word in common))
         letters = Counter("".join(words)).most_common(_MOST_LETTERS)
         alphabet = "".join(sorted(letter for letter, _ in letters))
         return cls(frequencies.astype(np.int32), alphabet, _DEFAULT_WEIGHT)
 
     def correct(self, word: str, vocabulary: Vocabulary) -> str:
-        """Returns what an unknown word may stand for, or else the word itself."""
-        if not _is_correctable(word):
-            return word
-        # An edit can lie no further in than the letters that some known word starts with.
-        shown, place = vocabulary.shown_words, bisect(vocabulary.shown_words, word)
-        neighbours = shown[max(place - 1, 0) : place + 1]
-        sound = max((_common_prefix(word, other) for other in neighbours), default=0)
-        near = vocabulary.word_ids.keys() & self._edits(word, sound)
-        if not near - {word} and len(shown) < min(len(vocabulary.words), _FEW_SHOWN_WORDS):
-            edits = set(self._edits(word, len(word)))
-            near = {other for other in edits if vocabulary.word_id(other) >= 0}
-        return max(
-            sorted(near - {word}),
-            key=lambda other: self.frequencies[vocabulary.word_id(other)],
-            default=word,
-        )
-
-    def correct_one_text(
-        self, by_column: list[list[str]], vocabulary: Vocabulary
-    ) -> list[list[str]] | None:
-        """Returns one text's words with their typos corrected, or `None` if it has too few."""
-        words = list(chain(*by_column))
-        new = [word for word in words if vocabulary.word_id(word) < 0]
-        if not self.is_worth_it(len(words), len(new)):
-            return None
-        meant = {word: self.correct(word, vocabulary) for word in new}
-        if not self.is_worth_it(len(words), sum(meant[word] != word for word in new)):
-            return None
-        return [[meant.get(word, word) for word in column] for column in by_column]
+        return vocabulary.correct(word, self.frequencies, self.alphabet)
 
     def is_worth_it(self, words: Any, typos: Any) -> Any:
         """Whether to score a text of so many words again, with so many typos corrected."""
@@ -149,26 +117,6 @@ class Speller(NamedTuple):
         require(isinstance(fields["alphabet"], str), "alphabet")
         require(0 < fields["mending_weight"] <= 1, "mending_weight")
         return cls(arrays["word_frequencies"], fields["alphabet"], fields["mending_weight"])
-
-    def _edits(self, word: str, last_place: int) -> Iterator[str]:
-        """Yields the word with a letter added, dropped or replaced, or with two letters swapped."""
-        for place in range(last_place + 1):
-            start, end = word[:place], word[place:]
-            rest = end[1:]
-            yield start + rest
-            yield start + rest[:1] + end[:1] + rest[1:]
-            yield from [start + letter + end for letter in self.alphabet]
-            if len(word) >= _SHORTEST_TO_REPLACE:
-                yield from [start + letter + rest for letter in self.alphabet]
-
-
-def _common_prefix(word: str, other: str) -> int:
-    """Counts the letters that two words both start with."""
-    return sum(takewhile(bool, map(str.__eq__, word, other)))
-
-
-def _is_correctable(word: str) -> bool:
-    return _SHORTEST <= len(word) <= _LONGEST and word.isalpha()
 
 
 def _log_likelihoods(scores: np.ndarray, targets: Targets) -> np.ndarray:

@@ -19,18 +19,18 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
 from dvcos_jax.data.arguments import as_column
 from dvcos_jax.data.columns import is_remembered
 from dvcos_jax.docvec.backends import choose_backend, cpu_kernels, runs_on_cpu
-from dvcos_jax.docvec.backends.cpu_kernels import CosineTable, Nonzeros
+from dvcos_jax.docvec.backends.cpu_kernels import CosineTable
 from dvcos_jax.docvec.noise import NoiseArrays, widen
 from dvcos_jax.docvec.objective_spec import Similarity, scores_agree
 from dvcos_jax.migrations.docvec import upgrade_vector_fields
 from dvcos_jax.settings.estimators import VectorSettings
 from dvcos_jax.settings.fields import declared
-from dvcos_jax.text.counts import ColumnTaker, take_columns
+from dvcos_jax.text.counts import take_columns
 from dvcos_jax.text.tokenizer import Folding, Tokenizer
-from dvcos_jax.text.vocabulary import Vocabulary, is_hidden
+from dvcos_jax.text.vocabulary import Vocabulary
+from dvcos_jax.text.words import is_hidden
 
 Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the arrays
-OneTextEmbedder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(eq=False)
@@ -157,23 +157,6 @@ class Embedding:
         settings = SolverSettings.from_stored(self.settings, self.similarity)
         return alternating.embed(weighted, trained, settings, chosen)
 
-    def row_embedder(self, backend: str) -> OneTextEmbedder | None:
-        """Returns a quick `embed` for one row's columns and counts, or `None` if it needs JAX."""
-        if (table := self._table_for_kernel(backend)) is None:
-            return None
-        take = ColumnTaker(self.columns)
-        solver, negatives = self.settings["solver"], self.settings["negatives"]
-
-        def embed(columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
-            places, values = take(columns, counts)
-            _weigh_entries(values, self.weights.take(places), solver)
-            vectors = np.zeros((1, len(self.start)), np.float32)
-            nonzeros = Nonzeros(np.array([0, len(places)], np.int64), places, values)
-            cpu_kernels.embed_into(vectors, nonzeros, table, self.start, negatives)
-            return vectors[0]
-
-        return embed
-
     def _table_for_kernel(self, backend: str) -> CosineTable | None:
         """Returns what the CPU's cosine kernel reads, or `None` if new texts need JAX."""
         objective = self.settings["objective"]
@@ -286,14 +269,10 @@ class Documents:
 
 def weigh(counts: sparse.csr_array, weights: np.ndarray, solver: str) -> sparse.csr_array:
     """Weights the counts in place. A square root keeps a repeated n-gram from ruling its text."""
-    _weigh_entries(counts.data, weights[counts.indices], solver)
-    return counts
-
-
-def _weigh_entries(counts: np.ndarray, weights: np.ndarray, solver: str) -> None:
     if solver != "sgd":  # which follows the paper
-        np.sqrt(counts, out=counts)
-    counts *= weights
+        np.sqrt(counts.data, out=counts.data)
+    counts.data *= weights[counts.indices]
+    return counts
 
 
 def cosines(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:

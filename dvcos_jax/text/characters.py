@@ -3,23 +3,16 @@
 Saved models depend on these rules: changing one needs a new format version.
 """
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
-from zlib import crc32
 
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, hash_word
-
-_LENGTHS = (2, 3, 4)
-_CACHED_WORDS = 4096
-_LONGEST_PLAIN_WORD = 9
-_DIGIT = re.compile(r"\d")
-_LONGEST_WORD = 30  # A longer token is a code or an address, and counts only as a whole.
+from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW
+from dvcos_jax.text.words import is_plain, ngram_keys, word_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,36 +67,12 @@ class CharacterNgrams:
         word counts for as much more as a whole. `frequencies` counts the distinct texts that hold
         each word.
         """
-        held, is_plain = self.by_word.sign(), np.array(list(map(_is_plain, self.words)), bool)
-        dropped = (is_plain.astype(int) @ held == 0) & (frequencies @ held < FEWEST_TO_SHOW)
-        others = np.flatnonzero(~is_plain).tolist()
-        keys = np.fromiter((_word_key(self.words[word], salt) for word in others), np.uint32)
+        held, plain = self.by_word.sign(), np.array(list(map(is_plain, self.words)), bool)
+        dropped = (plain.astype(int) @ held == 0) & (frequencies @ held < FEWEST_TO_SHOW)
+        others = np.flatnonzero(~plain).tolist()
+        keys = np.fromiter((word_key(self.words[word], salt) for word in others), np.uint32)
         whole = self.keys.searchsorted(keys)
         dropped[whole] = False
         factors = 1.0 - dropped
         factors[whole] = np.sqrt(1 + 2 * (held[others] @ dropped.astype(np.float32)))
         return replace(self, factors=factors)
-
-
-@lru_cache(_CACHED_WORDS)
-def ngram_keys(word: str, salt: str | None) -> list[int]:
-    """Returns the sorted keys of the whole word and of its n-grams."""
-    ngrams = split_word(word, _LENGTHS) - {f" {word} "}
-    keys = (crc32(ngram.encode(errors="surrogatepass")) for ngram in ngrams)
-    return sorted({_word_key(word, salt), *keys})
-
-
-def split_word(word: str, lengths: Iterable[int]) -> set[str]:
-    """Returns the word's character n-grams of these lengths. Spaces mark its two ends."""
-    edged = f" {word} " if len(word) <= _LONGEST_WORD else ""
-    return {edged[i : i + n] for n in lengths for i in range(len(edged) - n + 1)}
-
-
-def _word_key(word: str, salt: str | None) -> int:
-    """A CRC can be solved for a number, so one that may be a secret is hashed first."""
-    edged = f" {word if _is_plain(word) else hash_word(word, salt)} "
-    return crc32(edged.encode(errors="surrogatepass"))
-
-
-def _is_plain(word: str) -> bool:
-    return len(word) <= _LONGEST_PLAIN_WORD and not _DIGIT.search(word)

@@ -102,18 +102,6 @@ def take_columns(counts: sparse.csr_array, columns: np.ndarray) -> sparse.csr_ar
     return sparse.csr_array(parts, shape=(counts.shape[0], len(columns)))
 
 
-class ColumnTaker:
-    """Does `take_columns` for one row at a time, from a table that it builds once."""
-
-    def __init__(self, columns: np.ndarray) -> None:
-        self._place_of = _places_among(columns, int(columns.max(initial=-1)) + 2)
-
-    def __call__(self, columns: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places = self._place_of.take(columns, mode="clip")
-        is_kept = places >= 0
-        return places[is_kept], counts[is_kept]
-
-
 def _places_among(columns: np.ndarray, width: int) -> np.ndarray:
     """Returns the place of each of `width` columns among these `columns`, or -1 if it has none."""
     place_of = np.full(width, -1, np.int32)

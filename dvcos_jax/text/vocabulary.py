@@ -11,11 +11,10 @@ A trained model hides each word that few texts hold, such as a name or a passwor
 takes its place among the words, so the word is still known when it is met, and cannot be read.
 """
 
-from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from hashlib import blake2b
 from itertools import compress, count, pairwise
 from typing import NamedTuple
@@ -24,13 +23,13 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
 from dvcos_jax.text.counts import count_texts, stack_rows
-from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer, WordIds, encode
+from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer
+from dvcos_jax.text.word_ids import WordIds, encode
+from dvcos_jax.text.words import Lexicon, hash_word
 
 FEWEST_TO_SHOW = 5  # distinct texts that hold a word
-_HIDDEN = "\0#"  # starts a hidden word
 # Sorting is several times faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 17
 _PACKED_BITS = 63
@@ -46,7 +45,7 @@ class Positions(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Vocabulary:
+class Vocabulary(Lexicon):
     """Words, and the sorted keys of n-grams of up to `order` of them."""
 
     words: list[str]
@@ -68,25 +67,6 @@ class Vocabulary:
         """Does `count` for texts that are already ids of our words."""
         return _count_chunks(self._look_up(tokens), len(self))
 
-    def count_one(self, by_column: list[list[str]]) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the columns and values of one text's row, without the fixed costs of `count`."""
-        ids: list[int] = []
-        for words in by_column:
-            ids += map(self.word_id, words)
-            ids.append(BREAK)
-        found = np.empty((self.order, len(ids)), np.int64)
-        found[0] = ids
-        _look_up_one(self.keys, len(self.words), found)
-        columns = np.sort(found, axis=None)
-        counts = np.empty(len(columns), np.float32)
-        distinct = _count_sorted(columns, counts)
-        return columns[:distinct], counts[:distinct]
-
-    def known_share(self, by_column: list[list[str]]) -> float:
-        """Returns the share of one text's n-grams that we know."""
-        ngrams = sum(max(len(words) - n, 0) for words in by_column for n in range(self.order))
-        return float(self.count_one(by_column)[1].sum()) / ngrams
-
     def positions(self, texts: Sequence[str]) -> Positions:
         """Returns the n-grams that `count` counts, in the order of the text."""
         tokens = self._tokens(texts)
@@ -98,20 +78,6 @@ class Vocabulary:
         prefix, word = divmod(int(self.keys[column]), len(self.words))
         earlier_words = self.ngram(prefix - 1) if prefix else ()
         return (*earlier_words, self.words[word])
-
-    @cached_property
-    def word_ids(self) -> dict[str, int]:
-        return {word: i for i, word in enumerate(self.words)}
-
-    @cached_property
-    def shown_words(self) -> list[str]:
-        """The words that are not hidden, in alphabetical order."""
-        return sorted(word for word in self.words if not is_hidden(word))
-
-    def word_id(self, word: str) -> int:
-        """Returns the id of a word, hidden or not, or else `UNKNOWN`."""
-        found = self.word_ids.get(word)
-        return self.word_ids.get(hash_word(word, self.salt), UNKNOWN) if found is None else found
 
     def with_salt(self) -> "Vocabulary":
         """Adds a salt if there is none. It comes from all the words, so that a fit repeats."""
@@ -238,18 +204,6 @@ def ngram_totals(tokens: WordIds, order: int) -> np.ndarray:
     by_column = np.maximum((ends - starts)[:, None] - np.arange(order), 0).sum(axis=1)
     first_columns = np.arange(len(tokens.offsets)) + np.searchsorted(breaks, tokens.offsets)
     return np.diff(np.append(0, np.cumsum(by_column))[first_columns])
-
-
-def hash_word(word: str, salt: str | None) -> str:
-    """Returns what stands for the word where it is hidden."""
-    if salt is None or is_hidden(word):
-        return word
-    salted = (salt + word).encode(errors="surrogatepass")
-    return _HIDDEN + b64encode(blake2b(salted, digest_size=6).digest()).decode()
-
-
-def is_hidden(word: str) -> bool:
-    return word.startswith(_HIDDEN)
 
 
 def _frequent_words(
@@ -408,40 +362,3 @@ def _changes(values: np.ndarray) -> np.ndarray:
     changes = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=changes[1:])
     return changes
-
-
-@compiled
-def _look_up_one(keys: np.ndarray, words: int, found: np.ndarray) -> None:
-    """Fills in the column of the n-gram that starts at each token: `[orders, tokens]`.
-
-    All the tokens' binary searches take each step together, so they wait for memory together.
-    """
-    wanted = np.empty(found.shape[1], np.int64)
-    for order in range(1, len(found)):
-        places = found[order]
-        for i in range(len(places)):
-            prefix, last = found[order - 1, i], found[0, min(i + order, len(places) - 1)]
-            wanted[i] = (prefix + 1) * words + last if prefix >= 0 and last >= 0 else UNKNOWN
-            places[i] = 0
-        left = len(keys)
-        while left > 1:
-            half = left // 2
-            for i in range(len(places)):
-                places[i] += half * (keys[places[i] + half] <= wanted[i])
-            left -= half
-        for i in range(len(places)):
-            if keys[places[i]] != wanted[i]:
-                places[i] = UNKNOWN
-
-
-@compiled
-def _count_sorted(columns: np.ndarray, counts: np.ndarray) -> int:
-    """Moves each known one of the sorted `columns` to the front, once, and says how many."""
-    distinct = 0
-    for column in columns:
-        if distinct and column == columns[distinct - 1]:
-            counts[distinct - 1] += 1
-        elif column >= 0:
-            columns[distinct], counts[distinct] = column, 1
-            distinct += 1
-    return distinct

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DvcosWarning
-from dvcos_jax.classifier.model import Model
 
 ODD_TEXTS = ["", "zzzz qqqq", "Retrun the STRING's lenght!", "the", "naïve 文件 file\x1ethe socket"]
 SETTINGS = {
@@ -43,9 +42,6 @@ def test_a_text_alone_gets_the_predictions_of_a_batch(docstrings, monkeypatch, k
         tops = [model.predict_top([text])[0] for text in texts]
     for found, expected in zip(tops, model.predict_top(texts), strict=True):
         assert (found.labels, found.known) == (expected.labels, pytest.approx(expected.known))
-
-    monkeypatch.delattr(Model, "infer")  # So the texts above did take the quicker way.
-    assert [len(model.predict([text])) for text in usual] == [1] * len(usual)
 
 
 def test_a_strange_text_alone_still_gets_its_warning(classifier):

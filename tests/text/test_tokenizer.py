@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax.data.tables import COLUMN_BREAK
-from dvcos_jax.text import tokenizer
-from dvcos_jax.text.tokenizer import Folding, encode, tokenize
+from dvcos_jax.text import word_ids
+from dvcos_jax.text.tokenizer import Folding, tokenize
+from dvcos_jax.text.word_ids import encode
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ AWKWARD = st.sampled_from("a'\0\t\v\x1c\x85\xa0\u2028\u0301\ud800Σ ")
 @given(st.lists(st.text(st.characters(exclude_characters=COLUMN_BREAK)) | st.text(AWKWARD)))
 def test_encode_numbers_the_tokens(texts):
     numbers = {}
-    with mock.patch.object(tokenizer, "_BATCH", 2):
+    with mock.patch.object(word_ids, "_BATCH", 2):
         ids, offsets = encode(texts, lambda word: numbers.setdefault(word, len(numbers)))
     words = list(numbers)
     assert len(offsets) == len(texts) + 1

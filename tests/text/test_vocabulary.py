@@ -9,9 +9,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from dvcos_jax.classifier.typos import TokenizedTexts
 from dvcos_jax.data.tables import COLUMN_BREAK
-from dvcos_jax.text import tokenizer
 from dvcos_jax.text import vocabulary as module
-from dvcos_jax.text.tokenizer import tokenize, words_by_column
+from dvcos_jax.text import word_ids
+from dvcos_jax.text.tokenizer import tokenize
 from dvcos_jax.text.vocabulary import (
     Vocabulary,
     build_vocabulary,
@@ -64,7 +64,7 @@ def test_a_bounded_vocabulary_is_that_of_the_lowest_threshold_that_fits(
         for text in texts
     ]
     with (
-        mock.patch.object(tokenizer, "_GROUP_CHARACTERS", size),
+        mock.patch.object(word_ids, "_GROUP_CHARACTERS", size),
         mock.patch.multiple(module, _CHUNK_TOKENS=size, _CHUNKS_AT_ONCE=2),
     ):
         vocabulary, counts = build_vocabulary(texts, order, least, 1, most=most)
@@ -124,19 +124,6 @@ def test_keys_hold_past_32_bits():
     vocabulary = Vocabulary(words, np.append(np.arange(100_000), bigram), order=2)
     assert vocabulary.count(["w099999 w099998"]).indices.tolist() == [99_998, 99_999, 100_000]
     assert vocabulary.ngram(100_000) == ("w099999", "w099998")
-
-
-TEXTS = st.text(alphabet=f"abc é'.  \n{COLUMN_BREAK}", max_size=40)
-
-
-@given(st.lists(TEXTS, max_size=5), TEXTS, st.integers(1, 4))
-def test_one_texts_counts_are_its_row_in_a_batch(corpus, other, order):
-    vocabulary, _ = build_vocabulary([*corpus, "a b a b"], order, 1)
-    texts = [*corpus, other]
-    for text, expected in zip(texts, vocabulary.count(texts).toarray(), strict=True):
-        columns, counts = vocabulary.count_one(words_by_column(text, None, vocabulary.folding))
-        np.testing.assert_array_equal(columns, np.flatnonzero(expected))
-        np.testing.assert_array_equal(counts, expected[columns])
 
 
 CORPORA = st.lists(st.text("abcd", min_size=1, max_size=8).map(" ".join), min_size=1, max_size=4)

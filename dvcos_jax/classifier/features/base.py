@@ -21,7 +21,6 @@ from dvcos_jax.text.counts import document_frequencies
 from dvcos_jax.text.vocabulary import Vocabulary
 
 Rows: TypeAlias = sparse.csr_array | np.ndarray
-Entries: TypeAlias = tuple[np.ndarray, np.ndarray]  # one row's non-zero columns, and their values
 InputName: TypeAlias = Literal["counts", "vectors", "characters", "encoded", "texts"]
 _LEVELS = 127  # of a quantised array, at most, on each side of zero
 
@@ -62,10 +61,6 @@ class Features(ABC):
     @classmethod
     @abstractmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray]) -> Self: ...
-
-    def transform_one(self, text: "OneText") -> Entries | None:
-        """Returns one text's row sooner than `transform` can, or `None` to leave it to that."""
-        return None
 
     def explain(
         self, text: "Inputs", weights: np.ndarray, vocabulary: Vocabulary
@@ -134,17 +129,6 @@ class Inputs:
             encoded_names=self.encoded_names,
             texts=None if self.texts is None else take_texts(self.texts, rows.tolist()),
         )
-
-
-class OneText(NamedTuple):
-    """One new text's `Inputs`, with no sparse matrix, whose checks would take most of its time."""
-
-    text: str
-    words: list[str]
-    columns: np.ndarray  # of its n-grams
-    counts: np.ndarray
-    vector: np.ndarray
-    salt: str | None  # the vocabulary's
 
 
 class FeatureOptions(NamedTuple):

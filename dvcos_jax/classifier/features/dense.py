@@ -12,11 +12,9 @@ from typing import Self
 import numpy as np
 
 from dvcos_jax.classifier.features.base import (
-    Entries,
     FeatureOptions,
     Features,
     Inputs,
-    OneText,
     RegressionSpec,
 )
 from dvcos_jax.classifier.targets import Targets
@@ -56,11 +54,6 @@ class VectorFeatures(CentredFeatures):
     ) -> tuple[Self, RegressionSpec]:
         trust = min(max(options.texts_per_label / _TEXTS_PER_LABEL, 1), _MOST_TRUST)
         return cls.measure(inputs), RegressionSpec(C=3.0, prior_weight=trust * 0.4)
-
-    def transform_one(self, text: OneText) -> Entries:
-        values = (text.vector - self.centre) * self.scale if text.vector.any() else text.vector
-        (places,) = values.nonzero()
-        return places, values[places]
 
     def to_stored(self) -> dict[str, np.ndarray]:
         return {"linear_centre": self.centre, "linear_scale": self.scale}

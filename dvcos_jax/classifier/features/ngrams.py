@@ -1,10 +1,8 @@
 """Sparse features: the bag of n-grams, and the TF-IDF of words or of character n-grams."""
 
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import count
 from typing import Self
 
@@ -12,19 +10,16 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.classifier.features.base import (
-    Entries,
     FeatureOptions,
     Features,
     Inputs,
-    OneText,
     RegressionSpec,
     quantize,
 )
 from dvcos_jax.classifier.targets import Targets, class_blocks
 from dvcos_jax.runtime.resources import cores, thread_map
-from dvcos_jax.text.characters import CharacterNgrams, ngram_keys, split_word
+from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import (
-    ColumnTaker,
     binarize,
     divide_rows,
     document_frequencies,
@@ -32,6 +27,7 @@ from dvcos_jax.text.counts import (
     take_columns,
 )
 from dvcos_jax.text.vocabulary import Vocabulary
+from dvcos_jax.text.words import split_word
 
 MOST_WEIGHTS = 1 << 26  # of one kind, over all classes; beyond it, the rarest n-grams stay out
 MIN_DOCUMENTS = 2  # that hold an n-gram of the bag
@@ -47,10 +43,6 @@ class VocabularyFeatures(Features):
 
     reads = "counts"
     columns: np.ndarray
-
-    @cached_property
-    def take_one(self) -> ColumnTaker:
-        return ColumnTaker(self.columns)
 
     def explain(
         self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary
@@ -110,11 +102,6 @@ class BagFeatures(VocabularyFeatures):
         divide_rows(bags, np.sqrt(bags @ self.ratio_squares + _LEAST_SQUARED_NORM))
         return bags
 
-    def transform_one(self, text: OneText) -> Entries:
-        places, _ = self.take_one(text.columns, text.counts)
-        squared_norm = self.ratio_squares.take(places).sum() + _LEAST_SQUARED_NORM
-        return places, np.full(len(places), squared_norm**-0.5)
-
     def shrink(self, kept: np.ndarray, new_columns: np.ndarray, step: float) -> Self:
         squares = quantize(np.sqrt(self.ratio_squares[kept]), step) ** 2
         return replace(super().shrink(kept, new_columns, step), ratio_squares=squares)
@@ -154,11 +141,6 @@ class WordFeatures(VocabularyFeatures):
         words.data = (1 + np.log(words.data)) * self.idf[words.indices]
         divide_rows(words, row_norms(words))
         return words
-
-    def transform_one(self, text: OneText) -> Entries:
-        places, counts = self.take_one(text.columns, text.counts)
-        values = (1 + np.log(counts)) * self.idf.take(places)
-        return places, values / np.sqrt(values @ values)
 
     def importances(self, squared_weights: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
         return _tfidf_importances(squared_weights, self.idf)
@@ -219,17 +201,6 @@ class CharacterFeatures(Features):
         divide_rows(rows, norms)
         rows.sort_indices()
         return rows
-
-    def transform_one(self, text: OneText) -> Entries:
-        amounts: dict[int, float] = {}
-        for word, times in Counter(text.words).items():
-            keys = ngram_keys(word, text.salt)
-            amount = (1 + math.log(times)) * len(keys) ** -0.25
-            for key in keys:
-                amounts[key] = amounts.get(key, 0) + amount
-        places, known, idf = self._find(np.fromiter(amounts, np.uint32, len(amounts)))
-        values = idf * np.fromiter(amounts.values(), np.float32, len(amounts))
-        return places[known], values[known] / math.sqrt(values @ values)
 
     def explain(
         self, text: Inputs, weights: np.ndarray, vocabulary: Vocabulary

@@ -87,19 +87,9 @@ def embed(
     cuts = np.searchsorted(counts.indptr, np.arange(0, counts.nnz, _BLOCK_NONZEROS))
     spans = [slice(*ends) for ends in pairwise(np.unique([*cuts, len(vectors)]))]
     jobs = list(zip(spans, split(counts, spans), strict=True))
-    thread_map(lambda job: embed_into(vectors[job[0]], job[1], against, start, negatives), jobs)
+    settle, shared = _embedding_kernel(len(start)), (*against, start, float(negatives))
+    thread_map(lambda job: settle(*job[1], *shared, vectors[job[0]]), jobs)
     return vectors
-
-
-def embed_into(
-    vectors: np.ndarray,
-    nonzeros: Nonzeros,
-    against: CosineTable,
-    start: np.ndarray,
-    negatives: float,
-) -> None:
-    """Does what `embed` does, on this thread. `vectors` must hold zeros."""
-    _embedding_kernel(len(start))(*nonzeros, *against, start, float(negatives), vectors)
 
 
 def attraction(
