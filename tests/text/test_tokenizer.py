@@ -1,4 +1,5 @@
 # ruff: noqa: RUF001
+from itertools import chain
 from unittest import mock
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from dvcos_jax.data.tables import COLUMN_BREAK
 from dvcos_jax.text import word_ids
-from dvcos_jax.text.tokenizer import Folding, tokenize
+from dvcos_jax.text.tokenizer import BREAK, Folding, tokenize
 from dvcos_jax.text.word_ids import encode
 
 
@@ -34,13 +35,22 @@ def test_only_white_space_is_lost(text):
     assert "".join(tokenize(text)) == "".join(text.split())
 
 
-AWKWARD = st.sampled_from("a'\0\t\v\x1c\x85\xa0\u2028\u0301\ud800Σ ")
+AWKWARD = st.sampled_from("aab_.''\0\t\v\x1c\x85\xa0\u2028\u0301\ud800Σ ")
 
 
-@given(st.lists(st.text(st.characters(exclude_characters=COLUMN_BREAK)) | st.text(AWKWARD)))
-def test_encode_numbers_the_tokens(texts):
+ENDING_ALIKE = st.lists(st.text("aé'", max_size=3).map("{}abcdefgh".format)).map(" ".join)
+
+
+@given(
+    st.lists(
+        st.text(st.characters(exclude_characters=COLUMN_BREAK)) | st.text(AWKWARD) | ENDING_ALIKE
+    ),
+    st.sampled_from([2, 1000]),
+    st.sampled_from([1, 1024]),
+)
+def test_encode_numbers_the_tokens(texts, batch, slots):
     numbers = {}
-    with mock.patch.object(word_ids, "_BATCH", 2):
+    with mock.patch.multiple(word_ids, _BATCH=batch, _MOST_SLOTS=slots):
         ids, offsets = encode(texts, lambda word: numbers.setdefault(word, len(numbers)))
     words = list(numbers)
     assert len(offsets) == len(texts) + 1
@@ -85,3 +95,11 @@ def test_marks_that_make_another_word_are_kept(pair):
 @given(st.text(st.characters(max_codepoint=127)))
 def test_ascii_has_the_tokens_of_format_1_beside_any_other_letter(text):
     assert tokenize(f"{text} é") == tokenize(f"{text} é", Folding.LOWER_CASE)
+
+
+@given(st.lists(st.text(AWKWARD), min_size=1, max_size=4))
+def test_encode_puts_a_break_between_columns(columns):
+    numbers = {}
+    ids, _ = encode([COLUMN_BREAK.join(columns)], lambda x: numbers.setdefault(x, len(numbers)))
+    expected = [[*(numbers[word] for word in tokenize(column)), BREAK] for column in columns]
+    assert [*ids.tolist(), BREAK] == list(chain(*expected))
