@@ -34,12 +34,14 @@ from dvcos_jax.docvec.training_set import (
 )
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.resources import require_memory
-from dvcos_jax.settings.estimators import SupervisedSettings
+from dvcos_jax.settings.estimators import COMPACT_DIMENSIONS, DIMENSIONS, SupervisedSettings
+from dvcos_jax.text.counts import document_frequencies, take_columns
 from dvcos_jax.text.tokenizer import Folding
-from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary
+from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, prune_vocabulary
 from dvcos_jax.text.words import is_hidden
 
 _FEW_LABELS = 5000
+_LABELS_FOR_COMPACT, _COMPACT_NGRAMS = 10_000, 330_000
 _MOST_GUESSED = 200_000  # texts; they are copied several times
 
 
@@ -65,12 +67,15 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
     # 2. Count the n-grams, and spell out the words.
     vocabulary, counts, embedding = _count_ngrams(dataset, sources.vectors, settings, run)
     spelling = fit_spelling(counts, vocabulary, dataset.labelled, dataset.families, settings)
+    settings, most_vectors = _size_vectors(dataset, vocabulary, plan, settings)
+    _require_memory(dataset, counts, settings.dimensions)
     options = _feature_options(dataset, vocabulary, plan, sources.vectors, settings)
 
     # 3. Weight the n-grams by the labels, and train the document vectors on all the texts.
     if embedding is None and settings.features != "bag":
-        training = _weigh_ngrams(dataset, counts, vocabulary, spelling, plan, options, settings)
+        training = _weigh_ngrams(dataset, counts, vocabulary, spelling, plan, options, most_vectors)
         counts = counts[dataset.labelled]  # This frees the rest before the solver needs the room.
+        vocabulary, counts, training = _drop_unused(vocabulary, counts, training)
         embedding, vectors = train_vectors(
             training, settings, run.seed, run.callback, run.checkpointing
         )
@@ -88,7 +93,7 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
     # 5. Fit a regression to each kind of features, and stack them on the held-out folds.
     say(f"Fitting the {dataset.labels.describe(len(dataset.labelled))}", settings.verbose)
     inputs, folds = _gather_inputs(
-        dataset, counts, vector_model, spelling, encoding, plan, settings
+        dataset, counts, vectors, vector_model, spelling, encoding, plan, settings
     )
     targets = dataset.training_targets().take(dataset.labelled)
     stacked = fit_linear_model(inputs, targets, folds, options, sequence_scores, settings.verbose)
@@ -142,8 +147,26 @@ def _count_ngrams(
         folding = max(Folding) if settings.features == "bag" else choose_folding(run.checkpointing)
         vocabulary, counts = count_corpus(dataset.texts, settings, for_words, for_longer, folding)
         embedding = None
-        _require_memory(dataset, counts, settings.dimensions)
     return vocabulary if settings.keep_texts else vocabulary.with_salt(), counts, embedding
+
+
+def _size_vectors(
+    dataset: Dataset, vocabulary: Vocabulary, plan: Plan, settings: SupervisedSettings
+) -> tuple[SupervisedSettings, int | None]:
+    """Settles `dimensions`, and says how many n-grams may get a vector.
+
+    The weights from many labels let half the dimensions, and far fewer n-grams, do as well.
+    """
+    is_compact = (
+        plan.use_label_weights
+        and len(dataset.labelled) >= _LABELS_FOR_COMPACT
+        and (settings.solver, settings.objective) == ("alternating", "cosine")
+        and not plan.sequence_epochs
+        and vocabulary.folding >= Folding.PLAIN_FORMS_UNSORTED  # or an earlier run is resumed
+    )
+    if settings.dimensions == "auto":
+        settings = replace(settings, dimensions=COMPACT_DIMENSIONS if is_compact else DIMENSIONS)
+    return settings, _COMPACT_NGRAMS if is_compact and settings.min_documents == "auto" else None
 
 
 def _require_memory(dataset: Dataset, counts: sparse.csr_array, dimensions: int) -> None:
@@ -182,10 +205,10 @@ def _weigh_ngrams(
     spelling: Spelling,
     plan: Plan,
     options: FeatureOptions,
-    settings: SupervisedSettings,
+    most_vectors: int | None,
 ) -> TrainingSet:
     """Returns what the vectors train on, with the label weights if the plan has them."""
-    order, folding = dataset.order, vocabulary.folding
+    order, folding, settings = dataset.order, vocabulary.folding, options.settings
     if not plan.use_label_weights:
         return build_training_set(counts, order, folding, settings)
     rows, _ = plan.split(dataset.labelled)
@@ -194,7 +217,7 @@ def _weigh_ngrams(
     if options.joined and spelling.characters is not None:
         options = options._replace(word_basis=ngrams.subword_basis(vocabulary.words))
     weights = label_weights(counts, rows, targets, unlabelled, options)
-    training = build_training_set(counts, order, folding, settings, weights)
+    training = build_training_set(counts, order, folding, settings, weights, most_vectors)
     return training._replace(labels_checksum=_checksum(order.places[rows], targets, settings.C))
 
 
@@ -239,6 +262,19 @@ def _checksum(places: np.ndarray, targets: Targets, C: float) -> int:
     return total
 
 
+def _drop_unused(
+    vocabulary: Vocabulary, labelled_counts: sparse.csr_array, training: TrainingSet
+) -> tuple[Vocabulary, sparse.csr_array, TrainingSet]:
+    """Forgets the n-grams that have no vector, and too few labelled texts for the bag."""
+    is_used = document_frequencies(labelled_counts) >= ngrams.MIN_DOCUMENTS
+    is_used[: len(vocabulary.words)] = is_used[training.columns] = True
+    if is_used.all():
+        return vocabulary, labelled_counts, training
+    vocabulary, new = prune_vocabulary(vocabulary, np.flatnonzero(is_used))
+    training = training._replace(columns=new[training.columns].astype(np.int32))
+    return vocabulary, take_columns(labelled_counts, np.flatnonzero(new >= 0)), training
+
+
 def _embed(
     counts: sparse.csr_array, embedding: Embedding | None, settings: SupervisedSettings
 ) -> np.ndarray:
@@ -266,6 +302,8 @@ def _vector_model(
     reused: ReusedVectors | None,
     settings: SupervisedSettings,
 ) -> VectorModel:
+    if embedding is not None and embedding.settings["objective"]["spherical"]:
+        vectors = vectors.astype(np.float16)  # They have length 1, and only `similar` needs them.
     documents = Documents.of(dataset.ids, vectors, dataset.texts if settings.keep_texts else None)
     settled = None if reused is None else reused.settings
     width = width_of(dataset.texts)
@@ -308,6 +346,7 @@ def _run_encoder(
 def _gather_inputs(
     dataset: Dataset,
     labelled_counts: sparse.csr_array,
+    vectors: np.ndarray,
     model: VectorModel,
     spelling: Spelling,
     encoding: Encoding | None,
@@ -315,9 +354,8 @@ def _gather_inputs(
     settings: SupervisedSettings,
 ) -> tuple[Inputs, list[Fold]]:
     """Returns the labelled texts in each form that features read, and the folds of them."""
-    vectors = model.documents.vectors[dataset.labelled]
     texts = tables.take_texts(dataset.texts, dataset.labelled)
-    inputs = Inputs(labelled_counts, vectors, spelling.characters, texts=texts)
+    inputs = Inputs(labelled_counts, vectors[dataset.labelled], spelling.characters, texts=texts)
     if encoding is not None:
         inputs = encoding.embedded.added_to(inputs)
     folds = [Fold(held, inputs) for held in plan.folds]

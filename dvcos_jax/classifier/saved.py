@@ -170,6 +170,7 @@ def _open_vectors(settings: SupervisedSettings, stated: Collection[str]) -> Reus
         raise DvcosError(f"{folder} has no vectors. Give `vectors` a model that has some.")
     defaults = {n: x.default for n, x in declared(VectorSettings).items() if n not in _STILL_FREE}
     settled = {name: trained.get(name, default) for name, default in defaults.items()}
+    defaults["dimensions"], settled["dimensions"] = "auto", len(vectors.embedding.start)
     if objective is not None:  # `open_saved` has checked it, and a function is never saved.
         del settled["objective"]
     for name, theirs in settled.items():

@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
@@ -344,7 +343,7 @@ def _read_ids(source: SourceRows, layout: Layout) -> list[str]:
     """Returns each row's id: its cell in the id column if that is wanted, or else its location."""
     _, table, rows, _ = source
     column = Column("id", None if table.fixed else layout.id)
-    locations = [PurePath(row.where).name for row in rows]
+    locations = [os.path.basename(row.where) for row in rows]  # noqa: PTH119, as Path is slow
     may_find = table.fixed or layout.keep_texts  # A folder's ids are its files' paths.
     if not column.named and not (may_find and len(column.matches(table.header)) == 1):
         return locations

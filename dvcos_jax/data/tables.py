@@ -150,6 +150,8 @@ class TypedLabel(str):
 
 def as_text(value: Any) -> str:
     """Returns a cell as a person would write it, so that the number 2 or 2.0 is the label "2"."""
+    if type(value) is str:
+        return value
     if value is None or value is ABSENT or isinstance(value, CellError) or value != value:
         return ""
     if isinstance(value, datetime.timedelta):

@@ -19,7 +19,7 @@ from dvcos_jax.docvec.training_set import TrainingSet
 from dvcos_jax.runtime.checkpoints import Checkpointer, Checkpointing, Snapshot
 from dvcos_jax.runtime.process import return_freed_memory
 from dvcos_jax.runtime.resources import require_memory
-from dvcos_jax.settings.estimators import VectorSettings
+from dvcos_jax.settings.estimators import DIMENSIONS, VectorSettings
 from dvcos_jax.settings.fields import declared
 
 
@@ -71,7 +71,8 @@ def train_vectors(
 def objective_of(settings: VectorSettings) -> ObjectiveSpec:
     """Returns the objective that the settings name. A user's own function is checked first."""
     if callable(settings.objective):
-        similarity = Similarity.of(settings.objective, int(settings.dimensions))
+        dimensions = DIMENSIONS if settings.dimensions == "auto" else int(settings.dimensions)
+        similarity = Similarity.of(settings.objective, dimensions)
         return ObjectiveSpec(spherical=False, similarity=similarity)
     return ObjectiveSpec.named(
         settings.objective, alpha=float(settings.alpha), l2=float(settings.l2)

@@ -94,16 +94,24 @@ def build_training_set(
     folding: Folding,
     settings: VectorSettings,
     weights: np.ndarray | None = None,
+    most: int | None = None,
 ) -> TrainingSet:
-    """Keeps the n-grams that get a vector, the commonest first, each with its weight."""
+    """Keeps the n-grams that get a vector, the commonest first, each with its weight.
+
+    Of more than the `most`, it keeps those whose weights add up to the most over all the texts.
+    """
     texts = counts.shape[0]
     threshold = vector_threshold(texts, settings)
     frequencies = document_frequencies(counts)
     columns = np.flatnonzero(frequencies >= threshold)
     if not len(columns):
         raise _nothing_above(threshold, texts)
-    columns = columns[np.argsort(-frequencies[columns], kind="stable")]
-    kept_weights = np.ones(len(columns), np.float32) if weights is None else weights[columns]
+    weights = np.ones(len(frequencies), np.float32) if weights is None else weights
+    if most is not None and len(columns) > most:
+        totals = frequencies[columns] * weights[columns]
+        columns = np.sort(columns[np.argsort(-totals, kind="stable")[:most]])
+    columns = columns[np.argsort(-frequencies[columns], kind="stable")].astype(np.int32)
+    kept_weights = weights[columns]
 
     ends = np.cumsum(np.diff(counts.indptr)[order.firsts], dtype=np.int64)
     groups = np.split(order.firsts, np.searchsorted(ends, range(_GROUP, ends[-1], _GROUP)))

@@ -100,7 +100,7 @@ def _draw(model: VectorModel, shades: np.ndarray, known: list[str], more: list[P
         raise DvcosError("This model has no vectors and no held-out texts. Give labelled texts.")
     figure, panels = plots.panels(2 * int(shown.any()) + len(more))
     if shown.any():
-        plots.draw_vectors(panels.pop(0), vectors[shown], shades[shown], known)
+        plots.draw_vectors(panels.pop(0), vectors[shown].astype(np.float32), shades[shown], known)
         plots.draw_losses(panels.pop(0), model.losses)
     for draw, axes in zip(more, panels, strict=True):
         draw(axes)

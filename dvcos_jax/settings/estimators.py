@@ -19,6 +19,9 @@ def is_generator(value: Any) -> bool:
     return hasattr(value, "standard_normal")
 
 
+DIMENSIONS, COMPACT_DIMENSIONS = 128, 64
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class SolverOptions:
     """Declare here a setting that a solver reads just as the user gave it.
@@ -48,7 +51,7 @@ class VectorSettings(SolverOptions):
         one_of("alternating", "sgd"),
         "How the loss is minimised. alternating is fast, and sgd is the paper's way.",
     )
-    dimensions: int = setting(128, whole(2, 2048), "The length of a vector.")
+    dimensions: int = setting(DIMENSIONS, whole(2, 2048), "The length of a vector.")
     max_ngram: int = setting(3, whole(1, 8), "The most words in an n-gram.")
     min_documents: int | str = setting(
         "auto",
@@ -145,6 +148,11 @@ _NAME_OR_FOLDER = Rule(
 class SupervisedSettings(VectorSettings):
     """The arguments of `DocRegressor`, all of which `DocClassifier` has too."""
 
+    dimensions: Any = setting(
+        "auto",
+        whole(2, 2048).or_else("auto"),
+        "The length of a vector. auto is 128, or 64 where 10,000 labels weight the n-grams.",
+    )
     features: str = setting(
         "both",
         one_of("both", "vectors", "bag"),

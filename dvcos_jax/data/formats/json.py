@@ -16,7 +16,7 @@ from dvcos_jax.data.columns import SPLITS, Layout, WordLayout
 from dvcos_jax.data.files import File, join_row
 from dvcos_jax.data.tables import ABSENT, Row, Table
 
-_SPACE = re.compile(r"\s*")
+_FILLED = re.compile(r"\S")
 # A wrapper's own keys often have these names, which in a record would be the text's.
 _WRAPPERS_KEYS = {"message", "description", "comment"}
 
@@ -43,8 +43,11 @@ def _rows(file: File, lines: Iterator[str], header: list[str], layout: Layout) -
             raise DvcosError(
                 f'{where} is not a JSON object. Write each record as {{"text": "..."}}.'
             )
-        header += [key for key in record if key not in header]
-        yield Row(where, [record.get(key, ABSENT) for key in header])
+        if list(record) == header:
+            yield Row(where, list(record.values()))
+        else:
+            header += [key for key in record if key not in header]
+            yield Row(where, [record.get(key, ABSENT) for key in header])
 
 
 def _records(file: File, lines: Iterator[str], layout: Layout) -> Iterator[tuple[str, Any]]:
@@ -81,14 +84,13 @@ def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
 
 def _parse(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
     """Yields the values that follow one another in `text`, which starts at `line`."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
     first_line = line
     start = end = 0
-    while (following := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", start, following)
-        start = following
+    while following := _FILLED.search(text, end):
+        line += text.count("\n", start, following.start())
+        start = following.start()
         try:
-            value, end = decoder.raw_decode(text, start)
+            value, end = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             line = first_line + error.lineno - 1 if hasattr(error, "lineno") else line
             raise DvcosError(
@@ -105,6 +107,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record) < len(pairs):
         raise ValueError(f"the key {Counter(k for k, _ in pairs).most_common(1)[0][0]!r} repeats")
     return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
 
 
 def _may_be_table(value: Any, layout: Layout) -> bool:
