@@ -35,6 +35,11 @@ from dvcos_jax.runtime.resources import thread_map
 _TOLERANCE, _TEXTS_AT_TOLERANCE, _LOOSEST = 3e-3, 100, 0.15
 _SETTLED = 0.1  # of the tolerance
 _MAX_PASSES = 2000
+# A hasty fit may end when its duals' errors add up to this share of their sum, which grows alike.
+_SLACK, _MOST_SLACK = 0.015, 0.3
+_HASTY_BIAS_PENALTY = 10
+_TEXTS_FOR_HASTE = 1000
+_CACHED_WEIGHTS = 1 << 21  # More than these are worth fetching ahead.
 _PER_LINE = jit.CACHE_LINE // 4
 
 
@@ -72,20 +77,22 @@ def fit_regressions(
     groups = [[term] for term in terms]  # what each regression reads
     incidence = np.eye(len(terms), dtype=float32)
     if options.joined:
-        matrices = (sparse.hstack(matrices, format="csr"),)
+        matrices = (sparse.hstack(list(map(_as_sparse, matrices)), format="csr"),)
         groups, incidence = [list(terms)], np.ones((len(terms), 1), float32)
     biases = np.zeros((classes, len(groups)), float32)
-    by_class = targets.label_matrix.tocsc()
+    by_class, text_weights = targets.label_matrix.tocsc(), targets.text_weights()
+    # One score gains little by haste, and may decide the label weights; see `subword_basis`.
+    hasty = classes > 1 and len(text_weights) >= _TEXTS_FOR_HASTE
 
     def fit(job: tuple[int, slice]) -> None:
         number, block = job
-        labels = by_class[:, block].toarray()
+        labels = by_class[:, block].toarray(order="C")
         biases[block, number] = _fit_block(
-            matrices[number], groups[number], block, labels, targets.text_weights(), options.C
+            matrices[number], groups[number], block, labels, text_weights, options.C, hasty
         )
         advance(1 / (len(jobs) + 1))  # Rounding must not take the sum past 1.
 
-    nonempty = [number for number, matrix in enumerate(matrices) if matrix.nnz]
+    nonempty = [number for number, matrix in enumerate(matrices) if matrix.size]
     jobs = [(number, block) for block in class_blocks(classes) for number in nonempty]
     thread_map(fit, jobs)
     return Regressions(
@@ -104,14 +111,21 @@ class _Term(NamedTuple):
     width: int  # the number of its parameters
     weights: np.ndarray  # `[features, classes]`, which the fits fill in
 
+    def factors(self, block: slice, classes: int) -> np.ndarray:
+        if self.spec.factors:
+            return self.spec.factors(block)
+        return np.ones((self.width, classes), float32)
+
 
 def _design_matrix(
     kind: Features, spec: RegressionSpec, inputs: Inputs, classes: int
-) -> tuple[sparse.csr_array, _Term]:
+) -> tuple[Rows, _Term]:
     """Returns `[texts, parameters]`, which has no columns where the weights are already known."""
     if spec.weights is not None:
         return sparse.csr_array((inputs.counts.shape[0], 0)), _Term(spec, 0, spec.weights)
-    rows = _as_sparse(kind.transform(inputs))
+    rows = kind.transform(inputs)
+    if isinstance(rows, np.ndarray) and not rows.any():
+        rows = sparse.csr_array(rows.shape, dtype=rows.dtype)
     matrix = rows if spec.basis is None else rows @ spec.basis
     return matrix, _Term(spec, matrix.shape[1], np.zeros((rows.shape[1], classes), float32))
 
@@ -120,8 +134,6 @@ def _as_sparse(rows: Rows) -> sparse.csr_array:
     """Lays dense rows out as sparse ones, without SciPy's slow search for their zeros."""
     if not isinstance(rows, np.ndarray):
         return rows
-    if not rows.any():
-        return sparse.csr_array(rows.shape, dtype=rows.dtype)
     texts, width = rows.shape
     index = np.int32 if rows.size < 2**31 else np.int64
     columns = np.tile(np.arange(width, dtype=index), texts)
@@ -130,12 +142,13 @@ def _as_sparse(rows: Rows) -> sparse.csr_array:
 
 
 def _fit_block(
-    matrix: sparse.csr_array,
+    matrix: Rows,
     terms: list[_Term],
     block: slice,
     labels: np.ndarray,
     text_weights: np.ndarray,
     C: float,
+    hasty: bool,
 ) -> np.ndarray:
     """Fits one regression to the `labels` `[texts, the block's classes]`.
 
@@ -143,72 +156,90 @@ def _fit_block(
     """
     own_Cs = np.array([C * term.spec.C for term in terms])
     largest_C = float(own_Cs.max())
-    # Scaling some features by the root of a number multiplies their own C by that number.
-    scales = np.sqrt(own_Cs / largest_C, dtype=float32)
-    widths = [term.width for term in terms]
-    starts = np.cumsum(widths)[:-1]
-    factors = np.repeat(np.outer(scales, np.ones(labels.shape[1], float32)), widths, axis=0)
-    for term, own_factors in zip(terms, np.split(factors, starts), strict=True):
-        if term.spec.factors:
-            own_factors *= term.spec.factors(block)
+    if len(terms) == 1:
+        factors = terms[0].spec.factors(block) if terms[0].spec.factors else None
+    else:  # Scaling some features by the root of a number multiplies their own C by that number.
+        scales = np.sqrt(own_Cs / largest_C, dtype=float32)
+        pairs = zip(scales, terms, strict=True)
+        factors = np.vstack([scale * term.factors(block, labels.shape[1]) for scale, term in pairs])
 
-    parameters, biases = fit_logistic(matrix, labels, largest_C, factors, text_weights)
+    parameters, biases = fit_logistic(matrix, labels, largest_C, factors, text_weights, hasty)
+    starts = np.cumsum([term.width for term in terms])[:-1]
     for term, own in zip(terms, np.split(parameters, starts), strict=True):
         term.weights[:, block] = own if term.spec.basis is None else term.spec.basis @ own
     return biases - log_odds(text_weights @ labels, text_weights.sum())
 
 
 def fit_logistic(
-    features: sparse.csr_array,
+    features: Rows,
     labels: np.ndarray,
     C: float,
-    factors: np.ndarray,
+    factors: np.ndarray | None = None,
     text_weights: np.ndarray | None = None,
+    hasty: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fits each column of `labels`, which is `[texts, up to LANES]`, on its own:
 
-        minimise  (|w|^2 + (b - b0)^2) / 2  +  C sum_i s_i softplus(-y_i (w . (f * x_i) + b))
+        minimise  (|w|^2 + k (b - b0)^2) / 2  +  C sum_i s_i softplus(-y_i (w . (f * x_i) + b))
 
     `y` is 1 for a label of 1 and -1 for 0, `f` is that column of `factors` `[features, columns]`,
     `s` is the `text_weights`, and `b0` is the log odds of a 1. Returns `f * w`, which applies to
     `x`, and `b`. A text whose label is a fraction counts as both, in those shares.
+
+    `k` is 1, or 10 in a `hasty` fit. Each text then jolts the bias less, and the others need fewer
+    passes to recover. Such a fit also ends once its errors are small in sum, not one by one.
     """
     texts, used = labels.shape
-    lanes = np.minimum(np.arange(1 if used == 1 else LANES), used - 1)  # spare lanes repeat one
-    signs = np.where(labels[:, lanes] > 0.5, float32(1), float32(-1)).copy()
-    # A feature's weights and its squared factors share a cache line.
-    weights_and_squares = jit.aligned((len(factors), 2, len(lanes)), float32)
-    np.square(factors, out=weights_and_squares[:, 1, :used], casting="same_kind")
+    features = features if factors is None else _as_sparse(features)
+    lanes = np.minimum(
+        np.arange(1 if used == 1 and not hasty else LANES), used - 1
+    )  # spare lanes repeat one
+    shares = labels.take(lanes, axis=1).astype(float32)
+    signs = np.where(shares > 0.5, float32(1), float32(-1))
+    duals = np.minimum(shares, 1 - shares)  # the share that has the other sign
+    # A feature's weights share a cache line with its squared factors, if it has any.
+    weights = jit.aligned((features.shape[1], 1 if factors is None else 2, len(lanes)), float32)
+    if factors is not None:
+        np.square(factors, out=weights[:, 1, :used], casting="same_kind")
     text_weights = np.ones(texts) if text_weights is None else text_weights
     bias = log_odds((text_weights @ labels)[lanes], text_weights.sum()).astype(float32)
     costs = np.asarray(C * text_weights, float32)
-    shares = labels[:, lanes].astype(float32)
-    duals = np.minimum(shares, 1 - shares).copy()  # the share that has the other sign
-    lengths = np.zeros_like(signs)
     errors = np.full(texts, np.inf, float32)
-    rows = (
-        features.indptr.astype(np.int64),
-        features.indices.astype(np.int32, copy=False),
-        features.data.astype(float32, copy=False),
-    )
+    rows = _lay_out(features)
+    growth = max(texts / _TEXTS_AT_TOLERANCE, 1) ** 0.5
+    tolerance, slack = min(_TOLERANCE * growth, _LOOSEST), min(_SLACK * growth, _MOST_SLACK)
+    bias_rate = float32(1 / _HASTY_BIAS_PENALTY if hasty else 1)
+    state = weights, bias, duals, np.zeros_like(signs), errors
     rng = np.random.default_rng(0)
     sweep = _sweep(len(lanes))
-    state = weights_and_squares, bias, duals, lengths, errors
-    tolerance = min(_TOLERANCE * max(texts / _TEXTS_AT_TOLERANCE, 1) ** 0.5, _LOOSEST)
     visited = everything = np.arange(texts)
+    whole_passes, allowed = 0, 0.0
     for _ in range(_MAX_PASSES):
-        sweep(rng.permutation(visited), *rows, signs, costs, *state)
-        found = errors[visited]
-        if found.max() >= tolerance:  # Most texts are easy, and wait for the next whole pass.
-            visited = visited[found >= _SETTLED * tolerance]
-        elif len(visited) < texts:
+        sweep(rng.permutation(visited), *rows, signs, costs, bias_rate, *state)
+        if hasty and len(visited) == texts:
+            whole_passes, allowed = whole_passes + 1, slack * (costs @ duals).sum()
+        found, is_near = errors[visited], costs @ errors < allowed
+        if is_near and whole_passes > 1:  # The first pass met most texts with other weights.
+            break
+        if not is_near and found.max() >= tolerance:
+            visited = visited[found >= _SETTLED * tolerance]  # Most are easy, and can wait.
+        elif is_near or len(visited) < texts:
             visited = everything
         else:
             break
     else:
         message = f"A regression did not settle in {_MAX_PASSES:,} passes. Lower `C`."
         warnings.warn(message, DvcosWarning, stacklevel=2)
-    return weights_and_squares[:, 0, :used], bias[:used]
+    return weights[:, 0, :used], bias[:used]
+
+
+def _lay_out(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the rows' offsets, columns and values. Dense rows need no columns."""
+    if isinstance(rows, np.ndarray):
+        offsets = rows.shape[1] * np.arange(len(rows) + 1)
+        return offsets, np.empty(0, np.int32), np.asarray(rows, float32).ravel()
+    columns = rows.indices.astype(np.int32, copy=False)
+    return rows.indptr.astype(np.int64), columns, rows.data.astype(float32, copy=False)
 
 
 @cache
@@ -223,6 +254,7 @@ def _sweep(lanes: int) -> Callable[..., None]:
         values: np.ndarray,
         signs: np.ndarray,
         costs: np.ndarray,
+        bias_rate: float,
         weights: np.ndarray,
         bias: np.ndarray,
         duals: np.ndarray,
@@ -232,34 +264,52 @@ def _sweep(lanes: int) -> Callable[..., None]:
         """Improves each text's duals in turn, and notes their largest error in `errors`.
 
         `w = sum_i costs_i (duals_i - its start) y_i x_i`. At the optimum, a dual is the chance of a
-        wrong label. Row `2 * column` of `weights` has that feature's, and the next row its squared
-        factors.
+        wrong label. `weights[column]` has that feature's, and then any squared factors.
         """
-        last = len(order) - 1
-        for place, i in enumerate(order):
+        last, stride = len(order) - 1, weights.shape[1]
+        is_dense, has_factors = len(columns) < len(values), stride == 2
+        for place in range(len(order)):
             # The texts come in no order, so fetch each one's parts while the earlier ones run.
-            far, near = order[min(place + 4, last)], order[min(place + 2, last)]
+            i, following = order[place], order[min(place + 1, last)]
+            far, near = order[min(place + 6, last)], order[min(place + 3, last)]
             jit.prefetch(offsets, far, 1)
             jit.prefetch(costs, far, 1)
+            jit.prefetch(errors, far, 1)
             jit.prefetch(signs, far, lanes)
             jit.prefetch(duals, far, lanes)
             jit.prefetch(lengths, far, lanes)
             for j in range(offsets[near], offsets[near + 1] + _PER_LINE - 1, _PER_LINE):
-                jit.prefetch(columns, j, 1)
+                jit.prefetch(columns, 0 if is_dense else j, 1)
                 jit.prefetch(values, j, 1)
+            if weights.size > _CACHED_WEIGHTS and not is_dense:
+                for j in range(np.uint64(offsets[following]), np.uint64(offsets[following + 1])):
+                    jit.prefetch(weights, stride * columns[j], lanes)
 
             start, stop = np.uint64(offsets[i]), np.uint64(offsets[i + 1])
             if lengths[i, 0] == 0:  # It is the first visit.
-                squared_length = jit.zeros(lanes) + 1
-                for j in range(start, stop):
-                    square = jit.load(weights, 2 * columns[j] + 1, lanes)
-                    squared_length = squared_length + values[j] * values[j] * square
+                squared_length = jit.zeros(lanes) + bias_rate
+                if has_factors:
+                    for j in range(start, stop):
+                        square = jit.load(weights, 2 * columns[j] + 1, lanes)
+                        squared_length = squared_length + values[j] * values[j] * square
+                else:
+                    plain = float32(0)
+                    for j in range(start, stop):
+                        plain += values[j] * values[j]
+                    squared_length = squared_length + plain
                 jit.store(lengths, i, squared_length)
             # Two sums take turns, so that neither addition waits for the last.
             score, other = jit.load(bias, 0, lanes), jit.zeros(lanes)
-            for j in range(start, stop):
-                added = score + values[j] * jit.load(weights, 2 * columns[j], lanes)
-                score, other = other, added
+            if is_dense:
+                third = fourth = other
+                for j in range(start, stop):
+                    added = score + values[j] * jit.load(weights, j - start, lanes)
+                    score, other, third, fourth = other, third, fourth, added
+                other = other + third + fourth
+            else:
+                for j in range(start, stop):
+                    added = score + values[j] * jit.load(weights, stride * columns[j], lanes)
+                    score, other = other, added
 
             sign, dual = jit.load(signs, i, lanes), jit.load(duals, i, lanes)
             wrong = _chance_of_wrong(sign * (score + other))
@@ -272,11 +322,16 @@ def _sweep(lanes: int) -> Callable[..., None]:
             jit.store(duals, i, dual + move)
 
             change = costs[i] * sign * move
-            jit.store(bias, 0, jit.load(bias, 0, lanes) + change)
-            for j in range(start, stop):
-                row = 2 * columns[j]
-                step = values[j] * change * jit.load(weights, row + 1, lanes)
-                jit.store(weights, row, jit.load(weights, row, lanes) + step)
+            jit.store(bias, 0, jit.load(bias, 0, lanes) + bias_rate * change)
+            if has_factors:
+                for j in range(start, stop):
+                    row = 2 * columns[j]
+                    step = values[j] * change * jit.load(weights, row + 1, lanes)
+                    jit.store(weights, row, jit.load(weights, row, lanes) + step)
+            else:
+                for j in range(start, stop):
+                    row = np.int64(j - start) if is_dense else columns[j]
+                    jit.store(weights, row, jit.load(weights, row, lanes) + values[j] * change)
 
     return sweep
 

@@ -31,6 +31,7 @@ _LEAST_WEIGHT = 0.05  # of the prior one; a few unlucky texts must not silence e
 _LEAST_DAMPING = 0.1
 _MOST_CLASSES_TO_MIX = 64
 _LARGEST_LOGIT = 50.0
+_MANY_TAGS, _RANKS_KEPT_WHOLE = 64, 128  # see `_thin_out`
 
 
 class LinearModel(NamedTuple):
@@ -285,7 +286,9 @@ def fit_stack(
         return Stack(prior_weights, None, prior)
     counted = np.ones((len(truth), 1)) if text_weights is None else text_weights[:, None]
     tagged = classes > 1 and not softmax
-    flat = scores.reshape(-1, count).astype(np.float64)
+    if tagged and classes > _MANY_TAGS:
+        scores, truth, counted = _thin_out(scores, truth, counted, prior_weights)
+    flat = np.ascontiguousarray(scores.reshape(-1, count).T, np.float64)
     # A bias of its own for each class, one for all, and one in proportion to the prior.
     shared = np.stack([np.full(classes, 3.0), prior - prior.mean()], axis=1)
 
@@ -297,19 +300,19 @@ def fit_stack(
         weights = parameters[:count]
         offsets = parameters[count:-1]
         extra = parameters[-1] - 1  # the damping, less one
-        logits = (flat @ weights).reshape(truth.shape) + bias_of(offsets)
-        above = np.nonzero((logits > 0) & tagged)
-        undamped = logits[above]
-        logits[above] += extra * undamped
+        logits = (weights @ flat).reshape(truth.shape) + bias_of(offsets)
+        above = np.flatnonzero(logits > 0) if tagged else np.empty(0, int)
+        undamped = logits.take(above)
+        logits.flat[above] += extra * undamped
         loss, slopes = _cross_entropy(logits, truth, counted, softmax)
-        on_damping = slopes[above] @ undamped + _DAMPING_PENALTY * extra
-        slopes[above] *= 1 + extra
+        on_damping = slopes.take(above) @ undamped + _DAMPING_PENALTY * extra
+        slopes.flat[above] *= 1 + extra
 
         moved = weights - prior_weights
         by_class = slopes.sum(axis=0)
         penalty = _WEIGHT_PENALTY * moved @ moved + offsets @ offsets
         penalty += _DAMPING_PENALTY * extra**2
-        on_weights = slopes.ravel() @ flat + _WEIGHT_PENALTY * moved
+        on_weights = flat @ slopes.ravel() + _WEIGHT_PENALTY * moved
         on_offsets = np.append(by_class, by_class @ shared) + offsets
         return loss + penalty / 2, np.hstack([on_weights, on_offsets, on_damping])
 
@@ -325,6 +328,25 @@ def fit_stack(
     if softmax and classes <= _MOST_CLASSES_TO_MIX:
         return _fit_mixing(stack, scores, truth, counted)
     return stack
+
+
+def _thin_out(
+    scores: np.ndarray, truth: np.ndarray, counted: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Samples each tag's texts, of which nearly all are plain misses that tell the stack little.
+
+    They are ranked with the tag's members first, and then by score. Beyond the first ranks, one
+    text counts for a run of its neighbours, and the runs grow longer.
+    """
+    edges = [0]
+    while edges[-1] < len(truth):
+        edges.append(min(edges[-1] + 1 + edges[-1] // _RANKS_KEPT_WHOLE, len(truth)))
+    runs = np.diff(edges)
+    keys = np.einsum("tcr,r->ct", scores, weights.astype(scores.dtype), order="C")
+    keys += np.ptp(keys) * truth.T
+    texts = np.argsort(-keys, axis=1)[:, edges[:-1] + runs // 2].T.copy()
+    tags = np.arange(truth.shape[1])
+    return scores[texts, tags], truth[texts, tags], counted[texts, 0] * runs[:, None]
 
 
 def _fit_mixing(stack: Stack, scores: np.ndarray, truth: np.ndarray, counted: np.ndarray) -> Stack:
@@ -372,14 +394,20 @@ def _cross_entropy(
     logits: np.ndarray, truth: np.ndarray, counted: np.ndarray, softmax: bool
 ) -> tuple[float, np.ndarray]:
     """Returns the sum over the texts, each `counted` so often, and its gradient in the logits."""
-    if softmax:
-        logs = special.log_softmax(logits, axis=1)
-        return -(counted * logs)[truth].sum(), counted * (np.exp(logs) - truth)
     # One exponential gives both the loss and its slopes.
-    odds = np.exp(np.minimum(logits, _LARGEST_LOGIT))
-    softplus = np.maximum(np.log(1 + odds), logits)
-    loss = counted[:, 0] @ (softplus - truth * logits).sum(axis=1)
-    return loss, counted * (odds / (1 + odds) - truth)
+    if softmax:
+        logits = logits - logits.max(axis=1, keepdims=True)
+        slopes = np.exp(logits)
+        sums = slopes.sum(axis=1, keepdims=True)
+        slopes /= sums
+        loss = counted[:, 0] @ (np.log(sums[:, 0]) - np.einsum("ij,ij->i", logits, truth))
+    else:
+        odds = np.exp(np.minimum(logits, _LARGEST_LOGIT))
+        slopes = odds / (1 + odds)
+        loss = (counted * (np.maximum(np.log(1 + odds), logits) - truth * logits)).sum()
+    slopes -= truth
+    slopes *= counted
+    return loss, slopes
 
 
 def _minimise(

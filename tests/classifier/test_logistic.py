@@ -74,6 +74,34 @@ def test_many_texts_of_rare_classes_end_near_the_primals_minimum():
         assert primal(found)[0] < 1.002 * optimize.minimize(primal, centre, jac=True).fun
 
 
+@pytest.mark.parametrize("classes", [1, logistic.LANES])
+@pytest.mark.parametrize("dense", [False, True])
+def test_no_factors_are_factors_of_one(classes, dense):
+    rows, labels, factors = problem(0, 40, 11, classes)
+    found = logistic.fit_logistic(rows.toarray() if dense else rows, labels, 1)
+    expected = logistic.fit_logistic(rows, labels, 1, np.ones_like(factors))
+    np.testing.assert_allclose(np.vstack(found), np.vstack(expected), atol=0.01)
+
+
+@pytest.mark.parametrize("C", [1, 10, 300])
+def test_a_hasty_fit_ends_near_the_minimum_with_its_firmer_bias(C):
+    rows, _, truth = problem(0, 3000, 30, 3)
+    labels = rows @ truth + np.random.default_rng(1).logistic(size=(3000, 3)) > [0, 4, 7]
+    rows = rows / 12**0.5  # to about unit length
+    weights, biases = logistic.fit_logistic(rows, labels, C, hasty=True)
+    penalties = np.append(np.ones(30), 10)
+    for inside, found in zip(labels.T, np.vstack([weights, biases]).T, strict=True):
+        signed = np.c_[rows.toarray(), np.ones(3000)] * np.where(inside, 1, -1)[:, None]
+        centre = np.append(np.zeros(30), logistic.log_odds(inside.sum(), 3000))
+
+        def primal(w, signed=signed, centre=centre):
+            pull = penalties * (w - centre)
+            loss = pull @ (w - centre) / 2 - C * special.log_expit(signed @ w).sum()
+            return loss, pull - C * special.expit(-signed @ w) @ signed
+
+        assert primal(found)[0] < 1.02 * optimize.minimize(primal, centre, jac=True).fun
+
+
 @pytest.mark.parametrize("joined", [False, True])
 def test_the_folded_weights_equal_scikit_learns_regressions_on_the_features(joined):
     rng = np.random.default_rng(0)

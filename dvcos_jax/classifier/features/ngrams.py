@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -251,7 +252,8 @@ class NaiveBayesRatios:
     class's share of all such counts. For two equal classes, `a = 2` is the usual add-one
     smoothing. Adding one to the counts of a small class would drown them.
 
-    All classes at once could take gigabytes, so the ratios come a block of classes at a time.
+    All classes at once could take gigabytes, so the ratios come a block of classes at a time. Most
+    n-grams are absent from most classes, where a ratio depends only on how many texts hold them.
     """
 
     def __init__(self, counts: sparse.csr_array, targets: Targets, a: float) -> None:
@@ -261,34 +263,56 @@ class NaiveBayesRatios:
         else:
             presence.data *= np.repeat(targets.weights, np.diff(presence.indptr))
             everywhere = presence.T @ np.ones(len(targets.weights), np.float32)
-        self._presence = presence
-        self._everywhere = everywhere.astype(np.float32)[:, None]
-        self._labels = targets.label_matrix.tocsc()
-        self._a = a
+        everywhere = everywhere.astype(np.float32)
+        levels = np.unique(everywhere)
+        self._level_of = levels.searchsorted(everywhere)
+        total = everywhere.sum(dtype=np.float64)
+        labels = targets.label_matrix.tocsc()
+
+        def ratios(p: np.ndarray | int, holders: np.ndarray, share: np.ndarray) -> np.ndarray:
+            return np.log((p / share + a) / ((holders - p) / (1 - share) + a))
+
+        def measure(block: slice) -> _Block:
+            p = labels[:, block].T @ presence
+            sizes = np.diff(p.indptr)
+            inside = [own.sum(dtype=np.float64) for own in np.split(p.data, p.indptr[1:-1])]
+            share = np.asarray((np.array(inside) + 1) / (total + 2), np.float32)
+            share = np.minimum(share, np.float32(1 - 1e-6))
+            places = p.indices * np.int64(len(share)) + np.repeat(np.arange(len(share)), sizes)
+            present = ratios(p.data, everywhere[p.indices], np.repeat(share, sizes))
+            return _Block(ratios(0, levels[:, None], share), places, present)
+
+        self._blocks = class_blocks(labels.shape[1])
+        self._parts = thread_map(measure, self._blocks)
 
     def of(self, block: slice) -> np.ndarray:
         """Returns the ratios `[n-grams, the block's classes]`."""
-        p = (self._labels[:, block].T @ self._presence).T.toarray(order="C")
-        q = self._everywhere - p
-        inside = p.sum(axis=0, dtype=np.float64)
-        total = self._everywhere.sum(dtype=np.float64)
-        share = np.asarray((inside + 1) / (total + 2), np.float32)
-        share = np.minimum(share, np.float32(1 - 1e-6))
-        return np.log((p / share + self._a) / (q / (1 - share) + self._a))
+        absent, places, present = self._parts[self._blocks.index(block)]
+        ratios = absent.take(self._level_of, axis=0)
+        ratios.put(places, present)
+        return ratios
 
     def map_blocks(self, summarise: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
         """Yields the function of each block's ratios in turn. Each core takes one block."""
-        blocks = class_blocks(self._labels.shape[1])
-        for first in range(0, len(blocks), cores()):
-            some = blocks[first : first + cores()]
+        for first in range(0, len(self._blocks), cores()):
+            some = self._blocks[first : first + cores()]
             yield from thread_map(lambda block: summarise(self.of(block)), some)
+
+
+class _Block(NamedTuple):
+    """The ratios of a block of classes."""
+
+    absent: np.ndarray  # `[distinct numbers of texts, classes]`, for an n-gram that a class lacks
+    places: np.ndarray  # of the others, in the flattened `[n-grams, classes]`
+    present: np.ndarray  # their ratios
 
 
 def largest_ratios(counts: sparse.csr_array, targets: Targets) -> np.ndarray:
     """Returns each n-gram's largest `|r|` over the classes."""
     ratios = NaiveBayesRatios(counts, targets, a=2)
     largest = np.zeros(counts.shape[1], np.float32)
-    for in_block in ratios.map_blocks(lambda block: np.abs(block).max(axis=1)):
+    # NumPy is slow to reduce rows that are so short.
+    for in_block in ratios.map_blocks(lambda block: reduce(np.maximum, np.abs(block).T)):
         np.maximum(largest, in_block, out=largest)
     return largest
 
@@ -316,8 +340,9 @@ def subword_basis(words: Sequence[str]) -> sparse.csr_array:
 def _commonest(frequencies: np.ndarray, allowed: np.ndarray, most: int | None) -> np.ndarray:
     """Returns the `most` commonest of the `allowed` columns, in their own order."""
     columns = np.flatnonzero(allowed)
-    kept = np.argsort(-frequencies[columns], kind="stable")[:most]
-    return np.sort(columns[kept]).astype(np.int32)
+    if most is not None and len(columns) > most:
+        columns = np.sort(columns[np.argsort(-frequencies[columns], kind="stable")[:most]])
+    return columns.astype(np.int32)
 
 
 def _idf(frequencies: np.ndarray, texts: int) -> np.ndarray:

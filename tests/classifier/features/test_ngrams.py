@@ -64,6 +64,23 @@ def test_two_equal_classes_get_wang_and_mannings_ratios():
     np.testing.assert_allclose(largest_ratios(counts, targets), abs(ratios), atol=1e-6)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_many_classes_get_the_documented_ratios(weighted):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(0.2, (50, 30)).astype(np.float32)
+    labels = (rng.random((50, 11)) < np.linspace(0, 0.5, 11)).astype(np.float32)
+    weights = rng.uniform(0.5, 2, 50) if weighted else None
+    targets = Targets(sparse.csr_array(labels), False, weights)
+    held = (counts > 0) * targets.text_weights()[:, None]
+    p, q = held.T @ labels, held.T @ (1 - labels)
+    s = (p.sum(axis=0) + 1) / (held.sum() + 2)
+    expected = np.log(p / s + 2) - np.log(q / (1 - s) + 2)
+    blocks = NaiveBayesRatios(sparse.csr_array(counts), targets, a=2).map_blocks(np.asarray)
+    np.testing.assert_allclose(np.hstack(list(blocks)), expected, atol=1e-5)
+    largest = largest_ratios(sparse.csr_array(counts), targets)
+    np.testing.assert_allclose(largest, np.abs(expected).max(axis=1), atol=1e-5)
+
+
 def test_words_share_weight_only_through_common_letters():
     rows = subword_basis(["cooks", "cooking", "zebra"]).toarray()
     products = rows @ rows.T
