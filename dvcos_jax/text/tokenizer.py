@@ -8,8 +8,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
-
-import regex
+from functools import cache
+from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.tables import COLUMN_BREAK
@@ -20,8 +20,9 @@ UNKNOWN, BREAK = -1, -2
 # Scripts written without spaces give a token a character, so their n-grams stand in for words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[\w--[{_UNSPACED}]]"
-_TOKEN = regex.compile(rf"{_LETTER}+(?:'{_LETTER}+)*|\X", regex.VERSION1)
-_ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S")  # the same rule, for ASCII alone
+_TOKEN = rf"{_LETTER}+(?:'{_LETTER}+)*|\X"
+# The same rule, for ASCII alone. It takes a third longer with \w.
+_ASCII_TOKEN = re.compile(r"[0-9A-Za-z_]++(?:'[0-9A-Za-z_]++)*|\S")
 
 _LINE_BREAKS = ("<br />", "<br/>", "<br>")
 # Ligatures, Arabic presentation forms, full-width and half-width forms, and mathematical letters.
@@ -98,7 +99,15 @@ def _without_accent(letter: re.Match[str]) -> str:
 def split_words(plain: str) -> list[str]:
     if plain.isascii():
         return _ASCII_TOKEN.findall(plain)
-    return [token for span in plain.split() for token in _TOKEN.findall(span)]
+    find_tokens = _token_pattern().findall
+    return [token for span in plain.split() for token in find_tokens(span)]
+
+
+@cache
+def _token_pattern() -> Any:
+    import regex  # A process that meets only ASCII is spared this import.
+
+    return regex.compile(_TOKEN, regex.VERSION1)
 
 
 def custom_tokens(tokenizer: Tokenizer, text: str) -> Iterator[str]:
