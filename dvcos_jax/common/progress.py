@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 
 
 def say(message: str, verbose: bool = True) -> None:
-    if verbose:
+    if verbose and "tqdm" in sys.modules:
         from tqdm import tqdm
 
         tqdm.write(escape(message), file=sys.stderr)  # above the bar, if there is one
+    elif verbose:
+        print(escape(message), file=sys.stderr)
 
 
 def duration(seconds: float) -> str:

@@ -13,13 +13,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data.tables import TypedLabel, as_text, unescape_formula
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 # What R, pandas, spreadsheets and databases write for no value, and what people type for it.
 _PROGRAMS_NULL = re.compile(r"|nan|nat|null|<na>|#n/a|\\n")
@@ -134,8 +136,10 @@ def distinct_labels(rows: Iterable[Any]) -> list[Any]:
     return list(dict.fromkeys(all_labels(rows)))
 
 
-def label_matrix(rows: Sequence[Iterable[Any]], classes: Sequence[Any]) -> sparse.csr_array:
+def label_matrix(rows: Sequence[Iterable[Any]], classes: Sequence[Any]) -> "sparse.csr_array":
     """Returns a matrix `[rows, classes]`, with a 1 for each of a row's labels."""
+    from scipy import sparse  # A prediction reads its file without it.
+
     column_of = {label: column for column, label in enumerate(classes)}
     columns = [sorted({column_of[label] for label in row}) for row in rows]
     indices = np.fromiter(chain.from_iterable(columns), np.int32)
