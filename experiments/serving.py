@@ -30,7 +30,7 @@ _SCRIPT = "import sys, dvcos_jax; dvcos_jax.load(sys.argv[1]).predict([input()])
 def one_prediction(folder: str, text: str) -> dict[str, Any]:
     """Times one prediction, from the start of a new process to its end.
 
-    The first process has an empty cache, so it also compiles the kernel.
+    The first process has empty caches.
     """
     with tempfile.TemporaryDirectory() as cache:
 

@@ -4,24 +4,22 @@ import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from dvcos_jax.classifier.targets import (
     Labels,
     OutOfFold,
     ScoreToExplain,
     Targets,
-    is_plain,
     stored_matrix,
-    tag_probabilities,
 )
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data import holdout
-from dvcos_jax.data.arguments import as_objects, as_tag_lists
+from dvcos_jax.data.arguments import as_tag_lists
 from dvcos_jax.data.cells import split_tags
 from dvcos_jax.data.labels import (
     LabelRules,
@@ -30,33 +28,21 @@ from dvcos_jax.data.labels import (
     scattered_numbers,
     warn_of_unseen,
 )
+from dvcos_jax.predictor.decoders import ClassDecoder, is_plain, label_array
 from dvcos_jax.settings.fields import POSITIVE
 
 _LEAST_CHANCE = 1e-4  # One wrong label must not decide a comparison of losses.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ClassLabels(Labels):
-    """One class a text.
+class ClassLabels(ClassDecoder, Labels):
+    """One class a text, or any number of tags.
 
     Attributes:
-      form: in which predictions go back to the user: a `single` label a text, a list of `tags`, or
-        a row of a `matrix` of zeros and ones, as in scikit-learn.
-      always_tagged: whether every labelled training text is in some class.
       confusion: the held-out texts, by `[true label or tag, likeliest label]`.
     """
 
-    form: str = "single"
-    always_tagged: bool = True
     confusion: sparse.csr_array = field(default_factory=lambda: sparse.csr_array((0, 0)))
-
-    @property
-    def is_binary(self) -> bool:
-        return self.exclusive and len(self.classes) == 2
-
-    @property
-    def softmax(self) -> bool:
-        return self.exclusive and not self.is_binary
 
     def describe(self, texts: int) -> str:
         return f"classifier: {texts:,} texts, {len(self.classes):,} classes"
@@ -84,31 +70,6 @@ class ClassLabels(Labels):
         right = truth.toarray()[np.arange(len(found)), found.argmax(axis=1)]
         outcomes = np.stack([found.max(axis=1), right]).astype(np.float32)
         return replace(self, outcomes=outcomes, confusion=confusion_counts(truth, found))
-
-    def outputs(self, scores: np.ndarray) -> np.ndarray:
-        if self.is_binary:
-            return special.expit(np.hstack([-scores, scores]))
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))  # SciPy's checks cost more.
-        return odds / odds.sum(axis=1, keepdims=True)
-
-    def choose(self, probabilities: np.ndarray) -> np.ndarray:
-        """Marks each text's predicted classes in a boolean matrix.
-
-        That is the likeliest class; or each tag that is likelier than not, and at least one if
-        every training text had one.
-        """
-        chosen = (probabilities > 0.5) & (not self.exclusive)
-        if self.always_tagged:
-            chosen[np.arange(len(chosen)), probabilities.argmax(axis=1)] = True
-        return chosen
-
-    def decode(self, chosen: np.ndarray) -> np.ndarray:
-        """Turns what `choose` gives into labels, in the form that the user gave."""
-        if self.exclusive:
-            return self.classes[chosen.argmax(axis=1)]
-        if self.form == "matrix":
-            return chosen.astype(int)
-        return as_objects([self.classes[row].tolist() for row in chosen])
 
     def to_explain(self, scores: np.ndarray, bias: np.ndarray, label: Any) -> ScoreToExplain:
         (chances,) = self.outputs(scores)
@@ -192,16 +153,6 @@ class ClassLabels(Labels):
         return classes.index(label)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TagLabels(ClassLabels):
-    """Any number of tags a text."""
-
-    exclusive: ClassVar[bool] = False
-
-    def outputs(self, scores: np.ndarray) -> np.ndarray:
-        return tag_probabilities(scores, self.damping)
-
-
 def find_classes(
     form: str, rows: list[list[Any] | None], columns: list[Any], exact: bool
 ) -> ClassLabels:
@@ -220,8 +171,8 @@ def find_classes(
     if form == "single" and len(classes) > max(20, (len(rows) - rows.count(None)) / 2):
         message = f"{len(rows):,} texts have {len(classes):,} labels. Check that these are classes."
         warnings.warn(message, DvcosWarning, stacklevel=3)
-    return (ClassLabels if form == "single" else TagLabels)(
-        classes=_array(list(classes)),
+    return ClassLabels(
+        classes=label_array(list(classes)),
         label_matrix=label_matrix([row or [] for row in rows], classes),
         form=form,
         always_tagged=[] not in rows,
@@ -241,7 +192,7 @@ def classes_from_stored(fields: Mapping[str, Any], arrays: Mapping[str, Any]) ->
         return sparse.csr_array(parts, shape=(len(parts[-1]) - 1, len(classes)))
 
     labels = ClassLabels(
-        classes=_array(classes),
+        classes=label_array(classes),
         label_matrix=matrix("members"),
         outcomes=arrays.get("held_out"),
         prior=arrays["linear_prior"],
@@ -251,9 +202,8 @@ def classes_from_stored(fields: Mapping[str, Any], arrays: Mapping[str, Any]) ->
         confusion=matrix("confusion"),
     )
     model_folder.require(labels.confusion.shape[0] == len(classes), "labels")
-    if form != "single":
-        return TagLabels(**vars(labels))
-    model_folder.require(np.diff(labels.label_matrix.indptr).max(initial=1) == 1, "label_form")
+    if labels.exclusive:
+        model_folder.require(np.diff(labels.label_matrix.indptr).max(initial=1) == 1, "label_form")
     return labels
 
 
@@ -276,12 +226,3 @@ def _sorted(labels: set[Any]) -> list[Any]:
         return sorted(labels)
     except TypeError:
         return sorted(labels, key=lambda label: (type(label).__name__, repr(label)))
-
-
-def _array(labels: list[Any]) -> np.ndarray:
-    """Returns an array of NumPy's own type where that changes no label, and else of objects."""
-    if len(set(map(type, labels))) == 1 and is_plain(labels[0]):
-        array = np.array(labels)
-        if list(map(repr, array.tolist())) == list(map(repr, labels)):
-            return array
-    return as_objects(labels)

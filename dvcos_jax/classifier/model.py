@@ -5,46 +5,36 @@ Like `VectorModel`, it needs no scikit-learn, and JAX only for an encoder, so it
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from dvcos_jax.classifier.classification import ClassLabels, classes_from_stored
-from dvcos_jax.classifier.familiarity import TOO_FEW_TO_MEASURE, Familiarity, SearchIndex
+from dvcos_jax.classifier.classification import classes_from_stored
+from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
 from dvcos_jax.classifier.features.base import Inputs, Rows
+from dvcos_jax.classifier.features.dense import VectorFeatures
+from dvcos_jax.classifier.features.ngrams import BagFeatures, CharacterFeatures, WordFeatures
 from dvcos_jax.classifier.pretrained import encode
 from dvcos_jax.classifier.regression import NumericLabels
 from dvcos_jax.classifier.sequence.model import NgramSequences, SequenceModel
 from dvcos_jax.classifier.stack import LinearModel, is_blank
 from dvcos_jax.classifier.targets import Labels, OutOfFold
-from dvcos_jax.classifier.thresholds import apply_threshold
 from dvcos_jax.classifier.typos import Speller, TokenizedTexts
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import Scored, Seen
-from dvcos_jax.docvec.model import Stored, VectorModel, cosines, warn_of_unknown
+from dvcos_jax.docvec.model import Embedding, Stored, VectorModel, cosines
+from dvcos_jax.predictor.decoders import WAS_SHRUNK, TextScores, mix_scores, why_no_familiarity
+from dvcos_jax.predictor.decoders import Prediction as Prediction  # Pickles look for it here.
+from dvcos_jax.predictor.model import FEW_WHEN_WARM, Predictor, are_few
 
 if TYPE_CHECKING:
     from dvcos_jax.bert.encoder import TextEncoder
 
-_NEEDS_A_NEW_FIT = "This model is from before familiarity, which needs a new fit. Train it again."
-_WAS_SHRUNK = "This model was shrunk, and has no {}. Use the whole model for that."
-
-
-class Prediction(NamedTuple):
-    """What `predict_top` gives for one text.
-
-    Attributes:
-      labels: the likeliest first.
-      probabilities: one for each of those labels.
-      known: the share of the text's n-grams that the model knows.
-      familiarity: as the method of that name gives it, or `None` if the model has none.
-    """
-
-    labels: list[Any]
-    probabilities: list[float]
-    known: float
-    familiarity: float | None = None
+# A user's subclass of one may have its name, and make other rows.
+_NGRAM_FEATURES = (BagFeatures, WordFeatures, CharacterFeatures, VectorFeatures)
 
 
 class Explanation(NamedTuple):
@@ -88,14 +78,14 @@ class Inference(NamedTuple):
     def known_shares(self) -> np.ndarray:
         return self.typed.tokens.known_shares * ~self.typed.is_blank
 
-    def count_unknown(self) -> np.ndarray:
+    def count_unknown(self) -> tuple[int, int]:
         """Counts the texts that get the prior, and those that are scored by their letters alone."""
         blank, has_ngram = self.typed.is_blank.copy(), np.diff(self.typed.inputs.counts.indptr) > 0
         if self.corrected is not None:
             blank[self.places] &= self.corrected.is_blank
             has_ngram[self.places] = True
         by_letters = ~has_ngram & ~blank & (self.typed.inputs.encoded is None)
-        return np.array([blank.sum(), by_letters.sum()])
+        return int(blank.sum()), int(by_letters.sum())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,69 +129,42 @@ class Model:
         encoded = None if encoded is None else encoded[places]
         corrected = self._forward(tokens, encoded, from_sequence[places], backend)
         scores = typed.scores.copy()
-        scores[places] = self.speller.mix(scores[places], corrected.scores, self.labels.softmax)
+        weight, softmax = self.speller.weight, self.labels.softmax
+        scores[places] = mix_scores(scores[places], corrected.scores, weight, softmax)
         return Inference(typed, corrected, places, scores)
+
+    def score(
+        self, texts: Sequence[str], backend: str, verbose: bool, in_detail: bool = False
+    ) -> TextScores:
+        """Scores the texts in the way that is quicker for so many."""
+        if predictor := self._predictor_for(texts, backend):
+            return predictor.score(texts, in_detail)
+        return self.score_batch(texts, backend, verbose, in_detail)
+
+    def score_batch(
+        self, texts: Sequence[str], backend: str, verbose: bool, in_detail: bool = False
+    ) -> TextScores:
+        inference = self.infer(texts, backend, verbose)
+        known = inference.known_shares().tolist() if in_detail else []
+        familiarity = self._familiarities(inference) if in_detail else []
+        return TextScores(inference.scores, known, familiarity, *inference.count_unknown())
 
     def scores(self, texts: Sequence[str], backend: str, verbose: bool = False) -> np.ndarray:
         """Returns `[texts, scored classes]`, and warns of texts that have no known n-gram."""
-        inference = self.infer(texts, backend, verbose)
-        self.warn_of_unknown(inference.count_unknown(), len(texts))
-        return inference.scores
+        return self.labels.checked_scores(self.score(texts, backend, verbose))
 
-    def predict_top(
-        self, texts: Sequence[str], k: int | None, least: float, backend: str, verbose: bool
-    ) -> list[Prediction]:
-        """Returns what `top` makes of the texts."""
-        inference = self.infer(texts, backend, verbose)
-        scores, known = inference.scores, inference.known_shares()
-        familiar = None if self.familiarity is None else self.familiarities(inference)
-        return self.top(scores, known, familiar, k, least)
-
-    def top(
-        self,
-        scores: np.ndarray,
-        known: np.ndarray,
-        familiar: np.ndarray | None,
-        k: int | None,
-        least: float,
-    ) -> list[Prediction]:
-        """Returns each text's `k` likeliest labels, less those with a probability under `least`."""
-        labels = self.labels
-        assert isinstance(labels, ClassLabels)
-        found = labels.outputs(scores)
-        counts = (
-            apply_threshold(labels, found, least).sum(axis=1) if k is None else [k] * len(found)
-        )
-        familiarities = [None] * len(found) if familiar is None else familiar.tolist()
-        predictions = []
-        rows = zip(found, counts, known.tolist(), familiarities, strict=True)
-        for chances, count, share, familiarity in rows:
-            best = np.argsort(-chances, kind="stable")[:count]
-            best = best[chances[best].astype(float) >= least]
-            names = labels.classes[best].tolist()
-            predictions.append(Prediction(names, chances[best].tolist(), share, familiarity))
-        return predictions
-
-    def familiarities(self, inference: Inference) -> np.ndarray:
-        if (familiarity := self.familiarity) is None:
-            raise DvcosError(self.why_no_familiarity())
-
-        def measure(one: ForwardPass) -> np.ndarray:
-            return familiarity.measure(
-                self.linear.features, one.rows, one.scores, one.inputs.encoded
-            )
-
-        typed, corrected, places, _ = inference
-        found = measure(typed)
-        if corrected is not None and self.speller is not None:
-            found[places] = self.speller.blend(found[places], measure(corrected))
-        return found
+    def familiarities(self, texts: Sequence[str], backend: str, verbose: bool) -> np.ndarray:
+        if self.familiarity is None:
+            raise DvcosError(why_no_familiarity(self.is_shrunk, self.labels.outcomes is not None))
+        return np.array(self.score(texts, backend, verbose, in_detail=True).familiarity)
 
     def explain(self, text: str, label: Any, backend: str) -> Explanation:
         """Splits the text's number, or its score for `label` or the likeliest, into parts."""
         inference = self.infer([text], backend)
-        self.warn_of_unknown(inference.count_unknown(), 1)
+        self.labels.warn_of_unknown(*inference.count_unknown(), 1)
         typed, corrected, _, scores = inference
+        if predictor := self._predictor_for([text], backend):
+            scores = predictor.score([text]).scores  # They round as `predict_proba`'s do.
         start = self.linear.prior if typed.is_blank[0] else self.linear.bias
         label, probability, score, bias, select = self.labels.to_explain(scores, start, label)
 
@@ -232,20 +195,9 @@ class Model:
         """Says which of some labelled texts may be scored."""
         return self.seen.scored(texts, self.inherited)
 
-    def warn_of_unknown(self, unknown: np.ndarray, texts: int) -> None:
-        """Warns of the texts that `Inference.count_unknown` has counted."""
-        blank, by_letters = unknown.tolist()
-        warn_of_unknown(blank, texts, self.labels.fallback)
-        warn_of_unknown(by_letters, texts, "a guess from their letters")
-
     def require_whole(self, needed: str) -> None:
         if self.is_shrunk:
-            raise DvcosError(_WAS_SHRUNK.format(needed))
-
-    def why_no_familiarity(self) -> str:
-        if self.is_shrunk:
-            return _WAS_SHRUNK.format("familiarity")
-        return _NEEDS_A_NEW_FIT if self.labels.outcomes is None else TOO_FEW_TO_MEASURE
+            raise DvcosError(WAS_SHRUNK.format(needed))
 
     def stripped(self) -> "Model":
         """Drops all that only describes the training texts, as a shrunk model does."""
@@ -302,6 +254,42 @@ class Model:
             is_shrunk="packed" in fields,
         )
 
+    def _predictor_for(self, texts: Sequence[str], backend: str) -> Predictor | None:
+        return self._predictor if backend != "xla" and are_few(texts, FEW_WHEN_WARM) else None
+
+    @cached_property
+    def _predictor(self) -> Predictor | None:
+        built_in = all(type(kind) in _NGRAM_FEATURES for kind in self.linear.features)
+        if not built_in or self.sequence is not None:
+            return None
+        fields, arrays = self.vector_model.to_stored()
+        for described in filter(None, (self.linear, self.speller)):
+            own_fields, own_arrays = described.to_stored()
+            fields |= own_fields
+            arrays |= own_arrays
+        if not Predictor.can_read(fields, arrays):
+            return None
+        if self.familiarity is not None:
+            arrays |= self.familiarity.to_stored()
+        vocabulary, embedding = self.vector_model.vocabulary, self.vector_model.embedding
+        settle = None if embedding is None else partial(_embed_one, embedding)
+        return Predictor(fields, arrays, self.labels, vocabulary, vocabulary.tokenizer, settle)
+
+    def _familiarities(self, inference: Inference) -> list[float]:
+        if (familiarity := self.familiarity) is None:
+            return []
+
+        def measure(one: ForwardPass) -> np.ndarray:
+            return familiarity.measure(
+                self.linear.features, one.rows, one.scores, one.inputs.encoded
+            )
+
+        typed, corrected, places, _ = inference
+        found = measure(typed)
+        if corrected is not None and self.speller is not None:
+            found[places] = self.speller.blend(found[places], measure(corrected))
+        return found.tolist()
+
     def _forward(
         self,
         tokens: TokenizedTexts,
@@ -324,3 +312,10 @@ class Model:
             return np.zeros((len(texts), len(self.linear.bias)), np.float32)
         sequences = NgramSequences(model.vocabulary.positions(texts), model.embedding)
         return self.sequence.scores(sequences, np.arange(len(texts)), backend)
+
+
+def _embed_one(embedding: Embedding, places: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Embeds one text in the kernel, which is quicker than the predictor's own steps."""
+    parts = counts, places, np.array([0, len(places)], places.dtype)
+    row = sparse.csr_array(parts, shape=(1, len(embedding.columns)))
+    return embedding.embed_weighted(row, "cpu")[0]

@@ -7,10 +7,10 @@ the whole range, and how near it is to each inner knot. A text may have a fracti
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from dvcos_jax.classifier.stack import fit_softmax
 from dvcos_jax.classifier.targets import (
@@ -19,11 +19,11 @@ from dvcos_jax.classifier.targets import (
     ScoreToExplain,
     Targets,
     stored_matrix,
-    tag_probabilities,
 )
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.arguments import as_numbers
 from dvcos_jax.data.labels import LabelRules, label_matrix
+from dvcos_jax.predictor.decoders import NumberDecoder, Scale
 
 _MOST_KNOTS, _TEXTS_FOR_A_KNOT = 7, 10
 _TEXTS_FOR_A_SOFTMAX = 500  # held-out ones
@@ -34,32 +34,19 @@ _POINTS_ON_THE_WAY, _NUDGE = 16, 1e-4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class NumericLabels(Labels):
+class NumericLabels(NumberDecoder, Labels):
     """A number a text. Its `classes` are bands of the numbers; see `find_bands`.
 
     Attributes:
       numbers: the training texts', with NaN for each text that has none.
       usual_range: training takes a number beyond it for the nearest one within it.
-      fitted_scale: what `calibrated` adds.
     """
 
     numbers: np.ndarray
     usual_range: tuple[float, float] = (-np.inf, np.inf)
-    fitted_scale: "Scale | None" = None
 
     C_factor: ClassVar[float] = 3.0
     noun: ClassVar[str] = "number"
-    fallback: ClassVar[str] = "the mean"
-
-    @property
-    def scale(self) -> "Scale":
-        assert self.fitted_scale is not None
-        return self.fitted_scale
-
-    @property
-    def range(self) -> list[float]:
-        """The lowest and the highest number that can be predicted."""
-        return self.scale.knots[[0, -1]].tolist()
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(super().take(rows), numbers=self.numbers[rows])
@@ -89,18 +76,13 @@ class NumericLabels(Labels):
             self.numbers[rows],
             np.ones(len(rows)) if weights is None else weights[rows],
         )
-        scale = Scale.fit(self._knots(), self.damping, mean, scores, numbers, counted)
+        scale = _fit_scale(self._knots(), self.damping, mean, scores, numbers, counted)
         return replace(
             self, fitted_scale=scale, outcomes=np.stack([scale.numbers(scores), numbers])
         )
 
-    def outputs(self, scores: np.ndarray) -> np.ndarray:
-        """A blank text has the prior's scores, and gets the mean."""
-        is_blank = (scores == self.prior).all(axis=1)
-        return np.where(is_blank, self.scale.mean, self.scale.numbers(scores))
-
     def to_explain(self, scores: np.ndarray, bias: np.ndarray, label: Any) -> ScoreToExplain:
-        slopes = self.scale.slopes(bias, scores[0])
+        slopes = _slopes(self.scale, bias, scores[0])
         number, start = self.outputs(np.stack([scores[0], bias])).tolist()
         return ScoreToExplain(None, None, number, start, lambda x: x @ slopes)
 
@@ -136,7 +118,6 @@ class NumericLabels(Labels):
 
     @classmethod
     def from_stored(cls, bands: Labels, arrays: Mapping[str, np.ndarray]) -> Self:
-        names = "scale_knots", "scale_softmax", "scale_blend", "linear_damping", "scale_mean"
         return cls(
             classes=bands.classes,
             label_matrix=bands.label_matrix,
@@ -144,7 +125,7 @@ class NumericLabels(Labels):
             prior=bands.prior,
             damping=bands.damping,
             numbers=arrays.get("document_numbers", np.empty(0)),
-            fitted_scale=Scale(*(arrays[name] for name in names)),
+            fitted_scale=Scale.from_stored(arrays),
         )
 
     def _usual_numbers(self) -> np.ndarray:
@@ -154,91 +135,58 @@ class NumericLabels(Labels):
         return knots_of(self._usual_numbers()[~np.isnan(self.numbers)])
 
 
-class Scale(NamedTuple):
-    """Reads a number from the tags' scores, as a blend of three estimates within the knots' range.
+def _fit_scale(
+    knots: np.ndarray,
+    damping: np.ndarray,
+    mean: float,
+    scores: np.ndarray,
+    numbers: np.ndarray,
+    weights: np.ndarray,
+) -> Scale:
+    """Fits the softmax and the blend to the `scores` and the `numbers` of held-out texts."""
+    from scipy.optimize import nnls
 
-    Attributes:
-      knots: rising numbers, from the lowest usual one of training to the highest.
-      softmax: `[tags + 1, knots]`, the weights and the bias of a softmax over the knots.
-      blend: the estimates' shares, which add up to 1.
-      damping: `[1]`; see `Stack`.
-      mean: `[1]`, that of the training numbers.
+    numbers = np.clip(numbers, knots[0], knots[-1])
+    usual = np.array([1.0, 1.0, len(scores) >= _TEXTS_FOR_A_SOFTMAX])
+    softmax = np.zeros((scores.shape[1] + 1, len(knots)))
+    scale = Scale(knots, softmax, usual / usual.sum(), damping, np.array([mean]))
+    estimates = scale.estimates(scores)
+    if usual[-1]:
+        nearness = _nearness(numbers, knots)
+
+        def fitted_to(rows: np.ndarray) -> Scale:
+            found = fit_softmax(scores[rows], nearness[rows], weights[rows], _SOFTMAX_PENALTY)
+            return scale._replace(softmax=found)
+
+        # On its own texts the softmax would look too good beside the other two.
+        parts = np.arange(len(scores)) % _PARTS
+        for part in range(_PARTS):
+            estimates[parts == part] = fitted_to(parts != part).estimates(scores[parts == part])
+        scale = fitted_to(parts >= 0)
+    errors = (estimates - numbers[:, None])[:, usual > 0]
+    if not errors.any():
+        return scale
+    errors *= np.sqrt(weights / np.mean(errors**2))[:, None]
+    # The shares minimise the squared error. A heavy last row holds their sum at 1.
+    pull, heavy = _TOWARDS_USUAL**0.5, 100 * math.sqrt(len(errors))
+    count = errors.shape[1]
+    rows = np.vstack([errors, pull * np.eye(count), np.full(count, heavy)])
+    shares, _ = nnls(rows, np.hstack([0 * numbers, np.full(count, pull / count), heavy]))
+    return scale._replace(blend=np.pad(shares / shares.sum(), (0, len(usual) - count)))
+
+
+def _slopes(scale: Scale, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """Returns a factor on each score, by which their changes add up to the number's change.
+
+    These are the mean slopes on the way from `start` to `end` (Sundararajan et al. 2017).
     """
-
-    knots: np.ndarray
-    softmax: np.ndarray
-    blend: np.ndarray
-    damping: np.ndarray
-    mean: np.ndarray
-
-    @classmethod
-    def fit(
-        cls,
-        knots: np.ndarray,
-        damping: np.ndarray,
-        mean: float,
-        scores: np.ndarray,
-        numbers: np.ndarray,
-        weights: np.ndarray,
-    ) -> "Scale":
-        """Fits the softmax and the blend to the `scores` and the `numbers` of held-out texts."""
-        from scipy.optimize import nnls
-
-        numbers = np.clip(numbers, knots[0], knots[-1])
-        usual = np.array([1.0, 1.0, len(scores) >= _TEXTS_FOR_A_SOFTMAX])
-        softmax = np.zeros((scores.shape[1] + 1, len(knots)))
-        scale = cls(knots, softmax, usual / usual.sum(), damping, np.array([mean]))
-        estimates = scale._estimates(scores)
-        if usual[-1]:
-            nearness = _nearness(numbers, knots)
-
-            def fitted_to(rows: np.ndarray) -> "Scale":
-                found = fit_softmax(scores[rows], nearness[rows], weights[rows], _SOFTMAX_PENALTY)
-                return scale._replace(softmax=found)
-
-            # On its own texts the softmax would look too good beside the other two.
-            parts = np.arange(len(scores)) % _PARTS
-            for part in range(_PARTS):
-                estimates[parts == part] = fitted_to(parts != part)._estimates(
-                    scores[parts == part]
-                )
-            scale = fitted_to(parts >= 0)
-        errors = (estimates - numbers[:, None])[:, usual > 0]
-        if not errors.any():
-            return scale
-        errors *= np.sqrt(weights / np.mean(errors**2))[:, None]
-        # The shares minimise the squared error. A heavy last row holds their sum at 1.
-        pull, heavy = _TOWARDS_USUAL**0.5, 100 * math.sqrt(len(errors))
-        count = errors.shape[1]
-        rows = np.vstack([errors, pull * np.eye(count), np.full(count, heavy)])
-        shares, _ = nnls(rows, np.hstack([0 * numbers, np.full(count, pull / count), heavy]))
-        return scale._replace(blend=np.pad(shares / shares.sum(), (0, len(usual) - count)))
-
-    def numbers(self, scores: np.ndarray) -> np.ndarray:
-        """Returns a number for each row of the tags' scores."""
-        return np.clip(self._estimates(scores) @ self.blend, self.knots[0], self.knots[-1])
-
-    def slopes(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """Returns a factor on each score, by which their changes add up to the number's change.
-
-        These are the mean slopes on the way from `start` to `end` (Sundararajan et al. 2017).
-        """
-        change = np.asarray(end - start, np.float64)
-        way = start + np.outer((np.arange(_POINTS_ON_THE_WAY) + 0.5) / _POINTS_ON_THE_WAY, change)
-        nudges = _NUDGE * np.eye(len(change))
-        rises = [np.mean(self.numbers(way + nudge) - self.numbers(way - nudge)) for nudge in nudges]
-        slopes = np.array(rises) / (2 * _NUDGE)
-        missed = np.diff(self.numbers(np.stack([start, end])))[0] - slopes @ change
-        return slopes + missed * change / (change @ change or 1)
-
-    def _estimates(self, scores: np.ndarray) -> np.ndarray:
-        scores = np.asarray(scores, np.float64)
-        chances = tag_probabilities(scores, self.damping)
-        low, gaps = self.knots[0], np.diff(self.knots)
-        by_steps = low + chances[:, : len(gaps)] @ gaps
-        by_range = low + chances[:, len(gaps)] * gaps.sum()
-        nearness = special.softmax(scores @ self.softmax[:-1] + self.softmax[-1], axis=1)
-        return np.stack([by_steps, by_range, nearness @ self.knots], axis=1)
+    change = np.asarray(end - start, np.float64)
+    way = start + np.outer((np.arange(_POINTS_ON_THE_WAY) + 0.5) / _POINTS_ON_THE_WAY, change)
+    nudges = _NUDGE * np.eye(len(change))
+    rises = [np.mean(scale.numbers(way + nudge) - scale.numbers(way - nudge)) for nudge in nudges]
+    slopes = np.array(rises) / (2 * _NUDGE)
+    missed = np.diff(scale.numbers(np.stack([start, end])))[0] - slopes @ change
+    return slopes + missed * change / (change @ change or 1)
 
 
 def find_bands(numbers: np.ndarray) -> NumericLabels:

@@ -2,19 +2,20 @@
 
 `Labels` is the one interface of the three. It holds the training texts' labels, turns them into the
 `Targets` that the regressions learn, and turns the regressions' scores back into its own outputs.
-`ClassLabels` and `TagLabels` are in `classification`, and `NumericLabels` is in `regression`.
+`ClassLabels`, for classes and tags, is in `classification`, and `NumericLabels` in `regression`.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.predictor.decoders import Decoder, is_plain
 from dvcos_jax.runtime.jit import LANES
 
 
@@ -88,7 +89,7 @@ class ScoreToExplain(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Labels(ABC):
+class Labels(Decoder):
     """The labels of the training texts, and the way from a model's scores to new ones.
 
     Attributes:
@@ -96,29 +97,14 @@ class Labels(ABC):
       label_matrix: `[texts, classes]`. An unlabelled text has an empty row, or none at the end.
       outcomes: `[2, held-out texts]`: each one's confidence and rightness, or its predicted and
         true numbers.
-      prior, damping: the `LinearModel`'s, once there is one.
     """
 
     classes: np.ndarray
     label_matrix: sparse.csr_array
     outcomes: np.ndarray | None = None
-    prior: np.ndarray = field(default_factory=lambda: np.zeros(1))
-    damping: np.ndarray = field(default_factory=lambda: np.ones(1))
 
-    exclusive: ClassVar[bool] = True  # whether a text is in one class or band, and no more
     C_factor: ClassVar[float] = 1.0  # on the setting `C`
     noun: ClassVar[str] = "label"
-    fallback: ClassVar[str] = "the class prior"  # what a text gets if nothing in it is known
-
-    @property
-    def is_binary(self) -> bool:
-        """Whether there are two exclusive classes, so that one score decides."""
-        return False
-
-    @property
-    def softmax(self) -> bool:
-        """Whether the scores share a softmax. Otherwise each has a sigmoid of its own."""
-        return False
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, label_matrix=self.label_matrix[rows])
@@ -158,10 +144,6 @@ class Labels(ABC):
         self, held_out: OutOfFold, labelled: np.ndarray, weights: np.ndarray | None
     ) -> Self:
         """Returns a copy that is ready to give `outputs`, and has the held-out `outcomes`."""
-
-    @abstractmethod
-    def outputs(self, scores: np.ndarray) -> np.ndarray:
-        """Turns scores into probabilities `[texts, classes]`, or into numbers `[texts]`."""
 
     @abstractmethod
     def to_explain(self, scores: np.ndarray, bias: np.ndarray, label: Any) -> ScoreToExplain:
@@ -205,17 +187,8 @@ class Labels(ABC):
         return {"labels": classes, "label_form": "single", "always_tagged": True}, arrays
 
 
-def is_plain(label: Any) -> bool:
-    """Whether JSON holds the label as it is."""
-    return type(label) in (str, bool, int, float)
-
-
 def stored_matrix(name: str, matrix: sparse.csr_array) -> dict[str, np.ndarray]:
     return {f"{name}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
-
-
-def tag_probabilities(scores: np.ndarray, damping: np.ndarray) -> np.ndarray:
-    return special.expit(np.where(scores > 0, damping * scores, scores))
 
 
 def log_odds(members: np.ndarray, texts: float) -> np.ndarray:

@@ -55,14 +55,6 @@ def check_abstaining(min_confidence: Any, target_accuracy: Any) -> None:
         target.check("target_accuracy", target_accuracy)
 
 
-def apply_threshold(labels: ClassLabels, probabilities: np.ndarray, threshold: float) -> np.ndarray:
-    """Marks the labels that each text gets: its likeliest, or its tags, if they reach it."""
-    reached = probabilities.astype(float) >= threshold
-    if labels.exclusive or not threshold:
-        return labels.choose(probabilities) & reached
-    return reached
-
-
 class Answers(NamedTuple):
     """A model's `probabilities` for some texts, and the `truth` as a list of labels for each."""
 
@@ -72,10 +64,8 @@ class Answers(NamedTuple):
 
     def outcomes(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
         """Says of each text whether it is covered at the threshold, and whether it is right."""
-        marks, classes = (
-            apply_threshold(self.labels, self.probabilities, threshold),
-            self.labels.classes,
-        )
+        marks = self.labels.apply_threshold(self.probabilities, threshold)
+        classes = self.labels.classes
         pairs = zip(marks, self.truth, strict=True)
         right = np.array([set(classes[row].tolist()) == set(true) for row, true in pairs])
         return np.logical_or(marks.any(axis=1), not self.labels.always_tagged), right

@@ -13,6 +13,7 @@ from dvcos_jax.cli.output import open_stream, report_written
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import as_path, atomic_write
+from dvcos_jax.predictor.decoders import warn_of_unknown
 from dvcos_jax.runtime.process import import_quickly
 
 
@@ -84,7 +85,6 @@ def _document_vectors(options: Namespace) -> _Embedder:
         model_folder.load(options.model)
     )
     model = saved.vector_model
-    from dvcos_jax.docvec.model import warn_of_unknown
 
     def vectors_of(texts: list[str]) -> tuple[np.ndarray, int]:
         vectors = model.embed(texts, options.backend)

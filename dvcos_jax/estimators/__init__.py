@@ -11,7 +11,7 @@ from dvcos_jax.estimators.regressor import DocRegressor
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.text.tokenizer import Tokenizer
 
-_KINDS = {"classifier": DocClassifier, "regressor": DocRegressor, "vectorizer": DocVectorizer}
+KINDS = {"classifier": DocClassifier, "regressor": DocRegressor, "vectorizer": DocVectorizer}
 
 
 def open_estimator(
@@ -22,4 +22,4 @@ def open_estimator(
     """Returns the estimator that was saved, fitted, with its settings."""
     saved = open_saved(contents, tokenizer, objective)
     with model_folder.report_damage(contents.folder), model_folder.as_damage():
-        return restore(_KINDS[contents.fields["kind"]], saved)
+        return restore(KINDS[contents.fields["kind"]], saved)

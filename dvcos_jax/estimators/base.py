@@ -22,9 +22,11 @@ from dvcos_jax.classifier.saved import Saved, open_pickled
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.arguments import Texts, as_many_texts, remembered_columns
-from dvcos_jax.docvec.model import Neighbour, VectorModel, cosines, warn_of_unknown
+from dvcos_jax.docvec.model import Neighbour, VectorModel, cosines
 from dvcos_jax.docvec.training import objective_of
 from dvcos_jax.migrations.classifier import upgrade_estimator
+from dvcos_jax.predictor.decoders import warn_of_unknown
+from dvcos_jax.predictor.model import FEW_WHEN_WARM, are_few
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.resources import explain_out_of_memory, one_blas_thread
@@ -150,6 +152,8 @@ class DocEstimator(VectorSettings, BaseEstimator):
         if "_vector_model" not in vars(self):  # scikit-learn's check would slow one prediction.
             check_is_fitted(self)
         self._check_settings()
+        if are_few(X, FEW_WHEN_WARM):  # Plain strings pass every check below.
+            return X
         texts = as_many_texts(remembered_columns(X, self._vector_model.columns, "X"), "X")
         trained, width = self._text_width(), width_of(texts)
         if width > 1 and trained not in (width, None) and _has_columns(X):

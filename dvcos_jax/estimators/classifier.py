@@ -8,15 +8,16 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from dvcos_jax.classifier.classification import ClassLabels
-from dvcos_jax.classifier.model import Explanation, Model, Prediction
+from dvcos_jax.classifier.model import Explanation, Model
 from dvcos_jax.classifier.saved import Saved
 from dvcos_jax.classifier.thresholds import Answers, Coverage, check_abstaining
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.arguments import Texts
 from dvcos_jax.docvec.model import VectorModel
 from dvcos_jax.estimators.supervised import SupervisedEstimator
+from dvcos_jax.predictor.decoders import Prediction, check_top
 from dvcos_jax.settings.estimators import ClassifierSettings
-from dvcos_jax.settings.fields import Rule, documented, whole
+from dvcos_jax.settings.fields import documented
 
 
 class _SecondColumn(str):
@@ -69,8 +70,11 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
 
     def predict(self, X: Texts) -> np.ndarray:
         """Returns each text's likeliest label, or its tags in the form that `fit` was given."""
-        found, labels = self.predict_proba(X), self._labels
-        return labels.decode(labels.choose(found))
+        if type(self).predict_proba is not DocClassifier.predict_proba:  # A subclass's must decide.
+            found = self.predict_proba(X)
+            return self._labels.decode(self._labels.choose(found))
+        texts = self._new_texts(X)
+        return self._model.labels.predict(self._model.scores(texts, self.backend, self.verbose))
 
     def predict_top(
         self, X: Texts, k: int | None = None, *, min_confidence: float = 0
@@ -80,10 +84,10 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         A label below `min_confidence` is left out, so a text may get none. For tags without `k`,
         every tag that reaches it is given.
         """
-        whole(1).or_else(None).check("k", k)
-        Rule(lambda x: 0 <= x <= 1, "from 0 to 1").check("min_confidence", min_confidence)
+        check_top(k, min_confidence)
         texts = self._new_texts(X)
-        return self._model.predict_top(texts, k, min_confidence, self.backend, self.verbose)
+        scored = self._model.score(texts, self.backend, self.verbose, in_detail=True)
+        return self._labels.top(scored, k, min_confidence)
 
     def coverage(
         self,

@@ -96,7 +96,7 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
         texts that are like the training texts fall below 0.05.
         """
         texts = self._new_texts(X)
-        return self._model.familiarities(self._model.infer(texts, self.backend, self.verbose))
+        return self._model.familiarities(texts, self.backend, self.verbose)
 
     def plot(self, X: Texts | None = None, y: Any = None) -> "Figure":
         """Draws the vectors by label, the loss curve, and how well `y` is predicted from `X`.

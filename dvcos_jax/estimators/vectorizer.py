@@ -13,7 +13,7 @@ from dvcos_jax.data.arguments import Texts, column_names
 from dvcos_jax.data.copies import Hashes, order_of
 from dvcos_jax.docvec.callback import Callback
 from dvcos_jax.docvec.checkpoints import choose_folding
-from dvcos_jax.docvec.model import Documents, VectorModel, document_ids, warn_of_unknown
+from dvcos_jax.docvec.model import Documents, VectorModel, document_ids
 from dvcos_jax.docvec.training import train_vectors
 from dvcos_jax.docvec.training_set import (
     build_training_set,
@@ -21,6 +21,7 @@ from dvcos_jax.docvec.training_set import (
     vector_threshold,
 )
 from dvcos_jax.estimators import base, plots
+from dvcos_jax.predictor.decoders import warn_of_unknown
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.settings.fields import documented
 from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, word_frequencies

@@ -68,8 +68,7 @@ def _upgrade_labels(parts: dict[str, Any]) -> Any:
         numbers = np.empty(0) if parts["numbers"] is None else parts["numbers"]
         kind = _today("classifier.regression.NumericLabels")
         return kind(classes=old["classes"], numbers=numbers, fitted_scale=scale, **shared)
-    name = "ClassLabels" if old["form"] == "single" else "TagLabels"
-    kind = _today(f"classifier.classification.{name}")
+    kind = _today("classifier.classification.ClassLabels")
     return kind(**old, confusion=parts["confusion"], **shared)
 
 

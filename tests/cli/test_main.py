@@ -85,6 +85,7 @@ def test_memory_that_runs_out_in_xla_is_one_line(dvcos, model, monkeypatch, comm
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
 
     monkeypatch.setattr(f"dvcos_jax.docvec.{place}", exhausted)
+    monkeypatch.setattr("dvcos_jax.cli.predict.FEW_WHEN_COLD", 0)
     last = dvcos(command, 1).err.splitlines()[-1]
     assert last.startswith("dvcos: error: Out of memory.")
     assert remedy in last

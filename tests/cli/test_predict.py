@@ -138,13 +138,17 @@ def test_a_pipe_that_is_ready_is_read_as_a_file_is(tmp_path):
     assert [text for _, _, texts in batches for text in texts] == ['"No" he said', "fine"]
 
 
-def test_predicting_imports_neither_jax_nor_scikit_learn(tmp_path):
+@pytest.mark.parametrize(
+    ("lines", "spared"), [(1, "jax numba pyarrow scipy sklearn"), (1001, "jax sklearn")]
+)
+def test_predicting_imports_only_what_so_many_texts_need(tmp_path, lines, spared):
     code = (
         "import sys, dvcos_jax.cli.main as m; m.main(['predict', 'model', '--backend', 'cpu']);"
-        "print({'jax', 'sklearn'} & set(sys.modules))"
+        f"print(sys.modules.keys() & {spared.split()})"
     )
-    out = subprocess.check_output([sys.executable, "-c", code], input=b"catsx1", cwd=tmp_path)
-    assert (b",cats," in out, out.split()[-1]) == (True, b"set()")
+    texts = b"catsx1\n" * lines
+    out = subprocess.check_output([sys.executable, "-c", code], input=texts, cwd=tmp_path)
+    assert (out.count(b",cats,"), out.split()[-1]) == (lines, b"set()")
 
 
 def test_embed_writes_the_librarys_vectors(dvcos, model):
