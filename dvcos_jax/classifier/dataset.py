@@ -73,11 +73,13 @@ class Dataset:
     @cached_property
     def labelled(self) -> np.ndarray:
         """The labelled rows, sorted so that they give one model in whatever order they come."""
-        places, labels = self.order.places.tolist(), self.labels.sort_keys()
-        weights = self.targets.text_weights().tolist()
-        # Python's sort is quick once only the copies of a text are out of order.
-        rows = self._by_text(np.flatnonzero(self.has_label)).tolist()
-        return np.array(sorted(rows, key=lambda row: (places[row], labels[row], weights[row])))
+        rows, places = self._by_text(np.flatnonzero(self.has_label)), self.order.places
+        labels, weights = self.labels.sort_keys(), self.targets.text_weights()
+        copied = np.bincount(places[rows])[places[rows]] > 1
+        rows[copied] = sorted(
+            rows[copied].tolist(), key=lambda row: (places[row], labels[row], weights[row])
+        )
+        return rows
 
     @property
     def hashes(self) -> Hashes:

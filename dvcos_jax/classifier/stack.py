@@ -140,7 +140,7 @@ class Fold(NamedTuple):
 
     @property
     def rest(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(self.inputs.counts.shape[0]), self.held)
+        return np.delete(np.arange(self.inputs.counts.shape[0]), self.held)
 
 
 def held_rows(folds: Sequence[Fold]) -> np.ndarray:

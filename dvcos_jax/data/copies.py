@@ -8,21 +8,24 @@ may decide the label, so it has no near copies. A pair of texts is a copy if bot
 Saved models depend on these hashes: changing one needs a new format version.
 """
 
+import operator
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from itertools import chain, groupby, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import regex
 
 from dvcos_jax.common.arrays import Strings
+from dvcos_jax.runtime.resources import thread_map
 
 Example = Any  # a text, or a pair of texts
 
 SLOTS = 32  # of a signature
+_BANDS = range(SLOTS // 2)
 _FEWEST_SHARED_SLOTS, _LEAST_SHARE = 6, 0.55
 _FEWEST_OF_A_TEMPLATE = 10
 _LEAST_SHARE_OF_ALL = 0.7  # of the slots, for texts whose labels agree too
@@ -30,6 +33,7 @@ _FEWEST_TO_DIFFER = 3
 _TEXTS_AT_ONCE = 2048
 _UNSEEN_MARKS = regex.compile(r"[\p{Cf}\p{Pi}\p{Pf}\N{IDEOGRAPHIC FULL STOP}]")
 _TO_SPACES = bytes.maketrans(b"\t\n\v\f\r\x1c\x1d\x1e\x1f", b" " * 9)  # where `str.split` cuts
+_ASCII, _SPACES = bytes(range(128)), re.compile(r"\s")
 _HEAD = 64  # characters by which texts are sorted at first
 
 
@@ -54,19 +58,20 @@ class Hashes(NamedTuple):
 
         keys, prints = np.zeros((2, len(examples)), np.uint64)
         signatures = np.zeros((len(examples), SLOTS), np.uint16)
-        remaining = iter(examples)
-        for start in range(0, len(keys), _TEXTS_AT_ONCE):
-            batch = [[x] if isinstance(x, str) else x for x in islice(remaining, _TEXTS_AT_ONCE)]
+
+        def fill(start: int) -> None:
+            some = examples[start : start + _TEXTS_AT_ONCE]
+            batch = [(x,) if isinstance(x, str) else x for x in some]
             rows = start + np.repeat(np.arange(len(batch)), list(map(len, batch)))
             texts = list(chain.from_iterable(batch))
             plain = Strings.of(map(_normalize, texts))
-            own_keys = np.empty(len(texts), np.uint64)
-            own_signatures = np.zeros((len(texts), SLOTS), np.uint16)
-            hash_texts(plain.data, plain.offsets, own_keys, own_signatures)
+            own_keys, own_signatures = hash_texts(plain.data, plain.offsets, SLOTS)
             np.add.at(keys, rows, own_keys)
             np.add.at(prints, rows, fingerprints(texts))
             alone = np.bincount(rows - start)[rows - start] == 1
             signatures[rows[alone]] = own_signatures[alone]
+
+        thread_map(fill, range(0, len(examples), _TEXTS_AT_ONCE))
         hashes = cls(keys, prints, signatures)
         return hashes if labels is None else hashes.refine_by_labels(labels)
 
@@ -127,16 +132,18 @@ def near_copies(
     in a few sorted orders. A slot's value that very many known texts have comes from a template,
     such as a footer, and says nothing.
     """
-    links = [np.empty((2, 0), int)]
     if not len(known):
-        return links[0]
-    distinct = known[np.unique(sum(_bands(known)), return_index=True)[1]]
+        return np.empty((2, 0), int)
+    sums = sum(_band(known, place) for place in _BANDS)
+    distinct = known[np.unique(sums, return_index=True)[1]]
     counts = np.stack([np.bincount(slot, minlength=1 << 16) for slot in distinct.T])
     most = max(_FEWEST_OF_A_TEMPLATE, len(distinct) ** 0.5) if discount_templates else np.inf
     is_informative = counts <= most
     share = _LEAST_SHARE if discount_templates else _LEAST_SHARE_OF_ALL
     others = known if new is None else new
-    for band, other_band in zip(_bands(known), _bands(others), strict=True):
+
+    def link(place: int) -> np.ndarray:
+        band, other_band = _band(known, place), _band(others, place)
         order = np.argsort(band, kind="stable")
         if new is None:
             pairs = np.stack([order[:-1], order[1:]])
@@ -149,8 +156,9 @@ def near_copies(
         informative = is_informative[slots, first] | is_informative[slots, second]
         shared = (informative & (first == second)).sum(axis=1)
         least = np.maximum(_FEWEST_SHARED_SLOTS, share * informative.sum(axis=1))
-        links.append(pairs[:, shared >= least])
-    return np.hstack(links)
+        return pairs[:, shared >= least]
+
+    return np.hstack(thread_map(link, _BANDS))
 
 
 def fingerprints(texts: Iterable[str]) -> np.ndarray:
@@ -164,13 +172,13 @@ def _strip_marks(text: str) -> bytes:
     The marks are removed from bytes, which is far quicker than from a string.
     """
     text = text.lower()
-    unmarked = text.encode(errors="surrogatepass").translate(_TO_SPACES, b".,;:!?'\"")
-    if text.isascii() and (bare := unmarked.strip()):  # This spares a list of all the words.
-        while b"  " in bare:
-            bare = bare.replace(b"  ", b" ")
-        return bare
-    words = unmarked.decode(errors="surrogatepass").split() or text.split()
-    return " ".join(words).encode(errors="surrogatepass")
+    if not text.isascii():
+        text = _with_ascii_spaces(text, _beyond_ascii(text))
+    data = text.encode(errors="surrogatepass")
+    bare = data.translate(_TO_SPACES, b".,;:!?'\"").strip() or data.translate(_TO_SPACES).strip()
+    while len(shorter := bare.replace(b"  ", b" ")) < len(bare):  # This spares a list of words.
+        bare = shorter
+    return bare
 
 
 class Order(NamedTuple):
@@ -185,18 +193,23 @@ def order_of(texts: Sequence[str]) -> Order:
 
     So a corpus that waits on disk is never all in memory.
     """
-    head_of = [text[:_HEAD] for text in texts].__getitem__
-    firsts: list[int] = []
-    places = [0] * len(texts)
-    for _, alike in groupby(sorted(range(len(texts)), key=head_of), head_of):
-        copies = defaultdict(list)
-        for row in alike:
-            copies[texts[row]].append(row)
-        for _, rows in sorted(copies.items()):
-            for row in rows:
-                places[row] = len(firsts)
-            firsts.append(rows[0])
-    return Order(np.array(firsts, int), np.array(places, int))
+    heads = [text[:_HEAD] for text in texts]
+    rows = sorted(range(len(texts)), key=heads.__getitem__)
+    is_first = _differ([heads[row] for row in rows])
+    edges = np.append(np.flatnonzero(is_first), len(rows))
+    for group in np.flatnonzero(np.diff(edges) > 1).tolist():
+        alike = slice(edges[group], edges[group + 1])
+        pairs = sorted((texts[row], row) for row in rows[alike])
+        rows[alike] = [row for _, row in pairs]
+        is_first[alike] = _differ([text for text, _ in pairs])
+    order, places = np.array(rows, int), np.empty(len(rows), int)
+    places[order] = np.cumsum(is_first) - 1
+    return Order(order[is_first], places)
+
+
+def _differ(texts: list[str]) -> np.ndarray:
+    """Says of each text whether it differs from the one before it."""
+    return np.fromiter(map(operator.ne, texts, [None, *texts]), bool, len(texts))
 
 
 def _components(links: np.ndarray, nodes: int) -> np.ndarray:
@@ -227,15 +240,29 @@ def _labels_differ(
     return (sizes - commonest >= np.maximum(_FEWEST_TO_DIFFER, sizes * variety / 4))[sets]
 
 
-def _bands(signatures: np.ndarray) -> Iterator[np.ndarray]:
-    """Yields each signature's slots as 64-bit numbers, four at a time, from every second slot."""
+def _band(signatures: np.ndarray, place: int) -> np.ndarray:
+    """Returns four slots of each signature as a 64-bit number. Neighbouring bands share two."""
     twos = np.ascontiguousarray(signatures).view("<u4")
-    for place in range(twos.shape[1]):
-        yield twos[:, place].astype(np.uint64) << 32 | twos[:, place - 1]
+    return twos[:, place].astype(np.uint64) << 32 | twos[:, place - 1]
 
 
 def _normalize(text: str) -> str:
     if text.isascii():
         return text.lower()
     text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    return " ".join(_UNSEEN_MARKS.sub("", text).split())
+    others = _beyond_ascii(text)
+    for mark in set(_UNSEEN_MARKS.findall(others)):
+        text = text.replace(mark, "")
+    return _with_ascii_spaces(text, others)
+
+
+def _with_ascii_spaces(text: str, beyond_ascii: str) -> str:
+    for space in set(_SPACES.findall(beyond_ascii)):
+        text = text.replace(space, " ")
+    return text
+
+
+def _beyond_ascii(text: str) -> str:
+    """Returns the text's other characters. Where those are few, they are far quicker to search."""
+    data = text.encode(errors="surrogatepass")
+    return data.translate(None, _ASCII).decode(errors="surrogatepass")

@@ -71,25 +71,17 @@ def assign_folds(
     by_unit = _indicator(unit).T @ labels
     sizes = np.bincount(unit)
     rarity = 1 / np.maximum(labels.sum(axis=0), 1)
-    stratum = sparse.csr_array(by_unit * rarity[None, :]).argmax(axis=1)
+    stratum = _largest_columns(sparse.csr_array(by_unit * rarity[None, :]))
     pinned = (by_unit[:, unsplit_classes(units, labels)].sum(axis=1) > 0) & keeps_classes
     if seen is not None and seen.any():
         pinned[unit[seen]] = True
         pinned |= (~pinned).sum() < FEWEST_UNSEEN
     draw = np.random.default_rng(seed).permutation(len(sizes))
 
+    order = np.lexsort((draw, -sizes))
+    order = order[~pinned[order]]
     fold_of = np.full(len(sizes), NEVER_HELD_OUT)
-    in_class = [[0] * folds for _ in rarity]
-    in_all = [0] * folds
-    for next_unit in np.lexsort((draw, -sizes)).tolist():
-        if pinned[next_unit]:
-            continue
-        in_own_class = in_class[stratum[next_unit]]
-        # Ties go to the last fold, so that the first gets none of the largest units.
-        _, _, minus_fold = min(zip(in_own_class, in_all, range(0, -folds, -1), strict=True))
-        fold_of[next_unit] = fold = -minus_fold
-        in_own_class[fold] += int(sizes[next_unit])
-        in_all[fold] += int(sizes[next_unit])
+    fold_of[order] = _deal(stratum[order].tolist(), sizes[order].tolist(), len(rarity), folds)
 
     if keeps_classes:  # The units of a class may have met in one fold, for their other classes.
         by_class = sparse.csc_array(by_unit > 0)
@@ -97,6 +89,32 @@ def assign_folds(
             if len(own) and not np.ptp(fold_of[own]):
                 fold_of[own[sizes[own].argmin()]] = NEVER_HELD_OUT
     return fold_of[unit]
+
+
+def _deal(strata: list[int], sizes: list[int], classes: int, folds: int) -> list[int]:
+    """Gives each unit in turn the fold with the least of its class, and then the least in all."""
+    in_class, in_all = [[0] * folds for _ in range(classes)], [0] * folds
+    emptiest: list[list[int]] = [[] for _ in range(classes)]
+    dealt = []
+    for stratum, size in zip(strata, sizes, strict=True):
+        own, tied = in_class[stratum], emptiest[stratum]
+        if not tied:  # Ties go to the last fold, so that the first gets none of the largest units.
+            least = min(own)
+            tied += [fold for fold in reversed(range(folds)) if own[fold] == least]
+        fold = min(tied, key=in_all.__getitem__)
+        tied.remove(fold)
+        own[fold] += size
+        in_all[fold] += size
+        dealt.append(fold)
+    return dealt
+
+
+def _largest_columns(matrix: sparse.csr_array) -> np.ndarray:
+    """Returns `argmax(axis=1)` of a matrix with no negatives, without SciPy's loop in Python."""
+    matrix.sort_indices()
+    sizes = np.diff(matrix.indptr)
+    order = np.lexsort((-matrix.data, np.repeat(np.arange(len(sizes)), sizes)))
+    return np.where(sizes > 0, np.append(matrix.indices[order], 0)[matrix.indptr[:-1]], 0)
 
 
 def can_keep_classes(labels: sparse.csr_array, tagged: bool) -> bool:

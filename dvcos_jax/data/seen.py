@@ -68,16 +68,16 @@ class Seen:
     def of_hashes(cls, labelled: Hashes, unlabelled_keys: np.ndarray) -> "Seen":
         keys, firsts = np.unique(_truncate(labelled.keys), return_index=True)
         signatures = labelled.signatures[firsts]
-        return cls(keys, signatures[signatures.any(axis=1)], np.unique(_truncate(unlabelled_keys)))
+        return cls(keys, signatures[signatures.any(axis=1)], _union(_truncate(unlabelled_keys)))
 
     def __or__(self, other: "Seen") -> "Seen":
         signatures = np.vstack([self.signatures, other.signatures])
         if len(self.signatures) and len(other.signatures):
             signatures = np.unique(signatures, axis=0)
         return Seen(
-            np.union1d(self.labelled, other.labelled),
+            _union(self.labelled, other.labelled),
             signatures,
-            np.union1d(self.unlabelled, other.unlabelled),
+            _union(self.unlabelled, other.unlabelled),
             self.has_all_labelled and other.has_all_labelled,
             self.has_all_unlabelled and other.has_all_unlabelled,
             min(self.share_of_signatures, other.share_of_signatures),
@@ -86,9 +86,7 @@ class Seen:
     def without_labels(self) -> "Seen":
         """Returns the record of a part that read these texts, and learnt none of their labels."""
         complete = self.has_all_labelled and self.has_all_unlabelled
-        return Seen(
-            unlabelled=np.union1d(self.labelled, self.unlabelled), has_all_unlabelled=complete
-        )
+        return Seen(unlabelled=_union(self.labelled, self.unlabelled), has_all_unlabelled=complete)
 
     def with_label(self, examples: Sequence[Example] | Hashes) -> np.ndarray:
         """Says of each example whether its label was learnt, or that of a copy or a near copy."""
@@ -186,7 +184,14 @@ class Seen:
 
 def _contains(keys: np.ndarray, hashes: Hashes) -> np.ndarray:
     """A record may know a text by its key, or by its fingerprint."""
-    return np.isin(_truncate(hashes.keys), keys) | np.isin(_truncate(hashes.prints), keys)
+    wanted = _truncate(np.stack([hashes.keys, hashes.prints]))
+    return (keys.searchsorted(wanted, "right") > keys.searchsorted(wanted)).any(axis=0)
+
+
+def _union(*keys: np.ndarray) -> np.ndarray:
+    """Sorts the distinct keys. `np.union1d` hashes them first, which takes many times as long."""
+    found = np.sort(np.concatenate(keys))
+    return np.delete(found, np.flatnonzero(found[1:] == found[:-1]))
 
 
 def _truncate(keys: np.ndarray) -> np.ndarray:

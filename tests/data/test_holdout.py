@@ -73,3 +73,19 @@ def test_rows_with_rare_tags_are_scored_too_where_they_are_many():
     for rare, held_out in ((5, 45), (25, 50)):
         tags = [("common", f"rare{row}") if row < rare else ("common",) for row in range(50)]
         assert (make_folds(Labelled(texts, tags), 0, False) >= 0).sum() == held_out
+
+
+@given(st.lists(st.tuples(st.integers(0, 15), st.sets(st.integers(0, 3))), min_size=1, max_size=40))
+def test_each_unit_goes_to_the_fold_with_least_of_its_rarest_class(table):
+    """A checkpoint is found by the rows that were held out, so this rule may not change."""
+    units, tags = zip(*table, strict=True)
+    unit = np.unique(units, return_inverse=True)[1]
+    labels = label_matrix(list(map(sorted, tags)), range(4))
+    folds = assign_folds(unit, labels, 3, 0, keeps_classes=False)
+    sizes, in_class = np.bincount(unit), np.zeros((4, 3), int)
+    rarity = 1 / np.maximum(labels.sum(axis=0), 1)
+    for own in np.lexsort((np.random.default_rng(0).permutation(len(sizes)), -sizes)):
+        rarest = (labels.toarray()[unit == own].sum(axis=0) * rarity).argmax()
+        fold = min(range(3), key=lambda f: (in_class[rarest, f], in_class[:, f].sum(), -f))
+        assert (folds[unit == own] == fold).all()
+        in_class[rarest, fold] += sizes[own]
