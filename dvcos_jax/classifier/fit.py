@@ -33,7 +33,7 @@ from dvcos_jax.docvec.training_set import (
     vector_threshold,
 )
 from dvcos_jax.runtime.checkpoints import Checkpointing
-from dvcos_jax.runtime.resources import require_memory
+from dvcos_jax.runtime.resources import in_background, require_memory
 from dvcos_jax.settings.estimators import COMPACT_DIMENSIONS, DIMENSIONS, SupervisedSettings
 from dvcos_jax.text.counts import document_frequencies, take_columns
 from dvcos_jax.text.tokenizer import Folding
@@ -60,12 +60,14 @@ class FitRun(NamedTuple):
 
 def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
     """Trains a model of the dataset's labels, be they classes, tags or numbers."""
-    # 1. Open what was trained before, and choose the folds to hold out and the parts to train.
+    # 1. Open what was trained before. Count the n-grams, and find the texts' copies meanwhile.
     sources = open_sources(settings).for_texts(dataset.texts)
-    plan = _make_plan(dataset, sources, settings, run)
-
-    # 2. Count the n-grams, and spell out the words.
+    wait_for_copies = in_background(lambda: (dataset.families, dataset.labelled))
     vocabulary, counts, embedding = _count_ngrams(dataset, sources.vectors, settings, run)
+    wait_for_copies()
+
+    # 2. Choose the folds to hold out and the parts to train, and spell out the words.
+    plan = _make_plan(dataset, sources, settings, run)
     spelling = fit_spelling(counts, vocabulary, dataset.labelled, dataset.families, settings)
     settings, most_vectors = _size_vectors(dataset, vocabulary, plan, settings)
     _require_memory(dataset, counts, settings.dimensions)

@@ -3,6 +3,7 @@
 import warnings
 import zlib
 from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,13 @@ from dvcos_jax.common.progress import say
 from dvcos_jax.data.copies import Order
 from dvcos_jax.docvec.model import weigh
 from dvcos_jax.runtime.process import return_freed_memory
-from dvcos_jax.runtime.resources import require_memory
+from dvcos_jax.runtime.resources import require_memory, thread_stream
 from dvcos_jax.settings.estimators import VectorSettings
-from dvcos_jax.text.counts import document_frequencies, stack_rows, take_columns
+from dvcos_jax.text.counts import document_frequencies, plan_taking, stack_rows
 from dvcos_jax.text.tokenizer import Folding
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
 
 _BYTES_PER_CHARACTER = 3  # for each order of n-grams, while they are counted
-_GROUP = 1 << 23  # non-zeros that are copied at a time
 
 
 class TrainingSet(NamedTuple):
@@ -113,18 +113,20 @@ def build_training_set(
     columns = columns[np.argsort(-frequencies[columns], kind="stable")].astype(np.int32)
     kept_weights = weights[columns]
 
-    ends = np.cumsum(np.diff(counts.indptr)[order.firsts], dtype=np.int64)
-    groups = np.split(order.firsts, np.searchsorted(ends, range(_GROUP, ends[-1], _GROUP)))
+    take, blocks, room = plan_taking(counts, columns, order.firsts)
     sums = [0, 0, 0]
 
-    def take_weighted(rows: np.ndarray) -> sparse.csr_array:
-        part = take_columns(counts[rows], columns)
-        lengths = np.diff(part.indptr)
-        arrays = part.data, np.asarray(part.indices, np.int32), np.asarray(lengths, np.int32)
-        sums[:] = [zlib.crc32(a.data, total) for a, total in zip(arrays, sums, strict=True)]
-        return weigh(part, kept_weights, settings.solver)
+    def take_weighted(rows: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
+        part = take(rows)
+        return part.data.copy(), weigh(part, kept_weights, settings.solver)
 
-    matrix = stack_rows(map(take_weighted, groups), len(columns), int(ends[-1]))
+    def add_to_sums(raw: np.ndarray, part: sparse.csr_array) -> sparse.csr_array:
+        arrays = raw, np.asarray(part.indices, np.int32), np.asarray(np.diff(part.indptr), np.int32)
+        sums[:] = [zlib.crc32(a.data, total) for a, total in zip(arrays, sums, strict=True)]
+        return part
+
+    parts = starmap(add_to_sums, thread_stream(take_weighted, blocks))
+    matrix = stack_rows(parts, len(columns), room)
     checksum = zlib.crc32(repr(sums).encode())
     return TrainingSet(matrix, columns, kept_weights, order.places, folding, checksum)
 

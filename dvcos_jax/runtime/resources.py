@@ -3,11 +3,13 @@
 Libraries are imported where they are used, so that `dvcos --help` does not wait for them.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from threading import Thread
 from typing import TypeVar
 
 from dvcos_jax.common.errors import DvcosError
@@ -33,6 +35,35 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
         return list(map(function, items))
     with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(function, items))
+
+
+def thread_stream(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Does `thread_map`, but only a few items ahead of the reader, which saves memory."""
+    if isinstance(items, Sized) and len(items) == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(cores()) as pool:
+        begun: deque[Future[Result]] = deque()
+        for item in items:
+            begun.append(pool.submit(function, item))
+            if len(begun) > 2 * cores():
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
+
+
+def in_background(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts the work, and returns a function that waits for it. Ctrl-C does not wait for it."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future.result
 
 
 @contextmanager

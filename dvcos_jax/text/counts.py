@@ -1,23 +1,28 @@
 """Operations on sparse matrices of counts, which have a row for each text."""
 
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy import sparse
 
 from dvcos_jax.runtime.jit import compiled
-from dvcos_jax.runtime.resources import thread_map
+from dvcos_jax.runtime.resources import thread_stream
 
-_CHUNK = 1 << 20  # non-zeros that one thread takes at a time
+_CHUNK = 1 << 19  # non-zeros that one thread takes at a time
 _MOST_IN_32_BITS = 2**31 - 1
 
 
 def document_frequencies(counts: sparse.csr_array) -> np.ndarray:
     """Counts the rows that hold each column."""
-    frequencies = np.zeros(counts.shape[1], np.int64)
-    np.add.at(frequencies, counts.indices, 1)  # bincount would copy the indices to 64 bits
-    return frequencies
+    frequencies = np.zeros(counts.shape[1], np.int32)
+    _tally(np.asarray(counts.indices, np.int32), frequencies)
+    return frequencies.astype(np.int64)
+
+
+@compiled
+def _tally(columns: np.ndarray, totals: np.ndarray) -> None:
+    for j in range(len(columns)):
+        totals[np.uint32(columns[j])] += 1
 
 
 def count_texts(ids: np.ndarray, offsets: np.ndarray, texts: np.ndarray, words: int) -> np.ndarray:
@@ -79,40 +84,39 @@ def stack_rows(parts: Iterable[sparse.csr_array], width: int, room: int) -> spar
     return sparse.csr_array((data[:size], indices, indptr), shape=(len(indptr) - 1, width))
 
 
-def take_columns(counts: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
-    """Returns `counts[:, columns]` for distinct columns, on every core."""
-    # For 400,000 of the million n-grams of 25,000 IMDB reviews, this takes 256 ms of CPU time,
-    # which the cores share, and SciPy 172 ms on one core. For 32 reviews, it is 2.6 ms against 10.
-    place_of = _places_among(columns, counts.shape[1])
-    offsets = counts.indptr.astype(np.int64)
-    cuts = np.searchsorted(offsets, np.arange(_CHUNK, counts.nnz, _CHUNK))
-    spans = list(pairwise([0, *cuts.tolist(), counts.shape[0]]))
-    ends = np.zeros_like(offsets)
-
-    def copy(span: tuple[int, int]) -> None:
-        _take(*span, offsets, counts.indices, counts.data, place_of, ends, places, data)
-
-    places, data = np.empty(0, counts.indices.dtype), np.empty(0, counts.dtype)
-    thread_map(copy, spans)
-    np.cumsum(ends, out=ends)
-    places, data = np.empty(ends[-1], counts.indices.dtype), np.empty(ends[-1], counts.dtype)
-    if len(places):
-        thread_map(copy, spans)
-    parts = data, places, ends.astype(counts.indptr.dtype)
-    return sparse.csr_array(parts, shape=(counts.shape[0], len(columns)))
+def take_columns(
+    counts: sparse.csr_array, columns: np.ndarray, rows: np.ndarray | None = None
+) -> sparse.csr_array:
+    """Returns `counts[rows][:, columns]` for distinct columns, on every core."""
+    take, blocks, room = plan_taking(counts, columns, rows)
+    return stack_rows(thread_stream(take, blocks), len(columns), room)
 
 
-def _places_among(columns: np.ndarray, width: int) -> np.ndarray:
-    """Returns the place of each of `width` columns among these `columns`, or -1 if it has none."""
-    place_of = np.full(width, -1, np.int32)
+def plan_taking(
+    counts: sparse.csr_array, columns: np.ndarray, rows: np.ndarray | None
+) -> tuple[Callable[[np.ndarray], sparse.csr_array], list[np.ndarray], int]:
+    """Returns a function that takes the columns of a block of rows, the blocks, and their room."""
+    place_of = np.full(counts.shape[1], -1, np.int32)
     place_of[columns] = np.arange(len(columns), dtype=np.int32)
-    return place_of
+    offsets = counts.indptr.astype(np.int64)
+    entries = np.asarray(counts.indices, np.int32), np.asarray(counts.data, np.float32)
+    lengths = np.diff(offsets)
+
+    def take(block: np.ndarray) -> sparse.csr_array:
+        ends, room = np.zeros(len(block) + 1, np.int32), lengths[block].sum()
+        places, data = np.empty(room, np.int32), np.empty(room, np.float32)
+        _take(block, offsets, *entries, place_of, ends, places, data)
+        return sparse.csr_array((data, places, ends), shape=(len(block), len(columns)))
+
+    rows = np.arange(len(lengths)) if rows is None else np.asarray(rows, np.int64)
+    totals = np.cumsum(lengths[rows])
+    room = int(totals.max(initial=0))
+    return take, np.split(rows, totals.searchsorted(range(_CHUNK, room, _CHUNK))), room
 
 
 @compiled
 def _take(
-    first: int,
-    last: int,
+    rows: np.ndarray,
     offsets: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
@@ -121,17 +125,15 @@ def _take(
     places: np.ndarray,
     data: np.ndarray,
 ) -> None:
-    """Copies the kept entries of some rows. Given no room, it counts each row's into `ends`."""
-    for row in range(first, last):
-        if len(places) == 0:
-            kept = 0
-            for j in range(offsets[row], offsets[row + 1]):
-                kept += place_of[columns[j]] >= 0
-            ends[row + 1] = kept
-            continue
-        j, at, end = offsets[row], ends[row], ends[row + 1]
-        while at < end:  # An entry that is not kept is overwritten, which needs no branch.
-            place = place_of[columns[j]]
-            places[at], data[at] = place, values[j]
-            at += place >= 0
-            j += 1
+    """Copies the kept entries. One that is not kept is overwritten, which needs no branch."""
+    at = np.uint64(0)
+    for i in range(len(rows)):
+        first, stop = at, at + np.uint64(offsets[rows[i] + 1] - offsets[rows[i]])
+        start = np.uint64(offsets[rows[i]]) - first
+        for j in range(first, stop):  # A loop of its own lets many reads wait for memory at once.
+            places[j] = place_of[np.uint32(columns[start + j])]
+        for j in range(first, stop):
+            place = places[j]
+            places[at], data[at] = place, values[start + j]
+            at += np.uint64(place >= 0)
+        ends[i + 1] = at

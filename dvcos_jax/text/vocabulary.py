@@ -23,7 +23,7 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.runtime.resources import thread_map
+from dvcos_jax.runtime.resources import thread_map, thread_stream
 from dvcos_jax.text.counts import count_texts, stack_rows
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer
 from dvcos_jax.text.word_ids import WordIds, encode
@@ -33,7 +33,6 @@ FEWEST_TO_SHOW = 5  # distinct texts that hold a word
 # Sorting is several times faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 17
 _PACKED_BITS = 63
-_CHUNKS_AT_ONCE = 32
 _STRIDE = 1024  # every so-manyth key is sampled, and every so-manyth of those starts a range
 
 
@@ -342,13 +341,8 @@ def _chunks(tokens: WordIds, words: int) -> list[_Chunk]:
 def _count_chunks(chunks: list[_Chunk], width: int) -> sparse.csr_array:
     """Joins the chunks' counts into one matrix. It empties the list as it goes, to save memory."""
     room = sum(np.count_nonzero(columns >= 0) for chunk in chunks for columns in chunk.columns)
-
-    def parts() -> Iterator[sparse.csr_array]:
-        while chunks:
-            yield from thread_map(partial(_Chunk.counts, width=width), chunks[:_CHUNKS_AT_ONCE])
-            del chunks[:_CHUNKS_AT_ONCE]
-
-    return stack_rows(parts(), width, int(room))
+    taken = [chunks.pop()] if len(chunks) == 1 else (chunks.pop(0) for _ in range(len(chunks)))
+    return stack_rows(thread_stream(partial(_Chunk.counts, width=width), taken), width, int(room))
 
 
 def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

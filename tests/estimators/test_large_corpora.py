@@ -7,7 +7,6 @@ import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning
 from dvcos_jax.data import tables
-from dvcos_jax.docvec import training_set
 from dvcos_jax.runtime import devices
 from dvcos_jax.text import counts, word_ids
 
@@ -25,7 +24,7 @@ def test_spooled_texts_in_small_groups_with_wide_offsets_give_the_same_model(
     usual = fitted().predict_proba(more)
     monkeypatch.setattr(tables, "_IN_MEMORY", 500)
     monkeypatch.setattr(word_ids, "_GROUP_CHARACTERS", 1000)
-    monkeypatch.setattr(training_set, "_GROUP", 300)
+    monkeypatch.setattr(counts, "_CHUNK", 300)
     monkeypatch.setattr(counts, "_MOST_IN_32_BITS", 100)
     model = fitted()
     assert model._vector_model.vocabulary.count(more).indptr.dtype == np.int64

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax.text.counts import take_columns
+from dvcos_jax.text.counts import document_frequencies, take_columns
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 1000])
@@ -17,3 +17,7 @@ def test_it_equals_scipys_indexing(chunk, monkeypatch):
         found.check_format()
         np.testing.assert_array_equal(found.toarray(), counts[:, columns].toarray(), strict=True)
         assert not np.shares_memory(found.data, counts.data)
+        some = rng.permutation(rows)[: rng.integers(rows + 1)]
+        expected = counts[some][:, columns].toarray()
+        np.testing.assert_array_equal(take_columns(counts, columns, some).toarray(), expected)
+        np.testing.assert_array_equal(document_frequencies(counts), (counts > 0).sum(axis=0))
