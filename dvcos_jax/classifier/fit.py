@@ -41,7 +41,7 @@ from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, prune_vocabula
 from dvcos_jax.text.words import is_hidden
 
 _FEW_LABELS = 5000
-_LABELS_FOR_COMPACT, _COMPACT_NGRAMS = 10_000, 330_000
+_LABELS_FOR_COMPACT, _COMPACT_NGRAMS = 10_000, 430_000
 _MOST_GUESSED = 200_000  # texts; they are copied several times
 
 
@@ -213,6 +213,7 @@ def _weigh_ngrams(
     order, folding, settings = dataset.order, vocabulary.folding, options.settings
     if not plan.use_label_weights:
         return build_training_set(counts, order, folding, settings)
+    say("Weighting the n-grams by the labels", settings.verbose)
     rows, _ = plan.split(dataset.labelled)
     targets = dataset.targets.take(rows)
     unlabelled = unlabelled_rows(order, dataset.hashes.keys, dataset.labelled)

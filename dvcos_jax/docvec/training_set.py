@@ -98,7 +98,7 @@ def build_training_set(
 ) -> TrainingSet:
     """Keeps the n-grams that get a vector, the commonest first, each with its weight.
 
-    Of more than the `most`, it keeps those whose weights add up to the most over all the texts.
+    Of more than the `most`, it keeps those whose squared weights, over all the texts, are largest.
     """
     texts = counts.shape[0]
     threshold = vector_threshold(texts, settings)
@@ -108,7 +108,7 @@ def build_training_set(
         raise _nothing_above(threshold, texts)
     weights = np.ones(len(frequencies), np.float32) if weights is None else weights
     if most is not None and len(columns) > most:
-        totals = frequencies[columns] * weights[columns]
+        totals = frequencies[columns] * weights[columns] ** 2
         columns = np.sort(columns[np.argsort(-totals, kind="stable")[:most]])
     columns = columns[np.argsort(-frequencies[columns], kind="stable")].astype(np.int32)
     kept_weights = weights[columns]

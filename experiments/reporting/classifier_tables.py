@@ -76,7 +76,7 @@ _EPOCH = (
 
 def imdb_headlines(folder: Path) -> Rows:
     """Repeats the main rows of `imdb`, for the README."""
-    yield ["IMDB", "Accuracy, %", "Seconds, from archive to saved model"]
+    yield ["IMDB", "Accuracy, %", "Seconds, from CSV to a saved model and its score"]
     for name, title in _HEADLINES.items():
         runs = runs_of(folder / "benchmark.json", name)
         yield [title, number(runs, "accuracy", ".1f", 100), number(runs, "seconds", ".0f")]

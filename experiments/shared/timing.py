@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,23 +20,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dvcos_jax.data.streams import write_file
-from dvcos_jax.data.tables import Labelled
+from dvcos_jax.data.tables import Corpus, Labelled
 from experiments.shared import corpora, options
 
 if TYPE_CHECKING:
     from dvcos_jax import DocVectorizer
 
-# A measured command may name these files, which are written for it before the clock starts.
-_FILES: dict[str, Callable[[], Labelled | None]] = {
-    "cooking.jsonl": lambda: corpora.cooking().train,
-    "cooking-test.jsonl": lambda: corpora.cooking().test,
-    "short.jsonl": lambda: corpora.short_texts().train,
-    "short-test.jsonl": lambda: corpora.short_texts().test,
-    "reviews.jsonl": corpora.reviews,
-    "films-20.jsonl": lambda: corpora.film_excerpts(20).train,
-    "films-20-test.jsonl": lambda: corpora.film_excerpts(20).test,
-    "films-2000.jsonl": lambda: corpora.film_excerpts(2000).train,
-    "films-2000-test.jsonl": lambda: corpora.film_excerpts(2000).test,
+# A measured command may name a file of these corpora, as in imdb.csv, imdb-test.csv or
+# imdb-unlabeled.csv. They are written before the clock starts.
+_CORPORA: dict[str, Callable[[], Corpus]] = {
+    **corpora.LARGE,
+    "reviews": lambda: Corpus(corpora.reviews()),
+    "films-20": lambda: corpora.film_excerpts(20),
+    "films-2000": lambda: corpora.film_excerpts(2000),
+}
+_FILE = re.compile(rf"({'|'.join(_CORPORA)})(-test|-unlabeled)?(\.csv|\.jsonl)")
+# The first words of the lines of progress that begin the stages of `dvcos train`.
+_STAGES = {
+    "Reading": "reading",
+    "Counting": "counting",
+    "Weighting": "label weights",
+    "Vectors:": "vectors",
+    "Fitting": "regressions",
+    "Saved": "scoring",
 }
 
 
@@ -64,44 +74,82 @@ def matrix_rate() -> float:
     return len(matrix) ** 3 / min(seconds(lambda: matrix @ matrix) for _ in range(repeats()))
 
 
-def measure_command(command: str, seed: int, out: str | None = None) -> dict[str, Any]:
-    """Runs `python -m COMMAND` in a new process, and adds its time and memory to its JSON output.
+def measure_command(
+    command: str, seed: int, out: str | None = None, checkout: str | None = None
+) -> dict[str, Any]:
+    """Runs `python -m COMMAND` in a new process, and adds its times and memory to its JSON output.
 
     The process has an empty numba cache, so its time includes compiling. It saves its model in
-    `out`, or else in a temporary folder.
+    `out`, or else in a temporary folder, and takes the library from any `checkout`.
     """
     with tempfile.TemporaryDirectory() as model, tempfile.TemporaryDirectory() as scratch:
-        # A child's peak memory starts from its parent's, so another process writes the files.
-        with ProcessPoolExecutor(1, get_context("spawn")) as writer:
-            words = [
-                writer.submit(_write_file, word, scratch).result() if word in _FILES else word
-                for word in command.split()
-            ]
+        words = map(_path_of, command.split())
         arguments = [sys.executable, "-m", *words, "--seed", str(seed), "--out", out or model]
         environment = cold_environment(scratch)
         started = time.perf_counter()
-        with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment) as process:
-            output = process.stdout.read() if process.stdout else b""
+        with (
+            tempfile.TemporaryFile() as output,
+            subprocess.Popen(
+                arguments, stdout=output, stderr=subprocess.PIPE, env=environment, cwd=checkout
+            ) as process,
+        ):
+            assert process.stderr is not None
+            stages = _time_stages(process.stderr, started)
             _, status, usage = os.wait4(process.pid, 0)
-        elapsed = time.perf_counter() - started
-    if status:
-        raise RuntimeError(f"{command} failed with status {os.waitstatus_to_exitcode(status)}")
-    result = json.loads(output)
+            elapsed = time.perf_counter() - started
+            output.seek(0)
+            printed = output.read()
+        if status:
+            raise RuntimeError(f"{command} failed with status {os.waitstatus_to_exitcode(status)}")
+        result = json.loads(printed)
+        size = sum(path.stat().st_size for path in Path(out or model).rglob("*"))
     result.pop("model", None)
     result.pop("classes", None)
     units_in_a_gib = 2**30 if sys.platform == "darwin" else 2**20
-    peak = usage.ru_maxrss / units_in_a_gib
-    measured = {"seconds": round(elapsed, 1), "peak_gib": round(peak, 2)}
+    measured = {
+        "seconds": round(elapsed, 1),
+        "stage_seconds": stages,
+        "peak_gib": round(usage.ru_maxrss / units_in_a_gib, 2),
+        "megabytes": round(size / 1e6, 1),
+    }
     return {"command": f"python -m {command}", "seed": seed, **result, **measured}
 
 
-def _write_file(name: str, folder: str) -> str:
-    """Writes one of `_FILES`, and returns its path."""
-    rows = _FILES[name]()
-    assert rows is not None
-    path = Path(folder, name)
-    write_labelled(path, rows)
-    return str(path)
+def _time_stages(progress: Iterable[bytes], started: float) -> dict[str, float]:
+    """Passes a command's progress on, and adds up the time from each stage's line to the next's."""
+    totals: dict[str, float] = defaultdict(float)
+    stage = "start"
+    for line in chain((line.decode(errors="replace") for line in progress), [""]):
+        sys.stderr.write(line)
+        now = time.perf_counter()
+        totals[stage] += now - started
+        # A line may follow a bar that was cleared.
+        stage, started = _STAGES.get(line.rpartition("\r")[2].partition(" ")[0], stage), now
+    return {name: round(total, 1) for name, total in totals.items()}
+
+
+def _path_of(word: str) -> str:
+    """Returns the path of the corpus's file that the word names, or else the word."""
+    found = _FILE.fullmatch(word)
+    return str(Path(_folder_of(found[1], found[3]).name, word)) if found else word
+
+
+@cache
+def _folder_of(name: str, suffix: str) -> "tempfile.TemporaryDirectory[str]":
+    folder = tempfile.TemporaryDirectory()
+    # A child's peak memory starts from its parent's, so another process writes the files.
+    with ProcessPoolExecutor(1, get_context("spawn")) as writer:
+        writer.submit(_write_corpus, name, suffix, Path(folder.name)).result()
+    return folder
+
+
+def _write_corpus(name: str, suffix: str, folder: Path) -> None:
+    corpus = _CORPORA[name]()
+    write_labelled(folder / f"{name}{suffix}", corpus.train)
+    if corpus.test:
+        write_labelled(folder / f"{name}-test{suffix}", corpus.test)
+    unlabeled = [[text] for text in corpus.unlabeled]
+    write_file(folder / f"{name}-unlabeled{suffix}", [(["text"], unlabeled)])
 
 
 def write_labelled(path: Path, rows: Labelled) -> None:

@@ -64,6 +64,9 @@ def test_benchmark_measures_a_command(quick):
     assert (result["protocol"], result["seed"]) == ("inductive", 1)
     assert result["accuracy"] > 0.82
     assert 0.05 < result["peak_gib"] < 4
+    stages = result["stage_seconds"]
+    assert list(stages) == ["start", "reading", "counting", "vectors", "regressions", "scoring"]
+    assert sum(stages.values()) == pytest.approx(result["seconds"], abs=1)
 
 
 @slow
@@ -181,6 +184,15 @@ def test_run_peer_saves_a_model_and_prints_its_score(run_script, tmp_path, peer)
     result = json.loads(run_script("run_peer", "--quick", f"--peer={peer}", "--out=.").printed)
     assert (result["documents"], result["accuracy"] > 0.8) == (200, True)
     assert any(tmp_path.glob(f"{peer}.*"))
+
+
+@slow
+def test_run_peer_reads_the_files_that_it_is_given(run_script, tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\n" + '"good, fine",pos\nbad film,neg\n' * 5)
+    (tmp_path / "b.jsonl").write_text('{"text": "good", "label": "pos"}\n' * 3)
+    files = f"--train={tmp_path}/a.csv", f"--test={tmp_path}/b.jsonl"
+    result = json.loads(run_script("run_peer", "--peer=nbsvm", "--out=.", *files).printed)
+    assert (result["documents"], result["accuracy"]) == (3, 1)
 
 
 # The paper
