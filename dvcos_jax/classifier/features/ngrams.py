@@ -272,7 +272,7 @@ class NaiveBayesRatios:
         def ratios(p: np.ndarray | int, holders: np.ndarray, share: np.ndarray) -> np.ndarray:
             return np.log((p / share + a) / ((holders - p) / (1 - share) + a))
 
-        def measure(block: slice) -> _Block:
+        def measure(block: slice) -> _RatioBlock:
             p = labels[:, block].T @ presence
             sizes = np.diff(p.indptr)
             inside = [own.sum(dtype=np.float64) for own in np.split(p.data, p.indptr[1:-1])]
@@ -280,7 +280,7 @@ class NaiveBayesRatios:
             share = np.minimum(share, np.float32(1 - 1e-6))
             places = p.indices * np.int64(len(share)) + np.repeat(np.arange(len(share)), sizes)
             present = ratios(p.data, everywhere[p.indices], np.repeat(share, sizes))
-            return _Block(ratios(0, levels[:, None], share), places, present)
+            return _RatioBlock(ratios(0, levels[:, None], share), places, present)
 
         self._blocks = class_blocks(labels.shape[1])
         self._parts = thread_map(measure, self._blocks)
@@ -299,7 +299,7 @@ class NaiveBayesRatios:
             yield from thread_map(lambda block: summarise(self.of(block)), some)
 
 
-class _Block(NamedTuple):
+class _RatioBlock(NamedTuple):
     """The ratios of a block of classes."""
 
     absent: np.ndarray  # `[distinct numbers of texts, classes]`, for an n-gram that a class lacks
