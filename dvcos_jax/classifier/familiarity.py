@@ -20,10 +20,6 @@ _QUANTILES = 41
 _TEXTS_AT_ONCE = 4096
 _SKETCH_WIDTH, _SKETCH_WIDTH_FOR_MANY, _MANY_TEXTS = 2048, 1024, 20_000
 _SHARE_OF_VECTORS = 1 / 6  # in a similarity
-TOO_FEW_TO_MEASURE = (
-    "This model has no familiarity: too few distinct texts could be held out to measure it by. "
-    "Train it on more texts of each class."
-)
 
 
 class Familiarity(NamedTuple):

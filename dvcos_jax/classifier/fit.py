@@ -41,7 +41,7 @@ from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, prune_vocabula
 from dvcos_jax.text.words import is_hidden
 
 _FEW_LABELS = 5000
-_LABELS_FOR_COMPACT, _COMPACT_NGRAMS = 10_000, 430_000
+_LABELS_FOR_COMPACT, _COMPACT_NGRAMS = 10_000, 400_000
 _MOST_GUESSED = 200_000  # texts; they are copied several times
 
 

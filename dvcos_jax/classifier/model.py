@@ -5,11 +5,10 @@ Like `VectorModel`, it needs no scikit-learn, and JAX only for an encoder, so it
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from dvcos_jax.classifier.classification import classes_from_stored
 from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
@@ -25,7 +24,7 @@ from dvcos_jax.classifier.typos import Speller, TokenizedTexts
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import Scored, Seen
-from dvcos_jax.docvec.model import Embedding, Stored, VectorModel, cosines
+from dvcos_jax.docvec.model import Stored, VectorModel, cosines
 from dvcos_jax.predictor.decoders import WAS_SHRUNK, TextScores, mix_scores, why_no_familiarity
 from dvcos_jax.predictor.decoders import Prediction as Prediction  # Pickles look for it here.
 from dvcos_jax.predictor.model import FEW_WHEN_WARM, Predictor, are_few
@@ -272,7 +271,7 @@ class Model:
         if self.familiarity is not None:
             arrays |= self.familiarity.to_stored()
         vocabulary, embedding = self.vector_model.vocabulary, self.vector_model.embedding
-        settle = None if embedding is None else partial(_embed_one, embedding)
+        settle = None if embedding is None else embedding.kernel_for_one()
         return Predictor(fields, arrays, self.labels, vocabulary, vocabulary.tokenizer, settle)
 
     def _familiarities(self, inference: Inference) -> list[float]:
@@ -312,10 +311,3 @@ class Model:
             return np.zeros((len(texts), len(self.linear.bias)), np.float32)
         sequences = NgramSequences(model.vocabulary.positions(texts), model.embedding)
         return self.sequence.scores(sequences, np.arange(len(texts)), backend)
-
-
-def _embed_one(embedding: Embedding, places: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Embeds one text in the kernel, which is quicker than the predictor's own steps."""
-    parts = counts, places, np.array([0, len(places)], places.dtype)
-    row = sparse.csr_array(parts, shape=(1, len(embedding.columns)))
-    return embedding.embed_weighted(row, "cpu")[0]

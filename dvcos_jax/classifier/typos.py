@@ -23,17 +23,17 @@ from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.common.model_folder import require
 from dvcos_jax.data.tables import take_texts
 from dvcos_jax.docvec.model import Embedding, VectorModel
+from dvcos_jax.predictor.decoders import mix_scores
 from dvcos_jax.settings.estimators import SupervisedSettings
 from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import document_frequencies, take_columns
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN
 from dvcos_jax.text.vocabulary import Vocabulary, ngram_totals, word_frequencies
 from dvcos_jax.text.word_ids import WordIds, encode
-from dvcos_jax.text.words import hash_word, is_correctable
+from dvcos_jax.text.words import hash_word, is_correctable, is_worth_correcting
 
 _COMMON_WORDS = 5000  # whose letters make the alphabet
 _MOST_LETTERS = 64
-_LEAST_SHARE = 0.02  # of a text's words; fewer typos than that hardly change a prediction
 _DEFAULT_WEIGHT = 0.25
 _WEIGHTS = np.arange(1, 15) / 20
 _TEXTS_FOR_MOST_WEIGHT = 20
@@ -65,24 +65,6 @@ class Speller(NamedTuple):
     def correct(self, word: str, vocabulary: Vocabulary) -> str:
         return vocabulary.correct(word, self.frequencies, self.alphabet)
 
-    def is_worth_it(self, words: Any, typos: Any) -> Any:
-        """Whether to score a text of so many words again, with so many typos corrected."""
-        return typos > (0 if self.weight == 1 else _LEAST_SHARE * words)
-
-    def mix(self, typed: np.ndarray, corrected: np.ndarray, softmax: bool) -> np.ndarray:
-        """Returns the scores whose probabilities are the mixture of those of the two scores."""
-        if self.weight == 1:
-            return corrected
-
-        def mix_logs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-            return np.logaddexp(np.log1p(-self.weight) + first, np.log(self.weight) + second)
-
-        if softmax:
-            logs = mix_logs(*(special.log_softmax(own, axis=1) for own in (typed, corrected)))
-            return (logs - logs.mean(axis=1, keepdims=True)).astype(typed.dtype)
-        yes, no = (mix_logs(*special.log_expit([s * typed, s * corrected])) for s in (1, -1))
-        return (yes - no).astype(typed.dtype)
-
     def blend(self, typed: np.ndarray, corrected: np.ndarray) -> np.ndarray:
         """Returns the weighted mean of some measure of the texts as typed and as corrected."""
         return typed + self.weight * (corrected - typed)
@@ -100,7 +82,7 @@ class Speller(NamedTuple):
         most = np.interp(len(places), [0, _TEXTS_FOR_MOST_WEIGHT], [_DEFAULT_WEIGHT, _WEIGHTS[-1]])
         for weight in _WEIGHTS[most >= _WEIGHTS][::-1].tolist():
             speller = self._replace(weight=weight)
-            mixed = speller.mix(typed, corrected, targets.softmax)
+            mixed = mix_scores(typed, corrected, weight, targets.softmax)
             gains = _log_likelihoods(mixed, targets) - as_typed
             if gains.sum() >= -2 * np.linalg.norm(gains):  # two standard errors
                 break
@@ -215,7 +197,7 @@ class TokenizedTexts:
         found = np.flatnonzero(np.append(marked, [False, False])[ids])
         counts = np.diff(np.searchsorted(found, offsets))
         words = np.diff(offsets - np.searchsorted(np.flatnonzero(ids == BREAK), offsets))
-        return np.flatnonzero(speller.is_worth_it(words, counts))
+        return np.flatnonzero(is_worth_correcting(words, counts, speller.weight))
 
     def _take(self, rows: np.ndarray) -> WordIds:
         ids, offsets = self.tokens

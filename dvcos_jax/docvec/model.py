@@ -6,7 +6,7 @@ It needs neither scikit-learn nor JAX, whose imports would be most of the time o
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from dvcos_jax.docvec.backends.cpu_kernels import CosineTable
 from dvcos_jax.docvec.noise import NoiseArrays, widen
 from dvcos_jax.docvec.objective_spec import Similarity, scores_agree
 from dvcos_jax.migrations.docvec import upgrade_vector_fields
+from dvcos_jax.predictor.features import Settle
 from dvcos_jax.settings.estimators import VectorSettings
 from dvcos_jax.settings.fields import declared
 from dvcos_jax.text.counts import take_columns
@@ -157,6 +158,11 @@ class Embedding:
         settings = SolverSettings.from_stored(self.settings, self.similarity)
         return alternating.embed(weighted, trained, settings, chosen)
 
+    def kernel_for_one(self) -> Settle | None:
+        """Returns the CPU's kernel for a `Predictor`, which is quicker than its own steps."""
+        table, negatives = self._table_for_kernel("cpu"), self.settings["negatives"]
+        return table and partial(cpu_kernels.embed_one, table, self.start, negatives)
+
     def _table_for_kernel(self, backend: str) -> CosineTable | None:
         """Returns what the CPU's cosine kernel reads, or `None` if new texts need JAX."""
         objective = self.settings["objective"]
@@ -285,13 +291,6 @@ def cosines(rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
 def document_ids(ids: Iterable[Any] | None, texts: int) -> list[Any]:
     """Checks the ids that a user gave. By default, a text's id is its place."""
     return list(range(texts)) if ids is None else as_column(ids, "ids", texts)
-
-
-def warn_of_unknown(unknown: int, texts: int, fate: str) -> None:
-    """Warns of texts that have no known n-gram. Their `fate` is what they get instead."""
-    if unknown:
-        message = f"{unknown:,} of {texts:,} texts have no known n-gram, and get {fate}."
-        warnings.warn(message, DvcosWarning, stacklevel=3)
 
 
 def _is_sound(settings: Mapping[str, Any], losses: Any, arrays: Mapping[str, Any]) -> bool:

@@ -18,6 +18,7 @@ from dvcos_jax.classifier.features.base import (
     quantize,
 )
 from dvcos_jax.classifier.targets import Targets, class_blocks
+from dvcos_jax.predictor.features import LEAST_SQUARED_NORM
 from dvcos_jax.runtime.resources import cores, thread_map
 from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import (
@@ -32,7 +33,6 @@ from dvcos_jax.text.words import split_word
 
 MOST_WEIGHTS = 1 << 26  # of one kind, over all classes; beyond it, the rarest n-grams stay out
 MIN_DOCUMENTS = 2  # that hold an n-gram of the bag
-_LEAST_SQUARED_NORM = 1.0  # A bag of n-grams that tell nothing has no norm to divide by.
 _IDF_STEP = 0.05  # see `quantize`
 _SUBWORD_LENGTHS = (3, 4, 5)
 _OWN_SHARE = 0.3  # of a word's squared norm, where it has subwords in common with other words
@@ -94,13 +94,13 @@ class BagFeatures(VocabularyFeatures):
             return cls(columns, squares), spec
 
         # With one scale for all bags, a text that has more evidence leans more on its bag.
-        scale = (_LEAST_SQUARED_NORM + float(frequencies[columns] @ squares) / texts) ** -0.5
+        scale = (LEAST_SQUARED_NORM + float(frequencies[columns] @ squares) / texts) ** -0.5
         spec = spec._replace(C=7.0, factors=lambda block: scale * ratios.of(block))
         return cls(columns, np.zeros_like(squares)), spec
 
     def transform(self, inputs: Inputs) -> sparse.csr_array:
         bags = binarize(take_columns(inputs.counts, self.columns))
-        divide_rows(bags, np.sqrt(bags @ self.ratio_squares + _LEAST_SQUARED_NORM))
+        divide_rows(bags, np.sqrt(bags @ self.ratio_squares + LEAST_SQUARED_NORM))
         return bags
 
     def shrink(self, kept: np.ndarray, new_columns: np.ndarray, step: float) -> Self:

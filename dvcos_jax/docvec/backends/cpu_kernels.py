@@ -19,12 +19,11 @@ import numpy as np
 from numpy import float32
 from scipy import sparse
 
+from dvcos_jax.predictor.features import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
 from dvcos_jax.runtime import jit
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map
 
-# Eight steps settle a cosine. They stop a dot product early, which classifies better than more.
-EMBEDDING_STEPS, EMBEDDING_MOMENTUM = np.geomspace(0.4, 0.02, 8), 0.5
 _BLOCK_NONZEROS = 1 << 17  # that one thread embeds at a time
 _TILE = 32  # non-zeros scored together; their table rows stay in the first-level cache
 _AHEAD = 16  # how many non-zeros ahead the table's rows are prefetched
@@ -90,6 +89,15 @@ def embed(
     settle, shared = _embedding_kernel(len(start)), (*against, start, float(negatives))
     thread_map(lambda job: settle(*job[1], *shared, vectors[job[0]]), jobs)
     return vectors
+
+
+def embed_one(
+    against: CosineTable, start: np.ndarray, negatives: float, rows: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """Does `embed` for one text's int32 `rows` of the table, without a batch's fixed costs."""
+    vectors, offsets = np.zeros((1, len(start)), float32), np.array([0, len(rows)], np.int64)
+    _embedding_kernel(len(start))(offsets, rows, counts, *against, start, float(negatives), vectors)
+    return vectors[0]
 
 
 def attraction(

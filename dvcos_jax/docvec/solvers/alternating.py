@@ -17,7 +17,6 @@ from scipy import sparse
 
 from dvcos_jax.docvec import noise
 from dvcos_jax.docvec.backends.base import Backend, Fixed, Problem, RowStream, Side, Start
-from dvcos_jax.docvec.backends.cpu_kernels import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
 from dvcos_jax.docvec.objective_spec import ObjectiveSpec
 from dvcos_jax.docvec.solvers.base import (
     EpochEnd,
@@ -27,6 +26,7 @@ from dvcos_jax.docvec.solvers.base import (
     typical_vector,
     warn_of_no_fit,
 )
+from dvcos_jax.predictor.features import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
 from dvcos_jax.runtime.checkpoints import Snapshot
 from dvcos_jax.runtime.process import return_freed_memory
 
