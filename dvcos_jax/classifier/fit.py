@@ -42,6 +42,7 @@ from dvcos_jax.text.words import is_hidden
 
 _FEW_LABELS = 5000
 _LABELS_FOR_COMPACT, _COMPACT_NGRAMS = 10_000, 400_000
+_MANY_NUMBERS = 1 << 21  # of the documents' vectors, which are then stored in half the space
 _MOST_GUESSED = 200_000  # texts; they are copied several times
 
 
@@ -305,8 +306,8 @@ def _vector_model(
     reused: ReusedVectors | None,
     settings: SupervisedSettings,
 ) -> VectorModel:
-    if embedding is not None and embedding.settings["objective"]["spherical"]:
-        vectors = vectors.astype(np.float16)  # They have length 1, and only `similar` needs them.
+    if embedding and embedding.settings["objective"]["spherical"] and vectors.size > _MANY_NUMBERS:
+        vectors = vectors.astype(np.float16)  # They have length 1, and serve only `similar` now.
     documents = Documents.of(dataset.ids, vectors, dataset.texts if settings.keep_texts else None)
     settled = None if reused is None else reused.settings
     width = width_of(dataset.texts)
