@@ -24,7 +24,7 @@ Lowering = tuple[Any, Callable[..., Any]]
 CACHE_LINE = 64
 LANES = 8  # classes whose regressions run side by side in one register
 _FLOAT, _INT16, _INT32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
-_FAST = ("fast",)
+_FAST, _FUSED = ("fast",), ("contract",)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -182,7 +182,12 @@ def total(_: Any, row: Any) -> Lowering:
 @intrinsic
 def dot(_: Any, a: Any, b: Any) -> Lowering:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _sum(builder, builder.fmul(*arguments, flags=_FAST))
+        row = builder.fmul(*arguments, flags=_FUSED)
+        # Given a free hand, LLVM would chain the sums, so that each waited for the last.
+        while (half := row.type.count // 2) % LANES == 0 and half and row.type.count % 2 == 0:
+            low, high = (_permute(builder, row, row, [*range(at, at + half)]) for at in (0, half))
+            row = builder.fadd(low, high, flags=_FUSED)
+        return _sum(builder, row)
 
     return types.float32(a, b), lower
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numpy import float32
+from numpy import float32, uint64
 from scipy import sparse
 
 from dvcos_jax.predictor.features import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
@@ -246,18 +246,17 @@ def _pull_on(
     loss, gradient = 0.0, jit.zeros(width)
     for first in range(start, stop, _TILE):
         size = min(_TILE, stop - first)
+        jit.store(tile, 1, jit.zeros(_TILE))
         for j in range(size):
-            jit.prefetch(table, columns[min(first + j + _AHEAD, last)], width)
-            tile[0, j] = jit.dot(shuffled, jit.load_bfloat16(table, columns[first + j], width))
-            tile[1, j] = counts[first + j]
-        tile_loss = float32(0)
-        for j in range(_TILE):
-            softplus, sigmoid = softplus_and_sigmoid(minus_scale * tile[0, j])
-            tile_loss += tile[1, j] * softplus if j < size else float32(0)
-            tile[2, j] = minus_scale * tile[1, j] * sigmoid
-        loss += float(tile_loss)
+            jit.prefetch(table, columns[uint64(min(first + j + _AHEAD, last))], width)
+            other = jit.load_bfloat16(table, columns[uint64(first + j)], width)
+            tile[0, j], tile[1, j] = jit.dot(shuffled, other), counts[uint64(first + j)]
+        softplus, sigmoid = softplus_and_sigmoid(minus_scale * jit.load(tile, 0, _TILE))
+        loss += jit.dot(jit.load(tile, 1, _TILE), softplus)
+        jit.store(tile, 2, minus_scale * jit.load(tile, 1, _TILE) * sigmoid)
         for j in range(size):
-            gradient = gradient + tile[2, j] * jit.load_bfloat16(table, columns[first + j], width)
+            other = jit.load_bfloat16(table, columns[uint64(first + j)], width)
+            gradient = gradient + tile[2, j] * other
     return loss, jit.unshuffle(gradient)
 
 
@@ -274,25 +273,27 @@ def _push_on(row: Any, product: Any, mean: Any, alpha: float32) -> tuple[float32
     return s * softplus, alpha * slope * mean + (softplus - z * slope) * stretch / s * product
 
 
-@numba.njit(inline="always")
-def softplus_and_sigmoid(x: float32) -> tuple[float32, float32]:
-    """Returns both to within 1e-5, in arithmetic that vectorises, as `exp` and `log` do not.
+@numba.njit(fastmath=True, error_model="numpy")
+def softplus_and_sigmoid(x: Any) -> tuple[Any, Any]:
+    """Returns both to within 1e-5, for a number or for a whole SIMD row.
 
     numba's cache watches only a kernel's own file: after editing this, touch `cpu_sgd.py`.
     """
     one = float32(1)
     # e = exp(-|x|), as the 32nd power of a Taylor series.
-    t = min(abs(x), float32(30)) * float32(-1 / 32)
+    t = min(max(x, float32(0) - x), float32(30)) * float32(-1 / 32)
     e = float32(1 / 24) + t * (float32(1 / 120) + t * float32(1 / 720))
     e = one + t * (one + t * (float32(1 / 2) + t * (float32(1 / 6) + t * e)))
     for _ in range(5):
-        e *= e
+        e = e * e
     # log(1 + e) = 2 atanh(s), for s = e / (2 + e) <= 1 / 3.
     s = e / (float32(2) + e)
     q = s * s
     series = float32(1 / 5) + q * (float32(1 / 7) + q * float32(1 / 9))
     atanh = s * (one + q * (float32(1 / 3) + q * series))
-    return max(x, float32(0)) + float32(2) * atanh, (one if x > 0 else e) / (one + e)
+    above = max(x, float32(0))
+    one_or_e = max(min(above, float32(2**-30)) * float32(2**30), e)
+    return above + float32(2) * atanh, one_or_e / (one + e)
 
 
 @numba.njit(inline="always")
