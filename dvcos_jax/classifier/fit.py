@@ -41,7 +41,7 @@ from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, prune_vocabula
 from dvcos_jax.text.words import is_hidden
 
 _FEW_LABELS = 5000
-_LABELS_FOR_COMPACT, _COMPACT_NGRAMS = 10_000, 400_000
+_LABELS_FOR_COMPACT, _COMPACT_NGRAMS, _COMPACT_EPOCHS = 10_000, 650_000, 8
 _MANY_NUMBERS = 1 << 21  # of the documents' vectors, which are then stored in half the space
 _MOST_GUESSED = 200_000  # texts; they are copied several times
 
@@ -156,9 +156,9 @@ def _count_ngrams(
 def _size_vectors(
     dataset: Dataset, vocabulary: Vocabulary, plan: Plan, settings: SupervisedSettings
 ) -> tuple[SupervisedSettings, int | None]:
-    """Settles `dimensions`, and says how many n-grams may get a vector.
+    """Settles `dimensions` and perhaps `epochs`, and says how many n-grams may get a vector.
 
-    The weights from many labels let half the dimensions, and far fewer n-grams, do as well.
+    The weights from many labels let half the dimensions, and fewer n-grams and epochs, do as well.
     """
     is_compact = (
         plan.use_label_weights
@@ -169,6 +169,8 @@ def _size_vectors(
     )
     if settings.dimensions == "auto":
         settings = replace(settings, dimensions=COMPACT_DIMENSIONS if is_compact else DIMENSIONS)
+    if is_compact and settings.epochs == "auto" and settings.noise != "sampled":
+        settings = replace(settings, epochs=_COMPACT_EPOCHS)
     return settings, _COMPACT_NGRAMS if is_compact and settings.min_documents == "auto" else None
 
 

@@ -152,7 +152,7 @@ def _reduce_features(
 def _reduce_vectors(
     embedding: Embedding, kept: np.ndarray, columns: np.ndarray, steps: _Steps
 ) -> Embedding:
-    rows = quantize(np.asarray(widen(embedding.ngrams[kept])), steps.vectors)
+    rows = quantize(np.asarray(widen(embedding.table[kept])), steps.vectors)
     noise = embedding.noise
     if "rows" in noise:
         noise = noise | {"rows": quantize(noise["rows"], _FINE.vectors)}

@@ -20,7 +20,7 @@ from dvcos_jax.data.arguments import as_column
 from dvcos_jax.data.columns import is_remembered
 from dvcos_jax.docvec.backends import choose_backend, cpu_kernels, runs_on_cpu
 from dvcos_jax.docvec.backends.cpu_kernels import CosineTable
-from dvcos_jax.docvec.noise import NoiseArrays, widen
+from dvcos_jax.docvec.noise import NoiseArrays, expand_bytes, widen
 from dvcos_jax.docvec.objective_spec import Similarity, scores_agree
 from dvcos_jax.migrations.docvec import upgrade_vector_fields
 from dvcos_jax.predictor.features import Settle
@@ -57,7 +57,7 @@ class VectorModel:
         embedding = self._require_embedding()
         ngrams = list(map(self.vocabulary.ngram, embedding.columns.tolist()))
         shown = [row for row, words in enumerate(ngrams) if not any(map(is_hidden, words))]
-        return [" ".join(ngrams[row]) for row in shown], np.asarray(widen(embedding.ngrams[shown]))
+        return [" ".join(ngrams[row]) for row in shown], np.asarray(widen(embedding.table[shown]))
 
     def _require_embedding(self) -> "Embedding":
         if self.embedding is None:
@@ -121,7 +121,7 @@ class Embedding:
     Attributes:
       columns: the vocabulary's column for each row of `ngrams`.
       weights: a factor on the counts of each of those n-grams.
-      ngrams: `[n-grams, D]`, the bits of bfloat16 numbers.
+      ngrams: `[n-grams, D]`, the bits of bfloat16 numbers, or bytes; see `round_to_bytes`.
       start: `[D]`, where a new text's vector starts from.
       noise: the noise term's arrays: `mean` and `covariance`, or sampled `rows`.
       settings: what `SolverSettings.to_stored` gives.
@@ -138,6 +138,11 @@ class Embedding:
     losses: list[float]
     similarity: Similarity | None
 
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The bits of `ngrams` as bfloat16 numbers, which every back end reads."""
+        return expand_bytes(self.ngrams) if self.ngrams.dtype == np.int8 else self.ngrams
+
     def embed(self, counts: sparse.csr_array, backend: str) -> np.ndarray:
         """Returns the vectors `[texts, D]` for raw counts over the whole vocabulary."""
         weighted = weigh(take_columns(counts, self.columns), self.weights, self.settings["solver"])
@@ -153,7 +158,7 @@ class Embedding:
         chosen = choose_backend(backend, own_score=self.similarity is not None, alone=True)
         where = chosen.name, *chosen.devices
         if where not in self._placed:
-            self._placed[where] = chosen.place(self.ngrams)
+            self._placed[where] = chosen.place(self.table)
         trained = Trained(self._placed[where], self.noise, self.start)
         settings = SolverSettings.from_stored(self.settings, self.similarity)
         return alternating.embed(weighted, trained, settings, chosen)
@@ -168,7 +173,7 @@ class Embedding:
         objective = self.settings["objective"]
         if not objective["spherical"] or self.settings["sampled_noise"] or not runs_on_cpu(backend):
             return None
-        return CosineTable(self.ngrams, **self.noise, alpha=float(objective["scale"]))
+        return CosineTable(self.table, **self.noise, alpha=float(objective["scale"]))
 
     @cached_property
     def _placed(self) -> dict[Any, Any]:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
-from dvcos_jax.runtime.jit import compiled
+from dvcos_jax.predictor.features import BYTE_STEP
+from dvcos_jax.runtime.jit import aligned, compiled
+from dvcos_jax.runtime.resources import thread_map
 
 if TYPE_CHECKING:
     import jax
@@ -30,6 +32,29 @@ def widen(bits: AnyArray) -> AnyArray:
     CPU would convert a whole table of real bfloat16 to float32 on every call.
     """
     return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def round_to_bytes(table: np.ndarray) -> np.ndarray:
+    """Rounds a table of long unit rows to whole multiples of `BYTE_STEP`, in half the space.
+
+    At 64 dimensions that moves a row by a hundredth of its length.
+    """
+    numbers = np.nan_to_num(widen(np.arange(1 << 16, dtype=np.uint16))).clip(-1, 1)
+    return _look_up(np.rint(numbers / BYTE_STEP).clip(-127, 127).astype(np.int8), table)
+
+
+def expand_bytes(table: np.ndarray) -> np.ndarray:
+    """Returns what `round_to_bytes` gave as the bits of bfloat16 numbers, which hold it exactly."""
+    numbers = np.arange(1 << 8, dtype=np.uint8).view(np.int8) * np.float32(BYTE_STEP)
+    return _look_up((numbers.view(np.uint32) >> 16).astype(np.uint16), table.view(np.uint8))
+
+
+def _look_up(values: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Returns `values[table]`, on every core and with its rows on cache lines."""
+    found = aligned(table.shape, values.dtype)
+    spans = (slice(start, start + _MOMENT_ROWS) for start in range(0, len(table), _MOMENT_ROWS))
+    thread_map(lambda span: values.take(table[span], out=found[span], mode="clip"), spans)
+    return found
 
 
 def table_moments(table: np.ndarray, weights: np.ndarray) -> NoiseArrays:

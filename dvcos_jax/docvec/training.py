@@ -13,6 +13,7 @@ from dvcos_jax.docvec.backends.base import Backend
 from dvcos_jax.docvec.callback import Callback, Epoch
 from dvcos_jax.docvec.checkpoints import cut_into_parts, open_solver_run
 from dvcos_jax.docvec.model import Embedding
+from dvcos_jax.docvec.noise import round_to_bytes
 from dvcos_jax.docvec.objective_spec import ObjectiveSpec, Similarity
 from dvcos_jax.docvec.solvers.base import EpochEnd, SolverSettings, Trained, import_solver
 from dvcos_jax.docvec.training_set import TrainingSet
@@ -21,6 +22,8 @@ from dvcos_jax.runtime.process import return_freed_memory
 from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.estimators import DIMENSIONS, VectorSettings
 from dvcos_jax.settings.fields import declared
+
+_MANY_NUMBERS = 1 << 24
 
 
 def train_vectors(
@@ -58,7 +61,7 @@ def train_vectors(
     embedding = Embedding(
         columns=training.columns,
         weights=training.weights,
-        ngrams=trained.ngrams,
+        ngrams=round_to_bytes(trained.ngrams) if _suits_bytes(trained, run) else trained.ngrams,
         start=trained.start,
         noise=trained.noise,
         settings=run.to_stored(),
@@ -109,6 +112,12 @@ def _run_epochs(
         solver = import_solver(settings.solver)
         trained, _ = solver.train(training.counts, settings, backend, on_epoch, resumed)
     return trained, losses
+
+
+def _suits_bytes(trained: Trained, settings: SolverSettings) -> bool:
+    """Whether the table is large, and has unit rows whose numbers are seldom past a half."""
+    is_default = settings.objective.spherical and settings.solver == "alternating"
+    return is_default and 64 <= settings.dimensions <= 256 and trained.ngrams.size > _MANY_NUMBERS
 
 
 def _chosen_settings(settings: VectorSettings, seed: int) -> dict[str, Any]:

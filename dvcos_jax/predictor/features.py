@@ -20,6 +20,7 @@ from dvcos_jax.text.words import ngram_keys
 # Eight steps settle a cosine. They stop a dot product early, which classifies better than more.
 EMBEDDING_STEPS, EMBEDDING_MOMENTUM = np.geomspace(0.4, 0.02, 8), 0.5
 LEAST_SQUARED_NORM = 1.0  # A bag of n-grams that tell nothing has no norm to divide by.
+BYTE_STEP = 2**-8  # of a table of vectors that is stored as bytes
 _CACHED_WORDS = 1 << 14
 _ZERO, _ONE, _HALF = np.array(0, np.int32), np.array(1, np.float32), np.array(16, np.uint32)
 # Python reads and writes an array's single numbers several times as fast through this view.
@@ -201,6 +202,9 @@ class _EmbeddingSteps:
 
     def _read_table(self, places: np.ndarray, vectors: np.ndarray) -> None:
         """Writes rows of the table into float32 `vectors`. Its bfloat16 is their upper half."""
+        if self._table.dtype == np.int8:
+            np.multiply(self._table.take(places, 0), np.float32(BYTE_STEP), vectors)
+            return
         bits = vectors.view(np.uint32)
         bits[...] = self._table.take(places, 0)
         bits <<= _HALF

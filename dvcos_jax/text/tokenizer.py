@@ -80,6 +80,8 @@ def fold(text: str, folding: Folding) -> str:
 
 
 def _plain_forms(text: str) -> str:
+    if len(text.encode("latin-1", "ignore")) == len(text):  # Only these two rules apply to it.
+        return text.replace("\N{SOFT HYPHEN}", "").casefold()
     text = _OTHER_SHAPES.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
     text = _OPTIONAL_MARKS.sub("", text).replace("\N{ZERO WIDTH SPACE}", " ")
     text = unicodedata.normalize("NFC", text.casefold())

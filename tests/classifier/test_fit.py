@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax import DocClassifier
+from dvcos_jax import DocClassifier, load
 from dvcos_jax.classifier.features.base import FeatureOptions
 from dvcos_jax.classifier.fit import label_weights, unlabelled_rows
 from dvcos_jax.classifier.targets import Targets
+from dvcos_jax.common import model_folder
 from dvcos_jax.data.copies import fingerprints, order_of
 from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.data.tables import Corpus, Labelled
+from dvcos_jax.estimators.base import vector_model_of
 from dvcos_jax.estimators.supervised import fit_corpus
+from dvcos_jax.predictor.model import open_predictor
 
 WORDS = ["good", "bad", "fine", "poor", "film"]
 LABELLED = [[1, 0, 0, 0, 1]] * 3 + [[0, 1, 0, 0, 1]] * 3
@@ -59,3 +62,57 @@ def test_the_labels_of_a_corpus_are_not_read_by_the_rules_again(topics):
     train = Labelled(topics(60).texts, ["cats", "dogs", "n/a"] * 20)
     fit_corpus(model := DocClassifier(features="bag"), Corpus(train))
     assert model.classes_.tolist() == ["cats", "dogs", "n/a"]
+
+
+@pytest.fixture
+def fit_with_many_labels(topics, monkeypatch):
+    """Fits 120 texts by the rules for 10,000."""
+    monkeypatch.setattr("dvcos_jax.classifier.fit._LABELS_FOR_COMPACT", 100)
+    monkeypatch.setattr("dvcos_jax.classifier.fit._COMPACT_NGRAMS", 300)
+    monkeypatch.setattr("dvcos_jax.classifier.fit._MANY_NUMBERS", 1000)
+    train = topics(120)
+    return lambda **settings: DocClassifier(label_weights=True, **settings).fit(
+        train.texts, train.labels, topics(200, 5).texts
+    )
+
+
+def test_many_labels_make_compact_vectors_unless_the_user_has_chosen(fit_with_many_labels):
+    model = fit_with_many_labels()
+    names, vectors = model.ngram_vectors()
+    assert (vectors.shape, len(model.loss_curve_)) == ((300, 64), 8)
+    assert {f"catsx{i}" for i in range(15)} <= set(names)
+    chosen = fit_with_many_labels(dimensions=16, epochs=3, min_documents=2)
+    names, vectors = chosen.ngram_vectors()
+    assert (len(names) > 2000, vectors.shape[1], len(chosen.loss_curve_)) == (True, 16, 3)
+
+
+def test_forgetting_the_unused_ngrams_changes_no_score(fit_with_many_labels, topics, monkeypatch):
+    small = fit_with_many_labels()
+    monkeypatch.setattr("dvcos_jax.classifier.fit._drop_unused", lambda *parts: parts)
+    whole, texts = fit_with_many_labels(), topics(30, 1).texts
+    assert len(vector_model_of(small).vocabulary) < 0.7 * len(vector_model_of(whole).vocabulary)
+    np.testing.assert_allclose(small.predict_proba(texts), whole.predict_proba(texts), atol=1e-6)
+
+
+def test_vectors_that_are_stored_as_bytes_serve_every_path(
+    fit_with_many_labels, topics, monkeypatch, tmp_path
+):
+    exact, texts = fit_with_many_labels(), topics(30, 1).texts
+    monkeypatch.setattr("dvcos_jax.docvec.training._MANY_NUMBERS", 1000)
+    model = fit_with_many_labels()
+    model.save(tmp_path)
+    contents = model_folder.load(tmp_path)
+    assert contents.arrays["ngrams"].dtype == np.int8
+    expected = np.clip(exact.ngram_vectors()[1], -127 / 256, 127 / 256)
+    np.testing.assert_allclose(model.ngram_vectors()[1], expected, atol=1 / 512)
+    assert (model.transform(texts) * exact.transform(texts)).sum(axis=1).min() > 0.999
+
+    scores = model.decision_function(texts)
+    np.testing.assert_array_equal(load(tmp_path).decision_function(texts), scores)
+    np.testing.assert_allclose(
+        open_predictor(contents).score(texts).scores[:, 0], scores, atol=1e-3
+    )
+    on_xla = load(tmp_path).set_params(backend="xla")
+    np.testing.assert_allclose(on_xla.transform(texts), model.transform(texts), atol=1e-3)
+    (nearest,) = model.similar(topics(120).texts[7], k=1)
+    assert (nearest.id, nearest.similarity) == (7, pytest.approx(1, abs=1e-3))

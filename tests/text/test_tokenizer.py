@@ -103,3 +103,8 @@ def test_encode_puts_a_break_between_columns(columns):
     ids, _ = encode([COLUMN_BREAK.join(columns)], lambda x: numbers.setdefault(x, len(numbers)))
     expected = [[*(numbers[word] for word in tokenize(column)), BREAK] for column in columns]
     assert [*ids.tolist(), BREAK] == list(chain(*expected))
+
+
+@given(st.text(st.characters(max_codepoint=255)) | st.text("aß µ\xad\xb4"))
+def test_latin_1_is_folded_by_the_rules_for_all_scripts(text):
+    assert tokenize(text) == tokenize(f"{text} 我")[:-1]

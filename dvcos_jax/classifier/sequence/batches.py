@@ -45,7 +45,7 @@ class NgramSequences:
 
     def arrays(self) -> tuple[np.ndarray, ...]:
         """Returns all that the batches are made from."""
-        return *self._positions, self._row_of, self.embedding.ngrams, self.embedding.weights
+        return *self._positions, self._row_of, self.embedding.table, self.embedding.weights
 
     def group(self, texts: np.ndarray) -> Iterator[np.ndarray]:
         """Cuts the numbered texts, in their order, into groups that make one batch each."""
@@ -66,7 +66,7 @@ class NgramSequences:
         rows = self._row_of[np.clip(columns, -1, len(self._row_of) - 1)]
         # Label weights in full leave too little of the plain words, which carry the order.
         weights = np.sqrt(self.embedding.weights[rows]) * (rows >= 0)
-        return TokenBatch(self.embedding.ngrams.take(rows, axis=0), weights, lengths)
+        return TokenBatch(self.embedding.table.take(rows, axis=0), weights, lengths)
 
 
 def _batch_size(length: int) -> int:

@@ -43,7 +43,7 @@ def train_sequence_model(
     targets = targets.scored()
     text_weights = targets.text_weights()
     prior = targets.take(texts).prior_scores().astype(np.float32)
-    mean, whitener = whitening(sequences.embedding.ngrams)
+    mean, whitener = whitening(sequences.embedding.table)
     rng = np.random.default_rng(seed)
     groups = []  # the texts of each step
     for _ in range(epochs):
