@@ -4,7 +4,9 @@ The stack weighs the regressions by how they score held-out texts, which also ca
 are linear, so they fold together, and a prediction needs one product for each kind of features.
 """
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +21,10 @@ from dvcos_jax.classifier.features.base import (
     Rows,
 )
 from dvcos_jax.classifier.logistic import Regressions, fit_regressions
-from dvcos_jax.classifier.targets import Targets
+from dvcos_jax.classifier.targets import Targets, class_blocks
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.progress import fitting_bar
+from dvcos_jax.runtime.resources import thread_map
 from dvcos_jax.text.vocabulary import Vocabulary
 
 _SEQUENCE_SHARE = 0.7  # of the stack's prior weight, where there is a sequence network
@@ -31,6 +34,7 @@ _LEAST_WEIGHT = 0.05  # of the prior one; a few unlucky texts must not silence e
 _LEAST_DAMPING = 0.1
 _MOST_CLASSES_TO_MIX = 64
 _LARGEST_LOGIT = 50.0
+_MOST_SIDE_BY_SIDE = 1 << 26  # counts, times blocks of classes
 _MANY_TAGS, _RANKS_KEPT_WHOLE = 64, 128  # see `_thin_out`
 
 
@@ -173,8 +177,13 @@ def fit_linear_model(
     targets = targets.scored()
     classes, softmax = targets.label_matrix.shape[1], targets.softmax
     with fitting_bar(len(folds) + 1, verbose) as bar:
-        by_fold = [_score_fold(fold, targets, options, bar.update) for fold in folds]
-        regressions = fit_regressions(inputs, targets, options, bar.update)
+        fits: list[Callable[[], Any]] = [
+            *(partial(_score_fold, fold, targets, options, bar.update) for fold in folds),
+            partial(fit_regressions, inputs, targets, options, bar.update),
+        ]
+        # Parts of a fit use one core. Side by side they fill the rest, at a cost in memory.
+        is_small = inputs.counts.nnz * len(class_blocks(classes)) <= _MOST_SIDE_BY_SIDE
+        *by_fold, regressions = (thread_map if is_small else map)(operator.call, fits)
 
     used, prior_weights = _choose_regressions(regressions)
     no_scores = np.empty((0, classes, len(used)), np.float32)
@@ -424,7 +433,7 @@ def _minimise(
         return loss, gradient * units
 
     bounds = optimize.Bounds(lowest / units, np.inf)
-    options = {"maxiter": 200, "ftol": 1e-8}
+    options = {"maxiter": 200, "ftol": 1e-7}
     found = optimize.minimize(
         rescaled, start / units, jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )

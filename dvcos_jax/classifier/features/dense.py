@@ -122,8 +122,9 @@ def centre_and_scale(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not len(known):
         return np.zeros(vectors.shape[1], np.float32), np.zeros(1, np.float32)
     centre = known.mean(axis=0, dtype=np.float64).astype(np.float32)
-    spread = np.linalg.norm(known - centre, axis=1).mean()
-    length = np.linalg.norm(known, axis=1).mean()
+    length = np.sqrt(np.einsum("ij,ij->i", known, known)).mean()
+    known -= centre
+    spread = np.sqrt(np.einsum("ij,ij->i", known, known)).mean()
     # Vectors that differ only by rounding tell nothing, and must not be magnified.
     scale = 1 / spread if spread > 1e-4 * length else 0
     return centre, np.array([scale], np.float32)

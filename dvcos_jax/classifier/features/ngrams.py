@@ -258,12 +258,9 @@ class NaiveBayesRatios:
 
     def __init__(self, counts: sparse.csr_array, targets: Targets, a: float) -> None:
         presence = binarize(counts)
-        if targets.weights is None:
-            everywhere = document_frequencies(counts)
-        else:
+        if targets.weights is not None:
             presence.data *= np.repeat(targets.weights, np.diff(presence.indptr))
-            everywhere = presence.T @ np.ones(len(targets.weights), np.float32)
-        everywhere = everywhere.astype(np.float32)
+        everywhere = (presence.T @ np.ones(counts.shape[0], np.float32)).astype(np.float32)
         levels = np.unique(everywhere)
         self._level_of = levels.searchsorted(everywhere)
         total = everywhere.sum(dtype=np.float64)
@@ -273,7 +270,11 @@ class NaiveBayesRatios:
             return np.log((p / share + a) / ((holders - p) / (1 - share) + a))
 
         def measure(block: slice) -> _RatioBlock:
-            p = labels[:, block].T @ presence
+            members = labels[:, block].T
+            # For one class, a dense product is several times as fast.
+            p = sparse.csr_array(
+                (members.toarray() if members.shape[0] == 1 else members) @ presence
+            )
             sizes = np.diff(p.indptr)
             inside = [own.sum(dtype=np.float64) for own in np.split(p.data, p.indptr[1:-1])]
             share = np.asarray((np.array(inside) + 1) / (total + 2), np.float32)
