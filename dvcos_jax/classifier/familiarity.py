@@ -11,6 +11,7 @@ from dvcos_jax.classifier.features.ngrams import CharacterFeatures
 from dvcos_jax.classifier.stack import Fold, is_blank
 from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.docvec.model import cosines
+from dvcos_jax.runtime.resources import thread_map
 from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import divide_rows, row_norms
 
@@ -63,12 +64,12 @@ class Familiarity(NamedTuple):
             return features[_compared_kind(features)].transform(texts)
 
         labels, rows = targets.with_untagged_class(), rows_of(inputs)
-        by_fold = []
-        for fold in folds:
-            own = rows if fold.inputs is inputs else rows_of(fold.inputs)
-            rest = fold.rest
-            by_fold.append(_nearest(own[fold.held], _class_means(own[rest], labels[rest])))
-        nearest, margins = np.concatenate(by_fold), _margins(held_out_scores)
+
+        def measure(fold: Fold) -> np.ndarray:
+            own, rest = rows if fold.inputs is inputs else rows_of(fold.inputs), fold.rest
+            return _nearest(own[fold.held], _class_means(own[rest], labels[rest]))
+
+        nearest, margins = np.concatenate(thread_map(measure, folds)), _margins(held_out_scores)
         if 2 * np.unique(nearest.round(4), return_counts=True)[1].max() > len(nearest):
             return None
         signals = np.stack([nearest, margins], axis=1)

@@ -45,7 +45,9 @@ class CharacterNgrams:
         keys, columns = np.unique(all_keys, return_inverse=True)
         shares = np.repeat(sizes**-0.25, sizes).astype(np.float32)
         offsets = np.append(0, np.cumsum(sizes))
-        by_word = sparse.csr_array((shares, columns, offsets), shape=(len(words), len(keys)))
+        index = np.int32 if len(columns) < 2**31 else np.int64  # Products keep the wider type.
+        parts = shares, columns.astype(index), offsets.astype(index)
+        by_word = sparse.csr_array(parts, shape=(len(words), len(keys)))
         amounts = counts.astype(np.float32)
         amounts.data = 1 + np.log(amounts.data)
         return cls(words, amounts, keys, by_word)

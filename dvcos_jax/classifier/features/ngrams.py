@@ -232,7 +232,8 @@ class CharacterFeatures(Features):
     def _project(self, characters: CharacterNgrams) -> tuple[sparse.csr_array, np.ndarray]:
         """Returns the matrix that takes the texts' n-grams to our features, and their norms."""
         places, known, idf = self._find(characters.keys)
-        parts = idf[known], places[known], np.append(0, np.cumsum(known))
+        offsets = np.append(0, np.cumsum(known)).astype(np.int32)
+        parts = idf[known], places[known].astype(np.int32), offsets
         projection = sparse.csr_array(parts, shape=(len(known), len(self.keys)))
         return projection, np.sqrt(characters.amounts.power(2) @ idf**2)
 
