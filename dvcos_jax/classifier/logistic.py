@@ -81,7 +81,7 @@ def fit_regressions(
         groups, incidence = [list(terms)], np.ones((len(terms), 1), float32)
     biases = np.zeros((classes, len(groups)), float32)
     by_class, text_weights = targets.label_matrix.tocsc(), targets.text_weights()
-    # One score gains little by haste, and may decide the label weights; see `subword_basis`.
+    # One score may decide the label weights, by whose hash a checkpoint of format 1 is found.
     hasty = classes > 1 and len(text_weights) >= _TEXTS_FOR_HASTE
 
     def fit(job: tuple[int, slice]) -> None:
@@ -191,14 +191,13 @@ def fit_logistic(
     """
     texts, used = labels.shape
     features = features if factors is None else _as_sparse(features)
-    lanes = np.minimum(
-        np.arange(1 if used == 1 and not hasty else LANES), used - 1
-    )  # spare lanes repeat one
+    width = LANES if used > 1 or hasty else 1  # A last, lone class is not worth a second kernel.
+    lanes = np.minimum(np.arange(width), used - 1)  # spare lanes repeat one
     shares = labels.take(lanes, axis=1).astype(float32)
     signs = np.where(shares > 0.5, float32(1), float32(-1))
     duals = np.minimum(shares, 1 - shares)  # the share that has the other sign
     # A feature's weights share a cache line with its squared factors, if it has any.
-    weights = jit.aligned((features.shape[1], 1 if factors is None else 2, len(lanes)), float32)
+    weights = jit.aligned((features.shape[1], 1 if factors is None else 2, width), float32)
     if factors is not None:
         np.square(factors, out=weights[:, 1, :used], casting="same_kind")
     text_weights = np.ones(texts) if text_weights is None else text_weights
@@ -211,7 +210,7 @@ def fit_logistic(
     bias_rate = float32(1 / _HASTY_BIAS_PENALTY if hasty else 1)
     state = weights, bias, duals, np.zeros_like(signs), errors
     rng = np.random.default_rng(0)
-    sweep = _sweep(len(lanes))
+    sweep = _sweep(width)
     visited = everything = np.arange(texts)
     whole_passes, allowed = 0, 0.0
     for _ in range(_MAX_PASSES):

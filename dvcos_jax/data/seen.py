@@ -185,7 +185,8 @@ class Seen:
 def _contains(keys: np.ndarray, hashes: Hashes) -> np.ndarray:
     """A record may know a text by its key, or by its fingerprint."""
     wanted = _truncate(np.stack([hashes.keys, hashes.prints]))
-    return (keys.searchsorted(wanted, "right") > keys.searchsorted(wanted)).any(axis=0)
+    by_key, by_print = keys.searchsorted(wanted, "right") > keys.searchsorted(wanted)
+    return by_key | by_print
 
 
 def _union(*keys: np.ndarray) -> np.ndarray:
