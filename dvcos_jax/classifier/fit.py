@@ -43,6 +43,9 @@ from dvcos_jax.text.words import is_hidden
 _FEW_LABELS = 5000
 _LABELS_FOR_COMPACT, _COMPACT_NGRAMS, _COMPACT_EPOCHS = 10_000, 650_000, 8
 _MANY_NUMBERS = 1 << 21  # of the documents' vectors, which are then stored in half the space
+# Each class's share of guesses that are left out, the ratios' smoothing, and the weights' divisor.
+_GUESSES = 0.25, 4, 10
+_GUESSES_OF_AN_EARLIER_RUN = 0, 2, 8  # which a checkpoint of format 1 or 2 must finish with
 _MOST_GUESSED = 200_000  # texts; they are copied several times
 
 
@@ -165,7 +168,7 @@ def _size_vectors(
         and len(dataset.labelled) >= _LABELS_FOR_COMPACT
         and (settings.solver, settings.objective) == ("alternating", "cosine")
         and not plan.sequence_epochs
-        and vocabulary.folding >= Folding.PLAIN_FORMS_UNSORTED  # or an earlier run is resumed
+        and vocabulary.folding == max(Folding)  # or an earlier run is resumed
     )
     if settings.dimensions == "auto":
         settings = replace(settings, dimensions=COMPACT_DIMENSIONS if is_compact else DIMENSIONS)
@@ -222,7 +225,7 @@ def _weigh_ngrams(
     unlabelled = unlabelled_rows(order, dataset.hashes.keys, dataset.labelled)
     if options.joined and spelling.characters is not None:
         options = options._replace(word_basis=ngrams.subword_basis(vocabulary.words))
-    weights = label_weights(counts, rows, targets, unlabelled, options)
+    weights = label_weights(counts, rows, targets, unlabelled, options, folding < max(Folding))
     training = build_training_set(counts, order, folding, settings, weights, most_vectors)
     return training._replace(labels_checksum=_checksum(order.places[rows], targets, settings.C))
 
@@ -233,6 +236,7 @@ def label_weights(
     targets: Targets,
     unlabelled: np.ndarray,
     options: FeatureOptions,
+    is_earlier_run: bool = False,
 ) -> np.ndarray:
     """Returns a weight for each n-gram, by its largest Naive Bayes ratio `|r|` over the classes.
 
@@ -243,14 +247,19 @@ def label_weights(
     `labelled` and `unlabelled` are rows of `counts`, and `targets` are those of the first.
     """
     if not (options.joined and len(unlabelled) >= len(labelled)):
-        ratios = ngrams.largest_ratios(counts[labelled], targets.scored())
+        ratios = ngrams.largest_ratios(counts[labelled], targets.scored(), a=2)
         return np.minimum(1, np.exp(ratios / 2) / 3)
     others = counts[unlabelled[:: math.ceil(len(unlabelled) / _MOST_GUESSED)]]
     options = options._replace(use_bag=True)
     linear = fit_linear_model(Inputs.without_vectors(counts[labelled]), targets, [], options).model
-    is_second_class = linear.scores(linear.transform(Inputs.without_vectors(others))) > 0
-    guesses = Targets(sparse.csr_array(is_second_class, dtype=np.float32), exclusive=True)
-    return np.minimum(1, np.exp(ngrams.largest_ratios(others, guesses)) / 8)
+    scores = linear.scores(linear.transform(Inputs.without_vectors(others)))[:, 0]
+    doubtful_share, a, divisor = _GUESSES_OF_AN_EARLIER_RUN if is_earlier_run else _GUESSES
+    is_sure = np.ones(len(scores), bool)
+    for side in (scores > 0, scores <= 0):
+        if len(margins := np.abs(scores[side])):
+            is_sure[side] = margins >= np.quantile(margins, doubtful_share)
+    guesses = Targets(sparse.csr_array(scores[is_sure, None] > 0, dtype=np.float32), exclusive=True)
+    return np.minimum(1, np.exp(ngrams.largest_ratios(others[is_sure], guesses, a)) / divisor)
 
 
 def unlabelled_rows(order: Order, keys: np.ndarray, labelled: np.ndarray) -> np.ndarray:

@@ -262,10 +262,11 @@ class Model:
         if not built_in or self.sequence is not None:
             return None
         fields, arrays = self.vector_model.to_stored()
-        for described in filter(None, (self.linear, self.speller)):
-            own_fields, own_arrays = described.to_stored()
-            fields |= own_fields
-            arrays |= own_arrays
+        for described in (self.linear, self.speller):
+            if described is not None:
+                own_fields, own_arrays = described.to_stored()
+                fields |= own_fields
+                arrays |= own_arrays
         if not Predictor.can_read(fields, arrays):
             return None
         if self.familiarity is not None:

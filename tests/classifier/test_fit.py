@@ -31,8 +31,18 @@ def test_enough_unlabelled_texts_set_the_weights(unlabelled, joined, expected):
     counts = sparse.csr_array(LABELLED + UNLABELLED, dtype=np.float32)
     targets = Targets(label_matrix([[1]] * 3 + [[0]] * 3, [0, 1]), exclusive=True)
     recipe = FeatureOptions(len(WORDS), False, joined, 1)
-    found = label_weights(counts, np.arange(6), targets, 6 + np.arange(unlabelled), recipe)
+    others = 6 + np.arange(unlabelled)
+    found = label_weights(counts, np.arange(6), targets, others, recipe, is_earlier_run=True)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_the_most_doubtful_guesses_set_no_weights():
+    sure, doubtful = [[1, 0, 1, 0, 0], [0, 1, 0, 1, 0]] * 3, [[3, 1, 0, 0, 1], [1, 3, 0, 0, 1]]
+    counts = sparse.csr_array(LABELLED + sure + doubtful, dtype=np.float32)
+    targets = Targets(label_matrix([[1]] * 3 + [[0]] * 3, [0, 1]), exclusive=True)
+    recipe = FeatureOptions(len(WORDS), False, True, 1)
+    found = label_weights(counts, np.arange(6), targets, 6 + np.arange(8), recipe)
+    np.testing.assert_allclose(found, np.array([2.5] * 4 + [1]) / 10, rtol=1e-5)  # (3 + 2) / 2
 
 
 def test_unlabelled_texts_count_once_and_never_as_copies_of_labelled_ones():
@@ -46,7 +56,7 @@ def test_the_models_own_labels_give_random_ones_no_confidence(topics, monkeypatc
     rows, model = topics(400), DocClassifier(dimensions=16)
     labels = np.random.default_rng(0).permutation(rows.labels)
     model.fit(rows.texts, labels, unlabeled=topics(400, 2).texts)
-    assert model._vector_model.embedding.weights.min() == pytest.approx(1 / 8, rel=0.01)
+    assert model._vector_model.embedding.weights.min() == pytest.approx(1 / 10, rel=0.01)
     assert model.predict_proba(topics(200, 1).texts).max(axis=1).mean() < 0.6
 
 

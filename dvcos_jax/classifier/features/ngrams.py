@@ -309,9 +309,9 @@ class _RatioBlock(NamedTuple):
     present: np.ndarray  # their ratios
 
 
-def largest_ratios(counts: sparse.csr_array, targets: Targets) -> np.ndarray:
+def largest_ratios(counts: sparse.csr_array, targets: Targets, a: float) -> np.ndarray:
     """Returns each n-gram's largest `|r|` over the classes."""
-    ratios = NaiveBayesRatios(counts, targets, a=2)
+    ratios = NaiveBayesRatios(counts, targets, a)
     largest = np.zeros(counts.shape[1], np.float32)
     # NumPy is slow to reduce rows that are so short.
     for in_block in ratios.map_blocks(lambda block: reduce(np.maximum, np.abs(block).T)):

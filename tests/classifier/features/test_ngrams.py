@@ -61,7 +61,7 @@ def test_two_equal_classes_get_wang_and_mannings_ratios():
     targets, ratios = Targets(label_matrix([[0], [0], [], []], [0]), True), np.log([3, 1, 1 / 3, 1])
     (found,) = NaiveBayesRatios(counts, targets, a=2).map_blocks(np.asarray)
     np.testing.assert_allclose(found[:, 0], ratios, atol=1e-6)
-    np.testing.assert_allclose(largest_ratios(counts, targets), abs(ratios), atol=1e-6)
+    np.testing.assert_allclose(largest_ratios(counts, targets, a=2), abs(ratios), atol=1e-6)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -77,7 +77,7 @@ def test_many_classes_get_the_documented_ratios(weighted):
     expected = np.log(p / s + 2) - np.log(q / (1 - s) + 2)
     blocks = NaiveBayesRatios(sparse.csr_array(counts), targets, a=2).map_blocks(np.asarray)
     np.testing.assert_allclose(np.hstack(list(blocks)), expected, atol=1e-5)
-    largest = largest_ratios(sparse.csr_array(counts), targets)
+    largest = largest_ratios(sparse.csr_array(counts), targets, a=2)
     np.testing.assert_allclose(largest, np.abs(expected).max(axis=1), atol=1e-5)
 
 
