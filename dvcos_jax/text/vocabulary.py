@@ -14,7 +14,7 @@ takes its place among the words, so the word is still known when it is met, and 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from hashlib import blake2b
 from itertools import compress, count, pairwise
 from typing import NamedTuple
@@ -23,6 +23,8 @@ from zlib import crc32
 import numpy as np
 from scipy import sparse
 
+from dvcos_jax.runtime import jit
+from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_map, thread_stream
 from dvcos_jax.text.counts import count_texts, stack_rows
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer
@@ -31,8 +33,9 @@ from dvcos_jax.text.words import Lexicon, hash_word
 
 FEWEST_TO_SHOW = 5  # distinct texts that hold a word
 # Sorting is several times faster on pieces that stay in the processor's cache.
-_CHUNK_TOKENS = 1 << 17
+_CHUNK_TOKENS = 1 << 16
 _PACKED_BITS = 63
+_PRIME, _AHEAD = np.uint64(0x9E3779B97F4A7C15), 12
 _STRIDE = 1024  # every so-manyth key is sampled, and every so-manyth of those starts a range
 
 
@@ -93,10 +96,14 @@ class Vocabulary(Lexicon):
     def _tokens(self, texts: Sequence[str]) -> WordIds:
         return encode(texts, self.word_id, self.tokenizer, self.folding)
 
+    @cached_property
+    def _slots(self) -> np.ndarray:
+        return _hash_table(self.keys)
+
     def _look_up(self, tokens: WordIds) -> list["_Chunk"]:
         chunks = _chunks(tokens, len(self.words))
         for _ in range(1, self.order):
-            thread_map(partial(_Chunk.extend, keys=self.keys), chunks)
+            thread_map(partial(_Chunk.extend, keys=self.keys, slots=self._slots), chunks)
         return chunks
 
 
@@ -134,7 +141,7 @@ def build_vocabulary(
             thread_map(partial(_Chunk.renumber, new=new.astype(np.int32), words=len(words)), chunks)
             frequencies = frequencies[kept]
         if length > 1:
-            thread_map(partial(_Chunk.extend, keys=keys), chunks)
+            thread_map(partial(_Chunk.extend, keys=keys, slots=_hash_table(keys)), chunks)
     counts = _count_chunks(chunks, len(keys))
     return Vocabulary(words, keys, order, tokenizer, raised, folding), counts
 
@@ -275,17 +282,19 @@ class _Chunk:
         self.columns = [ids]
 
     def distinct_keys(self) -> np.ndarray:
-        """Returns the keys of the next order, once for each text that holds them."""
+        """Returns the sorted keys of the next order, once for each text that holds them."""
         starts, keys = self._candidates()
-        return keys[_changes(keys) | _changes(self._owners()[starts])]
+        owners, bits = self._owners()[starts], len(self.lengths).bit_length()
+        if int(keys.max(initial=0)).bit_length() + bits > _PACKED_BITS:
+            return np.unique(np.stack([keys, owners], axis=1), axis=0)[:, 0]
+        packed = keys << bits | owners
+        packed.sort()
+        return packed[_changes(packed)] >> bits
 
-    def extend(self, keys: np.ndarray) -> None:
-        """Looks up the n-grams of the next order. Searching in order keeps keys in the cache."""
-        starts, wanted = self._candidates()
-        distinct, repeats = _runs(wanted)
-        places = np.minimum(np.searchsorted(keys, distinct), len(keys) - 1)
+    def extend(self, keys: np.ndarray, slots: np.ndarray) -> None:
+        """Looks up the n-grams of the next order among the keys, by their `_hash_table`."""
         columns = np.full_like(self.columns[0], UNKNOWN)
-        columns[starts] = np.repeat(np.where(keys[places] == distinct, places, UNKNOWN), repeats)
+        _find_keys(*self._candidates(), keys, slots, columns)
         self.columns.append(columns)
 
     def renumber(self, new: np.ndarray, words: int) -> None:
@@ -296,7 +305,8 @@ class _Chunk:
     def counts(self, width: int) -> sparse.csr_array:
         """Counts the chunk's n-grams, by sorting numbers that each pack a text and a column."""
         bits = width.bit_length()
-        first_cell = self._owners().astype(np.int64) << bits
+        is_narrow = bits + len(self.lengths).bit_length() < 32  # Those sort twice as fast.
+        first_cell = self._owners().astype(np.int32 if is_narrow else np.int64) << bits
         found = np.concatenate([(first_cell + c)[c >= 0] for c in self.columns])
         cells, counts = _runs(np.sort(found))
         offsets = np.searchsorted(cells, np.arange(len(self.lengths) + 1) << bits)
@@ -311,22 +321,17 @@ class _Chunk:
         return np.repeat(np.arange(len(self.lengths), dtype=np.int32), self.lengths)
 
     def _candidates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the starts and keys of the next order's n-grams, by key and then by start.
+        """Returns the starts and the keys of the next order's n-grams.
 
         An n-gram is no more common than its two parts, so both must be known.
         """
         longest = self.columns[-1]
-        owners = self._owners()
         known = longest >= 0
-        starts = np.flatnonzero(known[:-1] & known[1:] & (owners[:-1] == owners[1:]))
+        both_known = np.append(known[:-1] & known[1:], False)
+        both_known[np.cumsum(self.lengths) - 1] = False  # Each text's last token starts none.
+        starts = np.flatnonzero(both_known)
         last_words = self.columns[0][len(self.columns) :][starts]
-        keys = (longest[starts].astype(np.int64) + 1) * self.words + last_words
-        bits = len(longest).bit_length()
-        if int(keys.max(initial=0)).bit_length() + bits > _PACKED_BITS:
-            by_key = np.argsort(keys, kind="stable")
-            return starts[by_key], keys[by_key]
-        packed = np.sort(keys << bits | starts)
-        return packed & (1 << bits) - 1, packed >> bits
+        return starts, (longest[starts].astype(np.int64) + 1) * self.words + last_words
 
 
 def _chunks(tokens: WordIds, words: int) -> list[_Chunk]:
@@ -356,3 +361,40 @@ def _changes(values: np.ndarray) -> np.ndarray:
     changes = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=changes[1:])
     return changes
+
+
+def _hash_table(keys: np.ndarray) -> np.ndarray:
+    """Returns slots, at most half full, that have each key's column at or soon after its hash."""
+    slots = np.full(2 << len(keys).bit_length(), UNKNOWN, np.int32)
+    _fill_slots(keys, slots)
+    return slots
+
+
+@compiled
+def _slot_of(key: int, slots: np.ndarray) -> int:
+    return np.int64(np.uint64(key) * _PRIME >> np.uint64(31)) & len(slots) - 1
+
+
+@compiled
+def _fill_slots(keys: np.ndarray, slots: np.ndarray) -> None:
+    for column in range(len(keys)):
+        jit.prefetch(slots, _slot_of(keys[min(column + _AHEAD, len(keys) - 1)], slots), 1)
+        slot = _slot_of(keys[column], slots)
+        while slots[slot] >= 0:
+            slot = slot + 1 & len(slots) - 1
+        slots[slot] = column
+
+
+@compiled
+def _find_keys(
+    starts: np.ndarray, wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, columns: np.ndarray
+) -> None:
+    """Writes each `wanted` key's column at its start, and fetches the later ones' meanwhile."""
+    last = len(wanted) - 1
+    for i in range(len(wanted)):
+        jit.prefetch(slots, _slot_of(wanted[min(i + 2 * _AHEAD, last)], slots), 1)
+        jit.prefetch(keys, slots[_slot_of(wanted[min(i + _AHEAD, last)], slots)], 1)
+        slot = _slot_of(wanted[i], slots)
+        while slots[slot] >= 0 and keys[slots[slot]] != wanted[i]:
+            slot = slot + 1 & len(slots) - 1
+        columns[starts[i]] = slots[slot]
