@@ -73,8 +73,8 @@ class VectorSettings(SolverOptions):
     epochs: int | str = setting(
         "auto",
         whole(1).or_else("auto"),
-        "Passes over the corpus. auto is 10 for a cosine with moments, and otherwise 32; for sgd "
-        "it follows the corpus's size.",
+        "Passes over the corpus. auto is 10 for a cosine with moments, or 8 with many labels, and "
+        "otherwise 32; for sgd it follows the corpus's size.",
     )
     learning_rate: float | str = setting(
         "auto",

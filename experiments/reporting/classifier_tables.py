@@ -167,11 +167,9 @@ def serving(folder: Path) -> Rows:
         "Reviews embedded a second, on two threads": number(ours, "a_second", ",.0f"),
         "The same by gensim's `infer_vector`, at five passes": number(gensim, "a_second", ",.0f"),
         "The same by gensim, on one thread": number(gensim, "a_second_on_one_thread", ",.0f"),
-        "One prediction by a new `dvcos predict`, s": number(one, "command_seconds", ".1f"),
-        "The very first, which compiles, s": number(one, "first_command_seconds", ".1f"),
-        "One by a new script, whose `load` imports scikit-learn, s": number(
-            one, "script_seconds", ".1f"
-        ),
+        "One prediction by a new `dvcos predict`, s": number(one, "command_seconds", ".2f"),
+        "The very first, with empty caches, s": number(one, "first_command_seconds", ".2f"),
+        "One by a new script that calls `load`, s": number(one, "script_seconds", ".2f"),
         "Largest change in a vector: alone, in reverse order, or after loading": largest,
         "Training reviews whose nearest stored vector is their own": number(
             repeats, "nearest_is_own", ".0%"
