@@ -37,7 +37,7 @@ from dvcos_jax.settings.estimators import SupervisedSettings
 
 # From here on, one held-out fold is enough, which label weights need. For two classes, one
 # regression on all the features then does better than a stack of three.
-_MANY_LABELS = 10_000
+MANY_LABELS = 10_000
 _SEQUENCE_EPOCHS = 4
 _TO_STACK, _TO_CALIBRATE = 5000, 1000  # held-out texts, for three regressions and for one
 _TO_CALIBRATE_TUNED = 250
@@ -256,7 +256,7 @@ def plan_fit(
     """Plans a fit on an encoder or vectors that have seen `inherited`."""
     labelled = dataset.labelled
     shifts = _score_shifts(dataset, getattr(settings, "class_weight", None))
-    many_labels = len(labelled) >= _MANY_LABELS
+    many_labels = len(labelled) >= MANY_LABELS
     joined = many_labels and dataset.labels.is_binary and not has_encoder
     folds = _make_folds(dataset, _TO_CALIBRATE if joined else _TO_STACK, seed, inherited)
 
@@ -329,5 +329,5 @@ def _sequence_epochs(settings: SupervisedSettings, many_labels: bool) -> int:
         return int(settings.sequence_epochs)
     if many_labels:
         return _SEQUENCE_EPOCHS
-    say(f"No sequence network: it helps from {_MANY_LABELS:,} labelled texts", settings.verbose)
+    say(f"No sequence network: it helps from {MANY_LABELS:,} labelled texts", settings.verbose)
     return 0

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.classifier.dataset import Dataset, Plan, plan_cross_validation, plan_fit, width_of
+from dvcos_jax.classifier.dataset import (
+    MANY_LABELS,
+    Dataset,
+    Plan,
+    plan_cross_validation,
+    plan_fit,
+    width_of,
+)
 from dvcos_jax.classifier.encoder import Encoding, encode_training
 from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
 from dvcos_jax.classifier.features import ngrams
@@ -41,7 +48,7 @@ from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, prune_vocabula
 from dvcos_jax.text.words import is_hidden
 
 _FEW_LABELS = 5000
-_LABELS_FOR_COMPACT, _COMPACT_NGRAMS, _COMPACT_EPOCHS = 10_000, 650_000, 8
+_COMPACT_NGRAMS, _COMPACT_EPOCHS = 650_000, 8
 _MANY_NUMBERS = 1 << 21  # of the documents' vectors, which are then stored in half the space
 # Each class's share of guesses that are left out, the ratios' smoothing, and the weights' divisor.
 _GUESSES = 0.25, 4, 10
@@ -165,7 +172,7 @@ def _size_vectors(
     """
     is_compact = (
         plan.use_label_weights
-        and len(dataset.labelled) >= _LABELS_FOR_COMPACT
+        and len(dataset.labelled) >= MANY_LABELS
         and (settings.solver, settings.objective) == ("alternating", "cosine")
         and not plan.sequence_epochs
         and vocabulary.folding == max(Folding)  # or an earlier run is resumed

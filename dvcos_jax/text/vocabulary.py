@@ -25,6 +25,7 @@ from scipy import sparse
 
 from dvcos_jax.runtime import jit
 from dvcos_jax.runtime.jit import compiled
+from dvcos_jax.runtime.process import return_freed_memory
 from dvcos_jax.runtime.resources import thread_map, thread_stream
 from dvcos_jax.text.counts import count_texts, stack_rows
 from dvcos_jax.text.tokenizer import BREAK, UNKNOWN, Folding, Tokenizer
@@ -35,6 +36,7 @@ FEWEST_TO_SHOW = 5  # distinct texts that hold a word
 # Sorting is several times faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 16
 _PACKED_BITS = 63
+_CHUNKS_BETWEEN_TRIMS = 100
 _PRIME, _AHEAD = np.uint64(0x9E3779B97F4A7C15), 12
 _STRIDE = 1024  # every so-manyth key is sampled, and every so-manyth of those starts a range
 
@@ -128,6 +130,7 @@ def build_vocabulary(
     raised = 0
     keys = np.arange(len(words), dtype=np.int64)
     del tokens
+    return_freed_memory()
     for length in range(1, order + 1):
         if length > 1:
             longer_keys, longer_frequencies = _frequent_keys(chunks, max(min_documents, raised))
@@ -279,7 +282,7 @@ class _Chunk:
     def __init__(self, ids: np.ndarray, lengths: np.ndarray, words: int) -> None:
         self.lengths = lengths
         self.words = words
-        self.columns = [ids]
+        self.columns = [ids.copy()]  # so that each chunk is freed on its own
 
     def distinct_keys(self) -> np.ndarray:
         """Returns the sorted keys of the next order, once for each text that holds them."""
@@ -346,7 +349,14 @@ def _chunks(tokens: WordIds, words: int) -> list[_Chunk]:
 def _count_chunks(chunks: list[_Chunk], width: int) -> sparse.csr_array:
     """Joins the chunks' counts into one matrix. It empties the list as it goes, to save memory."""
     room = sum(np.count_nonzero(columns >= 0) for chunk in chunks for columns in chunk.columns)
-    taken = [chunks.pop()] if len(chunks) == 1 else (chunks.pop(0) for _ in range(len(chunks)))
+
+    def emptied() -> Iterator[_Chunk]:
+        while chunks:
+            yield chunks.pop(0)
+            if len(chunks) % _CHUNKS_BETWEEN_TRIMS == 1:
+                return_freed_memory()
+
+    taken = chunks if len(chunks) <= _CHUNKS_BETWEEN_TRIMS else emptied()
     return stack_rows(thread_stream(partial(_Chunk.counts, width=width), taken), width, int(room))
 
 

@@ -65,7 +65,7 @@ def test_a_bounded_vocabulary_is_that_of_the_lowest_threshold_that_fits(
     ]
     with (
         mock.patch.object(word_ids, "_GROUP_CHARACTERS", size),
-        mock.patch.multiple(module, _CHUNK_TOKENS=size),
+        mock.patch.multiple(module, _CHUNK_TOKENS=size, _CHUNKS_BETWEEN_TRIMS=2),
     ):
         vocabulary, counts = build_vocabulary(texts, order, least, 1, most=most)
         assert by_name(vocabulary, counts) == expected
