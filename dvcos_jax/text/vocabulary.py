@@ -309,7 +309,8 @@ class _Chunk:
         """Counts the chunk's n-grams, by sorting numbers that each pack a text and a column."""
         bits = width.bit_length()
         is_narrow = bits + len(self.lengths).bit_length() < 32  # Those sort twice as fast.
-        first_cell = self._owners().astype(np.int32 if is_narrow else np.int64) << bits
+        owners = self._owners()
+        first_cell = (owners if is_narrow else owners.astype(np.int64)) << bits
         found = np.concatenate([(first_cell + c)[c >= 0] for c in self.columns])
         cells, counts = _runs(np.sort(found))
         offsets = np.searchsorted(cells, np.arange(len(self.lengths) + 1) << bits)
@@ -381,7 +382,7 @@ def _hash_table(keys: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _slot_of(key: int, slots: np.ndarray) -> int:
+def _slot_of(key: int, slots: np.ndarray) -> np.int64:
     return np.int64(np.uint64(key) * _PRIME >> np.uint64(31)) & len(slots) - 1
 
 
