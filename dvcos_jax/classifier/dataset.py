@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -284,6 +284,12 @@ def plan_cross_validation(dataset: Dataset, seed: int, inherited: Seen) -> Plan:
         seen = inherited.may_know(dataset.hashes.take(dataset.labelled))
         raise DvcosError(holdout.explain_none(seen))
     return Plan(folds, _score_shifts(dataset, None))
+
+
+def check_class_weight(dataset: Dataset, settings: SupervisedSettings) -> None:
+    """Refuses the weight of an unknown class before the long work, and not once it is planned."""
+    if isinstance(class_weight := getattr(settings, "class_weight", None), Mapping):
+        dataset.labels.score_shifts(class_weight, dataset.targets)
 
 
 def _score_shifts(dataset: Dataset, class_weight: Any) -> np.ndarray:

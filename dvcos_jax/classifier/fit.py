@@ -12,6 +12,7 @@ from dvcos_jax.classifier.dataset import (
     MANY_LABELS,
     Dataset,
     Plan,
+    check_class_weight,
     plan_cross_validation,
     plan_fit,
     width_of,
@@ -73,6 +74,8 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
     """Trains a model of the dataset's labels, be they classes, tags or numbers."""
     # 1. Open what was trained before. Count the n-grams, and find the texts' copies meanwhile.
     sources = open_sources(settings).for_texts(dataset.texts)
+    if not run.cross_validate:
+        check_class_weight(dataset, settings)
     wait_for_copies = in_background(lambda: (dataset.families, dataset.labelled))
     vocabulary, counts, embedding = _count_ngrams(dataset, sources.vectors, settings, run)
     wait_for_copies()
