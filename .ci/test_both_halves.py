@@ -14,8 +14,8 @@ from flax import nnx
 
 import dvcos_jax
 from dvcos_jax.bert import Bert, BertConfig
-from dvcos_jax.common import checkpoints
 from dvcos_jax.multitask import Task, train
+from dvcos_jax.runtime import checkpoints
 
 MOODS, TOPICS = ("good", "bad"), ("film", "story")
 ROWS = [(mood, topic) for mood in MOODS for topic in TOPICS]
