@@ -161,7 +161,7 @@ def serving(folder: Path) -> Rows:
     path = folder / "serving.json"
     ours, gensim = runs_of(path, "embedding"), runs_of(path, "gensim")
     one, repeats = runs_of(path, "one prediction"), runs_of(path, "repeatability")
-    largest = f"{max(repeats[0]['largest_difference'].values()):g}" if repeats else NOT_RUN
+    largest = f"{max(repeats[0]['largest_difference'].values()):.2g}" if repeats else NOT_RUN
     figures = {
         "Reviews predicted a second, on two threads": number(ours, "predictions_a_second", ",.0f"),
         "Reviews embedded a second, on two threads": number(ours, "a_second", ",.0f"),
