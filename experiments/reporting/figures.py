@@ -69,10 +69,10 @@ def accuracy_against_time(folder: Path) -> Figure | None:
         return None
     figure = Figure((6.5, 4), dpi=100, layout="constrained")
     axes = figure.subplots()
-    for group, names, colour, fill, rise in (
-        ("Our presets", _OURS, "C0", "C0", -14),
-        ("Our presets, transductive", _TRANSDUCTIVE, "C0", "white", 7),
-        ("Peers", _PEERS, "C1", "C1", -14),
+    for group, names, colour, fill in (
+        ("Our presets", _OURS, "C0", "C0"),
+        ("Our presets, transductive", _TRANSDUCTIVE, "C0", "white"),
+        ("Peers", _PEERS, "C1", "C1"),
     ):
         points = {
             title: np.mean([(run["seconds"], 100 * run["accuracy"]) for run in runs], axis=0)
@@ -82,11 +82,11 @@ def accuracy_against_time(folder: Path) -> Figure | None:
         if points:
             axes.plot(*np.transpose([*points.values()]), "o", c=colour, mfc=fill, label=group)
         for title, (x, y) in points.items():
-            axes.annotate(title, (x, y), (0, rise), textcoords="offset points", ha="center")
+            axes.annotate(title, (x, y), (6, 0), textcoords="offset points", va="center")
     axes.set(xscale="log", xlabel="Seconds on two cores", ylabel="IMDB test accuracy, %")
     axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter())
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 4, 6, 8)))
-    axes.margins(0.1)
+    axes.margins(0.18, 0.1)
     axes.grid(alpha=0.3)
     axes.legend(loc="center right")
     return figure
