@@ -84,16 +84,14 @@ def stack_rows(parts: Iterable[sparse.csr_array], width: int, room: int) -> spar
     return sparse.csr_array((data[:size], indices, indptr), shape=(len(indptr) - 1, width))
 
 
-def take_columns(
-    counts: sparse.csr_array, columns: np.ndarray, rows: np.ndarray | None = None
-) -> sparse.csr_array:
-    """Returns `counts[rows][:, columns]` for distinct columns, on every core."""
-    take, blocks, room = plan_taking(counts, columns, rows)
+def take_columns(counts: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
+    """Returns `counts[:, columns]` for distinct columns, on every core."""
+    take, blocks, room = plan_taking(counts, columns, np.arange(counts.shape[0]))
     return stack_rows(thread_stream(take, blocks), len(columns), room)
 
 
 def plan_taking(
-    counts: sparse.csr_array, columns: np.ndarray, rows: np.ndarray | None
+    counts: sparse.csr_array, columns: np.ndarray, rows: np.ndarray
 ) -> tuple[Callable[[np.ndarray], sparse.csr_array], list[np.ndarray], int]:
     """Returns a function that takes the columns of a block of rows, the blocks, and their room."""
     place_of = np.full(counts.shape[1], -1, np.int32)
@@ -108,7 +106,7 @@ def plan_taking(
         _take(block, offsets, *entries, place_of, ends, places, data)
         return sparse.csr_array((data, places, ends), shape=(len(block), len(columns)))
 
-    rows = np.arange(len(lengths)) if rows is None else np.asarray(rows, np.int64)
+    rows = np.asarray(rows, np.int64)
     totals = np.cumsum(lengths[rows])
     room = int(totals.max(initial=0))
     return take, np.split(rows, totals.searchsorted(range(_CHUNK, room, _CHUNK))), room

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax.text.counts import document_frequencies, take_columns
+from dvcos_jax.text.counts import document_frequencies, plan_taking, stack_rows, take_columns
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 1000])
@@ -19,5 +19,7 @@ def test_it_equals_scipys_indexing(chunk, monkeypatch):
         assert not np.shares_memory(found.data, counts.data)
         some = rng.permutation(rows)[: rng.integers(rows + 1)]
         expected = counts[some][:, columns].toarray()
-        np.testing.assert_array_equal(take_columns(counts, columns, some).toarray(), expected)
+        take, blocks, room = plan_taking(counts, columns, some)
+        taken = stack_rows(map(take, blocks), len(columns), room)
+        np.testing.assert_array_equal(taken.toarray(), expected)
         np.testing.assert_array_equal(document_frequencies(counts), (counts > 0).sum(axis=0))
