@@ -121,7 +121,7 @@ class Dataset:
     @cached_property
     def _copies(self) -> tuple[Hashes, np.ndarray]:
         pairs = zip(self.labels.class_sets(), self.has_label, strict=True)
-        by_text = Hashes.of(self.texts)
+        by_text = Hashes.of(self.texts, unlabelled=len(self.texts) - len(self.rows))
         by_label = by_text.refine_by_labels([classes if has else None for classes, has in pairs])
         return by_label, by_text._replace(signatures=by_label.signatures).families()
 
@@ -226,6 +226,7 @@ class Plan(NamedTuple):
     Attributes:
       folds: the places within `Dataset.labelled` that are held out, in turn, to fit the stack.
       shifts: what `class_weight` adds to each class's score.
+      has_many_labels: whether there are `MANY_LABELS`.
       joined: whether one regression reads all the features.
       use_label_weights: whether the labels weight the n-grams while the vectors train.
       sequence_epochs: passes of the sequence network, or 0 for none.
@@ -235,6 +236,7 @@ class Plan(NamedTuple):
 
     folds: list[np.ndarray]
     shifts: np.ndarray
+    has_many_labels: bool = False
     joined: bool = False
     use_label_weights: bool = False
     sequence_epochs: int = 0
@@ -270,7 +272,7 @@ def plan_fit(
     if settings.fine_tune and has_encoder:
         # Each fold costs one more fine-tuning.
         folds = folds[: 1 if folds and len(folds[0]) >= _TO_CALIBRATE_TUNED else 2]
-    plan = Plan(folds, shifts, joined, use_label_weights, sequence_epochs)
+    plan = Plan(folds, shifts, many_labels, joined, use_label_weights, sequence_epochs)
     if folds or not (seen := inherited.may_know(dataset.hashes.take(labelled))).any():
         return plan
     message = f"The probabilities are only roughly calibrated. {holdout.explain_none(seen)}"

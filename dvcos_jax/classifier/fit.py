@@ -1,15 +1,13 @@
 """Trains a classifier or a regressor. `fit` has every step in order, and the details follow."""
 
-import math
-import zlib
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from dvcos_jax.classifier.dataset import (
-    MANY_LABELS,
     Dataset,
     Plan,
     check_class_weight,
@@ -21,6 +19,7 @@ from dvcos_jax.classifier.encoder import Encoding, encode_training
 from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
 from dvcos_jax.classifier.features import ngrams
 from dvcos_jax.classifier.features.base import FeatureOptions, Inputs
+from dvcos_jax.classifier.label_weights import weigh_ngrams
 from dvcos_jax.classifier.model import Model
 from dvcos_jax.classifier.saved import ReusedVectors, Sources, open_sources
 from dvcos_jax.classifier.sequence.model import NgramSequences, SequenceModel
@@ -29,13 +28,13 @@ from dvcos_jax.classifier.targets import OutOfFold, Targets
 from dvcos_jax.classifier.typos import Spelling, add_corrections, fit_spelling
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import tables
-from dvcos_jax.data.copies import Order
 from dvcos_jax.docvec.callback import Callback
-from dvcos_jax.docvec.checkpoints import choose_folding
+from dvcos_jax.docvec.checkpoints import choose_folding, earlier_selections
 from dvcos_jax.docvec.model import Documents, Embedding, VectorModel
 from dvcos_jax.docvec.training import train_vectors
 from dvcos_jax.docvec.training_set import (
     TrainingSet,
+    Weighting,
     build_training_set,
     count_corpus,
     vector_threshold,
@@ -51,10 +50,6 @@ from dvcos_jax.text.words import is_hidden
 _FEW_LABELS = 5000
 _COMPACT_NGRAMS, _COMPACT_EPOCHS = 650_000, 8
 _MANY_NUMBERS = 1 << 21  # of the documents' vectors, which are then stored in half the space
-# Each class's share of guesses that are left out, the ratios' smoothing, and the weights' divisor.
-_GUESSES = 0.25, 4, 10
-_GUESSES_OF_AN_EARLIER_RUN = 0, 2, 8  # which a checkpoint of format 1 or 2 must finish with
-_MOST_GUESSED = 200_000  # texts; they are copied several times
 
 
 class FitRun(NamedTuple):
@@ -83,19 +78,23 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
     # 2. Choose the folds to hold out and the parts to train, and spell out the words.
     plan = _make_plan(dataset, sources, settings, run)
     spelling = fit_spelling(counts, vocabulary, dataset.labelled, dataset.families, settings)
-    settings, most_vectors = _size_vectors(dataset, vocabulary, plan, settings)
+    settings, most_vectors = _size_vectors(vocabulary, plan, settings)
     _require_memory(dataset, counts, settings.dimensions)
     options = _feature_options(dataset, vocabulary, plan, sources.vectors, settings)
 
     # 3. Weight the n-grams by the labels, and train the document vectors on all the texts.
     if embedding is None and settings.features != "bag":
-        training = _weigh_ngrams(dataset, counts, vocabulary, spelling, plan, options, most_vectors)
+        training = _training_set(
+            dataset, counts, vocabulary, spelling, plan, options, most_vectors, run.checkpointing
+        )
         counts = counts[dataset.labelled]  # This frees the rest before the solver needs the room.
-        vocabulary, counts, training = _drop_unused(vocabulary, counts, training)
+        pruned = in_background(partial(_drop_unused, vocabulary, counts, training.columns))
         embedding, vectors = train_vectors(
             training, settings, run.seed, run.callback, run.checkpointing
         )
         del training
+        vocabulary, counts, columns = pruned()
+        embedding = replace(embedding, columns=columns)
     else:
         vectors, counts = _embed(counts, embedding, settings), counts[dataset.labelled]
     if not settings.keep_texts:
@@ -167,7 +166,7 @@ def _count_ngrams(
 
 
 def _size_vectors(
-    dataset: Dataset, vocabulary: Vocabulary, plan: Plan, settings: SupervisedSettings
+    vocabulary: Vocabulary, plan: Plan, settings: SupervisedSettings
 ) -> tuple[SupervisedSettings, int | None]:
     """Settles `dimensions` and perhaps `epochs`, and says how many n-grams may get a vector.
 
@@ -175,7 +174,7 @@ def _size_vectors(
     """
     is_compact = (
         plan.use_label_weights
-        and len(dataset.labelled) >= MANY_LABELS
+        and plan.has_many_labels
         and (settings.solver, settings.objective) == ("alternating", "cosine")
         and not plan.sequence_epochs
         and vocabulary.folding == max(Folding)  # or an earlier run is resumed
@@ -216,7 +215,7 @@ def _feature_options(
     )
 
 
-def _weigh_ngrams(
+def _training_set(
     dataset: Dataset,
     counts: sparse.csr_array,
     vocabulary: Vocabulary,
@@ -224,80 +223,34 @@ def _weigh_ngrams(
     plan: Plan,
     options: FeatureOptions,
     most_vectors: int | None,
+    checkpointing: Checkpointing,
 ) -> TrainingSet:
     """Returns what the vectors train on, with the label weights if the plan has them."""
     order, folding, settings = dataset.order, vocabulary.folding, options.settings
     if not plan.use_label_weights:
         return build_training_set(counts, order, folding, settings)
     say("Weighting the n-grams by the labels", settings.verbose)
-    rows, _ = plan.split(dataset.labelled)
-    targets = dataset.targets.take(rows)
-    unlabelled = unlabelled_rows(order, dataset.hashes.keys, dataset.labelled)
     if options.joined and spelling.characters is not None:
         options = options._replace(word_basis=ngrams.subword_basis(vocabulary.words))
-    weights = label_weights(counts, rows, targets, unlabelled, options, folding < max(Folding))
-    training = build_training_set(counts, order, folding, settings, weights, most_vectors)
-    return training._replace(labels_checksum=_checksum(order.places[rows], targets, settings.C))
-
-
-def label_weights(
-    counts: sparse.csr_array,
-    labelled: np.ndarray,
-    targets: Targets,
-    unlabelled: np.ndarray,
-    options: FeatureOptions,
-    is_earlier_run: bool = False,
-) -> np.ndarray:
-    """Returns a weight for each n-gram, by its largest Naive Bayes ratio `|r|` over the classes.
-
-    Zhang and Arefyev (2022) keep an occurrence with the chance `min(1, exp(|r| / 2) / 3)`. Such
-    weights write each training text's own label into its vector. Ratios from the model's guesses
-    for other texts do not, so where there are enough of those, the weights can be steeper.
-
-    `labelled` and `unlabelled` are rows of `counts`, and `targets` are those of the first.
-    """
-    if not (options.joined and len(unlabelled) >= len(labelled)):
-        ratios = ngrams.largest_ratios(counts[labelled], targets.scored(), a=2)
-        return np.minimum(1, np.exp(ratios / 2) / 3)
-    others = counts[unlabelled[:: math.ceil(len(unlabelled) / _MOST_GUESSED)]]
-    options = options._replace(use_bag=True)
-    linear = fit_linear_model(Inputs.without_vectors(counts[labelled]), targets, [], options).model
-    scores = linear.scores(linear.transform(Inputs.without_vectors(others)))[:, 0]
-    doubtful_share, a, divisor = _GUESSES_OF_AN_EARLIER_RUN if is_earlier_run else _GUESSES
-    is_sure = np.ones(len(scores), bool)
-    for side in (scores > 0, scores <= 0):
-        if len(margins := np.abs(scores[side])):
-            is_sure[side] = margins >= np.quantile(margins, doubtful_share)
-    guesses = Targets(sparse.csr_array(scores[is_sure, None] > 0, dtype=np.float32), exclusive=True)
-    return np.minimum(1, np.exp(ngrams.largest_ratios(others[is_sure], guesses, a)) / divisor)
-
-
-def unlabelled_rows(order: Order, keys: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """Returns one row for each distinct text that is no copy of a labelled one, sorted by text."""
-    return order.firsts[~np.isin(keys[order.firsts], keys[labelled])]
-
-
-def _checksum(places: np.ndarray, targets: Targets, C: float) -> int:
-    """Sums up what `label_weights` reads beside the counts. `places` are the texts' sorted rows."""
-    matrix = targets.label_matrix
-    weights = np.empty(0) if targets.weights is None else targets.weights
-    total = 0
-    for values in (places, matrix.indices, matrix.indptr, [C], weights):
-        total = zlib.crc32(np.array(values, "<f8").tobytes(), total)
-    return total
+    weights, checksum = weigh_ngrams(dataset, counts, plan, options, folding < max(Folding))
+    weighting = Weighting(weights, checksum, most_vectors, earlier_selections(checkpointing))
+    return build_training_set(counts, order, folding, settings, weighting)
 
 
 def _drop_unused(
-    vocabulary: Vocabulary, labelled_counts: sparse.csr_array, training: TrainingSet
-) -> tuple[Vocabulary, sparse.csr_array, TrainingSet]:
-    """Forgets the n-grams that have no vector, and too few labelled texts for the bag."""
+    vocabulary: Vocabulary, labelled_counts: sparse.csr_array, with_vectors: np.ndarray
+) -> tuple[Vocabulary, sparse.csr_array, np.ndarray]:
+    """Forgets the n-grams that have no vector, and too few labelled texts for the bag.
+
+    It returns the new columns of those `with_vectors` too.
+    """
     is_used = document_frequencies(labelled_counts) >= ngrams.MIN_DOCUMENTS
-    is_used[: len(vocabulary.words)] = is_used[training.columns] = True
+    is_used[: len(vocabulary.words)] = is_used[with_vectors] = True
     if is_used.all():
-        return vocabulary, labelled_counts, training
+        return vocabulary, labelled_counts, with_vectors
     vocabulary, new = prune_vocabulary(vocabulary, np.flatnonzero(is_used))
-    training = training._replace(columns=new[training.columns].astype(np.int32))
-    return vocabulary, take_columns(labelled_counts, np.flatnonzero(new >= 0)), training
+    counts = take_columns(labelled_counts, np.flatnonzero(new >= 0))
+    return vocabulary, counts, new[with_vectors].astype(np.int32)
 
 
 def _embed(

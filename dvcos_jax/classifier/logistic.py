@@ -9,6 +9,7 @@ texts. scikit-learn has deprecated its dual solver, and has no such lanes.
 import warnings
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numba
@@ -28,7 +29,8 @@ from dvcos_jax.classifier.targets import Targets, class_blocks, log_odds
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.runtime import jit
 from dvcos_jax.runtime.jit import LANES, compiled
-from dvcos_jax.runtime.resources import thread_map
+from dvcos_jax.runtime.resources import thread_map, thread_stream
+from dvcos_jax.text.counts import row_blocks, stack_rows
 
 # The largest error that is left in any dual. It grows with the root of the number of texts, since
 # each then counts for less.
@@ -72,13 +74,14 @@ def fit_regressions(
     classes = targets.label_matrix.shape[1]
     readable = [kind for kind in FEATURES if getattr(inputs, kind.reads) is not None]
     fitted = [found for kind in readable if (found := kind.fit(inputs, targets, options))]
-    matrices, terms = zip(*(_design_matrix(*own, inputs, classes) for own in fitted), strict=True)
-
-    groups = [[term] for term in terms]  # what each regression reads
-    incidence = np.eye(len(terms), dtype=float32)
     if options.joined:
-        matrices = (sparse.hstack(list(map(_as_sparse, matrices)), format="csr"),)
-        groups, incidence = [list(terms)], np.ones((len(terms), 1), float32)
+        matrix, terms = _joined_matrix(fitted, inputs, classes)
+        matrices, groups = [matrix], [terms]  # A group is what one regression reads.
+    else:
+        designs = [_design_matrix(*own, inputs, classes) for own in fitted]
+        matrices, terms = map(list, zip(*designs, strict=True))
+        groups = [[term] for term in terms]
+    incidence = np.eye(len(groups), dtype=float32).repeat(list(map(len, groups)), axis=0)
     biases = np.zeros((classes, len(groups)), float32)
     by_class, text_weights = targets.label_matrix.tocsc(), targets.text_weights()
     # One score may decide the label weights, by whose hash a checkpoint of format 1 is found.
@@ -128,6 +131,22 @@ def _design_matrix(
         rows = sparse.csr_array(rows.shape, dtype=rows.dtype)
     matrix = rows if spec.basis is None else rows @ spec.basis
     return matrix, _Term(spec, matrix.shape[1], np.zeros((rows.shape[1], classes), float32))
+
+
+def _joined_matrix(
+    fitted: list[tuple[Features, RegressionSpec]], inputs: Inputs, classes: int
+) -> tuple[Rows, list[_Term]]:
+    """Puts the kinds' design matrices side by side, a block of texts at a time."""
+
+    def join(rows: np.ndarray) -> tuple[sparse.csr_array, list[_Term]]:
+        texts = inputs.take(rows)
+        parts, terms = zip(*(_design_matrix(*own, texts, classes) for own in fitted), strict=True)
+        return sparse.hstack(list(map(_as_sparse, parts)), format="csr"), list(terms)
+
+    blocks = row_blocks(inputs.counts, np.arange(inputs.counts.shape[0]))
+    first, terms = next(joined := thread_stream(join, blocks))
+    parts = chain([first], (part for part, _ in joined))
+    return stack_rows(parts, first.shape[1], 2 * first.nnz * len(blocks)), terms
 
 
 def _as_sparse(rows: Rows) -> sparse.csr_array:

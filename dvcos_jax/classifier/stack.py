@@ -34,7 +34,7 @@ _LEAST_WEIGHT = 0.05  # of the prior one; a few unlucky texts must not silence e
 _LEAST_DAMPING = 0.1
 _MOST_CLASSES_TO_MIX = 64
 _LARGEST_LOGIT = 50.0
-_MOST_SIDE_BY_SIDE = 1 << 26  # counts, times blocks of classes
+_MOST_SIDE_BY_SIDE = 1 << 25  # counts, times the blocks of classes and a few for the features
 _MANY_TAGS, _RANKS_KEPT_WHOLE = 64, 128  # see `_thin_out`
 
 
@@ -182,7 +182,7 @@ def fit_linear_model(
             partial(fit_regressions, inputs, targets, options, bar.update),
         ]
         # Parts of a fit use one core. Side by side they fill the rest, at a cost in memory.
-        is_small = inputs.counts.nnz * len(class_blocks(classes)) <= _MOST_SIDE_BY_SIDE
+        is_small = inputs.counts.nnz * (len(class_blocks(classes)) + 3) <= _MOST_SIDE_BY_SIDE
         *by_fold, regressions = (thread_map if is_small else map)(operator.call, fits)
 
     used, prior_weights = _choose_regressions(regressions)

@@ -238,9 +238,9 @@ def fit_spelling(
     if settings.features == "vectors":
         return Spelling(frequencies)
     speller = Speller.fit(vocabulary, frequencies)
-    counts = take_columns(counts, np.arange(len(words)))
-    if np.diff(counts.indptr)[labelled].sum() > _MOST_WORDS_TO_SPELL:
+    if document_frequencies(counts, labelled)[: len(words)].sum() > _MOST_WORDS_TO_SPELL:
         return Spelling(frequencies, speller)
+    counts = take_columns(counts, np.arange(len(words)))
     held = np.flatnonzero(document_frequencies(counts))
     if len(held) < len(words):  # Reused vectors bring other words.
         words, counts = [words[word] for word in held.tolist()], take_columns(counts, held)

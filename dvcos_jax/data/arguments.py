@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
+from dvcos_jax.data import tables
 from dvcos_jax.data.columns import Column
 from dvcos_jax.data.labels import LabelRules
 from dvcos_jax.data.numeric import parse_numbers
@@ -90,6 +91,8 @@ def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], list[
         raise DvcosError(
             f"There are {texts:,} texts and {len(rows):,} labels. Give one label a text."
         )
+    if set(map(type, rows)) <= {str, int}:  # the usual labels, which need no further checks
+        return "single", [[row] for row in rows], []
     several = [isinstance(row, list | tuple | Set | np.ndarray) for row in rows]
     lists: list[list[Any] | None] = []
     for number, (row, is_list) in enumerate(zip(rows, several, strict=True)):
@@ -253,7 +256,8 @@ def _check_texts(rows: Iterable[Any], name: str) -> Iterator[str]:
     """Yields each row as one text, and refuses rows that differ in their number of columns."""
     widths = {}
     for number, row in enumerate(rows):
-        yield _join_columns(row, f"{name}[{number}]")
+        is_plain = type(row) is str and len(row) <= tables.MAX_CHARACTERS
+        yield row if is_plain else _join_columns(row, f"{name}[{number}]")
         widths[1 if isinstance(row, str) else len(row)] = row
         if len(widths) > 1:
             first, other = widths.values()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
+from dvcos_jax.data import tables
 from dvcos_jax.data.columns import Column, Layout, PairLayout, WordLayout
 from dvcos_jax.data.labels import LabelRules, is_placeholder
 from dvcos_jax.data.numeric import Numbers, parse_numbers
@@ -66,8 +67,12 @@ def text_reader(table: Table, layout: Layout) -> Callable[[Row], Any]:
     For a `PairLayout` it gives the two texts as a tuple.
     """
     indices = text_indices(table, layout)
+    is_one_cell = len(indices) == 1 and not isinstance(layout, WordLayout)
 
     def text(row: Row) -> Any:
+        cell = row.cell(indices[0])
+        if is_one_cell and type(cell) is str and len(cell) <= tables.MAX_CHARACTERS:
+            return cell.strip()
         if all(row.cell(index) is ABSENT for index in indices):
             raise DvcosError(
                 f"{row.where}: the record has no {table.header[indices[0]]!r}. Add it, as null if "
@@ -206,11 +211,17 @@ def _from_one_column(
     labels: list[Tags] = []
     empty_cells = []
     spelled_out = False  # whether some cell says "no tag" outright, as [] does
+    plain: dict[str, Tags] = {}  # the cells that are one label, which most files repeat often
     for number, (row, value) in enumerate(zip(rows, values, strict=True)):
+        if isinstance(value, str) and value in plain:
+            labels.append(plain[value])
+            continue
         if separator and isinstance(value, str):
             value = split_tags(value, separator, all_bracketed)
         labels.append(_tags_in(value, row.where, column, rules))
-        if value == []:
+        if isinstance(value, str) and labels[-1]:
+            plain[value] = labels[-1]
+        elif value == []:
             spelled_out = True
         elif labels[-1] == ():
             empty_cells.append(number)
@@ -297,10 +308,12 @@ def _as_flag(value: Any) -> str:
 
 def _as_lists(values: list[Any], where: str) -> list[Any]:
     """Reads the lists that pandas writes into cells, and turns rows of 0 and 1 into tags."""
-    filled = [n for n, value in enumerate(values) if not is_placeholder(as_text(value).strip())]
-    lists = {number: parse_list(values[number]) for number in filled}
-    if None in lists.values():
-        return values
+    lists = {}
+    for number, value in enumerate(values):
+        if not is_placeholder(as_text(value).strip()):
+            lists[number] = parse_list(value)
+            if lists[number] is None:
+                return values
     if _are_indicators(list(lists.values())):
         message = f"{where}: the labels are rows of 0 and 1; a tag is a 1's place, from 0."
         warnings.warn(message, DvcosWarning, stacklevel=2)

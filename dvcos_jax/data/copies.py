@@ -52,8 +52,16 @@ class Hashes(NamedTuple):
     signatures: np.ndarray
 
     @classmethod
-    def of(cls, examples: Sequence[Example], labels: Sequence[Any] | None = None) -> "Hashes":
-        """Hashes the examples. Their `labels` may settle which are copies; see below."""
+    def of(
+        cls,
+        examples: Sequence[Example],
+        labels: Sequence[Any] | None = None,
+        unlabelled: int = 0,
+    ) -> "Hashes":
+        """Hashes the examples. Their `labels` may settle which are copies; see below.
+
+        The last so many may be `unlabelled` texts. Only those that have a copy get a print.
+        """
         from dvcos_jax.data.minhash import hash_texts  # This imports numba.
 
         keys, prints = np.zeros((2, len(examples)), np.uint64)
@@ -67,11 +75,16 @@ class Hashes(NamedTuple):
             plain = Strings.of(map(_normalize, texts))
             own_keys, own_signatures = hash_texts(plain.data, plain.offsets, SLOTS)
             np.add.at(keys, rows, own_keys)
-            np.add.at(prints, rows, fingerprints(texts))
+            printed = rows[rows < len(examples) - unlabelled]
+            np.add.at(prints, printed, fingerprints(texts[: len(printed)]))
             alone = np.bincount(rows - start)[rows - start] == 1
             signatures[rows[alone]] = own_signatures[alone]
 
         thread_map(fill, range(0, len(examples), _TEXTS_AT_ONCE))
+        if unlabelled:
+            _, text, copies = np.unique(keys, return_inverse=True, return_counts=True)
+            copied = len(examples) - unlabelled + np.flatnonzero(copies[text[-unlabelled:]] > 1)
+            prints[copied] = fingerprints(examples[row] for row in copied.tolist())
         hashes = cls(keys, prints, signatures)
         return hashes if labels is None else hashes.refine_by_labels(labels)
 

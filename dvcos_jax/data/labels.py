@@ -30,6 +30,7 @@ _CODE = re.compile(r"-(1|100|9+)")
 _DECIMAL_COMMA = re.compile(r"[^,\d]*(\d+),(\d+)[^,\d]*")  # as in 0,5 or 1,5 %
 _AMOUNT = re.compile(r"[-+]?[$€£¥]?\s?(\d[\d,.]*)\s?[%€]?")
 _MANY_CLASSES = 10
+_SEVERAL = list | tuple  # the kinds of row that hold several labels
 _TYPED_VALUE = re.compile(r"true|false|-?\d+\.0", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9]{1,15}(\.[0-9]+)?")
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
@@ -99,7 +100,7 @@ class LabelRules:
             unmarked = Counter({x: n for x, n in counts.items() if meant[x] is not None})
             meant |= _merge_spellings(unmarked, source, by_word)
         rows = _relabel(rows, meant, by_word)
-        if not (self.exact_labels or any(isinstance(row, list | tuple) for row in rows)):
+        if not (self.exact_labels or any(isinstance(row, _SEVERAL) for row in rows)):
             sizes = Counter(all_labels(rows))
             _refuse_joined_tags(sorted(x for x in sizes if isinstance(x, str)), source)
             _refuse_amounts(sizes, source)
@@ -127,8 +128,11 @@ class LabelRules:
 
 def all_labels(rows: Iterable[Any]) -> Iterator[Any]:
     """Yields every label of every row."""
-    labels = chain.from_iterable(row if isinstance(row, list | tuple) else (row,) for row in rows)
-    return (label for label in labels if label is not None)
+    for row in rows:
+        if isinstance(row, _SEVERAL):
+            yield from (label for label in row if label is not None)
+        elif row is not None:
+            yield row
 
 
 def distinct_labels(rows: Iterable[Any]) -> list[Any]:
@@ -136,16 +140,19 @@ def distinct_labels(rows: Iterable[Any]) -> list[Any]:
     return list(dict.fromkeys(all_labels(rows)))
 
 
-def label_matrix(rows: Sequence[Iterable[Any]], classes: Sequence[Any]) -> "sparse.csr_array":
+def label_matrix(rows: Sequence[Collection[Any]], classes: Sequence[Any]) -> "sparse.csr_array":
     """Returns a matrix `[rows, classes]`, with a 1 for each of a row's labels."""
     from scipy import sparse  # A prediction reads its file without it.
 
     column_of = {label: column for column, label in enumerate(classes)}
-    columns = [sorted({column_of[label] for label in row}) for row in rows]
-    indices = np.fromiter(chain.from_iterable(columns), np.int32)
-    offsets = np.cumsum([0, *map(len, columns)])
+    indices = np.fromiter(map(column_of.__getitem__, chain.from_iterable(rows)), np.int32)
+    # Wider offsets would make SciPy widen the indices of all that this matrix multiplies.
+    offsets = np.cumsum([0, *map(len, rows)], dtype=np.int32)
     ones = np.ones(len(indices), np.float32)
-    return sparse.csr_array((ones, indices, offsets), shape=(len(rows), len(classes)))
+    matrix = sparse.csr_array((ones, indices, offsets), shape=(len(rows), len(classes)))
+    matrix.sum_duplicates()
+    matrix.data[:] = 1
+    return matrix
 
 
 def label_matcher(classes: Sequence[Any], exact: bool = False) -> Callable[[Any], Any]:
@@ -244,7 +251,7 @@ def ambiguous_label(where: str, label: str, kind: str) -> DvcosError:
 
 def _relabel(rows: Sequence[Any], meant: Mapping[Any, Any], by_word: bool) -> list[Any]:
     def replace(row: Any) -> Any:
-        if not isinstance(row, list | tuple):
+        if not isinstance(row, _SEVERAL):
             return None if row is None else meant[row]
         labels = [None if label is None else meant[label] for label in row]
         present = [label for label in labels if label is not None]

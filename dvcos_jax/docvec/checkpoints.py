@@ -27,7 +27,7 @@ from dvcos_jax.runtime import checkpoints, process
 from dvcos_jax.runtime.checkpoints import Checkpointer, Checkpointing, Identity
 from dvcos_jax.text.tokenizer import Folding
 
-_NOTES = ("stage", "automatic")  # are recorded with an identity, but are no part of it
+_NOTES = ("stage", "automatic", "selection")  # are recorded with an identity, but are no part of it
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def open_solver_run(
     name, chosen = process.broadcast(found)
     settings = replace(settings, **chosen)
     notes = {"stage": checkpointing.stage, "automatic": sorted(automatic)}
-    identity = _identify(training, settings) | notes
+    identity = _identify(training, settings) | notes | {"selection": training.selection}
     with checkpoints.open_run(checkpointing, name, identity, ignore=_NOTES) as checkpointer:
         yield checkpointer, settings
 
@@ -62,6 +62,13 @@ def choose_folding(checkpointing: Checkpointing) -> Folding:
     runs = _unfinished_runs(checkpointing).values() if process.is_first() else ()
     begun = [run["tokens"] if run else Folding.LOWER_CASE for run in runs]
     return Folding(process.broadcast(int(min(begun, default=max(Folding)))))
+
+
+def earlier_selections(checkpointing: Checkpointing) -> dict[str, str]:
+    """Returns the n-grams that each unfinished run selected; see `training_set._select`."""
+    runs = _unfinished_runs(checkpointing).values() if process.is_first() else ()
+    pairs = (pair for run in runs for pair in run.get("selection", {}).items())
+    return dict(process.broadcast(dict(pairs)))
 
 
 def _identify(training: TrainingSet, settings: SolverSettings) -> dict[str, Any]:
@@ -120,7 +127,7 @@ def _unfinished_runs(checkpointing: Checkpointing) -> dict[Path, Identity]:
         return {}
     steps = (as_path(checkpointing.folder) / UNFINISHED).glob(f"{VECTORS}*/step-*")
     runs = {run: checkpoints.read_identity(run) for run in sorted({s.parent for s in steps})}
-    needed = {"tokens", *_NOTES}
+    needed = {"tokens", "stage", "automatic"}
     return {run: found if found.keys() >= needed else {} for run, found in runs.items()}
 
 

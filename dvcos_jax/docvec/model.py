@@ -242,7 +242,9 @@ class Documents:
     def of(
         cls, ids: Sequence[Any], vectors: np.ndarray, texts: Sequence[str] | None
     ) -> "Documents":
-        numbered = all(isinstance(i, Integral) and not isinstance(i, bool) for i in ids)
+        numbered = all(
+            issubclass(kind, Integral) and kind is not bool for kind in set(map(type, ids))
+        )
         kept = None if texts is None else Strings.of(texts)
         return cls(Strings.of(map(str, ids)), numbered, vectors, kept)
 

@@ -57,6 +57,7 @@ def train_vectors(
         how = solver.describe(run, backend)
         say(f"Vectors: {texts:,} distinct texts, {ngrams:,} n-grams, {how}", verbose)
         trained, losses = _run_epochs(training, run, backend, checkpointer, callback, verbose)
+    return_freed_memory()
 
     embedding = Embedding(
         columns=training.columns,

@@ -2,7 +2,8 @@
 
 import warnings
 import zlib
-from collections.abc import Sequence
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
 from itertools import starmap
 from typing import NamedTuple
 
@@ -37,6 +38,16 @@ class TrainingSet(NamedTuple):
     folding: Folding
     counts_checksum: int  # before the weights
     labels_checksum: int | None = None  # of what the weights were worked out from
+    selection: Mapping[str, str] = {}  # see `_select`
+
+
+class Weighting(NamedTuple):
+    """A weight for each n-gram of the vocabulary, and how `most` of them are selected by it."""
+
+    weights: np.ndarray
+    labels_checksum: int
+    most: int | None = None
+    earlier_selections: Mapping[str, str] = {}  # those of the unfinished runs
 
 
 def count_corpus(
@@ -93,23 +104,19 @@ def build_training_set(
     order: Order,
     folding: Folding,
     settings: VectorSettings,
-    weights: np.ndarray | None = None,
-    most: int | None = None,
+    weighting: Weighting | None = None,
 ) -> TrainingSet:
-    """Keeps the n-grams that get a vector, the commonest first, each with its weight.
-
-    Of more than the `most`, it keeps those whose squared weights, over all the texts, are largest.
-    """
+    """Keeps the n-grams that get a vector, the commonest first, each with its weight."""
     texts = counts.shape[0]
     threshold = vector_threshold(texts, settings)
     frequencies = document_frequencies(counts)
     columns = np.flatnonzero(frequencies >= threshold)
     if not len(columns):
         raise _nothing_above(threshold, texts)
-    weights = np.ones(len(frequencies), np.float32) if weights is None else weights
-    if most is not None and len(columns) > most:
-        totals = frequencies[columns] * weights[columns] ** 2
-        columns = np.sort(columns[np.argsort(-totals, kind="stable")[:most]])
+    weights, selection = np.ones(len(frequencies), np.float32), {}
+    if weighting is not None:
+        weights = weighting.weights
+        columns, selection = _select(columns, frequencies, weighting)
     columns = columns[np.argsort(-frequencies[columns], kind="stable")].astype(np.int32)
     kept_weights = weights[columns]
 
@@ -128,7 +135,32 @@ def build_training_set(
     parts = starmap(add_to_sums, thread_stream(take_weighted, blocks))
     matrix = stack_rows(parts, len(columns), room)
     checksum = zlib.crc32(repr(sums).encode())
-    return TrainingSet(matrix, columns, kept_weights, order.places, folding, checksum)
+    of_labels = None if weighting is None else weighting.labels_checksum
+    return TrainingSet(
+        matrix, columns, kept_weights, order.places, folding, checksum, of_labels, selection
+    )
+
+
+def _select(
+    columns: np.ndarray, frequencies: np.ndarray, weighting: Weighting
+) -> tuple[np.ndarray, dict[str, str]]:
+    """Keeps the `most` columns whose squared weights, over all the texts, are largest.
+
+    The weights round differently on another kind of CPU, so a run records its selection: a bit for
+    each column, under a name for all that it follows from. A resumed run takes that one again.
+    """
+    weights, labels_checksum, most, earlier = weighting
+    if most is None or len(columns) <= most:
+        return columns, {}
+    name = f"{most} of {len(columns)}, {zlib.crc32(frequencies.data, labels_checksum):08x}"
+    if (bits := earlier.get(name)) is None:
+        totals = frequencies[columns] * weights[columns] ** 2
+        least = np.partition(totals, -most)[-most]
+        is_kept = totals > least
+        is_kept[np.flatnonzero(totals == least)[: most - is_kept.sum()]] = True
+        bits = b64encode(np.packbits(is_kept).data).decode()
+    marks = np.unpackbits(np.frombuffer(b64decode(bits), np.uint8), count=len(columns))
+    return columns[marks > 0], {name: bits}
 
 
 def vector_threshold(texts: int, settings: VectorSettings) -> int:

@@ -29,7 +29,7 @@ _FAST, _FUSED = ("fast",), ("contract",)
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compiles on first call, keeps the machine code on disk, and runs free of Python's lock."""
-    options = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+    options = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written

@@ -8,21 +8,34 @@ from scipy import sparse
 from dvcos_jax.runtime.jit import compiled
 from dvcos_jax.runtime.resources import thread_stream
 
-_CHUNK = 1 << 19  # non-zeros that one thread takes at a time
+_CHUNK = 1 << 20  # non-zeros that one thread takes at a time
 _MOST_IN_32_BITS = 2**31 - 1
 
 
-def document_frequencies(counts: sparse.csr_array) -> np.ndarray:
-    """Counts the rows that hold each column."""
-    frequencies = np.zeros(counts.shape[1], np.int32)
-    _tally(np.asarray(counts.indices, np.int32), frequencies)
-    return frequencies.astype(np.int64)
+def document_frequencies(counts: sparse.csr_array, rows: np.ndarray | None = None) -> np.ndarray:
+    """Counts the rows that hold each column, among all of them or among some."""
+    rows = np.arange(counts.shape[0]) if rows is None else rows
+    return sum_holders(counts, rows, np.ones(len(rows), np.int32)).astype(np.int64)
+
+
+def sum_holders(counts: sparse.csr_array, rows: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """Adds up, for each column, the `amounts` of those of the `rows` that hold it."""
+    totals = np.zeros(counts.shape[1], amounts.dtype)
+    _tally(counts.indptr, counts.indices, np.asarray(rows, np.int64), amounts, totals)
+    return totals
 
 
 @compiled
-def _tally(columns: np.ndarray, totals: np.ndarray) -> None:
-    for j in range(len(columns)):
-        totals[np.uint32(columns[j])] += 1
+def _tally(
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    amounts: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    for i in range(len(rows)):
+        for j in range(np.uint64(offsets[rows[i]]), np.uint64(offsets[rows[i] + 1])):
+            totals[np.uint32(columns[j])] += amounts[i]
 
 
 def count_texts(ids: np.ndarray, offsets: np.ndarray, texts: np.ndarray, words: int) -> np.ndarray:
@@ -31,6 +44,7 @@ def count_texts(ids: np.ndarray, offsets: np.ndarray, texts: np.ndarray, words: 
     Row `i` is `ids[offsets[i]:offsets[i + 1]]`, and `texts` has one number for a text's copies.
     """
     totals = np.zeros(words, np.int64)
+    offsets, texts = np.asarray(offsets, np.int64), np.asarray(texts, np.int64)  # for one kernel
     _add_texts(ids, offsets, np.argsort(texts), texts, totals, np.full(words, -1))
     return totals
 
@@ -51,13 +65,6 @@ def _add_texts(
                 last_text[word] = texts[row]
 
 
-def binarize(counts: sparse.csr_array) -> sparse.csr_array:
-    """Returns the matrix with ones in place of the counts."""
-    return sparse.csr_array(
-        (np.ones_like(counts.data), counts.indices, counts.indptr), shape=counts.shape
-    )
-
-
 def row_norms(rows: sparse.csr_array) -> np.ndarray:
     return np.sqrt(rows.power(2).sum(axis=1))
 
@@ -68,12 +75,14 @@ def divide_rows(rows: sparse.csr_array, divisors: np.ndarray) -> None:
 
 
 def stack_rows(parts: Iterable[sparse.csr_array], width: int, room: int) -> sparse.csr_array:
-    """Stacks parts that have at most `room` non-zeros in all. Unused room takes no memory."""
+    """Stacks parts, best if their non-zeros fit in the `room`. Unused room takes no memory."""
     data = np.empty(room, np.float32)
     columns = np.empty(room, np.int32)
     offsets = [np.zeros(1, np.int64)]
     size = 0
     for part in parts:
+        if size + part.nnz > len(data):
+            data, columns = (np.resize(full, 2 * (size + part.nnz)) for full in (data, columns))
         data[size : size + part.nnz] = part.data
         columns[size : size + part.nnz] = part.indices
         offsets.append(size + part.indptr[1:].astype(np.int64))
@@ -88,6 +97,13 @@ def take_columns(counts: sparse.csr_array, columns: np.ndarray) -> sparse.csr_ar
     """Returns `counts[:, columns]` for distinct columns, on every core."""
     take, blocks, room = plan_taking(counts, columns, np.arange(counts.shape[0]))
     return stack_rows(thread_stream(take, blocks), len(columns), room)
+
+
+def row_blocks(counts: sparse.csr_array, rows: np.ndarray) -> list[np.ndarray]:
+    """Splits the rows into blocks, each for one thread, whose copies need no fresh memory."""
+    totals = np.cumsum(np.diff(counts.indptr)[rows], dtype=np.int64)
+    cuts = np.unique(totals.searchsorted(range(_CHUNK, int(totals.max(initial=0)), _CHUNK)))
+    return np.split(rows, cuts[cuts > 0])
 
 
 def plan_taking(
@@ -107,9 +123,7 @@ def plan_taking(
         return sparse.csr_array((data, places, ends), shape=(len(block), len(columns)))
 
     rows = np.asarray(rows, np.int64)
-    totals = np.cumsum(lengths[rows])
-    room = int(totals.max(initial=0))
-    return take, np.split(rows, totals.searchsorted(range(_CHUNK, room, _CHUNK))), room
+    return take, row_blocks(counts, rows), int(lengths[rows].sum())
 
 
 @compiled

@@ -75,7 +75,8 @@ def fold(text: str, folding: Folding) -> str:
     else:
         text = _plain_forms(text)
     for tag in _LINE_BREAKS:
-        text = text.replace(tag, " ")
+        if "<" in text:  # One character is far quicker to search for.
+            text = text.replace(tag, " ")
     return text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
 
 

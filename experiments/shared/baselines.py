@@ -12,7 +12,6 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.svm import LinearSVC
 
 from dvcos_jax.data.tables import Labelled
-from dvcos_jax.text.counts import binarize
 from dvcos_jax.text.vocabulary import build_vocabulary
 
 _TOKENS = {"words": r"(?u)\b\w\w+\b", "words and marks": r"(?u)\w+(?:'\w+)*|[^\w\s]"}
@@ -73,7 +72,7 @@ def nb_weighted_bags(train: Labelled, texts: Sequence[str]) -> tuple[Any, Any]:
     A bag marks which 1- to 3-grams a text holds, each times its Naive Bayes log-count ratio.
     """
     vocabulary, counts = build_vocabulary(train.texts, order=3, min_documents=2)
-    known, new = binarize(counts), binarize(vocabulary.count(texts))
+    known, new = counts.sign(), vocabulary.count(texts).sign()
     labels = np.array(train.labels)
     q, p = (1 + known[labels == label].sum(axis=0) for label in np.unique(labels))
     ratio = (np.log(p / p.sum()) - np.log(q / q.sum()))[None, :]

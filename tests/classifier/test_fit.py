@@ -4,7 +4,7 @@ from scipy import sparse
 
 from dvcos_jax import DocClassifier, load
 from dvcos_jax.classifier.features.base import FeatureOptions
-from dvcos_jax.classifier.fit import label_weights, unlabelled_rows
+from dvcos_jax.classifier.label_weights import label_weights, unlabelled_rows
 from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.common import model_folder
 from dvcos_jax.data.copies import fingerprints, order_of
@@ -77,7 +77,7 @@ def test_the_labels_of_a_corpus_are_not_read_by_the_rules_again(topics):
 @pytest.fixture
 def fit_with_many_labels(topics, monkeypatch):
     """Fits 120 texts by the rules for 10,000."""
-    monkeypatch.setattr("dvcos_jax.classifier.fit.MANY_LABELS", 100)
+    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", 100)
     monkeypatch.setattr("dvcos_jax.classifier.fit._COMPACT_NGRAMS", 300)
     monkeypatch.setattr("dvcos_jax.classifier.fit._MANY_NUMBERS", 1000)
     train = topics(120)

@@ -22,10 +22,10 @@ from dvcos_jax.predictor.features import LEAST_SQUARED_NORM
 from dvcos_jax.runtime.resources import cores, thread_map
 from dvcos_jax.text.characters import CharacterNgrams
 from dvcos_jax.text.counts import (
-    binarize,
     divide_rows,
     document_frequencies,
     row_norms,
+    sum_holders,
     take_columns,
 )
 from dvcos_jax.text.vocabulary import Vocabulary
@@ -33,6 +33,7 @@ from dvcos_jax.text.words import split_word
 
 MOST_WEIGHTS = 1 << 26  # of one kind, over all classes; beyond it, the rarest n-grams stay out
 MIN_DOCUMENTS = 2  # that hold an n-gram of the bag
+_ALL = slice(None)
 _IDF_STEP = 0.05  # see `quantize`
 _SUBWORD_LENGTHS = (3, 4, 5)
 _OWN_SHARE = 0.3  # of a word's squared norm, where it has subwords in common with other words
@@ -85,8 +86,8 @@ class BagFeatures(VocabularyFeatures):
         texts, classes = targets.label_matrix.shape
         frequencies = inputs.frequencies * options.use_bag
         columns = _commonest(frequencies, frequencies >= MIN_DOCUMENTS, MOST_WEIGHTS // classes)
-        counts = take_columns(inputs.counts, columns)
-        ratios = NaiveBayesRatios(counts, targets, a=2.0 if options.joined else 1.0)
+        a = 2.0 if options.joined else 1.0
+        ratios = NaiveBayesRatios(inputs.counts, targets, a, columns=columns)
         summed_squares = sum(ratios.map_blocks(lambda block: np.einsum("ij,ij->i", block, block)))
         squares = np.asarray(summed_squares / classes, np.float32)
         spec = RegressionSpec(C=10.0, prior_weight=0.5, factors=ratios.of)
@@ -99,8 +100,10 @@ class BagFeatures(VocabularyFeatures):
         return cls(columns, np.zeros_like(squares)), spec
 
     def transform(self, inputs: Inputs) -> sparse.csr_array:
-        bags = binarize(take_columns(inputs.counts, self.columns))
-        divide_rows(bags, np.sqrt(bags @ self.ratio_squares + LEAST_SQUARED_NORM))
+        bags = take_columns(inputs.counts, self.columns)
+        bags.data[:] = 1
+        if self.ratio_squares.any():
+            divide_rows(bags, np.sqrt(bags @ self.ratio_squares + LEAST_SQUARED_NORM))
         return bags
 
     def shrink(self, kept: np.ndarray, new_columns: np.ndarray, step: float) -> Self:
@@ -257,32 +260,43 @@ class NaiveBayesRatios:
     n-grams are absent from most classes, where a ratio depends only on how many texts hold them.
     """
 
-    def __init__(self, counts: sparse.csr_array, targets: Targets, a: float) -> None:
-        presence = binarize(counts)
-        if targets.weights is not None:
-            presence.data *= np.repeat(targets.weights, np.diff(presence.indptr))
-        everywhere = (presence.T @ np.ones(counts.shape[0], np.float32)).astype(np.float32)
+    def __init__(
+        self,
+        counts: sparse.csr_array,
+        targets: Targets,
+        a: float,
+        rows: np.ndarray | None = None,
+        columns: np.ndarray | slice = _ALL,
+    ) -> None:
+        """Measures `counts[rows][:, columns]`, without a copy. The `targets` are those rows'."""
+        rows = np.arange(counts.shape[0]) if rows is None else rows
+        text_weights = targets.text_weights().astype(np.float32)
+        everywhere = sum_holders(counts, rows, text_weights)[columns]
         levels = np.unique(everywhere)
         self._level_of = levels.searchsorted(everywhere)
         total = everywhere.sum(dtype=np.float64)
-        labels = targets.label_matrix.tocsc()
+        labels = targets.label_matrix.astype(np.float32).tocsc()
 
         def ratios(p: np.ndarray | int, holders: np.ndarray, share: np.ndarray) -> np.ndarray:
             return np.log((p / share + a) / ((holders - p) / (1 - share) + a))
 
-        def measure(block: slice) -> _RatioBlock:
-            members = labels[:, block].T
-            # For one class, a dense product is several times as fast.
-            p = sparse.csr_array(
-                (members.toarray() if members.shape[0] == 1 else members) @ presence
-            )
-            sizes = np.diff(p.indptr)
-            inside = [own.sum(dtype=np.float64) for own in np.split(p.data, p.indptr[1:-1])]
-            share = np.asarray((np.array(inside) + 1) / (total + 2), np.float32)
+        def measure_class(label: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            """Returns the class's share, the n-grams that it has, and their ratios."""
+            own = slice(*labels.indptr[label : label + 2])
+            members = labels.indices[own]
+            amounts = text_weights[members] * labels.data[own]
+            p = sum_holders(counts, rows[members], amounts)[columns]
+            p = p[held := np.flatnonzero(p > 0)]
+            share = np.array([(p.sum(dtype=np.float64) + 1) / (total + 2)], np.float32)
             share = np.minimum(share, np.float32(1 - 1e-6))
-            places = p.indices * np.int64(len(share)) + np.repeat(np.arange(len(share)), sizes)
-            present = ratios(p.data, everywhere[p.indices], np.repeat(share, sizes))
-            return _RatioBlock(ratios(0, levels[:, None], share), places, present)
+            return share, held, ratios(p, everywhere[held], share)
+
+        def measure(block: slice) -> _RatioBlock:
+            found = map(measure_class, range(labels.shape[1])[block])
+            shares, held, present = zip(*found, strict=True)
+            places = np.concatenate([own * len(held) + lane for lane, own in enumerate(held)])
+            absent = ratios(0, levels[:, None], np.concatenate(shares))
+            return _RatioBlock(absent, places, np.concatenate(present))
 
         self._blocks = class_blocks(labels.shape[1])
         self._parts = thread_map(measure, self._blocks)
@@ -309,9 +323,11 @@ class _RatioBlock(NamedTuple):
     present: np.ndarray  # their ratios
 
 
-def largest_ratios(counts: sparse.csr_array, targets: Targets, a: float) -> np.ndarray:
+def largest_ratios(
+    counts: sparse.csr_array, targets: Targets, a: float, rows: np.ndarray | None = None
+) -> np.ndarray:
     """Returns each n-gram's largest `|r|` over the classes."""
-    ratios = NaiveBayesRatios(counts, targets, a)
+    ratios = NaiveBayesRatios(counts, targets, a, rows)
     largest = np.zeros(counts.shape[1], np.float32)
     # NumPy is slow to reduce rows that are so short.
     for in_block in ratios.map_blocks(lambda block: reduce(np.maximum, np.abs(block).T)):

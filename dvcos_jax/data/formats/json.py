@@ -6,7 +6,7 @@ People write a list for each class, as in `{"pos": [...], "neg": [...]}`.
 
 import json
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
@@ -28,7 +28,8 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
     """
     header: list[str] = []
     if not file.live:  # a first pass finds every key
-        deque(_rows(file, lines, header, layout), maxlen=0)
+        records = (record for _, record in _records(file, lines, layout))
+        header = list(dict.fromkeys(chain.from_iterable(records)))
         lines = file.lines(layout.encoding)
     rows = _rows(file, lines, header, layout)
     if (first := next(rows, None)) is None:
@@ -39,10 +40,6 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
 def _rows(file: File, lines: Iterator[str], header: list[str], layout: Layout) -> Iterator[Row]:
     """Yields each record as a row, and adds the keys that are new to `header` in place."""
     for where, record in _records(file, lines, layout):
-        if not isinstance(record, dict):
-            raise DvcosError(
-                f'{where} is not a JSON object. Write each record as {{"text": "..."}}.'
-            )
         if list(record) == header:
             yield Row(where, list(record.values()))
         else:
@@ -64,10 +61,19 @@ def _records(file: File, lines: Iterator[str], layout: Layout) -> Iterator[tuple
             if table is not None:
                 held = [(first[0], table)]
     for line, value in chain(held, values):
-        if isinstance(value, list):
-            yield from ((f"{file.name}, record {i}", record) for i, record in enumerate(value, 1))
-        else:
+        if isinstance(value, dict):
             yield f"{file.name}, line {line}", value
+            continue
+        if not isinstance(value, list):
+            raise _not_an_object(f"{file.name}, line {line}")
+        for number, record in enumerate(value, 1):
+            if not isinstance(record, dict):
+                raise _not_an_object(f"{file.name}, record {number}")
+            yield f"{file.name}, record {number}", record
+
+
+def _not_an_object(where: str) -> DvcosError:
+    return DvcosError(f'{where} is not a JSON object. Write each record as {{"text": "..."}}.')
 
 
 def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
@@ -84,11 +90,8 @@ def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
 
 def _parse(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
     """Yields the values that follow one another in `text`, which starts at `line`."""
-    first_line = line
-    start = end = 0
-    while following := _FILLED.search(text, end):
-        line += text.count("\n", start, following.start())
-        start = following.start()
+    first_line, start = line, len(text) - len(text.lstrip())
+    while True:
         try:
             value, end = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
@@ -99,6 +102,10 @@ def _parse(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
                 f"not JSON, name its `format`."
             ) from error
         yield line, value
+        if end == len(text) or not (following := _FILLED.search(text, end)):
+            return
+        line += text.count("\n", start, following.start())
+        start = following.start()
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

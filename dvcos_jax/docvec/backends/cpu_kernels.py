@@ -71,7 +71,8 @@ def step(
     table, mean, covariance, alpha = against
     find_gradients, move = _training_kernels(len(mean))
     gradients = rows @ covariance
-    loss = find_gradients(*nonzeros, rows, noise_weights, table, mean, alpha, gradients)
+    tile = _new_tile()
+    loss = find_gradients(*nonzeros, rows, noise_weights, table, mean, alpha, gradients, tile)
     if whitener is not None:
         gradients = gradients @ whitener
     move(rows, velocity, gradients, length, momentum)
@@ -87,7 +88,7 @@ def embed(
     spans = [slice(*ends) for ends in pairwise(np.unique([*cuts, len(vectors)]))]
     jobs = list(zip(spans, split(counts, spans), strict=True))
     settle, shared = _embedding_kernel(len(start)), (*against, start, float(negatives))
-    thread_map(lambda job: settle(*job[1], *shared, vectors[job[0]]), jobs)
+    thread_map(lambda job: settle(*job[1], *shared, vectors[job[0]], _new_tile()), jobs)
     return vectors
 
 
@@ -96,7 +97,8 @@ def embed_one(
 ) -> np.ndarray:
     """Does `embed` for one text's int32 `rows` of the table, without a batch's fixed costs."""
     vectors, offsets = np.zeros((1, len(start)), float32), np.array([0, len(rows)], np.int64)
-    _embedding_kernel(len(start))(offsets, rows, counts, *against, start, float(negatives), vectors)
+    settle = _embedding_kernel(len(start))
+    settle(offsets, rows, counts, *against, start, float(negatives), vectors, _new_tile())
     return vectors[0]
 
 
@@ -108,7 +110,7 @@ def attraction(
     gradients = jit.aligned(rows.shape, float32)
     rows = rows.view()
     rows.flags.writeable = False  # as JAX's are, so that one compilation serves both
-    _attraction_kernel(rows.shape[1])(*nonzeros, rows, table, scale, losses, gradients)
+    _attraction_kernel(rows.shape[1])(*nonzeros, rows, table, scale, losses, gradients, _new_tile())
     return losses, gradients
 
 
@@ -127,9 +129,10 @@ def _training_kernels(width: int) -> tuple[Callable[..., float], Callable[..., N
         mean: np.ndarray,
         alpha: float,
         products: np.ndarray,
+        tile: np.ndarray,
     ) -> float:
         """Replaces each row's product with the covariance by its gradient, and sums the losses."""
-        total, tile = 0.0, _new_tile()
+        total = 0.0
         for i in range(len(rows)):
             row, start, stop = jit.load(rows, i, width), offsets[i], offsets[i + 1]
             loss, pull = _pull_on(row, start, stop, columns, counts, table, alpha, tile, width)
@@ -174,8 +177,9 @@ def _embedding_kernel(width: int) -> Callable[..., None]:
         start: np.ndarray,
         negatives: float,
         vectors: np.ndarray,
+        tile: np.ndarray,
     ) -> None:
-        tile, first_row = _new_tile(), jit.load(start, 0, width)
+        first_row = jit.load(start, 0, width)
         start_length = np.sqrt(jit.dot(first_row, first_row))
         for i in range(len(vectors)):
             first, stop = offsets[i], offsets[i + 1]
@@ -216,8 +220,8 @@ def _attraction_kernel(width: int) -> Callable[..., None]:
         scale: float,
         losses: np.ndarray,
         gradients: np.ndarray,
+        tile: np.ndarray,
     ) -> None:
-        tile = _new_tile()
         for i in range(len(rows)):
             start, stop = offsets[min(i, len(offsets) - 1)], offsets[min(i + 1, len(offsets) - 1)]
             row = jit.load(rows, i, width)
@@ -296,9 +300,8 @@ def softplus_and_sigmoid(x: Any) -> tuple[Any, Any]:
     return above + float32(2) * atanh, one_or_e / (one + e)
 
 
-@numba.njit(inline="always")
 def _new_tile() -> np.ndarray:
-    """Returns the room that `_pull_on` works in."""
+    """Returns the room that `_pull_on` works in. Making it in a kernel would slow the compiling."""
     return np.zeros((3, _TILE), float32)
 
 
