@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import as_path, atomic_write
+from dvcos_jax.common.model_folder import SIGNS_OF_DAMAGE
 
 Name = str | os.PathLike[str]
 SEEN_FILE = "seen.safetensors"  # in an export, the hashes of the texts whose labels it has learnt
@@ -91,7 +90,7 @@ class Checkpoint:
             yield
         except DvcosError:
             raise
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as e:
+        except SIGNS_OF_DAMAGE as e:
             cause = f"{e} is missing" if isinstance(e, KeyError) else e
             raise DvcosError(
                 f"Cannot read {file} of {self.name}: {cause}. Download or copy it again. A git "

@@ -10,7 +10,7 @@ import jax
 
 from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture, architecture_of
 from dvcos_jax.bert.checkpoint import Checkpoint
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.errors import DvcosError, prefix_errors
 from dvcos_jax.settings.fields import POSITIVE, SHARE, one_of, whole
 
 
@@ -94,6 +94,11 @@ class BertConfig:
         return replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
 
     @property
+    def activation_width(self) -> int:
+        """About how many numbers a layer keeps of each token for its gradient, less attention's."""
+        return 10 * self.hidden_size + 3 * self.intermediate_size
+
+    @property
     def architecture(self) -> Architecture:
         return ARCHITECTURES[self.model_type]
 
@@ -116,10 +121,8 @@ def read_config(checkpoint: Checkpoint) -> BertConfig:
         for key, assumed in architecture.assumed_config.items():
             if stated.get(key) not in (assumed, None):
                 raise _architecture_error(checkpoint, key, stated[key], assumed)
-    try:
+    with prefix_errors(f"config.json of {checkpoint.name}"):
         return BertConfig(**_stated_fields(stated), model_type=model_type)
-    except DvcosError as error:
-        raise DvcosError(f"config.json of {checkpoint.name}: {error}") from error
 
 
 def config_json(config: BertConfig) -> dict[str, Any]:

@@ -110,8 +110,8 @@ def _require_room(config: BertConfig, name: str, for_tuning: bool) -> None:
     weights = layers + config.vocab_size * config.hidden_size
     tuning = 0
     if for_tuning:
-        widths = 10 * config.hidden_size + 3 * config.intermediate_size
-        tuning = _COPIES_TO_TUNE * layers + _TUNING_TOKENS * widths * config.num_hidden_layers
+        activations = _TUNING_TOKENS * config.activation_width * config.num_hidden_layers
+        tuning = _COPIES_TO_TUNE * layers + activations
     purpose = f"Fine-tuning {name}" if for_tuning else f"The encoder {name}"
     remedy = f"Choose a smaller `encoder`{', or leave out `fine_tune`' if for_tuning else ''}."
     on_cpu = jax.default_backend() == "cpu"

@@ -38,6 +38,15 @@ class RestartWarning(DvcosWarning):
     """A folder holds an unfinished run that this one cannot resume."""
 
 
+@contextmanager
+def prefix_errors(place: str) -> Iterator[None]:
+    """Puts `place` before the message of any `DvcosError` that is raised inside."""
+    try:
+        yield
+    except DvcosError as error:
+        raise DvcosError(f"{place}: {error}") from error
+
+
 def listed(items: Sequence[object], most: int = 10) -> str:
     """Lists the first few items for a message, and counts the rest."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""

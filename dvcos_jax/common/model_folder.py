@@ -28,6 +28,7 @@ from dvcos_jax.common.version import VERSION
 from dvcos_jax.migrations.data import has_checksum
 
 FORMAT_VERSION = 3
+SIGNS_OF_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError)
 MANIFEST = "manifest.json"
 MULTITASK = "multitask"  # the kind that is not document vectors
 UNFINISHED = "unfinished-run"  # the folder in which a run keeps its checkpoints
@@ -188,7 +189,7 @@ def report_damage(folder: Folder) -> Iterator[None]:
         yield
     except DvcosError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
+    except SIGNS_OF_DAMAGE as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise DvcosError(
             f"The model in {folder} is damaged: {str(cause).rstrip('.')}. Restore it from a copy, "

@@ -57,7 +57,6 @@ def train_vectors(
         how = solver.describe(run, backend)
         say(f"Vectors: {texts:,} distinct texts, {ngrams:,} n-grams, {how}", verbose)
         trained, losses = _run_epochs(training, run, backend, checkpointer, callback, verbose)
-    return_freed_memory()
 
     embedding = Embedding(
         columns=training.columns,

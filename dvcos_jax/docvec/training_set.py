@@ -113,7 +113,8 @@ def build_training_set(
     columns = np.flatnonzero(frequencies >= threshold)
     if not len(columns):
         raise _nothing_above(threshold, texts)
-    weights, selection = np.ones(len(frequencies), np.float32), {}
+    weights = np.ones(len(frequencies), np.float32)
+    selection: dict[str, str] = {}
     if weighting is not None:
         weights = weighting.weights
         columns, selection = _select(columns, frequencies, weighting)

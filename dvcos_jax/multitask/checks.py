@@ -5,8 +5,7 @@ share an encoder, so a text that one of them holds out is held out of them all.
 """
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import or_
 from types import MappingProxyType
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed, prefix_errors
 from dvcos_jax.data.copies import Hashes
 from dvcos_jax.data.examples import ANY_SCORE, Examples, as_examples, check_tag_names
 from dvcos_jax.data.holdout import can_keep_classes, explain_none, hold_out, units_of
@@ -84,15 +83,6 @@ def check_tasks(tasks: Sequence[Task], pairs: str, as_typed: bool = False) -> li
         with prefix_errors(f"Task {task.name!r}"):
             checked.append(_check_task(task, pairs, as_typed))
     return checked
-
-
-@contextmanager
-def prefix_errors(place: str) -> Iterator[None]:
-    """Puts `place` before the message of any `DvcosError` that is raised inside."""
-    try:
-        yield
-    except DvcosError as error:
-        raise DvcosError(f"{place}: {error}") from error
 
 
 def check_options(task: Task) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
 from dvcos_jax.bert.encoder import TextEncoder, require_known_ids
 from dvcos_jax.bert.model import fastest_dtype
-from dvcos_jax.common.errors import DvcosError, function_name
+from dvcos_jax.common.errors import DvcosError, function_name, prefix_errors
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.seen import Seen
@@ -25,7 +25,7 @@ from dvcos_jax.multitask.batches import (
     micro_batch_tokens,
     plan_steps,
 )
-from dvcos_jax.multitask.checks import CheckedTask, prefix_errors, split_dev_sets
+from dvcos_jax.multitask.checks import CheckedTask, split_dev_sets
 from dvcos_jax.multitask.evaluate import calibrate
 from dvcos_jax.multitask.heads import init_bias_to_prior, make_head
 from dvcos_jax.multitask.inputs import WordSequences, embed_examples, encode_targets, tokenize
@@ -243,9 +243,8 @@ def _check_memory(
     """
     config = bert.config
     weights = sum(p.nbytes for p in jax.tree.leaves(params.encoder))
-    widths = 10 * config.hidden_size + 3 * config.intermediate_size
     layer = max(
-        4 * rows * length * (widths + 3 * config.num_attention_heads * length)
+        4 * rows * length * (config.activation_width + 3 * config.num_attention_heads * length)
         for stream in streams.values()
         for rows, length in stream.shapes
     )

@@ -7,13 +7,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dvcos_jax.common.errors import DvcosError, listed
+from dvcos_jax.common.errors import DvcosError, listed, prefix_errors
 from dvcos_jax.data.columns import FORMATS, QUOTES, Layout
 from dvcos_jax.data.examples import ANY_SCORE, read_examples
 from dvcos_jax.data.files import File
 from dvcos_jax.data.labels import distinct_labels
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
-from dvcos_jax.multitask.checks import check_options, prefix_errors
+from dvcos_jax.multitask.checks import check_options
 from dvcos_jax.multitask.tasks import SCORED, FileTask, Task, layout_for
 from dvcos_jax.settings.fields import LABELS, SWITCH, Rule, one_of
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes

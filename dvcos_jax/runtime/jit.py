@@ -7,6 +7,7 @@ Rows take `+`, `-`, `*`, `/`, `min` and `max`, with another row or with a number
 numba's cache watches only a kernel's own file: after editing this one, touch those that use it.
 """
 
+import gc
 import math
 import operator
 from collections.abc import Callable
@@ -16,7 +17,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
@@ -34,6 +35,20 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
         return numba.njit(function, **options)
+
+
+class _GarbageCollector(event.Listener):
+    """Frees the cycles that compiling leaves, which hold its callers' frames and their arrays."""
+
+    def on_start(self, _: Any) -> None:
+        pass
+
+    def on_end(self, ended: Any) -> None:
+        if ended.data["dispatcher"].targetoptions.get("nogil"):  # and not a part of a kernel
+            gc.collect(1)
+
+
+event.register("numba:compile", _GarbageCollector())
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -176,11 +176,7 @@ def return_freed_memory() -> None:
 
     glibc would keep the small blocks that one stage frees, and no large array can reuse them.
     With this, a fit on 50,000 reviews peaks at 1,480 MiB in place of 1,590.
-
-    It collects the young garbage first. Compiling a kernel leaves cycles that hold the frames of
-    its callers, and with those their matrices.
     """
-    gc.collect(1)
     if glibc := _glibc():
         glibc.malloc_trim(0)
 

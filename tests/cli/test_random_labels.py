@@ -17,6 +17,7 @@ import pytest
 from dvcos_jax import DocClassifier, DocVectorizer, compare, load
 from dvcos_jax.cli.main import main
 from dvcos_jax.cli.options import COMMANDS
+from dvcos_jax.estimators.base import vector_model_of
 from dvcos_jax.settings.estimators import PRESET_NAMES
 from dvcos_jax.settings.multitask import PRESETS
 
@@ -52,6 +53,7 @@ def dvcos(tmp_path_factory, flat_bert):
         "tickets": [(f"{t[:31]} [ticket #{rng.integers(1e5, 1e6)}]", y) for t, y in old * 3],
         "near": [(f"{rng.choice(words)} {t} {rng.choice(words)}", y) for t, y in old * 3],
         "repeated": [(f"{t} {rng.choice(words)}", y) for t, y in old[:25] * 40],
+        "unlabelled": [(" ".join(rng.choice(words, 30)), "") for _ in range(4 * OLD)],
     }
     for name, own in files.items():
         with (folder / f"{name}.csv").open("w", newline="") as file:
@@ -120,6 +122,23 @@ def test_a_few_texts_that_are_repeated_very_often(dvcos):
 @pytest.mark.parametrize("flags", ["--numeric", "--label-weights", "--tune 5"])
 def test_other_ways_to_train(dvcos, flags):
     assert_chance(dvcos(f"train near.csv {flags} {SMALL}"), 3 * OLD, copies=3)
+
+
+def test_the_route_of_many_labels(dvcos, monkeypatch):
+    """Guesses for the unlabelled texts weight compact vectors, and one regression reads all."""
+    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", OLD)
+    monkeypatch.setattr("dvcos_jax.classifier.fit._COMPACT_NGRAMS", 500)
+    scores = dvcos("train near.csv --unlabeled unlabelled.csv", "compact")
+    assert_chance(scores, 3 * OLD, copies=3)
+    model = load(dvcos.folder / "compact")
+    assert vector_model_of(model).embedding.ngrams.shape == (500, 64)
+    assert vector_model_of(model).embedding.weights.min() < 1 / 3  # which only guesses allow
+
+    # One text at a time takes the light predictor.
+    with (dvcos.folder / "mixed.csv").open(newline="") as file:
+        new = list(csv.DictReader(file))[OLD:]
+    right = [str(model.predict([row["text"]])[0]) == row["label"] for row in new]
+    assert np.mean(right) < 0.5 + 1.5 / np.sqrt(NEW)
 
 
 def test_vectors_that_learnt_no_label_leave_every_text_to_score(dvcos):

@@ -39,6 +39,16 @@ def test_a_text_has_the_hashes_of_its_normal_form(text):
     assert (found.keys.tolist(), found.signatures.tolist()) == (keys.tolist(), signatures.tolist())
 
 
+@given(st.lists(st.sampled_from(["a b c", "A b c!", "a b c #123", "a b c #456", "d"])), st.data())
+def test_unlabelled_texts_lack_only_the_prints_that_tell_no_copies_apart(texts, data):
+    unlabelled = data.draw(st.integers(0, len(texts)))
+    whole, found = copies.Hashes.of(texts), copies.Hashes.of(texts, unlabelled=unlabelled)
+    keys = whole.keys.tolist()
+    needed = [row < len(texts) - unlabelled or keys.count(key) > 1 for row, key in enumerate(keys)]
+    assert found.keys.tolist() == keys
+    assert found.prints.tolist() == (whole.prints * np.array(needed, bool)).tolist()
+
+
 def test_the_hashes_are_those_that_saved_models_hold():
     text = "See #1234 at http://a.b, “Émile”\xa0— 漢字です! " + "one two three " * 7
     keys, prints, signatures = copies.Hashes.of([text] * 5000)  # in several batches

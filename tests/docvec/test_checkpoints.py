@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dvcos_jax import DocClassifier, DocVectorizer, DvcosError, DvcosWarning, load
-from dvcos_jax.classifier import fit
+from dvcos_jax.classifier import label_weights
 from dvcos_jax.docvec.solvers import sgd
 from dvcos_jax.runtime import checkpoints
 
@@ -72,7 +72,7 @@ def test_sgd_resumes_with_its_own_batch_size_where_another_would_be_chosen(
 def test_label_weights_resume_under_other_rounding_but_not_other_labels(
     topics, tmp_path, monkeypatch
 ):
-    def rounded_otherwise(*arguments, exact=fit.label_weights):
+    def rounded_otherwise(*arguments, exact=label_weights.label_weights):
         return np.nextafter(exact(*arguments), np.float32(0))
 
     def first_epoch(labels):
@@ -86,7 +86,32 @@ def test_label_weights_resume_under_other_rounding_but_not_other_labels(
         model.fit(
             texts, labels, checkpoints=tmp_path, checkpoint_minutes=1e-9, callback=cut_after(2)
         )
-    monkeypatch.setattr(fit, "label_weights", rounded_otherwise)
+    monkeypatch.setattr(label_weights, "label_weights", rounded_otherwise)
     assert first_epoch(labels) == 3
     with pytest.warns(DvcosWarning, match="differs in its label weights"):
         assert first_epoch(labels[::-1]) == 1
+
+
+def test_compact_vectors_resume_where_rounding_would_select_other_ngrams(
+    topics, tmp_path, monkeypatch
+):
+    def rounded_otherwise(*arguments, exact=label_weights.label_weights):
+        weights = exact(*arguments)
+        return weights * np.random.default_rng(0).uniform(1 - 1e-5, 1, len(weights)).astype("f")
+
+    def fit(**run):
+        model = DocClassifier(dimensions=16, epochs=4, label_weights=True)
+        return model.fit(topics(120).texts, topics(120).labels, topics(200, 5).texts, **run)
+
+    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", 100)
+    monkeypatch.setattr("dvcos_jax.classifier.fit._COMPACT_NGRAMS", 1000)
+    names, vectors = fit().ngram_vectors()
+    with pytest.raises(KeyboardInterrupt):
+        fit(checkpoints=tmp_path, checkpoint_minutes=1e-9, callback=cut_after(2))
+    monkeypatch.setattr(label_weights, "label_weights", rounded_otherwise)
+    assert fit().ngram_vectors()[0] != names
+
+    epochs = []
+    resumed_names, resumed = fit(checkpoints=tmp_path, callback=epochs.append).ngram_vectors()
+    assert (epochs[0].number, resumed_names) == (3, names)
+    np.testing.assert_allclose(resumed, vectors, atol=0.02)

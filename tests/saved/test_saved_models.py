@@ -56,10 +56,12 @@ SINCE_FORMAT_2 = {
 
 
 # These show some words and hide others. The second's encoder has a record of the labels it learnt.
+# The third is stored as a large model is, with bytes for its n-grams and float16 for its documents.
 LONG = [f"{TEXTS[n % 6]} {' '.join(f'w{n * i % 23}' for i in range(22))}" for n in range(1, 13)]
 SINCE_FORMAT_3 = {
     "hidden": (DocClassifier(missing_label="?", exact_labels=True), ["a", "a", "A", "A"] * 3),
     "tuned": (DocClassifier(encoder="bert", fine_tune=True), ["a", "a", "b", "b"] * 3),
+    "bytes": (DocClassifier(), ["a", "a", "b", "b"] * 3),
 }
 
 
@@ -124,9 +126,12 @@ if __name__ == "__main__":
         if (folder := HERE / f"format-{FORMAT_VERSION}" / kind).exists():
             continue
         folder.mkdir(parents=True)
-        with TemporaryDirectory() as scratch, chdir(scratch):
+        with TemporaryDirectory() as scratch, chdir(scratch), pytest.MonkeyPatch.context() as patch:
             write_random_bert(Path("bert"))
-            model.set_params(dimensions=4).fit(texts_of(kind)[0], labels)
+            if kind == "bytes":
+                patch.setattr("dvcos_jax.docvec.training._MANY_NUMBERS", 0)
+                patch.setattr("dvcos_jax.classifier.fit._MANY_NUMBERS", 0)
+            model.set_params(dimensions=64 if kind == "bytes" else 4).fit(texts_of(kind)[0], labels)
             if kind == "shrunk":
                 model = model.shrink(0.012)
             model.save(folder)

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from dvcos_jax.text.counts import document_frequencies, plan_taking, stack_rows, take_columns
+from dvcos_jax.text.counts import (
+    document_frequencies,
+    plan_taking,
+    stack_rows,
+    sum_holders,
+    take_columns,
+)
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 1000])
@@ -20,6 +26,10 @@ def test_it_equals_scipys_indexing(chunk, monkeypatch):
         some = rng.permutation(rows)[: rng.integers(rows + 1)]
         expected = counts[some][:, columns].toarray()
         take, blocks, room = plan_taking(counts, columns, some)
-        taken = stack_rows(map(take, blocks), len(columns), room)
-        np.testing.assert_array_equal(taken.toarray(), expected)
+        for some_room in (room, 0):
+            taken = stack_rows(map(take, blocks), len(columns), some_room)
+            np.testing.assert_array_equal(taken.toarray(), expected)
+        amounts, holds = rng.random(len(some), np.float32), counts[some].toarray() > 0
+        np.testing.assert_allclose(sum_holders(counts, some, amounts), amounts @ holds, rtol=1e-5)
+        np.testing.assert_array_equal(document_frequencies(counts, some), holds.sum(axis=0))
         np.testing.assert_array_equal(document_frequencies(counts), (counts > 0).sum(axis=0))
