@@ -22,6 +22,7 @@ from dvcos_jax.text.tokenizer import Folding
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary
 
 _BYTES_PER_CHARACTER = 3  # for each order of n-grams, while they are counted
+_MANY_PAIRS, _FIXED_POINT = 1 << 27, 1 << 10
 
 
 class TrainingSet(NamedTuple):
@@ -30,7 +31,7 @@ class TrainingSet(NamedTuple):
     Many copies of a text would draw the n-grams to it, so each text has one row.
     """
 
-    counts: sparse.csr_array  # weighted
+    counts: sparse.csr_array  # weighted, and perhaps in fixed point
     columns: np.ndarray  # of the vocabulary
     weights: np.ndarray  # of those columns
     places: np.ndarray  # each text's row
@@ -122,11 +123,17 @@ def build_training_set(
     kept_weights = weights[columns]
 
     take, blocks, room = plan_taking(counts, columns, order.firsts)
+    # A cosine with moments ignores the counts' scale, so very many can be stored in 16 bits.
+    is_compact = weighting is not None and weighting.most and settings.noise != "sampled"
+    dtype = np.uint16 if is_compact and room > _MANY_PAIRS else np.float32
     sums = [0, 0, 0]
 
     def take_weighted(rows: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
         part = take(rows)
-        return part.data.copy(), weigh(part, kept_weights, settings.solver)
+        raw, part = part.data.copy(), weigh(part, kept_weights, settings.solver)
+        if dtype is np.uint16:
+            part.data = np.rint(_FIXED_POINT * part.data).clip(1, np.iinfo(dtype).max)
+        return raw, part
 
     def add_to_sums(raw: np.ndarray, part: sparse.csr_array) -> sparse.csr_array:
         arrays = raw, np.asarray(part.indices, np.int32), np.asarray(np.diff(part.indptr), np.int32)
@@ -134,7 +141,8 @@ def build_training_set(
         return part
 
     parts = starmap(add_to_sums, thread_stream(take_weighted, blocks))
-    matrix = stack_rows(parts, len(columns), room)
+    return_freed_memory()
+    matrix = stack_rows(parts, len(columns), room, dtype)
     checksum = zlib.crc32(repr(sums).encode())
     of_labels = None if weighting is None else weighting.labels_checksum
     return TrainingSet(

@@ -65,6 +65,13 @@ def _add_texts(
                 last_text[word] = texts[row]
 
 
+def row_sums(counts: sparse.csr_array) -> np.ndarray:
+    """Returns float64 sums. SciPy would widen all of a matrix's whole numbers at once."""
+    blocks = row_blocks(counts, np.arange(counts.shape[0]))
+    sums = thread_stream(lambda rows: counts[rows].sum(axis=1), blocks)
+    return np.concatenate(list(sums), dtype=np.float64)
+
+
 def row_norms(rows: sparse.csr_array) -> np.ndarray:
     return np.sqrt(rows.power(2).sum(axis=1))
 
@@ -74,9 +81,11 @@ def divide_rows(rows: sparse.csr_array, divisors: np.ndarray) -> None:
     rows.data /= np.repeat(divisors, np.diff(rows.indptr))
 
 
-def stack_rows(parts: Iterable[sparse.csr_array], width: int, room: int) -> sparse.csr_array:
+def stack_rows(
+    parts: Iterable[sparse.csr_array], width: int, room: int, dtype: type = np.float32
+) -> sparse.csr_array:
     """Stacks parts, best if their non-zeros fit in the `room`. Unused room takes no memory."""
-    data = np.empty(room, np.float32)
+    data = np.empty(room, dtype)
     columns = np.empty(room, np.int32)
     offsets = [np.zeros(1, np.int64)]
     size = 0

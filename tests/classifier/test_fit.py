@@ -104,6 +104,17 @@ def test_forgetting_the_unused_ngrams_changes_no_score(fit_with_many_labels, top
     np.testing.assert_allclose(small.predict_proba(texts), whole.predict_proba(texts), atol=1e-6)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "xla"])
+def test_counts_in_fixed_point_give_the_same_vectors(fit_with_many_labels, monkeypatch, backend):
+    exact = fit_with_many_labels(backend=backend)
+    monkeypatch.setattr("dvcos_jax.docvec.training_set._MANY_PAIRS", 100)
+    rounded = fit_with_many_labels(backend=backend)
+    assert rounded.loss_curve_ != exact.loss_curve_
+    np.testing.assert_allclose(rounded.loss_curve_, exact.loss_curve_, rtol=1e-3)
+    found, expected = (vector_model_of(model).documents.vectors for model in (rounded, exact))
+    assert (found * expected).sum(axis=1, dtype=np.float32).min() > 0.995
+
+
 def test_vectors_that_are_stored_as_bytes_serve_every_path(
     fit_with_many_labels, topics, monkeypatch, tmp_path
 ):

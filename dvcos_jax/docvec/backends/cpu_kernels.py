@@ -50,7 +50,7 @@ def split(counts: sparse.csr_array, spans: Sequence[slice]) -> list[Nonzeros]:
     """Returns the non-zeros of each span of rows. They all share one copy of the counts."""
     offsets = counts.indptr.astype(np.int64)
     columns = counts.indices.astype(np.int32, copy=False)
-    values = counts.data.astype(float32, copy=False)
+    values = counts.data if counts.dtype == np.uint16 else counts.data.astype(float32, copy=False)
     return [Nonzeros(offsets[span.start : span.stop + 1], columns, values) for span in spans]
 
 

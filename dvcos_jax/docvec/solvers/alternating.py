@@ -29,6 +29,7 @@ from dvcos_jax.docvec.solvers.base import (
 from dvcos_jax.predictor.features import EMBEDDING_MOMENTUM, EMBEDDING_STEPS
 from dvcos_jax.runtime.checkpoints import Snapshot
 from dvcos_jax.runtime.process import return_freed_memory
+from dvcos_jax.text.counts import row_sums
 
 # The lengths of the n-grams' and the documents' steps, and the documents' momentum.
 _PLAIN_STEPS, _PLAIN_MOMENTUM = (0.4, 0.15), 0.7
@@ -137,7 +138,7 @@ def estimate_memory(
 ) -> tuple[float, float]:
     (texts, ngrams), width = counts.shape, settings.dimensions
     if backend.name == "cpu":
-        return width * (14 * texts + 6 * ngrams) + 8 * counts.nnz, 0
+        return width * (14 * texts + 6 * ngrams) + (4 + counts.data.itemsize) * counts.nnz, 0
     shared = width * (8 * texts + 4 * ngrams) + 2 * 12 * counts.nnz
     on_device = shared / len(backend.devices) + 2 * width * max(texts, ngrams)
     return 8 * counts.nnz + 8 * width * max(texts, ngrams), on_device
@@ -174,7 +175,7 @@ def document_side(
     momentum: float,
 ) -> Side:
     """Sets up the documents. Each meets `k n_d` negatives, and is penalised once for each pair."""
-    lengths = counts.sum(axis=1).astype(np.float64)
+    lengths = row_sums(counts)
     problem = Problem(
         counts,
         objective=settings.objective,
@@ -195,7 +196,7 @@ def ngram_side(
     Each is a negative `k P(w) sum(n_d)` times, and either role is penalised.
     """
     by_ngram = counts.T.tocsr()
-    totals = by_ngram.sum(axis=1).astype(np.float64)
+    totals = row_sums(by_ngram)
     chances = totals**settings.noise_exponent
     as_negative = settings.negatives * totals.sum() * chances / chances.sum()
     is_product = settings.objective.is_product(settings.dimensions)
