@@ -330,7 +330,7 @@ def largest_ratios(
     ratios = NaiveBayesRatios(counts, targets, a, rows)
     largest = np.zeros(counts.shape[1], np.float32)
     # NumPy is slow to reduce rows that are so short.
-    for in_block in ratios.map_blocks(lambda block: reduce(np.maximum, np.abs(block).T)):
+    for in_block in ratios.map_blocks(lambda block: reduce(np.maximum, np.abs(block, out=block).T)):
         np.maximum(largest, in_block, out=largest)
     return largest
 
