@@ -89,6 +89,7 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
         )
         counts = counts[dataset.labelled]  # This frees the rest before the solver needs the room.
         pruned = in_background(partial(_drop_unused, vocabulary, counts, training.columns))
+        del counts
         embedding, vectors = train_vectors(
             training, settings, run.seed, run.callback, run.checkpointing
         )
@@ -227,13 +228,14 @@ def _training_set(
 ) -> TrainingSet:
     """Returns what the vectors train on, with the label weights if the plan has them."""
     order, folding, settings = dataset.order, vocabulary.folding, options.settings
+    earlier = earlier_selections(checkpointing)  # Every process must ask, whatever its plan.
     if not plan.use_label_weights:
         return build_training_set(counts, order, folding, settings)
     say("Weighting the n-grams by the labels", settings.verbose)
     if options.joined and spelling.characters is not None:
         options = options._replace(word_basis=ngrams.subword_basis(vocabulary.words))
     weights, checksum = weigh_ngrams(dataset, counts, plan, options, folding < max(Folding))
-    weighting = Weighting(weights, checksum, most_vectors, earlier_selections(checkpointing))
+    weighting = Weighting(weights, checksum, most_vectors, earlier)
     return build_training_set(counts, order, folding, settings, weighting)
 
 

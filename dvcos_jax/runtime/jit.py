@@ -44,7 +44,8 @@ class _GarbageCollector(event.Listener):
         pass
 
     def on_end(self, ended: Any) -> None:
-        if ended.data["dispatcher"].targetoptions.get("nogil"):  # and not a part of a kernel
+        options = getattr(ended.data["dispatcher"], "targetoptions", {})
+        if options.get("nogil"):  # as a whole kernel is, and none of its parts
             gc.collect(1)
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ from scipy import special
 from dvcos_jax import DocClassifier, DocRegressor, DvcosError, DvcosWarning, load
 from dvcos_jax.classifier.sequence import network, training
 from dvcos_jax.classifier.sequence.batches import WINDOW, NgramSequences, padded_length
+from dvcos_jax.classifier.sequence.training import _name_run
+from dvcos_jax.classifier.targets import Targets
+from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.runtime import checkpoints
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("usual_promotion")]
@@ -68,6 +73,12 @@ def test_a_run_that_was_cut_off_resumes_to_the_same_model(model, tmp_path, monke
     assert not (tmp_path / "unfinished-run").exists()
     texts = journeys(40, 1)[0]
     np.testing.assert_array_equal(load(tmp_path).predict_proba(texts), model.predict_proba(texts))
+
+
+def test_a_run_keeps_the_name_under_which_releases_have_saved_it():
+    sequences = SimpleNamespace(arrays=lambda: [np.arange(3, dtype=np.int32)])
+    targets = Targets(label_matrix([["a"], ["b"], ["a"]], ["a", "b"]), exclusive=True)
+    assert _name_run(sequences, np.arange(3), targets, 4, 0) == "sequence-f384ace3"
 
 
 def test_a_regressor_with_other_numbers_does_not_resume_the_checkpoint(tmp_path, monkeypatch):

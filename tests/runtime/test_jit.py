@@ -23,3 +23,13 @@ def test_compiling_a_kernel_keeps_no_array_of_its_caller():
         assert caller()() is None
     finally:
         gc.enable()
+
+
+def test_other_peoples_functions_still_compile():
+    @numba.njit
+    def double(number):
+        with numba.objmode(text_length="int64"):
+            text_length = len(str(number).zfill(3))
+        return 2 * text_length
+
+    assert double(7) == 6

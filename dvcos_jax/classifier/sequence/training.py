@@ -108,7 +108,8 @@ def _name_run(
     Those include the n-gram vectors, so the network starts anew if they came out differently.
     """
     labels, sizes = targets.label_matrix, np.array([epochs, seed % 2**63, targets.softmax])
-    arrays = [*sequences.arrays(), texts, labels.indices, labels.indptr, targets.text_weights()]
+    places = (np.asarray(own, np.int64) for own in (labels.indices, labels.indptr))
+    arrays = [*sequences.arrays(), texts, *places, targets.text_weights()]
     # A regressor's targets are shares, and not all ones.
     arrays += [sizes, labels.data] if (labels.data != 1).any() else [sizes]
     checksum = 0
