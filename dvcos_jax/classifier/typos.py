@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,18 +118,15 @@ class TokenizedTexts:
     vocabulary: Vocabulary
     tokens: WordIds
     words: list[str]
+    word_ids: np.ndarray  # each word's, in the vocabulary
     typos: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, texts: Sequence[str], vocabulary: Vocabulary) -> "TokenizedTexts":
         number: dict[str, int] = defaultdict(count().__next__)
         tokens = encode(texts, number.__getitem__, vocabulary.tokenizer, vocabulary.folding)
-        return cls(texts, vocabulary, tokens, list(number))
-
-    @cached_property
-    def word_ids(self) -> np.ndarray:
-        """Each word's id in the vocabulary."""
-        return np.fromiter(map(self.vocabulary.word_id, self.words), np.int32)
+        ids = np.fromiter(map(vocabulary.word_id, number), np.int32)
+        return cls(texts, vocabulary, tokens, list(number), ids)
 
     @cached_property
     def counts(self) -> sparse.csr_array:
@@ -171,10 +168,12 @@ class TokenizedTexts:
         typed = (self.words[word] for word in _distinct(self._take(rows).ids) if is_new[word])
         guesses = ((word, speller.correct(word, self.vocabulary)) for word in typed)
         typos = {word: guess for word, guess in guesses if guess != word}
-        rows = self._rows_with(np.array([word in typos for word in self.words], bool), speller)
-        meant = [typos.get(word, word) for word in self.words]
+        is_typo = np.array([word in typos for word in self.words], bool)
+        rows = self._rows_with(is_typo, speller)
+        meant, ids = [typos.get(word, word) for word in self.words], self.word_ids.copy()
+        ids[is_typo] = list(map(self.vocabulary.word_id, compress(meant, is_typo)))
         texts = take_texts(self.texts, rows.tolist())
-        return rows, TokenizedTexts(texts, self.vocabulary, self._take(rows), meant, typos)
+        return rows, TokenizedTexts(texts, self.vocabulary, self._take(rows), meant, ids, typos)
 
     def describe_typos(self) -> str:
         """Says how the typos were corrected, and gives no hidden word away."""
