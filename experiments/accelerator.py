@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from absl import flags
+from sklearn.preprocessing import normalize
 
 from dvcos_jax import DocClassifier, DocVectorizer
 from dvcos_jax.data.benchmarks import BENCHMARKS
@@ -65,7 +66,7 @@ def compare_back_ends(corpus: Corpus, epochs: int) -> dict[str, Any]:
     for backend in ("cpu", "xla"):
         model = DocClassifier(backend=backend, epochs=epochs, **options.settings())
         result[backend] = timed_fit(model, corpus)
-        vectors.append(vector_model_of(model).documents.vectors)
+        vectors.append(normalize(vector_model_of(model).documents.vectors.astype(float)))
     by_kernel, by_xla = vectors
     has_vector = by_kernel.any(axis=1)
     cosines = np.sum(by_kernel * by_xla, axis=1)[has_vector]
