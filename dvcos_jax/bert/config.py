@@ -94,11 +94,6 @@ class BertConfig:
         return replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
 
     @property
-    def activation_width(self) -> int:
-        """About how many numbers a layer keeps of each token for its gradient, less attention's."""
-        return 10 * self.hidden_size + 3 * self.intermediate_size
-
-    @property
     def architecture(self) -> Architecture:
         return ARCHITECTURES[self.model_type]
 
@@ -123,6 +118,11 @@ def read_config(checkpoint: Checkpoint) -> BertConfig:
                 raise _architecture_error(checkpoint, key, stated[key], assumed)
     with prefix_errors(f"config.json of {checkpoint.name}"):
         return BertConfig(**_stated_fields(stated), model_type=model_type)
+
+
+def activation_width(config: BertConfig) -> int:
+    """Estimates how many numbers a layer keeps of each token for its gradient, less attention's."""
+    return 10 * config.hidden_size + 3 * config.intermediate_size
 
 
 def config_json(config: BertConfig) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from hashlib import sha256
 import jax
 
 from dvcos_jax.bert.checkpoint import Checkpoint, Name
-from dvcos_jax.bert.config import BertConfig, read_config
+from dvcos_jax.bert.config import BertConfig, activation_width, read_config
 from dvcos_jax.bert.encoder import TextEncoder, bert_from_stored, seen_from_stored
 from dvcos_jax.bert.inference import weights_in_layers
 from dvcos_jax.bert.model import Bert
@@ -110,7 +110,7 @@ def _require_room(config: BertConfig, name: str, for_tuning: bool) -> None:
     weights = layers + config.vocab_size * config.hidden_size
     tuning = 0
     if for_tuning:
-        activations = _TUNING_TOKENS * config.activation_width * config.num_hidden_layers
+        activations = _TUNING_TOKENS * activation_width(config) * config.num_hidden_layers
         tuning = _COPIES_TO_TUNE * layers + activations
     purpose = f"Fine-tuning {name}" if for_tuning else f"The encoder {name}"
     remedy = f"Choose a smaller `encoder`{', or leave out `fine_tune`' if for_tuning else ''}."

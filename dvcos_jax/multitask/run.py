@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
+from dvcos_jax.bert.config import activation_width
 from dvcos_jax.bert.encoder import TextEncoder, require_known_ids
 from dvcos_jax.bert.model import fastest_dtype
 from dvcos_jax.common.errors import DvcosError, function_name, prefix_errors
@@ -244,7 +245,7 @@ def _check_memory(
     config = bert.config
     weights = sum(p.nbytes for p in jax.tree.leaves(params.encoder))
     layer = max(
-        4 * rows * length * (config.activation_width + 3 * config.num_attention_heads * length)
+        4 * rows * length * (activation_width(config) + 3 * config.num_attention_heads * length)
         for stream in streams.values()
         for rows, length in stream.shapes
     )

@@ -85,7 +85,7 @@ def stack_rows(
     parts: Iterable[sparse.csr_array], width: int, room: int, dtype: type = np.float32
 ) -> sparse.csr_array:
     """Stacks parts, best if their non-zeros fit in the `room`. Unused room takes no memory."""
-    data = np.empty(room, dtype)
+    data: np.ndarray = np.empty(room, dtype)
     columns = np.empty(room, np.int32)
     offsets = [np.zeros(1, np.int64)]
     size = 0
