@@ -102,7 +102,7 @@ def frozen(name: str, size: int | None, encoder: str, seed: int) -> Result:
         corpus = Corpus(few_labels(corpus.train, size, seed), corpus.test)
     train, test = corpus.train, corpus.test
     assert test is not None
-    opened = shared_encoder(encoder, for_tuning=False)
+    opened = shared_encoder(encoder)
     known, new = (encode(opened, rows.texts, verbose=True) for rows in (train, test))
     result = scored(classifier(seed, encoder=encoder), name, corpus)
     del result["seconds"]  # The texts were embedded before.
@@ -184,7 +184,7 @@ def main(_: list[str]) -> None:
     given = flags.FLAGS
     path = Path(given.results, f"few_shot-{given.split}.json")
     warnings.simplefilter("ignore", DvcosWarning)
-    weights = shared_encoder(given.encoder, for_tuning=False).digest()
+    weights = shared_encoder(given.encoder).digest()
     for part in given.part:
         # A timed run opens its own encoder, and embeds its own texts.
         with nullcontext() if part == "tuned" else sharing_encoders():

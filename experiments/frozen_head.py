@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask import Task, benchmark_tasks, inputs
-from dvcos_jax.multitask.run import copy_encoder, with_encoder_defaults
+from dvcos_jax.multitask.run import configure_encoder, with_encoder_defaults
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
 from experiments.shared.multitask_runs import caching, run_once, sampled
@@ -33,7 +33,7 @@ _C = [0.0003, 0.001, 0.003, 0.01, 0.03]
 def regression(task: Task, settings: Settings, encoder: TextEncoder) -> dict[str, float]:
     """Scores a logistic regression whose penalty is cross-validated on the training examples."""
     assert task.dev is not None
-    bert, tokenizer = copy_encoder(encoder, settings)
+    bert, tokenizer = configure_encoder(encoder, settings)
     train, dev = (
         inputs.embed_sequences(bert, settings.pooling, tokenizer.encode(texts), True)
         for texts in (task.train[0], task.dev[0])

@@ -44,27 +44,29 @@ def main(_: list[str]) -> None:
     batches = {source.task: list(stream.micro_batches(0)) for source, stream in streams.items()}
     shared = TrainStep(objectives, settings, base=backbone.base)
 
-    def gradients() -> list[jax.Array]:
-        losses = shared.accumulate(params, batches, 0, len(tasks))
-        return jax.block_until_ready(list(losses.values()))
+    placed = shared.place(shared.init(params)).params
+
+    def gradients() -> None:
+        shared.accumulate(placed, batches, 0, len(tasks))
+        jax.block_until_ready(shared.sums)
 
     def rest_of_step(method: str) -> float:
         step = TrainStep(objectives, replace(settings, surgery=method), base=backbone.base)
-        state = step.init(jax.tree.map(jnp.copy, params))
+        state = step.place(step.init(jax.tree.map(jnp.copy, params)))
 
-        def finish(stack: object) -> None:
+        def finish(sums: object) -> None:
             nonlocal state
-            state, *_ = jax.block_until_ready(step.apply_gradients(state, stack, 0.1, losses))
+            state, *_ = jax.block_until_ready(step.update(state, sums, 0.1))
             if state.revisited_losses is not None:
                 step.revisit(state.params, batches, 0).block_until_ready()
 
         # The first two calls may compile.
-        copies = (jax.tree.map(jnp.copy, shared.stack) for _ in range(2 + _ROUNDS))
-        times = [seconds(partial(finish, jax.block_until_ready(stack))) for stack in copies]
+        copies = (jax.tree.map(jnp.copy, shared.sums) for _ in range(2 + _ROUNDS))
+        times = [seconds(partial(finish, jax.block_until_ready(sums))) for sums in copies]
         print(f"{method}: {1000 * median(times[2:]):.0f} ms", file=sys.stderr)
         return median(times[2:])
 
-    losses = gradients()
+    gradients()
     result = {
         "gradient_seconds": median(seconds(gradients) for _ in range(_ROUNDS)),
         "seconds": {

@@ -51,7 +51,7 @@ def our_step(
     """Makes our step, as a function of the step's number that waits for the step to end."""
     streams, _, _ = load_data(tasks, settings, params, backbone)
     train_step = TrainStep([TaskLoss(task.spec) for task in tasks], settings)
-    state = train_step.init(params)
+    state = train_step.place(train_step.init(params))
 
     def step(number: int) -> None:
         nonlocal state

@@ -37,7 +37,7 @@ MADE_FOR_USERS = (
 )
 # Members that other parts of the package need, and that the docs do not offer.
 INTERNAL = {
-    "Bert": "check_pooling copy embed_packed from_tensors origin packed_states set_origin",
+    "Bert": "astype check_pooling embed_packed from_tensors origin packed_states set_origin",
     "BertConfig": "architecture longest_sequence with_dropout",
     "BertTokenizer": "cut_at definition from_checkpoint pad_id tokenize unknown_share warn_of_cuts"
     " with_prompt",

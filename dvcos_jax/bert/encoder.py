@@ -6,18 +6,16 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from hashlib import sha256
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dvcos_jax.bert.config import BertConfig
-from dvcos_jax.bert.inference import map_sequences
-from dvcos_jax.bert.inputs import Packed, Sequences, pool_by_row
+from dvcos_jax.bert.inference import sentence_vectors
+from dvcos_jax.bert.inputs import Sequences
 from dvcos_jax.bert.model import POOLING, Bert
+from dvcos_jax.bert.quantization import compress, decompress, round_to_int8
 from dvcos_jax.bert.recipe import Dense, Recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.bert.weights import as_tensors
@@ -57,8 +55,8 @@ class TextEncoder:
     ) -> np.ndarray:
         """Returns float32 vectors `[sequences, dimensions]`. The pooling is by default the mean."""
         poolings = self.recipe.poolings or ("mean",)
-        function = partial(embed_batch, poolings, self.bert, self.recipe.steps)
-        return map_sequences(function, sequences, batch_tokens, verbose)
+        steps = self.recipe.steps
+        return sentence_vectors(self.bert, sequences, poolings, steps, batch_tokens, verbose)
 
     def configure(self, pooling: str | None = None, max_length: int | None = None) -> "TextEncoder":
         """Settles how texts are read: as the caller says, or else as the encoder's makers do.
@@ -112,9 +110,14 @@ class TextEncoder:
         if why := self.why_unreadable(examples):
             raise DvcosError(why)
 
+    def shrink(self) -> "TextEncoder":
+        """Returns the encoder with its matrices rounded to int8."""
+        return replace(self, bert=round_to_int8(self.bert))
+
     def digest(self) -> str:
         """Returns a hash of the weights and of how they are read, whatever their name."""
         fields, arrays = replace(self, name="").to_stored()
+        fields["pretrained"].pop("dtype", None)
         digest = sha256(json.dumps(fields, sort_keys=True).encode())
         for array in arrays.values():
             digest.update(array.tobytes())
@@ -159,17 +162,6 @@ def require_known_ids(name: str, bert: Bert, sequences: Sequences) -> None:
         )
 
 
-@partial(jax.jit, static_argnums=0)
-def embed_batch(poolings: tuple[str, ...], bert: Bert, steps: Any, batch: Packed) -> jax.Array:
-    """Joins each sequence's `poolings` end to end, and puts them through a recipe's `steps`."""
-    # XLA runs the encoder once, however many poolings follow it.
-    pooled = [bert.embed_packed(batch, name, None, pool_by_row) for name in poolings]
-    vectors = jnp.concatenate(pooled, axis=1)
-    for step in steps:
-        vectors = step(vectors)
-    return vectors
-
-
 def bert_to_stored(
     bert: Bert, tokenizer: BertTokenizer, seen: Seen
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -184,16 +176,19 @@ def bert_to_stored(
     options: dict[str, Any] = {"max_length": tokenizer.max_length, "pad_id": tokenizer.pad_id}
     if tokenizer.prompt:
         options["prompt"] = tokenizer.prompt
-    arrays = {_WEIGHTS + name: array for name, array in as_tensors(bert).items()}
+    arrays = {_WEIGHTS + name: array for name, array in compress(as_tensors(bert)).items()}
     arrays["tokenizer"] = np.frombuffer(tokenizer.definition.encode(), np.uint8)
     arrays |= seen.to_stored(_LEARNT)
-    return {"bert": config, "tokenizer": options}, arrays
+    fields: dict[str, Any] = {"bert": config, "tokenizer": options}
+    if bert.dtype != np.float32:  # The device that loads it may have other 16-bit units, or none.
+        fields["dtype"] = "auto"
+    return fields, arrays
 
 
 def bert_from_stored(
     fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray], source: str
 ) -> tuple[Bert, BertTokenizer]:
-    """Rebuilds an encoder, in float32, and its tokenizer. Other fields and arrays are ignored.
+    """Rebuilds an encoder and its tokenizer. Other fields and arrays are ignored.
 
     Call it within `model_folder.report_damage`. `source` names the model in messages.
     """
@@ -202,7 +197,10 @@ def bert_from_stored(
     for key, value in fields["tokenizer"].items():
         model_folder.require(type(value) is (str if key == "prompt" else int), "tokenizer")
     tokenizer = BertTokenizer(arrays["tokenizer"].tobytes().decode(), **fields["tokenizer"])
-    return Bert.from_tensors(config, _under(_WEIGHTS, arrays), source), tokenizer
+    dtype = fields.get("dtype", "float32")
+    model_folder.require(dtype in ("auto", "float32"), "dtype")
+    tensors = decompress(_under(_WEIGHTS, arrays))
+    return Bert.from_tensors(config, tensors, source, dtype=dtype), tokenizer
 
 
 def seen_from_stored(

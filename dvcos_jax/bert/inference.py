@@ -1,46 +1,56 @@
 """Runs an encoder over many sequences in packed batches, and estimates how long that will take."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice
+from operator import is_
 from time import perf_counter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dvcos_jax.bert.config import BertConfig
-from dvcos_jax.bert.inputs import Packed, Sequences, fixed_length, pack
+from dvcos_jax.bert.inputs import Packed, Sequences, fixed_length, pack, whole_tiles
 from dvcos_jax.bert.model import Bert
+from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.progress import text_bar
 from dvcos_jax.runtime.devices import exclude_compile_time
-from dvcos_jax.runtime.process import refuse_forked_jax
+from dvcos_jax.runtime.flat import Flat
 from dvcos_jax.runtime.resources import cores, thread_map
+from dvcos_jax.runtime.startup import start_jax
 
 _NARROWEST = 32  # Narrower rows would be harder to fill, and each width is one compilation.
-_MOST_IN_A_ROW = 8
+_TOKENS_FOR_A_SEQUENCE = 4  # A batch has room for one sequence to so many of its tokens.
 _BATCHES_FOR_A_CORE = 16  # between two looks at the results
 _SHARE_OF_PEAK = 0.5  # of one large product's rate, which a whole encoder reaches
+_FEW_WEIGHTS = 10**6  # in the layers of an encoder whose batch takes a CPU a few milliseconds
+_WORTH_A_SHAPE = {"cpu": 5e9, "accelerator": 5e13}  # multiplications in attention
+_PLACED: WeakKeyDictionary[Bert, Any] = WeakKeyDictionary()
 
 
-def map_sequences(
-    function: Callable[[Packed], jax.Array],
+def sentence_vectors(
+    bert: Bert,
     sequences: Sequences,
+    poolings: tuple[str, ...],
+    steps: Any = (),
     tokens: int | None = None,
     verbose: bool = False,
 ) -> np.ndarray:
-    """Returns a function's float32 results for all the sequences, as `[sequences, width]`.
+    """Joins each sequence's `poolings` end to end, and puts them through a recipe's `steps`.
 
-    `function` takes a batch to `[starts, width]`. A batch has room for about `tokens` tokens.
+    Returns float32 `[sequences, width]`. A batch has room for about `tokens` tokens.
     """
     if not len(sequences):
         nothing = np.zeros(0, int)
-        width = jax.eval_shape(function, pack(sequences, nothing, nothing, (1, 1))).shape[1]
+        batch = pack(sequences, nothing, nothing, (1, 1))
+        width = _forward.eval_shape(poolings, Flat.of(bert), steps, batch).shape[1]
         return np.zeros((0, width), np.float32)
     results = None
-    for numbers, _, values in _run(function, sequences, tokens, verbose):
+    for numbers, _, values in _run(bert, sequences, poolings, steps, tokens, verbose):
         if results is None:
             results = np.empty((len(sequences), values.shape[1]), np.float32)
         results[numbers] = values[: len(numbers)]
@@ -51,62 +61,119 @@ def map_sequences(
 def token_states(bert: Bert, sequences: Sequences, verbose: bool) -> np.ndarray:
     """Returns the last hidden state of each of the sequences' tokens, as `[tokens, hidden]`."""
     results = np.empty((len(sequences.ids), bert.config.hidden_size), np.float32)
-    for numbers, batch, states in _run(partial(_states, bert), sequences, None, verbose):
+    for numbers, batch, states in _run(bert, sequences, (), (), None, verbose):
         for number, start in zip(numbers, batch.starts, strict=False):
             first, end = sequences.offsets[number : number + 2]
             results[first:end] = states[start : start + end - first]
     return results
 
 
-@jax.jit
-def _states(bert: Bert, batch: Packed) -> jax.Array:
-    return bert.packed_states(batch, None).reshape(batch.ids.size, -1)
+@partial(jax.jit, static_argnums=0)
+def _forward(poolings: tuple[str, ...], weights: Flat, steps: Any, batch: Packed) -> jax.Array:
+    """Returns a vector for each start, or with no `poolings`, for each token."""
+    bert = weights.tree()
+    if not poolings:
+        return bert.packed_states(batch, None).reshape(batch.ids.size, -1)
+    # XLA runs the encoder once, however many poolings follow it.
+    vectors = jnp.concatenate([bert.embed_packed(batch, name, None) for name in poolings], axis=1)
+    for step in steps:
+        vectors = step(vectors)
+    return vectors
 
 
 def _run(
-    function: Callable[[Packed], jax.Array], sequences: Sequences, tokens: int | None, verbose: bool
+    bert: Bert,
+    sequences: Sequences,
+    poolings: tuple[str, ...],
+    steps: Any,
+    tokens: int | None,
+    verbose: bool,
 ) -> Iterator[tuple[np.ndarray, Packed, np.ndarray]]:
-    """Yields what `packed_batches` does, with the function's values for each batch."""
-    refuse_forked_jax()
-    on_cpu = jax.default_backend() == "cpu"
+    """Yields what `packed_batches` does, with the values of `_forward` for each batch."""
+    on_cpu = start_jax() == "cpu"
     if tokens is None:  # a CPU is fastest while a layer's activations fit in its cache
         tokens = 512 if on_cpu else 16384
+    weights = _place(bert, on_cpu)
 
     def start(item: tuple[np.ndarray, Packed]) -> tuple[np.ndarray, Packed, jax.Array]:
-        values = function(item[1])
+        values = _forward(poolings, weights, steps, item[1])
         return *item, values.block_until_ready() if on_cpu else values
 
     # One batch leaves a CPU's cores idle between its products, so several run at once there. An
     # accelerator runs ahead of the host by itself.
     start_all: Any = thread_map if on_cpu else map
     at_once = _BATCHES_FOR_A_CORE * (cores() if on_cpu else 1)
-    batches = packed_batches(sequences, tokens)
+    batches = packed_batches(sequences, tokens, bert.config)
     with exclude_compile_time(text_bar(len(sequences), verbose)) as bar:
         while started := list(start_all(start, list(islice(batches, at_once)))):
             for numbers, batch, values in started:
+                if bert.dtype == np.float16 and not np.isfinite(values).all():
+                    raise DvcosError("This encoder overflows in float16. Set `dtype` to float32.")
                 yield numbers, batch, np.asarray(values)
             bar.update(sum(len(numbers) for numbers, _, _ in started))  # They ran together.
 
 
-def packed_batches(sequences: Sequences, tokens: int) -> Iterator[tuple[np.ndarray, Packed]]:
-    """Yields every sequence once, as `(numbers, batch)`, with one shape for each width.
+def _place(bert: Bert, on_cpu: bool) -> Flat:
+    """Returns the weights as `_forward` takes them, and keeps those until the `Bert` changes.
+
+    On a CPU the layers' matrices are rounded here, which takes longer than reading a text. All the
+    arrays are committed to a device, or JAX would compile again for an encoder that is training.
+    """
+    flat = Flat.of(bert)
+    given, placed = _PLACED.get(bert, (None, None))
+    if given and given.layout is flat.layout and all(map(is_, given.arrays, flat.arrays)):
+        return placed
+    rounds = on_cpu and bert.dtype != np.float32
+    kernels = {id(x) for x in jax.tree.leaves(bert.layers) if rounds and x.ndim == 2}
+    arrays = [np.asarray(x).astype(bert.dtype) if id(x) in kernels else x for x in flat.arrays]
+    on_device = (x.devices() for x in flat.arrays if isinstance(x, jax.Array))
+    device, *others = next(on_device, jax.local_devices()[:1])
+    _PLACED[bert] = flat, Flat(arrays if others else jax.device_put(arrays, device), flat.layout)
+    return _PLACED[bert][1]
+
+
+def packed_batches(
+    sequences: Sequences, tokens: int, config: BertConfig
+) -> Iterator[tuple[np.ndarray, Packed]]:
+    """Yields every sequence once, as `(numbers, batch)`, in as few shapes as serve well.
 
     A row starts with the longest sequence that is left, and is filled with the longest that fit.
     The batch's first `len(numbers)` starts are theirs, and copies follow.
     """
     waiting = _LengthQueue(sequences.lengths)
-    narrowest = min(_NARROWEST, tokens, int(sequences.lengths.sum()))
-    used = set()
+    left = int(sequences.lengths.sum())
+    shape = _first_shape(sequences, tokens, config)
     while waiting.lengths:
-        width = fixed_length(max(waiting.lengths[-1], narrowest), sequences.max_length)
-        height = max(tokens // width, 1)
-        numbers, starts = waiting.take(height, width)
-        if width not in used:  # Its shape is yet to be compiled, so it may as well be small.
-            height = min(height, 1 << (starts[-1] // width).bit_length())
-        used.add(width)
-        batch = pack(sequences, np.array(numbers), np.array(starts), (height, width))
-        filled = np.resize(batch.starts, height * _MOST_IN_A_ROW)
-        yield np.array(numbers), batch._replace(starts=filled)
+        narrower = whole_tiles(fixed_length(max(waiting.lengths[-1], _NARROWEST), shape[1]))
+        if repays_a_shape(config, left, shape[1] - narrower):
+            shape = max(tokens // narrower, 1), narrower
+        most = max(shape[0] * shape[1] // _TOKENS_FOR_A_SEQUENCE, 1)
+        numbers, starts = map(np.array, waiting.take(*shape, most))
+        left -= int((sequences.offsets[numbers + 1] - sequences.offsets[numbers]).sum())
+        batch = pack(sequences, numbers, starts, shape)
+        yield numbers, batch._replace(starts=np.resize(batch.starts, most))
+
+
+def _first_shape(sequences: Sequences, tokens: int, config: BertConfig) -> tuple[int, int]:
+    """Gives a small job one row, and any other a whole batch that is wide enough for all of it."""
+    longest, total = int(sequences.lengths.max()), int(sequences.lengths.sum())
+    widest = whole_tiles(max(sequences.max_length, longest))
+    if start_jax() != "cpu" or weights_in_layers(config) < _FEW_WEIGHTS:
+        return 1 if total <= widest else max(tokens // widest, 1), widest  # Any batch is quick.
+
+    def power_of_two(length: int) -> int:
+        return 1 << (max(length, _NARROWEST) - 1).bit_length()
+
+    if total <= tokens // 2:
+        return 1, power_of_two(total)
+    width = min(power_of_two(longest), widest)
+    return max(tokens // width, 1), width
+
+
+def repays_a_shape(config: BertConfig, tokens: float, columns: int) -> bool:
+    """Whether rows that are so many `columns` narrower save more time than compiling them takes."""
+    saved = 2 * config.hidden_size * config.num_hidden_layers * columns * tokens
+    return saved > _WORTH_A_SHAPE["cpu" if start_jax() == "cpu" else "accelerator"]
 
 
 class _LengthQueue:
@@ -118,12 +185,13 @@ class _LengthQueue:
             self._numbers.setdefault(length, []).append(number)
         self.lengths = sorted(self._numbers)
 
-    def take(self, height: int, width: int) -> tuple[list[int], list[int]]:
-        """Fills at most `height` rows, and returns the numbers and starts of their sequences."""
-        numbers, starts = [], []
+    def take(self, height: int, width: int, most: int) -> tuple[list[int], list[int]]:
+        """Fills `height` rows with at `most` so many, and returns their numbers and starts."""
+        numbers: list[int] = []
+        starts = []
         for row in range(height):
             used = 0
-            for _ in range(_MOST_IN_A_ROW):
+            while len(numbers) < most:
                 length = self._best_fit(width - used) if used else self._longest()
                 if not length:
                     break
@@ -169,8 +237,8 @@ def weights_in_layers(config: BertConfig) -> int:
 @cache
 def _multiplications_a_second() -> float:
     """Times a product of two square matrices on JAX's default device."""
-    side = 768 if jax.default_backend() == "cpu" else 4096
-    matrix = jnp.ones((side, side), jnp.float32)
+    side = 768 if start_jax() == "cpu" else 4096
+    matrix = jax.device_put(np.ones((side, side), np.float32))
     seconds = []
     for _ in range(4):  # The first also compiles.
         started = perf_counter()

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dvcos_jax.bert.layers import POOLINGS
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.fields import whole
 
@@ -116,6 +115,12 @@ def fixed_length(length: int, limit: int) -> int:
     return min(rounded, limit)
 
 
+def whole_tiles(width: int) -> int:
+    """Rounds a row's width up to what the device's matrix units take: 8, or 128 on a TPU."""
+    tile = 128 if jax.default_backend() == "tpu" else 8
+    return -(-width // tile) * tile
+
+
 class Packed(NamedTuple):
     """A batch of packed rows. The first four arrays are `[rows, width]`.
 
@@ -171,20 +176,10 @@ def pool_packed(states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
     states = states.reshape(-1, states.shape[-1])
     if pooling == "cls":
         return states[packed.starts]
-    masks = packed.starts[:, None] == packed.owners.reshape(1, -1)
-    if pooling != "mean":
-        return jax.vmap(POOLINGS[pooling], (None, 0))(states, masks)
-    weights = masks.astype(states.dtype)
-    return jnp.matmul(weights / weights.sum(axis=1, keepdims=True), states, precision="highest")
-
-
-def pool_by_row(states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
-    """Gives what `pool_packed` does, and reads only each sequence's own row.
-
-    This is cheaper for a large batch, and dearer to differentiate.
-    """
-    rows, places = jnp.divmod(packed.starts, states.shape[1])
-    if pooling == "cls":
-        return states[rows, places]
-    masks = packed.owners[rows] == packed.starts[:, None]
-    return jax.vmap(POOLINGS[pooling])(states[rows], masks)
+    owners = packed.owners.ravel()
+    if pooling == "max":
+        return jax.ops.segment_max(states, owners, len(states))[packed.starts]
+    weights = (packed.starts[:, None] == owners[None]).astype(states.dtype)
+    counts = weights.sum(axis=1, keepdims=True)
+    divisors = counts if pooling == "mean" else jnp.sqrt(counts)
+    return jnp.matmul(weights / divisors, states, precision="highest")

@@ -3,8 +3,8 @@
 They come in the order of the forward pass, which `model.py` runs: the embeddings, self-attention,
 the encoder layer and the poolings. Dropout and the other architectures' positions follow.
 
-Only the matrix products and the activation run in `dtype`. The weights, the residual sums, the
-softmax and the normalisations stay in float32.
+Only the factors of the matrix products are rounded to `dtype`. The weights and all the arithmetic
+are in float32.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ import numpy as np
 from flax import nnx
 
 from dvcos_jax.bert.config import ACTIVATIONS, BertConfig
+from dvcos_jax.bert.precision import product
 
 _MASKED = -1e30  # finite, so that a sequence of nothing but padding gives no NaN
 DISTANCE_BUCKETS = 32  # 16 for the keys up to the query, and 16 for those after it
@@ -70,13 +71,14 @@ class SelfAttention(nnx.Module):
         mask = mask.reshape(1, 1, 1, -1) if mask.ndim == 1 else mask[:, None]
         shape = len(mask), mask.shape[-1], self.heads, -1
         q, k, v = (f(x).reshape(shape) for f in (self.query, self.key, self.value))
-        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=x.dtype)
-        scores *= q.shape[-1] ** -0.5
+        # A CPU is slower in 16 bits for products as small as these.
+        dtype = x.dtype if jax.default_backend() == "cpu" else self.query.dtype
+        scores = product("bqhd,bkhd->bhqk", q, k, dtype) * q.shape[-1] ** -0.5
         if bias is not None:
             scores += bias[None]
         scores = jnp.where(mask, scores, _MASKED)
-        weights = dropout(jax.nn.softmax(scores), self.rate, seed).astype(v.dtype)
-        return self.output(jnp.einsum("bhqk,bkhd->bqhd", weights, v).reshape(x.shape))
+        weights = dropout(jax.nn.softmax(scores), self.rate, seed)
+        return self.output(product("bhqk,bkhd->bqhd", weights, v, dtype).reshape(x.shape))
 
 
 class LayerSeeds(NamedTuple):
@@ -103,9 +105,9 @@ class EncoderLayer(nnx.Module):
         self, x: jax.Array, mask: jax.Array, bias: jax.Array | None, seeds: LayerSeeds
     ) -> jax.Array:
         """Takes hidden states `[L, H]` to the next layer's."""
-        attended = self.attention(x, mask, bias, seeds.weights).astype(x.dtype)
+        attended = self.attention(x, mask, bias, seeds.weights)
         x = self.attention_norm(x + dropout(attended, self.rate, seeds.attended))
-        fed = self.contract(ACTIVATIONS[self.activation](self.expand(x))).astype(x.dtype)
+        fed = self.contract(ACTIVATIONS[self.activation](self.expand(x)))
         return self.output_norm(x + dropout(fed, self.rate, seeds.fed))
 
 
@@ -220,9 +222,18 @@ class Initializer:
         return getattr(nnx.initializers, self.name)(*self.arguments)(*call, **options)
 
 
-def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> nnx.Linear:
+class Linear(nnx.Linear):
+    """A dense layer whose product has factors in `dtype`, and a result in float32."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
+        assert self.bias is not None
+        y = product("ti,io->to", x.reshape(-1, x.shape[-1]), self.kernel[...], self.dtype)
+        return (y + self.bias[...][None]).reshape(*x.shape[:-1], -1)
+
+
+def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> Linear:
     """Returns a dense layer with BERT's initial weights."""
-    return nnx.Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
+    return Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
 
 
 def _normal(config: BertConfig) -> Initializer:

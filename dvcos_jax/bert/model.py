@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -28,12 +29,13 @@ from dvcos_jax.bert.layers import (
     linear,
     positions_past_padding,
 )
+from dvcos_jax.bert.precision import choose_dtype
 from dvcos_jax.bert.recipe import Origin, Recipe, read_recipe, write_recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import as_path
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.runtime.process import refuse_forked_jax
+from dvcos_jax.runtime.startup import start_jax
 from dvcos_jax.settings.fields import one_of
 
 POOLING = one_of("pooler", *POOLINGS)
@@ -65,7 +67,8 @@ class Bert(nnx.Module):
     Args:
       config: the shape.
       rngs: for the initial weights.
-      dtype: float32 or bfloat16, for the matrix products. Weights and outputs are float32.
+      dtype: float32, bfloat16, float16 or `"auto"`, for the matrix products. Weights and outputs
+        are float32.
       remat: whether to recompute each layer in the backward pass, to save memory.
       pooler: whether to have the dense layer on `[CLS]`. DistilBERT never has it.
     """
@@ -80,7 +83,7 @@ class Bert(nnx.Module):
         pooler: bool = True,
     ) -> None:
         self.config = config
-        self.dtype = _check_dtype(dtype)
+        self.dtype = choose_dtype(dtype, config)
         self.remat = remat
         self.embeddings = Embeddings(config, rngs)
         self.layers = nnx.List(
@@ -88,7 +91,7 @@ class Bert(nnx.Module):
         )
         size = config.hidden_size
         has_pooler = pooler and "pooler" in config.architecture.module_names
-        self.pooler = linear(config, size, size, None, rngs) if has_pooler else None
+        self.pooler = linear(config, size, size, jnp.dtype("float32"), rngs) if has_pooler else None
         if config.architecture.has_relative_bias:
             self.relative_bias = RelativeBias(config, rngs)
 
@@ -176,15 +179,13 @@ class Bert(nnx.Module):
         shape = (*batch, len(self.layers) + 1, len(LayerSeeds._fields))
         return None if key is None else draw_seeds(key, *shape)
 
-    def embed_packed(
-        self, packed: Packed, pooling: str, key: jax.Array | None, pool: Any = pool_packed
-    ) -> jax.Array:
+    def embed_packed(self, packed: Packed, pooling: str, key: jax.Array | None) -> jax.Array:
         """Returns what `embed` would give for the packed sequences, each in a row of its own."""
         states = self.packed_states(packed, key)
         if pooling != "pooler":
-            return pool(states, packed, pooling)
+            return pool_packed(states, packed, pooling)
         assert self.pooler is not None
-        return jnp.tanh(self.pooler(pool(states, packed, "cls")))
+        return jnp.tanh(self.pooler(pool_packed(states, packed, "cls")))
 
     def packed_states(self, packed: Packed, key: jax.Array | None) -> jax.Array:
         """Returns the last hidden states, as `[rows, width, hidden]`.
@@ -233,7 +234,7 @@ class Bert(nnx.Module):
         **options: Any,
     ) -> Self:
         """Builds a model from weights in a checkpoint's names. `source` names it in messages."""
-        refuse_forked_jax()
+        start_jax()
         pooler = weights.has_pooler(config.architecture, tensors)
         shapes = cls._abstract(config, pooler=pooler, **options)
         return weights.load_weights(shapes, tensors, source, ignore)
@@ -253,18 +254,22 @@ class Bert(nnx.Module):
         if origin:
             write_recipe(path, origin.recipe, self.config.hidden_size, self.pooler)
 
-    def copy(self, dtype: Any, dropout: float | None = None, remat: bool | None = None) -> Self:
-        """Returns a copy with weights of its own, whose matrix products run in `dtype`."""
+    def astype(self, dtype: Any, dropout: float | None = None, remat: bool | None = None) -> Self:
+        """Returns an encoder on the same arrays, whose matrix products run in `dtype`."""
         config = self.config.with_dropout(dropout)
         remat = self.remat if remat is None else remat
         shapes = self._abstract(config, dtype=dtype, remat=remat, pooler=self.pooler is not None)
-        leaves = [jnp.array(leaf, copy=True) for leaf in jax.tree.leaves(self)]
-        return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+        return jax.tree.unflatten(jax.tree.structure(shapes), jax.tree.leaves(self))
 
     @classmethod
-    def _abstract(cls, config: BertConfig, **options: Any) -> Self:
-        """Returns a model that has shapes in place of weights."""
-        return nnx.eval_shape(lambda: cls(config, rngs=nnx.Rngs(0), **options))
+    def _abstract(cls, config: BertConfig, dtype: Any = "float32", **options: Any) -> Self:
+        """Returns a model that has shapes in place of weights. One layer is traced for them all."""
+        shallow = replace(config, num_hidden_layers=1)
+        options["dtype"] = choose_dtype(dtype, config)
+        model = nnx.eval_shape(lambda: cls(shallow, rngs=nnx.Rngs(0), **options))
+        model.config = config
+        model.layers = nnx.List([model.layers[0]] * config.num_hidden_layers)
+        return model
 
     @property
     def origin(self) -> Origin | None:
@@ -314,19 +319,12 @@ class Bert(nnx.Module):
         return ids, mask, types
 
 
-def fastest_dtype(device: Any) -> str:
-    """Chooses bfloat16 where the hardware multiplies in it: on TPUs, and GPUs from Ampere on."""
-    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    fast = device.platform == "tpu" or (major.isdecimal() and int(major) >= 8)
-    return "bfloat16" if fast else "float32"
-
-
 def words_of(bert: Any) -> jax.Array:
     """Returns the table of words of an encoder, or of a tree of the same shape."""
     return jax.tree.leaves(bert.embeddings.words)[0]
 
 
-def with_words(bert: Bert, table: jax.Array) -> Bert:
+def with_words(bert: Bert, table: ArrayLike) -> Bert:
     """Gives an encoder another table, such as some rows of its own, so that only those train."""
     own = words_of(bert)
     return jax.tree.map(lambda weights: table if weights is own else weights, bert)
@@ -341,6 +339,7 @@ def reserved_ids(bert: Bert) -> int:
     return (config.pad_token_id or 0) + 1 if config.architecture.positions_skip_padding else 0
 
 
+@jax.jit  # So one trace serves all the layers.
 def _apply(layer: EncoderLayer, *inputs: Any) -> jax.Array:
     return layer(*inputs)
 
@@ -363,10 +362,3 @@ def _check_ids(ids: Any, name: str, size: int) -> jax.Array:
             f"checkpoint's own tokenizer."
         )
     return jnp.asarray(ids)
-
-
-def _check_dtype(dtype: Any) -> np.dtype:
-    for known in (jnp.dtype(jnp.float32), jnp.dtype(jnp.bfloat16)):
-        if dtype in (known.name, known.type) or (isinstance(dtype, np.dtype) and dtype == known):
-            return known
-    raise DvcosError(f"`dtype` must be 'float32' or 'bfloat16', not {dtype!r}.")

@@ -1,12 +1,14 @@
 """`open_encoder`: the one way in which the library opens an encoder, whatever its source."""
 
 import os
+from dataclasses import replace
 from hashlib import sha256
+from typing import Any
 
 import jax
 
 from dvcos_jax.bert.checkpoint import Checkpoint, Name
-from dvcos_jax.bert.config import BertConfig, activation_width, read_config
+from dvcos_jax.bert.config import BertConfig, read_config
 from dvcos_jax.bert.encoder import TextEncoder, bert_from_stored, seen_from_stored
 from dvcos_jax.bert.inference import weights_in_layers
 from dvcos_jax.bert.model import Bert
@@ -18,11 +20,9 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.runtime.devices import require_device_memory
 from dvcos_jax.runtime.resources import require_memory
+from dvcos_jax.runtime.startup import start_jax
 
-# Loading holds the file and the model. Tuning adds the weights in training, Adam's two moments and
-# two gradients, for the layers and for only a few rows of the table of words.
-_COPIES_TO_LOAD, _COPIES_TO_TUNE = 3, 5
-_TUNING_TOKENS = 2048  # in a micro-batch
+_COPIES_TO_LOAD = 3  # the file, the model, and the arrays in between
 
 
 def open_encoder(
@@ -30,7 +30,7 @@ def open_encoder(
     *,
     revision: str | None = None,
     tokenizer: BertTokenizer | None = None,
-    for_tuning: bool = False,
+    dtype: Any = "float32",
     for_heads: bool = False,
 ) -> TextEncoder:
     """Opens an encoder as its makers say, with the record of the labels that it has learnt.
@@ -39,31 +39,32 @@ def open_encoder(
 
     Args:
       source: a Hugging Face name, NAME@REVISION, a checkpoint's folder, that of a model of ours, or
-        a `Bert`, which is not copied.
+        a `Bert`, whose arrays are not copied.
       revision: a branch or commit on the Hub.
       tokenizer: for a `Bert`, in place of the one that it came with.
-      for_tuning: whether there must also be memory to fine-tune it for a classifier.
+      dtype: of its matrix products.
       for_heads: whether the caller reads the pooled states, and needs no later step of the recipe.
     """
     if isinstance(source, Bert):
-        return _open_bert(source, tokenizer, for_heads)
+        encoder = _open_bert(source, tokenizer, for_heads)
+        return replace(encoder, bert=source.astype(dtype))
     if tokenizer is not None:
         raise DvcosError("`tokenizer` goes with a Bert. Pass one as `encoder`, or leave it out.")
     if isinstance(source, str | os.PathLike) and source and model_folder.kind_of(source):
         encoder = _open_model(source)
-        _require_room(encoder.bert.config, str(source), for_tuning)
-        return encoder
-    return _open_checkpoint(Checkpoint.find(source, revision), for_tuning, for_heads)
+        _require_room(encoder.bert.config, str(source))
+        return replace(encoder, bert=encoder.bert.astype(dtype))
+    return _open_checkpoint(Checkpoint.find(source, revision), dtype, for_heads)
 
 
-def _open_checkpoint(checkpoint: Checkpoint, for_tuning: bool, for_heads: bool) -> TextEncoder:
+def _open_checkpoint(checkpoint: Checkpoint, dtype: Any, for_heads: bool) -> TextEncoder:
     """Reads the small files first, so that an encoder is refused before its weights are fetched."""
     config = read_config(checkpoint)
-    _require_room(config, checkpoint.name, for_tuning)
+    _require_room(config, checkpoint.name)
     recipe = read_recipe(checkpoint)
     _require_supported(recipe, for_heads)
     tokenizer = BertTokenizer.from_checkpoint(checkpoint, recipe.max_length, recipe.lowercase)
-    bert = Bert.from_tensors(config, read_tensors(checkpoint), checkpoint.name)
+    bert = Bert.from_tensors(config, read_tensors(checkpoint), checkpoint.name, dtype=dtype)
     return TextEncoder(checkpoint.name, bert, tokenizer, recipe, read_seen(checkpoint))
 
 
@@ -104,17 +105,10 @@ def _require_supported(recipe: Recipe, for_heads: bool) -> None:
         raise DvcosError(recipe.refusal)
 
 
-def _require_room(config: BertConfig, name: str, for_tuning: bool) -> None:
+def _require_room(config: BertConfig, name: str) -> None:
     """Refuses an encoder that will not fit in the host's memory, or in the accelerator's."""
-    layers = weights_in_layers(config)
-    weights = layers + config.vocab_size * config.hidden_size
-    tuning = 0
-    if for_tuning:
-        activations = _TUNING_TOKENS * activation_width(config) * config.num_hidden_layers
-        tuning = _COPIES_TO_TUNE * layers + activations
-    purpose = f"Fine-tuning {name}" if for_tuning else f"The encoder {name}"
-    remedy = f"Choose a smaller `encoder`{', or leave out `fine_tune`' if for_tuning else ''}."
-    on_cpu = jax.default_backend() == "cpu"
-    require_memory(4 * (_COPIES_TO_LOAD * weights + on_cpu * tuning), purpose, remedy)
-    if not on_cpu:
-        require_device_memory(jax.local_devices()[0], 4 * (2 * weights + tuning), purpose, remedy)
+    size = 4 * (weights_in_layers(config) + config.vocab_size * config.hidden_size)
+    purpose, remedy = f"The encoder {name}", "Choose a smaller `encoder`."
+    require_memory(_COPIES_TO_LOAD * size, purpose, remedy)
+    if start_jax() != "cpu":
+        require_device_memory(jax.local_devices()[0], 2 * size, purpose, remedy)

@@ -21,7 +21,7 @@ _FEWEST_TO_REFUSE = 20  # distinct texts. A stray one in another script must not
 
 
 class _Parts(NamedTuple):
-    """What is loaded, and pickled. A `TextEncoder` would come back from a pickle in float32."""
+    """What is loaded, and pickled. A `TextEncoder`'s pickle would not keep every `dtype`."""
 
     settings: tuple[Any, ...]  # those that the rest was loaded with
     bert: Bert
@@ -47,7 +47,8 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
       pooling: `"mean"`, `"cls"`, `"pooler"` or `"max"`.
       normalize: whether the vectors end with length 1.
       max_length: texts are cut to this many tokens.
-      dtype: `"float32"` or `"bfloat16"`, for the matrix products.
+      dtype: `"float32"`, `"bfloat16"` or `"float16"`, for the matrix products. `"auto"` takes the
+        fastest that the device has.
       batch_tokens: the size of a batch; by default 512 on a CPU and 16,384 elsewhere.
       verbose: whether to show progress on standard error.
       prompt: goes before each text, such as "passage: " for E5 in place of its "query: ".
@@ -63,7 +64,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         pooling: str | None = None,
         normalize: bool | None = None,
         max_length: int | None = None,
-        dtype: Any = "float32",
+        dtype: Any = "auto",
         batch_tokens: int | None = None,
         verbose: bool = False,
         prompt: str | None = None,
@@ -124,8 +125,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _load(self) -> tuple[Bert, BertTokenizer, Recipe]:
         POOLING.or_else(None).check("pooling", self.pooling)
         one_of(True, False, None).check("normalize", self.normalize)
-        opened = open_encoder(self.name, revision=self.revision)
-        bert = opened.bert.copy(self.dtype)
+        opened = open_encoder(self.name, revision=self.revision, dtype=self.dtype)
         encoder = opened.configure(self.pooling, self.max_length)
         if not (self.pooling or opened.recipe.poolings):
             message = f"{opened.name} states no pooling, so the mean is used. Set `pooling`."
@@ -135,7 +135,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             steps = (*steps, Normalize())
         elif self.normalize is not None:
             steps = tuple(step for step in steps if step != Normalize())
-        return bert, encoder.tokenizer, encoder.recipe._replace(steps=steps)
+        return encoder.bert, encoder.tokenizer, encoder.recipe._replace(steps=steps)
 
     @property
     def _n_features_out(self) -> int:

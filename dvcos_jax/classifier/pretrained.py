@@ -27,7 +27,7 @@ class _Shared(NamedTuple):
     vectors: dict[str, np.ndarray]  # by text
 
 
-_SHARED: ContextVar[dict[str, _Shared] | None] = ContextVar("shared encoders", default=None)
+_SHARED: ContextVar[dict[tuple[str, str], _Shared] | None] = ContextVar("encoders", default=None)
 
 
 @contextmanager
@@ -41,18 +41,18 @@ def sharing_encoders() -> Iterator[None]:
         _SHARED.reset(token)
 
 
-def shared_encoder(name: str | os.PathLike[str], for_tuning: bool) -> "TextEncoder":
+def shared_encoder(name: str | os.PathLike[str], dtype: str = "auto") -> "TextEncoder":
     """Returns an encoder as a classifier reads it. Within `sharing_encoders`, it opens once."""
     from dvcos_jax.bert.pretrained import open_encoder
 
-    shared = _SHARED.get()
-    if shared and os.fspath(name) in shared:
-        return shared[os.fspath(name)].encoder
-    encoder = open_encoder(name, for_tuning=for_tuning)
+    shared, key = _SHARED.get(), (os.fspath(name), dtype)
+    if shared and key in shared:
+        return shared[key].encoder
+    encoder = open_encoder(name, dtype=dtype)
     length = encoder.recipe.max_length or min(_USUAL_LENGTH, encoder.bert.config.longest_sequence)
     encoder = encoder.configure(max_length=length)
     if shared is not None:
-        shared[os.fspath(name)] = _Shared(encoder, {})
+        shared[key] = _Shared(encoder, {})
     return encoder
 
 

@@ -154,7 +154,7 @@ def open_sources(settings: SupervisedSettings, stated: Collection[str] = ()) -> 
     reused, name = _open_vectors(settings, stated), settings.encoder
     if name is None and reused is not None and reused.has_encoder:
         name = settings.vectors
-    return Sources(None if name is None else shared_encoder(name, settings.fine_tune), reused)
+    return Sources(None if name is None else shared_encoder(name, settings.dtype), reused)
 
 
 def _open_vectors(settings: SupervisedSettings, stated: Collection[str]) -> ReusedVectors | None:

@@ -3,6 +3,7 @@
 The importance of a feature's weights, or of an n-gram's vector, is its expected squared effect on a
 text's score. Those with the most for their bytes are kept. The quantised numbers stay in their
 usual arrays, so a small model predicts as any other does, and packing them makes its file small.
+An encoder is rounded to int8 first, and if that is enough, nothing else changes.
 """
 
 from collections.abc import Callable
@@ -40,11 +41,12 @@ _FINE, _COARSE = _Steps(0.1, 0.05), _Steps(1.2, 0.5)
 
 def shrink_model(model: Model, limit: float, size_of: Callable[[Model], int]) -> Model:
     """Returns about the best model whose saved size, by `size_of`, is at most `limit` bytes."""
-    if model.linear.reads("encoded"):
-        raise DvcosError(
-            "Most of this model is its encoder, which cannot be shrunk. Train one without "
-            "`encoder`, or with a smaller one."
-        )
+    remedy = "train with fewer `dimensions`"
+    if model.encoder is not None:
+        model = replace(model, encoder=model.encoder.shrink())
+        if size_of(model) <= limit:
+            return model
+        remedy = "train with a smaller `encoder` or none"
     model = replace(model, seen=model.seen.within(_SHARE_FOR_SEEN * limit))
     ranks, total_bytes = _rank(model.linear, model.vector_model)
 
@@ -59,7 +61,7 @@ def shrink_model(model: Model, limit: float, size_of: Callable[[Model], int]) ->
     if least > limit:
         raise DvcosError(
             f"Shrunk, this model takes at least {np.ceil(least / 1e3) / 1e3:g} MB, with hardly "
-            f"an n-gram left. Raise `megabytes`, or train with fewer `dimensions`."
+            f"an n-gram left. Raise `megabytes`, or {remedy}."
         )
     # The size is nearly a straight line in the share, so each try aims along the last one's line.
     fits, too_large, share = 0.0, np.inf, min((limit - least) / total_bytes, 1)

@@ -93,9 +93,13 @@ def shrink(options: Namespace) -> None:
     if model_of(small) is model_of(model):
         print("\nThe model was small enough, and is unchanged.")
         return
-    if after["ngrams"] == before["ngrams"]:
-        print("\nEvery n-gram fitted, so only their numbers were rounded.", end="")
-    print("\nThe small model has no `similar` and no familiarity.")
+    print()
+    if model_of(small).encoder is not None:
+        print("The encoder's weights are now int8.")
+    if model_of(small).is_shrunk:
+        if after["ngrams"] == before["ngrams"]:
+            print("Every n-gram fitted, so only their numbers were rounded.")
+        print("The small model has no `similar` and no familiarity.")
     if test is None:
         print("To see what it lost in accuracy, add --test FILE, or run `dvcos evaluate` on both.")
 

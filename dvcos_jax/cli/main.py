@@ -126,7 +126,7 @@ def _module(options: Namespace) -> str:
     Document vectors and multitask models each have their own, so that a command imports only the
     part of the library that it needs.
     """
-    if options.command in ("evaluate", "predict", "plot"):
+    if options.command in ("evaluate", "predict", "plot", "shrink"):
         from dvcos_jax.common import model_folder
 
         if model_folder.kind_of(options.model) == model_folder.MULTITASK:

@@ -14,7 +14,7 @@ from dvcos_jax.cli.flags import MULTITASK, RESUMING, parse_layout, stated_settin
 from dvcos_jax.cli.output import Ranking
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, listed
-from dvcos_jax.common.files import as_path
+from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
 from dvcos_jax.data.columns import Layout
@@ -121,6 +121,18 @@ def predict(options: Namespace) -> None:
         output.report_unanswered(options, unanswered, stream.documents)
 
     output.write_predictions(options, stream, batches())
+
+
+def shrink(options: Namespace) -> None:
+    if options.test:
+        raise DvcosError("Leave out --test, and score each task of both models with `evaluate`.")
+    source, out = as_path(options.model), as_path(options.out)
+    require_apart(out, source, "the model being shrunk")
+    model_folder.check_destination(out)
+    _open(options).shrink(options.megabytes).save(out)
+    before, after = (model_folder.size_of(folder) / 1e6 for folder in (source, out))
+    sizes = {"model": options.out, "megabytes": after, "before": {"megabytes": before}}
+    print(json.dumps(sizes) if options.json else f"From {before:,.3f} MB to {after:,.3f} MB.")
 
 
 def plot(options: Namespace) -> None:

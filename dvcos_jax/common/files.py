@@ -22,6 +22,13 @@ def as_path(name: str | os.PathLike[str]) -> Path:
     return path
 
 
+def cache_folder() -> Path:
+    """Returns where downloads and compiled programs are kept: `DVCOS_CACHE`, or the user's own."""
+    from platformdirs import user_cache_dir
+
+    return as_path(os.environ.get("DVCOS_CACHE") or user_cache_dir("dvcos_jax"))
+
+
 def require_apart(out: Any, source: Any, what: str) -> None:
     """Refuses an output that would replace an input, which the message calls `what`."""
     paths = [as_path(path) for path in (out, source) if path]

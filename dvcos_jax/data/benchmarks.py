@@ -22,6 +22,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.files import cache_folder
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.settings.fields import one_of
@@ -210,7 +211,7 @@ def _download(source: Source, folder: str | None) -> Path:
     """Returns the cached file, fetching it if need be. `folder` is `DVCOS_DATA`, for messages."""
     import pooch
 
-    cache = Path(os.environ.get("DVCOS_CACHE") or pooch.os_cache("dvcos_jax")).expanduser()
+    cache = cache_folder()
     looked = f"DVCOS_DATA ({folder}) does not hold it" if folder else "DVCOS_DATA is not set"
     remedy = (
         f"Download {source.url} yourself and put it in {cache}, or in a folder named by DVCOS_DATA."

@@ -33,6 +33,9 @@ from dvcos_jax.text.words import is_hidden
 
 Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the arrays
 
+# A CPU embeds this many non-zeros in less time than an accelerator takes to start and compile.
+_WORTH_A_DEVICE = 5_000_000
+
 
 @dataclass(eq=False)
 class VectorModel:
@@ -150,6 +153,8 @@ class Embedding:
 
     def embed_weighted(self, weighted: sparse.csr_array, backend: str) -> np.ndarray:
         """Returns the vectors for counts that `weigh` has prepared, on this process's devices."""
+        if backend == "auto" and self.similarity is None and weighted.nnz < _WORTH_A_DEVICE:
+            backend = "cpu"
         if table := self._table_for_kernel(backend):
             return cpu_kernels.embed(weighted, table, self.start, self.settings["negatives"])
         from dvcos_jax.docvec.solvers import alternating  # The default model predicts without it.

@@ -152,8 +152,9 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
     def shrink(self, megabytes: float) -> Self:
         """Returns a copy whose saved folder takes at most so many million bytes.
 
-        A model that is too large loses the n-grams that matter least, and its numbers are rounded.
-        It then has no `similar` and no `familiarity`. Score both models to see what that cost.
+        An encoder's weights become int8. A model that is still too large loses the n-grams that
+        matter least, and its numbers are rounded. It then has no `similar` and no `familiarity`.
+        Score both models to see what that cost.
         """
         POSITIVE.check("megabytes", megabytes)
         check_is_fitted(self)

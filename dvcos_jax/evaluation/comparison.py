@@ -326,7 +326,7 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
         settings["class_weight"] = {as_text(label): float(w) for label, w in weights.items()}
     if isinstance(model, SupervisedEstimator):  # A folder may since have got other weights.
         if model.encoder is not None:
-            settings["encoder_weights"] = shared_encoder(model.encoder, False).digest()
+            settings["encoder_weights"] = shared_encoder(model.encoder, model.dtype).digest()
         if model.vectors is not None:
             settings["vectors_weights"] = read_manifest(model.vectors)["arrays"]
     return settings

@@ -14,12 +14,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from dvcos_jax.bert import Sequences
-from dvcos_jax.bert.inputs import Packed, first_fit, pack
+from dvcos_jax.bert import BertConfig, Sequences
+from dvcos_jax.bert.inference import repays_a_shape
+from dvcos_jax.bert.inputs import Packed, first_fit, pack, whole_tiles
 from dvcos_jax.multitask.inputs import WordSequences
+from dvcos_jax.runtime.startup import start_jax
 from dvcos_jax.settings.multitask import Settings
 
 # A run of no stated length has the usual epochs, or more if its tasks are too small for them.
@@ -34,6 +35,7 @@ _USUAL = 0.85  # the share of the batches that the narrow shape must take
 _WIDTHS_TRIED = 16
 _CALL = 64  # what one more micro-batch costs, in tokens
 _FEW_BATCHES = 100  # so few do not repay a second compilation
+_SHARE_OF_A_PASS = 0.5  # A step is three forward passes, and takes six times as long to compile.
 
 
 class ExampleSource(NamedTuple):
@@ -185,6 +187,7 @@ class Stream:
       planned: how many batches the run will take.
       seed: the seed of the shuffling.
       devices: how many devices share the rows of a micro-batch.
+      config: the encoder's shape, which says whether a second shape of batch is worth compiling.
     """
 
     def __init__(
@@ -196,6 +199,7 @@ class Stream:
         planned: int,
         seed: tuple[int, ...],
         devices: int = 1,
+        config: BertConfig | None = None,
     ) -> None:
         self._inputs = inputs
         self._targets = targets
@@ -209,7 +213,8 @@ class Stream:
         if isinstance(inputs, Sequences):
             self._lengths = inputs.lengths.reshape(len(targets), -1)
             sample = [self._lengths[self.rows(n)] for n in range(min(_SAMPLE, self._batches))]
-            self.shapes = _choose_shapes(sample, int(self._lengths.max()), tokens, planned, devices)
+            longest = int(self._lengths.max())
+            self.shapes = _choose_shapes(sample, longest, tokens, planned, devices, config)
 
     def rows(self, number: int) -> np.ndarray:
         """Returns the numbers of the batch's examples, longest first."""
@@ -274,10 +279,6 @@ class WordStream(Stream):
             yield TaskBatch(packed, np.maximum(targets, 0), (targets >= 0) * np.float32(1 / words))
 
 
-def micro_batch_tokens(settings: Settings) -> int:
-    return settings.micro_batch_tokens or (2048 if jax.default_backend() == "cpu" else 8192)
-
-
 def _partition_by_length(lengths: np.ndarray, batches: int, rng: np.random.Generator) -> np.ndarray:
     """Partitions the examples into batches that each hold about as many tokens.
 
@@ -301,7 +302,12 @@ def _starts(lengths: np.ndarray, width: int) -> np.ndarray:
 
 
 def _choose_shapes(
-    sample: list[np.ndarray], longest: int, tokens: int, planned: int, devices: int
+    sample: list[np.ndarray],
+    longest: int,
+    tokens: int,
+    planned: int,
+    devices: int,
+    config: BertConfig | None,
 ) -> list[tuple[int, int]]:
     """Chooses one or two shapes `(rows, width)` for the micro-batches, the narrow one first.
 
@@ -309,7 +315,9 @@ def _choose_shapes(
     has the sequences' lengths `[examples, parts]` for each of some batches.
     """
     usual = int(np.quantile([batch.max() for batch in sample], _USUAL, method="higher"))
-    if planned < _FEW_BATCHES or longest <= usual + _WIDTHS_TRIED:
+    work = _SHARE_OF_A_PASS * planned * float(np.mean([batch.sum() for batch in sample]))
+    repays = config is None or repays_a_shape(config, work, longest - usual)
+    if planned < _FEW_BATCHES or longest <= usual + _WIDTHS_TRIED or not repays:
         return [_cheapest_shape(sample, longest, tokens, devices)]
     narrow = _cheapest_shape(
         [batch for batch in sample if batch.max() <= usual], usual, tokens, devices
@@ -328,7 +336,8 @@ def _cheapest_shape(
     parts = sample[0].shape[1]
     fewest_rows = math.ceil(parts / devices)  # for each device, so that any one example fits
     costs = {}
-    for width in range(least, least + _WIDTHS_TRIED):
+    widths = range(least, least + _WIDTHS_TRIED)
+    for width in widths if start_jax() == "cpu" else sorted(set(map(whole_tiles, widths))):
         rows_needed = np.array([_starts(batch, width).max() // width + 1 for batch in sample])
         most_rows = min(tokens // width, math.ceil(rows_needed.max() / devices))
         for own_rows in range(fewest_rows, max(most_rows, fewest_rows) + 1):

@@ -5,7 +5,7 @@ windows, a word that was cut off has NaN.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, compress
@@ -27,20 +27,34 @@ from dvcos_jax.metrics.scores import (
 from dvcos_jax.multitask.heads import apply_head
 from dvcos_jax.multitask.inputs import one_hot_labels, split_by_text
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.runtime.flat import Flat
 
-_ROWS = 512  # in each call of a head, so that it compiles once
+_VECTORS = 512  # in each call of the heads, so that they compile once
 
 
-def head_outputs(spec: TaskSpec, head: Any, vectors: np.ndarray) -> np.ndarray:
-    """Takes vectors `[rows, parts, width]` to logits or scores."""
-    padded = np.pad(vectors, ((0, _ROWS - len(vectors) % _ROWS), (0, 0), (0, 0)))
-    pieces = [_apply_to_rows(spec, head, piece) for piece in np.split(padded, len(padded) // _ROWS)]
-    return np.concatenate(pieces)[: len(vectors)]
+def head_outputs(
+    specs: Collection[TaskSpec], heads: Iterable[Any], task: int, vectors: np.ndarray
+) -> np.ndarray:
+    """Takes vectors `[rows, parts, width]` to the logits or scores of the task with that number.
+
+    One program runs all the heads. That costs little beside the encoder, and compiles only once.
+    """
+    weights = jax.device_put(Flat.of(tuple(heads)), jax.local_devices()[0])
+    flat = vectors.reshape(-1, vectors.shape[-1])
+    padded = np.pad(flat, ((0, _VECTORS - len(flat) % _VECTORS), (0, 0)))
+    pieces = np.split(padded, len(padded) // _VECTORS)
+    outputs = [_apply_heads(tuple(specs), weights, piece)[task] for piece in pieces]
+    return np.concatenate(outputs)[: len(vectors)]
 
 
 @partial(jax.jit, static_argnums=0)
-def _apply_to_rows(spec: TaskSpec, head: Any, vectors: jax.Array) -> jax.Array:
-    return jax.vmap(lambda example: apply_head(spec, head, example, None))(vectors)
+def _apply_heads(specs: tuple[TaskSpec, ...], heads: Flat, vectors: jax.Array) -> list[jax.Array]:
+    return [
+        jax.vmap(partial(apply_head, spec, head, key=None))(
+            vectors.reshape(-1, spec.parts, vectors.shape[1])
+        )
+        for spec, head in zip(specs, heads.tree(), strict=True)
+    ]
 
 
 def to_predictions(spec: TaskSpec, outputs: np.ndarray) -> np.ndarray:

@@ -23,17 +23,17 @@ from dvcos_jax.bert import Bert
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.inference import seconds_to_read
 from dvcos_jax.bert.layers import unit_length
-from dvcos_jax.bert.model import fastest_dtype, reserved_ids, with_words, words_of
+from dvcos_jax.bert.model import reserved_ids, with_words, words_of
 from dvcos_jax.bert.recipe import Normalize, Recipe
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import model_folder
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.multitask.batches import ExampleSource, Stream, micro_batch_tokens, plan_steps
+from dvcos_jax.multitask.batches import ExampleSource, Stream, plan_steps
 from dvcos_jax.multitask.loop import MetricsLog, run_steps
+from dvcos_jax.multitask.memory import plan_memory
 from dvcos_jax.multitask.optimizer import Params
 from dvcos_jax.multitask.step import TaskLoss, TrainStep
 from dvcos_jax.multitask.tasks import TaskSpec
-from dvcos_jax.runtime import devices
 from dvcos_jax.runtime.checkpoints import Checkpointing, open_run
 from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
 
@@ -57,7 +57,7 @@ class CosineHead(nnx.Module):
     """Gives each class a multiple of the cosine between the text and the class's own vector."""
 
     def __init__(self, classes: np.ndarray) -> None:
-        self.classes = nnx.Param(jnp.array(classes, jnp.float32))
+        self.classes = nnx.Param(jax.device_put(classes.astype(np.float32)))
 
     def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
         return _SCALE * unit_length(self.classes[...]) @ unit_length(vectors)[0]
@@ -118,6 +118,10 @@ class FineTuner:
             ids=np.searchsorted(self._words, self._sequences.ids).astype(np.int32),
             pad_id=int(np.searchsorted(self._words, pad_id)),
         )
+        self._start = with_words(encoder.bert, np.asarray(words_of(encoder.bert))[self._words])
+        longest = int(self._sequences.lengths.max())
+        plan = plan_memory(encoder.bert.config, self._start, 1, longest, self._settings)
+        self._tokens, self._start.remat = plan
         self._shapes = self._stream(np.arange(len(texts))).shapes
 
     def estimate_seconds(self, rows: np.ndarray) -> float:
@@ -133,10 +137,7 @@ class FineTuner:
 
         It keeps a checkpoint at its end too, so that a fit that is cut off later repeats nothing.
         """
-        original = self._encoder.bert
-        table = words_of(original)
-        # The step consumes its weights, so it gets a copy.
-        bert = with_words(original, table[self._words]).copy(fastest_dtype(jax.devices()[0]))
+        bert = jax.device_put(self._start, may_alias=False)  # The steps consume it.
         params = Params(bert, (CosineHead(self._class_directions(rows)),))
         streams = {_SOURCE: self._stream(rows)}
         streams[_SOURCE].shapes = self._shapes
@@ -148,20 +149,27 @@ class FineTuner:
             state = run_steps(self._step, params, streams, steps, checkpointer, log, verbose)
             checkpointer.save(len(steps), state, log.history)
 
-        bert = devices.own_copy(state.params.encoder).copy("float32")
-        bert = with_words(bert, table.at[self._words].set(words_of(bert)))
+        bert = self._interpolate(state.params.encoder)
         classes = list(map(tuple, self._labels[rows].tolil().rows))
         seen = self._encoder.seen | Seen.of([self._texts[row] for row in rows], labels=classes)
-        return replace(self._encoder, bert=_interpolate(original, bert), seen=seen)
+        return replace(self._encoder, bert=bert, seen=seen)
+
+    def _interpolate(self, tuned: Bert) -> Bert:
+        """Returns the whole encoder, with a share of the way that each weight has moved."""
+        original = self._encoder.bert
+        start, moved = (map(np.asarray, jax.tree.leaves(bert)) for bert in (self._start, tuned))
+        leaves = [old + _SHARE_KEPT * (new - old) for old, new in zip(start, moved, strict=True)]
+        bert = jax.tree.unflatten(jax.tree.structure(original), leaves)
+        table = np.array(words_of(original))
+        table[self._words] = words_of(bert)
+        return jax.device_put(with_words(bert, table))
 
     def _stream(self, rows: np.ndarray) -> Stream:
         settings = self._settings
         sequences = self._renumbered.take(rows)
         planned = len(plan_steps({_SOURCE: len(rows)}, settings))
-        tokens, seed = micro_batch_tokens(settings), (settings.seed,)
-        return Stream(
-            sequences, self._targets[rows], _BATCH, tokens, planned, seed, jax.device_count()
-        )
+        limits = _BATCH, self._tokens, planned, (settings.seed,), jax.device_count()
+        return Stream(sequences, self._targets[rows], *limits, self._start.config)
 
     def _class_directions(self, rows: np.ndarray) -> np.ndarray:
         """Returns the way from the mean of all the texts to each class's, as `[classes, width]`."""
@@ -206,11 +214,6 @@ def _pack_targets(labels: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
     numbers = np.full((len(sizes), sizes.max()), -1)
     numbers[np.arange(sizes.max()) < sizes[:, None]] = labels.indices
     return np.column_stack([weights, numbers]).astype(np.float32)
-
-
-@jax.jit
-def _interpolate(original: Bert, tuned: Bert) -> Bert:
-    return jax.tree.map(lambda old, new: old + _SHARE_KEPT * (new - old), original, tuned)
 
 
 def _choose_epochs(lengths: np.ndarray) -> int:

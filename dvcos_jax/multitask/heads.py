@@ -6,7 +6,7 @@ CS224N, which the preset of that name follows. A head's weights are saved under 
 attributes, so those must not change.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -104,8 +104,27 @@ class TowerHead(nnx.Module):
         return logits + 10 * self.cosine(2 * jnp.sum(u * v, keepdims=True) - 1.2)
 
 
+def make_heads(
+    makers: Sequence[tuple[TaskSpec, Any]], width: int, settings: Settings, seeds: np.ndarray
+) -> list[nnx.Module]:
+    """Calls `make_head` for each task and any maker of the user's. Ours compile as one program."""
+
+    @jax.jit
+    def make_ours(seeds: jax.Array) -> list[nnx.Module | None]:
+        return [
+            None if custom else make_head(spec, width, settings, None, jax.random.key(seed))
+            for (spec, custom), seed in zip(makers, seeds, strict=True)
+        ]
+
+    ours = make_ours(seeds.astype(np.uint32))
+    return [
+        make_head(spec, width, settings, custom, seed) if custom else head
+        for (spec, custom), head, seed in zip(makers, ours, seeds.tolist(), strict=True)
+    ]
+
+
 def make_head(
-    spec: TaskSpec, width: int, settings: Settings, custom: Callable[..., Any] | None, seed: int
+    spec: TaskSpec, width: int, settings: Settings, custom: Callable[..., Any] | None, seed: Any
 ) -> nnx.Module:
     """Returns a new head for a task: the user's own, or ours for the way its pairs are read."""
     rngs = nnx.Rngs(seed)
@@ -135,7 +154,7 @@ def init_bias_to_prior(head: Any, spec: TaskSpec, targets: np.ndarray) -> None:
     else:
         prior = np.log(np.bincount(targets, minlength=spec.outputs) + 0.5)
         prior -= prior.mean()
-    head.linear.bias[...] = jnp.full(spec.outputs, np.float32(prior))
+    head.linear.bias = nnx.Param(jax.device_put(np.full(spec.outputs, prior, np.float32)))
 
 
 def apply_head(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | None) -> jax.Array:

@@ -9,15 +9,13 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
-from dvcos_jax.bert.encoder import embed_batch
-from dvcos_jax.bert.inference import map_sequences, token_states
+from dvcos_jax.bert.inference import sentence_vectors, token_states
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.labels import all_labels, label_matrix
 from dvcos_jax.data.word_tags import labelled_words, words_of
@@ -87,7 +85,7 @@ def embed_examples(
 
 def embed_sequences(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
     """Runs the encoder over the sequences in batches, and returns `[sequences, width]`."""
-    return map_sequences(partial(embed_batch, (pooling,), bert, ()), sequences, verbose=verbose)
+    return sentence_vectors(bert, sequences, (pooling,), verbose=verbose)
 
 
 def tokenize_words(

@@ -23,6 +23,7 @@ from dvcos_jax.multitask.step import Info, TrainingState, TrainStep
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import devices, process
 from dvcos_jax.runtime.checkpoints import Checkpointer, writing
+from dvcos_jax.runtime.flat import unflatten
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,14 +62,13 @@ def run_steps(
     """Takes the `steps` on the batches of the `streams`, from `params` or the last checkpoint.
 
     After each epoch, `evaluate` takes the weights and the epoch's number to the scores for the log.
-    The `callback` ends the run by returning True.
+    The `callback` ends the run by returning True. Returns this process's copy of the last state.
     """
-    fresh = train_step.init(params)
-    done, state, history = checkpointer.restore(fresh)
+    done, state, history = checkpointer.restore(train_step.init(params))
     if done:
         say(f"Resuming after step {done:,} of {len(steps):,}", verbose)
-        jax.tree.map(lambda array: array.delete(), fresh)
-        state = devices.repeat(train_step.mesh, state)
+        jax.tree.map(lambda x: x.delete() if isinstance(x, jax.Array) else None, params)
+    state = train_step.place(state)
     log.start(history)
     # The gap is rounded to tens, since only every tenth step is logged.
     probe_every = max(_PROBE_EVERY, round(len(steps) / _PROBES, -1))
@@ -99,9 +99,11 @@ def run_steps(
             if callback is None:
                 continue
 
-            losses = {train_step.names[task]: float(loss) for task, loss in info.losses.items()}
+            found = np.asarray(info.losses)
+            losses = {train_step.names[task]: float(found[task]) for task in info.tasks}
+            now = unflatten(state.params)
             answer = callback(
-                Progress(number, len(steps), step.epoch, losses, record.get("dev"), state.params)
+                Progress(number, len(steps), step.epoch, losses, record.get("dev"), now)
             )
             if process.broadcast(answer is True or answer is np.True_):
                 # The epoch ends here, so that these weights too may become the best model.
@@ -111,7 +113,7 @@ def run_steps(
                     record["dev"] = evaluate(train_step.local_params(state.params), step.epoch)
                     log.send_to_tensorboard({"step": number, "dev": record["dev"]})
                 break
-    return state
+    return unflatten(devices.own_copy(state))
 
 
 class MetricsLog:
@@ -155,7 +157,7 @@ class MetricsLog:
         self._pending = []
         losses = {}
         for task, name in enumerate(self._names):
-            if task_losses := [info.losses[task] for info in infos if task in info.losses]:
+            if task_losses := [info.losses[task] for info in infos if task in info.tasks]:
                 losses[name] = float(np.mean(task_losses))
         norm = float(np.mean([info.norm for info in infos]))
         if not all(map(math.isfinite, [norm, *losses.values()])):

@@ -3,15 +3,18 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 
 from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.bert.encoder import bert_from_stored, bert_to_stored
+from dvcos_jax.bert.quantization import round_to_int8
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.arguments import Texts, as_objects
@@ -130,6 +133,23 @@ class MultitaskModel:
         """Draws the run's losses, its dev scores and the cosines of the tasks' gradients."""
         return plot_history(self.history, list(self.specs.values()))
 
+    def shrink(self, megabytes: float) -> "MultitaskModel":
+        """Returns a copy whose saved folder takes at most so many million bytes.
+
+        If the model is larger, its encoder's weights become int8, a quarter of their size. Its
+        `scores` are then empty: `evaluate` gives the new ones.
+        """
+        POSITIVE.check("megabytes", megabytes)
+        model = replace(self)
+        if model._megabytes() > megabytes:
+            model = replace(self, bert=round_to_int8(self.bert), scores={})
+        if (least := model._megabytes()) > megabytes:
+            raise DvcosError(
+                f"Shrunk, this model takes {np.ceil(least * 1e3) / 1e3:g} MB. Raise `megabytes`, "
+                f"or train with a smaller `encoder`."
+            )
+        return model
+
     def save(self, folder: model_folder.Folder) -> None:
         """Writes the model whole or not at all. It needs no network to load.
 
@@ -158,7 +178,9 @@ class MultitaskModel:
             self.bert, self.settings["pooling"], sequences, spec.parts, verbose
         )
         cut = sequences.truncated.reshape(-1, spec.parts).any(axis=1)
-        return head_outputs(spec, self.heads[spec.name], vectors), int(cut.sum())
+        number = self.tasks.index(spec.name)
+        outputs = head_outputs(self.specs.values(), self.heads.values(), number, vectors)
+        return outputs, int(cut.sum())
 
     def pool(self, texts: list[str]) -> tuple[np.ndarray, int]:
         """Returns the pooled vectors, and the number of texts that were cut."""
@@ -201,7 +223,7 @@ class MultitaskModel:
     def from_stored(
         cls, contents: model_folder.Contents, heads: Mapping[str, Callable[..., Any]] | None = None
     ) -> "MultitaskModel":
-        """Rebuilds a model. The encoder comes back in float32, whatever it was trained in.
+        """Rebuilds a model.
 
         `heads` has the function that makes the head, for each task whose head is the user's own.
         """
@@ -224,7 +246,9 @@ class MultitaskModel:
             bert, tokenizer = bert_from_stored(fields, arrays, str(folder))
             filled = {}
             for number, spec in enumerate(specs):
-                head = make_head(spec, bert.config.hidden_size, settings, custom.get(spec.name), 0)
+                width, maker = bert.config.hidden_size, custom.get(spec.name)
+                make = partial(make_head, spec, width, settings, maker, 0)
+                head = make() if maker else nnx.eval_shape(make)
                 filled[spec.name] = _fill_head(head, number, arrays, spec)
             return cls(
                 bert,
@@ -247,6 +271,11 @@ class MultitaskModel:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgrade_pickled_model(state))
         self.__post_init__()
+
+    def _megabytes(self) -> float:
+        with TemporaryDirectory() as folder:
+            model_folder.save(folder, model_folder.MULTITASK, *self.to_stored())
+            return model_folder.size_of(Path(folder)) / 1e6
 
     def _seen_by_encoder(self) -> Seen:
         """Returns the part of `seen` that the encoder takes into another model."""
@@ -320,5 +349,5 @@ def _fill_head(head: Any, number: int, arrays: Mapping[str, np.ndarray], spec: T
             f"The head of {spec.name!r} does not fit its saved weights, {found}. Pass the head "
             f"that it was trained with."
         )
-    leaves = [jnp.array(arrays[name].reshape(p.shape), p.dtype) for name, p in wanted.items()]
-    return jax.tree.unflatten(jax.tree.structure(head), leaves)
+    leaves = [arrays[name].reshape(p.shape).astype(p.dtype) for name, p in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(head), jax.device_put(leaves))

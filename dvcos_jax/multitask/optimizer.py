@@ -45,12 +45,11 @@ class Optimizer(NamedTuple):
     """Like an optax optimiser, but it gives the new weights themselves, and is told the rate.
 
     `step(params, state, grads, rate, losses)` returns the new `params` and `state`. `rate` is a
-    share of the peak rates. The tasks' weighted `losses` may be None unless it `reads_losses`.
+    share of the peak rates, and `losses` has the tasks' weighted losses.
     """
 
     init: Callable[[Params], Any]
     step: Callable[..., tuple[Any, Any]]
-    reads_losses: bool = False
 
 
 def default_optimizer(settings: Settings) -> Optimizer:
@@ -68,6 +67,9 @@ def adamw(settings: Settings) -> Optimizer:
     )
     usual_head_rate = _FROZEN_RATE if settings.frozen else settings.learning_rate
 
+    def init(params: Params) -> Any:  # as `adam.init`, with nothing to compile
+        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(adam.init, params))
+
     def step(params: Params, state: Any, grads: Params, rate: float, _: Any) -> tuple[Any, Any]:
         directions, state = adam.update(grads, state)
         # The decay keeps no arrays, so its state is made here and stays out of the checkpoints.
@@ -80,7 +82,7 @@ def adamw(settings: Settings) -> Optimizer:
         moved = jax.tree.map(lambda p, peak, d: p - peak * rate * d, params, peaks, directions)
         return moved, state
 
-    return Optimizer(adam.init, step)
+    return Optimizer(init, step)
 
 
 def hold_idle_heads(adam: Optimizer) -> Optimizer:
@@ -125,15 +127,16 @@ def from_optax(optimizer: Any, steps: int) -> Optimizer:
     _OPTAX.check("optimizer", optimizer)
     optimizer = optax.with_extra_args_support(optimizer)
 
+    @jax.jit
     def init(params: Params) -> Any:
         # Its state may hold the weights themselves, and no array can be donated twice.
         return jax.tree.map(jnp.array, optimizer.init(params))
 
     def step(params: Params, state: Any, grads: Params, _: float, losses: Any) -> tuple[Any, Any]:
-        updates, state = optimizer.update(grads, state, params, value=jnp.array(losses).sum())
+        updates, state = optimizer.update(grads, state, params, value=losses.sum())
         return optax.apply_updates(params, updates), state
 
-    return Optimizer(init, step, reads_losses=True)
+    return Optimizer(init, step)
 
 
 def describe_state(optimizer: Optimizer, params: Params) -> str:
@@ -144,11 +147,11 @@ def describe_state(optimizer: Optimizer, params: Params) -> str:
 
 
 def split_trainable(bert: Bert, settings: Settings) -> tuple[Any, Bert | None]:
-    """Returns the weights to train, and the base if those are not the whole encoder."""
+    """Returns a copy of the weights to train, and the base if they are not the whole encoder."""
     if settings.frozen:
         return None, bert
     if not (settings.frozen_layers or settings.lora_rank):
-        return bert, None
+        return jax.device_put(bert, may_alias=False), None
     layers, rank = bert.config.num_hidden_layers, settings.lora_rank
     if settings.frozen_layers >= layers:
         raise DvcosError(
@@ -156,18 +159,18 @@ def split_trainable(bert: Bert, settings: Settings) -> tuple[Any, Bert | None]:
             f"Lower it, or set `frozen` to train only the heads."
         )
     rng = np.random.default_rng([settings.seed, rank])
-    trained = {}
+    trained: dict[str, Any] = {}
     for path, weights in jax.tree.leaves_with_path(bert):
         name = dotted_name(path)
         if _depth(name, layers) <= settings.frozen_layers:
             continue
         if not rank:
-            trained[name] = jnp.array(weights, copy=True)
+            trained[name] = jax.device_put(weights, may_alias=False)
         elif name.endswith(_ADAPTED):
             inputs, outputs = weights.shape
             down = rng.normal(0, inputs**-0.5, (inputs, rank))
-            trained[f"{name}.down"] = jnp.array(down, jnp.float32)
-            trained[f"{name}.up"] = jnp.zeros((rank, outputs), jnp.float32)
+            trained[f"{name}.down"] = down.astype(np.float32)
+            trained[f"{name}.up"] = np.zeros((rank, outputs), np.float32)
     return trained, bert
 
 

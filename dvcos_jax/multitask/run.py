@@ -6,13 +6,10 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
-from dvcos_jax.bert.config import activation_width
 from dvcos_jax.bert.encoder import TextEncoder, require_known_ids
-from dvcos_jax.bert.model import fastest_dtype
 from dvcos_jax.common.errors import DvcosError, function_name, prefix_errors
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
@@ -23,18 +20,17 @@ from dvcos_jax.multitask.batches import (
     Stream,
     WordStream,
     lengthen_frozen_run,
-    micro_batch_tokens,
     plan_steps,
 )
 from dvcos_jax.multitask.checks import CheckedTask, split_dev_sets
 from dvcos_jax.multitask.evaluate import calibrate
-from dvcos_jax.multitask.heads import init_bias_to_prior, make_head
+from dvcos_jax.multitask.heads import init_bias_to_prior, make_heads
 from dvcos_jax.multitask.inputs import WordSequences, embed_examples, encode_targets, tokenize
+from dvcos_jax.multitask.memory import plan_memory
 from dvcos_jax.multitask.optimizer import Optimizer, Params, default_optimizer, split_trainable
 from dvcos_jax.multitask.step import training_devices
 from dvcos_jax.multitask.tasks import Task, TaskSpec
 from dvcos_jax.runtime.devices import describe
-from dvcos_jax.runtime.resources import require_memory
 from dvcos_jax.settings.fields import identifying
 from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
 
@@ -139,27 +135,26 @@ def init_model(
     tasks: list[CheckedTask], settings: Settings, encoder: TextEncoder
 ) -> tuple[Params, Backbone]:
     """Copies the encoder and gives each task a head. Returns what trains, and what does not."""
-    bert, tokenizer = copy_encoder(encoder, settings)
+    bert, tokenizer = configure_encoder(encoder, settings)
     trained, base = split_trainable(bert, settings)
 
-    heads = []
-    seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(tasks)).tolist()
-    for task, seed in zip(tasks, seeds, strict=True):
+    seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(tasks))
+    makers = [(task.spec, task.options.head) for task in tasks]
+    heads = make_heads(makers, bert.config.hidden_size, settings, seeds)
+    for task, head in zip(tasks, heads, strict=True):
         spec = task.spec
-        heads.append(make_head(spec, bert.config.hidden_size, settings, task.options.head, seed))
         follows_report = "report" in (spec.pairs, settings.pairs) and not spec.has_tags
         if not (spec.custom_head or follows_report):
-            init_bias_to_prior(heads[-1], spec, encode_targets(spec, task.train))
+            init_bias_to_prior(head, spec, encode_targets(spec, task.train))
     return Params(trained, tuple(heads)), Backbone(tokenizer, base)
 
 
-def copy_encoder(encoder: TextEncoder, settings: Settings) -> tuple[Bert, BertTokenizer]:
-    """Returns weights for a run to consume, and a tokenizer that cuts at `max_length`."""
+def configure_encoder(encoder: TextEncoder, settings: Settings) -> tuple[Bert, BertTokenizer]:
+    """Returns the encoder as the run computes it, and a tokenizer that cuts at `max_length`."""
     longest = encoder.bert.config.longest_sequence
     length = min(settings.max_length or longest, longest)
     tokenizer = encoder.configure(settings.pooling, length).prompted_tokenizer
-    dtype = fastest_dtype(jax.devices()[0]) if settings.dtype == "auto" else settings.dtype
-    return encoder.bert.copy(dtype, settings.encoder_dropout, settings.remat), tokenizer
+    return encoder.bert.astype(settings.dtype, settings.encoder_dropout), tokenizer
 
 
 def load_data(
@@ -171,7 +166,8 @@ def load_data(
 ) -> tuple[dict[ExampleSource, Stream], list[Step], dict[int, DevSample]]:
     """Plans the steps, and tokenizes the examples, or embeds them if the encoder is frozen.
 
-    Returns the batches of each source of examples, the steps, and the dev samples by task.
+    It sets the encoder's `remat`. Returns the batches of each source of examples, the steps, and
+    the dev samples by task.
     """
     bert, tokenizer = backbone.bert(params), backbone.tokenizer
     sources = {ExampleSource(i): task.train for i, task in enumerate(tasks)}
@@ -206,20 +202,29 @@ def load_data(
 
     devices = training_devices(settings)
     say(f"Training on {describe(devices)}, in {bert.dtype.name}", verbose)
-    streams: dict[ExampleSource, Stream] = {}
+    encoded, longest = {}, 1
     for source, examples in sources.items():
         spec = tasks[source.task].spec
-        inputs = encode(spec, examples, "first" if source.first else "training")
-        targets = encode_targets(spec, examples)
+        encoded[source] = inputs = encode(spec, examples, "first" if source.first else "training")
+        if isinstance(inputs, Sequences):
+            longest = max(longest, int(inputs.lengths.reshape(-1, spec.parts).sum(axis=1).max()))
+    tokens = 0
+    if not settings.frozen:
+        tokens, bert.remat = plan_memory(bert.config, params.encoder, len(tasks), longest, settings)
+        if bert.remat and not settings.remat:
+            say("Recomputing layers in the backward pass, to fit in memory", verbose)
+
+    streams: dict[ExampleSource, Stream] = {}
+    for source, inputs in encoded.items():
+        spec = tasks[source.task].spec
+        targets = encode_targets(spec, sources[source])
         if spec.by_word and isinstance(inputs, np.ndarray):
             is_read = ~np.isnan(inputs[:, 0, 0])
             inputs, targets = inputs[is_read], targets[is_read]
         kind: Any = WordStream if isinstance(inputs, WordSequences) else Stream
-        limits = settings.batch_size, micro_batch_tokens(settings), planned[source]
+        limits = settings.batch_size, tokens, planned[source]
         seed = settings.seed, source.task, int(source.first)
-        streams[source] = kind(inputs, targets, *limits, seed, len(devices))
-    if jax.default_backend() == "cpu" and not settings.frozen:
-        _check_memory(bert, params, streams, settings.remat)
+        streams[source] = kind(inputs, targets, *limits, seed, len(devices), bert.config)
 
     dev = {}
     for number, task in enumerate(tasks):
@@ -233,23 +238,3 @@ def sample_examples(examples: Examples, size: int) -> Examples:
     """Returns at most `size` of the examples, in their order, and the same for any seed."""
     rows = np.random.default_rng(0).permutation(len(examples.texts))[:size]
     return examples.take(np.sort(rows))
-
-
-def _check_memory(
-    bert: Bert, params: Params, streams: dict[ExampleSource, Stream], remat: bool
-) -> None:
-    """Refuses a run that would not fit in main memory.
-
-    It counts Adam's two moments, each task's gradient and a working one, and the saved activations.
-    """
-    config = bert.config
-    weights = sum(p.nbytes for p in jax.tree.leaves(params.encoder))
-    layer = max(
-        4 * rows * length * (activation_width(config) + 3 * config.num_attention_heads * length)
-        for stream in streams.values()
-        for rows, length in stream.shapes
-    )
-    activations = layer * (2 if remat else config.num_hidden_layers) / jax.device_count()
-    size = ((3 + len(params.heads)) * weights + activations) * jax.local_device_count()
-    remedy = "Lower `micro_batch_tokens`, set `remat`, or choose a smaller `encoder`."
-    require_memory(size, "Training", remedy)

@@ -5,6 +5,9 @@ has a jitted gradient, and the update is jitted apart. Each micro-batch adds to 
 gradients, so accumulation comes before the surgery. The stack is shaped like the weights, with a
 first axis of slots: one for each task under a surgery, and otherwise one for their sum.
 
+Between calls the state and the stack are `Flat`, and no call waits for the device. So the host
+prepares the next steps' batches while the device takes this one.
+
 Every device holds all the weights and reads some of a micro-batch's rows. The stack is whole on
 each device too, so XLA sums each task's gradient across the devices before it is added.
 """
@@ -16,6 +19,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import NamedSharding
 
@@ -29,6 +33,7 @@ from dvcos_jax.multitask.heads import apply_head, default_loss
 from dvcos_jax.multitask.optimizer import Optimizer, Params, default_optimizer, merge_trainable
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import devices
+from dvcos_jax.runtime.flat import Flat, on_trees, unflatten
 from dvcos_jax.settings.multitask import Settings
 from dvcos_jax.surgery.linalg import gram_matrix, norms_and_cosines
 from dvcos_jax.surgery.methods.loss_weights import reads_revisited_losses
@@ -48,18 +53,29 @@ class TaskLoss(NamedTuple):
 
 
 class TrainingState(NamedTuple):
-    """What one step hands to the next. A checkpoint holds its leaves in order, with no names."""
+    """What one step hands to the next. A checkpoint holds its leaves in order, with no names.
 
-    params: Params
+    Each of the first three is a tree, or between steps, the `Flat` of one.
+    """
+
+    params: Any
     optimizer: Any
     surgery: Any
-    revisited_losses: jax.Array | None = None  # of the last batches after their step, for FAMO
+    revisited_losses: Any = None  # of the last batches after their step, for FAMO
+
+
+class Sums(NamedTuple):
+    """What the micro-batches of a step add to."""
+
+    stack: Any  # of gradients
+    losses: Any  # `[tasks]`, before their weights
 
 
 class Info(NamedTuple):
     """One step's figures, for the log."""
 
-    losses: dict[int, jax.Array]  # by task, before its weight
+    tasks: tuple[int, ...]  # those that took part
+    losses: jax.Array  # `[all the tasks]`, before their weights
     norm: jax.Array  # of the whole gradient, before clipping
     statistics: TaskStatistics | None  # of the surgery
 
@@ -94,14 +110,12 @@ def add_gradient(
     task: int,
     weight: float,
     params: Params,
-    stack: Params,
+    sums: Sums,
     batch: TaskBatch,
     *rest: Any,
-) -> tuple[Params, jax.Array]:
-    """Adds the weighted gradient of `loss(encoder, head, batch, *rest)` to the task's slot.
-
-    Returns the stack, and the loss before its weight.
-    """
+) -> Sums:
+    """Adds `loss(encoder, head, batch, *rest)`, and its weighted gradient, to the task's sums."""
+    stack = sums.stack
     slot = task % _count_slots(stack)
     encoder = params.encoder
     rows = words_in_stack = None
@@ -122,7 +136,8 @@ def add_gradient(
         return jax.lax.dynamic_update_index_in_dim(total, total[slot] + weight * grad, slot, 0)
 
     encoder, head = jax.tree.map(add, (stack.encoder, stack.heads[task]), grads)
-    return Params(encoder, (*stack.heads[:task], head, *stack.heads[task + 1 :])), value
+    heads = (*stack.heads[:task], head, *stack.heads[task + 1 :])
+    return Sums(Params(encoder, heads), sums.losses.at[task].add(value))
 
 
 def apply_gradients(
@@ -132,8 +147,8 @@ def apply_gradients(
     state: TrainingState,
     stack: Params,
     rate: float,
-    losses: list[jax.Array] | None = None,
-) -> tuple[TrainingState, Params, jax.Array, TaskStatistics | None]:
+    losses: jax.Array | None = None,
+) -> tuple[TrainingState, jax.Array, TaskStatistics | None]:
     """Combines the tasks' gradients into `g`, clips it, and moves the weights.
 
     Args:
@@ -146,13 +161,12 @@ def apply_gradients(
       losses: the tasks' weighted losses, for a surgery or an optimiser that reads them.
 
     Returns:
-      The new state; the stack, zeroed for the next step; the norm of `g` before clipping; and the
-      surgery's statistics, if it has any.
+      The new state, the norm of `g` before clipping, and the surgery's statistics if it has any.
     """
     grads = jax.tree.map(lambda g: g[0], stack)
     statistics = None
     if _count_slots(stack) > 1:
-        extra = {"losses": jnp.array(losses), "revisited_losses": state.revisited_losses}
+        extra = {"losses": losses, "revisited_losses": state.revisited_losses}
         with jax.numpy_dtype_promotion("standard"):
             combined, surgery_state = combine.update(stack, state.surgery, state.params, **extra)
         _check_combined(combined, grads)
@@ -170,11 +184,11 @@ def apply_gradients(
     with jax.numpy_dtype_promotion("standard"):  # Adam raises floats to integer powers.
         params, optimizer_state = optimizer.step(state.params, state.optimizer, grads, rate, losses)
     state = state._replace(params=params, optimizer=optimizer_state)
-    return state, jax.tree.map(jnp.zeros_like, stack), norm, statistics
+    return state, norm, statistics
 
 
 class TrainStep:
-    """Compiles the three functions above, and holds the `stack` of gradients that they pass on.
+    """Compiles the three functions above, and holds the `sums` that they pass on.
 
     `base` is the fixed encoder, where only a part of it trains.
     """
@@ -187,48 +201,70 @@ class TrainStep:
         base: Bert | None = None,
     ) -> None:
         self.names = [objective.spec.name for objective in objectives]
-        self._weights = [objective.weight for objective in objectives]
+        self._weights = np.array([objective.weight for objective in objectives], np.float32)
+        self._seed = settings.seed
         self.mesh = devices.mesh_of(training_devices(settings))
-        self._base = None if base is None or settings.frozen else devices.repeat(self.mesh, base)
+        self._base = None
+        if base is not None and not settings.frozen:
+            self._base = devices.repeat(self.mesh, Flat.of(base))
         self._optimizer = optimizer or default_optimizer(settings)
-        dropout_key, surgery_key = jax.random.split(jax.random.key(settings.seed))
         # Whether the tasks share weights, and yet no step compares their gradients.
         self.needs_probe = len(objectives) > 1 and not settings.frozen
         self._surgery = None
         # A plain sum needs no gradient for each task, which spares it a seventh of its time.
         if settings.surgery != "sum" and self.needs_probe:
-            self._surgery = make_surgery(settings.surgery, surgery_key, shared=_SHARED)
+            words: Any = np.array([1, settings.seed], np.uint32)  # `split` would compile.
+            key = jax.random.wrap_key_data(words, impl="threefry2x32")
+            self._surgery = make_surgery(settings.surgery, key, shared=_SHARED)
 
         def loss(
-            task: int, trained: Any, head: Any, batch: TaskBatch, number: int, part: int, base: Any
+            task: int, trained: Any, head: Any, batch: TaskBatch, counters: Any, base: Any
         ) -> jax.Array:
-            key = dropout_key
+            seed, number, part = counters
+            key, _ = jax.random.split(jax.random.key(seed))
             for word in (number, task, part):  # So a resumed run repeats the dropout.
                 key = jax.random.fold_in(key, word)
             encoder = merge_trainable(trained, base)
             return batch_loss(objectives[task], settings.pooling, encoder, head, batch, key)
 
-        jit = partial(jax.jit, out_shardings=NamedSharding(self.mesh, devices.REPEATED))
-        self._loss = jit(loss, static_argnums=0)
-        self.add_gradient = [
-            jit(partial(add_gradient, partial(loss, task), task, weight), donate_argnums=1)
-            for task, weight in enumerate(self._weights)
-        ]
-        self.apply_gradients = jit(
-            partial(apply_gradients, self._surgery, settings.clip, self._optimizer),
-            donate_argnums=(0, 1),
-        )
-        self._zero_stack = jit(zero_stack, static_argnums=1)
-        self._merge = jit(merge_trainable)
-        self.stack: Any = None
+        def add(task: int, *arguments: Any) -> Sums:
+            weight = objectives[task].weight
+            return _flat_sums(add_gradient(partial(loss, task), task, weight, *arguments))
+
+        def update(state: TrainingState, sums: Sums, rate: float) -> tuple[Any, ...]:
+            rules = self._surgery, settings.clip, self._optimizer
+            weighted = self._weights * sums.losses
+            state, *figures = apply_gradients(*rules, state, sums.stack, rate, weighted)
+            zeros = jax.tree.map(jnp.zeros_like, sums)
+            return _flat_state(state), _flat_sums(zeros), sums.losses, *figures
+
+        def revisit(task: int, params: Params, losses: jax.Array, *rest: Any) -> jax.Array:
+            value = loss(task, params.encoder, params.heads[task], *rest)
+            return losses.at[task].add(objectives[task].weight * value)
+
+        def jit(function: Callable[..., Any], *donated: int) -> Any:
+            repeated = NamedSharding(self.mesh, devices.REPEATED)
+            return jax.jit(on_trees(function), out_shardings=repeated, donate_argnums=donated)
+
+        self.add_gradient = [jit(partial(add, task), 1) for task in range(len(objectives))]
+        self.update = jit(update, 0, 1)
+        self._revisit = [jit(partial(revisit, task)) for task in range(len(objectives))]
+        self._compare = jit(_compare_gradients, 0)
+        self._merge = jit(lambda params, base: merge_trainable(params.encoder, base))
+        self.sums: Any = None
+        self._slots = 0  # of those sums
+        self._spare: list[Sums] = []  # zeros, for a probe
 
     def init(self, params: Params) -> TrainingState:
         """Returns the state before the first step. It owns `params`, which that step donates."""
-        surgery_state = None if self._surgery is None else self._surgery.init(params)
+        surgery_state = None if self._surgery is None else jax.jit(self._surgery.init)(params)
         self.needs_probe &= not surgery_states(surgery_state)
-        revisited = jnp.ones(len(self._weights)) if reads_revisited_losses(surgery_state) else None
-        state = TrainingState(params, self._optimizer.init(params), surgery_state, revisited)
-        return devices.repeat(self.mesh, state)
+        revisited = np.ones_like(self._weights) if reads_revisited_losses(surgery_state) else None
+        return TrainingState(params, self._optimizer.init(params), surgery_state, revisited)
+
+    def place(self, state: TrainingState) -> TrainingState:
+        """Returns a state as the steps take it: flat, and on every device. See `unflatten`."""
+        return devices.repeat(self.mesh, _flat_state(state))
 
     def __call__(
         self, state: TrainingState, batches: Batches, number: int, rate: float
@@ -238,57 +274,54 @@ class TrainStep:
         revisits = needs_surgery and state.revisited_losses is not None
         if revisits:
             batches = {task: list(parts) for task, parts in batches.items()}
-        slots = len(batches) if needs_surgery else 1
-        losses = self.accumulate(state.params, batches, number, slots)
-        weighted = None
-        if needs_surgery or self._optimizer.reads_losses:
-            weighted = [self._weights[task] * loss for task, loss in losses.items()]
-        state, self.stack, norm, statistics = self.apply_gradients(
-            state, self.stack, rate, weighted
-        )
+        self.accumulate(state.params, batches, number, len(batches) if needs_surgery else 1)
+        state, self.sums, *figures = self.update(state, self.sums, rate)
         if revisits:
             state = state._replace(revisited_losses=self.revisit(state.params, batches, number))
-        return state, Info(losses, norm, statistics)
+        return state, Info(tuple(batches), *figures)
 
-    def accumulate(
-        self, params: Params, batches: Batches, number: int, slots: int
-    ) -> dict[int, jax.Array]:
-        """Adds every micro-batch's gradient to the stack, and returns each task's loss."""
-        if self.stack is None or _count_slots(self.stack) != slots:
-            self.stack = self._zero_stack(params, slots)
-        losses: dict[int, jax.Array] = {}
+    def accumulate(self, params: Any, batches: Batches, number: int, slots: int) -> None:
+        """Adds every micro-batch's loss and gradient to `sums`."""
+        if slots != self._slots:
+            self.sums, self._slots = self._zero_sums(params, slots), slots
+        self.sums = self._add_up(self.add_gradient, params, self.sums, batches, number)
+
+    def revisit(self, params: Any, batches: Batches, number: int) -> jax.Array:
+        """Returns the weighted losses of step `number` under newer weights, with its dropout."""
+        zeros = devices.repeat(self.mesh, np.zeros_like(self._weights))
+        return self._add_up(self._revisit, params, zeros, batches, number)
+
+    def probe(self, params: Any, batches: Batches, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Measures the norms and cosines of the tasks' gradients, and changes no weight."""
+        if self._slots != 1:
+            self.sums, self._slots = self._zero_sums(params, 1), 1
+        self._spare = self._spare or [self._zero_sums(params, 1) for _ in range(len(batches) - 1)]
+        by_task = [
+            self._add_up(self.add_gradient, params, zeros, {task: parts}, number)
+            for zeros, (task, parts) in zip((self.sums, *self._spare), batches.items(), strict=True)
+        ]
+        (self.sums, *self._spare), found = self._compare(by_task)
+        return jax.device_get(found)
+
+    def local_params(self, params: Any) -> Params:
+        """Returns this process's copy of the weights, with a whole `Bert` unless it is frozen."""
+        local = unflatten(devices.own_copy(params))
+        if self._base is None:
+            return local
+        return local._replace(encoder=devices.own_copy(self._merge(params, self._base)))
+
+    def _add_up(self, by_task: Any, params: Any, total: Any, batches: Batches, number: int) -> Any:
+        """Passes a `total` through each task's function, once for each of its micro-batches."""
         for task, parts in batches.items():
             for part, batch in enumerate(map(self.shard, parts)):
-                self.stack, loss = self.add_gradient[task](
-                    params, self.stack, batch, number, part, self._base
-                )
-                losses[task] = losses[task] + loss if part else loss
-        return losses
+                counters = np.array([self._seed, number, part], np.uint32)
+                total = by_task[task](params, total, batch, counters, self._base)
+        return total
 
-    def revisit(self, params: Params, batches: Batches, number: int) -> jax.Array:
-        """Returns the weighted losses of step `number` under newer weights, with its dropout."""
-        losses = []
-        for task, parts in batches.items():
-            loss = partial(self._loss, task, params.encoder, params.heads[task])
-            sharded = enumerate(map(self.shard, parts))
-            total = sum(loss(batch, number, part, self._base) for part, batch in sharded)
-            losses.append(self._weights[task] * total)
-        return jnp.stack(losses)
-
-    def probe(self, params: Params, batches: Batches, number: int) -> tuple[jax.Array, jax.Array]:
-        """Measures the norms and cosines of the tasks' gradients, and changes no weight."""
-        encoders = []
-        for task, parts in batches.items():
-            self.accumulate(params, {task: parts}, number, 1)
-            encoders.append(self.stack.encoder)
-            self.stack = None
-        return _measure_conflict(encoders)
-
-    def local_params(self, params: Params) -> Params:
-        """Returns this process's copy of the weights, with a whole `Bert` unless it is frozen."""
-        if self._base is not None:
-            params = params._replace(encoder=self._merge(params.encoder, self._base))
-        return devices.own_copy(params)
+    def _zero_sums(self, params: Any, slots: int) -> Sums:
+        shapes = jax.eval_shape(unflatten, params)
+        stack = jax.tree.map(lambda p: np.zeros((slots, *p.shape), p.dtype), shapes)
+        return devices.repeat(self.mesh, _flat_sums(Sums(stack, np.zeros_like(self._weights))))
 
     def shard(self, batch: TaskBatch) -> TaskBatch:
         """Gives each device its rows of the tokens."""
@@ -322,8 +355,14 @@ def make_surgery(method: Any, key: jax.Array, **options: Any) -> optax.GradientT
     return factory(**options)
 
 
-def zero_stack(params: Params, slots: int) -> Params:
-    return jax.tree.map(lambda p: jnp.zeros((slots, *p.shape), p.dtype), params)
+def _flat_state(state: TrainingState) -> TrainingState:
+    """Flattens a state, with its biases and scales in one array: they are most of its leaves."""
+    params, optimizer, surgery = (Flat.of(part, join=1) for part in state[:3])
+    return TrainingState(params, optimizer, surgery, state.revisited_losses)
+
+
+def _flat_sums(sums: Sums) -> Sums:
+    return sums._replace(stack=Flat.of(sums.stack, join=2))
 
 
 def _count_slots(stack: Params) -> int:
@@ -345,7 +384,9 @@ def _check_combined(combined: Any, like: Params) -> None:
         )
 
 
-@jax.jit
-def _measure_conflict(encoders: list[Any]) -> tuple[jax.Array, jax.Array]:
+def _compare_gradients(by_task: list[Sums]) -> tuple[list[Sums], tuple[jax.Array, jax.Array]]:
+    """Returns the sums as zeros, and the norms and cosines of their gradients for the encoder."""
+    encoders = [sums.stack.encoder for sums in by_task]
     stacks = jax.tree.map(lambda *grads: jnp.concatenate(grads), *encoders)
-    return norms_and_cosines(gram_matrix(jax.tree.leaves(stacks), jnp.ones(len(encoders))))
+    gram = gram_matrix(jax.tree.leaves(stacks), jnp.ones(len(encoders)))
+    return [_flat_sums(jax.tree.map(jnp.zeros_like, s)) for s in by_task], norms_and_cosines(gram)

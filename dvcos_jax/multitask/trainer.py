@@ -169,7 +169,7 @@ class BestModel:
             task, spec = run.tasks[number], specs[number]
             if not isinstance(inputs, np.ndarray):
                 inputs = embed_examples(bert, run.settings.pooling, inputs, spec.parts)
-            outputs = head_outputs(spec, params.heads[number], inputs)
+            outputs = head_outputs(specs, params.heads, number, inputs)
             if spec.has_tags and task.dev_is_unseen:  # Their score depends on the threshold.
                 specs[number] = spec = run.calibrate(spec, outputs, examples)
             metrics = compute_metrics(spec, outputs, examples)

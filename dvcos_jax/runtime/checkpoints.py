@@ -134,7 +134,9 @@ class Checkpointer:
     def save(self, step: int, state: Any, history: list[Any]) -> None:
         import jax
 
-        self.write(Snapshot(step, map(jax.device_get, jax.tree.leaves(state)), history))
+        from dvcos_jax.runtime.flat import unflatten
+
+        self.write(Snapshot(step, map(jax.device_get, jax.tree.leaves(unflatten(state))), history))
 
     def is_due(self) -> bool:
         """Whether it is time for a checkpoint, by the clock of process 0."""

@@ -3,6 +3,7 @@
 Libraries are imported where they are used, so that `dvcos --help` does not wait for them.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -103,12 +104,23 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _EXHAUSTED)
 
 
-def available_memory() -> int:
+def available_memory() -> float:
     """Returns the free bytes of the machine, or of its container if that has fewer."""
     import psutil
 
-    free = psutil.virtual_memory().available
+    in_container = _container_limit() - psutil.Process().memory_info().rss
+    return min(psutil.virtual_memory().available, in_container)
+
+
+def total_memory() -> float:
+    """Returns all the bytes of the machine, or of its container if that has fewer."""
+    import psutil
+
+    return min(psutil.virtual_memory().total, _container_limit())
+
+
+def _container_limit() -> float:
     try:
-        return min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+        return int(_CONTAINER_LIMIT.read_text())
     except (OSError, ValueError):  # no container, or one whose limit reads "max"
-        return free
+        return math.inf

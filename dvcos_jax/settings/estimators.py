@@ -7,7 +7,17 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.settings.fields import LABELS, POSITIVE, SWITCH, Rule, check, one_of, setting, whole
+from dvcos_jax.settings.fields import (
+    DTYPE,
+    LABELS,
+    POSITIVE,
+    SWITCH,
+    Rule,
+    check,
+    one_of,
+    setting,
+    whole,
+)
 from dvcos_jax.settings.multitask import SMALL_ENCODER
 
 if TYPE_CHECKING:
@@ -178,6 +188,7 @@ class SupervisedSettings(VectorSettings):
         "a multitask model's. Without one, nothing is downloaded.",
     )
     fine_tune: bool = setting(False, SWITCH, "Whether to train the encoder on the labels.")
+    dtype: str = setting("auto", DTYPE, "The precision of the encoder's matrix products.")
     vectors: str | PathLike[str] | None = setting(
         None,
         _NAME_OR_FOLDER._replace(wording="a saved model's folder").or_else(None),

@@ -7,6 +7,7 @@ from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.settings.fields import (
+    DTYPE,
     POSITIVE,
     SHARE,
     SWITCH,
@@ -113,9 +114,7 @@ class Settings:
     clip: float | None = setting(
         1.0, POSITIVE.or_else(None), "The largest norm of the combined gradient."
     )
-    dtype: str = setting(
-        "auto", one_of("auto", "float32", "bfloat16"), "The precision of the matrix products."
-    )
+    dtype: str = setting("auto", DTYPE, "The precision of the matrix products.")
     remat: bool = setting(False, SWITCH, "Whether to recompute layers, which saves memory.")
     seed: int = setting(0, whole(0, 2**32 - 1), "The random seed.")
     frozen_layers: int = setting(

@@ -5,14 +5,17 @@ that follow work on the cosines, a small matrix `[tasks, tasks]`.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 _PIECE = 1 << 14  # columns, so that a piece of every task stays in the cache
 # A gradient whose squared norm is outside these bounds is measured again, moved by a power of two.
 _SMALLEST, _LARGEST, _SHIFT = 2.0**-80, 2.0**100, 2.0**80
+_FEW_TASKS = 6
 _RIDGE = 1e-6  # about ten times float32's rounding
 _FLAT = 1e-6  # a slope counts as zero below this share of the terms that make it up
 
@@ -161,6 +164,8 @@ def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
     one step for each positive entry, so no step size or count of iterations needs tuning.
     """
     size = len(b)
+    if size <= _FEW_TASKS:
+        return _try_every_support(a, b)
 
     def descent(search: _Search) -> jax.Array:
         """Returns how fast each entry held at zero would lower the value, beyond rounding."""
@@ -188,3 +193,17 @@ def nonnegative_minimum(a: jax.Array, b: jax.Array) -> jax.Array:
 
     start = _Search(jnp.zeros_like(b), jnp.zeros(size, bool), jnp.array(True), jnp.array(0))
     return jax.lax.while_loop(unfinished, step, start).x
+
+
+def _try_every_support(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Solves for each set of positive entries at once, and keeps the answer that is optimal.
+
+    A GPU waits for the host at each turn of a loop whose length is unknown, and this has none.
+    """
+    free = np.array(list(product((False, True), repeat=len(b))))
+    systems = jnp.where(free[:, :, None] & free[:, None, :], a[None], np.eye(len(b), dtype=a.dtype))
+    x = jnp.linalg.solve(systems, jnp.where(free, b[None], 0)[..., None])[..., 0]
+    # At the minimum no free entry is negative, and no held one would lower the value.
+    rounding = _FLAT * (jnp.abs(b)[None] + jnp.abs(x) @ jnp.abs(a))
+    faults = jnp.maximum(jnp.where(free, -x, b[None] - x @ a - rounding), 0)
+    return jnp.maximum(x[faults.max(axis=1).argmin()], 0)

@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 
 from dvcos_jax.bert import Bert, BertConfig, Sequences
 from dvcos_jax.bert.config import config_json
-from dvcos_jax.bert.model import fastest_dtype
+from dvcos_jax.bert.precision import fastest_dtype
 from dvcos_jax.multitask.batches import Stream
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.optimizer import Params
@@ -73,17 +73,18 @@ def stacked_gradients(config: BertConfig) -> np.ndarray:
     config = replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     train_step = TrainStep([TaskLoss(_SPEC)] * _TASKS, _SETTINGS)
     stream = _random_stream(config, 8)
-    params = train_step.init(_random_params(config, "float32", dropout=0)).params
+    params = train_step.place(train_step.init(_random_params(config, "float32", dropout=0))).params
     batches = {task: stream.micro_batches(task) for task in range(_TASKS)}
     with jax.default_matmul_precision("highest"):
         train_step.accumulate(params, batches, 0, _TASKS)
-    return np.hstack([np.asarray(g).reshape(_TASKS, -1) for g in jax.tree.leaves(train_step.stack)])
+    stack = jax.tree.leaves(train_step.sums.stack.tree())
+    return np.hstack([np.asarray(g).reshape(_TASKS, -1) for g in stack])
 
 
 def _our_step(config: BertConfig, dtype: str, surgery: str) -> Step:
     """Makes our step, with the given surgery."""
     train_step = TrainStep([TaskLoss(_SPEC)] * _TASKS, replace(_SETTINGS, surgery=surgery))
-    state = train_step.init(_random_params(config, dtype))
+    state = train_step.place(train_step.init(_random_params(config, dtype)))
     stream = _random_stream(config, _LENGTH)
 
     def step(number: int) -> Any:

@@ -79,7 +79,7 @@ def describe(corpus: Corpus, model: Any = None) -> list[Any]:
     """Returns the identity of a run of an estimator on a corpus."""
     settings = {} if model is None else model.get_params() | {"random_state": None}
     if settings.get("encoder"):
-        settings["encoder_weights"] = shared_encoder(settings["encoder"], False).digest()
+        settings["encoder_weights"] = shared_encoder(settings["encoder"]).digest()
     parts = (part for part in (corpus.train, corpus.test) if part)
     texts = [list(corpus.unlabeled), *((list(part.texts), part.labels) for part in parts)]
     return [settings, digest(texts)]

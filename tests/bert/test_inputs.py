@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences, batches
-from dvcos_jax.bert.inputs import first_fit, pack, pool_by_row
+from dvcos_jax.bert.inputs import first_fit, pack
 
 
 @given(st.lists(st.integers(1, 100), max_size=200), st.integers(1, 600))
@@ -38,11 +38,7 @@ def test_packed_sequences_embed_as_they_do_apart(tiny_bert, pooling):
     packed = pack(sequences, np.arange(4), np.array(starts), (3, 14))
 
     @jax.jit
-    def all_three(bert, packed, tokens):
-        by_row = bert.embed_packed(packed, pooling, None, pool_by_row)
-        apart = bert.embed(*tokens, pooling=pooling)
-        return bert.embed_packed(packed, pooling, None), by_row, apart
+    def both(bert, packed, tokens):
+        return bert.embed_packed(packed, pooling, None), bert.embed(*tokens, pooling=pooling)
 
-    together, by_row, apart = all_three(bert, packed, sequences.pad())
-    np.testing.assert_allclose(together, apart, atol=1e-5)
-    np.testing.assert_allclose(by_row, apart, atol=1e-5)
+    np.testing.assert_allclose(*both(bert, packed, sequences.pad()), atol=1e-5)

@@ -177,7 +177,7 @@ def test_copies_share_one_compilation(bert, tiny_bert):
         (lambda bert: bert(IDS, MASK, 2 * TYPES), "token_type_ids` holds 2"),
         (lambda bert: bert(IDS, key=0), r"jax.random.key\(0\)"),
         (lambda bert: bert.embed(IDS, pooling="sum"), "'mean'"),
-        (lambda bert: Bert(bert.config, rngs=nnx.Rngs(0), dtype="float16"), "'bfloat16'"),
+        (lambda bert: Bert(bert.config, rngs=nnx.Rngs(0), dtype="int8"), "'bfloat16'"),
         (lambda bert: BertConfig(hidden_size=100), "multiple"),
     ],
 )

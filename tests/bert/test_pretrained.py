@@ -13,7 +13,7 @@ from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier import pretrained
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.multitask.run import copy_encoder, with_encoder_defaults
+from dvcos_jax.multitask.run import configure_encoder, with_encoder_defaults
 from dvcos_jax.settings.multitask import settings_from
 
 THAI = ["วันนี้อากาศดี", "ฉันชอบแมว!!! 555", "ok ร้านนี้ปิดแล้ว"]
@@ -38,14 +38,14 @@ def for_run(source, preset="cpu", **changes):
     settings = settings_from(preset, changes | named)
     encoder = open_encoder(source, for_heads=True)
     settings = with_encoder_defaults(settings, changes | {"encoder": source}, encoder)
-    return settings.pooling, copy_encoder(encoder, settings)[1]
+    return settings.pooling, configure_encoder(encoder, settings)[1]
 
 
 def readings(source):
     """Returns the pooling, the ids of "cats" and the length, as each user of encoders has them."""
     pooling, tokenizer = for_run(source)
     found = [(pooling, tokenizer.encode(["cats"]).ids.tolist(), tokenizer.max_length)]
-    for encoder in SentenceEncoder(source).text_encoder(), pretrained.shared_encoder(source, False):
+    for encoder in SentenceEncoder(source).text_encoder(), pretrained.shared_encoder(source):
         ids = encoder.sequences(["cats"]).ids.tolist()
         found.append((*encoder.recipe.poolings, ids, encoder.tokenizer.max_length))
     return found
@@ -79,9 +79,9 @@ def test_the_users_settings_and_a_presets_own_win(made):
 
 def test_a_classifier_reads_past_256_tokens_if_the_checkpoint_does(made, edit, monkeypatch):
     monkeypatch.setattr(pretrained, "_USUAL_LENGTH", 20)
-    assert pretrained.shared_encoder(made, False).tokenizer.max_length == 40
+    assert pretrained.shared_encoder(made).tokenizer.max_length == 40
     (made / "modules.json").unlink()
-    assert pretrained.shared_encoder(made, False).tokenizer.max_length == 20
+    assert pretrained.shared_encoder(made).tokenizer.max_length == 20
 
 
 @pytest.mark.parametrize("name", ["e5-small-v2", "models--intfloat--e5-base/snapshots/abc"])
@@ -159,10 +159,10 @@ def test_weights_in_torchs_format_get_the_line_that_converts_them(made):
     with pytest.raises(
         DvcosError, match=r"pytorch_model.bin.*SentenceTransformer\('.*copy'\).save"
     ):
-        pretrained.shared_encoder(made, False)
+        pretrained.shared_encoder(made)
     (made / "modules.json").unlink()
     with pytest.raises(DvcosError, match=r"AutoModel.from_pretrained\(.*AutoTokenizer"):
-        pretrained.shared_encoder(made, False)
+        pretrained.shared_encoder(made)
 
 
 def test_the_digest_follows_the_weights_and_the_recipe_and_not_the_name(

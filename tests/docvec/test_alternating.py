@@ -152,7 +152,8 @@ def test_the_seed_decides_the_model_and_the_threads_do_not(counts, settings, mon
 
 def test_more_epochs_compile_nothing_more(counts):
     def compilations():
-        return sum(f._cache_size() for f in (xla.improve, xla.table_of, xla.weighted_sums))
+        programs = xla.add_attraction, xla.step_block, xla.table_of, xla.weighted_sums
+        return sum(f._cache_size() for f in programs)
 
     settings, before = replace(COSINE, dimensions=7, epochs=8), compilations()
     train(counts, settings, "xla")

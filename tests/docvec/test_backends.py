@@ -116,8 +116,11 @@ def test_the_attraction_equals_jax_grad_at_any_width_and_score(name, width, scal
         lengths = np.array(
             [np.pad(n, (0, 32 - len(n))) for n in np.split(np.diff(counts.indptr), [2])]
         )
-        nonzeros = xla.cut(counts, lengths, batch=8, batches=20)
-        loss, gradient = jax.jit(xla.attraction)(nonzeros, 1, rows, table, Objective(True, scale))
+        nonzeros = xla.cut(counts, lengths, np.array([0, 1]), (2, 20, 8))
+        batches = jax.tree.map(lambda array: array[1], nonzeros)
+        zeros = jnp.zeros(32), jnp.zeros_like(rows)
+        objective = Objective(True, scale)
+        loss, gradient = xla.attraction(objective, batches, rows.__getitem__, table, zeros)
     expected = jax.grad(lambda rows: losses(rows).sum())(rows)
     np.testing.assert_allclose(loss, losses(rows), rtol=2e-5)
     np.testing.assert_allclose(gradient, expected, atol=5e-5 * np.abs(expected).max())

@@ -50,5 +50,7 @@ def test_a_device_is_sent_the_table_once(topics, monkeypatch):
     model = DocVectorizer(dimensions=16, epochs=4, backend="xla").fit(texts)
     expected, copy = model.transform(texts), pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(copy.transform(texts), expected)
-    monkeypatch.delattr(devices, "repeat")
+    sent, repeat = [], devices.repeat
+    monkeypatch.setattr(devices, "repeat", lambda mesh, x: sent.append(x) or repeat(mesh, x))
     np.testing.assert_array_equal(model.transform(texts), expected)
+    assert not any(getattr(x, "dtype", None) == np.uint16 for x in sent)

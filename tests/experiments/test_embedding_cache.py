@@ -19,7 +19,7 @@ def test_cached_vectors_are_reused_only_for_the_same_encoder_pooling_and_tokens(
     truth = [inputs.embed_examples(*call, 1) for call in calls]
     with caching(tmp_path / "cache"):
         np.testing.assert_array_equal([inputs.embed_examples(*call, 1) for call in calls], truth)
-        monkeypatch.setattr(inputs, "map_sequences", None)
+        monkeypatch.setattr(inputs, "sentence_vectors", None)
         np.testing.assert_array_equal([inputs.embed_examples(*call, 1) for call in calls], truth)
 
 
@@ -55,5 +55,5 @@ def test_a_second_frozen_run_embeds_nothing(tmp_path, flat_bert, toy_examples, m
     settings = {"encoder": str(flat_bert), "frozen": True, "epochs": 1}
     with caching(tmp_path / "cache"):
         first = train(tasks, **settings)
-        monkeypatch.setattr(inputs, "map_sequences", None)
+        monkeypatch.setattr(inputs, "sentence_vectors", None)
         assert train(tasks, **settings).scores == first.scores

@@ -52,14 +52,15 @@ def test_a_step_reads_the_positions_that_the_whole_table_gives():
     objective = TaskLoss(spec, loss=optax.softmax_cross_entropy_with_integer_labels)
     expected = jax.jit(lambda b, h: batch_loss(objective, "mean", b, h, batch, jax.random.key(0)))
     expected = expected(bert, head)
-    found = TrainStep([objective], Settings()).accumulate(Params(bert, (head,)), {0: [batch]}, 1, 1)
-    np.testing.assert_allclose(found[0], expected, rtol=1e-5)
+    step = TrainStep([objective], Settings())
+    step.accumulate(Params(bert, (head,)), {0: [batch]}, 1, 1)
+    np.testing.assert_allclose(step.sums.losses[0], expected, rtol=1e-5)
 
 
 @pytest.mark.slow
 def test_tuning_learns_and_moves_only_the_words_that_it_reads(flat_bert, pets, monkeypatch):
     monkeypatch.setattr(fine_tune, "_FEWEST_STEPS", 400)  # The recipe is for pretrained weights.
-    encoder, rows = open_encoder(flat_bert, for_tuning=True), pets(40)
+    encoder, rows = open_encoder(flat_bert), pets(40)
     before = np.array(words_of(encoder.bert))
     is_dog = np.array(rows.labels) == "dogs"
     members = sparse.csr_array(np.float32(np.stack([~is_dog, is_dog], axis=1)))

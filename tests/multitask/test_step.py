@@ -10,7 +10,6 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from dvcos_jax import surgery
-from dvcos_jax.bert.model import fastest_dtype
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask.checks import check_tasks
 from dvcos_jax.multitask.heads import apply_head, default_loss
@@ -34,6 +33,10 @@ def start(tasks, flat_bert, **changes):
     )
     objectives = [TaskLoss(task.spec, w) for task, w in zip(run.tasks, WEIGHTS, strict=True)]
     return run, params, TrainStep(objectives, settings)
+
+
+def placed(step, params):
+    return step.place(step.init(jax.tree.map(jnp.copy, params)))
 
 
 def batches(run, number):
@@ -70,7 +73,7 @@ def test_accumulated_steps_equal_optax_on_whole_batches(tasks, flat_bert, truth,
         optax.clip_by_global_norm(0.1),
         optax.adamw(0.005, eps=1e-6, weight_decay=0.1, mask=partial(jax.tree.map, is_matrix)),
     )
-    state, theirs = step.init(jax.tree.map(jnp.copy, params)), tx.init(params)
+    state, theirs = placed(step, params), tx.init(params)
     update = jax.jit(tx.update)
     for number in range(3):
         assert min(map(len, batches(run, number).values())) > 1
@@ -78,10 +81,12 @@ def test_accumulated_steps_equal_optax_on_whole_batches(tasks, flat_bert, truth,
         losses, grads = truth(params, number)
         updates, theirs = update(grads, theirs, params)
         params = optax.apply_updates(params, updates)
-        np.testing.assert_allclose(np.multiply(list(info.losses.values()), WEIGHTS), losses, 1e-3)
+        np.testing.assert_allclose(np.multiply(info.losses, WEIGHTS), losses, 1e-3)
         cosines = surgery.task_statistics(theirs).cosines
         np.testing.assert_allclose(info.statistics.cosines, cosines, atol=1e-3)
-    np.testing.assert_allclose(ravel_pytree(state.params)[0], ravel_pytree(params)[0], atol=1e-4)
+    np.testing.assert_allclose(
+        ravel_pytree(state.params.tree())[0], ravel_pytree(params)[0], atol=1e-4
+    )
 
 
 def is_matrix(p):
@@ -95,11 +100,11 @@ def test_a_probe_gives_the_gradients_cosine_and_changes_no_step(tasks, flat_bert
     a, b = np.concatenate([np.reshape(g, (2, -1)) for g in leaves], axis=1)
 
     def stepped():
-        state = step.init(jax.tree.map(jnp.copy, params))
-        return ravel_pytree(step(state, {1: batches(run, 0)[1]}, 0, 1.0)[0].params)[0]
+        state = placed(step, params)
+        return ravel_pytree(step(state, {1: batches(run, 0)[1]}, 0, 1.0)[0].params.tree())[0]
 
     before = stepped()
-    norms, cosines = step.probe(params, batches(run, 0), 0)
+    norms, cosines = step.probe(placed(step, params).params, batches(run, 0), 0)
     np.testing.assert_allclose(norms, np.linalg.norm([a, b], axis=1), rtol=1e-4)
     np.testing.assert_allclose(cosines[0, 1], a @ b / norms[0] / norms[1], atol=1e-4)
     np.testing.assert_array_equal(stepped(), before)
@@ -111,7 +116,7 @@ def test_one_compilation_a_shape_and_new_dropout_at_each_step(tasks, flat_bert):
     traces, spec = [], run.tasks[0].spec
     objective = TaskLoss(spec, loss=lambda *a: traces.append(1) or default_loss(spec, *a))
     step = TrainStep([objective], replace(run.settings, weight_decay=0))
-    state, shapes, losses = step.init(params), set(), set()
+    state, shapes, losses = placed(step, params), set(), set()
     for number in range(40):
         parts = batches(run, number % 14)[0]
         donated, (state, info) = state, step(state, {0: parts}, number, 0.0)
@@ -120,18 +125,3 @@ def test_one_compilation_a_shape_and_new_dropout_at_each_step(tasks, flat_bert):
     assert len(traces) == len(shapes) == 1
     assert len(losses) == 40
     assert jax.tree.leaves(donated.params)[0].is_deleted()
-
-
-@pytest.mark.parametrize(
-    ("platform", "capability", "dtype"),
-    [
-        ("cpu", None, "float32"),
-        ("gpu", "7.5", "float32"),
-        ("gpu", "8.0", "bfloat16"),
-        ("gpu", "12.0", "bfloat16"),
-        ("gpu", "gfx90a", "float32"),
-        ("tpu", None, "bfloat16"),
-    ],
-)
-def test_precision_is_chosen_by_device(platform, capability, dtype):
-    assert fastest_dtype(SimpleNamespace(platform=platform, compute_capability=capability)) == dtype

@@ -32,7 +32,9 @@ def choose_backend(name: str, own_score: bool = False, alone: bool = False) -> B
         import jax
 
         from dvcos_jax.docvec.backends.xla import XlaBackend
+        from dvcos_jax.runtime.startup import start_jax
 
+        start_jax()
         return XlaBackend(jax.local_devices() if alone else jax.devices(), own_score)
     from dvcos_jax.docvec.backends.cpu import CpuBackend
 
@@ -48,9 +50,9 @@ def _has_accelerator() -> bool:
     """JAX finds an accelerator only through a plug-in. With none, there is no need to import it."""
     if "jax" not in sys.modules and not _jax_has_plugins():
         return False
-    import jax
+    from dvcos_jax.runtime.startup import start_jax
 
-    return jax.default_backend() != "cpu"
+    return start_jax() != "cpu"
 
 
 @cache

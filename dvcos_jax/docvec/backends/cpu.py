@@ -25,6 +25,9 @@ class CpuBackend:
     def device(self) -> Any:
         import jax
 
+        from dvcos_jax.runtime.startup import start_jax
+
+        start_jax()
         return jax.local_devices(backend="cpu")[0]
 
     @property

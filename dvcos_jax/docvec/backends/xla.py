@@ -1,4 +1,7 @@
-"""The XLA back end, for GPUs and TPUs. A half-epoch is one compiled call, on every device at once.
+"""The XLA back end, for GPUs and TPUs. Each compiled call runs on every device at once.
+
+The host loops over the blocks, and never waits until a half-epoch ends. Inside a program, a loop
+whose length is known only at run time would make a GPU wait for the host at every turn.
 
 Row `r` lives on device `r % devices`, which shares out the heavy rows evenly. Each device also has
 a whole copy of the fixed table, in 16 bits. An array is `[devices * blocks, rows of a block, ...]`.
@@ -6,7 +9,6 @@ a whole copy of the fixed table, in 16 bits. An array is `[devices * blocks, row
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,13 +21,14 @@ from scipy import sparse
 
 from dvcos_jax.docvec import core
 from dvcos_jax.docvec.backends.base import Fixed, Problem, RowStream, Start
-from dvcos_jax.docvec.core.steps import Loss, Moments, Sample, State, Weights, noise_term, step
+from dvcos_jax.docvec.core.steps import Moments, Sample, State, Weights, noise_term, step
 from dvcos_jax.docvec.noise import AnyArray, NoiseArrays, add_moments, widen
 from dvcos_jax.docvec.objectives import Objective, as_objective, dot
 from dvcos_jax.runtime import devices
 from dvcos_jax.runtime.devices import AXIS, REPEATED, SPLIT
 
 _PIECE_WIDTH = 16  # non-zeros
+_MOST_BATCHES = 32  # in one call on a CPU, whose batches are small
 
 
 class XlaBackend:
@@ -68,11 +71,16 @@ class XlaSide:
 
         all_lengths = np.diff(counts.indptr)
         lengths = [self._part(all_lengths, place) for place in range(mesh.size)]
-        batches = _rounded_up(max(int(batch_bounds(own, batch)[-1]) for own in lengths))
+        needed = np.max([count_pieces(own) for own in lengths], axis=0)[: len(self.spans)] / batch
+        on_cpu = mesh.local_devices[0].platform == "cpu"
+        batches = min(1 << int(needed.mean() / 8).bit_length(), _MOST_BATCHES) if on_cpu else 1
+        # Block `b` takes the calls from `bounds[b]` to `bounds[b + 1]`.
+        self._bounds = np.append(0, np.cumsum(np.ceil(needed / batches).astype(int)))
+        shape = _rounded_up(int(self._bounds[-1])), batches, batch
 
         def cut_for(place: int) -> Pieces:
             own = counts[place :: mesh.size] if mesh.size > 1 else counts
-            return cut(own, lengths[place], batch, batches)
+            return cut(own, lengths[place][: len(self.spans)], self._bounds, shape)
 
         self._pieces = devices.split(mesh, cut_for)
         self._weights = Weights(*map(self._split, (problem.noise_weights, problem.penalty_weights)))
@@ -81,19 +89,31 @@ class XlaSide:
         self._step_shares = None if steps is None else self._split(steps[:, None])
         rows = start(slice(0, size))
         self.sharded = State(self._split(rows), self._split(rows[:0]) if problem.momentum else None)
+        zeros = np.zeros(own_rows, np.float32), np.zeros((own_rows, rows.shape[1]), np.float32)
+        self._pull = devices.split(mesh, lambda _: jax.tree.map(np.copy, zeros))
 
     def improve(self, fixed: Fixed, *lengths: float) -> tuple[float, float]:
-        noise = fixed.noise
-        term = _Draws.of(noise) if isinstance(noise, list) else noise_term(noise)
-        self.sharded, loss = improve(
-            self._mesh,
-            self._objective,
-            self.sharded,
-            (self._weights, self._pieces, self._step_shares),
-            (fixed.table, term, fixed.whitener),
-            (len(self.spans), np.array(lengths, np.float32), self._momentum),
-        )
-        return float(loss.fit), float(loss.penalty)
+        common, noise = (self._mesh, self._objective), fixed.noise
+        whole = None if isinstance(noise, list) else devices.repeat(self._mesh, noise_term(noise))
+        whitener = devices.repeat(self._mesh, fixed.whitener)
+        losses = []
+        for block in range(len(self.spans)):
+            term = noise[block].astype(np.int32) if isinstance(noise, list) else whole
+            for length in lengths:
+                for call in range(*self._bounds[block : block + 2]):
+                    own = self.sharded.rows, self._pieces
+                    place = np.array([block, call], np.int32)
+                    self._pull = add_attraction(*common, self._pull, own, fixed.table, place)
+                self.sharded, self._pull, loss = step_block(
+                    *common,
+                    (self.sharded, self._pull),
+                    (self._weights, self._step_shares),
+                    (fixed.table, term, whitener),
+                    (block, np.float32(length), self._momentum),
+                )
+            losses.append(loss)
+        fit, penalty = np.sum([devices.gather(x).sum(axis=0) for x in losses], axis=0)
+        return float(fit), float(penalty)
 
     def table(self) -> Array:
         return table_of(self._mesh, self.sharded.rows)
@@ -127,50 +147,51 @@ class XlaSide:
         return np.stack(list(by_device), axis=1).reshape(-1, array.shape[-1])[: self.spans[-1].stop]
 
 
-@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
-def improve(
+@partial(jax.jit, static_argnames="mesh", donate_argnames="pull")
+def add_attraction(
+    mesh: Mesh, objective: Objective, pull: Any, own: tuple[Array, "Pieces"], table: Array, at: Any
+) -> tuple[Array, Array]:
+    """Adds to a block's losses and gradients. `at` has its number, and that of the call."""
+
+    def on_device(pull: Any, own: Any, table: Array, at: Array) -> tuple[Array, Array]:
+        (rows, pieces), (block, call) = own, at
+        batches = jax.tree.map(lambda array: array[call], pieces)
+        return attraction(objective, batches, lambda owners: rows[block, owners], table, pull)
+
+    specs = (SPLIT, SPLIT, REPEATED, REPEATED), SPLIT
+    return _on_devices(mesh, on_device, *specs)(pull, own, table, at)
+
+
+@partial(jax.jit, static_argnames="mesh", donate_argnames="moving")
+def step_block(
     mesh: Mesh,
     objective: Objective,
-    state: State,
-    own: tuple[Weights, "Pieces", Array | None],
-    fixed: tuple[Array, "Moments | Sample | _Draws", Array | None],
-    plan: tuple[int, Array, float],
-) -> tuple[State, Loss]:
-    """Takes a step of each length for every block, on all the devices at once.
+    moving: tuple[State, Any],
+    own: tuple[Weights, Array | None],
+    fixed: tuple[Array, Moments | Sample | Array, Array | None],
+    plan: tuple[int, Any, float],
+) -> tuple[State, Any, Array]:
+    """Moves one block. Returns the state, the `pull` as zeros, and each device's two losses.
 
-    `fixed` is as `Fixed`. The `plan` has the number of blocks, the lengths and the momentum.
+    `fixed` is as `Fixed`, where the noise may be the rows that this block has drawn. The `plan` has
+    the block's number, the step's length and the momentum.
     """
 
-    def on_device(state: State, own: Any, fixed: Any, plan: Any) -> tuple[State, Loss]:
-        all_weights, nonzeros, step_shares = own
-        table, term, whitener = fixed
-        blocks, lengths, momentum = plan
+    def on_device(moving: Any, own: Any, fixed: Any, plan: Any) -> tuple[State, Any, Array]:
+        (state, pull), (all_weights, step_shares) = moving, own
+        (table, term, whitener), (block, length, momentum) = fixed, plan
+        before, weights = jax.tree.map(lambda array: array[block], (state, all_weights))
+        if step_shares is not None:
+            length = length * step_shares[block]
+        if not isinstance(term, Moments | Sample):
+            term = Sample(widen(table[term]))
+        after, loss = step(objective, term, before, weights, pull, length, momentum, whitener)
+        put = partial(jax.lax.dynamic_update_index_in_dim, index=block, axis=0)
+        zeros = jax.tree.map(jnp.zeros_like, pull)
+        return jax.tree.map(put, state, after), zeros, jnp.stack(loss)[None]
 
-        def improve_block(block: Array, carried: tuple[State, Loss]) -> tuple[State, Loss]:
-            state, total = carried
-            before, weights = jax.tree.map(lambda array: array[block], (state, all_weights))
-            share = 1.0 if step_shares is None else step_shares[block]
-
-            def take_step(now: State, length: Array) -> tuple[State, Loss]:
-                pull = attraction(nonzeros, block, now.rows, table, objective)
-
-                def move(term: Moments | Sample) -> tuple[State, Loss]:
-                    own = length * share
-                    return step(objective, term, now, weights, pull, own, momentum, whitener)
-
-                return term.apply(move, block, table) if isinstance(term, _Draws) else move(term)
-
-            after, losses = jax.lax.scan(take_step, before, lengths)
-            put = partial(jax.lax.dynamic_update_index_in_dim, index=block, axis=0)
-            total = jax.tree.map(lambda so_far, each: so_far + each[-1], total, losses)
-            return jax.tree.map(put, state, after), total
-
-        zero = jnp.zeros((), jnp.float32)
-        state, total = jax.lax.fori_loop(0, blocks, improve_block, (state, Loss(zero, zero)))
-        return state, jax.lax.psum(total, AXIS)
-
-    specs = (SPLIT, SPLIT, REPEATED, REPEATED), (SPLIT, REPEATED)
-    return _on_devices(mesh, on_device, *specs)(state, own, fixed, plan)
+    specs = (SPLIT, SPLIT, REPEATED, REPEATED), SPLIT
+    return _on_devices(mesh, on_device, *specs)(moving, own, fixed, plan)
 
 
 @partial(jax.jit, static_argnames="mesh")
@@ -203,34 +224,31 @@ def weighted_sums(mesh: Mesh, rows: Array, shares: Array) -> tuple[Array, Array]
 
 
 class Pieces(NamedTuple):
-    """Each row's non-zeros, cut into pieces of one width, so that XLA gathers in one shape.
+    """Each row's non-zeros, cut into pieces of one width, so that XLA gathers in one shape."""
 
-    Block `b` has the batches from `bounds[b]` to `bounds[b + 1]`.
-    """
-
-    columns: AnyArray  # `[batches, pieces, width]`
+    columns: AnyArray  # `[calls, batches, pieces, width]`
     counts: AnyArray  # zero where a piece is padded
-    owners: AnyArray  # `[batches, pieces]`: the row within its block, in rising order
-    bounds: AnyArray
+    owners: AnyArray  # `[calls, batches, pieces]`: the row within its block, in rising order
 
 
-def batch_bounds(lengths: np.ndarray, batch: int) -> np.ndarray:
-    """Returns `Pieces.bounds`. `lengths` has each row's number of non-zeros: `[blocks, rows]`."""
-    pieces = (-(-lengths // _PIECE_WIDTH)).sum(axis=1, dtype=np.int64)
-    return np.append(0, np.cumsum(-(-pieces // batch)))
+def count_pieces(lengths: np.ndarray) -> np.ndarray:
+    """Counts each block's. `lengths` has each row's number of non-zeros: `[blocks, rows]`."""
+    return (-(-lengths // _PIECE_WIDTH)).sum(axis=1, dtype=np.int64)
 
 
-def cut(counts: sparse.csr_array, lengths: np.ndarray, batch: int, batches: int) -> Pieces:
-    """Cuts the counts into `batches` batches of `batch` pieces, padded with zero counts.
+def cut(
+    counts: sparse.csr_array, lengths: np.ndarray, starts: np.ndarray, shape: tuple[int, int, int]
+) -> Pieces:
+    """Cuts the counts into pieces of that `shape`, padded with zero counts.
 
-    `lengths` is as for `batch_bounds`, with zeros after the last row.
+    `lengths` is as for `count_pieces`, with zeros after the last row. `starts` has the first call
+    of each block.
     """
-    bounds = batch_bounds(lengths, batch)
     offsets = np.cumsum(lengths.sum(axis=1, dtype=np.int64))
-    columns = np.zeros((batches, batch, _PIECE_WIDTH), np.int32)
-    values = np.zeros((batches, batch, _PIECE_WIDTH), np.float32)
-    owners = np.full((batches, batch), lengths.shape[1] - 1, np.int32)
-    for own, first, stop in zip(lengths.astype(np.int64), bounds, offsets, strict=False):
+    columns = np.zeros((*shape, _PIECE_WIDTH), np.int32)
+    values = np.zeros((*shape, _PIECE_WIDTH), np.float32)
+    owners = np.full(shape, lengths.shape[1] - 1, np.int32)
+    for own, first, stop in zip(lengths.astype(np.int64), starts, offsets, strict=False):
         pieces = -(-own // _PIECE_WIDTH)
         source = slice(stop - own.sum(), stop)
         padding = pieces * _PIECE_WIDTH - own
@@ -238,56 +256,27 @@ def cut(counts: sparse.csr_array, lengths: np.ndarray, batch: int, batches: int)
         columns[first:].reshape(-1)[places] = counts.indices[source]
         values[first:].reshape(-1)[places] = counts.data[source]
         owners[first:].reshape(-1)[: pieces.sum()] = np.repeat(np.arange(len(own)), pieces)
-    return Pieces(columns, values, owners, bounds.astype(np.int32))
+    return Pieces(columns, values, owners)
 
 
 def attraction(
-    pieces: Pieces, block: Array | int, rows: Array, table: Array, objective: Objective
+    objective: Objective,
+    batches: Pieces,
+    rows_of: Callable[[Array], Array],
+    table: Array,
+    totals: tuple[Array, Array],
 ) -> tuple[Array, Array]:
-    """Returns the losses `[B]` and gradients `[B, D]` of a block's rows, summed over the pieces."""
-    columns, counts, all_owners, bounds = map(jnp.asarray, pieces)
+    """Adds one call's pieces to the losses `[B]` and the gradients `[B, D]` of a block's rows."""
 
-    def add_batch(batch: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        owners = all_owners[batch]
-        others = jnp.asarray(table).at[columns[batch]].get(mode="promise_in_bounds")
-        parts = core.attraction(objective, rows[owners], jnp.asarray(widen(others)), counts[batch])
+    def add_batch(totals: tuple[Array, Array], batch: Pieces) -> tuple[Any, None]:
+        columns, counts, owners = map(jnp.asarray, batch)
+        others = jnp.asarray(table).at[columns].get(mode="promise_in_bounds")
+        parts = core.attraction(objective, rows_of(owners), jnp.asarray(widen(others)), counts)
         return jax.tree.map(
             lambda total, part: total.at[owners].add(part, indices_are_sorted=True), totals, parts
-        )
+        ), None
 
-    zeros = jnp.zeros(len(rows), jnp.float32), jnp.zeros_like(rows)
-    return jax.lax.fori_loop(bounds[block], bounds[block + 1], add_batch, zeros)
-
-
-@jax.tree_util.register_dataclass
-@dataclass
-class _Draws:
-    """Each block's noise sample.
-
-    Block `b` has drawn the `sizes[kinds[b]]` rows of the table from `rows[starts[b]]` on.
-    """
-
-    rows: AnyArray
-    starts: AnyArray
-    kinds: AnyArray
-    sizes: tuple[int, ...] = field(metadata={"static": True})
-
-    @classmethod
-    def of(cls, drawn: list[np.ndarray]) -> "_Draws":
-        lengths = np.array(list(map(len, drawn)))
-        sizes, kinds = np.unique(lengths, return_inverse=True)
-        rows = np.concatenate(drawn, dtype=np.int32)
-        starts = np.cumsum(lengths) - lengths
-        return cls(rows, starts.astype(np.int32), kinds.astype(np.int32), tuple(sizes.tolist()))
-
-    def apply(self, function: Callable[[Sample], Any], block: Array, table: Array) -> Any:
-        """Calls the function with a block's sample. Each size is a branch of its own."""
-
-        def with_size(size: int) -> Any:
-            drawn = jax.lax.dynamic_slice_in_dim(self.rows, self.starts[block], size)
-            return function(Sample(widen(table[drawn])))
-
-        return jax.lax.switch(self.kinds[block], [partial(with_size, n) for n in self.sizes])
+    return jax.lax.scan(add_batch, totals, batches)[0]
 
 
 def _on_devices(mesh: Mesh, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:

@@ -48,7 +48,7 @@ class PairBatch(NamedTuple):
 
 @jax.jit
 def take_steps(
-    objective: Objective, tables: Tables, batches: PairBatch, steps: int, rates: Tables
+    objective: Objective, tables: Tables, batches: PairBatch, steps: int | None, rates: Tables
 ) -> tuple[Tables, Array]:
     """Takes one step of gradient descent for each of the first `steps` batches.
 
@@ -61,7 +61,8 @@ def take_steps(
       objective: the score and the penalty.
       tables: vectors `[documents, D]` and `[n-grams, D]`.
       batches: the pairs.
-      steps: how many of the batches to take. Changing it compiles nothing.
+      steps: how many of the batches to take. Changing it compiles nothing. `None` takes them all,
+        in a loop of known length, which a GPU runs without waiting for the host at each step.
       rates: a learning rate for each row, `[documents]` and `[n-grams]`.
 
     Returns:
@@ -98,7 +99,8 @@ def take_steps(
         return tables, read(tables, number + 1), total + loss
 
     start = tables, read(tables, 0), jnp.zeros((), jnp.float32)
-    tables, _, total = jax.lax.fori_loop(0, steps, step, start)
+    count = len(batches.real) if steps is None else steps
+    tables, _, total = jax.lax.fori_loop(0, count, step, start)
     return tables, total
 
 

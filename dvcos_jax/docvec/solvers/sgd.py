@@ -149,9 +149,8 @@ class BatchRun:
         total = 0
         for chunk, size in self._pairs.epoch(number):
             jax.block_until_ready(losses[-2:-1])  # Python stays only a little ahead.
-            steps = math.ceil(size / chunk.real.shape[1])
             self._tables, loss = _take_steps_in_place(
-                self._objective, self._tables, chunk, steps, rates
+                self._objective, self._tables, chunk, None, rates
             )
             losses.append(loss)
             total += size

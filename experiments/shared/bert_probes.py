@@ -1,0 +1,51 @@
+"""The jobs that `experiments.bert_speed` times, each in a new process: `FILE JOB DATA SETTINGS`.
+
+They use only documented names, so that they also run on an earlier release. `DATA` is a JSON file,
+and `SETTINGS` is JSON. A job prints its figures as JSON.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+
+def first_vector(data: Any, encoder: str, seed: int, **settings: Any) -> dict[str, float]:
+    """Has no figure of its own: the whole process is timed."""
+    from dvcos_jax.bert import SentenceEncoder
+
+    SentenceEncoder.from_pretrained(encoder, **settings).encode(data)
+    return {}
+
+
+def encoding(data: Any, encoder: str, seed: int, **settings: Any) -> dict[str, float]:
+    from dvcos_jax.bert import SentenceEncoder
+
+    model = SentenceEncoder.from_pretrained(encoder, **settings)
+    model.encode(data)  # This pass compiles.
+    started = time.perf_counter()
+    model.encode(data)
+    return {"seconds": time.perf_counter() - started}
+
+
+def step(data: Any, **settings: Any) -> dict[str, float]:
+    """Reads the log of a run on three tasks, from the tenth step on."""
+    from dvcos_jax.multitask import Task, train
+
+    tasks = [Task(name, kind, tuple(rows), tuple(dev)) for name, kind, rows, dev in data["tasks"]]
+    first, *_, last = train(tasks, steps=data["steps"], epochs=1, **settings).history
+    return {"seconds": (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])}
+
+
+def few_shot(data: Any, seed: int, **settings: Any) -> dict[str, float]:
+    from dvcos_jax import DocClassifier
+
+    started = time.perf_counter()
+    model = DocClassifier.from_preset("few-shot", random_state=seed, **settings).fit(*data[0])
+    return {"seconds": time.perf_counter() - started, "accuracy": model.score(*data[1])}
+
+
+if __name__ == "__main__":
+    job, file, chosen = sys.argv[1:]
+    print(json.dumps(globals()[job](json.loads(Path(file).read_bytes()), **json.loads(chosen))))
