@@ -23,18 +23,28 @@ from dvcos_jax.settings.multitask import SMALL_ENCODER
 from experiments.shared import bert_probes, options
 from experiments.shared.corpora import named_split
 from experiments.shared.results import record
+from experiments.shared.timing import write_labelled
 
 JOBS = ["encoding", "step", "few_shot", "first_vector"]
 _HERE = Path(__file__).parents[1]
+# What `dvcos multitask` asks of glibc, in any version.
+_AS_THE_COMMAND = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+}
 
 
-def data_of(job: str) -> Any:
+def data_of(job: str, folder: Path) -> Any:
     stride = 50 if options.is_quick() else 1
     if job == "encoding":
-        return [text for pair in benchmarks.sts()[0].texts[:: 2 * stride] for text in pair]
+        pairs = benchmarks.sts()[0].texts[:: 2 * stride]
+        return list(dict.fromkeys(text for pair in pairs for text in pair))
     if job == "few_shot":
-        splits = (named_split("hwu64", split) for split in ("train_10", "test"))
-        return [[rows.texts, rows.labels] for rows in splits]
+        files = {split: folder / f"{split}.csv" for split in ("train_10", "test")}
+        for split, path in files.items():
+            write_labelled(path, named_split("hwu64", split))
+        return list(map(str, files.values()))
     if job == "first_vector":
         return ["How soon does a new process give its first vector?"]
     tasks = [
@@ -48,9 +58,9 @@ def run(job: str, data: Path, checkout: Path, cache: Path, **settings: Any) -> d
     """Runs a job of `bert_probes` on the library in `checkout`."""
     command = [sys.executable, "-P", bert_probes.__file__, job, str(data), json.dumps(settings)]
     environment = os.environ | {"PYTHONPATH": str(checkout), "DVCOS_CACHE": str(cache)}
-    started = time.perf_counter()
+    environment |= {"STARTED": str(time.time())} | (_AS_THE_COMMAND if job == "step" else {})
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
-    return {"seconds": time.perf_counter() - started} | json.loads(done.stdout)
+    return json.loads(done.stdout)
 
 
 def compare(job: str, encoder: str, baseline: str | None, rounds: int) -> dict[str, Any]:
@@ -60,7 +70,7 @@ def compare(job: str, encoder: str, baseline: str | None, rounds: int) -> dict[s
     runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
     with TemporaryDirectory() as scratch:
         data = Path(scratch, "data.json")
-        data.write_text(json.dumps(data_of(job)))
+        data.write_text(json.dumps(data_of(job, Path(scratch))))
         for seed in range(1 + rounds):
             for side, (checkout, own) in sides.items():
                 settings = own | {"encoder": encoder, "seed": seed}

@@ -16,6 +16,7 @@ import numpy as np
 from dvcos_jax.bert.config import BertConfig
 from dvcos_jax.bert.inputs import Packed, Sequences, fixed_length, pack, whole_tiles
 from dvcos_jax.bert.model import Bert
+from dvcos_jax.bert.precision import COMPILER_OPTIONS
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.progress import text_bar
 from dvcos_jax.runtime.devices import exclude_compile_time
@@ -68,7 +69,7 @@ def token_states(bert: Bert, sequences: Sequences, verbose: bool) -> np.ndarray:
     return results
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
 def _forward(poolings: tuple[str, ...], weights: Flat, steps: Any, batch: Packed) -> jax.Array:
     """Returns a vector for each start, or with no `poolings`, for each token."""
     bert = weights.tree()

@@ -8,6 +8,7 @@ are in float32.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -68,9 +69,10 @@ class SelfAttention(nnx.Module):
         queries, keys]`: `x` is cut into equal blocks, and a token attends only within its own.
         `bias` is `[heads, queries, keys]`, the same for each block.
         """
+        dense = partial(_dense, packed=mask.ndim > 1)
         mask = mask.reshape(1, 1, 1, -1) if mask.ndim == 1 else mask[:, None]
         shape = len(mask), mask.shape[-1], self.heads, -1
-        q, k, v = (f(x).reshape(shape) for f in (self.query, self.key, self.value))
+        q, k, v = (dense(f, x).reshape(shape) for f in (self.query, self.key, self.value))
         # A CPU is slower in 16 bits for products as small as these.
         dtype = x.dtype if jax.default_backend() == "cpu" else self.query.dtype
         scores = product("bqhd,bkhd->bhqk", q, k, dtype) * q.shape[-1] ** -0.5
@@ -78,7 +80,7 @@ class SelfAttention(nnx.Module):
             scores += bias[None]
         scores = jnp.where(mask, scores, _MASKED)
         weights = dropout(jax.nn.softmax(scores), self.rate, seed)
-        return self.output(product("bhqk,bkhd->bqhd", weights, v, dtype).reshape(x.shape))
+        return dense(self.output, product("bhqk,bkhd->bqhd", weights, v, dtype).reshape(x.shape))
 
 
 class LayerSeeds(NamedTuple):
@@ -107,7 +109,8 @@ class EncoderLayer(nnx.Module):
         """Takes hidden states `[L, H]` to the next layer's."""
         attended = self.attention(x, mask, bias, seeds.weights)
         x = self.attention_norm(x + dropout(attended, self.rate, seeds.attended))
-        fed = self.contract(ACTIVATIONS[self.activation](self.expand(x)))
+        dense = partial(_dense, packed=mask.ndim > 1)
+        fed = dense(self.contract, ACTIVATIONS[self.activation](dense(self.expand, x)))
         return self.output_norm(x + dropout(fed, self.rate, seeds.fed))
 
 
@@ -222,18 +225,15 @@ class Initializer:
         return getattr(nnx.initializers, self.name)(*self.arguments)(*call, **options)
 
 
-class Linear(nnx.Linear):
-    """A dense layer whose product has factors in `dtype`, and a result in float32."""
-
-    def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
-        assert self.bias is not None
-        y = product("ti,io->to", x.reshape(-1, x.shape[-1]), self.kernel[...], self.dtype)
-        return (y + self.bias[...][None]).reshape(*x.shape[:-1], -1)
-
-
-def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> Linear:
+def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> nnx.Linear:
     """Returns a dense layer with BERT's initial weights."""
-    return Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
+    return nnx.Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
+
+
+def _dense(layer: nnx.Linear, x: jax.Array, packed: bool) -> jax.Array:
+    """Computes `x W + b` in float32, from factors in the layer's `dtype`."""
+    assert layer.bias is not None
+    return product("ti,io->to", x, layer.kernel[...], layer.dtype, packed) + layer.bias[...][None]
 
 
 def _normal(config: BertConfig) -> Initializer:

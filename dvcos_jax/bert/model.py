@@ -91,7 +91,7 @@ class Bert(nnx.Module):
         )
         size = config.hidden_size
         has_pooler = pooler and "pooler" in config.architecture.module_names
-        self.pooler = linear(config, size, size, jnp.dtype("float32"), rngs) if has_pooler else None
+        self.pooler = linear(config, size, size, None, rngs) if has_pooler else None
         if config.architecture.has_relative_bias:
             self.relative_bias = RelativeBias(config, rngs)
 

@@ -103,11 +103,16 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """Returns the vectors, and the number of texts that were cut."""
         whole(1).or_else(None).check("batch_tokens", self.batch_tokens)
         encoder = self.text_encoder()
-        if len(set(texts)) >= _FEWEST_TO_REFUSE:
+        # In 16 bits a vector varies a little with its place in a batch, and copies must be equal.
+        numbers: dict[str, int] = {}
+        rows = np.array([numbers.setdefault(text, len(numbers)) for text in texts], int)
+        if len(numbers) >= _FEWEST_TO_REFUSE:
             encoder.require_readable(texts)
-        sequences = encoder.sequences(texts)
+        sequences = encoder.sequences(list(numbers))
         vectors = encoder.vectors(sequences, self.batch_tokens, self.verbose)
-        return vectors, int(sequences.truncated.sum())
+        if len(numbers) < len(texts):
+            vectors = vectors[rows]
+        return vectors, int(sequences.truncated[rows].sum())
 
     def text_encoder(self) -> TextEncoder:
         """Returns the encoder, and loads it anew if a setting that shapes it has changed."""

@@ -55,7 +55,8 @@ def _run(options: Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     try:
-        if options.command == "multitask":
+        tunes = vars(options).get("fine_tune", vars(options).get("preset") == "few-shot")
+        if tunes or options.command == "multitask":
             keep_freed_memory()
         with (
             _unwinding_on_signals(),

@@ -27,6 +27,7 @@ from dvcos_jax import surgery
 from dvcos_jax.bert import Bert
 from dvcos_jax.bert.inputs import Packed
 from dvcos_jax.bert.model import reserved_ids, with_words, words_of
+from dvcos_jax.bert.precision import COMPILER_OPTIONS
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.multitask.batches import TaskBatch
 from dvcos_jax.multitask.heads import apply_head, default_loss
@@ -244,7 +245,8 @@ class TrainStep:
 
         def jit(function: Callable[..., Any], *donated: int) -> Any:
             repeated = NamedSharding(self.mesh, devices.REPEATED)
-            return jax.jit(on_trees(function), out_shardings=repeated, donate_argnums=donated)
+            options: Any = {"out_shardings": repeated, "compiler_options": COMPILER_OPTIONS}
+            return jax.jit(on_trees(function), donate_argnums=donated, **options)
 
         self.add_gradient = [jit(partial(add, task), 1) for task in range(len(objectives))]
         self.update = jit(update, 0, 1)

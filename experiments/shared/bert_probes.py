@@ -5,18 +5,21 @@ and `SETTINGS` is JSON. A job prints its figures as JSON.
 """
 
 import json
+import os
+import subprocess
 import sys
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 
 def first_vector(data: Any, encoder: str, seed: int, **settings: Any) -> dict[str, float]:
-    """Has no figure of its own: the whole process is timed."""
+    """Counts from when the process was asked for, so its imports are included."""
     from dvcos_jax.bert import SentenceEncoder
 
     SentenceEncoder.from_pretrained(encoder, **settings).encode(data)
-    return {}
+    return {"seconds": time.time() - float(os.environ["STARTED"])}
 
 
 def encoding(data: Any, encoder: str, seed: int, **settings: Any) -> dict[str, float]:
@@ -38,12 +41,16 @@ def step(data: Any, **settings: Any) -> dict[str, float]:
     return {"seconds": (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])}
 
 
-def few_shot(data: Any, seed: int, **settings: Any) -> dict[str, float]:
-    from dvcos_jax import DocClassifier
-
-    started = time.perf_counter()
-    model = DocClassifier.from_preset("few-shot", random_state=seed, **settings).fit(*data[0])
-    return {"seconds": time.perf_counter() - started, "accuracy": model.score(*data[1])}
+def few_shot(data: Any, encoder: str, seed: int, dtype: str | None = None) -> dict[str, float]:
+    """Times the whole command. `data` has the paths of the training and the test file."""
+    with TemporaryDirectory() as out:
+        command = [sys.executable, "-P", "-m", "dvcos_jax", "train", data[0], "--test", data[1]]
+        command += ["--preset", "few-shot", "--encoder", encoder, "--seed", str(seed), "--json"]
+        command += ["--out", out, *(["--dtype", dtype] if dtype else [])]
+        started = time.perf_counter()
+        done = subprocess.run(command, capture_output=True, check=True)
+        seconds = time.perf_counter() - started
+    return {"seconds": seconds, "accuracy": json.loads(done.stdout)["accuracy"]}
 
 
 if __name__ == "__main__":
