@@ -58,6 +58,7 @@ def run(job: str, data: Path, checkout: Path, cache: Path, **settings: Any) -> d
     """Runs a job of `bert_probes` on the library in `checkout`."""
     command = [sys.executable, "-P", bert_probes.__file__, job, str(data), json.dumps(settings)]
     environment = os.environ | {"PYTHONPATH": str(checkout), "DVCOS_CACHE": str(cache)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     environment |= {"STARTED": str(time.time())} | (_AS_THE_COMMAND if job == "step" else {})
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout)

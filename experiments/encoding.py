@@ -12,17 +12,18 @@ from typing import Any
 import jax
 import numpy as np
 from absl import flags, logging
+from sklearn.preprocessing import normalize
 
 from dvcos_jax.bert import Bert, BertTokenizer, SentenceEncoder
-from dvcos_jax.bert.inference import multiplications
 from dvcos_jax.multitask import benchmarks
 from dvcos_jax.runtime.resources import cores
 from dvcos_jax.surgery import pcgrad
 from experiments.shared import options
 from experiments.shared.results import record
-from experiments.shared.timing import matrix_rate, seconds
+from experiments.shared.timing import compile_anew, seconds
 
 _ONNX_COPIES = {"sentence-transformers/all-MiniLM-L6-v2": "Xenova/all-MiniLM-L6-v2"}
+_ONNX_FILES = {"onnx": "onnx/model.onnx", "onnx_int8": "onnx/model_quantized.onnx"}
 Encode = Callable[[list[str], int], np.ndarray]  # takes texts and a batch size
 
 
@@ -34,43 +35,47 @@ def compare(name: str, rounds: int, stride: int) -> dict[str, Any]:
     torch.set_num_threads(cores())
     train, dev, _ = benchmarks.sts()
     texts = [text for split in (train, dev) if split for pair in split.texts for text in pair]
-    texts = texts[::stride]
+    texts = list(dict.fromkeys(texts))[::stride]
     ours = SentenceEncoder.from_pretrained(name)
     bert, tokenizer = ours.text_encoder().bert, ours.text_encoder().tokenizer
-    model = SentenceTransformer(name, device="cpu")
-    peers: dict[str, Encode] = {"peer": lambda texts, size: model.encode(texts, batch_size=size)}
-    if name in _ONNX_COPIES:
-        peers["onnx"] = _onnx_runtime(_ONNX_COPIES[name], tokenizer)
+    exact = SentenceEncoder.from_pretrained(name, dtype="float32")
+    models = {"peer": SentenceTransformer(name, device="cpu")}
+    if bert.dtype != np.float32:
+        models["peer_bfloat16"] = SentenceTransformer(name, device="cpu").to(torch.bfloat16)
+    peers: dict[str, Encode] = {
+        peer: partial(lambda model, texts, size: model.encode(texts, batch_size=size), model)
+        for peer, model in models.items()
+    }
+    for peer, file in _ONNX_FILES.items() if name in _ONNX_COPIES else ():
+        peers[peer] = _onnx_runtime(_ONNX_COPIES[name], file, tokenizer)
 
     sample = texts[:: max(len(texts) // 600, 1)]
-    result: dict[str, Any] = {"sentences": len(texts)}
-    sides: dict[str, Callable[[], Any]] = {"seconds": partial(ours.encode, texts)}
+    result: dict[str, Any] = {"sentences": len(texts), "dtype": bert.dtype.name}
+    sides = {"auto": partial(ours.encode, texts), "float32": partial(exact.encode, texts)}
     for peer, encode in peers.items():
         best = min((16, 32, 64), key=lambda size: seconds(partial(encode, sample, size)))
-        sides[f"{peer}_seconds"] = partial(encode, texts, best)
+        sides[peer] = partial(encode, texts, best)  # type: ignore[arg-type]
         result[f"{peer}_batch_size"] = best
-    result["first_seconds"] = seconds(sides["seconds"])
-    turns = [
-        {side: seconds(work) for side, work in sides.items()} | {"matrix_rate": matrix_rate()}
-        for _ in range(rounds)
-    ]
-    found = ours.encode(sample)
-    differences = [np.abs(found - encode(sample, 32)).max() for encode in peers.values()]
+    result["first_seconds"] = seconds(sides["auto"])
+    truth = exact.encode(texts)
+    vectors = {side: np.asarray(work(), np.float32) for side, work in sides.items()}
+    turns = [{side: seconds(work) for side, work in sides.items()} for _ in range(rounds)]
+    cosines = {side: (normalize(x) * normalize(truth)).sum(axis=1) for side, x in vectors.items()}
     return result | {
-        **{figure: median(turn[figure] for turn in turns) for figure in turns[0]},
-        "multiplications": multiplications(bert.config, tokenizer.encode(texts).lengths),
-        "largest_difference": float(max(differences)),
+        "seconds": {side: median(turn[side] for turn in turns) for side in sides},
+        "least_cosine": {side: float(found.min()) for side, found in cosines.items()},
+        "largest_difference": float(np.abs(vectors["peer"] - truth).max()),
     }
 
 
-def _onnx_runtime(name: str, tokenizer: BertTokenizer) -> Encode:
-    """Runs a float32 export on batches that are sorted by length, with MiniLM's pooling."""
+def _onnx_runtime(name: str, file: str, tokenizer: BertTokenizer) -> Encode:
+    """Runs an export on batches that are sorted by length, with MiniLM's pooling."""
     import onnxruntime
     from huggingface_hub import hf_hub_download
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores()
-    session = onnxruntime.InferenceSession(hf_hub_download(name, "onnx/model.onnx"), options)
+    session = onnxruntime.InferenceSession(hf_hub_download(name, file), options)
 
     def encode(texts: list[str], size: int) -> np.ndarray:
         sequences = tokenizer.encode(texts)
@@ -103,6 +108,7 @@ def surgery_memory(name: str, tasks: int = 3) -> dict[str, Any]:
 
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)  # Otherwise the peer draws progress bars.
+    compile_anew()
     given = flags.FLAGS
     record(Path(given.results), "pcgrad", surgery_memory(given.encoder))
     result = compare(given.encoder, given.rounds, given.stride)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import jax
@@ -22,6 +23,7 @@ from sklearn.metrics import roc_auc_score
 
 from dvcos_jax import DocClassifier, DvcosError, DvcosWarning
 from dvcos_jax.classifier.pretrained import encode, shared_encoder, sharing_encoders
+from dvcos_jax.common.model_folder import size_of
 from dvcos_jax.data.tables import Corpus, Labelled
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.settings.estimators import ClassifierSettings
@@ -29,6 +31,7 @@ from dvcos_jax.settings.multitask import SMALL_ENCODER
 from experiments.shared import baselines, options
 from experiments.shared.corpora import INTENTS, SMALL, hold_out, named_split
 from experiments.shared.results import describe, once
+from experiments.shared.timing import compile_anew
 
 Result = dict[str, Any]
 Runs = Iterator[tuple[str, Callable[[int], Result]]]  # each name, and its function of a seed
@@ -88,12 +91,18 @@ def scored(model: DocClassifier, name: str, corpus: Corpus) -> Result:
     assert corpus.test is not None
     started = time.perf_counter()
     model.fit(corpus.train.texts, corpus.train.labels)
-    result = {"seconds": time.perf_counter() - started}
+    result: Result = {"seconds": time.perf_counter() - started}
     scores = protocols.score(model, corpus.test)
     result |= {key: scores[key] for key in ("accuracy", "calibration_error", "documents")}
     if name == "clinc150":
         result["auroc"] = auroc(model.familiarity, corpus.test)
     return result
+
+
+def _megabytes(model: DocClassifier) -> float:
+    with TemporaryDirectory() as folder:
+        model.save(folder)
+        return size_of(Path(folder)) / 1e6
 
 
 def frozen(name: str, size: int | None, encoder: str, seed: int) -> Result:
@@ -118,7 +127,12 @@ def frozen(name: str, size: int | None, encoder: str, seed: int) -> Result:
 def tuned(name: str, encoder: str, fine_tune: bool, seed: int) -> Result:
     jax.clear_caches()  # So every run pays for its own compiling.
     model = classifier(seed, encoder=encoder, fine_tune=fine_tune, verbose=True)
-    return scored(model, name, load(name, "train_10"))
+    corpus = load(name, "train_10")
+    result = scored(model, name, corpus) | {"megabytes": _megabytes(model)}
+    small = model.shrink(result["megabytes"] / 2)  # The encoder's weights become int8.
+    assert corpus.test is not None
+    shrunk = protocols.score(small, corpus.test)["accuracy"]
+    return result | {"int8_accuracy": shrunk, "int8_megabytes": _megabytes(small)}
 
 
 def setfit(name: str, encoder: str, seed: int) -> Result:
@@ -181,6 +195,7 @@ def runs(part: str, corpora: list[str], encoder: str) -> Runs:
 
 
 def main(_: list[str]) -> None:
+    compile_anew()
     given = flags.FLAGS
     path = Path(given.results, f"few_shot-{given.split}.json")
     warnings.simplefilter("ignore", DvcosWarning)

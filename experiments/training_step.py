@@ -26,7 +26,6 @@ import numpy as np
 from absl import flags, logging
 
 from dvcos_jax.bert import BertTokenizer
-from dvcos_jax.bert.inference import multiplications
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.multitask.checks import CheckedTask, check_tasks
@@ -39,7 +38,7 @@ from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options
 from experiments.shared.bert_steps import torch_step
 from experiments.shared.results import record
-from experiments.shared.timing import matrix_rate
+from experiments.shared.timing import compile_anew
 
 Step = Callable[[int], Any]
 _RATE = 0.1  # the share of the peak learning rate at which both sides train
@@ -63,7 +62,11 @@ def our_step(
 
 
 def peer_step(
-    tasks: list[CheckedTask], settings: Settings, tokenizer: BertTokenizer, by_hand: bool = False
+    tasks: list[CheckedTask],
+    settings: Settings,
+    tokenizer: BertTokenizer,
+    dtype: str,
+    by_hand: bool = False,
 ) -> Step:
     """Makes PyTorch's step, on the same checkpoint and the same batches as ours."""
     import torch
@@ -87,7 +90,7 @@ def peer_step(
 
     outputs = [task.spec.outputs for task in tasks]
     settings = replace(settings, learning_rate=_RATE * settings.learning_rate)
-    return torch_step(bert, outputs, batch_of, settings, by_hand=by_hand)
+    return torch_step(bert, outputs, batch_of, settings, dtype=dtype, by_hand=by_hand)
 
 
 def sampled(task: CheckedTask, size: int) -> CheckedTask:
@@ -109,9 +112,7 @@ def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, An
         [tokenize(tokenizer, task.spec, task.train.texts).lengths for task in tasks]
     )
     tokens = int(lengths.sum())
-    assert params.encoder is not None
-    # The backward pass has two products for each of the forward pass's.
-    products = 3 * multiplications(params.encoder.config, lengths)
+    dtype = params.encoder.dtype.name  # In bfloat16, PyTorch autocasts.
 
     def seconds(step: Step) -> float:
         started = time.perf_counter()
@@ -121,19 +122,18 @@ def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, An
 
     sides = {
         "ours": our_step(tasks, settings, params, backbone),
-        "torch": peer_step(tasks, settings, tokenizer),
+        "torch": peer_step(tasks, settings, tokenizer, dtype),
     }
     if surgery != "sum":
-        sides["torch_by_hand"] = peer_step(tasks, settings, tokenizer, by_hand=True)
+        sides["torch_by_hand"] = peer_step(tasks, settings, tokenizer, dtype, by_hand=True)
     first = seconds(sides["ours"])
     times = [{name: seconds(step) for name, step in sides.items()} for _ in range(rounds)]
     usual = {name: median(turn[name] for turn in times) for name in sides}
     return {
         "tokens_a_second": {name: tokens / taken for name, taken in usual.items()},
         "compiling_seconds": first - usual["ours"],
+        "dtype": dtype,
         "tokens": tokens,
-        "multiplications": products,
-        "matrix_rate": matrix_rate(),
         "steps": steps,
         "rounds": rounds,
     }
@@ -141,6 +141,7 @@ def compare(encoder: str, surgery: str, steps: int, rounds: int) -> dict[str, An
 
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
+    compile_anew()
     given = flags.FLAGS
     for surgery in given.surgery:
         result = compare(given.encoder, surgery, given.steps, given.rounds)

@@ -212,10 +212,9 @@ def positions_past_padding(ids: jax.Array, places: jax.Array, pad_id: int) -> ja
 
 @dataclass(frozen=True)
 class Initializer:
-    """Stands for `nnx.initializers.NAME(*arguments)`, so that a model can be pickled.
+    """Stands for `nnx.initializers.NAME(*arguments)`. Released pickles may name this class.
 
-    Flax 0.12.0 keeps a layer's initialiser in the layer. Its own are closures, which cannot be
-    pickled and equal no other, so that each copy of a model would be compiled again.
+    Flax's own are closures, which cannot be pickled and equal no other.
     """
 
     name: str

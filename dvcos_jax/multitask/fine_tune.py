@@ -34,6 +34,7 @@ from dvcos_jax.multitask.memory import plan_memory
 from dvcos_jax.multitask.optimizer import Params
 from dvcos_jax.multitask.step import TaskLoss, TrainStep
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing, open_run
 from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
 
@@ -48,6 +49,7 @@ _FEWEST_EPOCHS, _USUAL_EPOCHS = 2, 4
 _FEWEST_STEPS = 40
 _MOST_TOKENS = 200_000  # Beyond this, a run has fewer than the usual epochs.
 _PASSES_IN_A_STEP = 4  # A step costs about as much as this many forward passes.
+_WORTH_KEEPING = 0.1  # of the time between checkpoints
 _SOURCE = ExampleSource(0)
 # Released checkpoints are named by just these settings.
 _IN_A_NAME = (*FORMAT_1_SETTINGS, "frozen_layers", "layer_decay", "lora_rank")
@@ -135,7 +137,7 @@ class FineTuner:
     ) -> TextEncoder:
         """Returns a copy of the encoder that has trained on these rows, and on no other.
 
-        It keeps a checkpoint at its end too, so that a fit that is cut off later repeats nothing.
+        A long run keeps a checkpoint at its end too, for a fit that is cut off later.
         """
         bert = jax.device_put(self._start, may_alias=False)  # The steps consume it.
         params = Params(bert, (CosineHead(self._class_directions(rows)),))
@@ -147,7 +149,9 @@ class FineTuner:
         identity = {"texts, labels or `encoder`": name}
         with open_run(checkpointing._replace(keep=1), name, identity) as checkpointer:
             state = run_steps(self._step, params, streams, steps, checkpointer, log, verbose)
-            checkpointer.save(len(steps), state, log.history)
+            is_long = log.history[-1]["seconds"] >= _WORTH_KEEPING * 60 * checkpointing.minutes
+            if process.broadcast(is_long):
+                checkpointer.save(len(steps), state, log.history)
 
         bert = self._interpolate(state.params.encoder)
         classes = list(map(tuple, self._labels[rows].tolil().rows))

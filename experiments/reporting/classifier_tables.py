@@ -225,14 +225,16 @@ def few_shot_headlines(folder: Path) -> Rows:
 
 
 def ten_a_class(folder: Path) -> Rows:
-    yield ["Corpus", "Method", "Seeds", "Accuracy, %", "Calibration error", "AUROC", "Seconds"]
+    titles = "Accuracy, %", "In int8, %", "Calibration error", "AUROC", "Seconds"
+    yield ["Corpus", "Method", "Seeds", *titles]
     for name, corpus in _INTENTS.items():
         for recipe, title in _RECIPES.items():
             runs = _few_shot_runs(folder, f"{recipe} {name} train_10")
             figures = [("calibration_error", ".3f"), ("auroc", ".3f"), ("seconds", ".0f")]
             cells = [number(runs, key, spec) if runs else "" for key, spec in figures]
-            yield [corpus, title, str(len(runs)), score(runs), *cells]
-        yield [corpus, "CPFT, published; not run here", "", f"{published.CPFT[name]}", "", "", ""]
+            shrunk = number(runs, "int8_accuracy", ".2f", 100) if runs else ""
+            yield [corpus, title, str(len(runs)), score(runs), shrunk, *cells]
+        yield [corpus, "CPFT, published; not run here", "", f"{published.CPFT[name]}", *[""] * 4]
 
 
 def frozen_encoder(folder: Path) -> Rows:

@@ -38,6 +38,20 @@ HEAD_STEPS = {
 _SCORE_TITLES = ("SST-5 accuracy", "Quora accuracy", "STS Pearson")
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # The title, the surgery, and the PyTorch step that ours is set beside.
+_ENCODERS = {
+    "auto": "Ours, by default ({dtype})",
+    "float32": "Ours, in float32",
+    "peer": "sentence-transformers",
+    "peer_bfloat16": "sentence-transformers, in bfloat16",
+    "onnx": "ONNX Runtime",
+    "onnx_int8": "ONNX Runtime, in int8",
+}
+_JOBS = {
+    "encoding": "Encoding the distinct sentences of half of STS",
+    "step": "A step of the preset `cpu`, on SST-5, Quora or STS",
+    "few_shot": "`dvcos train --preset few-shot --test` on HWU64",
+    "first_vector": "A new process's first vector",
+}
 _STEPS = (
     ("Summed loss", "sum", "torch"),
     ("PCGrad, beside TorchJD's `backward`", "pcgrad", "torch"),
@@ -221,37 +235,41 @@ def surgery_cost(folder: Path) -> Rows:
 
 def training_step(folder: Path) -> Rows:
     """Sets our step's tokens a second beside PyTorch's."""
-    titles = "Ours", "PyTorch with transformers", "Ratio", "Our share of the matrix rate"
+    titles = "Ours", "PyTorch with transformers", "Ratio"
     yield ["Tokens a second", *titles, "Our compiling, s"]
     for title, method, peer in _STEPS:
         for run in runs_of(folder / "training_step.json", f"{_MINILM} {method}"):
             ours, theirs = run["tokens_a_second"]["ours"], run["tokens_a_second"][peer]
-            share = run["multiplications"] * ours / run["tokens"] / run["matrix_rate"]
             rates = f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}"
-            yield [title, *rates, f"{share:.0%}", f"{run['compiling_seconds']:.0f}"]
+            yield [title, *rates, f"{run['compiling_seconds']:.0f}"]
 
 
 def encoding(folder: Path) -> Rows:
-    """Sets `SentenceEncoder` beside sentence-transformers, and gives PCGrad's memory."""
-    path = folder / "encoding.json"
-    timing, memory = runs_of(path, _MINILM), runs_of(path, "pcgrad")
-    for run in timing:
-        run["share"] = run["multiplications"] / run["seconds"] / run["matrix_rate"]
-        run["ratio"] = run["peer_seconds"] / run["seconds"]
-    yield ["Measure", "Result"]
-    for title, runs, key, spec in (
-        ("Sentences of STS", timing, "sentences", ",.0f"),
-        ("Encoding them all, s", timing, "seconds", ".1f"),
-        ("The first call, which compiles, s", timing, "first_seconds", ".1f"),
-        ("sentence-transformers, at its best batch size, s", timing, "peer_seconds", ".1f"),
-        ("Its time over ours", timing, "ratio", ".2f"),
-        ("ONNX Runtime, likewise, s", timing, "onnx_seconds", ".1f"),
-        ("Our share of the matrix rate", timing, "share", ".0%"),
-        ("Largest difference from either", timing, "largest_difference", ".1e"),
-        ("Three tasks' stacked gradients, MiB", memory, "gradients_mib", ".0f"),
-        ("PCGrad's scratch memory for them, by XLA's analysis, MiB", memory, "scratch_mib", ".3f"),
-    ):
-        yield [title, number(runs, key, spec)]
+    """Sets `SentenceEncoder` beside sentence-transformers and ONNX Runtime."""
+    yield ["Library", "Seconds", "Its time over ours", "Least cosine with our float32 vector"]
+    for run in runs_of(folder / "encoding.json", _MINILM):
+        seconds = run["seconds"]
+        for side, title in _ENCODERS.items():
+            if side in seconds:
+                times = f"{seconds[side]:.2f}", f"{seconds[side] / seconds['auto']:.2f}"
+                yield [title.format(**run), *times, f"{run['least_cosine'][side]:.5f}"]
+
+
+def pcgrad_memory(folder: Path) -> Rows:
+    runs = runs_of(folder / "encoding.json", "pcgrad")
+    yield ["Three tasks' stacked gradients, MiB", "PCGrad's scratch memory, by XLA's analysis, MiB"]
+    yield [number(runs, "gradients_mib", ".0f"), number(runs, "scratch_mib", ".3f")]
+
+
+def bert_speed(folder: Path) -> Rows:
+    """Gives each job's seconds, and their share of the baseline's."""
+    yield ["Seconds, and their share", "Version 0.2", "`auto`", "`float32`", "`auto`'s first run"]
+    for job, title in _JOBS.items():
+        for run in runs_of(folder / "bert_speed.json", job):
+            before = run.get("baseline", {}).get("seconds")
+            times = run["auto"]["seconds"], run["float32"]["seconds"], run["auto"]["first_seconds"]
+            cells = [f"{x:.3g}" + (f" ({x / before:.2f})" if before else "") for x in times]
+            yield [title, f"{before:.3g}" if before else "", *cells]
 
 
 TABLES = (
@@ -268,4 +286,6 @@ TABLES = (
     surgery,
     training_step,
     encoding,
+    pcgrad_memory,
+    bert_speed,
 )

@@ -49,6 +49,14 @@ def back_ends(folder: Path) -> Rows:
             ]
 
 
+def host_time(folder: Path) -> Rows:
+    """Gives the host's time for a step of BERT's training."""
+    yield ["A step of", "The host's milliseconds"]
+    for run in runs_of(folder / "accelerator.json", "host's milliseconds on cpu"):
+        for kind in ("one task", "two tasks, with PCGrad"):
+            yield [kind[0].upper() + kind[1:], f"{run[kind]:.1f}"]
+
+
 def layouts(folder: Path) -> Rows:
     """Shows how far each layout of devices and processes differs from one device."""
     yield [
@@ -112,4 +120,4 @@ def durations(folder: Path) -> Rows:
         ]
 
 
-TABLES = (large_corpus, back_ends, layouts, durations)
+TABLES = (large_corpus, back_ends, host_time, layouts, durations)

@@ -17,14 +17,17 @@ from jax.flatten_util import ravel_pytree
 from dvcos_jax.bert import Bert, BertConfig, Sequences
 from dvcos_jax.bert.config import config_json
 from dvcos_jax.bert.precision import fastest_dtype
-from dvcos_jax.multitask.batches import Stream
+from dvcos_jax.multitask.batches import ExampleSource, Stream, plan_steps
 from dvcos_jax.multitask.heads import make_head
+from dvcos_jax.multitask.loop import MetricsLog, run_steps
 from dvcos_jax.multitask.optimizer import Params
 from dvcos_jax.multitask.step import TaskLoss, TrainStep, batch_loss
 from dvcos_jax.multitask.tasks import TaskSpec
+from dvcos_jax.runtime.checkpoints import Checkpointer, Checkpointing
 from dvcos_jax.settings.multitask import Settings, settings_from
 
 SHAPES = {"base": BertConfig(), "tiny": BertConfig(100, 16, 1, 2, 32)}
+_DEEP = BertConfig(100, 16, 12, 2, 32)
 _EXAMPLES = 1024
 _TASKS = 2
 _LENGTH = 64  # the most tokens in a text
@@ -61,8 +64,30 @@ def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
         "devices": jax.device_count(),
         "tokens_a_second": {"torch": None} | {name: tokens / s for name, s in again.items()},
         "compiling_seconds": first["sum"] - again["sum"],
-        "gradient_error": _gradient_error(config),
+        "gradient_error": _gradient_error(config, "float32"),
+        "rounded_gradient_error": _gradient_error(config, dtype),
     }
+
+
+def host_milliseconds(tasks: int, surgery: str, steps: int) -> float:
+    """Measures the processor time that the training loop's own thread takes for a step.
+
+    The encoder is tiny, with as many arrays as BERT-base. The batches and the log are counted.
+    """
+    settings = replace(_SETTINGS, surgery=surgery, steps=steps, epochs=1, schedule="interleaved")
+    train_step = TrainStep([TaskLoss(_SPEC)] * tasks, settings)
+    streams = {ExampleSource(task): _random_stream(_DEEP, 8) for task in range(tasks)}
+    plan = plan_steps(dict.fromkeys(streams, _EXAMPLES), settings)
+    nowhere = Checkpointer(None, {}, Checkpointing())
+
+    def seconds(count: int) -> float:
+        params = _random_params(_DEEP, "bfloat16", tasks=tasks)
+        log, started = MetricsLog(train_step.names), time.thread_time()
+        run_steps(train_step, params, streams, plan[-count:], nowhere, log, verbose=False)
+        return time.thread_time() - started
+
+    seconds(1)  # This compiles.
+    return 1000 * (seconds(steps) - seconds(1)) / (steps - 1)
 
 
 def stacked_gradients(config: BertConfig) -> np.ndarray:
@@ -115,26 +140,29 @@ def _peer_step(config: BertConfig, dtype: str) -> Step:
     return torch_step(bert, [2] * _TASKS, batch_of, settings, dtype=dtype)
 
 
-def _gradient_error(config: BertConfig) -> float:
-    """Measures the relative error of the first device's gradient against the CPU's.
+def _gradient_error(config: BertConfig, dtype: str) -> float:
+    """Measures the relative error of the first device's gradient in `dtype`.
 
-    Both are computed in float32, with the same dropout.
+    The truth is the CPU's in float32, with the same dropout.
     """
     bert, (head, *_) = _random_params(config, "float32")
-    arguments = bert, head, next(_random_stream(config, 8).micro_batches(0)), jax.random.key(0)
+    sides = (bert.astype(dtype), jax.devices()[0]), (bert, jax.devices("cpu")[0])
+    arguments = head, next(_random_stream(config, 8).micro_batches(0)), jax.random.key(0)
     gradient = jax.jit(jax.grad(lambda *a: batch_loss(TaskLoss(_SPEC), "mean", *a)))
     with jax.default_matmul_precision("highest"):
         found, truth = (
-            np.asarray(ravel_pytree(gradient(*jax.device_put(arguments, device)))[0])
-            for device in (jax.devices()[0], jax.devices("cpu")[0])
+            np.asarray(ravel_pytree(gradient(*jax.device_put((own, *arguments), device)))[0])
+            for own, device in sides
         )
     return float(np.linalg.norm(found - truth) / np.linalg.norm(truth))
 
 
-def _random_params(config: BertConfig, dtype: str, dropout: float = _SETTINGS.dropout) -> Params:
+def _random_params(
+    config: BertConfig, dtype: str, dropout: float = _SETTINGS.dropout, tasks: int = _TASKS
+) -> Params:
     """Makes a BERT and a head for each task, with random weights."""
     settings = replace(_SETTINGS, dropout=dropout)
-    heads = (make_head(_SPEC, config.hidden_size, settings, None, i) for i in range(_TASKS))
+    heads = (make_head(_SPEC, config.hidden_size, settings, None, i) for i in range(tasks))
     return Params(Bert(config, rngs=nnx.Rngs(0), dtype=dtype), tuple(heads))
 
 
@@ -171,7 +199,7 @@ def torch_step(
       outputs: the number of logits of each task.
       batch_of: gives a task's batch for a step.
       settings: ours. Any `surgery` but "sum" is taken to be PCGrad, and runs through TorchJD.
-      dtype: "bfloat16" turns autocasting on.
+      dtype: a 16-bit type turns autocasting on.
       by_hand: whether PCGrad uses only TorchJD's aggregator. TorchJD's own `backward` sends each
         loss through every task's batch, which this spares it.
     """
@@ -186,7 +214,7 @@ def torch_step(
 
     def loss_of(task: int, number: int) -> Any:
         inputs, targets = batch_of(task, number)
-        with torch.autocast(bert.device.type, torch.bfloat16, enabled=dtype == "bfloat16"):
+        with torch.autocast(bert.device.type, getattr(torch, dtype), enabled=dtype != "float32"):
             states = bert(*inputs).last_hidden_state
             mask = inputs[1][..., None] if len(inputs) > 1 else torch.ones_like(states[..., :1])
             vectors = (states * mask).sum(1) / mask.sum(1)

@@ -25,7 +25,7 @@ OBJECTIVES = ("dot", "l2r", "cosine")
 _QUICK_DOCUMENTS = 400
 # These flags choose which runs to make, or where things are kept, and change no run.
 _CHOOSING = {
-    *("baseline", "checkpoints", "corpus", "documents", "embeddings", "encoder", "layout"),
+    *("baseline", "checkpoints", "corpus", "documents", "embeddings", "encoder", "layout", "limit"),
     *("method", "model", "models", "objective", "part", "peers", "publish", "results", "run"),
     *("seed", "seeds", "settings", "source", "split", "surgery"),
 }

@@ -53,7 +53,16 @@ def repeats() -> int:
 
 def cold_environment(scratch: str) -> dict[str, str]:
     """Returns the environment of a process that compiles its kernels anew, but for `--quick`."""
-    return dict(os.environ) if options.is_quick() else os.environ | {"NUMBA_CACHE_DIR": scratch}
+    cold = {"NUMBA_CACHE_DIR": scratch, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    return os.environ | ({} if options.is_quick() else cold)
+
+
+def compile_anew() -> None:
+    """Keeps this process from reading compiled programs from disk, but for `--quick`."""
+    import jax
+
+    if not options.is_quick():
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -68,18 +77,12 @@ def median_seconds(work: Callable[[], Any]) -> float:
     return statistics.median(seconds(work) for _ in range(repeats()))
 
 
-def matrix_rate() -> float:
-    """Returns the multiplications a second of NumPy's best large float32 product."""
-    matrix = np.ones((2048, 2048), np.float32)
-    return len(matrix) ** 3 / min(seconds(lambda: matrix @ matrix) for _ in range(repeats()))
-
-
 def measure_command(
     command: str, seed: int, out: str | None = None, checkout: str | None = None
 ) -> dict[str, Any]:
     """Runs `python -m COMMAND` in a new process, and adds its times and memory to its JSON output.
 
-    The process has an empty numba cache, so its time includes compiling. It saves its model in
+    The process has empty caches, so its time includes compiling. It saves its model in
     `out`, or else in a temporary folder, and takes the library from any `checkout`.
     """
     with tempfile.TemporaryDirectory() as model, tempfile.TemporaryDirectory() as scratch:

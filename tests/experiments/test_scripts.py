@@ -355,7 +355,7 @@ def test_encoding_agrees_with_torch(quick, flat_bert, tmp_path):
     shutil.copytree(flat_bert, tmp_path / "tiny")
     runs = quick("encoding", "--encoder=tiny")
     assert runs["tiny"]["largest_difference"] < 1e-4
-    assert least(runs["tiny"], "seconds", "peer_seconds") > 0
+    assert least(runs["tiny"]["seconds"], "auto", "peer") > 0
     assert runs["pcgrad"]["gradients_mib"] > 0
 
 
@@ -371,11 +371,29 @@ def test_large_corpus_trains_on_the_texts_that_it_wrote(quick):
 
 @slow
 def test_accelerator_checks_any_device(quick):
-    result, sgd, bert = quick("accelerator").values()
+    scatter, host, bert, result, sgd = quick("accelerator").values()
+    assert least(scatter, "distinct", "repeated") > 0
+    assert set(host) > {"one task", "two tasks, with PCGrad"}
     assert min(sgd["pairs_a_second"], bert["tokens_a_second"]["pcgrad"]) > 0
     assert result["xla"]["compiling_seconds"] > 0
     assert result["mean_cosine"] > 0.99
     assert abs(result["cpu"]["accuracy"] - result["xla"]["accuracy"]) < 0.01
+
+
+@slow
+def test_accelerator_ends_a_part_at_its_limit(quick):
+    (run,) = quick("accelerator", "--part=scatter", "--limit=200", new_process=True).values()
+    assert run["flags"]["bert"] == "tiny"
+    with pytest.raises(SystemExit, match=r"The part sgd was ended after 0\.1 s"):
+        quick("accelerator", "--part=sgd", "--limit=0.1")
+
+
+@slow
+def test_bert_speed_times_each_side(quick, flat_bert):
+    checkout = Path(report.__file__).parents[1]
+    flags = f"--encoder={flat_bert}", f"--baseline={checkout}", "--part=first_vector"
+    (run,) = quick("bert_speed", *flags).values()
+    assert min(run[side]["seconds"] for side in ("auto", "float32", "baseline")) > 0
 
 
 @slow
