@@ -140,7 +140,9 @@ def first_fit(lengths: Sequence[int], width: int) -> list[int]:
     starts = []
     used: list[int] = []  # the tokens in each row so far
     for length in lengths:
-        row = next((i for i, taken in enumerate(used) if taken + length <= width), len(used))
+        row, most = 0, width - length
+        while row < len(used) and used[row] > most:
+            row += 1
         if row == len(used):
             used.append(0)
         starts.append(row * width + used[row])
@@ -159,14 +161,13 @@ def pack(
     ids, types, positions, owners = arrays
     ids[:] = sequences.pad_id
     owners[:] = -1
-    for number, start in zip(numbers, starts, strict=True):
-        source = slice(*sequences.offsets[number : number + 2])
-        length = source.stop - source.start
-        place = slice(start, start + length)
-        ids[place] = sequences.ids[source]
-        types[place] = sequences.type_ids[source]
-        positions[place] = np.arange(length)
-        owners[place] = start
+    firsts = sequences.offsets[numbers]
+    lengths = sequences.offsets[numbers + 1] - firsts
+    within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    sources, own_starts = np.repeat(firsts, lengths) + within, np.repeat(starts, lengths)
+    places = own_starts + within
+    ids[places], types[places] = sequences.ids[sources], sequences.type_ids[sources]
+    positions[places], owners[places] = within, own_starts
     ids, types, positions, owners = arrays.reshape(4, *shape)
     return Packed(ids, types, positions, owners, starts.astype(np.int32))
 

@@ -221,11 +221,12 @@ class Stream:
         this_pass, place = divmod(number, self._batches)
         if self._pass != this_pass:
             rng = np.random.default_rng((*self._seed, this_pass))
-            self._partition = _partition_by_length(self._lengths.sum(axis=1), self._batches, rng)
+            partition = _partition_by_length(self._lengths.sum(axis=1), self._batches, rng)
+            order = np.argsort(-self._lengths.max(axis=1)[partition], axis=1, kind="stable")
+            self._partition = np.take_along_axis(partition, order, axis=1)
             self._pass = this_pass
         rows = self._partition[place]
-        rows = rows[rows >= 0]
-        return rows[np.argsort(-self._lengths[rows].max(axis=1), kind="stable")]
+        return rows[rows >= 0]
 
     def micro_batches(self, number: int) -> Iterator[TaskBatch]:
         """Yields the batch in as many micro-batches as its examples need."""

@@ -3,6 +3,7 @@
 PyTorch's needs the `parity` extra, which is imported only when that step is made.
 """
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -72,16 +73,18 @@ def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
 def host_milliseconds(tasks: int, surgery: str, steps: int) -> float:
     """Measures the processor time that the training loop's own thread takes for a step.
 
-    The encoder is tiny, with as many arrays as BERT-base. The batches and the log are counted.
+    The encoder is tiny, with as many arrays as BERT-base, and the texts are short, so that the steps
+    follow each other as they would on a GPU. The batches and the log are counted.
     """
     settings = replace(_SETTINGS, surgery=surgery, steps=steps, epochs=1, schedule="interleaved")
     train_step = TrainStep([TaskLoss(_SPEC)] * tasks, settings)
-    streams = {ExampleSource(task): _random_stream(_DEEP, 8) for task in range(tasks)}
+    streams = {ExampleSource(task): _random_stream(_DEEP, 3, 6) for task in range(tasks)}
     plan = plan_steps(dict.fromkeys(streams, _EXAMPLES), settings)
     nowhere = Checkpointer(None, {}, Checkpointing())
 
     def seconds(count: int) -> float:
         params = _random_params(_DEEP, "bfloat16", tasks=tasks)
+        gc.collect()  # Compiling leaves garbage, which Python would collect once, at any time.
         log, started = MetricsLog(train_step.names), time.thread_time()
         run_steps(train_step, params, streams, plan[-count:], nowhere, log, verbose=False)
         return time.thread_time() - started
@@ -166,10 +169,10 @@ def _random_params(
     return Params(Bert(config, rngs=nnx.Rngs(0), dtype=dtype), tuple(heads))
 
 
-def _random_stream(config: BertConfig, shortest: int) -> Stream:
-    """Makes batches of random texts, of `shortest` to `_LENGTH` tokens, with random labels."""
+def _random_stream(config: BertConfig, shortest: int, longest: int = _LENGTH) -> Stream:
+    """Makes batches of random texts, of `shortest` to `longest` tokens, with random labels."""
     rng = np.random.default_rng(0)
-    offsets = np.cumsum([0, *rng.integers(shortest, _LENGTH + 1, _EXAMPLES)])
+    offsets = np.cumsum([0, *rng.integers(shortest, longest + 1, _EXAMPLES)])
     ids = rng.integers(config.vocab_size, size=offsets[-1])
     sequences = Sequences(ids, 0 * ids, offsets, np.zeros(_EXAMPLES, bool), 512, 0)
     labels = rng.integers(2, size=_EXAMPLES, dtype=np.int32)

@@ -14,6 +14,8 @@ from flax import nnx
 
 from dvcos_jax import load
 from dvcos_jax.bert import Bert, BertConfig
+from dvcos_jax.bert.quantization import round_to_int8
+from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.common.model_folder import FORMAT_VERSION
 from dvcos_jax.multitask import Task, train
@@ -115,6 +117,15 @@ def test_the_ordered_head_the_threshold_and_the_windows_give_their_recorded_outp
         np.testing.assert_allclose(found[name], recorded, atol=1e-4)
 
 
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_an_encoder_in_int8_gives_its_recorded_outputs(version):
+    folder = HERE / f"format-{version}" / "multitask-int8"
+    assert any(array.dtype == np.int8 for array in model_folder.load(folder).arrays.values())
+    found = outputs(load(folder))
+    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
+        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+
+
 def run_of_defaults(folder, **options):
     """Leaves to the release all that has changed since: the split, the length, heads and ranges."""
     Bert(BertConfig(11, 4, 1, 2, 8, 16, initializer_range=0.5), rngs=nnx.Rngs(0)).save_pretrained(
@@ -182,7 +193,7 @@ def test_a_run_of_format_2_keeps_its_labels_as_they_were_typed(tmp_path, monkeyp
         np.testing.assert_allclose(found[name], recorded, atol=0.01)
 
 
-def record(name, tasks, outputs):
+def record(name, tasks, outputs, int8=False):
     if (folder := HERE / f"format-{FORMAT_VERSION}" / name).exists():
         return
     with tempfile.TemporaryDirectory() as encoder:
@@ -192,8 +203,10 @@ def record(name, tasks, outputs):
         Bert(config, rngs=nnx.Rngs(0)).save_pretrained(encoder)
         model = train(tasks, encoder=encoder, frozen=True, steps=60, head_learning_rate=0.03)
     model.settings["encoder"] = "random"
+    if int8:
+        model.bert = round_to_int8(model.bert).astype("bfloat16")  # which is stored as auto
     model.save(folder)
-    (folder / "outputs.json").write_text(json.dumps(outputs(model)) + "\n")
+    (folder / "outputs.json").write_text(json.dumps(outputs(load(folder))) + "\n")
 
 
 if __name__ == "__main__":
@@ -205,6 +218,7 @@ if __name__ == "__main__":
         Task("report", "pair_classification", labels, labels, pairs="report"),
     ]
     record("multitask", tasks, outputs)
+    record("multitask-int8", tasks, outputs, int8=True)
     later = {
         "tags": ("multilabel", [["good", "film"], ["film"], ["good"], []]),
         "words": ("token_classification", ["O B-good O", "O B-bad O", "B-good", "B-bad I-bad O"]),
