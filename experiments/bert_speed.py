@@ -56,7 +56,9 @@ def data_of(job: str, folder: Path) -> Any:
 
 def run(job: str, data: Path, checkout: Path, cache: Path, **settings: Any) -> dict[str, float]:
     """Runs a job of `bert_probes` on the library in `checkout`."""
-    command = [sys.executable, "-P", bert_probes.__file__, job, str(data), json.dumps(settings)]
+    code = "import runpy, sys; runpy.run_path(sys.argv[1])['main'](*sys.argv[2:])"
+    command = [sys.executable, "-P", "-c", code, bert_probes.__file__]
+    command += [job, str(data), json.dumps(settings)]
     environment = os.environ | {"PYTHONPATH": str(checkout), "DVCOS_CACHE": str(cache)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     environment |= {"STARTED": str(time.time())} | (_AS_THE_COMMAND if job == "step" else {})

@@ -45,7 +45,7 @@ def shared_encoder(name: str | os.PathLike[str], dtype: str = "auto") -> "TextEn
     """Returns an encoder as a classifier reads it. Within `sharing_encoders`, it opens once."""
     from dvcos_jax.bert.pretrained import open_encoder
 
-    shared, key = _SHARED.get(), (os.fspath(name), dtype)
+    shared, key = _SHARED.get(), (str(name), dtype)
     if shared and key in shared:
         return shared[key].encoder
     encoder = open_encoder(name, dtype=dtype)

@@ -56,8 +56,8 @@ def _open(options: Namespace) -> _Embedder:
         raise DvcosError(f"{options.model} is not a multitask model. Leave out --task.")
     if _is_checkpoint(folder):
         return _checkpoint(options)
-    if options.pooling or options.max_length:
-        raise DvcosError("--pooling and --max-length are for a checkpoint. Leave them out.")
+    if options.pooling or options.max_length or options.dtype:
+        raise DvcosError("--dtype, --pooling and --max-length are for a checkpoint. Omit them.")
     return _multitask(options) if kind == model_folder.MULTITASK else _document_vectors(options)
 
 
@@ -95,6 +95,10 @@ def _document_vectors(options: Namespace) -> _Embedder:
 
 def _checkpoint(options: Namespace) -> _Embedder:
     model = import_quickly("dvcos_jax.bert").SentenceEncoder.from_pretrained(
-        options.model, pooling=options.pooling, max_length=options.max_length, verbose=True
+        options.model,
+        pooling=options.pooling,
+        max_length=options.max_length,
+        dtype=options.dtype or "auto",
+        verbose=True,
     )
     return _Embedder({}, model.encode_counting_cuts, model.text_encoder().tokenizer.warn_of_cuts)

@@ -16,7 +16,7 @@ from dvcos_jax.cli.flags import (
     add_setting_flags,
 )
 from dvcos_jax.settings.estimators import PRESET_NAMES
-from dvcos_jax.settings.fields import POSITIVE
+from dvcos_jax.settings.fields import DTYPE, POSITIVE
 from dvcos_jax.settings.multitask import PRESETS
 
 
@@ -212,6 +212,7 @@ def _embed(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("with a checkpoint (by default, its own)").add_argument
     add("--pooling", choices=["mean", "cls", "pooler", "max"], help="from tokens to one vector")
     add("--max-length", type=_count, metavar="N", help="cut texts to N tokens")
+    add("--dtype", choices=DTYPE.choices, help="the precision of the matrix products (auto)")
     add_file_flags(command, labels=False)
 
 

@@ -40,7 +40,9 @@ def split(mesh: Mesh, part_of: Callable[[int], Any]) -> Any:
 
     def joined(*arrays: jax.Array) -> jax.Array:
         rows, *rest = arrays[0].shape
-        shape, sharding = (mesh.size * rows, *rest), NamedSharding(mesh, SPLIT)
+        # On one device, JAX returns a result as repeated, and would compile again to take it back.
+        sharding = NamedSharding(mesh, SPLIT if mesh.size > 1 else REPEATED)
+        shape = mesh.size * rows, *rest
         return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
 
     return jax.tree.map(joined, *parts)

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
 from jax.experimental.compilation_cache import compilation_cache
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
@@ -41,9 +41,9 @@ def start_jax() -> str:
 @cache
 def _prepare() -> None:
     keep_compiled_programs()
-    if jax.local_devices()[0].platform == "gpu" and jaxlib.__version__ in _SLOW_SCATTERS:
+    if jax.local_devices()[0].platform == "gpu" and version("jaxlib") in _SLOW_SCATTERS:
         warnings.warn(
-            f"jaxlib {jaxlib.__version__} adds up repeated rows hundreds of times too slowly on "
+            f"jaxlib {version('jaxlib')} adds up repeated rows hundreds of times too slowly on "
             f"NVIDIA GPUs, and training does that at every step. Install dvcos-jax[cuda], which "
             f"takes another version.",
             DvcosWarning,
@@ -61,7 +61,7 @@ def keep_compiled_programs() -> None:
     machine = sha256(ascii((platform.machine(), features)).encode()).hexdigest()[:8]
     try:
         root = cache_folder() / "compiled"
-        folder = root / f"{jaxlib.__version__}-{machine}"
+        folder = root / f"{version('jaxlib')}-{machine}"
         root.mkdir(0o700, parents=True, exist_ok=True)  # Whoever can write there can run code.
         folder.mkdir(exist_ok=True)
     except (OSError, RuntimeError):  # Without a folder, each process compiles for itself.

@@ -1,7 +1,7 @@
-"""The jobs that `experiments.bert_speed` times, each in a new process: `FILE JOB DATA SETTINGS`.
+"""The jobs that `experiments.bert_speed` times, each in a new process.
 
-They use only documented names, so that they also run on an earlier release. `DATA` is a JSON file,
-and `SETTINGS` is JSON. A job prints its figures as JSON.
+They use only documented names, so that they also run on an earlier release. `main` takes a job's
+name, a JSON file of its data and its settings as JSON, and prints the job's figures as JSON.
 """
 
 import json
@@ -53,6 +53,5 @@ def few_shot(data: Any, encoder: str, seed: int, dtype: str | None = None) -> di
     return {"seconds": seconds, "accuracy": json.loads(done.stdout)["accuracy"]}
 
 
-if __name__ == "__main__":
-    job, file, chosen = sys.argv[1:]
+def main(job: str, file: str, chosen: str) -> None:
     print(json.dumps(globals()[job](json.loads(Path(file).read_bytes()), **json.loads(chosen))))

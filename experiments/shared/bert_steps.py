@@ -73,7 +73,7 @@ def compare_steps(config: BertConfig, steps: int) -> dict[str, Any]:
 def host_milliseconds(tasks: int, surgery: str, steps: int) -> float:
     """Measures the processor time that the training loop's own thread takes for a step.
 
-    The encoder is tiny, with as many arrays as BERT-base, and the texts are short, so that the steps
+    The encoder is tiny, with as many arrays as BERT-base, and the texts are short, so that steps
     follow each other as they would on a GPU. The batches and the log are counted.
     """
     settings = replace(_SETTINGS, surgery=surgery, steps=steps, epochs=1, schedule="interleaved")

@@ -109,7 +109,7 @@ def test_default_vectors_are_near_float32_and_copies_of_a_text_are_equal(units, 
 def test_a_saved_encoder_stays_in_float32_or_takes_the_new_devices_best(
     units, wide_bert, monkeypatch
 ):
-    fast, exact = (open_encoder(wide_bert, dtype=dtype) for dtype in ("auto", "float32"))
+    fast, exact = (open_encoder(wide_bert, dtype=x).configure() for x in ("auto", "float32"))
     assert fast.digest() == exact.digest()
     assert TextEncoder.from_stored(*fast.to_stored()).bert.dtype == jnp.bfloat16
     assert TextEncoder.from_stored(*exact.to_stored()).bert.dtype == jnp.float32

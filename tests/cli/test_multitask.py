@@ -3,11 +3,12 @@ import io
 import json
 import os
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from dvcos_jax import load
+from dvcos_jax import DvcosError, load
 from dvcos_jax.cli.main import main
 
 pytestmark = pytest.mark.slow
@@ -55,6 +56,17 @@ def dvcos(dvcos, run, monkeypatch):
     for path in run[0].iterdir():
         os.symlink(path, path.name)  # noqa: PTH211
     return dvcos
+
+
+def test_shrink_rounds_the_encoder(dvcos, run):
+    whole = sum(path.stat().st_size for path in Path("bert").glob("*.safetensors"))
+    assert not main(f"shrink bert --out small --megabytes {whole / 1e6}".split())
+    before, after = (load(name) for name in ("bert", "small"))
+    texts = ["cats cats a", "dogs dogs b c"]
+    assert 0 < np.abs(before.embed(texts) - after.embed(texts)).max() < 0.1
+    assert after.predict(texts, "pet").tolist() == ["cat", "dog"]
+    with pytest.raises(DvcosError, match=r"takes 0\.0\d+ MB\. Raise `megabytes`"):
+        before.shrink(0.001)
 
 
 def test_evaluate_repeats_the_runs_score(dvcos, run):

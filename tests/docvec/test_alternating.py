@@ -157,9 +157,9 @@ def test_more_epochs_compile_nothing_more(counts):
 
     settings, before = replace(COSINE, dimensions=7, epochs=8), compilations()
     train(counts, settings, "xla")
-    assert compilations() == before + 6  # each of the three functions, once for each table
+    assert compilations() == before + 8  # each of the four functions, once for each table
     train(counts, replace(settings, epochs=12), "xla")
-    assert compilations() == before + 6
+    assert compilations() == before + 8
 
 
 @pytest.mark.parametrize(("settings", "rate"), [(COSINE, 1e3), (DOT, 1e3), (DOT, 1e30)])

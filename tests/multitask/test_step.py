@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from dvcos_jax import surgery
 from dvcos_jax.bert.pretrained import open_encoder
+from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checks import check_tasks
 from dvcos_jax.multitask.heads import apply_head, default_loss
 from dvcos_jax.multitask.inputs import encode_targets, tokenize
@@ -125,3 +126,19 @@ def test_one_compilation_a_shape_and_new_dropout_at_each_step(tasks, flat_bert):
     assert len(traces) == len(shapes) == 1
     assert len(losses) == 40
     assert jax.tree.leaves(donated.params)[0].is_deleted()
+
+
+@pytest.mark.slow
+def test_sixteen_bits_train_to_the_score_of_float32(toy_examples, flat_bert):
+    """The loss is so small that its gradient would be zero in float16, were it not scaled."""
+    examples = toy_examples(200)["classification"]
+    task = Task("pet", "classification", examples, toy_examples(100, 1)["classification"])
+    settings = {"steps": 60, "learning_rate": 3e-3, "head_learning_rate": 1e-9, "clip": None}
+    found = {}
+    for dtype in ("float32", "float16", "bfloat16"):
+        model = train([replace(task, weight=1e-4)], encoder=flat_bert, dtype=dtype, **settings)
+        found[dtype] = model.scores["pet"]["accuracy"], model.history[-1]["gradient_norm"]
+    assert found["float32"][0] > 0.9
+    for dtype, tolerance in (("float16", 2e-3), ("bfloat16", 5e-2)):
+        assert found[dtype][0] == pytest.approx(found["float32"][0], abs=0.02)
+        assert found[dtype][1] == pytest.approx(found["float32"][1], rel=tolerance)

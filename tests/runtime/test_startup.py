@@ -75,8 +75,8 @@ def test_a_busy_device_is_explained(monkeypatch):
 
 def test_a_jaxlib_that_scatters_slowly_on_a_gpu_is_named(monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(platform="gpu")])
-    monkeypatch.setattr(startup.jaxlib, "__version__", "0.11.1")
+    monkeypatch.setattr(startup, "version", lambda _: "0.11.1")
     startup._prepare.__wrapped__()
-    monkeypatch.setattr(startup.jaxlib, "__version__", "0.11.0")
+    monkeypatch.setattr(startup, "version", lambda _: "0.11.0")
     with pytest.warns(DvcosWarning, match=r"0\.11\.0 adds up repeated rows"):
         startup._prepare.__wrapped__()
