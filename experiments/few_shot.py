@@ -129,7 +129,7 @@ def tuned(name: str, encoder: str, fine_tune: bool, seed: int) -> Result:
     model = classifier(seed, encoder=encoder, fine_tune=fine_tune, verbose=True)
     corpus = load(name, "train_10")
     result = scored(model, name, corpus) | {"megabytes": _megabytes(model)}
-    small = model.shrink(result["megabytes"] / 2)  # The encoder's weights become int8.
+    small = model.shrink(0.95 * result["megabytes"])  # Only the encoder changes, to int8.
     assert corpus.test is not None
     shrunk = protocols.score(small, corpus.test)["accuracy"]
     return result | {"int8_accuracy": shrunk, "int8_megabytes": _megabytes(small)}

@@ -74,7 +74,7 @@ def test_the_document_vectors(topics, monkeypatch, usual_promotion, module, name
         ("float16", "mgda"),
         ("float32", "cagrad"),
         ("bfloat16", "upgrad"),
-        ("bfloat16", "dualproj"),
+        ("bfloat16", "dual_proj"),
     ],
 )
 def test_bert(flat_bert, toy_examples, monkeypatch, dtype, surgery):

@@ -17,7 +17,6 @@ from dvcos_jax.bert.config import BertConfig
 from dvcos_jax.bert.inputs import Packed, Sequences, fixed_length, pack, whole_tiles
 from dvcos_jax.bert.model import Bert
 from dvcos_jax.bert.precision import COMPILER_OPTIONS
-from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.progress import text_bar
 from dvcos_jax.runtime.devices import exclude_compile_time
 from dvcos_jax.runtime.flat import Flat
@@ -25,6 +24,7 @@ from dvcos_jax.runtime.resources import cores, thread_map
 from dvcos_jax.runtime.startup import start_jax
 
 _NARROWEST = 32  # Narrower rows would be harder to fill, and each width is one compilation.
+_WIDE = 512  # Rows are wider only for a text that needs it.
 _TOKENS_FOR_A_SEQUENCE = 4  # A batch has room for one sequence to so many of its tokens.
 _BATCHES_FOR_A_CORE = 16  # between two looks at the results
 _SHARE_OF_PEAK = 0.5  # of one large product's rate, which a whole encoder reaches
@@ -95,6 +95,7 @@ def _run(
     if tokens is None:  # a CPU is fastest while a layer's activations fit in its cache
         tokens = 512 if on_cpu else 16384
     weights = _place(bert, on_cpu)
+    exact = cache(lambda: Flat.of(bert.astype("float32")))  # for a batch that overflows float16
 
     def start(item: tuple[np.ndarray, Packed]) -> tuple[np.ndarray, Packed, jax.Array]:
         values = _forward(poolings, weights, steps, item[1])
@@ -109,8 +110,9 @@ def _run(
         while started := list(start_all(start, list(islice(batches, at_once)))):
             for numbers, batch, values in started:
                 if bert.dtype == np.float16 and not np.isfinite(values).all():
-                    raise DvcosError("This encoder overflows in float16. Set `dtype` to float32.")
-                yield numbers, batch, np.asarray(values)
+                    yield numbers, batch, np.asarray(_forward(poolings, exact(), steps, batch))
+                else:
+                    yield numbers, batch, np.asarray(values)
             bar.update(sum(len(numbers) for numbers, _, _ in started))  # They ran together.
 
 
@@ -158,13 +160,13 @@ def packed_batches(
 def _first_shape(sequences: Sequences, tokens: int, config: BertConfig) -> tuple[int, int]:
     """Gives a small job one row, and any other a whole batch that is wide enough for all of it."""
     longest, total = int(sequences.lengths.max()), int(sequences.lengths.sum())
-    widest = whole_tiles(max(sequences.max_length, longest))
-    if start_jax() != "cpu" or weights_in_layers(config) < _FEW_WEIGHTS:
-        return 1 if total <= widest else max(tokens // widest, 1), widest  # Any batch is quick.
 
     def power_of_two(length: int) -> int:
         return 1 << (max(length, _NARROWEST) - 1).bit_length()
 
+    widest = whole_tiles(max(min(sequences.max_length, power_of_two(max(longest, _WIDE))), longest))
+    if start_jax() != "cpu" or weights_in_layers(config) < _FEW_WEIGHTS:
+        return 1 if total <= widest else max(tokens // widest, 1), widest  # Any batch is quick.
     if total <= tokens // 2:
         return 1, power_of_two(total)
     width = min(power_of_two(longest), widest)

@@ -174,13 +174,13 @@ def pack(
 
 def pool_packed(states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
     """Pools hidden states `[rows, width, hidden]` into one vector for each of the starts."""
-    states = states.reshape(-1, states.shape[-1])
+    flat = states.reshape(-1, states.shape[-1])
     if pooling == "cls":
-        return states[packed.starts]
-    owners = packed.owners.ravel()
+        return flat[packed.starts]
     if pooling == "max":
-        return jax.ops.segment_max(states, owners, len(states))[packed.starts]
-    weights = (packed.starts[:, None] == owners[None]).astype(states.dtype)
-    counts = weights.sum(axis=1, keepdims=True)
-    divisors = counts if pooling == "mean" else jnp.sqrt(counts)
-    return jnp.matmul(weights / divisors, states, precision="highest")
+        return jax.ops.segment_max(flat, packed.owners.ravel(), len(flat))[packed.starts]
+    # Each token gets its sequence's sum, as in attention. A scatter is slow on an accelerator.
+    weights = (packed.owners[:, :, None] == packed.owners[:, None, :]).astype(states.dtype)
+    counts = weights.sum(axis=2, keepdims=True)
+    weights /= counts if pooling == "mean" else jnp.sqrt(counts)
+    return jnp.matmul(weights, states, precision="highest").reshape(flat.shape)[packed.starts]

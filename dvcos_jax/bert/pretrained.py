@@ -39,7 +39,7 @@ def open_encoder(
 
     Args:
       source: a Hugging Face name, NAME@REVISION, a checkpoint's folder, that of a model of ours, or
-        a `Bert`, whose arrays are not copied.
+        a `Bert`, which is copied.
       revision: a branch or commit on the Hub.
       tokenizer: for a `Bert`, in place of the one that it came with.
       dtype: of its matrix products.
@@ -47,7 +47,8 @@ def open_encoder(
     """
     if isinstance(source, Bert):
         encoder = _open_bert(source, tokenizer, for_heads)
-        return replace(encoder, bert=source.astype(dtype))
+        # The user may go on to train it, with a step that consumes its arrays.
+        return replace(encoder, bert=jax.device_put(source.astype(dtype), may_alias=False))
     if tokenizer is not None:
         raise DvcosError("`tokenizer` goes with a Bert. Pass one as `encoder`, or leave it out.")
     if isinstance(source, str | os.PathLike) and source and model_folder.kind_of(source):

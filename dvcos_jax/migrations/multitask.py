@@ -8,6 +8,7 @@ its release, by which the run must also end. An edition names those rules:
 2. Probabilities are calibrated.
 3. Today's: pairs are read in order, small data gets more steps, idle heads stand still, far-out
    numbers are clipped, labels follow `LabelRules`, and seen rows are neither held out nor scored.
+   A CPU may multiply in bfloat16.
 """
 
 import math
@@ -85,6 +86,7 @@ def define_earlier_run(
     from dvcos_jax.multitask.evaluate import fit_temperature
     from dvcos_jax.multitask.optimizer import adamw, default_optimizer
     from dvcos_jax.multitask.run import Run, run_identity, with_encoder_defaults
+    from dvcos_jax.runtime.startup import start_jax
 
     poolings = encoder.recipe.poolings if encoder.is_ours else ()
     recipe = encoder.recipe._replace(poolings=poolings, max_length=None, prompt="")
@@ -104,6 +106,8 @@ def define_earlier_run(
     identity = run_identity(tasks, replace(settings, steps=length.get("steps", settings.steps)))
     identity["edition"] = edition
     settings = replace(settings, **length)
+    if settings.dtype == "auto" and start_jax() == "cpu":
+        settings = replace(settings, dtype="float32")
 
     def calibrate(spec: Any, logits: np.ndarray, examples: Any) -> Any:
         if edition < 2 or not spec.classes:

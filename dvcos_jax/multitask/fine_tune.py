@@ -120,9 +120,11 @@ class FineTuner:
             ids=np.searchsorted(self._words, self._sequences.ids).astype(np.int32),
             pad_id=int(np.searchsorted(self._words, pad_id)),
         )
-        self._start = with_words(encoder.bert, np.asarray(words_of(encoder.bert))[self._words])
+        bert = encoder.bert.astype(process.broadcast(encoder.bert.dtype.name))
+        self._start = with_words(bert, np.asarray(words_of(encoder.bert))[self._words])
         longest = int(self._sequences.lengths.max())
-        plan = plan_memory(encoder.bert.config, self._start, 1, longest, self._settings)
+        remedy = "Choose a smaller `encoder`, or leave out `fine_tune`."
+        plan = plan_memory(bert.config, self._start, 1, longest, self._settings, remedy)
         self._tokens, self._start.remat = plan
         self._shapes = self._stream(np.arange(len(texts))).shapes
 

@@ -1,5 +1,6 @@
 """Chooses the size of a run's micro-batches, and whether it recomputes layers, to fit in memory."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax
 from dvcos_jax.bert.config import BertConfig, activation_width
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.devices import require_device_memory
-from dvcos_jax.runtime.resources import require_memory, total_memory
+from dvcos_jax.runtime.resources import available_memory, require_memory, total_memory
 from dvcos_jax.runtime.startup import start_jax
 from dvcos_jax.settings.multitask import Settings
 
@@ -21,12 +22,12 @@ class MemoryPlan(NamedTuple):
 
 
 def plan_memory(
-    config: BertConfig, trained: Any, tasks: int, longest: int, settings: Settings
+    config: BertConfig, trained: Any, tasks: int, longest: int, settings: Settings, remedy: str
 ) -> MemoryPlan:
     """Returns the quickest plan that fits, within what the `settings` state, or refuses the run.
 
     Halving the micro-batch costs less than `remat`, so it comes first. The choice rests on all the
-    memory and not on what is free, so that a resumed run makes the same one.
+    memory unless too little is free, so that a resumed run makes the same one.
 
     Args:
       config: the encoder's shape.
@@ -35,6 +36,7 @@ def plan_memory(
       tasks: their number.
       longest: the tokens in the longest example.
       settings: the run's.
+      remedy: ends the refusal.
     """
     on_cpu = start_jax() == "cpu"
     device = jax.local_devices()[0]
@@ -51,11 +53,12 @@ def plan_memory(
     while not settings.micro_batch_tokens and sizes[-1] > longest:
         sizes.append(sizes[-1] // 2)
     plans = [MemoryPlan(tokens, remat) for remat in (settings.remat, True) for tokens in sizes]
-    total = total_memory() if on_cpu else (device.memory_stats() or {}).get("bytes_limit")
-    fitting = (plan for plan in plans if not total or size(plan) <= _SHARE_USED * total)
+    if on_cpu:  # The weights are there already.
+        room = min(_SHARE_USED * total_memory(), available_memory() + weights)
+    else:
+        room = _SHARE_USED * (device.memory_stats() or {}).get("bytes_limit", math.inf)
+    fitting = (plan for plan in plans if size(plan) <= room)
     plan = MemoryPlan(*process.broadcast(next(fitting, plans[-1])))
-
-    remedy = "Lower `micro_batch_tokens` or `max_length`, or choose a smaller `encoder`."
     if on_cpu:
         require_memory(size(plan) - weights, "Training", remedy)
     else:

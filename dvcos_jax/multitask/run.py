@@ -10,6 +10,7 @@ import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
 from dvcos_jax.bert.encoder import TextEncoder, require_known_ids
+from dvcos_jax.bert.precision import choose_dtype
 from dvcos_jax.common.errors import DvcosError, function_name, prefix_errors
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
@@ -30,6 +31,7 @@ from dvcos_jax.multitask.memory import plan_memory
 from dvcos_jax.multitask.optimizer import Optimizer, Params, default_optimizer, split_trainable
 from dvcos_jax.multitask.step import training_devices
 from dvcos_jax.multitask.tasks import Task, TaskSpec
+from dvcos_jax.runtime import process
 from dvcos_jax.runtime.devices import describe
 from dvcos_jax.settings.fields import identifying
 from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
@@ -154,7 +156,9 @@ def configure_encoder(encoder: TextEncoder, settings: Settings) -> tuple[Bert, B
     longest = encoder.bert.config.longest_sequence
     length = min(settings.max_length or longest, longest)
     tokenizer = encoder.configure(settings.pooling, length).prompted_tokenizer
-    return encoder.bert.astype(settings.dtype, settings.encoder_dropout), tokenizer
+    # Hosts with different CPUs must still run one program.
+    dtype = process.broadcast(choose_dtype(settings.dtype, encoder.bert.config).name)
+    return encoder.bert.astype(dtype, settings.encoder_dropout), tokenizer
 
 
 def load_data(
@@ -210,7 +214,9 @@ def load_data(
             longest = max(longest, int(inputs.lengths.reshape(-1, spec.parts).sum(axis=1).max()))
     tokens = 0
     if not settings.frozen:
-        tokens, bert.remat = plan_memory(bert.config, params.encoder, len(tasks), longest, settings)
+        remedy = "Lower `micro_batch_tokens` or `max_length`, or choose a smaller `encoder`."
+        needs = params.encoder, len(tasks), longest
+        tokens, bert.remat = plan_memory(bert.config, *needs, settings, remedy)
         if bert.remat and not settings.remat:
             say("Recomputing layers in the backward pass, to fit in memory", verbose)
 

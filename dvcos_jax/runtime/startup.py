@@ -17,7 +17,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.files import cache_folder
-from dvcos_jax.runtime.process import refuse_forked_jax
+from dvcos_jax.runtime.process import is_distributed, refuse_forked_jax
 
 _DAYS_KEPT = 30
 _SLOW_SCATTERS = ("0.10.2", "0.11.0")  # of jaxlib on CUDA; see openxla/xla issue 46225
@@ -56,13 +56,17 @@ def keep_compiled_programs() -> None:
     config: Any = jax.config
     if config.jax_compilation_cache_dir or not config.jax_enable_compilation_cache:
         return
+    if is_distributed():  # Only one host would write, and hosts that compile wait for each other.
+        return
     # Home folders are shared between machines, and a program for one CPU can crash another.
     features = sorted(name for name, has in cpu_features().items() if has)
     machine = sha256(ascii((platform.machine(), features)).encode()).hexdigest()[:8]
     try:
         root = cache_folder() / "compiled"
         folder = root / f"{version('jaxlib')}-{machine}"
-        root.mkdir(0o700, parents=True, exist_ok=True)  # Whoever can write there can run code.
+        root.mkdir(0o700, parents=True, exist_ok=True)
+        if not _is_private(root):  # Whoever can write there can run code here.
+            return
         folder.mkdir(exist_ok=True)
     except (OSError, RuntimeError):  # Without a folder, each process compiles for itself.
         return
@@ -70,11 +74,16 @@ def keep_compiled_programs() -> None:
         return
     _remove_old_programs(root)
     jax.config.update("jax_compilation_cache_dir", str(folder))
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+    if config.jax_persistent_cache_min_compile_time_secs == 1:  # JAX's default
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     compilation_cache.reset_cache()  # JAX may have compiled already, and found that it had none.
     # A full disk, or an entry that is half written, costs only a compilation.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache entry")
+
+
+def _is_private(folder: Path) -> bool:
+    status = folder.stat()
+    return os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
 def _remove_old_programs(root: Path) -> None:

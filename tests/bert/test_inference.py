@@ -69,6 +69,12 @@ def test_an_accelerator_gets_two_shapes_in_whole_tiles(monkeypatch, platform, wi
     assert found == {(1, width), (16384 // width, width)}
 
 
+def test_a_long_limit_does_not_widen_the_rows_of_short_texts(monkeypatch):
+    monkeypatch.setattr(inference, "start_jax", lambda: "gpu")
+    jobs = [of_lengths([length] * 2, 8192) for length in (5, 700)]
+    assert {shape[1] for shape in shapes(jobs, 16384, BertConfig())} == {512, 1024}
+
+
 def test_an_encoder_that_is_changed_in_place_gives_new_vectors(tiny_bert):
     bert = Bert.from_pretrained(tiny_bert, dtype="bfloat16")
     sequences = BertTokenizer.from_pretrained(tiny_bert).encode(["cats a b c d e"])

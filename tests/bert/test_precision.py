@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
-from dvcos_jax import DvcosError
 from dvcos_jax.bert import Bert, BertConfig, SentenceEncoder, precision
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.precision import choose_dtype, fastest_dtype, product
@@ -117,8 +116,19 @@ def test_a_saved_encoder_stays_in_float32_or_takes_the_new_devices_best(
     assert TextEncoder.from_stored(*fast.to_stored()).bert.dtype == jnp.float32
 
 
-def test_an_overflow_in_float16_is_named(flat_bert):
+def test_a_batch_that_overflows_float16_is_read_in_float32(flat_bert):
     bert = Bert.from_pretrained(flat_bert)
     bert.layers[0].expand.bias[...] += 1e6
-    with pytest.raises(DvcosError, match="overflows in float16"):
-        SentenceEncoder(bert, pooling="mean", dtype="float16").encode(["cats"])
+    found, truth = (
+        SentenceEncoder(bert, pooling="mean", dtype=dtype).encode(["cats"])
+        for dtype in ("float16", "float32")
+    )
+    assert np.isfinite(found).all()
+    np.testing.assert_array_equal(found, truth)
+
+
+def test_an_encoder_outlives_the_bert_that_it_was_given(flat_bert):
+    bert = Bert.from_pretrained(flat_bert)
+    encoder = SentenceEncoder.from_pretrained(bert, pooling="mean")
+    jax.tree.map(lambda array: array.delete(), bert)  # as a step that donates them does
+    assert encoder.encode(["cats"]).any()

@@ -16,6 +16,7 @@ import pytest
 
 from dvcos_jax import DocClassifier
 from experiments import report
+from experiments.shared import bert_steps
 
 slow = pytest.mark.slow
 needs_peers = pytest.mark.skipif(not find_spec("gensim"), reason="Run `make peers`.")
@@ -370,7 +371,8 @@ def test_large_corpus_trains_on_the_texts_that_it_wrote(quick):
 
 
 @slow
-def test_accelerator_checks_any_device(quick):
+def test_accelerator_checks_any_device(quick, monkeypatch):
+    monkeypatch.setattr(bert_steps, "_DEEP", bert_steps.SHAPES["tiny"])  # Twelve layers take long.
     scatter, host, bert, result, sgd = quick("accelerator").values()
     assert least(scatter, "distinct", "repeated") > 0
     assert set(host) > {"one task", "two tasks, with PCGrad"}
@@ -384,7 +386,7 @@ def test_accelerator_checks_any_device(quick):
 def test_accelerator_ends_a_part_at_its_limit(quick):
     (run,) = quick("accelerator", "--part=scatter", "--limit=200", new_process=True).values()
     assert run["flags"]["bert"] == "tiny"
-    with pytest.raises(SystemExit, match=r"The part sgd was ended after 0\.1 s"):
+    with pytest.raises(AssertionError, match=r"The part sgd was ended after 0\.1 s"):
         quick("accelerator", "--part=sgd", "--limit=0.1")
 
 

@@ -133,11 +133,11 @@ def test_sixteen_bits_train_to_the_score_of_float32(toy_examples, flat_bert):
     """The loss is so small that its gradient would be zero in float16, were it not scaled."""
     examples = toy_examples(200)["classification"]
     task = Task("pet", "classification", examples, toy_examples(100, 1)["classification"])
-    settings = {"steps": 60, "learning_rate": 3e-3, "head_learning_rate": 1e-9, "clip": None}
+    settings = {"steps": 60, "optimizer": optax.adam(3e-3, eps=1e-14)}
     found = {}
     for dtype in ("float32", "float16", "bfloat16"):
-        model = train([replace(task, weight=1e-4)], encoder=flat_bert, dtype=dtype, **settings)
-        found[dtype] = model.scores["pet"]["accuracy"], model.history[-1]["gradient_norm"]
+        model = train([replace(task, weight=1e-7)], encoder=flat_bert, dtype=dtype, **settings)
+        found[dtype] = model.scores["pet"]["accuracy"], model.history[0]["gradient_norm"]
     assert found["float32"][0] > 0.9
     for dtype, tolerance in (("float16", 2e-3), ("bfloat16", 5e-2)):
         assert found[dtype][0] == pytest.approx(found["float32"][0], abs=0.02)

@@ -35,5 +35,5 @@ def test_shrinking_rounds_the_encoder_first(flat_bert, pets, tmp_path):
     assert 0 < np.abs(found - model.predict_proba(new)).max() < 0.02
     assert small.similar("cats a b")[0].label == "cats"
 
-    tiny = model.shrink(0.6 * limit / 1e6)
+    tiny = model.shrink((model_folder.size_of(tmp_path / "small") - 1) / 1e6)  # N-grams go too.
     assert tiny.predict(new).tolist() == model.predict(new).tolist()

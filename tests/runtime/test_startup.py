@@ -59,6 +59,8 @@ def test_the_cache_is_private_is_pruned_and_gives_way_to_the_users_choice(tmp_pa
     assert python(TELL, **ours, JAX_COMPILATION_CACHE_DIR="own").stdout == "own\n"
     assert python(TELL, **ours, JAX_ENABLE_COMPILATION_CACHE="false").stdout == "None\n"
     assert python(TELL, DVCOS_CACHE=str(folder / "notes.txt")).stdout == "None\n"
+    folder.parent.chmod(0o777)
+    assert python(TELL, **ours).stdout == "None\n"
 
 
 def test_a_busy_device_is_explained(monkeypatch):

@@ -3,7 +3,6 @@
 The counts go to the device once, and it does the shuffling and draws the negatives.
 """
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -120,9 +119,7 @@ class PairSampler:
             )
         _check_amounts("noise", noise)
         device = jax.numpy.zeros(()).device
-        # Chunks of one size leave almost no padding, on which an optimiser would still step.
-        pairs = int(np.ceil(counts.data).sum(dtype=np.float64))
-        chunk = math.ceil(pairs / math.ceil(pairs / max(chunk_pairs(device), batch_size)))
+        chunk = max(chunk_pairs(device), batch_size)
         self._pairs = Pairs(counts, noise, negatives, batch_size, seed, device, chunk)
 
     def epoch(self, number: int) -> Iterator[PairBatch]:
@@ -182,7 +179,8 @@ class Pairs:
         self._expanded = None
         self._negatives = negatives
         self._key = jax.random.key(np.random.default_rng(seed).integers(2**31))
-        self._shape = -(-min(chunk, self._room) // batch_size), batch_size
+        chunks = -(-self._room // chunk)  # They are even, since padding takes as long as pairs.
+        self._shape = -(-self._room // (chunks * batch_size)), batch_size
 
     def epoch(self, number: int) -> Iterator[tuple[PairBatch, int]]:
         """Yields chunks of batches, stacked to one shape, each with its number of real pairs."""
