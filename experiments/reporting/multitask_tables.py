@@ -269,6 +269,8 @@ def bert_speed(folder: Path) -> Rows:
             before = run.get("baseline", {}).get("seconds")
             times = run["auto"]["seconds"], run["float32"]["seconds"], run["auto"]["first_seconds"]
             cells = [f"{x:.3g}" + (f" ({x / before:.2f})" if before else "") for x in times]
+            if job in ("encoding", "step"):  # These are timed after compiling in any run.
+                cells[-1] = ""
             yield [title, f"{before:.3g}" if before else "", *cells]
 
 
