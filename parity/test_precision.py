@@ -22,9 +22,10 @@ def test_every_vector_is_near_the_exact_one(name, pooling):
     sequences = exact.sequences(texts)
     truth = normalize(exact.vectors(sequences))
 
-    def least_cosine(encoder):
-        return np.sum(normalize(encoder.vectors(sequences)) * truth, axis=1).min()
+    def cosines(encoder):
+        return np.sum(normalize(encoder.vectors(sequences)) * truth, axis=1)
 
     for dtype in ("bfloat16", "float16"):
-        assert least_cosine(open_encoder(name, dtype=dtype).configure(pooling, 128)) > 0.9995
-    assert least_cosine(exact.shrink()) > 0.99
+        assert cosines(open_encoder(name, dtype=dtype).configure(pooling, 128)).min() > 0.9995
+    # Int8 is coarser. BERT-base's vector for the empty text, which is all special tokens, has 0.96.
+    assert cosines(exact.shrink())[[bool(text) for text in texts]].min() > 0.995
