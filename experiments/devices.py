@@ -80,6 +80,8 @@ def half_epochs(counts: sparse.csr_array, backend: Backend) -> dict[str, Any]:
         alternating.ngram_side(counts, settings, backend, start),
     )
     fixed = [alternating.freeze(*pair, settings, 0) for pair in (sides[::-1], sides)]
+    # The CPU kernel rewrites a side's table in place as that side improves.
+    fixed = [one._replace(table=one.table.copy()) for one in fixed]
     before = np.vstack([side.rows() for side in sides])
     for side, other in zip(sides, fixed, strict=True):
         side.improve(other, 0.5)
