@@ -254,11 +254,10 @@ class Bert(nnx.Module):
         if origin:
             write_recipe(path, origin.recipe, self.config.hidden_size, self.pooler)
 
-    def astype(self, dtype: Any, dropout: float | None = None, remat: bool | None = None) -> Self:
+    def astype(self, dtype: Any, dropout: float | None = None) -> Self:
         """Returns an encoder on the same arrays, whose matrix products run in `dtype`."""
         config = self.config.with_dropout(dropout)
-        remat = self.remat if remat is None else remat
-        shapes = self._abstract(config, dtype=dtype, remat=remat, pooler=self.pooler is not None)
+        shapes = self._abstract(config, dtype, remat=self.remat, pooler=self.pooler is not None)
         return jax.tree.unflatten(jax.tree.structure(shapes), jax.tree.leaves(self))
 
     @classmethod

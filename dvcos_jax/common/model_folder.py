@@ -105,6 +105,15 @@ def kind_of(folder: Folder) -> str | None:
         return None
 
 
+def size_if_saved(kind: str, fields: dict[str, Any], arrays: dict[str, Any]) -> int:
+    """Counts the bytes of the folder that `save` would write."""
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory() as folder:
+        save(folder, kind, fields, arrays)
+        return size_of(Path(folder))
+
+
 def size_of(folder: Path) -> int:
     """Returns the bytes of the model in a folder."""
     return sum(

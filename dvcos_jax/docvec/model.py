@@ -33,7 +33,7 @@ from dvcos_jax.text.words import is_hidden
 
 Stored = tuple[dict[str, Any], dict[str, Any]]  # the manifest's fields, and the arrays
 
-# A CPU embeds this many non-zeros in less time than an accelerator takes to start and compile.
+# An estimate of the non-zeros that a CPU embeds while an accelerator would start and compile.
 _WORTH_A_DEVICE = 5_000_000
 
 

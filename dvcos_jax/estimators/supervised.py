@@ -1,11 +1,9 @@
 """What the classifier and the regressor share: `fit`, `audit`, `tune`, `shrink` and `plot`."""
 
-import tempfile
 import warnings
 from collections.abc import Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -160,11 +158,8 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
         check_is_fitted(self)
 
         def size_of(model: Model) -> int:
-            with tempfile.TemporaryDirectory() as folder:
-                model_folder.save(
-                    folder, self._KIND, *self._saved()._replace(model=model).to_stored()
-                )
-                return model_folder.size_of(Path(folder))
+            stored = self._saved()._replace(model=model).to_stored()
+            return model_folder.size_if_saved(self._KIND, *stored)
 
         limit, whole = megabytes * 1e6, self._model
         may_fit = sum(array.nbytes for array in self._saved().to_stored()[1].values()) <= limit

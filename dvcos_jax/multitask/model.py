@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -140,9 +139,9 @@ class MultitaskModel:
         `scores` are then empty: `evaluate` gives the new ones.
         """
         POSITIVE.check("megabytes", megabytes)
-        model = replace(self)
-        if model._megabytes() > megabytes:
-            model = replace(self, bert=round_to_int8(self.bert), scores={})
+        if self._megabytes() <= megabytes:
+            return replace(self)
+        model = replace(self, bert=round_to_int8(self.bert), scores={})
         if (least := model._megabytes()) > megabytes:
             raise DvcosError(
                 f"Shrunk, this model takes {np.ceil(least * 1e3) / 1e3:g} MB. Raise `megabytes`, "
@@ -273,9 +272,7 @@ class MultitaskModel:
         self.__post_init__()
 
     def _megabytes(self) -> float:
-        with TemporaryDirectory() as folder:
-            model_folder.save(folder, model_folder.MULTITASK, *self.to_stored())
-            return model_folder.size_of(Path(folder)) / 1e6
+        return model_folder.size_if_saved(model_folder.MULTITASK, *self.to_stored()) / 1e6
 
     def _seen_by_encoder(self) -> Seen:
         """Returns the part of `seen` that the encoder takes into another model."""

@@ -40,7 +40,7 @@ def start_jax() -> str:
 
 @cache
 def _prepare() -> None:
-    keep_compiled_programs()
+    _keep_compiled_programs()
     if jax.local_devices()[0].platform == "gpu" and version("jaxlib") in _SLOW_SCATTERS:
         warnings.warn(
             f"jaxlib {version('jaxlib')} adds up repeated rows hundreds of times too slowly on "
@@ -51,7 +51,7 @@ def _prepare() -> None:
         )
 
 
-def keep_compiled_programs() -> None:
+def _keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, in our cache folder, unless the user has set their own."""
     config: Any = jax.config
     if config.jax_compilation_cache_dir or not config.jax_enable_compilation_cache:
