@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dvcos_jax.estimators.regressor import DocRegressor
     from dvcos_jax.estimators.vectorizer import DocVectorizer
     from dvcos_jax.evaluation.comparison import compare
+    from dvcos_jax.exporting import export
     from dvcos_jax.loading import load
 
 __version__ = VERSION
@@ -25,6 +26,7 @@ __all__ = [
     "DvcosWarning",
     "benchmark_texts",
     "compare",
+    "export",
     "load",
 ]
 
@@ -35,6 +37,7 @@ _LAZY = {
     "DocVectorizer": "dvcos_jax.estimators.vectorizer",
     "benchmark_texts": "dvcos_jax.data.benchmarks",
     "compare": "dvcos_jax.evaluation.comparison",
+    "export": "dvcos_jax.exporting",
     "load": "dvcos_jax.loading",
 }
 

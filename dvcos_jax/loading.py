@@ -34,7 +34,14 @@ def load(
 
     A saved model holds no code. So document vectors trained with a `tokenizer` or an `objective` of
     your own need it again, and a multitask model needs your own `heads`, by task.
+
+    It also opens a classifier, a tagger or a cross-encoder in transformers' format, from a folder
+    or from Hugging Face as OWNER/NAME. That is a `MultitaskModel` with one task.
     """
+    if model_folder.is_foreign(folder):
+        if tokenizer or objective or heads:
+            raise DvcosError(f"{folder} is in transformers' format. Give `load` only its name.")
+        return import_quickly("dvcos_jax.multitask.pretrained").open_classifier(folder)
     contents = model_folder.load(folder)
     kind = contents.fields.get("kind")
     for_vectors = {"tokenizer": tokenizer, "objective": objective}

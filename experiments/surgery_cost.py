@@ -23,8 +23,9 @@ from absl import flags
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.objective import TaskLoss
 from dvcos_jax.multitask.run import init_model, load_data
-from dvcos_jax.multitask.step import TaskLoss, TrainStep
+from dvcos_jax.multitask.step import TrainStep
 from dvcos_jax.settings.multitask import SURGERIES, Settings, settings_from
 from experiments.shared import options
 from experiments.shared.multitask_runs import sampled

@@ -30,9 +30,10 @@ from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask import benchmark_tasks
 from dvcos_jax.multitask.checks import CheckedTask, check_tasks
 from dvcos_jax.multitask.inputs import encode_targets, tokenize
+from dvcos_jax.multitask.objective import TaskLoss
 from dvcos_jax.multitask.optimizer import Params
 from dvcos_jax.multitask.run import Backbone, init_model, load_data
-from dvcos_jax.multitask.step import TaskLoss, TrainStep
+from dvcos_jax.multitask.step import TrainStep
 from dvcos_jax.runtime.resources import cores
 from dvcos_jax.settings.multitask import Settings, settings_from
 from experiments.shared import options

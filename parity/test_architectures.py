@@ -1,4 +1,4 @@
-"""DistilBERT, MPNet, RoBERTa and XLM-RoBERTa beside transformers and sentence-transformers."""
+"""The architectures other than BERT, beside transformers and sentence-transformers."""
 
 import jax
 import numpy as np
@@ -14,6 +14,8 @@ from dvcos_jax.bert.weights import as_tensors
 
 jax.config.update("jax_default_matmul_precision", "highest")
 DISTILBERT = "distilbert/distilbert-base-uncased"
+MODERNBERT = "answerdotai/ModernBERT-base"
+GRANITE = "ibm-granite/granite-embedding-small-english-r2"  # a ModernBERT, stored in bfloat16
 MPNET = "sentence-transformers/all-mpnet-base-v2"
 ROBERTA = "FacebookAI/roberta-base"
 XLM_ROBERTA = "FacebookAI/xlm-roberta-base"
@@ -61,11 +63,11 @@ def test_a_real_checkpoint_from_pairs_of_texts_to_hidden_states(name):
         assert_close(found.pooler_output, truth.pooler_output.numpy())
 
 
-@pytest.mark.parametrize("name", [DISTILBERT, MPNET, ROBERTA])
+@pytest.mark.parametrize("name", [DISTILBERT, MODERNBERT, MPNET, ROBERTA])
 def test_an_exported_tokenizer(name, tmp_path):
     BertTokenizer.from_pretrained(name).save_pretrained(tmp_path)
     exported, original = map(transformers.AutoTokenizer.from_pretrained, (tmp_path, name))
-    assert exported.model_max_length == 512
+    assert exported.model_max_length == (8192 if name == MODERNBERT else 512)
     assert exported.special_tokens_map == original.special_tokens_map
     for inputs in ([TEXTS], [TEXTS, TEXTS[::-1]]):
         found, truth = (their_tokens(t, *inputs, max_length=40) for t in (exported, original))
@@ -73,11 +75,41 @@ def test_an_exported_tokenizer(name, tmp_path):
         assert all(torch.equal(found[key], truth[key]) for key in found)
 
 
-@pytest.mark.parametrize("name", [MPNET, MULTILINGUAL_MINILM])
+@pytest.mark.parametrize("name", [MPNET, MULTILINGUAL_MINILM, GRANITE])
 def test_sentence_vectors_of_thai_and_other_scripts(name):
     texts = [*THAI, *TEXTS[:3]]
-    truth = SentenceTransformer(name, device="cpu").encode(texts)
+    truth = SentenceTransformer(name, device="cpu", model_kwargs={"dtype": torch.float32}).encode(
+        texts
+    )
     assert_close(SentenceEncoder(name).encode(texts), truth)
+
+
+def test_modernbert_beyond_the_reach_of_its_local_layers():
+    texts = [" ".join(TEXTS) * 2, TEXTS[0]]
+    tokens = BertTokenizer.from_pretrained(MODERNBERT)(texts)
+    given = their_tokens(
+        transformers.AutoTokenizer.from_pretrained(MODERNBERT),
+        texts,
+        max_length=tokens.input_ids.shape[1],
+    )
+    np.testing.assert_array_equal(tokens[:2], [given["input_ids"], given["attention_mask"]])
+    real = tokens.attention_mask == 1
+    assert real.sum() > 200
+
+    bert = Bert.from_pretrained(MODERNBERT)
+    found = jax.jit(lambda bert: bert(*tokens).last_hidden_state)(bert)
+    with torch.no_grad():
+        truth = transformers.AutoModel.from_pretrained(MODERNBERT, dtype=torch.float64)(**given)
+    assert_close(np.asarray(found)[real], truth.last_hidden_state.numpy()[real])
+
+
+@pytest.mark.parametrize("model_type", ["bert", "modernbert", "mpnet", "roberta"])
+def test_inputs_embeds(model_type, tmp_path):
+    theirs = tiny_classifier(model_type, pad_token_id=1)
+    words, mask = torch.randn(2, 9, 24), torch.arange(9) < torch.tensor([[9], [4]])
+    found = opened(theirs, tmp_path)(inputs_embeds=words.numpy(), attention_mask=mask.numpy())
+    truth = theirs.base_model(inputs_embeds=words, attention_mask=mask.int()).last_hidden_state
+    assert_close(np.asarray(found.last_hidden_state)[mask], truth[mask].detach())
 
 
 def tiny_classifier(model_type, **changes):

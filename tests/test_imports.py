@@ -19,7 +19,7 @@ TREES = {
 # A part may import only from the layers before its own.
 LAYERS = [
     {"migrations"},
-    {"common", "surgery"},
+    {"common", "surgery", "adversarial"},
     {"settings", "runtime"},
     {"data", "metrics"},
     {"text", "bert"},
@@ -28,6 +28,7 @@ LAYERS = [
     {"classifier"},
     {"estimators"},
     {"evaluation", "loading"},
+    {"exporting"},
     {"__init__"},
     {"cli"},
     {"__main__"},

@@ -13,8 +13,9 @@ from dvcos_jax.docvec.core import pairs
 from dvcos_jax.docvec.solvers import sgd
 from dvcos_jax.multitask import Task
 from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.objective import TaskLoss
 from dvcos_jax.multitask.run import init_model, load_data
-from dvcos_jax.multitask.step import TaskLoss, TrainStep
+from dvcos_jax.multitask.step import TrainStep
 from dvcos_jax.runtime.flat import Flat
 from dvcos_jax.settings.multitask import settings_from
 

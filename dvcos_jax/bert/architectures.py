@@ -5,7 +5,23 @@ To add one, write its record as a change to its closest relative's, and list it 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class HeadNames(NamedTuple):
+    """One of transformers' heads: `linear(norm(activation(dense(x))))`, or only some of those.
+
+    The first three fields name its modules in a checkpoint. `activation` is a function's name, or
+    the key of config.json that holds one.
+    """
+
+    linear: str
+    dense: str | None = None
+    norm: str | None = None
+    activation: str | None = None
+
+
+_LINEAR = HeadNames("classifier")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,12 +43,15 @@ class Architecture:
         architecture that names no "pooler" never has one.
       unused_weights: the prefixes of the weights that are skipped in silence.
       task_heads: the prefixes of the weights that are skipped with a warning.
+      heads: each head that can be read and written, by the end of its class's name.
+      head_pooling: what a head for whole sequences reads, unless config.json says.
       special_tokens: the token for each role, unless the tokenizer's files name another.
       has_segments: whether a learned vector tells a pair's first text from its second.
       positions_skip_padding: whether the padding token has a position of its own, numbered as its
         id, and the other tokens' positions are counted from the next one.
       has_relative_bias: whether attention adds a learned score for the distance between tokens.
       drops_attention_output: whether dropout applies to the attention's output.
+      is_modern: whether it has the layers of `modern.py`, and no table of positions.
     """
 
     model_class: str
@@ -46,11 +65,14 @@ class Architecture:
     module_names: Mapping[str, str]
     unused_weights: tuple[str, ...]
     task_heads: tuple[str, ...]
+    heads: Mapping[str, HeadNames]
+    head_pooling: str
     special_tokens: Mapping[str, str]
     has_segments: bool
     positions_skip_padding: bool
     has_relative_bias: bool
     drops_attention_output: bool
+    is_modern: bool = False
 
     def first_position(self, fields: Mapping[str, Any]) -> int:
         """Returns the first token's row in the table of positions, given `BertConfig`'s fields."""
@@ -89,6 +111,17 @@ BERT = Architecture(
     # The heads of pretraining, and two buffers that hold no weights.
     unused_weights=("cls.", "embeddings.position_ids", "embeddings.token_type_ids"),
     task_heads=("classifier.", "qa_outputs."),
+    heads={
+        "SequenceClassification": _LINEAR,
+        "TokenClassification": _LINEAR,
+        "MaskedLM": HeadNames(
+            "cls.predictions",
+            "cls.predictions.transform.dense",
+            "cls.predictions.transform.LayerNorm",
+            "hidden_act",
+        ),
+    },
+    head_pooling="pooler",
     special_tokens={
         "pad_token": "[PAD]",
         "unk_token": "[UNK]",
@@ -144,6 +177,14 @@ DISTILBERT = replace(
         "embeddings.position_ids",
     ),
     task_heads=("pre_classifier.", "classifier.", "qa_outputs."),
+    heads={
+        "SequenceClassification": HeadNames("classifier", "pre_classifier", activation="relu"),
+        "TokenClassification": _LINEAR,
+        "MaskedLM": HeadNames(
+            "vocab_projector", "vocab_transform", "vocab_layer_norm", "activation"
+        ),
+    },
+    head_pooling="cls",
     has_segments=False,
     drops_attention_output=False,
 )
@@ -157,6 +198,14 @@ ROBERTA = replace(
     weight_prefix="roberta.",
     # The head of pretraining, and two buffers that hold no weights.
     unused_weights=("lm_head.", "embeddings.position_ids", "embeddings.token_type_ids"),
+    heads={
+        "SequenceClassification": HeadNames(
+            "classifier.out_proj", "classifier.dense", activation="tanh"
+        ),
+        "TokenClassification": _LINEAR,
+        "MaskedLM": HeadNames("lm_head", "lm_head.dense", "lm_head.layer_norm", "gelu"),
+    },
+    head_pooling="cls",
     special_tokens={
         "pad_token": "<pad>",
         "unk_token": "<unk>",
@@ -201,10 +250,63 @@ MPNET = replace(
     has_relative_bias=True,
 )
 
+# ModernBERT (Warner et al. 2024). Its embeddings take the rate of dropout of its MLP.
+_MODERN_HEAD = HeadNames("classifier", "head.dense", "head.norm", "classifier_activation")
+MODERNBERT = replace(
+    BERT,
+    model_class="ModernBertModel",
+    tokenizer_class="PreTrainedTokenizerFast",
+    config_keys={
+        "type_vocab_size": None,
+        "hidden_act": "hidden_activation",
+        "hidden_dropout_prob": "mlp_dropout",
+        "attention_probs_dropout_prob": "attention_dropout",
+        "layer_norm_eps": "norm_eps",
+    },
+    config_defaults={
+        "vocab_size": 50368,
+        "num_hidden_layers": 22,
+        "intermediate_size": 1152,
+        "max_position_embeddings": 8192,
+        "hidden_dropout_prob": 0.0,
+        "attention_probs_dropout_prob": 0.0,
+        "layer_norm_eps": 1e-5,
+        "pad_token_id": 50283,
+    },
+    assumed_config={
+        **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "is_causal"), False),
+        "rope_scaling": None,
+    },
+    weight_prefix="model.",
+    layer_prefix="layers.{}.",
+    module_names={
+        "embeddings.words": "embeddings.tok_embeddings",
+        "embeddings.norm": "embeddings.norm",
+        "attention_norm": "attn_norm",
+        "attention.qkv": "attn.Wqkv",
+        "attention.output": "attn.Wo",
+        "feed_norm": "mlp_norm",
+        "expand": "mlp.Wi",
+        "contract": "mlp.Wo",
+        "final_norm": "final_norm",
+    },
+    unused_weights=("head.", "decoder."),
+    task_heads=("classifier.",),
+    heads={
+        "SequenceClassification": _MODERN_HEAD,
+        "TokenClassification": _MODERN_HEAD,
+        "MaskedLM": _MODERN_HEAD._replace(linear="decoder"),
+    },
+    head_pooling="cls",
+    has_segments=False,
+    is_modern=True,
+)
+
 # The keys are the values of `model_type` in config.json.
 ARCHITECTURES: dict[str, Architecture] = {
     "bert": BERT,
     "distilbert": DISTILBERT,
+    "modernbert": MODERNBERT,
     "mpnet": MPNET,
     "roberta": ROBERTA,
     "xlm-roberta": XLM_ROBERTA,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
     "swish": jax.nn.silu,
+    "tanh": jax.lax.tanh,
 }
 # The fields that are not named here are sizes, which must be at least 1.
 _RULES = {
@@ -39,15 +40,23 @@ _RULES = {
     "initializer_range": POSITIVE,
     "layer_norm_eps": POSITIVE,
     "pad_token_id": whole(0).or_else(None),
+    "global_rope_theta": POSITIVE,
+    "local_rope_theta": POSITIVE,
 }
+_MODERN_FIELDS = (
+    *("global_attn_every_n_layers", "local_attention"),
+    *("global_rope_theta", "local_rope_theta"),
+)
+_ROPE_THETAS = {"full_attention": "global_rope_theta", "sliding_attention": "local_rope_theta"}
 
 
 @dataclass(frozen=True)
 class BertConfig:
     """Holds an encoder's sizes and rates. The defaults are those of `bert-base-uncased`.
 
-    `model_type` names the architecture: "bert", "distilbert", "mpnet", "roberta" or "xlm-roberta".
-    The fields have BERT's names in all of them.
+    `model_type` names the architecture: "bert", "distilbert", "modernbert", "mpnet", "roberta" or
+    "xlm-roberta". The fields have BERT's names in all of them, and only ModernBERT reads the last
+    four.
 
     >>> config = BertConfig(hidden_size=32, num_attention_heads=4)
     >>> config.num_hidden_layers, config.model_type
@@ -68,6 +77,10 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
     pad_token_id: int | None = 0
     model_type: str = "bert"  # A pickle that lacks this field finds the default on the class.
+    global_attn_every_n_layers: int = 3
+    local_attention: int = 128
+    global_rope_theta: float = 160_000.0
+    local_rope_theta: float = 10_000.0
 
     def __post_init__(self) -> None:
         rules = _RULES | {"model_type": one_of(*ARCHITECTURES)}
@@ -93,6 +106,14 @@ class BertConfig:
         SHARE.check("dropout", rate)
         return replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
 
+    def to_stored(self) -> dict[str, Any]:
+        """Returns the fields that the architecture reads. BERT's are those of format 1."""
+        unread = () if self.architecture.is_modern else _MODERN_FIELDS
+        stored = {name: x for name, x in asdict(self).items() if name not in unread}
+        if self.model_type == BertConfig.model_type:
+            del stored["model_type"]
+        return stored
+
     @property
     def architecture(self) -> Architecture:
         return ARCHITECTURES[self.model_type]
@@ -116,8 +137,27 @@ def read_config(checkpoint: Checkpoint) -> BertConfig:
         for key, assumed in architecture.assumed_config.items():
             if stated.get(key) not in (assumed, None):
                 raise _architecture_error(checkpoint, key, stated[key], assumed)
+        if architecture.is_modern:
+            stated |= _rotary_keys(checkpoint, stated)
     with prefix_errors(f"config.json of {checkpoint.name}"):
         return BertConfig(**_stated_fields(stated), model_type=model_type)
+
+
+def _rotary_keys(checkpoint: Checkpoint, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Puts ModernBERT's settings under the keys of transformers 4, which version 5 reads too."""
+    keys = {}
+    for kind, rope in (stated.get("rope_parameters") or {}).items():
+        if (found := (rope or {}).get("rope_type", "default")) != "default":
+            raise _architecture_error(checkpoint, "rope_type", found, "default")
+        if "rope_theta" in (rope or {}):
+            keys[_ROPE_THETAS[kind]] = rope["rope_theta"]
+    if kinds := stated.get("layer_types"):
+        every = [*kinds, "full_attention"].index("full_attention", 1)
+        regular = [list(_ROPE_THETAS)[number % every > 0] for number in range(len(kinds))]
+        if kinds != regular:
+            raise _architecture_error(checkpoint, "layer_types", kinds, regular)
+        keys["global_attn_every_n_layers"] = every
+    return keys
 
 
 def activation_width(config: BertConfig) -> int:
@@ -151,7 +191,8 @@ def _stated_fields(stated: Mapping[str, Any]) -> dict[str, Any]:
 
 def _json_keys(architecture: Architecture) -> dict[str, str]:
     """Returns the key in config.json for each size and rate that has one."""
-    names = [field.name for field in fields(BertConfig) if field.name != "model_type"]
+    unread = ("model_type", *(() if architecture.is_modern else _MODERN_FIELDS))
+    names = [field.name for field in fields(BertConfig) if field.name not in unread]
     return {name: key for name in names if (key := architecture.config_keys.get(name, name))}
 
 

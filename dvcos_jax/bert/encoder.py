@@ -5,12 +5,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
 
+from dvcos_jax.bert.checkpoint import Checkpoint
 from dvcos_jax.bert.config import BertConfig
 from dvcos_jax.bert.inference import sentence_vectors
 from dvcos_jax.bert.inputs import Sequences
@@ -44,6 +45,7 @@ class TextEncoder:
     tokenizer: BertTokenizer
     recipe: Recipe
     seen: Seen = field(default_factory=Seen)
+    checkpoint: Checkpoint | None = None  # that it was read from
 
     def sequences(self, texts: Sequence[str]) -> Sequences:
         sequences = self.prompted_tokenizer.tokenize(list(texts))
@@ -53,20 +55,23 @@ class TextEncoder:
     def vectors(
         self, sequences: Sequences, batch_tokens: int | None = None, verbose: bool = False
     ) -> np.ndarray:
-        """Returns float32 vectors `[sequences, dimensions]`. The pooling is by default the mean."""
+        """Returns float32 vectors `[texts, dimensions]`. The pooling is by default the mean."""
         poolings = self.recipe.poolings or ("mean",)
         steps = self.recipe.steps
         return sentence_vectors(self.bert, sequences, poolings, steps, batch_tokens, verbose)
 
-    def configure(self, pooling: str | None = None, max_length: int | None = None) -> "TextEncoder":
+    def configure(
+        self, pooling: str | None = None, max_length: int | None = None, truncate: bool = False
+    ) -> "TextEncoder":
         """Settles how texts are read: as the caller says, or else as the encoder's makers do.
 
-        Where neither states a pooling, it is the mean.
+        Where neither states a pooling, it is the mean. A long text is read in windows of
+        `max_length`, or with `truncate`, is cut there.
         """
         poolings = (pooling,) if pooling else self.recipe.poolings or ("mean",)
         for name in poolings:
             self.bert.check_pooling(name)
-        tokenizer = self.tokenizer
+        tokenizer = replace(self.tokenizer, windowed=not truncate)
         if max_length is not None:
             tokenizer = tokenizer.cut_at(max_length, self.bert.config.longest_sequence)
         recipe = self.recipe._replace(poolings=poolings, files=None)
@@ -130,6 +135,16 @@ class TextEncoder:
             digest.update(np.asarray(weights, "<f4").tobytes())
         return digest.hexdigest()[:16]
 
+    def provenance(self, weights: str | None = None) -> dict[str, Any]:
+        """Returns its name, any commit on Hugging Face, and the digest of its `weights`."""
+        source = self.checkpoint
+        revision = source.folder.name if source and source.on_hub else None
+        return {
+            "name": self.name,
+            "revision": revision,
+            "weights": weights or self.weights_digest(),
+        }
+
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Returns what a classifier saves. These names must not change."""
         fields, arrays = bert_to_stored(self.bert, self.tokenizer, self.seen)
@@ -167,19 +182,15 @@ def bert_to_stored(
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Returns the manifest's fields and the arrays that hold an encoder and its tokenizer.
 
-    The config is stored under its public names, and the weights under their architecture's. The
-    default `model_type` and an empty prompt are left out, so that an encoder's digest stays put.
+    The config is stored under its public names, and the weights under their architecture's. Later
+    options are left out at their defaults, so that an encoder's digest stays put.
     """
-    config = asdict(bert.config)
-    if config["model_type"] == BertConfig.model_type:
-        del config["model_type"]
     options: dict[str, Any] = {"max_length": tokenizer.max_length, "pad_id": tokenizer.pad_id}
-    if tokenizer.prompt:
-        options["prompt"] = tokenizer.prompt
+    options |= {name: x for name in ("prompt", "windowed") if (x := getattr(tokenizer, name))}
     arrays = {_WEIGHTS + name: array for name, array in compress(as_tensors(bert)).items()}
     arrays["tokenizer"] = np.frombuffer(tokenizer.definition.encode(), np.uint8)
     arrays |= seen.to_stored(_LEARNT)
-    fields: dict[str, Any] = {"bert": config, "tokenizer": options}
+    fields: dict[str, Any] = {"bert": bert.config.to_stored(), "tokenizer": options}
     if bert.dtype != np.float32:  # The device that loads it may have other 16-bit units, or none.
         fields["dtype"] = "auto"
     return fields, arrays
@@ -195,7 +206,9 @@ def bert_from_stored(
     with model_folder.as_damage():
         config = BertConfig(**fields["bert"])
     for key, value in fields["tokenizer"].items():
-        model_folder.require(type(value) is (str if key == "prompt" else int), "tokenizer")
+        model_folder.require(
+            type(value) is {"prompt": str, "windowed": bool}.get(key, int), "tokenizer"
+        )
     tokenizer = BertTokenizer(arrays["tokenizer"].tobytes().decode(), **fields["tokenizer"])
     dtype = fields.get("dtype", "float32")
     model_folder.require(dtype in ("auto", "float32"), "dtype")

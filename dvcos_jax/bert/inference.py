@@ -41,28 +41,24 @@ def sentence_vectors(
     tokens: int | None = None,
     verbose: bool = False,
 ) -> np.ndarray:
-    """Joins each sequence's `poolings` end to end, and puts them through a recipe's `steps`.
+    """Joins each text's `poolings` end to end, and puts them through a recipe's `steps`.
 
-    Returns float32 `[sequences, width]`. A batch has room for about `tokens` tokens.
+    Returns float32 `[texts, width]`. A batch has room for about `tokens` tokens.
     """
-    if not len(sequences):
-        nothing = np.zeros(0, int)
-        batch = pack(sequences, nothing, nothing, (1, 1))
-        width = _forward.eval_shape(poolings, Flat.of(bert), steps, batch).shape[1]
-        return np.zeros((0, width), np.float32)
-    results = None
-    for numbers, _, values in _run(bert, sequences, poolings, steps, tokens, verbose):
-        if results is None:
-            results = np.empty((len(sequences), values.shape[1]), np.float32)
-        results[numbers] = values[: len(numbers)]
-    assert results is not None
-    return results
+    vectors = np.empty((len(sequences), len(poolings) * bert.config.hidden_size), np.float32)
+    if len(sequences):
+        for numbers, _, values in _run(bert, sequences, poolings, tokens, verbose):
+            vectors[numbers] = values[: len(numbers)]
+    vectors = sequences.mean_of_windows(vectors)
+    for step in steps:
+        vectors = step(vectors)
+    return np.ascontiguousarray(vectors)
 
 
 def token_states(bert: Bert, sequences: Sequences, verbose: bool) -> np.ndarray:
     """Returns the last hidden state of each of the sequences' tokens, as `[tokens, hidden]`."""
     results = np.empty((len(sequences.ids), bert.config.hidden_size), np.float32)
-    for numbers, batch, states in _run(bert, sequences, (), (), None, verbose):
+    for numbers, batch, states in _run(bert, sequences, (), None, verbose):
         for number, start in zip(numbers, batch.starts, strict=False):
             first, end = sequences.offsets[number : number + 2]
             results[first:end] = states[start : start + end - first]
@@ -70,23 +66,19 @@ def token_states(bert: Bert, sequences: Sequences, verbose: bool) -> np.ndarray:
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
-def _forward(poolings: tuple[str, ...], weights: Flat, steps: Any, batch: Packed) -> jax.Array:
+def _forward(poolings: tuple[str, ...], weights: Flat, batch: Packed) -> jax.Array:
     """Returns a vector for each start, or with no `poolings`, for each token."""
     bert = weights.tree()
     if not poolings:
         return bert.packed_states(batch, None).reshape(batch.ids.size, -1)
     # XLA runs the encoder once, however many poolings follow it.
-    vectors = jnp.concatenate([bert.embed_packed(batch, name, None) for name in poolings], axis=1)
-    for step in steps:
-        vectors = step(vectors)
-    return vectors
+    return jnp.concatenate([bert.embed_packed(batch, name, None) for name in poolings], axis=1)
 
 
 def _run(
     bert: Bert,
     sequences: Sequences,
     poolings: tuple[str, ...],
-    steps: Any,
     tokens: int | None,
     verbose: bool,
 ) -> Iterator[tuple[np.ndarray, Packed, np.ndarray]]:
@@ -98,7 +90,7 @@ def _run(
     exact = cache(lambda: Flat.of(bert.astype("float32")))  # for a batch that overflows float16
 
     def start(item: tuple[np.ndarray, Packed]) -> tuple[np.ndarray, Packed, jax.Array]:
-        values = _forward(poolings, weights, steps, item[1])
+        values = _forward(poolings, weights, item[1])
         return *item, values.block_until_ready() if on_cpu else values
 
     # One batch leaves a CPU's cores idle between its products, so several run at once there. An
@@ -110,7 +102,7 @@ def _run(
         while started := list(start_all(start, list(islice(batches, at_once)))):
             for numbers, batch, values in started:
                 if bert.dtype == np.float16 and not np.isfinite(values).all():
-                    yield numbers, batch, np.asarray(_forward(poolings, exact(), steps, batch))
+                    yield numbers, batch, np.asarray(_forward(poolings, exact(), batch))
                 else:
                     yield numbers, batch, np.asarray(values)
             bar.update(sum(len(numbers) for numbers, _, _ in started))  # They ran together.
@@ -233,7 +225,8 @@ def multiplications(config: BertConfig, lengths: np.ndarray) -> float:
 
 
 def weights_in_layers(config: BertConfig) -> int:
-    in_a_layer = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
+    wide = (2 + config.architecture.is_modern) * config.intermediate_size
+    in_a_layer = config.hidden_size * (4 * config.hidden_size + wide)
     return config.num_hidden_layers * in_a_layer
 
 

@@ -5,7 +5,7 @@ almost no padding. The library trains and predicts on packed batches.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +37,8 @@ class Sequences:
     truncated: np.ndarray  # whether each was cut to `max_length`
     max_length: int
     pad_id: int
+    # Where some are windows of one text, the number of each text's first, and then of them all.
+    first_windows: np.ndarray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.truncated)
@@ -73,11 +75,40 @@ class Sequences:
         return Tokens(ids, mask.astype(np.int32), types)
 
     def take(self, rows: np.ndarray) -> "Sequences":
-        lengths = self.lengths[rows]
-        offsets = np.append(0, np.cumsum(lengths))
-        places = np.arange(offsets[-1]) + np.repeat(self.offsets[rows] - offsets[:-1], lengths)
+        places, offsets = spans(self.offsets, rows)
         ids, types = self.ids[places], self.type_ids[places]
         return Sequences(ids, types, offsets, self.truncated[rows], self.max_length, self.pad_id)
+
+    @property
+    def text_offsets(self) -> np.ndarray:
+        """Text `i` has the sequences from `text_offsets[i]` up to `text_offsets[i + 1]`."""
+        return np.arange(len(self) + 1) if self.first_windows is None else self.first_windows
+
+    def take_texts(self, texts: np.ndarray) -> "Sequences":
+        """Returns all the windows of the texts with these numbers."""
+        if self.first_windows is None:
+            return self.take(texts)
+        rows, offsets = spans(self.first_windows, texts)
+        return replace(self.take(rows), first_windows=offsets)
+
+    def window_shares(self) -> np.ndarray:
+        """Returns each sequence's share of its text's vector, which is its share of the tokens."""
+        offsets = self.text_offsets
+        totals = np.repeat(np.diff(self.offsets[offsets]), np.diff(offsets))
+        return (self.lengths / np.maximum(totals, 1)).astype(np.float32)
+
+    def mean_of_windows(self, vectors: np.ndarray) -> np.ndarray:
+        """Takes a vector for each sequence to one for each text."""
+        if self.first_windows is None:
+            return vectors
+        return np.add.reduceat(vectors * self.window_shares()[:, None], self.first_windows[:-1])
+
+
+def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Joins the ranges from `offsets[row]` to `offsets[row + 1]`, and returns their new offsets."""
+    lengths = offsets[1:][rows] - offsets[:-1][rows]
+    new = np.append(0, np.cumsum(lengths))
+    return np.arange(new[-1]) + np.repeat(offsets[:-1][rows] - new[:-1], lengths), new
 
 
 def batches(sequences: Sequences, tokens: int = 1024) -> Iterator[tuple[np.ndarray, Tokens]]:

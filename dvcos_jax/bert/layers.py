@@ -19,7 +19,7 @@ from flax import nnx
 from dvcos_jax.bert.config import ACTIVATIONS, BertConfig
 from dvcos_jax.bert.precision import product
 
-_MASKED = -1e30  # finite, so that a sequence of nothing but padding gives no NaN
+MASKED = -1e30  # finite, so that a sequence of nothing but padding gives no NaN
 DISTANCE_BUCKETS = 32  # 16 for the keys up to the query, and 16 for those after it
 # The least distance in each bucket but the first. From 8 on, they are `ceil(8 * sqrt(2) ** k)`.
 _BUCKET_STARTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91)
@@ -33,20 +33,22 @@ class Embeddings(nnx.Module):
             return nnx.Embed(rows, config.hidden_size, embedding_init=_normal(config), rngs=rngs)
 
         self.words = table(config.vocab_size)
-        self.positions = table(config.max_position_embeddings)
+        is_modern = config.architecture.is_modern
+        self.positions = None if is_modern else table(config.max_position_embeddings)
         has_segments = config.architecture.has_segments
         self.segments = table(config.type_vocab_size) if has_segments else None
-        self.norm = _norm(config, rngs)
+        self.norm = layer_norm(config, rngs)
         self.rate = config.hidden_dropout_prob
 
     def __call__(
-        self, ids: jax.Array, segments: jax.Array, positions: jax.Array, seed: jax.Array | None
+        self, words: jax.Array, segments: jax.Array, positions: jax.Array, seed: jax.Array | None
     ) -> jax.Array:
-        """Takes three arrays of row numbers, each `[L]`, to the first hidden states `[L, H]`."""
-        summed = self.words(ids)
+        """Takes rows of `self.words`, and two arrays of row numbers, to hidden states `[L, H]`."""
+        summed = words
         if self.segments is not None:
             summed += self.segments(segments)
-        summed += self.positions(positions)
+        if self.positions is not None:
+            summed += self.positions(positions)
         return dropout(self.norm(summed), self.rate, seed)
 
 
@@ -63,24 +65,39 @@ class SelfAttention(nnx.Module):
     def __call__(
         self, x: jax.Array, mask: jax.Array, bias: jax.Array | None, seed: jax.Array | None
     ) -> jax.Array:
-        """Computes `softmax(q k' / sqrt(d) + bias) v` for each head, over the unmasked keys.
+        """Takes hidden states `[L, H]` to what their heads find. See `attend`."""
+        project = partial(dense, packed=mask.ndim > 1)
+        shape = len(x), self.heads, -1
+        q, k, v = (project(f, x).reshape(shape) for f in (self.query, self.key, self.value))
+        return project(self.output, attend(q, k, v, mask, bias, self.query.dtype, self.rate, seed))
 
-        `x` is `[L, H]`. For one sequence, `mask` is `[L]`. For packed rows, it is `[blocks,
-        queries, keys]`: `x` is cut into equal blocks, and a token attends only within its own.
-        `bias` is `[heads, queries, keys]`, the same for each block.
-        """
-        dense = partial(_dense, packed=mask.ndim > 1)
-        mask = mask.reshape(1, 1, 1, -1) if mask.ndim == 1 else mask[:, None]
-        shape = len(mask), mask.shape[-1], self.heads, -1
-        q, k, v = (dense(f, x).reshape(shape) for f in (self.query, self.key, self.value))
-        # A CPU is slower in 16 bits for products as small as these.
-        dtype = x.dtype if jax.default_backend() == "cpu" else self.query.dtype
-        scores = product("bqhd,bkhd->bhqk", q, k, dtype) * q.shape[-1] ** -0.5
-        if bias is not None:
-            scores += bias[None]
-        scores = jnp.where(mask, scores, _MASKED)
-        weights = dropout(jax.nn.softmax(scores), self.rate, seed)
-        return dense(self.output, product("bhqk,bkhd->bqhd", weights, v, dtype).reshape(x.shape))
+
+def attend(
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    mask: jax.Array,
+    bias: jax.Array | None,
+    dtype: Any,
+    rate: float,
+    seed: jax.Array | None,
+) -> jax.Array:
+    """Computes `softmax(q k' / sqrt(d) + bias) v` for each head, over the unmasked keys.
+
+    It takes three arrays `[L, heads, d]` to `[L, H]`. For one sequence, `mask` is `[L]`. For packed
+    rows, it is `[blocks, queries, keys]`: the tokens are cut into equal blocks, and each attends
+    only within its own. `bias` is `[heads, queries, keys]`, the same for each block.
+    """
+    length = len(q)
+    mask = mask.reshape(1, 1, 1, -1) if mask.ndim == 1 else mask[:, None]
+    q, k, v = (x.reshape(len(mask), mask.shape[-1], *x.shape[1:]) for x in (q, k, v))
+    if jax.default_backend() == "cpu":  # It is slower in 16 bits for products as small as these.
+        dtype = q.dtype
+    scores = product("bqhd,bkhd->bhqk", q, k, dtype) * q.shape[-1] ** -0.5
+    if bias is not None:
+        scores += bias[None]
+    weights = dropout(jax.nn.softmax(jnp.where(mask, scores, MASKED)), rate, seed)
+    return product("bhqk,bkhd->bqhd", weights, v, dtype).reshape(length, -1)
 
 
 class LayerSeeds(NamedTuple):
@@ -96,10 +113,10 @@ class EncoderLayer(nnx.Module):
 
     def __init__(self, config: BertConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         self.attention = SelfAttention(config, dtype, rngs)
-        self.attention_norm = _norm(config, rngs)
+        self.attention_norm = layer_norm(config, rngs)
         self.expand = linear(config, config.hidden_size, config.intermediate_size, dtype, rngs)
         self.contract = linear(config, config.intermediate_size, config.hidden_size, dtype, rngs)
-        self.output_norm = _norm(config, rngs)
+        self.output_norm = layer_norm(config, rngs)
         self.activation = config.hidden_act
         self.rate = config.hidden_dropout_prob
 
@@ -109,8 +126,8 @@ class EncoderLayer(nnx.Module):
         """Takes hidden states `[L, H]` to the next layer's."""
         attended = self.attention(x, mask, bias, seeds.weights)
         x = self.attention_norm(x + dropout(attended, self.rate, seeds.attended))
-        dense = partial(_dense, packed=mask.ndim > 1)
-        fed = dense(self.contract, ACTIVATIONS[self.activation](dense(self.expand, x)))
+        project = partial(dense, packed=mask.ndim > 1)
+        fed = project(self.contract, ACTIVATIONS[self.activation](project(self.expand, x)))
         return self.output_norm(x + dropout(fed, self.rate, seeds.fed))
 
 
@@ -226,20 +243,20 @@ class Initializer:
 
 def linear(config: BertConfig, inputs: int, outputs: int, dtype: Any, rngs: nnx.Rngs) -> nnx.Linear:
     """Returns a dense layer with BERT's initial weights."""
-    return nnx.Linear(inputs, outputs, kernel_init=_normal(config), dtype=dtype, rngs=rngs)
+    options: Any = {"use_bias": not config.architecture.is_modern, "dtype": dtype}
+    return nnx.Linear(inputs, outputs, kernel_init=_normal(config), rngs=rngs, **options)
 
 
-def _dense(layer: nnx.Linear, x: jax.Array, packed: bool) -> jax.Array:
+def dense(layer: nnx.Linear, x: jax.Array, packed: bool) -> jax.Array:
     """Computes `x W + b` in float32, from factors in the layer's `dtype`."""
-    assert layer.bias is not None
-    return product("ti,io->to", x, layer.kernel[...], layer.dtype, packed) + layer.bias[...][None]
+    y = product("ti,io->to", x, layer.kernel[...], layer.dtype, packed)
+    return y if layer.bias is None else y + layer.bias[...][None]
 
 
 def _normal(config: BertConfig) -> Initializer:
     return Initializer("normal", (config.initializer_range,))
 
 
-def _norm(config: BertConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(
-        config.hidden_size, epsilon=config.layer_norm_eps, use_fast_variance=False, rngs=rngs
-    )
+def layer_norm(config: BertConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    options: Any = {"use_bias": not config.architecture.is_modern, "use_fast_variance": False}
+    return nnx.LayerNorm(config.hidden_size, epsilon=config.layer_norm_eps, rngs=rngs, **options)

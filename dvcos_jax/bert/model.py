@@ -26,9 +26,11 @@ from dvcos_jax.bert.layers import (
     LayerSeeds,
     RelativeBias,
     draw_seeds,
+    layer_norm,
     linear,
     positions_past_padding,
 )
+from dvcos_jax.bert.modern import ModernLayer, rotary
 from dvcos_jax.bert.precision import choose_dtype
 from dvcos_jax.bert.recipe import Origin, Recipe, read_recipe, write_recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
@@ -55,7 +57,8 @@ class BertOutput(NamedTuple):
 class Bert(nnx.Module):
     """BERT's encoder and pooler. Its only variables are parameters, so it is a plain pytree.
 
-    It also computes DistilBERT, MPNet, RoBERTa and XLM-RoBERTa, as `config.model_type` says.
+    It also computes DistilBERT, ModernBERT, MPNet, RoBERTa and XLM-RoBERTa, as `config.model_type`
+    says.
 
     >>> config = BertConfig(10, hidden_size=8, num_hidden_layers=1, num_attention_heads=2)
     >>> bert = Bert(config, rngs=nnx.Rngs(0))
@@ -70,7 +73,7 @@ class Bert(nnx.Module):
       dtype: float32, bfloat16, float16 or `"auto"`, for the matrix products. Weights and outputs
         are float32.
       remat: whether to recompute each layer in the backward pass, to save memory.
-      pooler: whether to have the dense layer on `[CLS]`. DistilBERT never has it.
+      pooler: whether to have the dense layer on `[CLS]`. DistilBERT and ModernBERT have none.
     """
 
     def __init__(
@@ -86,9 +89,13 @@ class Bert(nnx.Module):
         self.dtype = choose_dtype(dtype, config)
         self.remat = remat
         self.embeddings = Embeddings(config, rngs)
-        self.layers = nnx.List(
-            EncoderLayer(config, self.dtype, rngs) for _ in range(config.num_hidden_layers)
-        )
+        numbers = range(config.num_hidden_layers)
+        self.layers: nnx.List[Any]
+        if config.architecture.is_modern:
+            self.layers = nnx.List(ModernLayer(config, self.dtype, rngs, n == 0) for n in numbers)
+            self.final_norm = layer_norm(config, rngs)
+        else:
+            self.layers = nnx.List(EncoderLayer(config, self.dtype, rngs) for _ in numbers)
         size = config.hidden_size
         has_pooler = pooler and "pooler" in config.architecture.module_names
         self.pooler = linear(config, size, size, None, rngs) if has_pooler else None
@@ -97,30 +104,32 @@ class Bert(nnx.Module):
 
     def __call__(
         self,
-        input_ids: ArrayLike,
+        input_ids: ArrayLike | None = None,
         attention_mask: ArrayLike | None = None,
         token_type_ids: ArrayLike | None = None,
         *,
         key: jax.Array | None = None,
         output_hidden_states: bool = False,
+        inputs_embeds: ArrayLike | None = None,
     ) -> BertOutput:
         """Runs the encoder, and returns a hidden state for each token.
 
         The inputs are `[batch, length]`, or `[length]` for one sequence. Dropout is on when a `key`
-        is given.
+        is given. `inputs_embeds` takes the place of the ids, with vectors as from `word_vectors`.
         """
-        inputs = self._check_inputs(input_ids, attention_mask, token_type_ids)
+        inputs = self._check_inputs(input_ids, inputs_embeds, attention_mask, token_type_ids)
         forward = partial(self._forward, keep_all_states=output_hidden_states)
         return self._map_batch(forward, inputs, key)
 
     def embed(
         self,
-        input_ids: ArrayLike,
+        input_ids: ArrayLike | None = None,
         attention_mask: ArrayLike | None = None,
         token_type_ids: ArrayLike | None = None,
         *,
         pooling: str = "mean",
         key: jax.Array | None = None,
+        inputs_embeds: ArrayLike | None = None,
     ) -> jax.Array:
         """Returns one vector for each sequence, as `[batch, hidden]`.
 
@@ -129,16 +138,21 @@ class Bert(nnx.Module):
         """
         self.check_pooling(pooling)
 
-        def pool(ids: jax.Array, mask: jax.Array, *rest: Any) -> jax.Array | None:
-            states, pooler_output, _ = self._forward(ids, mask, *rest)
+        def pool(ids: jax.Array, words: jax.Array, mask: jax.Array, *rest: Any) -> Any:
+            states, pooler_output, _ = self._forward(ids, words, mask, *rest)
             return pooler_output if pooling == "pooler" else POOLINGS[pooling](states, mask)
 
-        inputs = self._check_inputs(input_ids, attention_mask, token_type_ids)
+        inputs = self._check_inputs(input_ids, inputs_embeds, attention_mask, token_type_ids)
         return self._map_batch(pool, inputs, key)
+
+    def word_vectors(self, input_ids: ArrayLike) -> jax.Array:
+        """Returns each token's row in the table of words, as `[..., hidden]`."""
+        return self.embeddings.words(_check_ids(input_ids, "input_ids", self.config.vocab_size))
 
     def _forward(
         self,
         ids: jax.Array,
+        words: jax.Array,
         mask: jax.Array,
         types: jax.Array,
         seeds: jax.Array | None,
@@ -152,15 +166,20 @@ class Bert(nnx.Module):
         if architecture.positions_skip_padding:
             assert self.config.pad_token_id is not None
             positions = positions_past_padding(ids, positions, self.config.pad_token_id)
-        bias = self.relative_bias(mask.shape[-1]) if architecture.has_relative_bias else None
+        width = mask.shape[-1]
+        bias: Any = self.relative_bias(width) if architecture.has_relative_bias else None
 
-        states = [self.embeddings(ids, types, positions, None if seeds is None else seeds[-1, 0])]
+        states = [self.embeddings(words, types, positions, None if seeds is None else seeds[-1, 0])]
         apply = jax.checkpoint(_apply) if self.remat else _apply
         for number, layer in enumerate(self.layers):
             layer_seeds = LayerSeeds() if seeds is None else LayerSeeds(*seeds[number])
             if not architecture.drops_attention_output:
                 layer_seeds = layer_seeds._replace(attended=None)
+            if architecture.is_modern:
+                bias = rotary(self.config, number, positions, width)
             states.append(apply(layer, states[-1], mask, bias, layer_seeds))
+        if architecture.is_modern:
+            states[-1] = self.final_norm(states[-1])
         pooled = None if self.pooler is None else jnp.tanh(self.pooler(states[-1][0]))
         return BertOutput(states[-1], pooled, tuple(states) if keep_all_states else None)
 
@@ -181,21 +200,26 @@ class Bert(nnx.Module):
 
     def embed_packed(self, packed: Packed, pooling: str, key: jax.Array | None) -> jax.Array:
         """Returns what `embed` would give for the packed sequences, each in a row of its own."""
-        states = self.packed_states(packed, key)
+        return self.pool_states(self.packed_states(packed, key), packed, pooling)
+
+    def pool_states(self, states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
         if pooling != "pooler":
             return pool_packed(states, packed, pooling)
         assert self.pooler is not None
         return jnp.tanh(self.pooler(pool_packed(states, packed, "cls")))
 
-    def packed_states(self, packed: Packed, key: jax.Array | None) -> jax.Array:
-        """Returns the last hidden states, as `[rows, width, hidden]`.
+    def packed_states(
+        self, packed: Packed, key: jax.Array | None, words: jax.Array | None = None
+    ) -> jax.Array:
+        """Returns the last hidden states, as `[rows, width, hidden]`, which `words` are too.
 
         The rows are laid end to end. Under `vmap`, XLA would copy each layer's activations to
         transpose them for the weights' gradients, which takes an eighth of a step on a CPU.
         """
         mask = packed.owners[:, :, None] == packed.owners[:, None, :]
         ids, types, positions = (array.ravel() for array in packed[:3])
-        output = self._forward(ids, mask, types, self._draw_seeds(key), positions)
+        words = self.embeddings.words(ids) if words is None else words.reshape(len(ids), -1)
+        output = self._forward(ids, words, mask, types, self._draw_seeds(key), positions)
         return output.last_hidden_state.reshape(*packed.ids.shape, -1)
 
     @classmethod
@@ -262,12 +286,15 @@ class Bert(nnx.Module):
 
     @classmethod
     def _abstract(cls, config: BertConfig, dtype: Any = "float32", **options: Any) -> Self:
-        """Returns a model that has shapes in place of weights. One layer is traced for them all."""
-        shallow = replace(config, num_hidden_layers=1)
+        """Returns a model that has shapes in place of weights. Equal layers are traced once."""
+        kinds = min(1 + config.architecture.is_modern, config.num_hidden_layers)
+        shallow = replace(config, num_hidden_layers=kinds)
         options["dtype"] = choose_dtype(dtype, config)
         model = nnx.eval_shape(lambda: cls(shallow, rngs=nnx.Rngs(0), **options))
         model.config = config
-        model.layers = nnx.List([model.layers[0]] * config.num_hidden_layers)
+        model.layers = nnx.List(
+            model.layers[min(number, kinds - 1)] for number in range(config.num_hidden_layers)
+        )
         return model
 
     @property
@@ -298,8 +325,20 @@ class Bert(nnx.Module):
         if pooling == "pooler" and self.pooler is None:
             raise DvcosError("This checkpoint has no pooler. Set `pooling` to 'cls' or 'mean'.")
 
-    def _check_inputs(self, ids: Any, mask: Any, types: Any) -> tuple[jax.Array, ...]:
-        ids = _check_ids(ids, "input_ids", self.config.vocab_size)
+    def _check_inputs(self, ids: Any, words: Any, mask: Any, types: Any) -> tuple[jax.Array, ...]:
+        if (ids is None) == (words is None):
+            raise DvcosError("Give either `input_ids` or `inputs_embeds`.")
+        if words is None:
+            ids = _check_ids(ids, "input_ids", self.config.vocab_size)
+            words = self.embeddings.words(ids)
+        else:
+            words = jnp.asarray(words, jnp.float32)
+            if words.ndim not in (2, 3) or words.shape[-1] != self.config.hidden_size:
+                raise DvcosError(
+                    f"`inputs_embeds` has the shape {words.shape}, and must be [batch, length, "
+                    f"{self.config.hidden_size}], as from `word_vectors`."
+                )
+            ids = jnp.full(words.shape[:-1], -1)  # No token then counts as padding.
         limit = self.config.longest_sequence
         if ids.ndim not in (1, 2) or not 0 < ids.shape[-1] <= limit:
             raise DvcosError(
@@ -315,7 +354,7 @@ class Bert(nnx.Module):
                     f"`{name}` has the shape {array.shape}, and must have that of `input_ids`, "
                     f"{ids.shape}."
                 )
-        return ids, mask, types
+        return ids, words, mask, types
 
 
 def words_of(bert: Any) -> jax.Array:
@@ -339,7 +378,7 @@ def reserved_ids(bert: Bert) -> int:
 
 
 @jax.jit  # So one trace serves all the layers.
-def _apply(layer: EncoderLayer, *inputs: Any) -> jax.Array:
+def _apply(layer: Any, *inputs: Any) -> jax.Array:
     return layer(*inputs)
 
 

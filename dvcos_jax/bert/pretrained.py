@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from dvcos_jax.bert.checkpoint import Checkpoint, Name
+from dvcos_jax.bert.checkpoint_heads import classifier_kind
 from dvcos_jax.bert.config import BertConfig, read_config
 from dvcos_jax.bert.encoder import TextEncoder, bert_from_stored, seen_from_stored
 from dvcos_jax.bert.inference import weights_in_layers
@@ -26,7 +27,7 @@ _COPIES_TO_LOAD = 3  # the file, the model, and the arrays in between
 
 
 def open_encoder(
-    source: Name | Bert,
+    source: Name | Checkpoint | Bert,
     *,
     revision: str | None = None,
     tokenizer: BertTokenizer | None = None,
@@ -43,7 +44,8 @@ def open_encoder(
       revision: a branch or commit on the Hub.
       tokenizer: for a `Bert`, in place of the one that it came with.
       dtype: of its matrix products.
-      for_heads: whether the caller reads the pooled states, and needs no later step of the recipe.
+      for_heads: whether the caller reads the pooled states. It then needs no later step of the
+        recipe, and itself reads any classifier's head.
     """
     if isinstance(source, Bert):
         encoder = _open_bert(source, tokenizer, for_heads)
@@ -55,7 +57,8 @@ def open_encoder(
         encoder = _open_model(source)
         _require_room(encoder.bert.config, str(source))
         return replace(encoder, bert=encoder.bert.astype(dtype))
-    return _open_checkpoint(Checkpoint.find(source, revision), dtype, for_heads)
+    checkpoint = source if isinstance(source, Checkpoint) else Checkpoint.find(source, revision)
+    return _open_checkpoint(checkpoint, dtype, for_heads)
 
 
 def _open_checkpoint(checkpoint: Checkpoint, dtype: Any, for_heads: bool) -> TextEncoder:
@@ -65,8 +68,9 @@ def _open_checkpoint(checkpoint: Checkpoint, dtype: Any, for_heads: bool) -> Tex
     recipe = read_recipe(checkpoint)
     _require_supported(recipe, for_heads)
     tokenizer = BertTokenizer.from_checkpoint(checkpoint, recipe.max_length, recipe.lowercase)
-    bert = Bert.from_tensors(config, read_tensors(checkpoint), checkpoint.name, dtype=dtype)
-    return TextEncoder(checkpoint.name, bert, tokenizer, recipe, read_seen(checkpoint))
+    heads = config.architecture.task_heads if for_heads and classifier_kind(checkpoint) else ()
+    bert = Bert.from_tensors(config, read_tensors(checkpoint), checkpoint.name, heads, dtype=dtype)
+    return TextEncoder(checkpoint.name, bert, tokenizer, recipe, read_seen(checkpoint), checkpoint)
 
 
 def _open_model(model: Name) -> TextEncoder:
@@ -93,12 +97,13 @@ def _open_bert(bert: Bert, tokenizer: BertTokenizer | None, for_heads: bool) -> 
         raise DvcosError(
             "This Bert needs its tokenizer. Pass tokenizer=BertTokenizer.from_pretrained(name)."
         )
-    _, recipe, seen = bert.origin or Origin(tokenizer, Recipe(prompt=tokenizer.prompt), Seen())
+    source, recipe, seen = bert.origin or Origin(tokenizer, Recipe(prompt=tokenizer.prompt), Seen())
     _require_supported(recipe, for_heads)
     digest = sha256(tokenizer.definition.encode())
     for weights in as_tensors(bert).values():
         digest.update(weights.data)
-    return TextEncoder(f"Bert {digest.hexdigest()[:16]}", bert, tokenizer, recipe, seen)
+    checkpoint = source if isinstance(source, Checkpoint) and source.has("config.json") else None
+    return TextEncoder(f"Bert {digest.hexdigest()[:16]}", bert, tokenizer, recipe, seen, checkpoint)
 
 
 def _require_supported(recipe: Recipe, for_heads: bool) -> None:

@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from safetensors.numpy import load_file, save
 
 from dvcos_jax.bert.checkpoint import Checkpoint, json_bytes, write_files
-from dvcos_jax.bert.layers import POOLINGS, unit_length
+from dvcos_jax.bert.layers import POOLINGS
 from dvcos_jax.bert.tokenizer import BertTokenizer, stated_length
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
@@ -33,47 +31,50 @@ _POOLING_FLAGS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
-_ACTIVATIONS: dict[str, Any] = {"Tanh": jnp.tanh, "Identity": lambda x: x, "ReLU": jax.nn.relu}
+_ACTIVATIONS: dict[str, Any] = {
+    "Tanh": np.tanh,
+    "Identity": lambda x: x,
+    "ReLU": lambda x: np.maximum(x, 0),
+}
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dense:
     """A step that computes `activation(vectors W' + b)`."""
 
-    weight: jax.Array  # [outputs, inputs]
-    bias: jax.Array
-    activation: str = field(metadata={"static": True})
+    weight: np.ndarray  # [outputs, inputs]
+    bias: np.ndarray
+    activation: str
 
-    def __call__(self, vectors: jax.Array) -> jax.Array:
-        return _ACTIVATIONS[self.activation](vectors @ self.weight.T + self.bias[None, :])
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return _ACTIVATIONS[self.activation](
+            vectors @ np.asarray(self.weight).T + np.asarray(self.bias)
+        )
 
 
-@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Normalize:
     """A step that scales each vector to length 1."""
 
-    def __call__(self, vectors: jax.Array) -> jax.Array:
-        return unit_length(vectors)
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
-@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Shorten:
     """A step that keeps each vector's first dimensions."""
 
     dimensions: int
 
-    def __call__(self, vectors: jax.Array) -> jax.Array:
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
         return vectors[:, : self.dimensions]
 
 
 class Recipe(NamedTuple):
     """How a text becomes a vector.
 
-    The text gets the `prompt` in front, and is perhaps lower-cased and cut. After the encoder, the
-    results of the `poolings` are joined end to end, and go through the `steps` in order.
+    The text gets the `prompt` in front, and is perhaps lower-cased. After the encoder, the results
+    of the `poolings` are joined, averaged over any windows, and go through the `steps` in order.
     A recipe with a `refusal` has a part that we lack, so it can be exported and not followed.
     """
 
@@ -112,7 +113,7 @@ class Recipe(NamedTuple):
             if step["kind"] == "dense":
                 model_folder.require(step["activation"] in _ACTIVATIONS, "steps")
                 weight, bias = arrays[f"steps/{number}/weight"], arrays[f"steps/{number}/bias"]
-                steps.append(Dense(jnp.array(weight), jnp.array(bias), step["activation"]))
+                steps.append(Dense(np.array(weight), np.array(bias), step["activation"]))
             elif step["kind"] == "shorten":
                 steps.append(Shorten(step["dimensions"]))
             else:
@@ -227,8 +228,8 @@ def _read_dense(checkpoint: Checkpoint, module: dict[str, str]) -> Dense:
         raise checkpoint.missing_weights(file)
     with checkpoint.reading(file):
         tensors = load_file(checkpoint.folder / file)
-        weight = jnp.asarray(tensors.pop("linear.weight"), jnp.float32)
-        bias = jnp.asarray(tensors.pop("linear.bias", jnp.zeros(len(weight))), jnp.float32)
+        weight = np.asarray(tensors.pop("linear.weight"), np.float32)
+        bias = np.asarray(tensors.pop("linear.bias", np.zeros(len(weight))), np.float32)
     if tensors or config.get("use_residual"):
         raise DvcosError(
             f"{file} of {checkpoint.name} is more than a plain dense layer. Choose another "
@@ -271,21 +272,31 @@ def write_recipe(folder: Path, recipe: Recipe, width: int, pooler: Any) -> None:
 
 
 def _files_of_trained(recipe: Recipe, width: int, pooler: Any) -> dict[str, bytes]:
-    """States a multitask model's pooling, prompt and length.
+    """States a model's pooling, steps, prompt and length.
 
     The files have no name for BERT's `pooler`, so it becomes the first token and a dense layer.
     """
-    (pooling,) = recipe.poolings
+    poolings, steps = recipe.poolings, recipe.steps
+    if poolings == ("pooler",):
+        first = Dense(np.asarray(pooler.kernel[...]).T, np.asarray(pooler.bias[...]), "Tanh")
+        poolings, steps = ("cls",), (first, *steps)
     modules, files = {"": "Transformer", "1_Pooling": "Pooling"}, {}
-    if pooling == "pooler":
-        pooling, modules["2_Dense"] = "cls", "Dense"
-        weight, bias = np.array(pooler.kernel[...].T, order="C"), np.array(pooler.bias[...])
-        tensors = {"linear.weight": weight, "linear.bias": bias}
-        files["2_Dense/model.safetensors"] = save(tensors, {"format": "pt"})
-        sizes = {"in_features": width, "out_features": width}
-        activation = {"activation_function": "torch.nn.modules.activation.Tanh"}
-        files["2_Dense/config.json"] = json_bytes(sizes | activation)
-    flags = {flag: name == pooling for flag, name in _POOLING_FLAGS.items()}
+    general = _prompt_settings(recipe.prompt)
+    for step in steps:
+        if isinstance(step, Shorten):
+            general["truncate_dim"] = step.dimensions
+            continue
+        modules[path := f"{len(modules)}_{type(step).__name__}"] = type(step).__name__
+        if isinstance(step, Dense):
+            tensors = {"linear.weight": np.array(step.weight, order="C"), "linear.bias": step.bias}
+            files[f"{path}/model.safetensors"] = save(tensors, {"format": "pt"})
+            sizes = dict(zip(("out_features", "in_features"), step.weight.shape, strict=True))
+            module = "linear" if step.activation == "Identity" else "activation"
+            activation = {"activation_function": f"torch.nn.modules.{module}.{step.activation}"}
+            files[f"{path}/config.json"] = json_bytes(sizes | activation)
+    flags: dict[str, Any] = {flag: name in poolings for flag, name in _POOLING_FLAGS.items()}
+    if _read_poolings(flags) != poolings:  # Only newer files can state another order.
+        flags = {"pooling_mode": poolings}
     listed = [
         {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for i, (path, kind) in enumerate(modules.items())
@@ -293,7 +304,7 @@ def _files_of_trained(recipe: Recipe, width: int, pooler: Any) -> dict[str, byte
     return files | {
         "1_Pooling/config.json": json_bytes({"word_embedding_dimension": width} | flags),
         _BERT_CONFIG: json_bytes({"max_seq_length": recipe.max_length}),
-        _GENERAL: json_bytes(_prompt_settings(recipe.prompt)),
+        _GENERAL: json_bytes(general),
         _MODULES: json_bytes(listed),
     }
 

@@ -46,7 +46,8 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
       revision: a branch or commit on the Hub.
       pooling: `"mean"`, `"cls"`, `"pooler"` or `"max"`.
       normalize: whether the vectors end with length 1.
-      max_length: texts are cut to this many tokens.
+      max_length: texts are cut to this many tokens. By default a long text is read in windows of
+        the checkpoint's length, whose vectors are averaged.
       dtype: `"float32"`, `"bfloat16"` or `"float16"`, for the matrix products. `"auto"` takes the
         fastest that the device has.
       batch_tokens: the size of a batch; by default 512 on a CPU and 16,384 elsewhere.
@@ -112,7 +113,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         vectors = encoder.vectors(sequences, self.batch_tokens, self.verbose)
         if len(numbers) < len(texts):
             vectors = vectors[rows]
-        return vectors, int(sequences.truncated[rows].sum())
+        return vectors, int(sequences.truncated[sequences.text_offsets[rows]].sum())
 
     def text_encoder(self) -> TextEncoder:
         """Returns the encoder, and loads it anew if a setting that shapes it has changed."""
@@ -131,7 +132,7 @@ class SentenceEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         POOLING.or_else(None).check("pooling", self.pooling)
         one_of(True, False, None).check("normalize", self.normalize)
         opened = open_encoder(self.name, revision=self.revision, dtype=self.dtype)
-        encoder = opened.configure(self.pooling, self.max_length)
+        encoder = opened.configure(self.pooling, self.max_length, self.max_length is not None)
         if not (self.pooling or opened.recipe.poolings):
             message = f"{opened.name} states no pooling, so the mean is used. Set `pooling`."
             warnings.warn(message, DvcosWarning, stacklevel=2)

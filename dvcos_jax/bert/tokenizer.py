@@ -20,6 +20,7 @@ from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture, architectu
 from dvcos_jax.bert.checkpoint import Checkpoint, Name, json_bytes, write_files
 from dvcos_jax.bert.config import stated_positions
 from dvcos_jax.bert.inputs import Sequences, Tokens
+from dvcos_jax.bert.windows import Frame, in_windows
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.files import as_path
 from dvcos_jax.data.arguments import Texts, as_texts
@@ -62,6 +63,7 @@ class BertTokenizer:
     max_length: int
     pad_id: int = 0
     prompt: str = ""
+    windowed: bool = False  # whether `tokenize` gives a long text in windows, and does not cut it
 
     @classmethod
     def from_pretrained(
@@ -114,7 +116,7 @@ class BertTokenizer:
         those.
         """
         seconds = None if pairs is None else as_texts(pairs, "pairs")
-        sequences = self.tokenize(as_texts(texts, "texts"), seconds)
+        sequences = replace(self, windowed=False).tokenize(as_texts(texts, "texts"), seconds)
         self.warn_of_cuts(int(sequences.truncated.sum()), len(sequences))
         return sequences
 
@@ -136,7 +138,7 @@ class BertTokenizer:
         for start in range(0, len(inputs), _CHUNK):
             found = _engine(self.definition, None).encode_batch(inputs[start : start + _CHUNK])
             too_long = [i for i, encoding in enumerate(found) if len(encoding) > self.max_length]
-            if too_long:
+            if too_long and not self.windowed:
                 cutter = _engine(self.definition, self.max_length)
                 cut = cutter.encode_batch([inputs[start + i] for i in too_long])
                 for i, encoding in zip(too_long, cut, strict=True):
@@ -145,7 +147,7 @@ class BertTokenizer:
             lengths += map(len, found)
             ids.append(np.fromiter(chain.from_iterable(e.ids for e in found), np.int32))
             types.append(np.fromiter(chain.from_iterable(e.type_ids for e in found), np.int8))
-        return Sequences(
+        sequences = Sequences(
             ids=np.concatenate(ids),
             type_ids=np.concatenate(types),
             offsets=np.cumsum(lengths),
@@ -153,6 +155,24 @@ class BertTokenizer:
             max_length=self.max_length,
             pad_id=self.pad_id,
         )
+        long = np.flatnonzero(sequences.lengths > self.max_length)
+        if not len(long):
+            return sequences
+        firsts = None if seconds is None else [inputs[row][0] for row in long]
+        return in_windows(sequences, long, self._frame(), firsts and self._lengths(firsts))
+
+    def _frame(self) -> Frame:
+        alone, prompted, pair = self._lengths(["", _clean(self.prompt).rstrip(), ("", "")])
+        return Frame(before=prompted - alone // 2, between=pair - alone, after=alone // 2)
+
+    def _lengths(self, inputs: list[Any]) -> list[int]:
+        engine = _engine(self.definition, None)
+        return [len(engine.encode_batch([x])[0]) for x in inputs]
+
+    def special_ids(self) -> dict[str, int]:
+        """Returns the id of each token that stands for no text, such as `[MASK]`."""
+        added = json.loads(self.definition)["added_tokens"]
+        return {token["content"]: token["id"] for token in added if token["special"]}
 
     def unknown_share(self, texts: list[str]) -> float:
         """Returns the share of a text's letters that become the unknown token, on average.

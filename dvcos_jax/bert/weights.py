@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save, save_file
 
 from dvcos_jax.bert.architectures import ARCHITECTURES, Architecture
@@ -26,8 +26,8 @@ _FILE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 
 
-def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
-    """Reads all of a checkpoint's tensors, from its one file or from its shards."""
+def read_tensors(checkpoint: Checkpoint, prefixes: tuple[str, ...] = ("",)) -> dict[str, Any]:
+    """Reads the tensors whose names have those prefixes, from one file or from its shards."""
     checkpoint.fetch_weights()
     files = [_FILE]
     if not checkpoint.has(_FILE):
@@ -37,8 +37,9 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
             files = sorted(set(checkpoint.json(_INDEX)["weight_map"].values()))
     tensors: dict[str, np.ndarray] = {}
     for file in files:
-        with checkpoint.reading(file):
-            tensors |= load_file(checkpoint.folder / file)
+        with checkpoint.reading(file), safe_open(checkpoint.folder / file, "np") as stored:
+            names = [name for name in stored.keys() if name.startswith(prefixes)]  # noqa: SIM118
+            tensors |= {name: stored.get_tensor(name) for name in names}
     return tensors
 
 

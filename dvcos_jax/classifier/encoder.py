@@ -1,6 +1,5 @@
 """The encoder's step in a classifier's fit: it is tuned if that was asked for, and then run."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +13,6 @@ from dvcos_jax.classifier.dataset import Dataset, Plan
 from dvcos_jax.classifier.features.base import Inputs
 from dvcos_jax.classifier.pretrained import announce, encode
 from dvcos_jax.classifier.targets import Targets
-from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.common.progress import say
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.settings.estimators import SupervisedSettings
@@ -68,7 +66,6 @@ def encode_training(
     verbose = settings.verbose
     texts = [dataset.texts[row] for row in dataset.labelled]
     names = class_names(dataset.labels.classes.tolist())
-    _warn_of_cuts(encoder, texts)
 
     def embedded_by(encoder: "TextEncoder") -> Embedded:
         vectors = encode(encoder, texts + (names or []), verbose)
@@ -156,12 +153,3 @@ def _documents(
     documents[dataset.labelled] = embedded.labelled
     documents[others] = encode(encoder, [dataset.texts[row] for row in others.tolist()], verbose)
     return documents
-
-
-def _warn_of_cuts(encoder: "TextEncoder", texts: list[str]) -> None:
-    if cut := int(encoder.sequences(texts).truncated.sum()):
-        message = (
-            f"The encoder reads only the first {encoder.tokenizer.max_length} tokens of {cut:,} of "
-            f"{len(texts):,} texts. The n-grams cover the whole of each."
-        )
-        warnings.warn(message, DvcosWarning, stacklevel=2)

@@ -63,10 +63,7 @@ def _open(options: Namespace) -> _Embedder:
 
 def _is_checkpoint(folder: Path) -> bool:
     """Whether this names a checkpoint, on disk or on Hugging Face, and no model of ours."""
-    if not os.path.lexists(folder):
-        return True
-    has_config = os.path.lexists(folder / "config.json")
-    return has_config and not os.path.lexists(folder / model_folder.MANIFEST)
+    return not os.path.lexists(folder) or model_folder.is_foreign(folder)
 
 
 def _multitask(options: Namespace) -> _Embedder:

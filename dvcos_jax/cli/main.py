@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from dvcos_jax.cli import repeat
 from dvcos_jax.cli.flags import join_processes, with_flags
 from dvcos_jax.cli.options import COMMANDS, parser
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, escape_line, escaping_stdout
@@ -38,10 +39,17 @@ class _Stopped(BaseException):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs `dvcos` in this process, and returns its status. Wrong flags raise `SystemExit`."""
     commands = parser()
-    options, unknown = commands.parse_known_args(arguments)
+    typed = sys.argv[1:] if arguments is None else list(arguments)
+    try:
+        whole, recorded = repeat.expand(typed)
+    except DvcosError as error:
+        say(f"dvcos: error: {with_flags(str(error), typed[0])}")
+        return 1
+    options, unknown = commands.parse_known_args(whole)
+    options.arguments, options.recorded = whole, recorded
     if unknown:  # These may be files' names, which argparse would print as they are.
         commands.error(escape_line(f"unrecognized arguments: {' '.join(unknown)}"))
-    status = _run(options)
+    status = _run(options, typed)
     if status and process.is_distributed():
         # At a normal exit JAX would wait for the other processes, which are waiting for this one.
         sys.stderr.flush()
@@ -49,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(options: Namespace) -> int:
+def _run(options: Namespace, typed: Sequence[str]) -> int:
     """Runs the parsed command, reports its faults, and returns the exit status."""
     atexit.register(gc.freeze)  # or Python spends half a second on garbage as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -68,7 +76,8 @@ def _run(options: Namespace) -> int:
             module = import_quickly(f"dvcos_jax.cli.{_module(options)}")
             warnings.simplefilter("always", DvcosWarning)
             warnings.showwarning = partial(_show_warning, options.command)
-            getattr(module, options.command)(options)
+            with repeat.repeating(options, typed):
+                getattr(module, options.command)(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -130,7 +139,8 @@ def _module(options: Namespace) -> str:
     if options.command in ("evaluate", "predict", "plot", "shrink"):
         from dvcos_jax.common import model_folder
 
-        if model_folder.kind_of(options.model) == model_folder.MULTITASK:
+        is_multitask = model_folder.kind_of(options.model) == model_folder.MULTITASK
+        if is_multitask or model_folder.is_foreign(options.model):
             return "multitask"
         if getattr(options, "task", None):
             model_folder.read_manifest(options.model)

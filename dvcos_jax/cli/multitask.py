@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,21 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from dvcos_jax.cli import output, reports
+from dvcos_jax.cli import output, repeat, reports
 from dvcos_jax.cli.flags import MULTITASK, RESUMING, parse_layout, stated_settings
 from dvcos_jax.cli.output import Ranking
 from dvcos_jax.common import model_folder
-from dvcos_jax.common.errors import DvcosError, listed
+from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
 from dvcos_jax.data.columns import Layout
-from dvcos_jax.data.examples import read_examples
-from dvcos_jax.multitask import MultitaskModel, Task, benchmark_tasks, train
+from dvcos_jax.data.examples import read_examples, read_texts
+from dvcos_jax.multitask import MultitaskModel, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
+from dvcos_jax.multitask.checks import check_tasks
 from dvcos_jax.multitask.evaluate import decode_labels, to_predictions
 from dvcos_jax.multitask.inputs import split_by_text
-from dvcos_jax.multitask.task_file import TaskFile, read_task_file
+from dvcos_jax.multitask.pretrained import open_classifier
+from dvcos_jax.multitask.run import data_digests
+from dvcos_jax.multitask.task_file import TaskFile, read_task_file, with_options
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import process
 
@@ -37,11 +41,15 @@ def multitask(options: Namespace) -> None:
             pass
     say(f"Reading {options.source}")
     task_file = _read_tasks(options)
-    tasks = _weighted_tasks(task_file, options)
-    flags = stated_settings(options, MULTITASK | RESUMING)
+    tasks = with_options(task_file.tasks, options.task_options or [])
+    flags = stated_settings(options, MULTITASK | RESUMING) | repeat.pinned_encoder(options)
+    if options.recorded:
+        with warnings.catch_warnings(action="ignore"):  # `train` gives them.
+            repeat.require_same_data(options, data_digests(check_tasks(tasks, "towers")))
     preset = options.preset or task_file.preset or "cpu"
     model = train(tasks, preset, out=options.out, verbose=True, **task_file.settings | flags)
-    say(f"Saved {options.out}, with metrics.jsonl and plot.png", process.is_first())
+    repeat.record_command(options, task_file=task_file.text)
+    say(f"Saved {options.out}, with metrics.jsonl, plot.png and run.json", process.is_first())
     run = {
         "tasks": model.scores,
         "model": options.out,
@@ -58,16 +66,7 @@ def _read_tasks(options: Namespace) -> TaskFile:
         return TaskFile(benchmark_tasks(options.source, yelp=options.yelp), None, {})
     if options.yelp:
         raise DvcosError('--yelp is for cs224n and sst. In a task, write first = "FILE".')
-    return read_task_file(as_path(options.source))
-
-
-def _weighted_tasks(task_file: TaskFile, options: Namespace) -> list[Task]:
-    """Returns the tasks, with the weights that --weight gives in place of their own."""
-    weights = dict(options.weight or ())
-    names = [task.name for task in task_file.tasks]
-    if unknown := [name for name in weights if name not in names]:
-        raise DvcosError(f"--weight names {listed(unknown)}, and the tasks are {listed(names)}.")
-    return [replace(task, weight=weights.get(task.name, task.weight)) for task in task_file.tasks]
+    return read_task_file(as_path(options.source), options.recorded.get("task_file"))
 
 
 def evaluate(options: Namespace) -> None:
@@ -79,7 +78,10 @@ def evaluate(options: Namespace) -> None:
     model = _open(options)
     spec = model.spec(options.task)
     layout = _layout(options, spec)
-    examples, *_ = read_examples(options.source, layout, spec.allowed_scores, spec.classes)
+    if spec.scores_without_labels:
+        examples, *_ = read_texts(options.source, layout)
+    else:
+        examples, *_ = read_examples(options.source, layout, spec.allowed_scores, spec.classes)
     scores = model.evaluate_examples(examples, spec.name, verbose=True)
     print(json.dumps(scores) if options.json else reports.format_scores(scores))
 
@@ -129,8 +131,9 @@ def shrink(options: Namespace) -> None:
     source, out = as_path(options.model), as_path(options.out)
     require_apart(out, source, "the model being shrunk")
     model_folder.check_destination(out)
-    _open(options).shrink(options.megabytes).save(out)
-    before, after = (model_folder.size_of(folder) / 1e6 for folder in (source, out))
+    model = _open(options)
+    model.shrink(options.megabytes).save(out)
+    before, after = model.megabytes(), model_folder.size_of(out) / 1e6
     sizes = {"model": options.out, "megabytes": after, "before": {"megabytes": before}}
     print(json.dumps(sizes) if options.json else f"From {before:,.3f} MB to {after:,.3f} MB.")
 
@@ -140,10 +143,14 @@ def plot(options: Namespace) -> None:
         raise DvcosError(
             f"A multitask model's plot shows its training. Leave out {options.source}."
         )
-    reports.write_plot(_open(options).plot(), options)
+    if not (model := _open(options)).history:
+        raise DvcosError(f"{options.model} was trained elsewhere, so it has no log to plot.")
+    reports.write_plot(model.plot(), options)
 
 
 def _open(options: Namespace) -> MultitaskModel:
+    if model_folder.is_foreign(options.model):
+        return open_classifier(options.model)
     return MultitaskModel.from_stored(model_folder.load(options.model))
 
 

@@ -1,6 +1,7 @@
 """Declares the commands and their flags. It imports nothing heavy, so `--help` answers at once."""
 
 import argparse
+import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -79,14 +80,23 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     """Adds a command's own arguments, among those that it shares with other commands."""
     trains = name in ("train", "multitask")
     if not trains and name != "audit":
-        command.add_argument("model", metavar="DIR", help="a saved model")
+        command.add_argument(
+            "model",
+            metavar="DIR",
+            help="a saved model" + _OR_HUB * (name in ("evaluate", "predict")),
+        )
     COMMANDS[name].add_arguments(command)
     if trains:
+        command.add_argument(
+            "--repeat",
+            metavar="DIR",
+            help="in place of the data and the flags: those that trained this model",
+        )
         add_distributed_flags(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
-    if name in ("evaluate", "predict", "embed"):
+    if name in ("evaluate", "predict", "embed", "export"):
         command.add_argument("--task", metavar="NAME", help="of a multitask model")
-    if name != "multitask":
+    if name not in ("multitask", "export"):
         add_setting_flags(command, [CLASSIFIER["backend"]])
         command.set_defaults(backend=CLASSIFIER["backend"].default)
 
@@ -142,7 +152,14 @@ def _multitask(command: argparse.ArgumentParser) -> None:
         "an accelerator, or the report's",
     )
     add("--yelp", action="store_true", help="give SST-5 a first stage on Yelp")
-    add("--weight", action="append", type=_weight, metavar="TASK=X", help="a factor on its loss")
+    for_a_task = partial(add, action="append", dest="task_options")
+    for_a_task("--weight", type=_weight, metavar="TASK=X", help="a factor on its loss")
+    for_a_task(
+        "--set",
+        type=_task_option,
+        metavar="TASK.KEY=VALUE",
+        help="a task's batch_loss, class_weight, metric, pairs or range: sts.metric=spearman",
+    )
     add_setting_flags(command.add_argument_group("resuming and logging"), RESUMING.values())
     changes = command.add_argument_group("changes to the preset (none lifts a limit)")
     add_setting_flags(changes, MULTITASK.values(), show_defaults=False)
@@ -211,9 +228,16 @@ def _embed(command: argparse.ArgumentParser) -> None:
     command.add_argument("--out", required=True, metavar="FILE", help="a .npy file, a row a text")
     add = command.add_argument_group("with a checkpoint (by default, its own)").add_argument
     add("--pooling", choices=["mean", "cls", "pooler", "max"], help="from tokens to one vector")
-    add("--max-length", type=_count, metavar="N", help="cut texts to N tokens")
+    add("--max-length", type=_count, metavar="N", help="cut texts to N tokens, in place of windows")
     add("--dtype", choices=DTYPE.choices, help="the precision of the matrix products (auto)")
     add_file_flags(command, labels=False)
+
+
+def _export(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--to", required=True, choices=["transformers"], help="the format")
+    add("--out", required=True, metavar="DIR", help="a new or empty folder")
+    add("--no-head", dest="head", action="store_false", help="write only the encoder")
 
 
 def _similar(command: argparse.ArgumentParser) -> None:
@@ -250,9 +274,11 @@ _TASK_FILE = """tasks.toml --out model
 where tasks.toml holds, for each task:
   [tasks.mood]
   kind = "classification"  # or multilabel, regression, token_classification,
-                           # pair_classification or scored_pairs
+                           # pair_classification, scored_pairs,
+                           # positive_pairs, simcse or masked_lm
   train = "mood.csv"
   dev = "mood-dev.csv\""""
+_OR_HUB = ", or one of transformers: its folder, or OWNER/NAME on Hugging Face"
 _FITTING = "--out --text --label --group --numeric --preset --encoder --json"
 
 COMMANDS = {
@@ -261,14 +287,15 @@ COMMANDS = {
         "Train a classifier, a regressor or vectors alone. Score the model, and save it.",
         "tickets.xlsx --text subject --text body --label queue --out model",
         _train,
-        f"{_FITTING} --test --unlabeled --no-labels --tune --class-weight --seed",
+        f"{_FITTING} --test --unlabeled --no-labels --tune --class-weight --seed --repeat",
     ),
     "multitask": Command(
         "multitask",
         "Fine-tune one encoder on several tasks. Repeat the command to resume an unfinished run.",
         _TASK_FILE,
         _multitask,
-        "--out --preset --weight --encoder --surgery --epochs --learning-rate --seed --json",
+        "--out --repeat "
+        "--preset --weight --encoder --surgery --epochs --learning-rate --seed --json",
     ),
     "evaluate": Command(
         "evaluate",
@@ -300,6 +327,12 @@ COMMANDS = {
         "Write each text's vector. DIR may also be an encoder's folder, or its Hugging Face name.",
         "sentence-transformers/all-MiniLM-L6-v2 new.csv --out vectors.npy",
         _embed,
+    ),
+    "export": Command(
+        "export",
+        "Write a model for transformers, with its head, its labels and a model card.",
+        "model --to transformers --task mood --out exported",
+        _export,
     ),
     "similar": Command(
         "evaluate",
@@ -344,9 +377,20 @@ def _share(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
 
 
-def _weight(text: str) -> tuple[str, float]:
+def _weight(text: str) -> tuple[str, str, float]:
     name, _, value = text.rpartition("=")
     try:
-        return name, float(value)
+        return name, "weight", float(value)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not as in sst=2") from None
+
+
+def _task_option(text: str) -> tuple[str, str, Any]:
+    """Parses a task's name, a key, and a value that is TOML or else a plain word."""
+    place, _, value = text.partition("=")
+    name, _, key = place.rpartition(".")
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not as in sts.metric=spearman")
+    with suppress(tomllib.TOMLDecodeError):
+        return name, key, tomllib.loads(f"value = {value}")["value"]
+    return name, key, value

@@ -34,6 +34,16 @@ def _metric_lines(scores: dict[str, Any]) -> list[str]:
         lines = [f"{key.title():<11}{_correlation(scores[key])}" for key in ("pearson", "spearman")]
         errors = [key for key in ("rmse", "mae") if key in scores]
         lines = [f"{key.upper():<11}{scores[key]:.5g}" for key in errors] + lines
+    elif "mrr" in scores:
+        lines = [
+            f"MRR        {scores['mrr']:.4f} (of each pair's second text, among them all)",
+            f"recall@1   {scores['recall_at_1']:.2%}",
+        ]
+    elif "perplexity" in scores:
+        lines = [
+            f"accuracy   {scores['masked_accuracy']:.2%} (of the masked tokens)",
+            f"perplexity {scores['perplexity']:.4g}",
+        ]
     elif "entity_f1" in scores:
         lines = [
             f"entity F1  {scores['entity_f1']:.2%} (type, start and end all right)",
@@ -108,7 +118,12 @@ def format_tasks(tasks: dict[str, dict[str, Any]]) -> str:
         return "No score. Give a task a dev file, or run `dvcos evaluate`."
     rows = [["task", "dev score", "documents", "seen in training", "protocol"]]
     for name, scores in tasks.items():
-        if "pearson" in scores:
+        named = next((key for key in ("mrr", "masked_accuracy") if key in scores), None)
+        if metric := scores.get("metric", named):
+            score = f"{metric} {_correlation(scores[metric])}"
+        elif "pearson" in scores and "mae" not in scores and "spearman" in scores:
+            score = f"Spearman {_correlation(scores['spearman'])}"
+        elif "pearson" in scores:
             score = f"Pearson {_correlation(scores['pearson'])}"
             score = f"MAE {scores['mae']:.5g}, {score}" if "mae" in scores else score
         elif "entity_f1" in scores:

@@ -14,12 +14,12 @@ import numpy as np
 from dvcos_jax.classifier.audit import Suspect
 from dvcos_jax.classifier.pretrained import sharing_encoders
 from dvcos_jax.classifier.saved import open_sources
-from dvcos_jax.cli import output
+from dvcos_jax.cli import output, repeat
 from dvcos_jax.cli.flags import CLASSIFIER, as_flags, parse_layout, stated_settings
 from dvcos_jax.cli.reports import format_scores
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.files import as_path, require_apart
-from dvcos_jax.common.model_folder import claim_folder
+from dvcos_jax.common.model_folder import claim_folder, read_manifest
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
 from dvcos_jax.data.corpus import read_corpus, read_unlabeled, read_with_rows
@@ -34,6 +34,7 @@ from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing
+from dvcos_jax.runtime.provenance import digest_of
 from dvcos_jax.settings.fields import POSITIVE, declared
 
 _FOR_LABELS = (
@@ -50,6 +51,9 @@ def train(options: Namespace) -> None:
     checkpointing = Checkpointing(options.out, options.checkpoint_minutes)
     for name in ("vectors", "encoder"):
         require_apart(options.out, getattr(options, name, None), f"the model that --{name} names")
+    if "tuned" in options.recorded:  # A search goes by the clock, so its winners stand for it.
+        vars(options).update(options.recorded["tuned"] | vars(options), tune=None)
+    vars(options).update(repeat.pinned_encoder(options))
     with claim_folder(options.out) if process.is_first() else nullcontext(), sharing_encoders():
         work = _train_supervised if options.labels else _train_vectors
         result = work(options, checkpointing)
@@ -67,7 +71,9 @@ def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[
     if options.tune is not None and process.is_distributed():
         raise DvcosError("--tune goes by the clock, so it needs one process. Tune first, alone.")
     corpus = _read_corpus(options, has_use_for_unlabelled=model.vectors is None)
-    open_sources(model, stated=vars(options))  # Validation would make a warning of a fault here.
+    # Validation would make a warning of a fault here.
+    encoder = open_sources(model, stated=vars(options)).encoder
+    data = _digests(corpus, options)
     if options.transductive and not (corpus.test or (corpus.folds and options.tune is None)):
         raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")
 
@@ -87,6 +93,12 @@ def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[
         scores = {} if folds is None else _validate(model, corpus, folds, checkpointing)
 
     protocols.fit_corpus(model, corpus, options.transductive, checkpointing).save(options.out)
+    repeat.record_command(
+        options,
+        data=data,
+        encoder=encoder.provenance() if encoder and model.encoder else None,
+        **{key: x for key, x in options.recorded.items() if key == "tuned"} | tuned,
+    )
     say(f"Saved {options.out}", process.is_first())
     with _without_score(SeenError, "score"):
         if corpus.test:
@@ -133,6 +145,7 @@ def _train_vectors(options: Namespace, checkpointing: Checkpointing) -> dict[str
     corpus = read_unlabeled(sources, parse_layout(options))
     if "text" in corpus.columns:
         say(f"Texts from {listed(corpus.columns['text'])}")
+    data = _digests(corpus, options)
     model.fit(
         corpus.unlabeled,
         ids=corpus.unlabeled_ids,
@@ -141,9 +154,24 @@ def _train_vectors(options: Namespace, checkpointing: Checkpointing) -> dict[str
     )
     vector_model_of(model).columns = corpus.columns
     model.save(options.out)
+    repeat.record_command(options, data=data)
     say(f"Saved {options.out}", process.is_first())
     documents = len(corpus.unlabeled)
     return {"model": options.out, "training_documents": 0, "unlabeled_documents": documents}
+
+
+def _digests(corpus: Corpus, options: Namespace) -> dict[str, Any]:
+    """Hashes what the run has read, and with --repeat, requires that it is what was read then."""
+    data: dict[str, Any] = {
+        name: digest_of(part.texts, part.labels, part.groups)
+        for name, part in (("train", corpus.train), ("test", corpus.test))
+        if part is not None
+    }
+    data["unlabeled"] = digest_of(corpus.unlabeled)
+    if vectors := getattr(options, "vectors", None):
+        data["vectors"] = read_manifest(vectors)["arrays"]
+    repeat.require_same_data(options, data)
+    return data
 
 
 def _tune(

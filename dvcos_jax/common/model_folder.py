@@ -30,6 +30,7 @@ from dvcos_jax.migrations.data import has_checksum
 FORMAT_VERSION = 3
 SIGNS_OF_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError)
 MANIFEST = "manifest.json"
+RUN = "run.json"  # how the model beside it was trained
 MULTITASK = "multitask"  # the kind that is not document vectors
 UNFINISHED = "unfinished-run"  # the folder in which a run keeps its checkpoints
 VECTORS = "vectors-"  # starts the name of each folder in it that a document-vector solver made
@@ -37,6 +38,7 @@ TUNING = "tuning-"  # of each that the fine-tuning of a classifier's encoder mad
 SEQUENCE = "sequence-"  # and of each that its sequence network made
 _LIBRARY = "dvcos_jax"
 _STAGING = ".dvcos-saving-"
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?", re.ASCII)
 _ARRAY_FILE = re.compile(r"dvcos-[0-9a-f]{8}\.safetensors")
 
 Folder = str | os.PathLike[str]
@@ -57,6 +59,8 @@ def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[s
     with _report_write_errors(folder), lock_folder(folder, "save", wait=True):
         with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
             name = _stage(Path(staging), kind, fields, arrays)
+            if (folder / MANIFEST).exists():
+                (folder / RUN).unlink(missing_ok=True)
             Path(staging, "arrays").replace(folder / name)
             Path(staging, MANIFEST).replace(folder / MANIFEST)
         for path in folder.iterdir():
@@ -103,6 +107,15 @@ def kind_of(folder: Folder) -> str | None:
         return read_manifest(folder).get("kind")
     except (DvcosError, OSError):
         return None
+
+
+def is_foreign(name: Folder) -> bool:
+    """Whether this is a folder in transformers' format, or is no path and reads as OWNER/NAME."""
+    folder = as_path(name)
+    if os.path.lexists(folder):
+        return os.path.lexists(folder / "config.json") and not os.path.lexists(folder / MANIFEST)
+    is_a_name = isinstance(name, str) and _HUB_NAME.fullmatch(name)
+    return bool(is_a_name) and not os.path.lexists(folder.parts[0])
 
 
 def size_if_saved(kind: str, fields: dict[str, Any], arrays: dict[str, Any]) -> int:

@@ -14,6 +14,7 @@ from dvcos_jax.data import tables
 from dvcos_jax.data.columns import Column, Layout, PairLayout, WordLayout
 from dvcos_jax.data.labels import LabelRules, is_placeholder
 from dvcos_jax.data.numeric import Numbers, parse_numbers
+from dvcos_jax.data.soft_labels import SoftLabel, soft_label
 from dvcos_jax.data.tables import (
     ABSENT,
     COLUMN_BREAK,
@@ -53,7 +54,9 @@ def text_indices(table: Table, layout: Layout) -> list[int]:
 
 def _check_pair(table: Table, layout: PairLayout) -> None:
     """Refuses a table that lacks two different columns for a pair of texts."""
-    first, second = (column.matches(table.header) for column in layout.text_columns(table.header))
+    if len(columns := layout.text_columns(table.header)) == 1:
+        return
+    first, second = (column.matches(table.header) for column in columns)
     if not (first and second and first != second):
         raise DvcosError(
             f"{table.where}: found no two columns for a pair of texts among "
@@ -84,7 +87,7 @@ def text_reader(table: Table, layout: Layout) -> Callable[[Row], Any]:
             parts = [_cell_text(row.cell(i), row.where, table.header[i]) for i in indices]
         whole = parts[0] if len(parts) == 1 else COLUMN_BREAK.join(parts)
         check_length(whole, f"{row.where}: the text")
-        if isinstance(layout, PairLayout):
+        if isinstance(layout, PairLayout) and len(parts) == 2:
             return tuple(part.replace(COLUMN_BREAK, " ") for part in parts)
         return whole
 
@@ -155,6 +158,16 @@ def read_numbers(
 
     values, rules = list(map(value_in, rows)), LabelRules.of(layout)
     return parse_numbers(values, lambda row: rows[row].where, rules, table.separator, stated)
+
+
+def read_soft_labels(
+    table: Table, rows: list[Row], indices: list[int], layout: Layout
+) -> list[SoftLabel | None]:
+    """Reads columns of probabilities, each named for its class."""
+    names = [table.header[index] for index in indices]
+    columns = [read_numbers(table, rows, index, layout, (0, 1))[0] for index in indices]
+    by_row = zip(rows, zip(*columns, strict=True), strict=True)
+    return [soft_label(dict(zip(names, own, strict=True)), row.where) for row, own in by_row]
 
 
 def read_groups(table: Table, rows: list[Row], name: str) -> list[str | None]:

@@ -30,6 +30,9 @@ _USUAL_PAIRS = [
     *((f"{name} 1", f"{name} 2") for name in ("sentence", "question", "text")),
     *((f"{name} a", f"{name} b") for name in ("sentence", "text")),
     ("premise", "hypothesis"),
+    *(("query", name) for name in ("positive", "passage", "document", "answer")),
+    ("anchor", "positive"),
+    ("question", "answer"),
 ]
 # Usual enough for a text, but often a side column.
 _LAST_RESORTS = {"description"}
@@ -209,6 +212,16 @@ class PairLayout(Layout):
 
     def label_columns(self, cells: Sequence[str]) -> list[Column]:
         return [replace(column, also=_PAIR_LABELS) for column in super().label_columns(cells)]
+
+
+class TextOrPairLayout(PairLayout):
+    """Says how to read a file for a model that takes a text or a pair. Two columns are a pair."""
+
+    def text_columns(self, cells: Sequence[str]) -> list[Column]:
+        pair = [] if len(self.text) == 1 else super().text_columns(cells)
+        if pair and (self.text or all(column.matches(cells) for column in pair)):
+            return pair
+        return Layout.text_columns(self, cells)
 
 
 class WordLayout(Layout):

@@ -193,11 +193,12 @@ def read_labels(
     """Returns each row's number, label as typed, tags or `None`, and what a model must remember.
 
     `scores` is the range that the user has stated for numbers. Several columns of labels are read
-    as tags, unless the check is `strict` and the layout has none.
+    as tags. If the check is `strict` and the layout has none, they are a soft label.
     """
     name, table, rows, texts = source
     text_indices, indices = _find_columns(source, layout)
-    if len(indices) > 1 and strict and not layout.tagged:
+    is_soft = len(indices) > 1 and strict and not layout.tagged
+    if is_soft and (layout.numeric or isinstance(layout, WordLayout)):
         raise DvcosError("This task takes one column of labels. Name it with `label`.")
     if len(indices) > 1 and layout.numeric:
         raise DvcosError(f"{table.where}: `numeric` predicts one column. Give `label` once.")
@@ -209,6 +210,8 @@ def read_labels(
         values = [None if (cell := row.cell(indices[0])) is ABSENT else cell for row in rows]
         tags = tags_of_words(name, texts, values, [row.where for row in rows])
         labels = [row and [as_text(tag).strip() or None for tag in row] for row in tags]
+    elif is_soft:
+        labels = cells.read_soft_labels(table, rows, indices, layout)
     elif layout.numeric:
         labels, of_numbers = cells.read_numbers(table, rows, indices[0], layout, scores)
     else:

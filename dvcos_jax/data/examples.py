@@ -11,7 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -25,13 +25,14 @@ from dvcos_jax.data.arguments import (
     column_names,
     remembered_columns,
 )
-from dvcos_jax.data.cells import read_groups
-from dvcos_jax.data.columns import Layout, PairLayout, WordLayout
+from dvcos_jax.data.cells import read_groups, text_indices
+from dvcos_jax.data.columns import Layout, PairLayout, TextOrPairLayout, WordLayout
 from dvcos_jax.data.corpus import read_labels, read_source, warn_of_rows
 from dvcos_jax.data.formats.conll import document_names
 from dvcos_jax.data.holdout import units_of
 from dvcos_jax.data.labels import LabelRules, distinct_labels
 from dvcos_jax.data.numeric import parse_numbers
+from dvcos_jax.data.soft_labels import SoftLabel, as_soft_labels
 from dvcos_jax.data.tables import as_text, is_missing
 from dvcos_jax.data.word_tags import (
     OUTSIDE,
@@ -89,7 +90,7 @@ def read_examples(
     examples, kept = _apply_rules(source, typed, locations, layout, scores, classes)
 
     rows = [rows[number] for number in kept]
-    if isinstance(layout, PairLayout):
+    if isinstance(examples.texts[0], tuple):
         halves = [bool(first.strip()) != bool(second.strip()) for first, second in examples.texts]
         warn_of_rows(source, rows, halves, "lack one of their two texts")
     if table.format == "conll":  # Its columns have their numbers, whatever `header` says.
@@ -100,6 +101,57 @@ def read_examples(
     elif by_word and len(set(names := document_names(table.header, rows))) >= _FEWEST_DOCUMENTS:
         groups = _without_shared(names, examples.texts)  # A document repeats its entities.
     return GroupedExamples(examples, columns, groups)
+
+
+def read_texts(source: str, layout: Layout) -> GroupedExamples:
+    """Reads a file's texts, or its pairs of texts that belong together. Each label is None."""
+    found = read_source(source, layout, keep_cells=True)
+    _, table, rows, texts = found
+    indices = text_indices(table, layout)
+    if isinstance(layout, PairLayout) and not layout.text:
+        for index in set(layout.label_matches(table.header)) - set(indices):
+            if len({as_text(row.cell(index)) for row in rows}) > 1:
+                raise DvcosError(
+                    f"{source}: its column {table.header[index]!r} may say that some pairs do not "
+                    f"belong together. Remove those rows, or change the `kind`. If all do belong "
+                    f"together, name their columns with `text`."
+                )
+    columns = {} if table.fixed else {"text": [table.header[index] for index in indices]}
+    groups = read_groups(table, rows, layout.group) if layout.group else None
+    return _without_blanks(source, list(texts), [row.where for row in rows], columns, groups)
+
+
+def as_unlabelled(texts: Any, name: str, layout: Layout, groups: Any = None) -> GroupedExamples:
+    """Does `read_texts` for the argument `name`, which is texts or pairs."""
+    if isinstance(texts, Examples):
+        texts = texts.texts
+    elif (
+        isinstance(texts, tuple)
+        and len(texts) == 2
+        and not isinstance(texts[0], str)
+        and not _is_pair(texts[0])
+    ):
+        raise DvcosError(f"This kind of task has no labels. Give `{name}` only the texts.")
+    columns = dict(layout.remembered) or column_names(texts)
+    texts = as_inputs(texts, name, layout)
+    groups = None if groups is None else as_column(groups, "groups", len(texts))
+    locations = [f"{name}[{number}]" for number in range(len(texts))]
+    return _without_blanks(f"`{name}`", texts, locations, columns, groups)
+
+
+def _without_blanks(
+    source: str, texts: list[Any], locations: list[str], columns: dict[str, Any], groups: Any
+) -> GroupedExamples:
+    is_whole = [all(map(str.strip, [x] if isinstance(x, str) else x)) for x in texts]
+    if not any(is_whole):
+        raise DvcosError(f"{source} has no examples. Give some.")
+    if not all(is_whole):
+        first = locations[is_whole.index(False)].removeprefix(f"{source}, ")
+        count = f"{is_whole.count(False):,} of {len(texts):,}"
+        message = f"{source}: {count} rows have an empty text and are skipped, first at {first}."
+        warnings.warn(message, DvcosWarning, stacklevel=3)
+    examples = Examples(list(compress(texts, is_whole)), [None] * sum(is_whole))
+    return GroupedExamples(examples, columns, groups and list(compress(groups, is_whole)))
 
 
 def as_examples(
@@ -116,7 +168,9 @@ def as_examples(
     texts = as_inputs(pair[0], f"{name} texts", layout)
     if not texts:
         raise DvcosError(f"`{name}` has no examples. Give some.")
-    examples = Examples(texts, as_column(pair[1], "labels", len(texts)))
+    has_one_class = not (scores or layout.tagged or isinstance(layout, WordLayout))
+    soft = as_soft_labels(pair[1], name) if has_one_class else None
+    examples = Examples(texts, as_column(pair[1] if soft is None else soft, "labels", len(texts)))
     kept: Sequence[int] = range(len(texts))
     columns = (dict(layout.remembered) or column_names(*pair)) | LabelRules.of(layout).to_remember()
     if not isinstance(pair, Examples):  # Else a file's reader has applied the rules.
@@ -143,14 +197,20 @@ def as_inputs(texts: Any, name: str, layout: Layout) -> list[Any]:
     if not isinstance(layout, PairLayout):
         return as_texts(texts, name)
     rows = as_text_rows(texts, name, "pairs")
+    if isinstance(layout, TextOrPairLayout) and not any(map(_is_pair, rows)):
+        return as_texts(rows, name)
     for number, row in enumerate(rows):
-        if not isinstance(row, list | tuple) or len(row) != 2:
+        if not _is_pair(row):
             raise DvcosError(
                 f"{name}[{number}] is {row!r:.40}, and this task takes pairs. Give each as "
                 f"(first, second), as zip does."
             )
     as_texts(rows, name)  # This checks the texts within the pairs.
     return list(map(tuple, rows))
+
+
+def _is_pair(row: Any) -> bool:
+    return isinstance(row, list | tuple) and len(row) == 2
 
 
 def check_tag_names(rows: list[tuple[Any, ...]]) -> None:
@@ -186,10 +246,10 @@ def _apply_rules(
     labels = typed.labels
     if by_word:
         _refuse_blanks_for_outside(labels, locations, rules)
-    if scores is None:
-        labels = rules.apply(labels, source, classes, by_word)
-    else:
+    if scores is not None:
         _require_within(labels, locations, scores)
+    elif not any(isinstance(label, SoftLabel) for label in labels):
+        labels = rules.apply(labels, source, classes, by_word)
 
     kept = [number for number, label in enumerate(labels) if label is not None]
     if not kept:
@@ -250,7 +310,7 @@ def _check_tags(row: Any, where: str) -> tuple[Any, ...] | None:
 
 
 def _check_label(label: Any, where: str) -> Any:
-    if not isinstance(label := _as_python(label), str | int | float | None):
+    if not isinstance(label := _as_python(label), str | int | float | SoftLabel | None):
         raise DvcosError(f"{where} is {label!r:.40}. Make it one string, number or boolean.")
     return label
 

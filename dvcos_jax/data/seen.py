@@ -88,6 +88,12 @@ class Seen:
         complete = self.has_all_labelled and self.has_all_unlabelled
         return Seen(unlabelled=_union(self.labelled, self.unlabelled), has_all_unlabelled=complete)
 
+    def as_if_labelled(self) -> "Seen":
+        """Returns the record for a task whose texts are their own labels."""
+        complete = self.has_all_labelled and self.has_all_unlabelled
+        labelled = _union(self.labelled, self.unlabelled)
+        return replace(self, labelled=labelled, has_all_labelled=complete)
+
     def with_label(self, examples: Sequence[Example] | Hashes) -> np.ndarray:
         """Says of each example whether its label was learnt, or that of a copy or a near copy."""
         hashes = examples if isinstance(examples, Hashes) else Hashes.of(examples)

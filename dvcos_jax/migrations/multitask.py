@@ -8,7 +8,7 @@ its release, by which the run must also end. An edition names those rules:
 2. Probabilities are calibrated.
 3. Today's: pairs are read in order, small data gets more steps, idle heads stand still, far-out
    numbers are clipped, labels follow `LabelRules`, and seen rows are neither held out nor scored.
-   A CPU may multiply in bfloat16.
+   A CPU may multiply in bfloat16, long texts are read in windows, and pretrained heads are kept.
 """
 
 import math
@@ -48,7 +48,8 @@ def upgrade_pickled_model(state: Mapping[str, Any]) -> dict[str, Any]:
             vars(task.head)["ordered"] = False
     prints = np.concatenate([task.prints for task in tasks.values()])
     return {
-        **{name: state[name] for name in ("bert", "tokenizer", "settings", "scores", "history")},
+        **{name: state[name] for name in ("bert", "tokenizer", "scores", "history")},
+        "settings": state["settings"] | {"truncate": True},
         "specs": {name: task.spec for name, task in tasks.items()},
         "heads": {name: task.head for name, task in tasks.items()},
         "seen": Seen.from_stored(upgrade_seen(prints)),
@@ -103,9 +104,10 @@ def define_earlier_run(
     ]
 
     length = _earlier_length(edition, [len(task.train.texts) for task in tasks], settings)
-    identity = run_identity(tasks, replace(settings, steps=length.get("steps", settings.steps)))
+    named = replace(settings, steps=length.get("steps", settings.steps), truncate=False)
+    identity = run_identity(tasks, named)
     identity["edition"] = edition
-    settings = replace(settings, **length)
+    settings = replace(settings, **length, truncate=True)
     if settings.dtype == "auto" and start_jax() == "cpu":
         settings = replace(settings, dtype="float32")
 

@@ -1,7 +1,4 @@
-"""Plans a run's steps, and serves each task's examples as endless batches.
-
-A run has up to two stages. In the first, each task that has `first` examples trains on them alone.
-In the main stage, all the tasks train, in the turns that the setting `schedule` gives them.
+"""Serves each task's examples as endless batches.
 
 A batch is a pure function of its number. Batches are balanced by length so that all hold about as
 many tokens, and are packed into rows. So one shape fits nearly all of them with little padding, and
@@ -9,171 +6,51 @@ a second takes those with a long text.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from dvcos_jax.bert import BertConfig, Sequences
 from dvcos_jax.bert.inference import repays_a_shape
-from dvcos_jax.bert.inputs import Packed, first_fit, pack, whole_tiles
+from dvcos_jax.bert.inputs import Packed, first_fit, fixed_length, pack, spans, whole_tiles
 from dvcos_jax.multitask.inputs import WordSequences
+from dvcos_jax.multitask.masking import SHARE_MASKED, Masker
 from dvcos_jax.runtime.startup import start_jax
-from dvcos_jax.settings.multitask import Settings
-
-# A run of no stated length has the usual epochs, or more if its tasks are too small for them.
-_USUAL_EPOCHS = 3
-_MOST_EPOCHS = 20
-_ENOUGH_BATCHES = 300  # for each task
-# With fewer, a head of many classes stays well behind a logistic regression on the same vectors.
-_FROZEN_BATCHES = 5000
 
 _SAMPLE = 100  # batches on which the shapes are chosen
 _USUAL = 0.85  # the share of the batches that the narrow shape must take
 _WIDTHS_TRIED = 16
 _CALL = 64  # what one more micro-batch costs, in tokens
+_AGAIN = 4 / 3  # what a step costs if its forward pass is run again
 _FEW_BATCHES = 100  # so few do not repay a second compilation
 _SHARE_OF_A_PASS = 0.5  # A step is three forward passes, and takes six times as long to compile.
 
 
-class ExampleSource(NamedTuple):
-    """Names one set of training examples: a task's main ones, or those of its first stage."""
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Passes:
+    """In how many equal parts the encoder reads a micro-batch. Each count is a compilation."""
 
-    task: int
-    first: bool = False  # whether these are its examples for the first stage
-
-
-class _Turn(NamedTuple):
-    """A step that has no batch numbers and no rate yet."""
-
-    sources: tuple[ExampleSource, ...]
-    epoch: int
-    ends_epoch: bool
-
-
-class Step(NamedTuple):
-    """One update of the weights."""
-
-    draws: tuple[tuple[ExampleSource, int], ...]  # each source, and the number of its batch
-    rate: float  # a share of the peak learning rate
-    epoch: int  # from 1, and 0 in the first stage
-    ends_epoch: bool
-
-
-def plan_steps(sizes: Mapping[ExampleSource, int], settings: Settings) -> list[Step]:
-    """Lists every step of a run, given the number of examples in each source.
-
-    The whole run follows from the seed, so a resumed run needs only its step's number to find its
-    place in the data. Each stage has its own warm-up and decay.
-    """
-    first_stage = [
-        _Turn((source,), epoch=0, ends_epoch=False)
-        for source, size in sizes.items()
-        if source.first
-        for _ in range(settings.first_epochs * math.ceil(size / settings.batch_size))
-    ]
-    main_sizes = [size for source, size in sizes.items() if not source.first]
-    if settings.max_examples:
-        main_sizes = [min(size, settings.max_examples) for size in main_sizes]
-
-    taken: Counter[ExampleSource] = Counter()
-    steps = []
-    for stage in (first_stage, list(_main_stage(main_sizes, settings))):
-        for turn, rate in zip(stage, rate_schedule(len(stage), settings), strict=True):
-            draws = tuple((source, taken[source]) for source in turn.sources)
-            steps.append(Step(draws, float(rate), turn.epoch, turn.ends_epoch))
-            taken.update(turn.sources)
-    return steps
-
-
-def lengthen_frozen_run(sizes: Sequence[int], settings: Settings) -> Settings:
-    """Lengthens a frozen run whose length was left to us, so that its heads converge.
-
-    The usual length suits fine-tuning, where the encoder does most of the learning.
-    """
-    if not settings.frozen or settings.epochs or settings.steps:
-        return settings
-    steps = _FROZEN_BATCHES * (1 if settings.schedule == "interleaved" else len(sizes))
-    usual = plan_steps({ExampleSource(task): size for task, size in enumerate(sizes)}, settings)
-    return settings if len(usual) >= steps else replace(settings, steps=steps)
-
-
-def rate_schedule(steps: int, settings: Settings) -> np.ndarray:
-    """Returns each step's share of the peak learning rate.
-
-    It rises in a straight line over the warm-up, and with `decay` then falls in one towards zero.
-    optax's schedules compute in float32, and would give a resumed run other rates.
-    """
-    rising = round(settings.warmup * steps)
-    number = np.arange(steps)
-    falling = (steps - number) / max(steps - rising, 1) if settings.decay else np.ones(steps)
-    return np.where(number < rising, (number + 1) / max(rising, 1), falling)
-
-
-def annealed_shares(sizes: Sequence[int], epoch: int, epochs: int) -> np.ndarray:
-    """Returns each task's share of the steps in epoch `e` of `E`, counted from 0.
-
-    A task of `N` examples gets a share in proportion to `N^a`, with `a = 1 - 0.8 e / (E - 1)`
-    (Stickland and Murray 2019). So the shares start in proportion to size, and grow more equal.
-    """
-    weights = np.asarray(sizes, float) ** (1 - 0.8 * epoch / max(epochs - 1, 1))
-    return weights / weights.sum()
-
-
-def _main_stage(sizes: list[int], settings: Settings) -> Iterator[_Turn]:
-    """Yields the main stage's turns.
-
-    Under any schedule, an epoch has as many batches as the tasks hold together.
-    """
-    epochs, sizes = _epochs_and_sizes(sizes, settings)
-    batches = np.array([math.ceil(size / settings.batch_size) for size in sizes])
-    interleaved = settings.schedule == "interleaved"
-    batches_in_a_step = len(sizes) if interleaved else 1
-    total = settings.steps or epochs * math.ceil(batches.sum() / batches_in_a_step)
-    epochs = min(epochs, total)
-
-    rng = np.random.default_rng(settings.seed)
-    for epoch in range(epochs):
-        count = total * (epoch + 1) // epochs - total * epoch // epochs
-        if interleaved:
-            turns = np.tile(np.arange(len(sizes)), (count, 1))
-        elif settings.schedule == "sequential":
-            turns = _in_proportion(batches / batches.sum(), count)
-        else:
-            turns = rng.permutation(_in_proportion(annealed_shares(sizes, epoch, epochs), count))
-        for number, tasks in enumerate(turns.tolist(), 1):
-            yield _Turn(tuple(map(ExampleSource, tasks)), epoch + 1, ends_epoch=number == count)
-
-
-def _epochs_and_sizes(sizes: list[int], settings: Settings) -> tuple[int, list[int]]:
-    """Returns the number of epochs, and how many examples each task adds to one.
-
-    In a run of no stated length, a small task goes round several times in an epoch if it must.
-    """
-    if settings.epochs or settings.steps:
-        return settings.epochs or _USUAL_EPOCHS, sizes
-    epochs = math.ceil(_ENOUGH_BATCHES / math.ceil(max(sizes) / settings.batch_size))
-    epochs = max(min(epochs, _MOST_EPOCHS), _USUAL_EPOCHS)
-    least = math.ceil(_ENOUGH_BATCHES / epochs) * settings.batch_size
-    return epochs, [max(size, least) for size in sizes]
-
-
-def _in_proportion(shares: np.ndarray, count: int) -> np.ndarray:
-    """Shares `count` steps among the tasks in order, and returns each step's task as `[count, 1]`.
-
-    Exact counts spare a small task the luck of a draw.
-    """
-    return np.searchsorted(np.cumsum(shares), (np.arange(count)[:, None] + 0.5) / count)
+    count: int = 1
 
 
 class TaskBatch(NamedTuple):
-    """A micro-batch: as much of one task's batch as goes through the encoder at once."""
+    """A micro-batch: as much of one task's batch as goes through the encoder at once.
+
+    It takes several `passes` only if it cannot be divided: its loss needs a whole batch, or it has
+    a text of very many windows.
+    """
 
     inputs: Packed | np.ndarray  # or a frozen encoder's vectors `[examples, parts, width]`
     targets: np.ndarray
     shares: np.ndarray  # of the whole batch's loss; 0 for a copy that only fills the shape
+    windows: np.ndarray | None = None  # `[texts, sequences]`: each one's share of a text's vector
+    masked: np.ndarray | None = None  # the places of the tokens that have the targets
+    passes: Passes = Passes()
 
 
 class Stream:
@@ -188,6 +65,8 @@ class Stream:
       seed: the seed of the shuffling.
       devices: how many devices share the rows of a micro-batch.
       config: the encoder's shape, which says whether a second shape of batch is worth compiling.
+      whole: whether each batch must be one micro-batch with no copies. All then have one size, so
+        a pass leaves out a few examples, at random.
     """
 
     def __init__(
@@ -200,29 +79,44 @@ class Stream:
         seed: tuple[int, ...],
         devices: int = 1,
         config: BertConfig | None = None,
+        whole: bool = False,
     ) -> None:
         self._inputs = inputs
         self._targets = targets
         self._seed = seed
-        self._size = min(size, len(targets))
+        self._whole = whole
         self._batches = math.ceil(len(targets) / size)  # in one pass over the examples
+        self._size = min(size, len(targets))
+        if whole:
+            self._batches = len(targets) // self._size
         self._pass = -1
         self._partition = np.zeros((0, 0), int)
-        self._lengths = np.zeros((len(targets), 1), int)
+        self._totals = self._longest = np.zeros(len(targets), int)  # of each example's sequences
         self.shapes: list[tuple[int, int]] = []  # (rows, width), the narrow one first
-        if isinstance(inputs, Sequences):
-            self._lengths = inputs.lengths.reshape(len(targets), -1)
-            sample = [self._lengths[self.rows(n)] for n in range(min(_SAMPLE, self._batches))]
-            longest = int(self._lengths.max())
-            self.shapes = _choose_shapes(sample, longest, tokens, planned, devices, config)
+        if not isinstance(inputs, Sequences):
+            return
+        self._parts = (len(inputs.text_offsets) - 1) // len(targets)
+        self._bounds = inputs.text_offsets[:: self._parts]  # of each example's sequences
+        self._lengths, self._shares = inputs.lengths, inputs.window_shares()
+        self._totals = np.add.reduceat(self._lengths, self._bounds[:-1])
+        self._longest = np.maximum.reduceat(self._lengths, self._bounds[:-1])
+        self._narrowest_window = self._lengths[self._shares < 1].min(initial=inputs.max_length)
+        batches = (self.rows(number) for number in range(min(_SAMPLE, self._batches)))
+        sample = [self._lengths[spans(self._bounds, rows)[0]] for rows in batches]
+        room = _Room(tokens, devices, self._parts, whole)
+        self.shapes = _choose_shapes(sample, int(self._longest.max()), planned, room, config)
 
     def rows(self, number: int) -> np.ndarray:
         """Returns the numbers of the batch's examples, longest first."""
         this_pass, place = divmod(number, self._batches)
         if self._pass != this_pass:
             rng = np.random.default_rng((*self._seed, this_pass))
-            partition = _partition_by_length(self._lengths.sum(axis=1), self._batches, rng)
-            order = np.argsort(-self._lengths.max(axis=1)[partition], axis=1, kind="stable")
+            kept = np.arange(len(self._targets))
+            if self._whole:
+                kept = rng.permutation(kept)[: self._batches * self._size]
+            places = _partition_by_length(self._totals[kept], self._batches, rng)
+            partition = np.where(places < 0, -1, kept[places])
+            order = np.argsort(-self._longest[partition], axis=1, kind="stable")
             self._partition = np.take_along_axis(partition, order, axis=1)
             self._pass = this_pass
         rows = self._partition[place]
@@ -233,29 +127,42 @@ class Stream:
         left = self.rows(number)
         share = np.float32(1 / len(left))
         while len(left):
-            inputs, taken = self._take(left)
+            taken, inputs, extras = self._take(left)
             shares = (np.arange(self._size) < taken.sum()) * share
-            yield TaskBatch(inputs, self._targets[np.resize(left[taken], self._size)], shares)
+            targets = self._targets[np.resize(left[taken], self._size)]
+            yield TaskBatch(inputs, targets, shares, **extras)
             left = left[~taken]
 
     def count_tokens(self, number: int) -> int:
         """Counts the tokens that the encoder reads in a batch, padding aside."""
-        return int(self._lengths[self.rows(number)].sum())
+        return int(self._totals[self.rows(number)].sum())
 
-    def _take(self, rows: np.ndarray) -> tuple[Packed | np.ndarray, np.ndarray]:
-        """Returns one micro-batch's inputs, and a mask of the examples that fit in it."""
-        if not isinstance(self._inputs, Sequences):
-            return self._inputs[np.resize(rows, self._size)], np.ones(len(rows), bool)
-        lengths = self._lengths[rows]
-        parts = self._lengths.shape[1]
+    def _take(self, rows: np.ndarray) -> tuple[np.ndarray, Packed | np.ndarray, dict[str, Any]]:
+        """Returns a mask of the examples that fit in one micro-batch, and what that holds."""
+        inputs = self._inputs
+        if not isinstance(inputs, Sequences):
+            return np.ones(len(rows), bool), inputs[np.resize(rows, self._size)], {}
+        numbers, bounds = spans(self._bounds, rows)
+        lengths = self._lengths[numbers]
         height, width = next(shape for shape in self.shapes if shape[1] >= lengths.max())
         starts = _starts(lengths, width)
-        taken = starts.max(axis=1) < height * width
-        numbers = rows[taken, None] * parts + np.arange(parts)
-        # Copies fill the fixed number of sequences.
-        numbers = np.resize(numbers, self._size * parts)
-        starts = np.resize(starts[taken], self._size * parts)
-        return pack(self._inputs, numbers, starts, (height, width)), taken
+        needed = np.maximum.reduceat(starts, bounds[:-1]) // width + 1  # rows, up to each example
+        passes = _few_counts((needed.max() if self._whole else needed[0]) / height)
+        taken = needed <= passes * height
+        numbers, starts = (x[taken.repeat(np.diff(bounds))] for x in (numbers, starts))
+
+        # Copies fill the fixed numbers of texts and of sequences.
+        slots = texts = self._size * self._parts
+        extras: dict[str, Any] = {"passes": Passes(passes)}
+        if inputs.first_windows is not None:
+            slots += passes * height * width // self._narrowest_window
+            owners = np.searchsorted(inputs.first_windows, numbers, "right")
+            places = np.cumsum(np.diff(owners, prepend=-1) != 0) - 1
+            windows = np.zeros((places[-1] + 1, slots), np.float32)
+            windows[places, np.arange(len(places))] = self._shares[numbers]
+            extras["windows"] = np.resize(windows, (texts, slots))
+        packed = pack(inputs, numbers, starts, (passes * height, width))
+        return taken, packed._replace(starts=np.resize(packed.starts, slots)), extras
 
 
 class WordStream(Stream):
@@ -274,10 +181,40 @@ class WordStream(Stream):
 
     def micro_batches(self, number: int) -> Iterator[TaskBatch]:
         words = max(self._words[self.rows(number)].sum(), 1)
-        for packed, texts, _ in super().micro_batches(number):
+        for batch in super().micro_batches(number):
+            packed = batch.inputs
             assert isinstance(packed, Packed)
-            targets = pack(self._labels, texts, packed.starts, packed.ids.shape).ids.ravel()
-            yield TaskBatch(packed, np.maximum(targets, 0), (targets >= 0) * np.float32(1 / words))
+            targets = pack(self._labels, batch.targets, packed.starts, packed.ids.shape).ids.ravel()
+            shares = (targets >= 0) * np.float32(1 / words)
+            yield batch._replace(targets=np.maximum(targets, 0), shares=shares)
+
+
+class MaskedStream(Stream):
+    """A `Stream` for masked language modelling. Each batch hides other tokens, its targets."""
+
+    def __init__(self, inputs: Sequences, masker: Masker, *options: Any) -> None:
+        super().__init__(inputs, np.arange(len(inputs)), *options)
+        self._masker = masker
+        self._counts = masker.counts(inputs)
+
+    def micro_batches(self, number: int) -> Iterator[TaskBatch]:
+        share = 1 / max(self._counts[self.rows(number)].sum(), 1)
+        for batch in super().micro_batches(number):
+            packed = batch.inputs
+            assert isinstance(packed, Packed)
+            ids, chosen = packed.ids.flatten(), []
+            for row, start in zip(batch.targets[batch.shares > 0], packed.starts, strict=False):
+                own = ids[start : start + self._lengths[row]]
+                places, own[places] = self._masker.draw(own, (*self._seed, number, row))
+                chosen += (start + places).tolist()
+            masked = np.zeros(math.ceil(SHARE_MASKED * ids.size) + self._size, np.int32)
+            masked[: len(chosen)] = chosen
+            yield batch._replace(
+                inputs=packed._replace(ids=ids.reshape(packed.ids.shape)),
+                targets=packed.ids.ravel()[masked],
+                shares=(np.arange(len(masked)) < len(chosen)) * np.float32(share),
+                masked=masked,
+            )
 
 
 def _partition_by_length(lengths: np.ndarray, batches: int, rng: np.random.Generator) -> np.ndarray:
@@ -299,42 +236,47 @@ def _partition_by_length(lengths: np.ndarray, batches: int, rng: np.random.Gener
 
 
 def _starts(lengths: np.ndarray, width: int) -> np.ndarray:
-    return np.reshape(first_fit(lengths.ravel().tolist(), width), lengths.shape)
+    return np.array(first_fit(lengths.tolist(), width))
+
+
+def _few_counts(least: float) -> int:
+    """Rounds up to 1, 2, 3, 4, 6, 8, 12 and so on."""
+    return fixed_length(8 * math.ceil(least), sys.maxsize) // 8
+
+
+class _Room(NamedTuple):
+    """What a micro-batch must hold, and may. See `Stream`."""
+
+    tokens: int
+    devices: int
+    parts: int
+    whole: bool
 
 
 def _choose_shapes(
-    sample: list[np.ndarray],
-    longest: int,
-    tokens: int,
-    planned: int,
-    devices: int,
-    config: BertConfig | None,
+    sample: list[np.ndarray], longest: int, planned: int, room: _Room, config: BertConfig | None
 ) -> list[tuple[int, int]]:
     """Chooses one or two shapes `(rows, width)` for the micro-batches, the narrow one first.
 
     Attention's cost grows with the width, so a few long texts get a shape of their own. `sample`
-    has the sequences' lengths `[examples, parts]` for each of some batches.
+    has the sequences' lengths for each of some batches.
     """
     usual = int(np.quantile([batch.max() for batch in sample], _USUAL, method="higher"))
     work = _SHARE_OF_A_PASS * planned * float(np.mean([batch.sum() for batch in sample]))
     repays = config is None or repays_a_shape(config, work, longest - usual)
     if planned < _FEW_BATCHES or longest <= usual + _WIDTHS_TRIED or not repays:
-        return [_cheapest_shape(sample, longest, tokens, devices)]
-    narrow = _cheapest_shape(
-        [batch for batch in sample if batch.max() <= usual], usual, tokens, devices
-    )
+        return [_cheapest_shape(sample, longest, room)]
+    narrow = _cheapest_shape([batch for batch in sample if batch.max() <= usual], usual, room)
     rest = [batch for batch in sample if batch.max() > narrow[1]]
-    return [narrow, _cheapest_shape(rest or sample, longest, tokens, devices)]
+    return [narrow, _cheapest_shape(rest or sample, longest, room)]
 
 
-def _cheapest_shape(
-    sample: list[np.ndarray], least: int, tokens: int, devices: int
-) -> tuple[int, int]:
+def _cheapest_shape(sample: list[np.ndarray], least: int, room: _Room) -> tuple[int, int]:
     """Returns the shape, at least `least` wide, in which the sample takes the least room.
 
     The devices get equal shares of its rows.
     """
-    parts = sample[0].shape[1]
+    tokens, devices, parts, whole = room
     fewest_rows = math.ceil(parts / devices)  # for each device, so that any one example fits
     costs = {}
     widths = range(least, least + _WIDTHS_TRIED)
@@ -343,6 +285,8 @@ def _cheapest_shape(
         most_rows = min(tokens // width, math.ceil(rows_needed.max() / devices))
         for own_rows in range(fewest_rows, max(most_rows, fewest_rows) + 1):
             height = own_rows * devices
-            micro_batches = np.ceil(rows_needed / height).sum()
-            costs[height, width] = (own_rows * width + _CALL) * micro_batches
+            calls = np.ceil(rows_needed / height)
+            if whole:
+                calls = np.where(calls > 1, _AGAIN * np.array(list(map(_few_counts, calls))), 1)
+            costs[height, width] = (own_rows * width + _CALL) * calls.sum()
     return min(costs, key=costs.__getitem__)

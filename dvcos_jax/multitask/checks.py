@@ -1,53 +1,53 @@
-"""Checks every task before anything trains, and gives each a dev set that nothing has learnt.
+"""Checks every task before anything trains, by the rules for labels of `data`."""
 
-The rules for labels and for holding out are those of `data`. What is added here is that the tasks
-share an encoder, so a text that one of them holds out is held out of them all.
-"""
-
-import warnings
 from collections.abc import Mapping, Sequence
-from functools import reduce
-from operator import or_
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed, prefix_errors
-from dvcos_jax.data.copies import Hashes
-from dvcos_jax.data.examples import ANY_SCORE, Examples, as_examples, check_tag_names
-from dvcos_jax.data.holdout import can_keep_classes, explain_none, hold_out, units_of
+from dvcos_jax.common.errors import DvcosError, listed, prefix_errors
+from dvcos_jax.data.examples import ANY_SCORE, Examples, as_examples, as_unlabelled, check_tag_names
 from dvcos_jax.data.labels import (
     LabelRules,
     all_labels,
-    distinct_labels,
-    label_matrix,
     warn_of_unseen,
 )
 from dvcos_jax.data.numeric import usual_range
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.data.tables import is_missing
-from dvcos_jax.multitask.heads import check_loss
-from dvcos_jax.multitask.inputs import encode_targets
+from dvcos_jax.data.soft_labels import classes_of
+from dvcos_jax.multitask.losses import BATCH_LOSSES
 from dvcos_jax.multitask.tasks import (
+    CUSTOM,
     KIND,
+    MASKED_LM,
     PAIRED,
     RANGE,
     SCORED,
+    SIMCSE,
     TAGS,
+    UNLABELLED,
     WORDS,
     FileTask,
     Task,
     TaskSpec,
     layout_for,
 )
-from dvcos_jax.settings.fields import POSITIVE, Rule
+from dvcos_jax.settings.fields import POSITIVE, Rule, one_of
 from dvcos_jax.settings.multitask import PAIRS
 
 FUNCTION = Rule(callable, "a function").or_else(None)
-_FEWEST_TO_SPLIT = 20  # distinct examples
-_MOST_HELD_OUT = 2000  # rows
+_BATCH_LOSS = one_of(*BATCH_LOSSES).or_else(None).or_any(callable, "a function")
+_CLASS_WEIGHT = (
+    one_of("balanced")
+    .or_else(None)
+    .or_any(
+        lambda x: isinstance(x, Mapping) and all(map(POSITIVE.accepts, x.values())),
+        "a positive number for each of some labels",
+    )
+)
+_METRIC = FUNCTION.or_any(lambda x: isinstance(x, str), "a score's name")
 
 
 class CheckedTask(NamedTuple):
@@ -61,11 +61,21 @@ class CheckedTask(NamedTuple):
     groups: list[Any] | None = None  # of `train`, before any of it is held out
     protocol: Mapping[str, Any] = MappingProxyType({})  # what goes with the dev scores
     dev_is_unseen: bool = True  # whether `dev` may choose the epoch, and calibrate
+    start: Mapping[str, np.ndarray] | None = None  # its head's weights, if those are pretrained
+
+    @property
+    def has_plain_texts(self) -> bool:
+        return self.spec.kind in (SIMCSE, MASKED_LM)
 
     def seen(self) -> Seen:
         """Returns the record of the texts that it trains on."""
-        texts, labels = _concatenate(self.train, self.first)
-        return Seen.of(texts, labels=labels)
+        texts, labels = concatenate(self.train, self.first)
+        return Seen.of([], texts) if self.has_plain_texts else Seen.of(texts, labels=labels)
+
+
+def concatenate(*parts: Examples | None) -> tuple[list[Any], list[Any]]:
+    splits = list(filter(None, parts))
+    return [x for s in splits for x in s.texts], [y for s in splits for y in s.labels]
 
 
 def check_tasks(tasks: Sequence[Task], pairs: str, as_typed: bool = False) -> list[CheckedTask]:
@@ -81,7 +91,10 @@ def check_tasks(tasks: Sequence[Task], pairs: str, as_typed: bool = False) -> li
     checked = []
     for task in tasks:
         with prefix_errors(f"Task {task.name!r}"):
-            checked.append(_check_task(task, pairs, as_typed))
+            check_options(task)
+            is_plain = task.kind in UNLABELLED
+            found = _check_unlabelled(task) if is_plain else _check_task(task, pairs, as_typed)
+            checked.append(found._replace(spec=_with_metric(found.spec, task.metric)))
     return checked
 
 
@@ -93,6 +106,31 @@ def check_options(task: Task) -> None:
     RANGE.or_else(None).check("range", task.range)
     FUNCTION.check("head", task.head)
     FUNCTION.check("loss", task.loss)
+    _BATCH_LOSS.check("batch_loss", task.batch_loss)
+    _CLASS_WEIGHT.check("class_weight", task.class_weight)
+    _METRIC.check("metric", task.metric)
+    losses = [x for x in ("loss", "batch_loss", "class_weight") if getattr(task, x) is not None]
+    if len(losses) > 1:
+        raise DvcosError(f"`{losses[0]}` and `{losses[1]}` each choose the loss. Leave out one.")
+    if task.kind in UNLABELLED:
+        unused = [
+            "head",
+            "loss",
+            "class_weight",
+            "pairs",
+            *["batch_loss"] * (task.kind == MASKED_LM),
+        ]
+        if name := next((x for x in unused if getattr(task, x) is not None), None):
+            raise DvcosError(f"the kind {task.kind!r} has no use for `{name}`. Leave it out.")
+        if callable(task.metric) and task.kind != SIMCSE:
+            raise DvcosError(f"the kind {task.kind!r} has no labels for a `metric`. Name a score.")
+    if task.class_weight is not None and task.kind in SCORED:
+        raise DvcosError("Scores have no `class_weight`. Remove it, or change the `kind`.")
+    if task.batch_loss == "cosent" and (task.kind != "scored_pairs" or task.pairs == "joint"):
+        raise DvcosError(
+            "CoSENT compares the cosines of 'scored_pairs' whose texts are read apart. Change the "
+            "`kind` or `pairs`, or leave out `batch_loss`."
+        )
     if task.range and task.kind not in SCORED:
         raise DvcosError("Only scores have a `range`. Remove it, or change the `kind`.")
     if task.pairs and task.kind not in PAIRED:
@@ -100,13 +138,12 @@ def check_options(task: Task) -> None:
 
 
 def _check_task(task: Task, pairs: str, as_typed: bool) -> CheckedTask:
-    check_options(task)
     scores = (task.range or ANY_SCORE) if task.kind in SCORED else None
     remembered = task.columns if isinstance(task, FileTask) else {}
     rules = {"missing_label": task.missing_label, "exact_labels": task.exact_labels or as_typed}
     layout = layout_for(task.kind, remembered=remembered, **rules)
     train, columns, groups = as_examples(task.train, "train", layout, scores, groups=task.groups)
-    layout, classes = layout_for(task.kind, remembered=columns), distinct_labels(train.labels)
+    layout, classes = layout_for(task.kind, remembered=columns), classes_of(train.labels)
     spellings = None if as_typed else classes
     dev, first = (
         None if split is None else as_examples(split, name, layout, scores, spellings).examples
@@ -121,10 +158,10 @@ def _check_task(task: Task, pairs: str, as_typed: bool) -> CheckedTask:
         check_tag_names(train.labels)
 
     spec = _make_spec(task, pairs, train, classes, columns)
-    if task.loss:
-        check_loss(spec, task.loss, encode_targets(spec, train))
-    first_labels = spec.match_labels(first.labels) if first and spec.classes else []
-    if strange := set(all_labels(first_labels)) - set(classes):
+    first_labels = (
+        map(spec.label_matcher(), classes_of(first.labels)) if first and spec.classes else ()
+    )
+    if strange := set(first_labels) - set(classes):
         raise DvcosError(
             f"`first` has the labels {listed(sorted(strange, key=str))}, and `train` has "
             f"{listed(spec.classes)}. Give both the same."
@@ -134,12 +171,41 @@ def _check_task(task: Task, pairs: str, as_typed: bool) -> CheckedTask:
     return CheckedTask(task, spec, train, dev, first, groups)
 
 
+def _check_unlabelled(task: Task) -> CheckedTask:
+    remembered = task.columns if isinstance(task, FileTask) else {}
+    layout = layout_for(task.kind, remembered=remembered)
+    train, columns, groups = as_unlabelled(task.train, "train", layout, task.groups)
+    layout = layout_for(task.kind, remembered=columns)
+    if task.kind != MASKED_LM and len(set(train.texts)) < 2:
+        raise DvcosError("its examples are each other's negatives, and it has only one. Add more.")
+    first = None if task.first is None else as_unlabelled(task.first, "first", layout).examples
+    dev = None
+    if task.kind == SIMCSE:
+        columns = {}  # It predicts for pairs.
+        if task.dev is not None:
+            with prefix_errors("SimCSE is scored on pairs with scores"):
+                dev = as_examples(task.dev, "dev", layout_for("scored_pairs"), ANY_SCORE).examples
+    elif task.dev is not None:
+        dev = as_unlabelled(task.dev, "dev", layout).examples
+    pairs = None if task.kind == MASKED_LM else "towers"
+    spec = TaskSpec(task.name, task.kind, pairs, (), None, False, False, columns)
+    return CheckedTask(task, spec, train, dev, first, groups)
+
+
+def _with_metric(spec: TaskSpec, metric: Any) -> TaskSpec:
+    if isinstance(metric, str):
+        one_of(*spec.metrics).check("metric", metric)
+    return replace(spec, stated_metric=CUSTOM if callable(metric) else metric)
+
+
 def _make_spec(
     task: Task, pairs: str, train: Examples, labels: list[Any], columns: Mapping[str, Any]
 ) -> TaskSpec:
     """`labels` are the distinct ones of `train`."""
     paired, scored = task.kind in PAIRED, task.kind in SCORED
     is_similarity = isinstance(task, FileTask) and task.is_similarity
+    if task.batch_loss == "cosent" and pairs == "joint":
+        pairs = "ordered"
     if pairs == "by-kind":
         pairs = "ordered" if scored else "joint"
     if pairs == "ordered" and is_similarity:
@@ -172,166 +238,3 @@ def _sort_classes(labels: list[Any]) -> tuple[Any, ...]:
             f"the labels mix strings and numbers: {listed(sorted(labels, key=str))}. Make them "
             f"all of one type."
         ) from error
-
-
-class _Rows(NamedTuple):
-    """One task's training examples, in the pool of all the tasks'."""
-
-    hashes: Hashes
-    units: np.ndarray
-    labels: sparse.csr_array  # `[rows, classes]`. Scores have one class, so that some are kept.
-    first_units: np.ndarray
-    dev_units: np.ndarray
-
-
-def split_dev_sets(tasks: list[CheckedTask], inherited: Seen) -> tuple[list[CheckedTask], Seen]:
-    """Holds out a tenth of each task that has no dev set, and keeps only unseen dev examples.
-
-    `inherited` is what the encoder has seen. The result has all that the model will have seen.
-    """
-    pool = _pool(tasks)
-    held = _stated_dev_units(tasks, pool, inherited)
-    # A small task goes first, or a large one with the same texts could take most of its rows.
-    for task, rows in sorted(zip(tasks, pool, strict=True), key=lambda pair: len(pair[1].units)):
-        if task.dev is None and len(np.unique(rows.hashes.keys)) >= _FEWEST_TO_SPLIT:
-            held = _hold_out_a_tenth(held, rows, pool, inherited.may_know(rows.hashes))
-    tasks = [_split(task, rows, held, inherited) for task, rows in zip(tasks, pool, strict=True)]
-
-    learnt = [task.seen() for task in tasks]
-    seen = reduce(or_, learnt, inherited)
-    tasks = [_drop_seen_dev(*pair, seen, inherited) for pair in zip(tasks, learnt, strict=True)]
-    return tasks, seen
-
-
-def _concatenate(*parts: Examples | None) -> tuple[list[Any], list[Any]]:
-    splits = list(filter(None, parts))
-    return [x for s in splits for x in s.texts], [y for s in splits for y in s.labels]
-
-
-def _pool(tasks: list[CheckedTask]) -> list[_Rows]:
-    """Finds the units among all the tasks' examples. A group belongs to its own task."""
-    by_task, groups, ends, size = [], list[Any](), [], 0
-    for number, task in enumerate(tasks):
-        groups += [None if is_missing(group) else (number, group) for group in task.groups or ()]
-        for examples in (task.train, task.first, task.dev):
-            ends.append(size := size + (len(examples.texts) if examples else 0))
-        groups += [None] * (size - len(groups))
-        by_task.append(Hashes.of(*_concatenate(task.train, task.first, task.dev)))
-    hashes = Hashes(*map(np.concatenate, zip(*by_task, strict=True)))
-    units = units_of(hashes, groups)
-    places = np.split(np.arange(size), ends)
-    return [
-        _Rows(hashes.take(train), units[train], _label_matrix(task), units[first], units[dev])
-        for task, train, first, dev in zip(
-            tasks, places[0::3], places[1::3], places[2::3], strict=False
-        )
-    ]
-
-
-def _label_matrix(task: CheckedTask) -> sparse.csr_array:
-    """Returns `[rows, classes]`, for the classes that must each keep a training row."""
-    spec = task.spec
-    if spec.classes:
-        rows = spec.match_labels(task.train.labels)
-        several = spec.has_tags or spec.by_word
-        labels = label_matrix(rows if several else [[label] for label in rows], spec.classes)
-        if can_keep_classes(labels, spec.has_tags):
-            return labels
-    return sparse.csr_array(np.ones((len(task.train.texts), 1), np.float32))
-
-
-def _stated_dev_units(tasks: list[CheckedTask], pool: list[_Rows], inherited: Seen) -> np.ndarray:
-    """Returns the units that leave the other tasks' training, since a user's dev set has them."""
-    held = np.empty(0, np.uint64)
-    for task, rows in zip(tasks, pool, strict=True):
-        if task.dev:
-            new = rows.dev_units[~inherited.with_label(task.dev.texts)]
-            held = np.union1d(held, np.setdiff1d(new, np.append(rows.units, rows.first_units)))
-    for rows in pool:  # A class that would lose every row keeps them, and they get no dev score.
-        lost = rows.labels[~np.isin(rows.units, held)].sum(axis=0) == 0
-        held = np.setdiff1d(held, rows.units[rows.labels @ lost.astype(np.float32) > 0])
-    return held
-
-
-def _hold_out_a_tenth(
-    held: np.ndarray, rows: _Rows, pool: list[_Rows], seen: np.ndarray
-) -> np.ndarray:
-    """Adds units to the `held` ones, until they have about a tenth of the rows."""
-    wanted = min(len(rows.units) // 10, _MOST_HELD_OUT)
-    while True:
-        is_held = np.isin(rows.units, held)
-        lacking, left = wanted - int(is_held.sum()), rows.units[~is_held]
-        if lacking < wanted / 2:  # Rows that must train, for a rare class, make a round smaller.
-            return held
-        marked = hold_out(left, _classes_at_stake(left, held, pool), lacking, 0, seen[~is_held])
-        units, sizes = np.unique(left[marked], return_counts=True)
-        if not len(units):
-            return held
-        order = np.argsort(sizes, kind="stable")
-        fitting = (np.cumsum(sizes[order]) <= _MOST_HELD_OUT - is_held.sum()).sum()
-        if not fitting and is_held.any():
-            return held
-        held = np.union1d(held, units[order[: max(fitting, 1)]])
-
-
-def _classes_at_stake(units: np.ndarray, held: np.ndarray, pool: list[_Rows]) -> sparse.csr_array:
-    """Returns `[rows, classes]`, for every task's classes that train on these `units` alone."""
-    distinct, places = np.unique(units, return_inverse=True)
-    blocks = []
-    for rows in pool:
-        inside = np.isin(rows.units, distinct)
-        at_stake = rows.labels[~inside & ~np.isin(rows.units, held)].sum(axis=0) == 0
-        found = sparse.coo_array(rows.labels[inside][:, at_stake])
-        of_row = np.searchsorted(distinct, rows.units[inside])[found.row]
-        shape = len(distinct), found.shape[1]
-        blocks.append(sparse.csr_array((found.data, (of_row, found.col)), shape=shape))
-    return (sparse.hstack(blocks, format="csr")[places] > 0).astype(np.float32)
-
-
-def _split(task: CheckedTask, rows: _Rows, held: np.ndarray, inherited: Seen) -> CheckedTask:
-    """Takes the held units out of a task's training. They are its dev set, unless it has one."""
-
-    def without_held(examples: Examples, units: np.ndarray) -> Examples:
-        return examples.take(np.flatnonzero(~np.isin(units, held)))
-
-    name, is_held = task.spec.name, np.isin(rows.units, held)
-    left_out = int(np.isin(rows.first_units, held).sum())
-    dev = task.dev
-    if dev:
-        left_out += int(is_held.sum())
-    elif is_held.any():
-        dev = task.train.take(np.flatnonzero(is_held))
-        _warn(
-            f"Task {name!r} has no `dev`, so {is_held.sum():,} of its {len(is_held):,} examples "
-            f"are held out to choose the best model."
-        )
-    elif len(np.unique(rows.hashes.keys)) < _FEWEST_TO_SPLIT:
-        _warn(f"Task {name!r} has no `dev`, and too few examples to hold out. It gets no score.")
-    else:
-        cause = explain_none(inherited.may_know(rows.hashes))
-        _warn(f"Task {name!r} has no `dev`, and gets no score. {cause}")
-    if left_out:
-        _warn(f"Task {name!r} does not train on {left_out:,} examples that a task holds out.")
-    first = task.first and without_held(task.first, rows.first_units)
-    first = first if first and first.texts else None
-    return task._replace(train=without_held(task.train, rows.units), dev=dev, first=first)
-
-
-def _drop_seen_dev(task: CheckedTask, own: Seen, seen: Seen, inherited: Seen) -> CheckedTask:
-    """Keeps the dev examples that count. A task's `own` training set may keep a score, as such."""
-    if task.dev is None:
-        return task
-    hashes = Hashes.of(task.dev.texts)
-    is_own = own.with_label(hashes).all() and not inherited.with_label(hashes).all()
-    if seen.with_label(hashes).all() and not is_own:
-        _warn(
-            f"Task {task.spec.name!r} gets no score: the `encoder` or a task has learnt the labels "
-            f"of all its dev examples. Give it a `dev` of other texts."
-        )
-        return task._replace(dev=None)
-    rows, protocol, is_new = seen.scored(task.dev.texts)
-    return task._replace(dev=task.dev.take(rows), protocol=protocol, dev_is_unseen=is_new)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DvcosWarning, stacklevel=2)

@@ -28,11 +28,13 @@ from dvcos_jax.bert.recipe import Normalize, Recipe
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import model_folder
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.multitask.batches import ExampleSource, Stream, plan_steps
+from dvcos_jax.multitask.batches import Stream
 from dvcos_jax.multitask.loop import MetricsLog, run_steps
 from dvcos_jax.multitask.memory import plan_memory
+from dvcos_jax.multitask.objective import TaskLoss
 from dvcos_jax.multitask.optimizer import Params
-from dvcos_jax.multitask.step import TaskLoss, TrainStep
+from dvcos_jax.multitask.schedule import ExampleSource, plan_steps
+from dvcos_jax.multitask.step import TrainStep
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing, open_run
@@ -44,7 +46,7 @@ _RATE_TIMES_SIZE, _HIGHEST_RATE = 2.5e-4 * 6 * 384, 3e-3
 _HEAD_RATE = 3e-3
 _SHARE_KEPT = 0.7  # of each weight's change (Wortsman et al. 2022)
 _BATCH = 32
-_LONGEST = 128  # tokens of each text, while tuning
+_LONGEST = 128  # tokens in a window, while tuning
 _FEWEST_EPOCHS, _USUAL_EPOCHS = 2, 4
 _FEWEST_STEPS = 40
 _MOST_TOKENS = 200_000  # Beyond this, a run has fewer than the usual epochs.
@@ -99,7 +101,7 @@ class FineTuner:
         self._settings = Settings(
             pooling=pooling,
             pairs="towers",  # It reads no pairs, but this is in its checkpoints' names.
-            epochs=_choose_epochs(self._sequences.lengths),
+            epochs=_choose_epochs(np.diff(self._sequences.offsets[self._sequences.text_offsets])),
             max_examples=None,
             batch_size=_BATCH,
             learning_rate=min(_RATE_TIMES_SIZE / size, _HIGHEST_RATE),
@@ -131,7 +133,9 @@ class FineTuner:
     def estimate_seconds(self, rows: np.ndarray) -> float:
         """Estimates the time of `fine_tune`."""
         assert self._settings.epochs
-        one_pass = seconds_to_read(self._encoder.bert.config, self._sequences.lengths[rows])
+        one_pass = seconds_to_read(
+            self._encoder.bert.config, self._sequences.take_texts(rows).lengths
+        )
         return _PASSES_IN_A_STEP * self._settings.epochs * one_pass
 
     def fine_tune(
@@ -172,7 +176,7 @@ class FineTuner:
 
     def _stream(self, rows: np.ndarray) -> Stream:
         settings = self._settings
-        sequences = self._renumbered.take(rows)
+        sequences = self._renumbered.take_texts(rows)
         planned = len(plan_steps({_SOURCE: len(rows)}, settings))
         limits = _BATCH, self._tokens, planned, (settings.seed,), jax.device_count()
         return Stream(sequences, self._targets[rows], *limits, self._start.config)

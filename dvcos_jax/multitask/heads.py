@@ -6,26 +6,27 @@ CS224N, which the preset of that name follows. A head's weights are saved under 
 attributes, so those must not change.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 from scipy import special
 
-from dvcos_jax.bert.layers import Initializer, draw_seeds, dropout, unit_length
+from dvcos_jax.bert.config import ACTIVATIONS, BertConfig
+from dvcos_jax.bert.layers import Initializer, draw_seeds, dropout, layer_norm, unit_length
+from dvcos_jax.bert.precision import product
 from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.multitask.inputs import class_counts
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.settings.multitask import Settings
+from dvcos_jax.surgery.transformation import dotted_name
 
 _SMALL = Initializer("normal", (0.02,))  # as in BERT
 _USUAL = Initializer("lecun_normal")  # Flax's default
 _ZERO = nnx.initializers.zeros
-_SCORE_SPAN = 5.0  # of STS
-_TRIALS = 256  # predictions on which a user's loss is tried
 
 
 class LinearHead(nnx.Module):
@@ -104,33 +105,89 @@ class TowerHead(nnx.Module):
         return logits + 10 * self.cosine(2 * jnp.sum(u * v, keepdims=True) - 1.2)
 
 
+class CosineScore(nnx.Module):
+    """Gives a pair its cosine, and has no weights."""
+
+    def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
+        return unit_length(vectors).prod(axis=0).sum(keepdims=True)
+
+
+class DenseHead(nnx.Module):
+    """Applies a dense layer, an activation and perhaps LayerNorm before the linear layer."""
+
+    def __init__(
+        self, config: BertConfig, outputs: int, activation: str, rate: float, rngs: nnx.Rngs
+    ) -> None:
+        width = config.hidden_size
+        self.dense = nnx.Linear(width, width, kernel_init=_SMALL, rngs=rngs)
+        self.norm = layer_norm(config, rngs) if config.architecture.is_modern else None
+        self.linear = nnx.Linear(width, outputs, kernel_init=_SMALL, rngs=rngs)
+        self.activation = activation
+        self.rate = rate
+
+    def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
+        hidden = ACTIVATIONS[self.activation](self.dense(vectors[0]))
+        hidden = hidden if self.norm is None else self.norm(hidden)
+        return self.linear(_dropout(hidden, self.rate, key))
+
+
+class MaskedHead(nnx.Module):
+    """Takes a token's state to a vector whose products with the table of words are its logits."""
+
+    def __init__(self, config: BertConfig, activation: str, rngs: nnx.Rngs) -> None:
+        width = config.hidden_size
+        self.dense = nnx.Linear(width, width, kernel_init=_SMALL, rngs=rngs)
+        self.norm = layer_norm(config, rngs)
+        self.linear = nnx.Dict(bias=nnx.Param(jnp.zeros(config.vocab_size)))
+        self.activation = activation
+
+    def __call__(self, vectors: jax.Array, key: jax.Array | None) -> jax.Array:
+        return self.norm(ACTIVATIONS[self.activation](self.dense(vectors[0])))
+
+    def logits(self, vectors: jax.Array, words: jax.Array, dtype: Any) -> jax.Array:
+        return product("ti,oi->to", vectors, words, dtype, True) + self.linear["bias"][...][None]
+
+
 def make_heads(
-    makers: Sequence[tuple[TaskSpec, Any]], width: int, settings: Settings, seeds: np.ndarray
+    makers: Sequence[tuple[TaskSpec, Any]],
+    config: BertConfig,
+    settings: Settings,
+    seeds: np.ndarray,
 ) -> list[nnx.Module]:
     """Calls `make_head` for each task and any maker of the user's. Ours compile as one program."""
 
     @jax.jit
     def make_ours(seeds: jax.Array) -> list[nnx.Module | None]:
         return [
-            None if custom else make_head(spec, width, settings, None, jax.random.key(seed))
+            None if custom else make_head(spec, config, settings, None, jax.random.key(seed))
             for (spec, custom), seed in zip(makers, seeds, strict=True)
         ]
 
     ours = make_ours(seeds.astype(np.uint32))
     return [
-        make_head(spec, width, settings, custom, seed) if custom else head
+        make_head(spec, config, settings, custom, seed) if custom else head
         for (spec, custom), head, seed in zip(makers, ours, seeds.tolist(), strict=True)
     ]
 
 
 def make_head(
-    spec: TaskSpec, width: int, settings: Settings, custom: Callable[..., Any] | None, seed: Any
+    spec: TaskSpec,
+    config: BertConfig,
+    settings: Settings,
+    custom: Callable[..., Any] | None,
+    seed: Any,
 ) -> nnx.Module:
     """Returns a new head for a task: the user's own, or ours for the way its pairs are read."""
     rngs = nnx.Rngs(seed)
-    rate = settings.dropout
+    rate, width = settings.dropout, config.hidden_size
     if custom:
         return _check_custom_head(custom(width, spec.outputs, rngs), spec, width)
+    if spec.by_cosine:
+        return CosineScore()
+    if spec.activation and spec.is_masked:
+        return MaskedHead(config, spec.activation, rngs)
+    if spec.activation:
+        return DenseHead(config, spec.outputs, spec.activation, rate, rngs)
     if spec.pairs in ("towers", "ordered"):
         return TowerHead(width, spec.outputs, rate, settings.cosine, spec.pairs == "ordered", rngs)
     if spec.pairs == "report" and spec.range:
@@ -139,10 +196,11 @@ def make_head(
     return LinearHead(spec.parts * width, spec.outputs, rate, binary, rngs)
 
 
-def init_bias_to_prior(head: Any, spec: TaskSpec, targets: np.ndarray) -> None:
+def init_bias_to_prior(head: Any, spec: TaskSpec, targets: np.ndarray, weights: Any = 1) -> None:
     """Sets the bias of a head of ours to give each class's share of the `targets`, or their mean.
 
-    Adam moves a bias by about its rate in a step, so a short run could never get there.
+    Adam moves a bias by about its rate in a step, so a short run could never get there. `weights`
+    are the classes'.
     """
     if spec.range:
         if isinstance(head, TowerHead):  # It starts from the cosine.
@@ -150,9 +208,9 @@ def init_bias_to_prior(head: Any, spec: TaskSpec, targets: np.ndarray) -> None:
         low, high = spec.range
         prior = special.logit(np.clip((targets.mean() - low) / (high - low), 1e-3, 1 - 1e-3))
     elif spec.has_tags:
-        prior = special.logit((targets.sum(axis=0) + 0.5) / (len(targets) + 1))
+        prior = special.logit((targets.sum(axis=0) + 0.5) / (len(targets) + 1)) + np.log(weights)
     else:
-        prior = np.log(np.bincount(targets, minlength=spec.outputs) + 0.5)
+        prior = np.log((class_counts(spec, targets) + 0.5) * weights)
         prior -= prior.mean()
     head.linear.bias = nnx.Param(jax.device_put(np.full(spec.outputs, prior, np.float32)))
 
@@ -161,47 +219,22 @@ def apply_head(spec: TaskSpec, head: Any, vectors: jax.Array, key: jax.Array | N
     """Returns one example's logits, or its score: `low + (high - low) sigmoid(logit)`."""
     logits = head(vectors, key)
     if spec.range is None:
-        return logits
+        return logits if spec.classes or spec.is_masked else logits[0]
     low, high = spec.range
     return low + (high - low) * jax.nn.sigmoid(logits[0])
 
 
-def default_loss(spec: TaskSpec, outputs: jax.Array, target: jax.Array) -> jax.Array:
-    """Returns one example's cross-entropy, summed over any tags, or the squared error of its score.
-
-    The error is on the scale of 0 to 5 whatever the task's own, so that scores out of 100 do not
-    drown the other tasks.
-    """
-    if spec.has_tags:
-        return optax.sigmoid_binary_cross_entropy(outputs, target).sum()
-    if spec.range is None:
-        return optax.softmax_cross_entropy_with_integer_labels(outputs, target)
-    return ((outputs - target) * (_SCORE_SPAN / (spec.range[1] - spec.range[0]))) ** 2
+def head_weights(head: Any) -> dict[str, Any]:
+    """Returns a head's arrays by their names, in the order of its leaves."""
+    return {dotted_name(path): array for path, array in jax.tree.leaves_with_path(head)}
 
 
-def check_loss(spec: TaskSpec, loss: Callable[..., Any], targets: np.ndarray) -> None:
-    """Refuses a user's loss that has no gradient anywhere, from which nothing would be learnt."""
-    rng = np.random.default_rng(0)
-    targets = targets[rng.integers(len(targets), size=_TRIALS)]
-    if spec.range:
-        outputs = rng.uniform(*spec.range, _TRIALS)
-    else:
-        outputs = rng.normal(0, np.geomspace(0.1, 10, _TRIALS)[:, None], (_TRIALS, spec.outputs))
-
-    def value(outputs: jax.Array, target: jax.Array) -> jax.Array:
-        found = loss(outputs, target)
-        if jnp.shape(found) != ():
-            raise DvcosError(
-                f"its `loss` gives the shape {jnp.shape(found)}. It takes one example, and must "
-                f"give one number."
-            )
-        return jnp.asarray(found, jnp.float32)
-
-    if not jax.jit(jax.vmap(jax.grad(value)))(outputs.astype(np.float32), targets).any():
-        raise DvcosError(
-            "its `loss` has no gradient for any prediction, so nothing would be learnt. It takes "
-            "one example's outputs and its label, and must vary smoothly with those outputs."
-        )
+def with_weights(head: Any, weights: Mapping[str, np.ndarray]) -> Any:
+    """Returns a head of the same form with these weights. A scalar may have one axis."""
+    leaves = [
+        weights[name].reshape(p.shape).astype(p.dtype) for name, p in head_weights(head).items()
+    ]
+    return jax.tree.unflatten(jax.tree.structure(head), jax.device_put(leaves))
 
 
 def _dropout(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:

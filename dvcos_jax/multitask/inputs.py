@@ -8,7 +8,7 @@ that it is most central to.
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -16,9 +16,12 @@ import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, Sequences
 from dvcos_jax.bert.inference import sentence_vectors, token_states
+from dvcos_jax.data.copies import fingerprints
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.labels import all_labels, label_matrix
+from dvcos_jax.data.soft_labels import SoftLabel
 from dvcos_jax.data.word_tags import labelled_words, words_of
+from dvcos_jax.multitask.masking import MaskedSequences, Masker
 from dvcos_jax.multitask.tasks import TaskSpec
 
 _LEADING_MARKS = re.compile(r"( ?(?:[^\w\s]|_)+)([^\W_].*)", re.DOTALL)
@@ -35,27 +38,65 @@ class WordSequences(Sequences):
 def tokenize(tokenizer: BertTokenizer, spec: TaskSpec, texts: list[Any]) -> Sequences:
     """Turns a task's texts, or pairs of texts, into token sequences.
 
-    Each example gives `spec.parts` consecutive sequences: two for a pair whose texts the encoder
-    reads apart, and otherwise one.
+    Each example gives `spec.parts` consecutive texts: two for a pair that the encoder reads apart,
+    and otherwise one. Where tokens have the targets, each window counts as a text.
     """
     if spec.by_word:
         return tokenize_words(tokenizer, texts, spec.windowed)
-    if spec.pairs is None:
-        return tokenizer.tokenize(texts)
-    if spec.pairs == "joint":
+    if spec.is_masked:
+        return replace(tokenizer.with_prompt("").tokenize(texts), first_windows=None)
+    if spec.parts == 2:
+        return tokenizer.tokenize(_texts_of_pairs(texts))
+    if texts and isinstance(texts[0], tuple):
         return tokenizer.tokenize([first for first, _ in texts], [second for _, second in texts])
-    return tokenizer.tokenize([text for pair in texts for text in pair])
+    return tokenizer.tokenize(texts)
+
+
+def tokenize_to_score(
+    tokenizer: BertTokenizer, spec: TaskSpec, texts: list[Any], vocabulary: int
+) -> Sequences:
+    """Does `tokenize`, and hides the tokens that a masked language model is scored on."""
+    sequences = tokenize(tokenizer, spec, texts)
+    return Masker.of(tokenizer, vocabulary).for_scoring(sequences) if spec.is_masked else sequences
+
+
+def _texts_of_pairs(pairs: list[Any]) -> list[str]:
+    """Lays pairs end to end. A lone text, as in SimCSE, is a pair with itself."""
+    return [text for x in pairs for text in ((x, x) if isinstance(x, str) else x)]
 
 
 def encode_targets(spec: TaskSpec, examples: Examples) -> np.ndarray:
-    """Returns what the loss compares with: each row's class number, 0 or 1 by tag, or score.
+    """Returns what the loss compares with. See `losses.Batch`.
 
     A row is one example, or one word. A far-out score is moved to the end of the task's range.
     """
+    if spec.is_masked:  # They change with each batch.
+        return np.zeros(0, np.int32)
+    if spec.by_cosine:
+        numbers = np.unique(fingerprints(_texts_of_pairs(examples.texts)), return_inverse=True)[1]
+        return numbers.reshape(-1, 2).astype(np.int32)
     if not spec.classes:
         return np.clip(examples.labels, *spec.range or ()).astype(np.float32)
-    truth, _ = one_hot_labels(spec, examples)
-    return truth.astype(np.float32) if spec.has_tags else truth.argmax(axis=1).astype(np.int32)
+    truth = label_probabilities(spec, examples)
+    is_a_row = spec.has_tags or isinstance(examples.labels[0], SoftLabel)
+    return truth if is_a_row else truth.argmax(axis=1).astype(np.int32)
+
+
+def label_probabilities(spec: TaskSpec, examples: Examples) -> np.ndarray:
+    """Returns float32 `[rows, classes]`, which for labels that are not soft is zeros and ones."""
+    if not isinstance(examples.labels[0], SoftLabel):
+        return one_hot_labels(spec, examples)[0][:, : spec.outputs].astype(np.float32)
+    match, columns = spec.label_matcher(), {name: n for n, name in enumerate(spec.classes)}
+    truth = np.zeros(
+        (len(examples.labels), spec.outputs + 1), np.float32
+    )  # The last is for others.
+    for row, label in zip(truth, examples.labels, strict=True):
+        np.add.at(row, [columns.get(match(x), -1) for x in label.classes], label.probabilities)
+    return truth[:, :-1]
+
+
+def class_counts(spec: TaskSpec, targets: np.ndarray) -> np.ndarray:
+    return targets.sum(axis=0) if targets.ndim > 1 else np.bincount(targets, minlength=spec.outputs)
 
 
 def one_hot_labels(spec: TaskSpec, examples: Examples) -> tuple[np.ndarray, list[Any]]:
@@ -72,15 +113,17 @@ def embed_examples(
 ) -> np.ndarray:
     """Embeds the examples with no dropout, and returns `[examples, parts, width]`.
 
-    `sequences` comes from `tokenize`, so each example is `parts` consecutive sequences. For a
-    task that labels words, each word is an example, and one that was cut off gets NaN.
+    `sequences` comes from `tokenize`, so each example is `parts` consecutive texts. Each word or
+    masked token is an example too, and a word that was cut off gets NaN.
     """
+    if isinstance(sequences, MaskedSequences):
+        return token_states(bert, sequences, verbose)[sequences.places, None]
     if isinstance(sequences, WordSequences):
         vectors = token_states(bert, sequences, verbose)[sequences.firsts]
         vectors[sequences.firsts < 0] = np.nan
         return vectors[:, None]
-    vectors = embed_sequences(bert, pooling, sequences, verbose)
-    return vectors.reshape(-1, parts, bert.config.hidden_size)
+    vectors = embed_sequences(bert, pooling, replace(sequences, first_windows=None), verbose)
+    return sequences.mean_of_windows(vectors).reshape(-1, parts, bert.config.hidden_size)
 
 
 def embed_sequences(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
@@ -147,7 +190,7 @@ def _tokenize_alone(
 ) -> tuple[list[int], dict[str, list[int]]]:
     """Returns the two special tokens, and the tokens of each word."""
     words = ["", *words]
-    alone = tokenizer.with_prompt("").tokenize(words)
+    alone = replace(tokenizer, prompt="", windowed=False).tokenize(words)
     return alone.ids[:2].tolist(), {
         word: ids[1:-1].tolist()
         for word, ids in zip(words, np.split(alone.ids, alone.offsets[1:-1]), strict=True)

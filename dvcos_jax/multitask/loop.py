@@ -17,8 +17,9 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import as_path, atomic_write
 from dvcos_jax.common.model_folder import Folder
 from dvcos_jax.common.progress import say, step_bar
-from dvcos_jax.multitask.batches import ExampleSource, Step, Stream
+from dvcos_jax.multitask.batches import Stream
 from dvcos_jax.multitask.optimizer import Params
+from dvcos_jax.multitask.schedule import ExampleSource, Step
 from dvcos_jax.multitask.step import Info, TrainingState, TrainStep
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import devices, process
@@ -248,11 +249,11 @@ def plot_history(history: list[Record], specs: list[TaskSpec]) -> "Figure":
                 cosines[f"{name} and {other}"].append((record["step"], cosine))
 
     panels = [(losses, "Training loss", "Loss")]
-    errors = {spec.name: scores.pop(spec.name) for spec in specs if spec.by_error}
+    errors = {spec.name: scores.pop(spec.name) for spec in specs if spec.is_error}
     if any(scores.values()):
-        panels.append((scores, "Dev scores", "Accuracy, F1 or Pearson correlation"))
+        panels.append((scores, "Dev scores", "Each task's own metric"))
     if any(errors.values()):
-        panels.append((errors, "Dev errors", "Mean absolute error"))
+        panels.append((errors, "Dev errors", "Mean error"))
     if cosines:
         panels.append((cosines, "The tasks' gradients (below 0, they conflict)", "Cosine"))
     if any(weights.values()):

@@ -42,6 +42,7 @@ def plan_memory(
     device = jax.local_devices()[0]
     weights = sum(array.nbytes for array in jax.tree.leaves(trained))
     for_a_token = 4 * (activation_width(config) + 3 * config.num_attention_heads * longest)
+    for_a_token *= 2 if settings.adversarial else 1
 
     def size(plan: MemoryPlan) -> float:
         tokens = min(max(plan.tokens, longest), settings.batch_size * longest)

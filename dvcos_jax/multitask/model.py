@@ -7,35 +7,44 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from flax import nnx
 
-from dvcos_jax.bert import Bert, BertTokenizer
+from dvcos_jax.bert import Bert, BertTokenizer, Sequences
+from dvcos_jax.bert.config import ACTIVATIONS
 from dvcos_jax.bert.encoder import bert_from_stored, bert_to_stored
 from dvcos_jax.bert.quantization import round_to_int8
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError, listed
 from dvcos_jax.data.arguments import Texts, as_objects
 from dvcos_jax.data.columns import Layout, is_remembered
-from dvcos_jax.data.examples import Examples, as_examples, as_inputs
+from dvcos_jax.data.examples import Examples, as_examples, as_inputs, as_unlabelled
 from dvcos_jax.data.labels import all_labels, warn_of_unseen
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.migrations.multitask import upgrade_arrays, upgrade_pickled_model
 from dvcos_jax.multitask.evaluate import (
     compute_metrics,
-    decode_labels,
     head_outputs,
+    outputs_to_score,
+    predicted,
     to_predictions,
 )
-from dvcos_jax.multitask.heads import make_head
-from dvcos_jax.multitask.inputs import embed_examples, split_by_text, tokenize
+from dvcos_jax.multitask.heads import head_weights, make_head, with_weights
+from dvcos_jax.multitask.inputs import embed_examples, split_by_text, tokenize, tokenize_to_score
 from dvcos_jax.multitask.loop import plot_history
-from dvcos_jax.multitask.tasks import KIND, PAIRED, RANGE, SCORED, TaskSpec
+from dvcos_jax.multitask.tasks import (
+    CUSTOM,
+    EITHER,
+    KIND,
+    PAIRED,
+    RANGE,
+    SCORED,
+    UNLABELLED,
+    TaskSpec,
+)
 from dvcos_jax.runtime import process
 from dvcos_jax.settings.fields import POSITIVE, identifying, one_of
 from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, PAIRS, Settings, check_changes
-from dvcos_jax.surgery.transformation import dotted_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -84,15 +93,13 @@ class MultitaskModel:
         return list(self.spec(task).classes)
 
     def predict(self, texts: Texts, task: str | None = None) -> np.ndarray:
-        """Returns each example's label or score, or a list of its tags or its words' labels."""
+        """Returns each example's label or score, or a list of its tags or its words' labels.
+
+        For `positive_pairs` and `simcse`, a pair's score is its cosine.
+        """
         spec = self.spec(task)
         inputs, outputs = self._check_and_forward(texts, spec)
-        if not spec.classes:
-            return outputs
-        if not (spec.has_tags or spec.by_word):
-            return np.array(spec.classes)[outputs.argmax(axis=1)]
-        labels = decode_labels(spec, to_predictions(spec, outputs))
-        return as_objects(split_by_text(labels, inputs) if spec.by_word else labels)
+        return predicted(spec, outputs, inputs)
 
     def predict_proba(self, texts: Texts, task: str | None = None) -> np.ndarray:
         """Returns probabilities `[texts, classes]`, or one array `[words, classes]` for each text.
@@ -106,15 +113,23 @@ class MultitaskModel:
         probabilities = to_predictions(spec, outputs)
         return as_objects(split_by_text(probabilities, inputs)) if spec.by_word else probabilities
 
-    def evaluate(self, texts: Texts, labels: Any, task: str | None = None) -> dict[str, Any]:
+    def evaluate(self, texts: Texts, labels: Any = None, task: str | None = None) -> dict[str, Any]:
         """Scores the predictions for some texts against their true labels.
 
         The result has the count of `documents`. It has `accuracy` and `macro_f1` for classes, and
         `micro_f1` too for tags; `mae`, `rmse`, `pearson` and `spearman` for scores; and
         `word_accuracy` and `entity_f1` for words. A text whose label trained the model is left
         out, unless all are such texts, when the `protocol` is "training set".
+
+        `positive_pairs` take no labels, and get `mrr` and `recall_at_1`. Nor does `masked_lm`,
+        which gets `masked_accuracy` and `perplexity`.
         """
         spec = self.spec(task)
+        if spec.scores_without_labels != (labels is None):
+            remedy = "Give its `labels`" if labels is None else "Leave out `labels`"
+            raise DvcosError(f"{spec.name!r} is of the kind {spec.kind!r}. {remedy}.")
+        if labels is None:
+            return self.evaluate_examples(as_unlabelled(texts, "texts", spec.layout).examples, task)
         read = as_examples(
             (texts, labels), "scored", spec.layout, spec.allowed_scores, spec.classes
         )
@@ -139,10 +154,10 @@ class MultitaskModel:
         `scores` are then empty: `evaluate` gives the new ones.
         """
         POSITIVE.check("megabytes", megabytes)
-        if self._megabytes() <= megabytes:
+        if self.megabytes() <= megabytes:
             return replace(self)
         model = replace(self, bert=round_to_int8(self.bert), scores={})
-        if (least := model._megabytes()) > megabytes:
+        if (least := model.megabytes()) > megabytes:
             raise DvcosError(
                 f"Shrunk, this model takes {np.ceil(least * 1e3) / 1e3:g} MB. Raise `megabytes`, "
                 f"or train with a smaller `encoder`."
@@ -157,7 +172,7 @@ class MultitaskModel:
         if process.is_first():
             model_folder.save(folder, model_folder.MULTITASK, *self.to_stored())
 
-    # The next four serve callers whose inputs are checked already, such as the command.
+    # The next five serve callers whose inputs are checked already, such as the command.
 
     def spec(self, task: str | None) -> TaskSpec:
         if task is None and len(self.specs) == 1:
@@ -172,14 +187,22 @@ class MultitaskModel:
     ) -> tuple[np.ndarray, int]:
         """Returns the logits or the scores, and the number of examples that were cut."""
         spec = self.spec(task)
+        if spec.is_masked:
+            raise DvcosError(
+                f"{spec.name!r} only adapts the encoder, and predicts nothing. Use `embed` or "
+                f"`evaluate`, or train on this model as the `encoder`."
+            )
         sequences = tokenize(self.tokenizer, spec, inputs)
-        vectors = embed_examples(
-            self.bert, self.settings["pooling"], sequences, spec.parts, verbose
-        )
-        cut = sequences.truncated.reshape(-1, spec.parts).any(axis=1)
-        number = self.tasks.index(spec.name)
-        outputs = head_outputs(self.specs.values(), self.heads.values(), number, vectors)
-        return outputs, int(cut.sum())
+        pooling = self.settings["pooling"]
+        vectors = embed_examples(self.bert, pooling, sequences, spec.parts, verbose)
+        return head_outputs(self._heads_by_spec(), spec, vectors), _count_cuts(sequences, spec)
+
+    def outputs_to_score(self, examples: Examples, task: str | None, verbose: bool) -> np.ndarray:
+        spec, bert, pooling = self.spec(task), self.bert, self.settings["pooling"]
+        sequences = tokenize_to_score(self.tokenizer, spec, examples.texts, bert.config.vocab_size)
+        self.tokenizer.warn_of_cuts(_count_cuts(sequences, spec), len(examples.texts))
+        heads = self._heads_by_spec()
+        return outputs_to_score(bert, pooling, heads, spec, sequences, examples, verbose)
 
     def pool(self, texts: list[str]) -> tuple[np.ndarray, int]:
         """Returns the pooled vectors, and the number of texts that were cut."""
@@ -194,10 +217,10 @@ class MultitaskModel:
         spec = self.spec(task)
         if spec.classes:
             warn_of_unseen(all_labels(spec.match_labels(examples.labels)), spec.classes)
-        rows, protocol, _ = self.seen.scored(examples.texts, self.inherited)
+        seen = self.seen.as_if_labelled() if spec.is_masked else self.seen
+        rows, protocol, _ = seen.scored(examples.texts, self.inherited)
         examples = examples.take(rows)
-        outputs, cut = self.forward(examples.texts, task, verbose)
-        self.tokenizer.warn_of_cuts(cut, len(examples.texts))
+        outputs = self.outputs_to_score(examples, task, verbose)
         return compute_metrics(spec, outputs, examples) | protocol
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -230,7 +253,7 @@ class MultitaskModel:
         custom = heads or {}
         with model_folder.report_damage(folder):
             with model_folder.as_damage():
-                specs = list(map(_read_spec, fields["tasks"]))
+                specs = list(map(read_spec, fields["tasks"]))
                 settings = Settings(**fields["settings"])
                 _check_fields(fields, specs, arrays)
             wanted = [spec.name for spec in specs if spec.custom_head]
@@ -245,14 +268,14 @@ class MultitaskModel:
             bert, tokenizer = bert_from_stored(fields, arrays, str(folder))
             filled = {}
             for number, spec in enumerate(specs):
-                width, maker = bert.config.hidden_size, custom.get(spec.name)
-                make = partial(make_head, spec, width, settings, maker, 0)
+                maker = custom.get(spec.name)
+                make = partial(make_head, spec, bert.config, settings, maker, 0)
                 head = make() if maker else nnx.eval_shape(make)
                 filled[spec.name] = _fill_head(head, number, arrays, spec)
             return cls(
                 bert,
                 tokenizer,
-                settings.stored(),
+                settings.stored() | {"truncate": not tokenizer.windowed},
                 fields["scores"],
                 history=json.loads(arrays["history"].tobytes()),
                 specs={spec.name: spec for spec in specs},
@@ -271,7 +294,10 @@ class MultitaskModel:
         vars(self).update(upgrade_pickled_model(state))
         self.__post_init__()
 
-    def _megabytes(self) -> float:
+    def _heads_by_spec(self) -> dict[TaskSpec, Any]:
+        return {spec: self.heads[name] for name, spec in self.specs.items()}
+
+    def megabytes(self) -> float:
         return model_folder.size_if_saved(model_folder.MULTITASK, *self.to_stored()) / 1e6
 
     def _seen_by_encoder(self) -> Seen:
@@ -286,6 +312,11 @@ class MultitaskModel:
         return inputs, outputs
 
 
+def _count_cuts(sequences: Sequences, spec: TaskSpec) -> int:
+    by_text = sequences.truncated[sequences.text_offsets[:-1]]
+    return int(by_text.reshape(-1, spec.parts).any(axis=1).sum())
+
+
 def _unpickle(
     fields: dict[str, Any], arrays: dict[str, np.ndarray], heads: dict[str, Any]
 ) -> MultitaskModel:
@@ -296,26 +327,29 @@ def _unpickle(
     return MultitaskModel.from_stored(contents, makers)
 
 
-def _read_spec(stored: dict[str, Any]) -> TaskSpec:
+def read_spec(stored: dict[str, Any]) -> TaskSpec:
     """Rebuilds a task's spec from the manifest, and reports one that is unsound as damage."""
     spec = TaskSpec(**stored)
     # JSON has turned the tuples into lists, which `jit` cannot hash.
     spec = replace(spec, classes=tuple(spec.classes), range=spec.range and tuple(spec.range))  # type: ignore[arg-type]
 
     KIND.check("kind", spec.kind)
-    pairs_rule = PAIRS if spec.kind in PAIRED else one_of(None)
+    pairs_rule = PAIRS if spec.kind in PAIRED or spec.by_cosine else one_of(None, EITHER)
     pairs_rule.check("pairs", spec.pairs)
+    one_of(None, *ACTIVATIONS).check("activation", spec.activation)
+    one_of(None, CUSTOM, *spec.metrics).check("metric", spec.stated_metric)
     POSITIVE.check("temperature", spec.temperature)
     model_folder.require(0 <= spec.threshold <= 1, "threshold")
-    if spec.kind in SCORED:
-        RANGE.check("range", spec.range)
+    if spec.kind in (*SCORED, *UNLABELLED):
+        is_unbounded = spec.pairs == EITHER or spec.kind in UNLABELLED
+        (RANGE.or_else(None) if is_unbounded else RANGE).check("range", spec.range)
     else:
         plain = all(isinstance(label, str | int | float) for label in spec.classes)
         model_folder.require(plain and len(set(spec.classes)) == len(spec.classes) > 1, "classes")
     switches = spec.range_is_stated, spec.custom_head, spec.by_error, spec.windowed
     model_folder.require(all(isinstance(switch, bool) for switch in switches), "tasks")
     model_folder.require(isinstance(spec.name, str) and is_remembered(spec.columns), "tasks")
-    model_folder.require(bool(spec.classes) != bool(spec.range), "tasks")
+    model_folder.require(not (spec.range if spec.kind not in SCORED else spec.classes), "tasks")
     return spec
 
 
@@ -331,7 +365,7 @@ def _check_fields(fields: dict[str, Any], specs: list[TaskSpec], arrays: Mapping
 
 def _head_arrays(head: Any, number: int) -> dict[str, Any]:
     """Returns the weights of task `number`'s head by their stored names, in the leaves' order."""
-    return {f"head/{number}/{dotted_name(at)}": p for at, p in jax.tree.leaves_with_path(head)}
+    return {f"head/{number}/{name}": weights for name, weights in head_weights(head).items()}
 
 
 def _fill_head(head: Any, number: int, arrays: Mapping[str, np.ndarray], spec: TaskSpec) -> Any:
@@ -346,5 +380,4 @@ def _fill_head(head: Any, number: int, arrays: Mapping[str, np.ndarray], spec: T
             f"The head of {spec.name!r} does not fit its saved weights, {found}. Pass the head "
             f"that it was trained with."
         )
-    leaves = [arrays[name].reshape(p.shape).astype(p.dtype) for name, p in wanted.items()]
-    return jax.tree.unflatten(jax.tree.structure(head), jax.device_put(leaves))
+    return with_weights(head, {name.split("/", 2)[2]: arrays[name] for name in wanted})

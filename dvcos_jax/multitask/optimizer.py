@@ -22,7 +22,8 @@ from dvcos_jax.settings.multitask import Settings
 from dvcos_jax.surgery.transformation import dotted_name
 
 _FROZEN_RATE = 1e-3  # the heads' peak rate on a frozen encoder, unless one is set
-_ADAPTED = ("attention.query.kernel", "attention.value.kernel")  # as in Hu et al. 2022
+# As in Hu et al. 2022. ModernBERT has one matrix for its queries, keys and values.
+_ADAPTED = ("attention.query.kernel", "attention.value.kernel", "attention.qkv.kernel")
 _LORA_SCALE = 2.0  # the paper's alpha over the rank
 _OPTAX = Rule(
     lambda x: isinstance(x, optax.GradientTransformation),
@@ -198,8 +199,8 @@ def rate_factors(trained: Any, decay: float) -> Any:
 
 
 def _depth(name: str, layers: int) -> int:
-    """Counts the layers from 1. The embeddings are at 0, and the pooler is with the top layer."""
+    """Counts the layers from 1. The embeddings are at 0, and what follows the top is with it."""
     part, _, rest = name.partition(".")
     if part == "layers":
         return 1 + int(rest.partition(".")[0])
-    return layers if part == "pooler" else 0
+    return layers if part in ("pooler", "final_norm") else 0

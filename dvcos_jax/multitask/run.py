@@ -12,27 +12,33 @@ from dvcos_jax.bert import Bert, BertTokenizer, Sequences
 from dvcos_jax.bert.encoder import TextEncoder, require_known_ids
 from dvcos_jax.bert.precision import choose_dtype
 from dvcos_jax.common.errors import DvcosError, function_name, prefix_errors
+from dvcos_jax.common.model_folder import report_damage
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.multitask.batches import (
-    ExampleSource,
-    Step,
-    Stream,
-    WordStream,
-    lengthen_frozen_run,
-    plan_steps,
-)
-from dvcos_jax.multitask.checks import CheckedTask, split_dev_sets
+from dvcos_jax.multitask.batches import MaskedStream, Stream, WordStream
+from dvcos_jax.multitask.checks import CheckedTask
+from dvcos_jax.multitask.dev_sets import split_dev_sets
 from dvcos_jax.multitask.evaluate import calibrate
-from dvcos_jax.multitask.heads import init_bias_to_prior, make_heads
-from dvcos_jax.multitask.inputs import WordSequences, embed_examples, encode_targets, tokenize
+from dvcos_jax.multitask.heads import init_bias_to_prior, make_heads, with_weights
+from dvcos_jax.multitask.inputs import (
+    WordSequences,
+    embed_examples,
+    encode_targets,
+    tokenize,
+    tokenize_to_score,
+)
+from dvcos_jax.multitask.masking import Masker
 from dvcos_jax.multitask.memory import plan_memory
+from dvcos_jax.multitask.objective import class_weights
 from dvcos_jax.multitask.optimizer import Optimizer, Params, default_optimizer, split_trainable
+from dvcos_jax.multitask.pretrained import adopt_heads
+from dvcos_jax.multitask.schedule import ExampleSource, Step, lengthen_frozen_run, plan_steps
 from dvcos_jax.multitask.step import training_devices
-from dvcos_jax.multitask.tasks import Task, TaskSpec
+from dvcos_jax.multitask.tasks import SIMCSE, Task, TaskSpec
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.devices import describe
+from dvcos_jax.runtime.provenance import digest_of
 from dvcos_jax.settings.fields import identifying
 from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
 
@@ -40,6 +46,7 @@ from dvcos_jax.settings.multitask import FORMAT_1_SETTINGS, Settings
 # rules. So a change to those needs a new edition, and the old rules go to `migrations.multitask`.
 _EDITION = 3
 _DEV_SAMPLE = 2000
+_SIMCSE_DROPOUT = 0.1  # for an encoder that has none
 
 
 class Run(NamedTuple):
@@ -82,12 +89,31 @@ def define_run(
     for task in tasks:
         with prefix_errors(f"Task {task.spec.name!r}"):
             encoder.require_readable(task.train.texts)
+            settings = _suit_task(task, settings, changes, encoder)
+    tasks, settings = adopt_heads(tasks, settings, changes, encoder)
     tasks, seen = split_dev_sets(tasks, encoder.seen)
     settings = lengthen_frozen_run([len(task.train.texts) for task in tasks], settings)
     identity = run_identity(tasks, settings)
     identity |= {"encoder's weights": encoder.weights_digest(), "edition": _EDITION}
     optimizer = default_optimizer(settings)
     return Run(tasks, settings, seen, encoder.seen, identity, optimizer, calibrate)
+
+
+def _suit_task(
+    task: CheckedTask, settings: Settings, changes: Mapping[str, Any], encoder: TextEncoder
+) -> Settings:
+    """Refuses settings under which a task would learn nothing, and gives SimCSE its dropout."""
+    spec = task.spec
+    if settings.frozen and (spec.by_cosine or spec.is_masked):
+        raise DvcosError("it trains the encoder, which is `frozen`. Leave out one of the two.")
+    if settings.batch_size == 1 and (spec.by_cosine or task.options.batch_loss == "cosent"):
+        raise DvcosError("it compares the examples of a batch. Raise `batch_size`.")
+    config = encoder.bert.config.with_dropout(settings.encoder_dropout)
+    if spec.kind != SIMCSE or config.hidden_dropout_prob or config.attention_probs_dropout_prob:
+        return settings
+    if changes.get("encoder_dropout") is not None:
+        raise DvcosError("its two views of a text differ only by dropout. Raise `encoder_dropout`.")
+    return replace(settings, encoder_dropout=_SIMCSE_DROPOUT)
 
 
 def with_encoder_defaults(
@@ -130,7 +156,41 @@ def _describe_options(task: Task) -> str:
     """Describes a task in one line. Functions can only be compared by name."""
     head = function_name(task.head) if task.head else None
     loss = function_name(task.loss) if task.loss else None
-    return f"{task.name} {task.kind} {float(task.weight)} {task.range} {task.pairs} {head} {loss}"
+    line = f"{task.name} {task.kind} {float(task.weight)} {task.range} {task.pairs} {head} {loss}"
+    later = [stated_options(task).get(name) for name in ("batch_loss", "class_weight", "metric")]
+    return f"{line} {later}" if any(later) else line
+
+
+def stated_options(task: Task) -> dict[str, Any]:
+    """Returns a task's kind, weight and any other options, as JSON."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(label): float(weight) for label, weight in value.items()}
+        return function_name(value) if callable(value) else np.asarray(value).tolist()
+
+    names = (
+        "kind",
+        "weight",
+        "range",
+        "pairs",
+        "head",
+        "loss",
+        "batch_loss",
+        "class_weight",
+        "metric",
+    )
+    return {name: plain(x) for name in names if (x := getattr(task, name)) is not None}
+
+
+def data_digests(tasks: list[CheckedTask]) -> dict[str, Any]:
+    """Hashes each set of examples, before any is held out."""
+    return {
+        f"{task.spec.name} {split}": digest_of(*examples, task.groups if split == "train" else None)
+        for task in tasks
+        for split in ("train", "dev", "first")
+        if (examples := getattr(task, split))
+    }
 
 
 def init_model(
@@ -142,20 +202,26 @@ def init_model(
 
     seeds = np.random.default_rng(settings.seed).integers(2**31, size=len(tasks))
     makers = [(task.spec, task.options.head) for task in tasks]
-    heads = make_heads(makers, bert.config.hidden_size, settings, seeds)
-    for task, head in zip(tasks, heads, strict=True):
+    heads = make_heads(makers, bert.config, settings, seeds)
+    for number, task in enumerate(tasks):
         spec = task.spec
         follows_report = "report" in (spec.pairs, settings.pairs) and not spec.has_tags
-        if not (spec.custom_head or follows_report):
-            init_bias_to_prior(head, spec, encode_targets(spec, task.train))
+        if task.start:
+            with report_damage(encoder.name):
+                heads[number] = with_weights(heads[number], task.start)
+        elif (spec.classes or spec.range) and not (spec.custom_head or follows_report):
+            targets = encode_targets(spec, task.train)
+            is_weighted = task.options.class_weight is not None
+            weights = class_weights(task.options, spec, targets) if is_weighted else 1
+            init_bias_to_prior(heads[number], spec, targets, weights)
     return Params(trained, tuple(heads)), Backbone(tokenizer, base)
 
 
 def configure_encoder(encoder: TextEncoder, settings: Settings) -> tuple[Bert, BertTokenizer]:
-    """Returns the encoder as the run computes it, and a tokenizer that cuts at `max_length`."""
+    """Returns the encoder as the run computes it, and a tokenizer for its `max_length`."""
     longest = encoder.bert.config.longest_sequence
     length = min(settings.max_length or longest, longest)
-    tokenizer = encoder.configure(settings.pooling, length).prompted_tokenizer
+    tokenizer = encoder.configure(settings.pooling, length, settings.truncate).prompted_tokenizer
     # Hosts with different CPUs must still run one program.
     dtype = process.broadcast(choose_dtype(settings.dtype, encoder.bert.config).name)
     return encoder.bert.astype(dtype, settings.encoder_dropout), tokenizer
@@ -179,9 +245,10 @@ def load_data(
 
     sizes = {}
     for source, examples in sources.items():
-        spec = tasks[source.task].spec  # Each window of a long text is an example.
+        spec = tasks[source.task].spec
+        by_window = spec.windowed or spec.is_masked  # Each window of a long text is an example.
         sizes[source] = len(
-            tokenize(tokenizer, spec, examples.texts) if spec.windowed else examples.texts
+            tokenize(tokenizer, spec, examples.texts) if by_window else examples.texts
         )
     steps = plan_steps(sizes, settings)
     planned = Counter(source for step in steps for source, _ in step.draws)
@@ -193,8 +260,11 @@ def load_data(
             )
 
     def encode(spec: TaskSpec, examples: Examples, split: str | None) -> Sequences | np.ndarray:
-        """`split` names the examples in a warning that some were cut. Without it, none is given."""
-        sequences = tokenize(tokenizer, spec, examples.texts)
+        """`split` names training examples, in a warning that some were cut."""
+        if split:
+            sequences = tokenize(tokenizer, spec, examples.texts)
+        else:
+            sequences = tokenize_to_score(tokenizer, spec, examples.texts, bert.config.vocab_size)
         require_known_ids(settings.encoder, bert, sequences)
         if split:
             cut = int(sequences.truncated.sum())
@@ -211,7 +281,8 @@ def load_data(
         spec = tasks[source.task].spec
         encoded[source] = inputs = encode(spec, examples, "first" if source.first else "training")
         if isinstance(inputs, Sequences):
-            longest = max(longest, int(inputs.lengths.reshape(-1, spec.parts).sum(axis=1).max()))
+            widest = np.maximum.reduceat(inputs.lengths, inputs.text_offsets[:-1])
+            longest = max(longest, int(widest.reshape(-1, spec.parts).sum(axis=1).max()))
     tokens = 0
     if not settings.frozen:
         remedy = "Lower `micro_batch_tokens` or `max_length`, or choose a smaller `encoder`."
@@ -223,14 +294,17 @@ def load_data(
     streams: dict[ExampleSource, Stream] = {}
     for source, inputs in encoded.items():
         spec = tasks[source.task].spec
-        targets = encode_targets(spec, sources[source])
+        targets: Any = encode_targets(spec, sources[source])
         if spec.by_word and isinstance(inputs, np.ndarray):
             is_read = ~np.isnan(inputs[:, 0, 0])
             inputs, targets = inputs[is_read], targets[is_read]
         kind: Any = WordStream if isinstance(inputs, WordSequences) else Stream
+        if spec.is_masked:
+            kind, targets = MaskedStream, Masker.of(tokenizer, bert.config.vocab_size)
+        whole = spec.by_cosine or tasks[source.task].options.batch_loss is not None
         limits = settings.batch_size, tokens, planned[source]
         seed = settings.seed, source.task, int(source.first)
-        streams[source] = kind(inputs, targets, *limits, seed, len(devices), bert.config)
+        streams[source] = kind(inputs, targets, *limits, seed, len(devices), bert.config, whole)
 
     dev = {}
     for number, task in enumerate(tasks):

@@ -30,9 +30,8 @@ from dvcos_jax.bert.model import reserved_ids, with_words, words_of
 from dvcos_jax.bert.precision import COMPILER_OPTIONS
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.multitask.batches import TaskBatch
-from dvcos_jax.multitask.heads import apply_head, default_loss
+from dvcos_jax.multitask.objective import TaskLoss, task_loss
 from dvcos_jax.multitask.optimizer import Optimizer, Params, default_optimizer, merge_trainable
-from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import devices
 from dvcos_jax.runtime.flat import Flat, on_trees, unflatten
 from dvcos_jax.settings.multitask import Settings
@@ -43,14 +42,6 @@ from dvcos_jax.surgery.transformation import TaskStatistics, surgery_states, tas
 Batches = Mapping[int, Iterable[TaskBatch]]  # each task's micro-batches, by the task's number
 
 _SHARED = {"encoder": True, "heads": False}
-
-
-class TaskLoss(NamedTuple):
-    """How a task enters the total loss: its weight, and the user's own loss if there is one."""
-
-    spec: TaskSpec
-    weight: float = 1.0
-    loss: Callable[..., Any] | None = None
 
 
 class TrainingState(NamedTuple):
@@ -81,31 +72,6 @@ class Info(NamedTuple):
     statistics: TaskStatistics | None  # of the surgery
 
 
-def batch_loss(
-    objective: TaskLoss, pooling: str, encoder: Any, head: Any, batch: TaskBatch, key: jax.Array
-) -> jax.Array:
-    """Returns a micro-batch's part of its batch's mean loss: `sum_i shares[i] loss_i`.
-
-    With no `encoder`, the batch's inputs are a frozen encoder's vectors.
-    """
-    spec = objective.spec
-    rows = len(batch.targets)
-    loss = objective.loss or partial(default_loss, spec)
-    encoder_key, head_key = jax.random.split(key)
-    vectors: Any = batch.inputs
-    if encoder is not None and spec.by_word:
-        vectors = encoder.packed_states(batch.inputs, encoder_key)
-    elif encoder is not None:
-        vectors = encoder.embed_packed(batch.inputs, pooling, encoder_key)
-
-    def example_loss(vectors: jax.Array, target: Any, key: jax.Array) -> jax.Array:
-        return loss(apply_head(spec, head, vectors, key), target)
-
-    vectors = vectors.reshape(rows, spec.parts, -1)
-    keys = jax.random.split(head_key, rows)
-    return jnp.sum(jax.vmap(example_loss)(vectors, batch.targets, keys) * batch.shares)
-
-
 def add_gradient(
     loss: Callable[..., jax.Array],
     task: int,
@@ -120,9 +86,9 @@ def add_gradient(
     slot = task % _count_slots(stack)
     encoder = params.encoder
     rows = words_in_stack = None
-    if isinstance(encoder, Bert):
+    if isinstance(encoder, Bert) and batch.masked is None:
         # The words' table is half of MiniLM. With the batch's rows in its place, the gradient
-        # holds only those.
+        # holds only those. Masked tokens are predicted from the whole table.
         assert isinstance(batch.inputs, Packed)
         rows, places = _word_rows(batch.inputs.ids, reserved_ids(encoder))
         words_in_stack = words_of(stack.encoder)
@@ -189,7 +155,7 @@ def apply_gradients(
 
 
 class TrainStep:
-    """Compiles the three functions above, and holds the `sums` that they pass on.
+    """Compiles `task_loss` and the two functions above, and holds the `sums` that they pass on.
 
     `base` is the fixed encoder, where only a part of it trains.
     """
@@ -226,7 +192,7 @@ class TrainStep:
             for word in (number, task, part):  # So a resumed run repeats the dropout.
                 key = jax.random.fold_in(key, word)
             encoder = merge_trainable(trained, base)
-            return batch_loss(objectives[task], settings.pooling, encoder, head, batch, key)
+            return task_loss(objectives[task], settings, encoder, head, batch, key)
 
         def add(task: int, *arguments: Any) -> Sums:
             weight = objectives[task].weight

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, listed, prefix_errors
-from dvcos_jax.data.columns import FORMATS, QUOTES, Layout
-from dvcos_jax.data.examples import ANY_SCORE, read_examples
+from dvcos_jax.data.columns import FORMATS, QUOTES, Layout, PairLayout
+from dvcos_jax.data.examples import ANY_SCORE, read_examples, read_texts
 from dvcos_jax.data.files import File
-from dvcos_jax.data.labels import distinct_labels
+from dvcos_jax.data.soft_labels import classes_of
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
 from dvcos_jax.multitask.checks import check_options
-from dvcos_jax.multitask.tasks import SCORED, FileTask, Task, layout_for
+from dvcos_jax.multitask.tasks import SCORED, SIMCSE, UNLABELLED, FileTask, Task, layout_for
 from dvcos_jax.settings.fields import LABELS, SWITCH, Rule, one_of
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
 
@@ -24,7 +24,7 @@ _TEXTS = Rule(
     "a column's name in quotes, or a list of them",
 )
 _FILES = ("train", "dev", "first")
-_OPTIONS = ("weight", "range", "pairs")
+_OPTIONS = ("weight", "range", "pairs", "batch_loss", "class_weight", "metric")
 _LAYOUT = {
     "text": _TEXTS,
     "label": _TEXTS,
@@ -51,14 +51,16 @@ class TaskFile(NamedTuple):
     tasks: list[Task]
     preset: str | None
     settings: dict[str, Any]
+    text: str | None = None  # of the file
 
 
-def read_task_file(path: Path) -> TaskFile:
-    """Reads a TOML file of tasks, and their examples.
+def read_task_file(path: Path, text: str | None = None) -> TaskFile:
+    """Reads a TOML file of tasks, or that `text` in its place, and their examples.
 
     Every key is checked before any example is read. Paths start at the file's folder.
     """
-    document = _parse(path)
+    text = _read(path) if text is None else text
+    document = _parse(path, text)
     with prefix_errors(str(path)):
         _check_keys(document, ("preset", "settings", "tasks"))
         one_of(*PRESETS).or_else(None).check("preset", document.get("preset"))
@@ -81,21 +83,39 @@ def read_task_file(path: Path) -> TaskFile:
     for name, table in tables.items():
         with prefix_errors(f"{path}, [tasks.{name}]"):
             tasks.append(_read_task(name, table, path.parent))
-    return TaskFile(tasks, document.get("preset"), settings)
+    return TaskFile(tasks, document.get("preset"), settings, text)
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def with_options(tasks: list[Task], changes: list[tuple[str, str, Any]]) -> list[Task]:
+    """Applies what flags say of tasks, each as a task's name, an option and its value."""
+    by_name = {task.name: task for task in tasks}
+    for name, option, value in changes:
+        if name not in by_name:
+            raise DvcosError(f"A flag names {name!r}, and the tasks are {listed(list(by_name))}.")
+        with prefix_errors(f"Task {name!r}"):
+            _check_keys({option: value}, _OPTIONS)
+        change: Any = {option: None if value == "none" else value}
+        by_name[name] = replace(by_name[name], **change)
+    return list(by_name.values())
+
+
+def _read(path: Path) -> str:
     if not path.is_file():
         raise DvcosError(f"There is no file {path}. Give a TOML file, or one of {listed(NAMES)}.")
     try:
-        return tomllib.loads("".join(File.at(str(path)).lines(None)))
+        return "".join(File.at(str(path)).lines(None))
+    except DvcosError as error:
+        raise DvcosError(f"{path} cannot be read as text. Save it as UTF-8.") from error
+
+
+def _parse(path: Path, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise DvcosError(
             f"{path} is not TOML: {error}. It lists tasks, as `dvcos multitask --help` shows. Put "
             f"text in straight quotes, and a path with backslashes in single ones."
         ) from error
-    except DvcosError as error:
-        raise DvcosError(f"{path} cannot be read as text. Save it as UTF-8.") from error
 
 
 def _check_keys(table: Any, known: Collection[str]) -> None:
@@ -111,7 +131,7 @@ def _check_keys(table: Any, known: Collection[str]) -> None:
 def _check_task(name: str, table: Any) -> None:
     """Checks the keys and values of one task's table, and reads none of its files."""
     if isinstance(table, dict) and "benchmark" in table:
-        _check_keys(table, ("benchmark", "weight", "pairs"))
+        _check_keys(table, ("benchmark", *(name for name in _OPTIONS if name != "range")))
         one_of(*TASKS).check("benchmark", table["benchmark"])
         kind = TASKS[table["benchmark"]][0]
     else:
@@ -134,9 +154,18 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
     layout = _make_layout(table)
     scores = options.get("range", ANY_SCORE) if kind in SCORED else None
     paths = {split: str(folder / Path(table[split]).expanduser()) for split in _only(table, _FILES)}
+    if kind in UNLABELLED:
+        train, columns, groups = read_texts(paths.pop("train"), layout)
+        layout = replace(layout, remembered=columns, group=None)
+        for split, path in paths.items():
+            if (kind, split) == (SIMCSE, "dev"):
+                options[split] = read_examples(path, PairLayout(), ANY_SCORE).examples
+            else:
+                options[split] = read_texts(path, layout).examples
+        return FileTask(name, kind, train, **options, groups=groups, columns=columns)
     train, columns, groups = read_examples(paths.pop("train"), layout, scores)
     layout = replace(layout, remembered=columns, group=None)
-    classes = None if scores else distinct_labels(train.labels)
+    classes = None if scores else classes_of(train.labels)
     for split, path in paths.items():
         options[split] = read_examples(path, layout, scores, classes).examples
     return FileTask(name, kind, train, **options, groups=groups, columns=columns)

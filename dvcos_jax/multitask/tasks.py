@@ -6,16 +6,27 @@ from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import Any
 
-from dvcos_jax.data.columns import Layout, PairLayout, WordLayout
+from dvcos_jax.data.columns import Layout, PairLayout, TextOrPairLayout, WordLayout
 from dvcos_jax.data.examples import ANY_SCORE
 from dvcos_jax.data.labels import LabelRules, label_matcher
+from dvcos_jax.data.soft_labels import SoftLabel
 from dvcos_jax.data.word_tags import scheme_of
 from dvcos_jax.settings.fields import Rule, one_of
 
 TAGS, WORDS = "multilabel", "token_classification"
-KIND = one_of("classification", "pair_classification", "scored_pairs", "regression", TAGS, WORDS)
+POSITIVES, SIMCSE, MASKED_LM = UNLABELLED = "positive_pairs", "simcse", "masked_lm"
+KIND = one_of(
+    "classification", "pair_classification", "scored_pairs", "regression", TAGS, WORDS, *UNLABELLED
+)
+EITHER = "either"  # as `pairs`, for a head from transformers, which reads a text or a joint pair
+CUSTOM = "custom"  # the name of a metric of the user's own
 PAIRED = ("pair_classification", "scored_pairs")
 SCORED = ("scored_pairs", "regression")
+_METRICS = {
+    POSITIVES: ("mrr", "recall_at_1"),
+    SIMCSE: ("spearman", "pearson"),
+    MASKED_LM: ("masked_accuracy",),
+}
 RANGE = Rule(
     lambda x: (
         isinstance(x, list | tuple)
@@ -29,7 +40,7 @@ RANGE = Rule(
 
 def layout_for(kind: str, **options: Any) -> Layout:
     """Returns the way to read the examples of a task of this kind."""
-    if kind in PAIRED:
+    if kind in (*PAIRED, POSITIVES):
         return PairLayout(**options)
     return WordLayout(**options) if kind == WORDS else Layout(**options, tagged=kind == TAGS)
 
@@ -38,19 +49,23 @@ def layout_for(kind: str, **options: Any) -> Layout:
 class Task:
     """Describes one thing for `train` to learn, with its examples.
 
-    Examples are `(texts, labels)`, and a pair is a row of two texts.
+    Examples are `(texts, labels)`, and a pair is a row of two texts. A class may be a soft label,
+    such as `{"pos": 0.7, "neg": 0.3}`. A kind that has no labels takes only the texts.
 
     >>> mood = Task("mood", "classification", (["a good film", "a bad film"], ["pos", "neg"]))
     >>> pairs = [("cats nap", "cats doze"), ("cats nap", "dogs bark")]
     >>> near = Task("near", "scored_pairs", (pairs, [4.5, 1.0]), range=(0, 5))
+    >>> search = Task("search", "positive_pairs", [("cats nap", "cats doze")])
 
     Args:
       name: by which the trained model knows it.
       kind: `"classification"` gives a text one label, `"multilabel"` a list of tags, `"regression"`
         a score, and `"token_classification"` a list with a label for each of its words.
         `"pair_classification"` and `"scored_pairs"` give a pair a label or a score.
+        `"positive_pairs"`, `"simcse"` and `"masked_lm"` need no labels.
       train: the examples to learn from.
-      dev: those that choose the best model. By default a tenth of `train` is held out.
+      dev: those that choose the best model. By default a tenth of `train` is held out. For
+        `"simcse"`, they are pairs with scores.
       groups: a value for each example of `train`, or None where it has none. Examples with one
         value are held out together.
       missing_label: a label, or a list of them, that marks an example or a word as unlabelled,
@@ -67,14 +82,19 @@ class Task:
         For words, each word is an example.
       loss: `loss(logits, class_number)`, `loss(logits, zeros_and_ones)` for tags, or
         `loss(score, true_score)`, for one example.
+      batch_loss: `"cosent"`, or a function of a whole `losses.Batch`. If that reads only the
+        vectors, the head learns from those by the usual loss.
+      class_weight: `"balanced"`, or a dict from a label to a factor on its examples' loss.
+      metric: the name of the dev score that picks the epoch, or `metric(labels, predictions)`,
+        which is higher for a better model.
     """
 
     name: str
     kind: str
-    train: tuple[Any, Any] = field(repr=False)
-    dev: tuple[Any, Any] | None = field(default=None, repr=False)
+    train: Any = field(repr=False)
+    dev: Any = field(default=None, repr=False)
     _: KW_ONLY
-    first: tuple[Any, Any] | None = field(default=None, repr=False)
+    first: Any = field(default=None, repr=False)
     weight: float = 1.0
     range: tuple[float, float] | None = None
     pairs: str | None = None
@@ -83,6 +103,9 @@ class Task:
     groups: Any = field(default=None, repr=False)
     missing_label: Any = None
     exact_labels: bool = False
+    batch_loss: str | Callable[..., Any] | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    metric: str | Callable[..., float] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -105,7 +128,7 @@ class TaskSpec:
     kind: str
     pairs: str | None  # none for single texts
     classes: tuple[Any, ...]  # none for scores
-    range: tuple[float, float] | None
+    range: tuple[float, float] | None  # none for a score that is the head's own output
     range_is_stated: bool
     custom_head: bool
     columns: Mapping[str, Any] = field(compare=False)  # see `Layout.remembered`
@@ -113,6 +136,8 @@ class TaskSpec:
     threshold: float = field(default=0.5, compare=False)  # the least probability of a chosen tag
     by_error: bool = field(default=False, compare=False)  # for scores, and not by correlation
     windowed: bool = False  # whether long texts are read in windows, and a word after its marks
+    activation: str | None = None  # in a head with a dense layer, as transformers' have
+    stated_metric: str | None = field(default=None, compare=False)
 
     @property
     def has_tags(self) -> bool:
@@ -125,9 +150,23 @@ class TaskSpec:
         return self.kind == WORDS
 
     @property
+    def is_masked(self) -> bool:
+        """Whether it predicts hidden tokens."""
+        return self.kind == MASKED_LM
+
+    @property
+    def by_cosine(self) -> bool:
+        """Whether it has no head, and a pair's score is the cosine of its vectors."""
+        return self.kind in (POSITIVES, SIMCSE)
+
+    @property
+    def scores_without_labels(self) -> bool:
+        return self.kind in (POSITIVES, MASKED_LM)
+
+    @property
     def parts(self) -> int:
-        """How many sequences the encoder reads for one example."""
-        return 1 if self.pairs in (None, "joint") else 2
+        """How many vectors the encoder gives for one example."""
+        return 1 if self.pairs in (None, "joint", EITHER) else 2
 
     @property
     def outputs(self) -> int:
@@ -135,18 +174,35 @@ class TaskSpec:
         return len(self.classes) or 1
 
     @property
+    def metrics(self) -> tuple[str, ...]:
+        """The names of the dev scores that may choose the best epoch, the usual one first."""
+        if self.kind in _METRICS:
+            return _METRICS[self.kind]
+        if not self.classes:
+            errors, correlations = ("mae", "rmse"), ("pearson", "spearman")
+            return errors + correlations if self.by_error else correlations + errors
+        if self.by_word:
+            of_entities = "entity_f1", "entity_precision", "entity_recall"
+            return (*(of_entities if scheme_of(self.classes) else ()), "word_accuracy")
+        return ("micro_f1", "precision_at_1") * self.has_tags + ("accuracy", "macro_f1")
+
+    @property
     def metric(self) -> str:
         """The name of the dev score by which the best epoch is chosen."""
-        if not self.classes:
-            return "mae" if self.by_error else "pearson"
-        if self.by_word:
-            return "entity_f1" if scheme_of(self.classes) else "word_accuracy"
-        return "micro_f1" if self.has_tags else "accuracy"
+        return self.stated_metric or self.metrics[0]
+
+    @property
+    def is_error(self) -> bool:
+        """Whether that score is better where it is lower."""
+        return self.metric in ("mae", "rmse")
 
     @property
     def layout(self) -> Layout:
-        """How its examples are read: by the columns and the rules for labels of its training."""
-        return layout_for(self.kind, remembered=self.columns)
+        """How examples to predict or to score are read: by the columns and rules of training."""
+        if self.pairs == EITHER:
+            return TextOrPairLayout(remembered=self.columns, tagged=self.has_tags)
+        kind = "scored_pairs" if self.kind == SIMCSE else self.kind
+        return layout_for(kind, remembered=self.columns)
 
     @property
     def allowed_scores(self) -> tuple[float, float] | None:
@@ -158,9 +214,13 @@ class TaskSpec:
             return None
         return self.range if self.range_is_stated else ANY_SCORE
 
-    def match_labels(self, labels: list[Any]) -> list[Any]:
-        """Returns each label as the class that it stands for, if there is one."""
+    def label_matcher(self) -> Callable[[Any], Any]:
+        """Returns a function from a label to the class that it stands for, if there is one."""
         match = label_matcher(self.classes, LabelRules.of(None, self.columns).exact_labels)
+        return lambda label: match(label.likeliest if isinstance(label, SoftLabel) else label)
+
+    def match_labels(self, labels: list[Any]) -> list[Any]:
+        match = self.label_matcher()
         if self.has_tags or self.by_word:
             return [tuple(map(match, row)) for row in labels]
         return list(map(match, labels))

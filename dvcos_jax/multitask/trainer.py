@@ -13,21 +13,33 @@ import numpy as np
 from dvcos_jax.bert import Bert, BertTokenizer
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.common import model_folder
-from dvcos_jax.common.errors import DvcosError
+from dvcos_jax.common.errors import DvcosError, prefix_errors
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.progress import say
+from dvcos_jax.data.examples import Examples
 from dvcos_jax.migrations.multitask import EDITION_KEYS, define_earlier_run, earlier_edition
-from dvcos_jax.multitask.checks import FUNCTION, check_tasks
-from dvcos_jax.multitask.evaluate import compute_metrics, head_outputs
-from dvcos_jax.multitask.inputs import embed_examples, encode_targets
+from dvcos_jax.multitask.checks import FUNCTION, CheckedTask, check_tasks
+from dvcos_jax.multitask.evaluate import compute_metrics, outputs_to_score, predicted
+from dvcos_jax.multitask.inputs import encode_targets
 from dvcos_jax.multitask.loop import MetricsLog, Progress, open_tensorboard, run_steps
 from dvcos_jax.multitask.model import MultitaskModel
+from dvcos_jax.multitask.objective import make_objective
 from dvcos_jax.multitask.optimizer import Params, check_optimizer, describe_state, from_optax
-from dvcos_jax.multitask.run import Backbone, DevSample, Run, define_run, init_model, load_data
-from dvcos_jax.multitask.step import TaskLoss, TrainStep
-from dvcos_jax.multitask.tasks import Task
+from dvcos_jax.multitask.run import (
+    Backbone,
+    DevSample,
+    Run,
+    data_digests,
+    define_run,
+    init_model,
+    load_data,
+    stated_options,
+)
+from dvcos_jax.multitask.step import TrainStep
+from dvcos_jax.multitask.tasks import CUSTOM, Task, TaskSpec
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing, open_run, read_identity
+from dvcos_jax.runtime.provenance import add_to_run
 from dvcos_jax.runtime.resources import explain_out_of_memory
 from dvcos_jax.settings.fields import check
 from dvcos_jax.settings.multitask import Resuming, settings_from
@@ -105,9 +117,21 @@ def train(
             run, encoder = define_earlier_run(edition, checked, chosen, settings, encoder)
         process.require_same(run.settings.stored() | run.identity | {"`restart`": restart})
 
-        # The model, and its batches.
+        # The model, its losses and its batches.
         params, backbone = init_model(run.tasks, run.settings, encoder)
+        width = encoder.bert.config.hidden_size
+        provenance = {
+            "settings": run.settings.stored(),
+            "tasks": {task.name: stated_options(task) for task in tasks},
+            "data": data_digests(checked),
+            "encoder": encoder.provenance(run.identity.get("encoder's weights")),
+        }
         del encoder  # The run has its own copy of the weights.
+        losses = []
+        for task in run.tasks:
+            with prefix_errors(f"Task {task.spec.name!r}"):
+                targets = encode_targets(task.spec, task.train)
+                losses.append(make_objective(task.options, task.spec, targets, width, run.settings))
         streams, steps, dev = load_data(run.tasks, run.settings, params, backbone, verbose)
 
         # The optimiser and the step.
@@ -115,7 +139,6 @@ def train(
             own = from_optax(optimizer, len(steps))
             identity = run.identity | {"optimizer": describe_state(own, params)}
             run = run._replace(optimizer=own, identity=identity)
-        losses = [TaskLoss(t.spec, float(t.options.weight), t.options.loss) for t in run.tasks]
         train_step = TrainStep(losses, run.settings, run.optimizer, backbone.base)
 
         # The loop.
@@ -135,6 +158,7 @@ def train(
         model = best.load_calibrated(log.history)
         if out is not None and process.is_first():
             _save_results(model, log, folder)
+            add_to_run(folder, provenance)
             checkpointer.remove()
     return model
 
@@ -167,16 +191,15 @@ class BestModel:
         scores, dev = {}, {}
         for number, (examples, inputs) in self._dev.items():
             task, spec = run.tasks[number], specs[number]
-            if not isinstance(inputs, np.ndarray):
-                inputs = embed_examples(bert, run.settings.pooling, inputs, spec.parts)
-            outputs = head_outputs(specs, params.heads, number, inputs)
+            heads = dict(zip(specs, params.heads, strict=True))
+            outputs = outputs_to_score(bert, run.settings.pooling, heads, spec, inputs, examples)
             if spec.has_tags and task.dev_is_unseen:  # Their score depends on the threshold.
                 specs[number] = spec = run.calibrate(spec, outputs, examples)
-            metrics = compute_metrics(spec, outputs, examples)
+            metrics = _score(task, spec, outputs, examples)
             scores[spec.name] = metrics | {**task.protocol, "epoch": epoch}
             dev[spec.name] = metrics[spec.metric]
 
-        names = {spec.name: spec.name + " MAE" * spec.by_error for spec in specs}
+        names = {spec.name: spec.name + f" {spec.metric.upper()}" * spec.is_error for spec in specs}
         message = ", ".join(f"{names[name]} {score or 0:.3f}" for name, score in dev.items())
         if (mean := _mean_score(run, scores)) >= self._best:
             self._best = mean
@@ -211,13 +234,28 @@ class BestModel:
                 continue
             spec, texts = task.spec, task.dev.texts
             say(f"Scoring all {len(texts):,} dev examples of {spec.name}", self._verbose)
-            outputs, cut = model.forward(texts, spec.name, self._verbose)
-            model.tokenizer.warn_of_cuts(cut, len(texts))
+            outputs = model.outputs_to_score(task.dev, spec.name, self._verbose)
             if task.dev_is_unseen:
                 spec = self._run.calibrate(spec, outputs, task.dev)
             model.specs[spec.name] = spec
-            model.scores[spec.name] |= compute_metrics(spec, outputs, task.dev) | {**task.protocol}
+            model.scores[spec.name] |= _score(task, spec, outputs, task.dev) | {**task.protocol}
         return model
+
+
+def _score(
+    task: CheckedTask, spec: TaskSpec, outputs: np.ndarray, examples: Examples
+) -> dict[str, Any]:
+    """Returns the usual scores, any of the user's own, and the name of one that the user chose."""
+    scores = compute_metrics(spec, outputs, examples)
+    if callable(metric := task.options.metric):
+        labels = spec.match_labels(examples.labels) if spec.classes else examples.labels
+        value = metric(labels, predicted(spec, outputs, examples.texts))
+        if np.ndim(value) or not np.issubdtype(np.asarray(value).dtype, np.number):
+            raise DvcosError(
+                f"The `metric` of {spec.name!r} gave {value!r:.40}. Return one number."
+            )
+        scores[CUSTOM] = float(value) if np.isfinite(value) else None
+    return scores | ({"metric": spec.metric} if spec.stated_metric else {})
 
 
 def _mean_score(run: Run, scores: dict[str, dict[str, Any]]) -> float:
@@ -237,9 +275,10 @@ def _mean_score(run: Run, scores: dict[str, dict[str, Any]]) -> float:
         if task.spec.classes and len(task.dev.texts) < _FEWEST_TO_CHOOSE and not has_stated_length:
             continue
         value = scores[task.spec.name][task.spec.metric] or 0
-        if task.spec.by_error:
+        if task.spec.is_error:
             numbers = encode_targets(task.spec, task.train)
-            value = 1 - value / (np.abs(numbers - np.median(numbers)).mean() or 1)
+            constant = {"mae": np.abs(numbers - np.median(numbers)).mean(), "rmse": numbers.std()}
+            value = 1 - value / (constant[task.spec.metric] or 1)
         values.append(value)
     return sum(values) / max(len(values), 1)
 

@@ -76,7 +76,7 @@ class Settings:
     )
     cosine: bool = setting(True, SWITCH, "Whether the head of two sequences gets their cosine.")
     max_length: int | None = setting(
-        256, whole(1).or_else(None), "Texts are cut to this many tokens."
+        256, whole(1).or_else(None), "The most tokens that the encoder reads at once."
     )
     dropout: float = setting(0.1, SHARE, "The rate of dropout in the heads.")
     encoder_dropout: float | None = setting(
@@ -127,6 +127,16 @@ class Settings:
     )
     lora_rank: int = setting(
         0, whole(0), "Above 0, only LoRA adapters of this rank train, and are merged at the end."
+    )
+    truncate: bool = setting(
+        False,
+        SWITCH,
+        "Whether a text is cut at `max_length`, and not read in windows. It is if you set that.",
+    )
+    adversarial: float = setting(
+        0.0,
+        Rule(lambda x: x == 0 or POSITIVE.accepts(x), "0 or a positive number", float),
+        "The weight of SMART's smoothness term, such as 1.",
     )
 
     def stored(self) -> dict[str, Any]:
@@ -218,10 +228,12 @@ def settings_from(preset: str, changes: Mapping[str, Any]) -> Settings:
                 f"`surgery` needs every task in each step, and the `schedule` "
                 f"{changes['schedule']!r} takes one. Leave out one of the two."
             )
+    if changes.get("max_length"):
+        changes.setdefault("truncate", True)
     if changes.get("lora_rank"):
         changes.setdefault("learning_rate", _LORA_RATE_FACTOR * PRESETS[preset].learning_rate)
     chosen = replace(PRESETS[preset], **changes)
-    for name in ("frozen_layers", "layer_decay", "lora_rank"):
+    for name in ("frozen_layers", "layer_decay", "lora_rank", "adversarial"):
         usual = getattr(Settings, name)
         if chosen.frozen and changes.get(name, usual) != usual:
             raise DvcosError(f"`frozen` trains no layer, so `{name}` has no use. Leave out one.")

@@ -18,11 +18,13 @@ from jax.flatten_util import ravel_pytree
 from dvcos_jax.bert import Bert, BertConfig, Sequences
 from dvcos_jax.bert.config import config_json
 from dvcos_jax.bert.precision import fastest_dtype
-from dvcos_jax.multitask.batches import ExampleSource, Stream, plan_steps
+from dvcos_jax.multitask.batches import Stream
 from dvcos_jax.multitask.heads import make_head
 from dvcos_jax.multitask.loop import MetricsLog, run_steps
+from dvcos_jax.multitask.objective import TaskLoss, task_loss
 from dvcos_jax.multitask.optimizer import Params
-from dvcos_jax.multitask.step import TaskLoss, TrainStep, batch_loss
+from dvcos_jax.multitask.schedule import ExampleSource, plan_steps
+from dvcos_jax.multitask.step import TrainStep
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime.checkpoints import Checkpointer, Checkpointing
 from dvcos_jax.settings.multitask import Settings, settings_from
@@ -151,7 +153,7 @@ def _gradient_error(config: BertConfig, dtype: str) -> float:
     bert, (head, *_) = _random_params(config, "float32")
     sides = (bert.astype(dtype), jax.devices()[0]), (bert, jax.devices("cpu")[0])
     arguments = head, next(_random_stream(config, 8).micro_batches(0)), jax.random.key(0)
-    gradient = jax.jit(jax.grad(lambda *a: batch_loss(TaskLoss(_SPEC), "mean", *a)))
+    gradient = jax.jit(jax.grad(lambda *a: task_loss(TaskLoss(_SPEC), _SETTINGS, *a)))
     with jax.default_matmul_precision("highest"):
         found, truth = (
             np.asarray(ravel_pytree(gradient(*jax.device_put((own, *arguments), device)))[0])
@@ -165,7 +167,7 @@ def _random_params(
 ) -> Params:
     """Makes a BERT and a head for each task, with random weights."""
     settings = replace(_SETTINGS, dropout=dropout)
-    heads = (make_head(_SPEC, config.hidden_size, settings, None, i) for i in range(tasks))
+    heads = (make_head(_SPEC, config, settings, None, i) for i in range(tasks))
     return Params(Bert(config, rngs=nnx.Rngs(0), dtype=dtype), tuple(heads))
 
 

@@ -7,7 +7,7 @@ import pytest
 from dvcos_jax import DocClassifier, DvcosError, compare
 from dvcos_jax.bert import Bert
 from dvcos_jax.multitask import Task
-from dvcos_jax.multitask.batches import ExampleSource, plan_steps
+from dvcos_jax.multitask.schedule import ExampleSource, plan_steps
 from dvcos_jax.runtime.run_record import read_results
 from dvcos_jax.settings.multitask import settings_from
 from experiments import sweep

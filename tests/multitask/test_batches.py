@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from dvcos_jax import DvcosError
 from dvcos_jax.bert import Sequences
-from dvcos_jax.multitask.batches import ExampleSource, Stream, plan_steps, rate_schedule
+from dvcos_jax.multitask.batches import Stream
+from dvcos_jax.multitask.schedule import ExampleSource, plan_steps, rate_schedule
 from dvcos_jax.settings.multitask import settings_from
 
 SIZES = {ExampleSource(0): 1000, ExampleSource(1): 32_000, ExampleSource(2): 3000}
@@ -110,7 +111,7 @@ def test_a_pass_holds_each_example_once_and_whole(pairs, parts, size, tokens):
     for number in range(count, 2 * count):
         pieces = list(stream.micro_batches(number))
         np.testing.assert_allclose(sum(piece.shares.sum() for piece in pieces), 1, rtol=1e-6)
-        for (ids, _, positions, owners, starts), targets, shares in pieces:
+        for (ids, _, positions, owners, starts), targets, shares, *_ in pieces:
             numbers = [t * parts + part for t in targets for part in range(parts)]
             for sequence, start in zip(numbers, starts, strict=True):
                 assert ids[owners == start].tolist() == [sequence] * lengths[sequence]

@@ -17,8 +17,9 @@ from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier.pretrained import encode
 from dvcos_jax.multitask import fine_tune
 from dvcos_jax.multitask.batches import Stream
+from dvcos_jax.multitask.objective import TaskLoss, task_loss
 from dvcos_jax.multitask.optimizer import Params
-from dvcos_jax.multitask.step import TaskLoss, TrainStep, batch_loss
+from dvcos_jax.multitask.step import TrainStep
 from dvcos_jax.multitask.tasks import TaskSpec
 from dvcos_jax.runtime import checkpoints
 from dvcos_jax.settings.multitask import Settings
@@ -50,7 +51,9 @@ def test_a_step_reads_the_positions_that_the_whole_table_gives():
     (batch,) = Stream(sequences, np.int32([0, 1]), 2, 64, 1, (0,)).micro_batches(0)
     spec = TaskSpec("a", "classification", None, (0, 1), None, False, True, {})
     objective = TaskLoss(spec, loss=optax.softmax_cross_entropy_with_integer_labels)
-    expected = jax.jit(lambda b, h: batch_loss(objective, "mean", b, h, batch, jax.random.key(0)))
+    expected = jax.jit(
+        lambda b, h: task_loss(objective, Settings(), b, h, batch, jax.random.key(0))
+    )
     expected = expected(bert, head)
     step = TrainStep([objective], Settings())
     step.accumulate(Params(bert, (head,)), {0: [batch]}, 1, 1)

@@ -13,10 +13,11 @@ from dvcos_jax import surgery
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.checks import check_tasks
-from dvcos_jax.multitask.heads import apply_head, default_loss
+from dvcos_jax.multitask.heads import apply_head
 from dvcos_jax.multitask.inputs import encode_targets, tokenize
+from dvcos_jax.multitask.objective import TaskLoss, usual_loss
 from dvcos_jax.multitask.run import init_model, load_data
-from dvcos_jax.multitask.step import TaskLoss, TrainStep
+from dvcos_jax.multitask.step import TrainStep
 from dvcos_jax.settings.multitask import settings_from
 
 WEIGHTS = [2.0, 0.5]
@@ -53,7 +54,7 @@ def truth(tasks, flat_bert):
         spec, (tokens, targets) = run.tasks[task].spec, batch
         vectors = params.encoder.embed(*tokens).reshape(len(targets), spec.parts, -1)
         outputs = jax.vmap(lambda v: apply_head(spec, params.heads[task], v, None))(vectors)
-        return WEIGHTS[task] * jax.vmap(partial(default_loss, spec))(outputs, targets).mean()
+        return WEIGHTS[task] * jax.vmap(usual_loss(spec))(outputs, targets).mean()
 
     def padded(number):
         for source, stream in run.streams.items():
@@ -115,7 +116,7 @@ def test_a_probe_gives_the_gradients_cosine_and_changes_no_step(tasks, flat_bert
 def test_one_compilation_a_shape_and_new_dropout_at_each_step(tasks, flat_bert):
     run, params, _ = start(tasks, flat_bert, encoder_dropout=0.2, steps=60, schedule="sequential")
     traces, spec = [], run.tasks[0].spec
-    objective = TaskLoss(spec, loss=lambda *a: traces.append(1) or default_loss(spec, *a))
+    objective = TaskLoss(spec, loss=lambda *a: traces.append(1) or usual_loss(spec)(*a))
     step = TrainStep([objective], replace(run.settings, weight_decay=0))
     state, shapes, losses = placed(step, params), set(), set()
     for number in range(40):

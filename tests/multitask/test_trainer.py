@@ -14,7 +14,7 @@ from sklearn import metrics
 
 from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.bert import SentenceEncoder
-from dvcos_jax.multitask import run, train, trainer
+from dvcos_jax.multitask import evaluate, run, train, trainer
 from dvcos_jax.runtime.checkpoints import Checkpointer
 from dvcos_jax.surgery import from_rule
 
@@ -90,7 +90,7 @@ def test_a_wrong_call_is_named(trained, call, message):
 
 def test_a_frozen_encoder_embeds_once_and_the_best_epoch_is_kept(tasks, flat_bert, monkeypatch):
     embedded, embed = [], run.embed_examples
-    for module in (run, trainer):
+    for module in (run, evaluate):
         spy = lambda *a: embedded.append(len(a[2])) or embed(*a)  # noqa: E731
         monkeypatch.setattr(module, "embed_examples", spy)
     texts, labels = tasks[0].dev

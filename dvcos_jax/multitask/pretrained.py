@@ -1,0 +1,173 @@
+"""Heads that were trained elsewhere: as a model of their own, or as the start of a run's."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dvcos_jax.bert.checkpoint import Checkpoint, Name
+from dvcos_jax.bert.checkpoint_heads import (
+    MASKED,
+    OURS,
+    TOKENS,
+    CheckpointHead,
+    classifier_kind,
+    head_activation,
+    read_head,
+)
+from dvcos_jax.bert.config import read_config
+from dvcos_jax.bert.encoder import TextEncoder
+from dvcos_jax.bert.pretrained import open_encoder
+from dvcos_jax.common import model_folder
+from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed, prefix_errors
+from dvcos_jax.data.labels import label_matcher
+from dvcos_jax.data.seen import UNKNOWN, Seen
+from dvcos_jax.multitask.checks import CheckedTask
+from dvcos_jax.multitask.heads import make_head, with_weights
+from dvcos_jax.multitask.model import MultitaskModel, read_spec
+from dvcos_jax.multitask.tasks import EITHER, MASKED_LM, TAGS, WORDS, TaskSpec
+from dvcos_jax.settings.multitask import Settings
+
+
+def open_classifier(name: Name) -> MultitaskModel:
+    """Opens a classifier, a tagger or a cross-encoder in transformers' format, in float32."""
+    checkpoint = Checkpoint.find(name)
+    config = read_config(checkpoint)
+    if (kind := classifier_kind(checkpoint)) is None:
+        raise DvcosError(
+            f"{name} is an encoder with no head for sequences or tokens, so it cannot predict. "
+            f"Train on it as the `encoder`, or get its vectors with `dvcos embed`."
+        )
+    head = read_head(checkpoint, config, kind)
+    assert head is not None
+    encoder = open_encoder(checkpoint, for_heads=True).configure(head.pooling)
+    stated = checkpoint.json("config.json")
+    with checkpoint.reading("its head"), prefix_errors(f"config.json of {name}"):
+        spec = _spec_of(head, stated)
+        settings = Settings(
+            str(name), pooling=head.pooling, max_length=encoder.tokenizer.max_length
+        )
+        module = with_weights(make_head(spec, config, settings, None, 0), head.weights)
+    return MultitaskModel(
+        encoder.bert,
+        encoder.prompted_tokenizer,
+        settings.stored(),
+        scores={},
+        history=[],
+        specs={spec.name: spec},
+        heads={spec.name: module},
+        seen=encoder.seen if OURS in stated else encoder.seen | UNKNOWN,
+        inherited=Seen(),
+    )
+
+
+def _spec_of(head: CheckpointHead, stated: Mapping[str, Any]) -> TaskSpec:
+    """Describes the head's task. Only an export of ours says whether it reads pairs."""
+    has_tags = stated.get("problem_type") == "multi_label_classification"
+    if stated.get("problem_type") == "regression" and head.labels:
+        raise DvcosError("it predicts several numbers. Choose a model with one, or with classes.")
+    kind = "regression" if not head.labels else TAGS if has_tags else "classification"
+    ours = stated.get(OURS, {})
+    kind = ours.get("kind", WORDS if head.kind == TOKENS else kind)
+    pairs = ours.get("pairs", None if kind == WORDS else EITHER)
+    fields = {
+        **{"name": ours.get("task", "task"), "kind": kind, "pairs": pairs, "classes": head.labels},
+        **{"range": ours.get("range"), "range_is_stated": False, "custom_head": False},
+        **{"columns": ours.get("columns", {}), "threshold": ours.get("threshold", 0.5)},
+    }
+    return read_spec(fields | {"windowed": kind == WORDS, "activation": head.activation})
+
+
+def adopt_heads(
+    tasks: list[CheckedTask], settings: Settings, changes: Mapping[str, Any], encoder: TextEncoder
+) -> tuple[list[CheckedTask], Settings]:
+    """Starts each task from the encoder's own head if that fits it, with that head's pooling."""
+    config, checkpoint = encoder.bert.config, encoder.checkpoint
+    kind = checkpoint and classifier_kind(checkpoint)
+    head = read_head(checkpoint, config, kind) if checkpoint and kind else None
+    if head and head.kind != TOKENS and changes.get("pooling", head.pooling) != head.pooling:
+        head = None
+    adopted = [head and _with_classifier(task, head, changes) for task in tasks]
+    if any(adopted) and head and head.kind != TOKENS:
+        settings = replace(settings, pooling=head.pooling)
+    elif kind and not any(adopted):
+        labels = f" Its labels are {listed(head.labels)}." if head and head.labels else ""
+        _warn(
+            f"{encoder.name} has a task's head, which fits no task here and is not loaded.{labels}"
+        )
+
+    def settle(task: CheckedTask) -> CheckedTask:
+        spec = task.spec
+        if spec.is_masked:
+            own = _masked_head(encoder, changes.get("encoder"))
+            if own is None:
+                _warn(
+                    f"{encoder.name} has no head for masked tokens, so {spec.name!r} starts a new "
+                    f"one. That needs far more text than one such as BERT's own."
+                )
+            activation = own.activation if own else head_activation(config, MASKED)
+            return task._replace(
+                spec=replace(spec, activation=activation), start=own and own.weights
+            )
+        if spec.by_word and not spec.custom_head:  # So that transformers can hold it.
+            return task._replace(spec=replace(spec, activation=head_activation(config, TOKENS)))
+        return task
+
+    return [own or settle(task) for task, own in zip(tasks, adopted, strict=True)], settings
+
+
+def _with_classifier(
+    task: CheckedTask, head: CheckpointHead, changes: Mapping[str, Any]
+) -> CheckedTask | None:
+    """Gives the task the head's outputs for its own classes, if the head has them all."""
+    spec, options = task.spec, task.options
+    if (
+        spec.custom_head
+        or spec.by_cosine
+        or spec.is_masked
+        or spec.by_word != (head.kind == TOKENS)
+    ):
+        return None
+    apart = (
+        options.pairs or changes.get("pairs", "joint")
+    ) != "joint" or options.batch_loss == "cosent"
+    if (spec.pairs and apart) or bool(spec.classes) != bool(head.labels):
+        return None
+    names = list(head.labels)
+    if (
+        names == [f"LABEL_{number}" for number in range(len(names))]
+        and names[0] not in spec.classes
+    ):
+        names = list(range(len(names)))
+    found = list(map(label_matcher(names), spec.classes))
+    if not set(found) <= set(names) or len(set(found)) < len(found):
+        return None
+    columns = [names.index(name) for name in found] or [0]
+    own = {name: head.weights[name][..., columns] for name in ("linear.kernel", "linear.bias")}
+    spec = replace(spec, pairs=spec.pairs and "joint", activation=head.activation)
+    return task._replace(spec=spec, start={**head.weights, **own})
+
+
+def _masked_head(encoder: TextEncoder, source: Any) -> CheckpointHead | None:
+    """Returns the checkpoint's head for masked tokens, or that of a multitask model."""
+    if encoder.checkpoint:
+        return read_head(encoder.checkpoint, encoder.bert.config, MASKED)
+    if not (isinstance(source, Name) and model_folder.kind_of(source) == model_folder.MULTITASK):
+        return None
+    _, fields, arrays = model_folder.load(source)
+    for number, task in enumerate(fields["tasks"]):
+        if task["kind"] == MASKED_LM:
+            prefix = f"head/{number}/"
+            own = {
+                k.removeprefix(prefix): np.array(x)
+                for k, x in arrays.items()
+                if k.startswith(prefix)
+            }
+            return CheckpointHead(MASKED, task["activation"], own)
+    return None
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DvcosWarning, stacklevel=3)
