@@ -41,7 +41,7 @@ def load(
     if model_folder.is_foreign(folder):
         if tokenizer or objective or heads:
             raise DvcosError(f"{folder} is in transformers' format. Give `load` only its name.")
-        return import_quickly("dvcos_jax.multitask.pretrained").open_classifier(folder)
+        return import_quickly("dvcos_jax.multitask.importing").open_classifier(folder)
     contents = model_folder.load(folder)
     kind = contents.fields.get("kind")
     for_vectors = {"tokenizer": tokenizer, "objective": objective}

@@ -1,6 +1,5 @@
 """Models with heads, in both directions, beside transformers and sentence-transformers."""
 
-
 import jax
 import numpy as np
 import pytest

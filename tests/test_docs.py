@@ -164,7 +164,7 @@ def test_the_reference_names_all_that_is_exported():
     page = PAGES[ROOT / "docs/python.md"].partition("## Public names")[2]
     modules = re.findall(r"(?m)^\| `(dvcos_jax[\w.]*)`", page)
     names = [name for module in modules for name in import_module(module).__all__]
-    assert len(modules) == 7
+    assert len(modules) == 9
     assert not [name for name in names if not re.search(rf"`{name}\b", page)]
 
 

@@ -22,6 +22,7 @@ from dvcos_jax.surgery.transformation import TaskStatistics
 
 LIST = Path(__file__).with_name("public.txt")
 MODULES = ("", ".bert", ".multitask", ".surgery", ".docvec.objectives", ".docvec.core", ".cli.main")
+MODULES += (".adversarial", ".multitask.losses")
 RETURNED = (
     *(Comparison, Coverage, Epoch, Explanation, Neighbour),
     *(Prediction, Progress, Suspect, TaskStatistics),
@@ -37,17 +38,19 @@ MADE_FOR_USERS = (
 )
 # Members that other parts of the package need, and that the docs do not offer.
 INTERNAL = {
-    "Bert": "astype check_pooling embed_packed from_tensors origin packed_states set_origin",
-    "BertConfig": "architecture longest_sequence with_dropout",
+    "Bert": "astype check_pooling embed_packed from_tensors origin packed_states pool_states"
+    " set_origin",
+    "BertConfig": "architecture longest_sequence to_stored with_dropout",
     "BertTokenizer": "cut_at definition from_checkpoint pad_id tokenize unknown_share warn_of_cuts"
-    " with_prompt",
+    " special_ids windowed with_prompt",
     "MultitaskModel": "evaluate_examples forward from_stored heads inherited pool seen spec specs"
-    " to_stored",
+    " megabytes outputs_to_score to_stored",
     "Objective": "for_ngrams is_product l2 penalty project scale score similarity spherical swapped"
     " tree_flatten tree_unflatten",
     "Sample": "under",
     "SentenceEncoder": "encode_counting_cuts text_encoder",
-    "Sequences": "ids max_length offsets pad_id take type_ids",
+    "Sequences": "ids max_length offsets pad_id take type_ids"
+    " first_windows mean_of_windows take_texts text_offsets window_shares",
 }
 
 

@@ -65,7 +65,8 @@ def read_head(checkpoint: Checkpoint, config: BertConfig, kind: str) -> Checkpoi
             if not (weights := _read_weights(checkpoint, architecture.heads[kind], config, kind)):
                 return None
             pooling = stated.get("classifier_pooling", architecture.head_pooling)
-            head = CheckpointHead(kind, head_activation(config, kind, stated), weights, pooling)
+            head = CheckpointHead(kind, head_activation(config, kind, stated), weights)
+            head = head._replace(pooling=pooling) if kind == SEQUENCES else head
         if head.activation not in (None, *ACTIVATIONS) or not all(
             np.isfinite(array).all() for array in weights.values()
         ):

@@ -24,8 +24,8 @@ from dvcos_jax.multitask import MultitaskModel, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
 from dvcos_jax.multitask.checks import check_tasks
 from dvcos_jax.multitask.evaluate import decode_labels, to_predictions
+from dvcos_jax.multitask.importing import open_classifier
 from dvcos_jax.multitask.inputs import split_by_text
-from dvcos_jax.multitask.pretrained import open_classifier
 from dvcos_jax.multitask.run import data_digests
 from dvcos_jax.multitask.task_file import TaskFile, read_task_file, with_options
 from dvcos_jax.multitask.tasks import TaskSpec

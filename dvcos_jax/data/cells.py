@@ -165,7 +165,7 @@ def read_soft_labels(
 ) -> list[SoftLabel | None]:
     """Reads columns of probabilities, each named for its class."""
     names = [table.header[index] for index in indices]
-    columns = [read_numbers(table, rows, index, layout, (0, 1))[0] for index in indices]
+    columns = [read_numbers(table, rows, index, layout, (0, 100))[0] for index in indices]
     by_row = zip(rows, zip(*columns, strict=True), strict=True)
     return [soft_label(dict(zip(names, own, strict=True)), row.where) for row, own in by_row]
 

@@ -29,13 +29,11 @@ def soft_label(given: Mapping[Any, Any], where: str) -> SoftLabel | None:
     if all(map(is_missing, given.values())):
         return None
     values = [0.0 if is_missing(value) else value for value in given.values()]
-    if not (
-        all(isinstance(p, Real) and float(p) >= 0 for p in values)
-        and abs(sum(values) - 1) <= _ROUNDING
-    ):
+    are_numbers = all(isinstance(p, Real) and float(p) >= 0 for p in values)
+    if not (are_numbers and any(abs(sum(values) / whole - 1) <= _ROUNDING for whole in (1, 100))):
         raise DvcosError(
-            f"{where}: {values!r:.60} are no probabilities that sum to 1. Give one label, or "
-            f"divide counts by their sum. For tags, choose the kind 'multilabel'."
+            f"{where}: {values!r:.60} are no probabilities that sum to 1 or 100%. Give one label, "
+            f"or divide counts by their sum. For tags, choose the kind 'multilabel'."
         )
     classes = tuple(name.item() if isinstance(name, np.generic) else name for name in given)
     return SoftLabel(classes, tuple(float(p / sum(values)) for p in values))
@@ -55,7 +53,7 @@ def as_soft_labels(labels: Any, name: str) -> list[SoftLabel | None] | None:
         return None
     elif len(labels) and all(map(_is_row_of_numbers, labels)):
         rows = [dict(enumerate(row)) for row in labels]
-    elif any(isinstance(row, Mapping) for row in labels):
+    elif any(isinstance(row, Mapping) and row for row in labels):
         rows = [x if isinstance(x, Mapping) else {} if is_missing(x) else {x: 1} for x in labels]
     else:
         return None

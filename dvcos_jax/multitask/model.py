@@ -234,8 +234,9 @@ class MultitaskModel:
         for number, head in enumerate(self.heads.values()):
             for name, weights in _head_arrays(head, number).items():
                 arrays[name] = np.asarray(weights, np.float32)
+        settings = self.settings | {"truncate": False}  # The tokenizer's options say that.
         return {
-            "settings": identifying(self.settings, Settings, FORMAT_1_SETTINGS),
+            "settings": identifying(settings, Settings, FORMAT_1_SETTINGS),
             "tasks": [identifying(vars(spec), TaskSpec, ()) for spec in self.specs.values()],
             "scores": self.scores,
             **fields,

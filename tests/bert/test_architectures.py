@@ -288,7 +288,7 @@ def test_a_config_that_transformers_would_compute_otherwise_is_refused(fields, m
 
 @pytest.mark.parametrize("name", ["mpnet"])
 @pytest.mark.parametrize(
-    "change", [{"model_type": "modernbert"}, {"relative_attention_num_buckets": 64}]
+    "change", [{"model_type": "deberta"}, {"relative_attention_num_buckets": 64}]
 )
 def test_another_architecture_is_refused_before_its_weights_are_fetched(
     folder, change, monkeypatch

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from dvcos_jax import DvcosError, DvcosWarning, load
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.multitask import Task, train
-from dvcos_jax.multitask.checks import check_tasks, split_dev_sets
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.dev_sets import split_dev_sets
 
 pytestmark = pytest.mark.filterwarnings("ignore:Task .*has no `dev`, so")
 

@@ -14,7 +14,8 @@ from dvcos_jax.data.seen import Seen
 from dvcos_jax.data.word_tags import join_words
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.multitask.batches import WordStream
-from dvcos_jax.multitask.checks import check_tasks, split_dev_sets
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.dev_sets import split_dev_sets
 from dvcos_jax.multitask.inputs import tokenize_words
 from dvcos_jax.multitask.task_file import read_task_file
 
@@ -38,7 +39,7 @@ def test_each_label_is_learnt_once_at_its_words_first_letters(tokenizer, texts):
     np.testing.assert_array_equal(sequences.ids[sequences.firsts], tokens)
     shares = []
     stream = WordStream(sequences, tokens, len(sequences), 20, 1, (0,))
-    for packed, targets, own in stream.micro_batches(0):
+    for packed, targets, own, *_ in stream.micro_batches(0):
         np.testing.assert_array_equal(packed.ids.ravel()[own > 0], targets[own > 0])
         shares += own[own > 0].tolist()
     assert shares == pytest.approx([1 / max(len(letters), 1)] * len(letters))

@@ -22,14 +22,14 @@ def read(tmp_path):
 def test_paths_start_at_the_file(read, encoding, tmp_path):
     (tmp_path / "bert").mkdir()
     head = 'preset = "best"\r\n[settings]\nencoder = "bert"\nclip = "none"\n'
-    (task,), preset, settings = read(f"{head}{TASK}range = [0, 5]\nweight = 2", encoding)
+    (task,), preset, settings, _ = read(f"{head}{TASK}range = [0, 5]\nweight = 2", encoding)
     assert task.train == ([("a", "b"), ("c", "d")], [1, 4.5])
     assert (task.name, task.range, task.weight, preset) == ("near", [0, 5], 2, "best")
     assert settings == {"encoder": str(tmp_path / "bert"), "clip": None}
 
 
 def test_columns_are_named_by_keys(read):
-    (task,), _, _ = read(TASK.replace("near.csv", "odd.csv") + 'text = ["y", "x"]\nlabel = "z"')
+    (task,), _, _, _ = read(TASK.replace("near.csv", "odd.csv") + 'text = ["y", "x"]\nlabel = "z"')
     assert task.train == ([("f", "e")], [2])
 
 
@@ -63,7 +63,7 @@ def test_a_fault_is_named_with_its_place(read, text, message):
 @pytest.mark.parametrize("column", ["score", "Rating"])
 def test_a_number_is_found_under_its_usual_names(read, tmp_path, column):
     (tmp_path / "price.csv").write_text(f"text,{column}\na,$2.50\nb,$4\n")
-    (task,), _, _ = read('[tasks.price]\nkind = "regression"\ntrain = "price.csv"')
+    (task,), _, _, _ = read('[tasks.price]\nkind = "regression"\ntrain = "price.csv"')
     assert task.train == (["a", "b"], [2.5, 4])
 
 
@@ -77,5 +77,7 @@ def test_a_dot_that_may_mark_thousands_stops_the_run_until_it_is_named(read, tmp
 def test_groups_follow_the_rows_that_have_a_label(read, tmp_path):
     (tmp_path / "by.csv").write_text("text1,text2,score,who\na,b,,x\nc,d,1,y\ne,f,2,\n")
     with pytest.warns(DvcosWarning, match="1 of 3 rows have no label"):
-        (task,), _, _ = read(TASK.replace("near.csv", "by.csv") + 'group = "who"\ndev = "near.csv"')
+        (task,), _, _, _ = read(
+            TASK.replace("near.csv", "by.csv") + 'group = "who"\ndev = "near.csv"'
+        )
     assert task.groups == ["y", None]

@@ -20,11 +20,10 @@ def test_one_text_a_class_gives_none(flat_bert, has_encoder, tmp_path):
 
 
 def test_texts_that_the_encoder_cannot_tell_apart_give_none(flat_bert):
-    """They differ only past its length."""
-    endings = np.random.default_rng(0).integers(10**6, size=(12, 200)).astype(str)
-    texts = ["a " * 130 + " ".join(ending) for ending in endings]
-    with pytest.warns(DvcosWarning, match="only the first 128 tokens"):
-        model = DocClassifier(encoder=flat_bert, features="bag").fit(texts, [0] * 6 + [1] * 6)
+    """They differ only in words that it has no token for."""
+    endings = np.random.default_rng(0).integers(10**6, size=(12, 40)).astype(str)
+    texts = ["a " * 20 + " ".join(ending) for ending in endings]
+    model = DocClassifier(encoder=flat_bert, features="bag").fit(texts, [0] * 6 + [1] * 6)
     assert model.predict_top(texts[:1])[0].familiarity is None
 
 

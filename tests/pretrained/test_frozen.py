@@ -138,10 +138,14 @@ def test_a_multitask_models_folder_is_an_encoder(flat_bert, pets, tmp_path):
     np.testing.assert_allclose(found, tuned.embed(rows.texts), atol=1e-5)
 
 
-def test_long_texts_are_reported(flat_bert, pets):
+def test_the_encoder_reads_past_its_limit_and_so_does_the_saved_model(flat_bert, pets, tmp_path):
     rows = pets(10)
-    with pytest.warns(DvcosWarning, match="first 128 tokens of 1 of 11 texts"):
-        small(flat_bert).fit([*rows.texts, "a " * 200], [*rows.labels, "cats"])
+    small(flat_bert).fit([*rows.texts, "a " * 200], [*rows.labels, "cats"]).save(tmp_path)
+    encoder = load(tmp_path)._model.encoder
+    first, second = encoder.vectors(
+        encoder.sequences(["a " * 200 + end * 50 for end in ("b ", "c ")])
+    )
+    assert np.abs(first - second).max() > 0.01
 
 
 def test_long_work_is_announced_even_in_a_quiet_fit(flat_bert, pets, monkeypatch):

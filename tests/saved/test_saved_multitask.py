@@ -5,6 +5,7 @@ import pickle
 import pickletools
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import pytest
 from flax import nnx
 
 from dvcos_jax import load
-from dvcos_jax.bert import Bert, BertConfig
+from dvcos_jax.bert import Bert, BertConfig, BertTokenizer
 from dvcos_jax.bert.quantization import round_to_int8
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosWarning
@@ -126,6 +127,24 @@ def test_an_encoder_in_int8_gives_its_recorded_outputs(version):
         np.testing.assert_allclose(found[name], recorded, atol=1e-4)
 
 
+def research_outputs(model):
+    """The long text is read in windows."""
+    long = "a good film " * 9 + "bad"
+    return {
+        "search": model.predict([*PAIRS, (long, "film")], "search").tolist(),
+        "domain": model.evaluate(["good good film bad a"], task="domain")["perplexity"],
+        "words": np.concatenate(model.predict_proba(TEXTS, "words")).tolist(),
+    }
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_modernbert_with_the_heads_of_transformers_gives_its_recorded_outputs(version):
+    folder = HERE / f"format-{version}" / "multitask-modern"
+    found = research_outputs(load(folder))
+    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
+        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+
+
 def run_of_defaults(folder, **options):
     """Leaves to the release all that has changed since: the split, the length, heads and ranges."""
     Bert(BertConfig(11, 4, 1, 2, 8, 16, initializer_range=0.5), rngs=nnx.Rngs(0)).save_pretrained(
@@ -193,15 +212,20 @@ def test_a_run_of_format_2_keeps_its_labels_as_they_were_typed(tmp_path, monkeyp
         np.testing.assert_allclose(found[name], recorded, atol=0.01)
 
 
-def record(name, tasks, outputs, int8=False):
+def record(name, tasks, outputs, int8=False, modern=False):
     if (folder := HERE / f"format-{FORMAT_VERSION}" / name).exists():
         return
     with tempfile.TemporaryDirectory() as encoder:
         words = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film"
         Path(encoder, "vocab.txt").write_text(words.replace(" ", "\n"))
         config = BertConfig(9, 4, 1, 2, 8, 16, initializer_range=0.5)
+        if modern:
+            BertTokenizer.from_pretrained(encoder, max_length=16).save_pretrained(encoder)
+            config = replace(
+                config, model_type="modernbert", num_hidden_layers=2, local_attention=4
+            )
         Bert(config, rngs=nnx.Rngs(0)).save_pretrained(encoder)
-        model = train(tasks, encoder=encoder, frozen=True, steps=60, head_learning_rate=0.03)
+        model = train(tasks, encoder=encoder, frozen=not modern, steps=60, head_learning_rate=0.03)
     model.settings["encoder"] = "random"
     if int8:
         model.bert = round_to_int8(model.bert).astype("bfloat16")  # which is stored as auto
@@ -236,3 +260,5 @@ if __name__ == "__main__":
         Task("words", "token_classification", (TEXTS, words), (TEXTS, words)),
     ]
     record("multitask-ordered", tasks, newest_outputs)
+    tasks = [Task("search", "positive_pairs", PAIRS), Task("domain", "masked_lm", TEXTS), tasks[2]]
+    record("multitask-modern", tasks, research_outputs, modern=True)
