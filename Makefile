@@ -29,7 +29,7 @@ lint: $(VENV)/installed-lint $(VENV)/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Downloads torch and 4 GB of models. transformers needs an older tokenizers than a plain install
+# Downloads torch and 6 GB of models. transformers needs an older tokenizers than a plain install
 # takes, so this has an environment of its own.
 parity: $(VENV)-parity/installed
 	$(VENV)-parity/bin/python -m pytest parity

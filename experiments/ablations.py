@@ -2,7 +2,7 @@
 
 `--setup frozen` is frozen BERT-base on samples, and `frozen-full` the same on all the data.
 `--setup minilm` fine-tunes MiniLM on a small budget. `--setup base` fine-tunes BERT-base at the
-report's full size, where `--run table3` is its Table 5. `base-start` takes that run's first steps.
+report's full size, where `--run table3` is its Table 5.
 """
 
 from dvcos_jax.runtime.process import keep_freed_memory
@@ -45,14 +45,11 @@ SETUPS: dict[str, dict[str, Any]] = {
         "head_learning_rate": 1e-3,
     },
     "base": {},
-    # The preset's rate is constant, so a shorter run is exactly the start of the whole one.
-    "base-start": {"epochs": 1, "steps": 480},
 }
 # The most examples that a setup takes from each part of a task.
 SAMPLES = {
     "frozen": {"quora train": 6000, "quora dev": 2000, "sst first": 1000, "cfimdb train": 800},
     "minilm": {"quora dev": 2000, "sst first": 512},
-    "base-start": {"quora dev": 2000},
 }
 _SINGLE = ("sst", "cfimdb")
 # MiniLM's Table 4 takes fewer examples an epoch, so that with Yelp it sees as many tokens.
@@ -61,8 +58,6 @@ _AFTER_YELP = 1600
 
 def usual_runs(setup: str) -> list[str]:
     """Lists the runs that a setup makes when `--run` is not given."""
-    if setup == "base-start":
-        return ["table3"]
     left_out: tuple[str, ...] = ()
     if "frozen" in setup:
         left_out = ("interleaved",)  # A frozen encoder shares nothing, so it would repeat Table 2.

@@ -1,13 +1,11 @@
-"""Sets `tune` beside our defaults, and beside fastText's autotune with the same time.
+"""Sets `tune` beside our defaults.
 
-Both searches see only the training texts, and the winners are then trained on all of them. Use an
-idle machine.
+The search sees only the training texts, and its winner is then trained on all of them. Use an idle
+machine.
 """
 
 import time
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from absl import flags
@@ -15,26 +13,9 @@ from sklearn.base import clone
 
 from dvcos_jax import DocClassifier
 from dvcos_jax.data.tables import Corpus
-from experiments.shared import options, peers
-from experiments.shared.corpora import VARIED, hold_out
+from experiments.shared import options
+from experiments.shared.corpora import VARIED
 from experiments.shared.results import describe, once
-
-_TUNED_BY_FASTTEXT = ("epoch", "lr", "dim", "wordNgrams", "minn", "maxn", "bucket")
-
-
-def fasttext_accuracy(corpus: Corpus, seconds: int) -> float:
-    """Tunes on four fifths of the training texts against the rest, and then trains on them all."""
-    assert corpus.test is not None
-    inner = hold_out(corpus.train, every=5)
-    assert inner.test is not None
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        valid = peers.write_fasttext(inner.test, folder / "valid.txt", 0)
-        search = {"autotuneValidationFile": valid, "autotuneDuration": seconds}
-        chosen = peers.train_fasttext(inner.train, folder, 0, **search).f.getArgs()
-        settings = {name: getattr(chosen, name) for name in _TUNED_BY_FASTTEXT}
-        model = peers.train_fasttext(corpus.train, folder, 0, **settings)
-    return peers.share_right(corpus.test, peers.fasttext_labels(model, corpus.test.texts))
 
 
 def measure(start: DocClassifier, corpus: Corpus, seconds: int) -> dict[str, Any]:
@@ -49,7 +30,7 @@ def measure(start: DocClassifier, corpus: Corpus, seconds: int) -> dict[str, Any
     result["tuned"] = model.tune(train.texts, train.labels, seconds=seconds)
     result |= {"budget": seconds, "search_seconds": time.perf_counter() - started}
     result["accuracy"] = accuracy(model.set_params(verbose=False))
-    return result | {"fasttext": fasttext_accuracy(corpus, seconds)}
+    return result
 
 
 def main(_: list[str]) -> None:
@@ -64,6 +45,6 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_multi_enum("corpus", list(VARIED), list(VARIED), "A corpus; repeat the flag.")
-    flags.DEFINE_integer("seconds", 120, "The time for each search.", lower_bound=1)
+    flags.DEFINE_integer("seconds", 120, "The time for the search.", lower_bound=1)
     options.define_files()
     options.run(main, corpus=["sst5"], seconds=10)

@@ -1,16 +1,16 @@
-"""Compares every method with a tuned sum, on two tasks whose gradients conflict.
+"""Compares every method with the sum, on two tasks whose gradients conflict.
 
 One small network reads MiniLM's frozen vectors, and gives HWU64's 64 intents. The main task has ten
-true labels for each intent. The other has the rest of the training texts, of which half are
+true labels for each intent. The other has the rest of the training texts, of which some are
 labelled with the next intent in the alphabet. The tasks share every weight, so the second both
 teaches and misleads.
 
-Each method gets four trials, and is scored on the test set at the one that is best on the
-validation set. A method's trials are learning rates. The tuned sum's are weights for the second
-task, at one rate.
+Every method gets the same search, over the learning rate and the second task's weight. It is scored
+on the test set at the trial that is best on the validation set.
 """
 
 from functools import cache, partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -29,9 +29,8 @@ from experiments.shared import options
 from experiments.shared.corpora import named_split
 from experiments.shared.results import once
 
-METHODS = ["main_alone", "tuned_sum", *SURGERIES]
-_RATES = (1e-3, 3e-3, 1e-2, 3e-2)
-_WEIGHTS, _RATE_OF_TUNED_SUM = (0.03, 0.1, 0.3, 1.0), 3e-3
+METHODS = ["main_alone", *SURGERIES]
+_RATES, _WEIGHTS = (1e-3, 3e-3, 1e-2), (0.1, 0.3, 1.0, 3.0)
 _HIDDEN, _BATCH = 128, 256
 
 
@@ -75,8 +74,11 @@ def loss(params: dict[str, jax.Array], batch: tuple[Texts, Any]) -> jax.Array:
 @partial(jax.jit, static_argnames=("method", "steps"))
 def trial(
     method: str, steps: int, data: list[Texts], seed: int, rate: float, weight: float
-) -> dict[str, jax.Array]:
-    """Trains once, by Adam with a cosine decay. One seed gives every method the same batches."""
+) -> tuple[dict[str, jax.Array], jax.Array]:
+    """Trains once, by Adam with a cosine decay. One seed gives every method the same batches.
+
+    Returns its figures, and whether each test text is right.
+    """
     first_key, surgery_key, batch_key = jax.random.split(jax.random.key(seed), 3)
     decay = optax.cosine_decay_schedule(1.0, steps)
     tx = optax.chain(make_surgery(method, surgery_key), optax.adam(lambda step: rate * decay(step)))
@@ -107,16 +109,14 @@ def trial(
     (params, _, _), (cosines, shares) = jax.lax.scan(
         step, start, jax.random.split(batch_key, steps)
     )
-    valid, test = (jnp.mean(logits(params, x).argmax(axis=1) == y) for x, y in data[2:])
+    valid, test = (logits(params, x).argmax(axis=1) == y for x, y in data[2:])
     cosine, share = cosines[steps // 2 :].mean(), shares[steps // 2 :].mean()
-    return {"valid": valid, "test": test, "cosine": cosine, "share": share}
+    return {"valid": valid.mean(), "test": test.mean(), "cosine": cosine, "share": share}, test
 
 
 def trials_of(name: str) -> list[tuple[float, float]]:
     """Returns the rate and the second task's weight in each of a method's trials."""
-    if name == "tuned_sum":
-        return [(_RATE_OF_TUNED_SUM, weight) for weight in _WEIGHTS]
-    return [(rate, float(name != "main_alone")) for rate in _RATES]
+    return list(product(_RATES, (0.0,) if name == "main_alone" else _WEIGHTS))
 
 
 def main(_: list[str]) -> None:
@@ -126,20 +126,16 @@ def main(_: list[str]) -> None:
     weights = open_encoder(given.encoder).digest()
 
     @cache
-    def best_trial(name: str) -> list[dict[str, float]]:
+    def best_trial(name: str) -> list[dict[str, Any]]:
         """Returns each seed's result, at the trial whose mean is best on the validation set."""
         method = name if name in SURGERIES and name != "sum" else "plain_sum"
-        results = [
-            [
-                {
-                    key: float(x)
-                    for key, x in trial(method, given.steps, data(), seed, *point).items()
-                }
-                | dict(zip(("rate", "weight"), point, strict=True))
-                for seed in range(given.seeds)
-            ]
-            for point in trials_of(name)
-        ]
+
+        def run(seed: int, rate: float, weight: float) -> dict[str, Any]:
+            figures, right = trial(method, given.steps, data(), seed, rate, weight)
+            marks = {"documents": len(right), "right": np.packbits(right).tobytes().hex()}
+            return {"rate": rate, "weight": weight} | jax.tree.map(float, figures) | marks
+
+        results = [[run(seed, *point) for seed in range(given.seeds)] for point in trials_of(name)]
         return max(results, key=lambda runs: sum(run["valid"] for run in runs))
 
     for name in given.method:
@@ -151,9 +147,9 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_multi_enum("method", METHODS, METHODS, "A method; repeat the flag.")
-    flags.DEFINE_float("corrupted", 0.5, "The share of wrong labels.", lower_bound=0, upper_bound=1)
+    flags.DEFINE_float("corrupted", 0.3, "The share of wrong labels.", lower_bound=0, upper_bound=1)
     flags.DEFINE_integer("steps", 150, "Steps, each on 256 texts of both tasks.", lower_bound=1)
     flags.DEFINE_integer("seeds", 3, "How many seeds.", lower_bound=1)
     flags.DEFINE_string("encoder", SMALL_ENCODER, "The frozen encoder.")
     options.define_files()
-    options.run(main, method=["tuned_sum", "pcgrad"], steps=50)
+    options.run(main, method=["sum", "pcgrad"], steps=50)

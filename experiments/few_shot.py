@@ -2,7 +2,8 @@
 
 frozen   beside the default and a tuned regression, at 300 labels and at full size
 tuned    the preset few-shot, on ten texts a class
-setfit   SetFit on the same texts; it needs `pip install '.[setfit]'`
+plain    a logistic regression on the frozen encoder, on the same texts
+setfit   SetFit on the same texts, at each --trial; it needs `pip install '.[setfit]'`
 letters  typos, `similar` and `familiarity` with no encoder, beside character TF-IDF
 thai     Wisesight, with a multilingual encoder
 """
@@ -37,6 +38,7 @@ Result = dict[str, Any]
 Runs = Iterator[tuple[str, Callable[[int], Result]]]  # each name, and its function of a seed
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _FEW_LABELS = 300
+_TRIALS = ["5,2e-5", "5,1e-4", "5,3e-4", "20,2e-5"]
 _LONG_WORD, _TYPO_RATE = 5, 0.3  # letters, and the share of such words that lose one
 
 
@@ -135,13 +137,23 @@ def tuned(name: str, encoder: str, fine_tune: bool, seed: int) -> Result:
     return result | {"int8_accuracy": shrunk, "int8_megabytes": _megabytes(small)}
 
 
-def setfit(name: str, encoder: str, seed: int) -> Result:
-    corpus = load(name, "train_10")
-    assert corpus.test is not None
+def plain(name: str, encoder: str, seed: int) -> Result:
+    return _by_validation(partial(encode, shared_encoder(encoder), verbose=True), name)
+
+
+def setfit(name: str, encoder: str, trial: str, seed: int) -> Result:
+    """Trains SetFit's encoder, and chooses the penalty of its head, which is a regression."""
+    iterations, rate = trial.split(",")
     started = time.perf_counter()
-    model = baselines.fit_setfit(encoder, corpus.train, seed)
-    seconds = time.perf_counter() - started
-    return {"seconds": seconds, "accuracy": accuracy(model.predict(corpus.test.texts), corpus.test)}
+    train = named_split(name, "train_10")
+    model = baselines.fit_setfit(encoder, train, seed, int(iterations), float(rate))
+    result = {"seconds": time.perf_counter() - started, "trial": trial}
+    return result | _by_validation(model.encode, name)
+
+
+def _by_validation(embed: Callable[..., np.ndarray], name: str) -> Result:
+    splits = (named_split(name, split) for split in ("train_10", "valid", flags.FLAGS.split))
+    return baselines.regression_by_validation(embed, *splits)
 
 
 def letters(name: str, train: str, seed: int) -> Result:
@@ -187,8 +199,11 @@ def runs(part: str, corpora: list[str], encoder: str) -> Runs:
             fine_tune = flags.FLAGS.fine_tune
             key = f"{'tuned' if fine_tune else 'frozen'} {short_name} {name} train_10"
             yield key, partial(tuned, name, encoder, fine_tune)
-        if part == "setfit":
-            yield f"setfit {short_name} {name} train_10", partial(setfit, name, encoder)
+        if part == "plain":
+            yield f"plain {short_name} {name} train_10", partial(plain, name, encoder)
+        for trial in flags.FLAGS.trial if part == "setfit" else ():
+            key = f"setfit {short_name} {name} train_10 {trial}"
+            yield key, partial(setfit, name, encoder, trial)
         if part == "letters":
             for train in ("train_10", "train"):
                 yield f"letters {name} {train}", partial(letters, name, train)
@@ -206,19 +221,21 @@ def main(_: list[str]) -> None:
             for name, run in runs(part, given.corpus, given.encoder):
                 corpus = next(word for word in name.split() if word in (*given.corpus, "wisesight"))
                 identity = [*describe(load(corpus), classifier(0)), weights]
-                for seed in range(given.seeds):
+                for seed in range(1 if part == "plain" else given.seeds):
                     once(path, name, seed, identity, partial(run, seed))
 
 
 if __name__ == "__main__":
-    parts = ["frozen", "tuned", "letters", "thai"]
+    parts = ["frozen", "tuned", "plain", "letters", "thai"]
     corpora = [*INTENTS, *SMALL]
     flags.DEFINE_multi_enum("part", parts, [*parts, "setfit"], "What to run; repeat the flag.")
     flags.DEFINE_multi_enum("corpus", corpora, corpora, "A corpus; repeat the flag.")
     flags.DEFINE_string("encoder", SMALL_ENCODER, "The encoder of every part but thai.")
+    flags.DEFINE_multi_string("trial", _TRIALS, "SetFit's ITERATIONS,RATE; repeat the flag.")
     flags.DEFINE_bool("fine_tune", True, "Whether the part tuned does fine-tune.")
     flags.DEFINE_enum("split", "test", ["test", "valid"], "What to score. Choose only on valid.")
     flags.DEFINE_integer("seeds", 3, "How many seeds.", lower_bound=1)
     options.define_files()
+    options.define_constants()
     options.define_settings(ClassifierSettings)
     options.run(main, part=["tuned"], corpus=["hwu64"], fine_tune=False, seeds=1)

@@ -1,9 +1,6 @@
 """Runs `dvcos multitask cs224n` in a new process, and records its scores, time and memory."""
 
 import json
-import subprocess
-import sys
-import time
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
@@ -20,62 +17,26 @@ RUNS = {
     "cpu": "--preset cpu",
     "cpu-best": "--preset cpu-best --epochs 1 --max-examples 36000",
     "base": "--preset best --epochs 2 --max-examples 6000",
-    "report-start": "--preset report",
 }
-_START_SECONDS = 600  # how long `report-start` trains
 
 
 def run(name: str, seed: int, out: Path) -> dict[str, Any]:
     """Makes one of `RUNS` in the folder `out`, and returns its scores, losses and time.
 
     A task's `first_loss` and `last_loss` are its means over the first and the last tenth of the
-    log, or over thirds for the short `report-start`.
+    log.
     """
     source = "sst" if options.is_quick() else "cs224n"
     command = f"dvcos_jax multitask {source} --json --restart {RUNS[name]}"
     command += options.settings_as_arguments()
-    if name == "report-start":
-        records = _start(command, seed, out)
-        tasks: dict[str, Any] = {task: {} for task in records[-1]["losses"]}
-        result: dict[str, Any] = {
-            "command": f"python -m {command}",
-            "steps": records[-1]["step"],
-            "tasks": tasks,
-        }
-    else:
-        result = measure_command(command, seed, str(out))
-        records = _read(out / "metrics.jsonl")
-    parts = 3 if name == "report-start" else 10
+    result = measure_command(command, seed, str(out))
+    records = list(map(json.loads, (out / "metrics.jsonl").read_text().splitlines()))
     for task, scores in result["tasks"].items():
         losses = [record["losses"][task] for record in records if task in record["losses"]]
-        part = max(len(losses) // parts, 1)
+        part = max(len(losses) // 10, 1)
         scores.pop("per_class", None)
         scores |= {"first_loss": mean(losses[:part]), "last_loss": mean(losses[-part:])}
     return result | {"training_seconds": records[-1]["seconds"]}
-
-
-def _start(command: str, seed: int, out: Path) -> list[dict[str, Any]]:
-    """Starts a run, stops it once it has trained for ten minutes, and returns its log."""
-    arguments = [sys.executable, "-m", *command.split(), "--seed", str(seed), "--out", str(out)]
-    log = out / "unfinished-run" / "metrics.jsonl"
-    log.unlink(missing_ok=True)
-    with subprocess.Popen(arguments) as process:
-        try:
-            while not (records := _read(log)) or records[-1]["seconds"] < _START_SECONDS:
-                if process.poll() is not None:
-                    raise RuntimeError(f"{command} ended early, with status {process.returncode}")
-                time.sleep(2)
-        finally:
-            process.terminate()
-    return records
-
-
-def _read(log: Path) -> list[dict[str, Any]]:
-    """Reads the lines of a growing log that have been written whole."""
-    if not log.exists():
-        return []
-    *whole, _unfinished = log.read_text().split("\n")
-    return [json.loads(line) for line in whole]
 
 
 def main(_: list[str]) -> None:

@@ -62,5 +62,6 @@ if __name__ == "__main__":
     names = list(CANDIDATES)
     flags.DEFINE_multi_enum("run", names, names, "A candidate; repeat the flag.")
     flags.DEFINE_integer("seed", 0, "The seed.")
+    options.define_constants()
     options.define_settings(Settings)
     options.run(main, run=["cpu"], steps=3)

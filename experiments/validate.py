@@ -32,5 +32,6 @@ if __name__ == "__main__":
     flags.DEFINE_multi_enum("split", ["imdb"], list(SPLITS), "A split; repeat the flag.")
     flags.DEFINE_multi_string("settings", ["{}"], "Settings as JSON; repeat the flag.")
     options.define_files(file="validate.json")
+    options.define_constants()
     options.define_settings(ClassifierSettings)
     options.run(main, split=["demo"])

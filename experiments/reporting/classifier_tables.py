@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import mean
 
 from dvcos_jax.cli.flags import as_flags
+from dvcos_jax.runtime.run_record import read_results
 from experiments.reporting import published
 from experiments.reporting.cells import (
     NOT_RUN,
@@ -49,6 +50,7 @@ SMALL_CORPORA = {
     "yelp": "Yelp",
     "demo": "The demo",
 }
+_NEWSGROUPS = ("newsgroups", "athr", "xgraph", "bbcrypt")
 _OTHER_RUNS = {
     "cooking": "12,404 questions of Cooking Stack Exchange, about 735 tags",
     "cooking-fasttext": "The same, by tuned fastText",
@@ -115,7 +117,7 @@ def small_corpora(folder: Path) -> Rows:
     """Compares the default classifier with the better of two baselines on each corpus."""
     path = folder / "small_corpora.json"
     yield ["Corpus", "Texts scored", "TF-IDF", "NB-SVM", "Ours", "Lead", "Standard error"]
-    leads = []
+    leads = {}
     for corpus, title in SMALL_CORPORA.items():
         methods = [runs_of(path, f"{corpus}/{method}") for method in ("tfidf", "nbsvm", "ours")]
         cells = [number(runs, "accuracy", ".2f", 100) for runs in methods]
@@ -126,18 +128,25 @@ def small_corpora(folder: Path) -> Rows:
         texts = methods[-1][0]["documents"]
         lead = 100 * (ours - max(tfidf, nbsvm))
         standard_error = 100 * (ours * (1 - ours) / texts) ** 0.5
-        leads.append(lead)
+        leads[corpus] = lead
         yield [title, f"{texts:,}", *cells, f"{lead:+.1f}", f"{standard_error:.1f}"]
     if leads:
         yield [
-            "Mean lead over the better baseline",
+            "Mean lead, with the newsgroups counted once",
             "",
             "",
             "",
             "",
-            bold(f"{mean(leads):+.1f}"),
+            bold(f"{_mean_by_source(leads):+.1f}"),
             "",
         ]
+
+
+def _mean_by_source(leads: dict[str, float]) -> float:
+    """Averages over the corpora. The four tasks from the same newsgroups count as one."""
+    newsgroups = [leads[name] for name in _NEWSGROUPS if name in leads]
+    others = [lead for name, lead in leads.items() if name not in _NEWSGROUPS]
+    return mean([*others, mean(newsgroups)] if newsgroups else others)
 
 
 def other_runs(folder: Path) -> Rows:
@@ -196,9 +205,10 @@ _MULTILINGUAL = "paraphrase-multilingual-MiniLM-L12-v2"
 _INTENTS = {"hwu64": "HWU64", "clinc150": "CLINC150"}
 _FROZEN_CORPORA = _INTENTS | SMALL_CORPORA | {"polarity": "Polarity"}
 _RECIPES = {
-    f"frozen {_SMALL}": "MiniLM, frozen",
+    f"plain {_SMALL}": "A logistic regression on frozen MiniLM",
+    f"setfit {_SMALL}": "SetFit, with MiniLM, tuned",
+    f"frozen {_SMALL}": "Ours on frozen MiniLM, with n-grams and class names",
     f"tuned {_SMALL}": "**`--preset few-shot`**",
-    f"setfit {_SMALL}": "SetFit, with MiniLM",
     f"tuned {_LARGE}": "`--preset few-shot`, with MPNet",
 }
 _MEASURES = {
@@ -211,7 +221,30 @@ _FROZEN_HEADER = ["Labels", "No encoder", "Regression", "Both", "Lead", "Standar
 
 
 def _few_shot_runs(folder: Path, name: str) -> list[Run]:
+    """Finds the runs of that name. For SetFit, those of the trial that is best on `valid`."""
+    if name.startswith("setfit"):
+        trials = _setfit_trials(folder, name).values()
+        return max(trials, key=lambda runs: _mean(runs, "valid"), default=[])
     return runs_of(folder / "few_shot-test.json", name)
+
+
+def _setfit_trials(folder: Path, name: str) -> dict[str, list[Run]]:
+    path = folder / "few_shot-test.json"
+    trials = (run["trial"] for key, run in read_results(path).items() if key.startswith(name))
+    return {trial: runs_of(path, f"{name} {trial}") for trial in trials}
+
+
+def setfit_trials(folder: Path) -> Rows:
+    yield ["SetFit on", "Iterations", "Rate", "Its head's `C`", "Validation, %", "Test, %"]
+    for name, corpus in _INTENTS.items():
+        for trial, runs in _setfit_trials(folder, f"setfit {_SMALL} {name} train_10").items():
+            yield [
+                corpus,
+                *trial.split(","),
+                f"{runs[0]['C']:g}",
+                score(runs, "valid"),
+                score(runs),
+            ]
 
 
 def few_shot_headlines(folder: Path) -> Rows:
@@ -240,13 +273,13 @@ def ten_a_class(folder: Path) -> Rows:
 def frozen_encoder(folder: Path) -> Rows:
     yield ["Corpus", *_FROZEN_HEADER]
     for size in ("300", "all"):
-        leads = []
+        leads = {}
         for name, corpus in _FROZEN_CORPORA.items():
             if runs := _few_shot_runs(folder, f"frozen {_SMALL} {name} {size}"):
-                leads.append(_lead(runs))
+                leads[name] = _lead(runs)
                 yield [corpus, *_frozen_cells(runs)]
         if leads:
-            yield ["Mean lead", size, "", "", "", bold(f"{mean(leads):+.1f}"), ""]
+            yield ["Mean lead", size, "", "", "", bold(f"{_mean_by_source(leads):+.1f}"), ""]
 
 
 def thai(folder: Path) -> Rows:
@@ -338,8 +371,8 @@ def refitting(folder: Path) -> Rows:
 
 
 def autotune(folder: Path) -> Rows:
-    """Sets the tuned model beside its start and beside fastText's autotune."""
-    header = ["Start", "Tuned", "Standard error", "fastText", "Seconds searched", "Winning flags"]
+    """Sets the tuned model beside its start."""
+    header = ["Start", "Tuned", "Standard error", "Seconds searched", "Winning flags"]
     yield ["Corpus", *header]
     for name, title in _VARIED_CORPORA.items():
         if not (runs := runs_of(folder / "autotune.json", name)):
@@ -351,7 +384,6 @@ def autotune(folder: Path) -> Rows:
             score(runs, "start"),
             score(runs),
             f"{error:.1f}",
-            number(runs, "fasttext", ".2f", 100),
             f"{run['search_seconds']:.0f} of {run['budget']}",
             f"`{as_flags(run['tuned'])}`" if run["tuned"] else "the defaults",
         ]
@@ -368,6 +400,6 @@ def shrinking(folder: Path) -> Rows:
 
 TABLES = (
     *(imdb_headlines, imdb, epoch, small_corpora, other_runs, serving, latency),
-    *(few_shot_headlines, ten_a_class, frozen_encoder, thai, letters),
+    *(few_shot_headlines, ten_a_class, setfit_trials, frozen_encoder, thai, letters),
     *(abstaining, auditing, regression, refitting, autotune, shrinking),
 )

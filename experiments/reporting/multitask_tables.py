@@ -4,10 +4,12 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+import numpy as np
+
 from dvcos_jax.runtime.run_record import read_results
 from experiments.reporting import published
 from experiments.reporting.cells import Rows, Run, number, peak_memory, runs_of, score
-from experiments.shared.results import latest_alike, mean_and_interval
+from experiments.shared.results import error_of_lead, latest_alike, mean_and_interval
 
 _TASKS = {"sst": "SST-5", "quora": "Quora", "sts": "STS"}
 _SYSTEMS = {
@@ -28,6 +30,11 @@ _WHOLE_RUNS = {
     "cpu": "`cpu`, the default preset, which fine-tunes MiniLM",
     "cpu-best": "`cpu-best`: that preset, for one epoch of up to 36,000 examples a task",
     "base": "`base`: BERT-base by `--preset best`, for two epochs of 6,000 examples a task",
+}
+_UNTRAINED = {
+    "MiniLM": "all-MiniLM-L6-v2",
+    "E5-small": "e5-small-v2",
+    "BERT-base": "bert-base-uncased",
 }
 WHOLE_STEPS = 12_150  # of the preset `report`, on all the data
 HEAD_STEPS = {
@@ -68,9 +75,26 @@ def _dev_scores(runs: list[Run]) -> list[str]:
     return cells
 
 
+def _untrained(folder: Path, encoder: str, spec: str = ".1f", quora: str = "quora") -> list[str]:
+    """Writes a row's title, and the scores of an encoder with no training."""
+    runs = runs_of(folder / "untrained.json", _UNTRAINED[encoder])
+    return [
+        f"{encoder}, untrained",
+        *(number(runs, key, spec, 100) for key in ("sst", quora, "sts")),
+    ]
+
+
+def _untrained_with_mean(folder: Path) -> list[str]:
+    """Does that for MiniLM, on the sample of Quora that the short runs score."""
+    runs = runs_of(folder / "untrained.json", _UNTRAINED["MiniLM"])
+    means = [{"mean": mean(run[key] for key in ("sst", "quora_sample", "sts"))} for run in runs]
+    return [*_untrained(folder, "MiniLM", ".2f", "quora_sample"), score(means, "mean")]
+
+
 def multitask_headlines(folder: Path) -> Rows:
     """Repeats the scores of `whole_runs`, for the README."""
     yield ["`dvcos multitask cs224n`", *_SCORE_TITLES, "Minutes"]
+    yield [*_untrained(folder, "MiniLM"), ""]
     for name, title in (
         ("cpu", "MiniLM, the default"),
         ("cpu-best", "E5-small, by `--preset cpu-best`, for one epoch"),
@@ -83,6 +107,7 @@ def multitask_headlines(folder: Path) -> Rows:
 def whole_runs(folder: Path) -> Rows:
     """Sets whole runs of the command beside the report's final model."""
     yield ["`NAME`", *_SCORE_TITLES, "Tokens", "Minutes", "Peak GiB"]
+    yield from ([*_untrained(folder, encoder), "", "", ""] for encoder in _UNTRAINED)
     for name, title in _WHOLE_RUNS.items():
         runs = runs_of(folder / "multitask.json", name)
         minutes = number(runs, "seconds", ".0f", 1 / 60)
@@ -101,22 +126,6 @@ def _thousands_of_tokens(runs: list[Run]) -> str:
     return f"{round(mean(run['tokens'] for run in runs), -3):,.0f}" if runs else ""
 
 
-def table5_runs(folder: Path) -> list[Run]:
-    """Finds the runs of the report's final system: the whole ones, or else their start."""
-    whole, start = (folder / f"ablations-{setup}.json" for setup in ("base", "base-start"))
-    return runs_of(whole, "table3") or runs_of(start, "table3")
-
-
-def table5(folder: Path) -> Rows:
-    """Sets our run of the report's final system, as far as it went, beside its Table 5."""
-    yield ["System", *_TASKS.values(), "Steps", "Share of the run"]
-    yield ["The report, on its test sets", *map(str, published.REPORT_FINAL), "", ""]
-    for run in table5_runs(folder)[:1]:
-        scores = (f"{100 * run[task]:.1f}" for task in _TASKS)
-        share = run["steps"] / WHOLE_STEPS
-        yield ["Ours, on the dev sets", *scores, f"{run['steps']:,}", f"{share:.0%}"]
-
-
 def frozen_runs(folder: Path, name: str) -> list[Run]:
     """Finds the runs of one of the report's systems on a frozen BERT-base, with all the data."""
     return runs_of(folder / "ablations-frozen-full.json", name)
@@ -130,6 +139,7 @@ def head_runs(folder: Path, steps: int, dropout: str) -> list[Run]:
 def frozen(folder: Path) -> Rows:
     """Sets the ablations on a frozen BERT-base beside the report's Tables 1 to 4."""
     yield ["System", *_TASKS.values(), "The report"]
+    yield [*_untrained(folder, "BERT-base", ".2f"), ""]
     for name, theirs in published.REPORT.items():
         runs = frozen_runs(folder, name)
         yield [
@@ -159,6 +169,7 @@ def single(folder: Path) -> Rows:
 def fine_tuned(folder: Path) -> Rows:
     """Gives the same ablations on a fine-tuned MiniLM."""
     yield ["System", *_TASKS.values(), "Mean", "Tokens"]
+    yield [*_untrained_with_mean(folder), ""]
     for name, title in _SYSTEMS.items():
         runs = runs_of(folder / "ablations-minilm.json", name)
         yield [title, *(score(runs, key) for key in (*_TASKS, "mean")), _thousands_of_tokens(runs)]
@@ -167,6 +178,8 @@ def fine_tuned(folder: Path) -> Rows:
 def surgery(folder: Path) -> Rows:
     """Compares each surgery method with the plain sum."""
     yield ["Method", "Seeds", *_TASKS.values(), "Mean", "Less the sum", "95% interval"]
+    title, *scores = _untrained_with_mean(folder)
+    yield [title, "", *scores, "", ""]
     path = folder / "surgery.json"
     for name, title in _METHODS.items():
         runs = runs_of(path, name)
@@ -182,30 +195,66 @@ def gain(runs: dict[str, Any], name: str) -> list[str]:
         return {**run.get("settings", {}), "surgery": None}, run.get("examples"), run.get("data")
 
     sums = latest_alike(runs, "sum")
-    gains = [
-        100 * (run["mean"] - sums[seed]["mean"])
+    pairs = [
+        (run, sums[seed])
         for seed, run in latest_alike(runs, name).items()
         if seed in sums and setup(run) == setup(sums[seed])
     ]
-    return mean_and_interval(gains, "+.2f")
+    gains = [100 * (run["mean"] - other["mean"]) for run, other in pairs]
+    return mean_and_interval(gains, "+.2f", 100 * dev_error(*pairs[0], "mean") if pairs else 0)
+
+
+def dev_error(first: Run, second: Run, key: str) -> float:
+    """Returns the dev texts' part in the standard error of a lead on a task, or on their mean."""
+    if key == "mean":
+        tasks = [task for task in _TASKS if f"{task} dev" in first.get("examples", {})]
+        return float(np.linalg.norm([dev_error(first, second, x) / len(tasks) for x in tasks]))
+    return error_of_lead(first[key], second[key], first["examples"][f"{key} dev"], key == "sts")
 
 
 def conflict(folder: Path) -> Rows:
-    """Compares every method with a tuned sum, where the second task's labels are corrupted."""
-    yield ["Method", "Rate", "Accuracy", "Less the tuned sum", "95% interval", "Cosine", "Weight"]
+    """Compares every method with the sum, where some of the second task's labels are wrong."""
+    yield [
+        "Method",
+        "Rate",
+        "Weight",
+        "Accuracy",
+        "Less the sum",
+        "95% interval",
+        "Cosine",
+        "Share",
+    ]
     results = read_results(folder / "conflict.json")
     runs = {
-        name: latest_alike(results, name)
+        name: runs_of(folder / "conflict.json", name)
         for name in dict.fromkeys(k.split("/")[0] for k in results)
     }
-    tuned = runs.get("tuned_sum", {})
-    for name in sorted(runs, key=lambda name: -mean(run["valid"] for run in runs[name].values())):
-        own = list(runs[name].values())
-        paired = [seed for seed in runs[name] if seed in tuned and name != "tuned_sum"]
-        gains = [100 * (runs[name][seed]["test"] - tuned[seed]["test"]) for seed in paired]
+
+    def marks(own: list[Run]) -> np.ndarray:
+        """Returns `[seeds, test texts]`, with 100 where a text was right."""
+        packed = [np.frombuffer(bytes.fromhex(run["right"]), np.uint8) for run in own]
+        return 100.0 * np.unpackbits(packed, axis=1, count=own[0]["documents"])
+
+    for name, own in sorted(runs.items(), key=lambda x: -mean(run["valid"] for run in x[1])):
+        lead = ["", ""]
+        if name != "sum" and len(own) == len(runs.get("sum", ())):
+            gains = marks(own) - marks(runs["sum"])
+            error = gains.mean(axis=0).std(ddof=1) / gains.shape[1] ** 0.5
+            lead = mean_and_interval(gains.mean(axis=1).tolist(), "+.2f", error)
+        chosen = (f"{own[0][key]:g}" for key in ("rate", "weight"))
         figures = number(own, "cosine", "+.2f"), number(own, "share", ".2f")
-        rate = f"{own[0]['rate']:g}"
-        yield [f"`{name}`", rate, score(own, "test"), *mean_and_interval(gains, "+.2f"), *figures]
+        yield [f"`{name}`", *chosen, score(own, "test"), *lead, *figures]
+
+
+def windows(folder: Path) -> Rows:
+    """Sets long texts that are read in windows beside the same texts cut."""
+    yield ["Accuracy on Polarity, %", "Cut", "In windows"]
+    for part, title in (
+        ("frozen", "A regression on frozen MiniLM"),
+        ("tuned", "Fine-tuned MiniLM"),
+    ):
+        runs = (runs_of(folder / "windows.json", f"{part} {way}") for way in ("cut", "windows"))
+        yield [title, *(number(own, "polarity", ".1f", 100) for own in runs)]
 
 
 def snips(folder: Path) -> Rows:
@@ -283,7 +332,7 @@ TABLES = (
     frozen,
     frozen_head,
     single,
-    table5,
+    windows,
     fine_tuned,
     surgery,
     training_step,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from itertools import combinations
-from math import sqrt
 from pathlib import Path
 from statistics import mean
 
@@ -10,20 +9,21 @@ from experiments.reporting import published
 from experiments.reporting.cells import DIVERGED, NOT_RUN, Rows, Run, finished, runs_of
 from experiments.reporting.multitask_tables import (
     HEAD_STEPS,
-    WHOLE_STEPS,
+    dev_error,
     frozen_runs,
     head_runs,
-    table5_runs,
 )
 from experiments.reporting.paper_tables import CORPORA, NAMES, SOLVERS, as_far_as_it_ran, paper_run
 from experiments.shared.options import OBJECTIVES
-from experiments.shared.results import by_size, interval
+from experiments.shared.results import by_size, error_of_lead, interval
 
 _HEADER = ["Claim", "Its figure", "Ours", "Verdict"]
 _NEAR = 0.5  # points, by which a score on IMDB may fall short of the published one
 _IMDB_TEST = 25_000
 _TASKS = ("sst", "quora", "sts")
-_REACH = (3.0, 0.7, 3.0)  # about two standard errors of a score on each task's dev set
+_TITLES = ("SST-5", "Quora", "STS")
+_REACH = 3.0  # points: about two standard errors of a score on the dev set of SST-5, or of STS
+_OTHER_DATA = "undecided: other training data"
 _NO_RUN = [NOT_RUN, "undecided"]
 _SUBJECTS = {"dot": "that dot product", "l2r": "L2R", "cosine": "the cosine"}
 # Each claim on the paper's Table 3, its measure, and the order that it puts the objectives in.
@@ -53,16 +53,21 @@ def _lead_on_imdb(first: float | None, second: float | None) -> list[str]:
     """Judges a difference of two accuracies, as if their errors fell on unrelated reviews."""
     if first is None or second is None:
         return _NO_RUN
-    reach = 1.96 * sqrt((first * (100 - first) + second * (100 - second)) / _IMDB_TEST)
+    reach = 196 * error_of_lead(first / 100, second / 100, _IMDB_TEST)
     lead = first - second
     return [f"{lead:+.2f} ± {reach:.2f}", judged(lead - reach, lead + reach)]
 
 
-def _lead_over_seeds(first: list[float], second: list[float]) -> list[str]:
-    """Judges the difference of two systems that ran with the same seeds."""
-    if len(first) != len(second) or len(first) < 2:
+def _lead(first: list[Run], second: list[Run], key: str) -> list[str]:
+    """Judges the difference of two systems that ran with the same seeds, on the same texts."""
+    ours, others = finished(first, key), finished(second, key)
+    if len(ours) != len(others) or len(ours) < 2:
         return _NO_RUN
-    low, high = interval([100 * (a - b) for a, b in zip(first, second, strict=True)])
+    if "documents" in first[0]:
+        error = error_of_lead(mean(ours), mean(others), first[0]["documents"], key == "pearson")
+    else:
+        error = dev_error(first[0], second[0], key)
+    low, high = interval([100 * (a - b) for a, b in zip(ours, others, strict=True)], 100 * error)
     return [f"{(low + high) / 2:+.2f} ± {(high - low) / 2:.2f}", judged(low, high)]
 
 
@@ -147,7 +152,8 @@ def small_corpus_verdicts(folder: Path) -> Rows:
         for solver in SOLVERS:
             path = folder / file.format(solver=solver)
             names = (variant.format(solver=solver, objective=name) for name in ("cosine", "dot"))
-            cells += _lead_over_seeds(*(finished(runs_of(path, name), key) for name in names))
+            cosine, dot = (runs_of(path, name) for name in names)
+            cells += _lead(cosine, dot, key)
         return cells
 
     yield ["Cosine less dot", "`alternating`", "", "`sgd`", ""]
@@ -163,42 +169,36 @@ def multitask_verdicts(folder: Path) -> Rows:
     def gain(after: str, before: str, task: str) -> list[str]:
         place = _TASKS.index(task)
         theirs = published.REPORT[after][place] - published.REPORT[before][place]
-        first, second = (finished(frozen_runs(folder, name), task) for name in (after, before))
-        return [f"{theirs:+.1f}", *_lead_over_seeds(first, second)]
+        return [
+            f"{theirs:+.1f}",
+            *_lead(frozen_runs(folder, after), frozen_runs(folder, before), task),
+        ]
 
     yield _HEADER
     yield ["Interleaving with PCGrad helps SST-5", *gain("table2", "table1", "sst")]
     yield ["It helps STS", *gain("table2", "table1", "sts")]
     yield ["The cosine as a feature helps STS", *gain("table3", "table2", "sts")]
-    yield ["SST-5 is better without a first stage on Yelp", *gain("table3", "table4", "sst")]
+    *cells, _ = gain("table3", "table4", "sst")
+    yield ["SST-5 is better without a first stage on Yelp", *cells, _OTHER_DATA]
     surgery = folder / "surgery.json"
-    pcgrad, plain = (finished(runs_of(surgery, name), "mean") for name in ("pcgrad", "sum"))
+    pcgrad, plain = (runs_of(surgery, name) for name in ("pcgrad", "sum"))
     claim = "PCGrad itself helps, in the mean of a fine-tuned MiniLM's three scores"
-    yield [claim, "not measured", *_lead_over_seeds(pcgrad, plain)]
+    yield [claim, "not measured", *_lead(pcgrad, plain, "mean")]
     lengths = max(HEAD_STEPS), min(HEAD_STEPS)
-    most, fewest = (finished(head_runs(folder, steps, "0.3"), "sst") for steps in lengths)
+    most, fewest = (head_runs(folder, steps, "0.3") for steps in lengths)
     claim = "The extra updates of interleaving alone help SST-5, if Quora sets their number"
-    yield [claim, "not measured", *_lead_over_seeds(most, fewest)]
+    yield [claim, "not measured", *_lead(most, fewest, "sst")]
     for name, theirs in published.REPORT.items():
-        claim = f"Table {name.removeprefix('table')}'s scores"
-        yield [claim, *_all_reached(frozen_runs(folder, name), theirs)]
-    final = table5_runs(folder)
-    share = final[0]["steps"] / WHOLE_STEPS if final else 1
-    claim = "Table 5's scores, from a fine-tuned BERT-base"
-    yield [claim, *_all_reached(final, published.REPORT_FINAL, share)]
-
-
-def _all_reached(runs: list[Run], theirs: tuple[float, ...], share: float = 1) -> list[str]:
-    """Judges three scores. A `share` of a run can reach them, but cannot show that they fail."""
-    figure = " / ".join(map(str, theirs))
-    if not runs:
-        return [figure, *_NO_RUN]
-    ours = [100 * mean(finished(runs, task)) for task in _TASKS]
-    holds = all(a >= b - reach for a, b, reach in zip(ours, theirs, _REACH, strict=True))
-    scores = " / ".join(f"{score:.1f}" for score in ours)
-    if share >= 1:
-        return [figure, scores, _met(holds)]
-    return [figure, f"{scores} after {share:.0%} of the run", _met(holds) if holds else "undecided"]
+        table = name.replace("table", "Table ")
+        for place, (task, title) in enumerate(zip(_TASKS, _TITLES, strict=True)):
+            ours = _percent(frozen_runs(folder, name), task)
+            if ours is None:
+                cells = _NO_RUN
+            elif task == "quora" or (name, task) == ("table4", "sst"):
+                cells = [f"{ours:.1f}", _OTHER_DATA]
+            else:
+                cells = [f"{ours:.1f}", _met(ours >= theirs[place] - _REACH)]
+            yield [f"{table}'s score on {title}", str(theirs[place]), *cells]
 
 
 TABLES = (vector_verdicts, small_corpus_verdicts, multitask_verdicts)

@@ -119,6 +119,17 @@ def tuned_regression(vectors: np.ndarray, labels: Sequence[Any]) -> Any:
     return search.fit(vectors, labels)
 
 
+def regression_by_validation(
+    embed: Any, train: Labelled, valid: Labelled, test: Labelled
+) -> dict[str, float]:
+    """Scores a logistic regression on the texts' vectors, at the `C` that is best on `valid`."""
+    known, held, new = (embed(list(rows.texts)) for rows in (train, valid, test))
+    fits = (LogisticRegression(C=C, max_iter=1000).fit(known, train.labels) for C in _PENALTIES)
+    best = max(fits, key=lambda fit: fit.score(held, valid.labels))
+    scores = {"valid": best.score(held, valid.labels), "accuracy": best.score(new, test.labels)}
+    return scores | {"C": best.C}
+
+
 class CharacterTfidf:
     """The sublinear TF-IDF of runs of two to five characters, with an SVM and a search."""
 
@@ -137,8 +148,8 @@ class CharacterTfidf:
         return self._labels[cosines.argmax(axis=1)], cosines.max(axis=1)
 
 
-def fit_setfit(encoder: str, train: Labelled, seed: int) -> Any:
-    """Trains SetFit for 20 iterations in batches of 16, and otherwise by its defaults."""
+def fit_setfit(encoder: str, train: Labelled, seed: int, iterations: int, rate: float) -> Any:
+    """Trains SetFit in batches of 16, at that `rate`, and otherwise by its defaults."""
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
@@ -146,6 +157,8 @@ def fit_setfit(encoder: str, train: Labelled, seed: int) -> Any:
     rows = Dataset.from_dict({"text": list(train.texts), "label": list(train.labels)})
     with TemporaryDirectory() as scratch:
         quiet = {"output_dir": scratch, "save_strategy": "no", "report_to": "none"}
-        arguments = TrainingArguments(num_iterations=20, batch_size=16, seed=seed, **quiet)
+        arguments = TrainingArguments(
+            num_iterations=iterations, body_learning_rate=rate, batch_size=16, seed=seed, **quiet
+        )
         Trainer(model=model, args=arguments, train_dataset=rows).train()
     return model

@@ -3,10 +3,12 @@
 absl adds `--flagfile`, which takes the files in `experiments/flags/`.
 """
 
+import ast
 import json
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ _QUICK_DOCUMENTS = 400
 _CHOOSING = {
     *("baseline", "checkpoints", "corpus", "documents", "embeddings", "encoder", "layout", "limit"),
     *("method", "model", "models", "objective", "part", "peers", "publish", "results", "run"),
-    *("seed", "seeds", "settings", "source", "split", "surgery"),
+    *("seed", "seeds", "settings", "source", "split", "surgery", "trial"),
 }
 _SETTINGS: dict[str, Setting] = {}  # those that this script has flags for
 
@@ -57,6 +59,27 @@ def define_checkpoints() -> None:
 
 def define_embeddings() -> None:
     flags.DEFINE_string("embeddings", ".embeddings", "A folder for the encoder's vectors.")
+
+
+def define_constants() -> None:
+    """Defines `--constant`, by which a default that is no setting can be tried at another value."""
+    told = "MODULE.NAME=VALUE, as in multitask.fine_tune._SCALE=16; repeat the flag."
+    flags.DEFINE_multi_string("constant", [], told, module_name=_script())
+
+
+def constants() -> list[str]:
+    return getattr(flags.FLAGS, "constant", []) if flags.FLAGS.is_parsed() else []
+
+
+def _set_constant(assignment: str) -> None:
+    place, _, value = assignment.partition("=")
+    module, _, name = place.rpartition(".")
+    try:
+        found = import_module(f"dvcos_jax.{module}")
+        getattr(found, name)
+        setattr(found, name, ast.literal_eval(value))
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise app.UsageError(f"--constant {assignment}: {error}") from error
 
 
 def define_settings(cls: Any, but: Collection[str] = ()) -> None:
@@ -130,6 +153,8 @@ def run(main: Callable[[list[str]], None], **quick: Any) -> None:
             raise app.UsageError(f"{arguments[1]!r} is not a flag. Write --NAME=VALUE.")
         if is_quick():
             _fill_in(quick)
+        for assignment in constants():
+            _set_constant(assignment)
         if publishing := getattr(flags.FLAGS, "publish", False):
             if is_quick() or flags.FLAGS["results"].present:
                 raise app.UsageError("--publish goes with neither --quick nor --results.")

@@ -5,6 +5,7 @@ A timing at a script's usual flags has no identity, and some have no seed.
 """
 
 import json
+import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -62,7 +63,7 @@ def record(path: Path, name: str, result: Result) -> None:
 
 def once(path: Path, name: str, seed: int, identity: Any, work: Callable[[], Result]) -> Result:
     """Makes and records a run that the file lacks. `identity` is JSON for all but its seed."""
-    key = f"{name}/{seed}/{digest([identity])}"
+    key = f"{name}/{seed}/{digest([identity, *options.constants()])}"
     if earlier := read_results(path).get(key):
         _FOUND_BEFORE.append(key)
         told = f"{name}, seed {seed}: already in {path} ({len(_FOUND_BEFORE)} skipped so far)"
@@ -90,15 +91,28 @@ def _write(path: Path, key: str, result: Result) -> None:
     print(key, json.dumps(result)[:1000], flush=True)
 
 
-def interval(values: Sequence[float]) -> tuple[float, float]:
-    """Returns the ends of the 95% interval for the mean of two or more values."""
-    reach = stats.t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5
+def interval(values: Sequence[float], sampling_error: float = 0) -> tuple[float, float]:
+    """Returns the ends of the 95% interval for the mean of two or more seeds' values.
+
+    `sampling_error` is the standard error that comes from the scored texts, which seeds share.
+    """
+    of_seeds = stats.t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5
+    reach = math.hypot(of_seeds, stats.norm.ppf(0.975) * sampling_error)
     return mean(values) - reach, mean(values) + reach
 
 
-def mean_and_interval(values: Sequence[float], spec: str) -> list[str]:
+def error_of_lead(first: float, second: float, texts: int, are_correlations: bool = False) -> float:
+    """Returns the standard error of one score's lead, as if the two erred on unrelated texts.
+
+    Two similar systems mostly err on the same texts, so this is about the most that it can be.
+    """
+    variances = ((1 - x**2) ** 2 if are_correlations else x * (1 - x) for x in (first, second))
+    return math.sqrt(sum(variances) / texts)
+
+
+def mean_and_interval(values: Sequence[float], spec: str, sampling_error: float = 0) -> list[str]:
     """Returns two cells: the mean, and its 95% interval. Each is empty without enough values."""
     if len(values) < 2:
         return [format(values[0], spec) if values else "", ""]
-    low, high = interval(values)
+    low, high = interval(values, sampling_error)
     return [format(mean(values), spec), f"{low:{spec}} to {high:{spec}}"]

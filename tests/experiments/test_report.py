@@ -76,21 +76,36 @@ def test_the_leads_and_the_geometry_are_judged_beside_the_dot_product_at_the_low
     assert rows["The cosine's are most alike in a class"][2] == "**fails**"
 
 
-@pytest.mark.parametrize(
-    ("setup", "steps", "sst", "share", "verdict"),
-    [
-        ("base-start", 1215, 0.5, "10%", "**holds**"),
-        ("base-start", 1215, 0.4, "10%", "undecided"),
-        ("base", 12150, 0.4, "100%", "**fails**"),
-    ],
-)
-def test_only_a_whole_run_can_fail_the_reports_table_5(tmp_path, setup, steps, sst, share, verdict):
-    run = {"sst": sst, "quora": 0.75, "sts": 0.8, "steps": steps}
-    record(tmp_path / f"ablations-{setup}.json", "table3/0/a", run)
-    *_, ours = multitask_tables.table5(tmp_path)
-    assert ours[1:] == [f"{100 * sst:.1f}", "75.0", "80.0", f"{steps:,}", share]
-    *_, judged = verdict_tables.multitask_verdicts(tmp_path)
-    assert judged[-1] == verdict
+def test_a_lead_that_every_seed_shows_must_also_outlast_the_sampling_of_the_texts(tmp_path):
+    for name, sst in (("table1", 0.4), ("table2", 0.42), ("table3", 0.5), ("table4", 0.3)):
+        for seed in range(3):
+            run = {
+                "sst": sst,
+                "quora": 0.1,
+                "sts": 0.9,
+                "examples": {"sst dev": 1000, "sts dev": 9},
+            }
+            record(tmp_path / "ablations-frozen-full.json", f"{name}/{seed}/a", run)
+    rows = {claim: rest[1:] for claim, *rest in verdict_tables.multitask_verdicts(tmp_path)}
+    # The reach is 1.96 * sqrt((40 * 60 + 42 * 58) / 1,000).
+    assert rows["Interleaving with PCGrad helps SST-5"] == ["+2.00 ± 4.31", "undecided"]
+    verdicts = [rows[f"Table {n}'s score on SST-5"][1] for n in (1, 2, 4)]
+    assert verdicts == ["**holds**", "**fails**", "undecided: other training data"]
+    assert rows["Table 1's score on Quora"] == ["10.0", "undecided: other training data"]
+
+
+def test_the_conflicts_interval_pairs_the_test_texts(tmp_path):
+    for name, right in (("sum", "f0"), ("pcgrad", "fc")):
+        run = dict.fromkeys(["rate", "weight", "valid", "test", "cosine", "share"], 1)
+        for seed in range(2):
+            record(
+                tmp_path / "conflict.json",
+                f"{name}/{seed}/a",
+                run | {"right": right, "documents": 8},
+            )
+    *_, pcgrad = multitask_tables.conflict(tmp_path)
+    # Two of eight texts are gained: 1.96 * 100 * sqrt(0.25 * 0.75 / 7) is 32.08.
+    assert pcgrad[4:6] == ["+25.00", "-7.08 to +57.08"]
 
 
 def test_a_name_finds_the_latest_run_and_pools_it_only_with_its_like(tmp_path):
@@ -100,20 +115,3 @@ def test_a_name_finds_the_latest_run_and_pools_it_only_with_its_like(tmp_path):
     ):
         record(path, key, {"place": place})
     assert [run["place"] for run in cells.runs_of(path, "imdb")] == [2, 3]
-
-
-@pytest.mark.parametrize(
-    ("steps", "sst", "ours", "verdict"),
-    [
-        (1215, 0.461, "46.1 / 71.0 / 80.0 after 10% of the run", "**holds**"),
-        (1215, 0.459, "45.9 / 71.0 / 80.0 after 10% of the run", "undecided"),
-        (12150, 0.459, "45.9 / 71.0 / 80.0", "**fails**"),
-    ],
-)
-def test_the_start_of_a_run_can_confirm_a_claim_but_not_refute_it(
-    tmp_path, steps, sst, ours, verdict
-):
-    scores = {"steps": steps, "sst": sst, "quora": 0.71, "sts": 0.8}
-    record(tmp_path / "ablations-base-start.json", "table3/0/a", scores)
-    *_, last = verdict_tables.multitask_verdicts(tmp_path)
-    assert last[1:] == ["49.0 / 70.8 / 70.7", ours, verdict]

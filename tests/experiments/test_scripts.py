@@ -90,7 +90,8 @@ def test_small_corpora_scores_ours_and_a_baseline(quick):
 
 @slow
 def test_few_shot_scores_an_encoder_and_typos(quick):
-    runs = quick("few_shot", "--part=tuned", "--part=letters")
+    runs = quick("few_shot", "--part=tuned", "--part=letters", "--part=plain")
+    assert least(runs["plain all-MiniLM-L6-v2 hwu64 train_10/0"], "valid", "accuracy") > 0.6
     assert runs["frozen all-MiniLM-L6-v2 hwu64 train_10/0"]["accuracy"] > 0.9
     assert least(runs["letters hwu64 train/0"], "clean", "typos", "peer_clean") > 0.9
 
@@ -124,11 +125,9 @@ def test_refitting_scores_a_classifier_on_earlier_vectors(quick):
 
 
 @slow
-@needs_peers
-def test_autotune_gives_both_searches_its_time(quick):
+def test_autotune_gives_the_search_its_time(quick):
     run = quick("autotune", "--seconds=1")["sst5/0"]
     assert least(run, "start", "accuracy") > 0.9
-    assert 0 < run["fasttext"] <= 1
     assert run["budget"] == 1
 
 
@@ -310,7 +309,7 @@ def test_surgery_records_the_cosines_between_the_tasks(quick):
 @slow
 def test_conflict_chooses_a_trial_for_each_method(quick):
     runs = quick("conflict", "--seeds=1", "--corrupted=0.2")
-    assert list(runs) == ["tuned_sum/0", "pcgrad/0"]
+    assert list(runs) == ["sum/0", "pcgrad/0"]
     for run in runs.values():
         assert least(run, "valid", "test") > 0.6  # of two classes, from a random encoder
         assert 0 < run["share"] < 1
@@ -320,6 +319,31 @@ def test_conflict_chooses_a_trial_for_each_method(quick):
 def test_surgery_cost_times_the_gradients_and_each_method(quick):
     run = quick("surgery_cost", "--method=famo", "--batch_size=32")["three tasks"]
     assert min(run["gradient_seconds"], least(run["seconds"], "pcgrad", "famo")) > 0
+
+
+@slow
+def test_untrained_scores_an_encoder_on_each_task(quick):
+    run = quick("untrained")["all-MiniLM-L6-v2/0"]
+    assert least(run, "sst", "quora", "quora_sample") > 0.5
+    assert run["sts"] > 0
+
+
+@slow
+def test_windows_scores_both_ways_of_reading(quick):
+    runs = quick("windows")
+    assert list(runs) == [f"{a} {b}/0" for a in ("frozen", "tuned") for b in ("cut", "windows")]
+    assert [runs[f"tuned {b}/0"]["settings"]["truncate"] for b in ("cut", "windows")] == [
+        True,
+        False,
+    ]
+
+
+@slow
+def test_a_constant_changes_the_run_and_its_identity(quick, tmp_path):
+    usual = quick("validate")["demo {}"]
+    other = quick("validate", "--constant=classifier.features.dense._MOST_TRUST=0.001")["demo {}"]
+    assert usual["calibration_error"] != other["calibration_error"]
+    assert len(json.loads((tmp_path / "results" / "validate.json").read_text())) == 2
 
 
 @slow
