@@ -30,7 +30,7 @@ __all__ = [
     "load",
 ]
 
-# JAX and scikit-learn take seconds to import, so the names that need them load on first use.
+# JAX and scikit-learn are slow to import, so the names that need them load on first use.
 _LAZY = {
     "DocClassifier": "dvcos_jax.estimators.classifier",
     "DocRegressor": "dvcos_jax.estimators.regressor",

@@ -66,7 +66,7 @@ def _open_estimator(contents: model_folder.Contents, *code: Any) -> Any:
 
 
 class _DeferredEstimator:
-    """Stands in for a saved estimator, whose libraries take seconds to import, and predicts for it.
+    """Stands in for a saved estimator, whose libraries are slow to import, and predicts for it.
 
     Any other use makes this very object the estimator first, so `pickle` and scikit-learn meet only
     that. For `isinstance`, it gives the estimator's class as its `__class__`.

@@ -33,7 +33,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name != "SentenceEncoder":  # Only it needs scikit-learn, which takes a second to import.
+    if name != "SentenceEncoder":  # Only it needs scikit-learn, which is slow to import.
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return import_quickly("dvcos_jax.bert.sentence_encoder").SentenceEncoder
 

@@ -14,6 +14,7 @@ from dvcos_jax.common.model_folder import SIGNS_OF_DAMAGE
 
 Name = str | os.PathLike[str]
 SEEN_FILE = "seen.safetensors"  # in an export, the hashes of the texts whose labels it has learnt
+OURS = "dvcos_jax"  # the key in an export's config.json for what transformers has no key for
 _SETTINGS = ["*.json", "vocab.txt"]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "*_Dense/model.safetensors", SEEN_FILE]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]

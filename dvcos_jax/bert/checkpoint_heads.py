@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dvcos_jax.bert.architectures import HeadNames, architecture_of
-from dvcos_jax.bert.checkpoint import Checkpoint
+from dvcos_jax.bert.checkpoint import OURS, Checkpoint
 from dvcos_jax.bert.config import ACTIVATIONS, BertConfig
 from dvcos_jax.bert.recipe import Dense, read_recipe
 from dvcos_jax.bert.weights import read_tensors
 from dvcos_jax.common.errors import DvcosError
 
 SEQUENCES, TOKENS, MASKED = "SequenceClassification", "TokenClassification", "MaskedLM"
-OURS = "dvcos_jax"  # the key in an export's config.json for what transformers has no key for
 
 
 class CheckpointHead(NamedTuple):
@@ -28,6 +27,7 @@ class CheckpointHead(NamedTuple):
     weights: Mapping[str, np.ndarray]
     pooling: str = "mean"
     labels: tuple[Any, ...] = ()  # none for one score
+    gives_the_score: bool = False  # itself, and not its logit
 
 
 def classifier_kind(checkpoint: Checkpoint) -> str | None:
@@ -56,7 +56,7 @@ def read_head(checkpoint: Checkpoint, config: BertConfig, kind: str) -> Checkpoi
     with checkpoint.reading("its head"):
         ours = stated.get(OURS, {})
         if ours.get("head_is_a_module"):
-            step = read_recipe(checkpoint).steps[-1]
+            step = read_recipe(checkpoint, with_head=True).steps[-1]
             assert isinstance(step, Dense)
             weights = {"linear.kernel": step.weight.T, "linear.bias": step.bias}
             head = CheckpointHead(kind, None, weights, ours["pooling"])
@@ -72,7 +72,8 @@ def read_head(checkpoint: Checkpoint, config: BertConfig, kind: str) -> Checkpoi
         ):
             raise ValueError("it has an unknown activation, or weights that are not finite")
         if kind == MASKED or (count := len(weights["linear.bias"])) == 1:
-            return head
+            is_regression = stated.get("problem_type") == "regression"
+            return head._replace(gives_the_score=is_regression and not ours.get("range"))
         names = stated.get("id2label") or {str(n): f"LABEL_{n}" for n in range(count)}
         labels = tuple(ours.get("classes") or (names[str(n)] for n in range(count)))
         if len(set(labels)) != count:

@@ -135,12 +135,12 @@ class TextEncoder:
             digest.update(np.asarray(weights, "<f4").tobytes())
         return digest.hexdigest()[:16]
 
-    def provenance(self, weights: str | None = None) -> dict[str, Any]:
-        """Returns its name, any commit on Hugging Face, and the digest of its `weights`."""
+    def provenance(self, name: str, weights: str | None = None) -> dict[str, Any]:
+        """Returns the `name` that opened it, any commit on the Hub, and its `weights`' hash."""
         source = self.checkpoint
         revision = source.folder.name if source and source.on_hub else None
         return {
-            "name": self.name,
+            "name": name,
             "revision": revision,
             "weights": weights or self.weights_digest(),
         }

@@ -27,8 +27,8 @@ _NARROWEST = 32  # Narrower rows would be harder to fill, and each width is one 
 _WIDE = 512  # Rows are wider only for a text that needs it.
 _TOKENS_FOR_A_SEQUENCE = 4  # A batch has room for one sequence to so many of its tokens.
 _BATCHES_FOR_A_CORE = 16  # between two looks at the results
-_SHARE_OF_PEAK = 0.5  # of one large product's rate, which a whole encoder reaches
-_FEW_WEIGHTS = 10**6  # in the layers of an encoder whose batch takes a CPU a few milliseconds
+_SHARE_OF_PEAK = 0.5  # of one large product's rate, which a whole encoder is assumed to reach
+_FEW_WEIGHTS = 10**6  # in the layers of an encoder whose batch is quick on a CPU
 _WORTH_A_SHAPE = {"cpu": 5e9, "accelerator": 5e13}  # multiplications in attention
 _PLACED: WeakKeyDictionary[Bert, Any] = WeakKeyDictionary()
 

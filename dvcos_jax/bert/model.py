@@ -214,7 +214,7 @@ class Bert(nnx.Module):
         """Returns the last hidden states, as `[rows, width, hidden]`, which `words` are too.
 
         The rows are laid end to end. Under `vmap`, XLA would copy each layer's activations to
-        transpose them for the weights' gradients, which takes an eighth of a step on a CPU.
+        transpose them for the weights' gradients, which is slow on a CPU.
         """
         mask = packed.owners[:, :, None] == packed.owners[:, None, :]
         ids, types, positions = (array.ravel() for array in packed[:3])

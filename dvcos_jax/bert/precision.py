@@ -99,7 +99,7 @@ def _backward(axes: str, dtype: Any, given: Any, factors: Any, gradient: jax.Arr
 
 
 def _round(x: jax.Array, dtype: Any) -> jax.Array:
-    """Does `astype`, which on a CPU makes a forward pass's GELU three times as slow."""
+    """Does `astype`, which on a CPU slows a forward pass's GELU."""
     if (x.dtype, dtype) != (jnp.float32, jnp.bfloat16) or jax.default_backend() != "cpu":
         return x.astype(dtype)
     bits = x.view(jnp.uint32)

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from dvcos_jax.bert.checkpoint import Checkpoint, Name
+from dvcos_jax.bert.checkpoint import OURS, Checkpoint, Name
 from dvcos_jax.bert.checkpoint_heads import classifier_kind
 from dvcos_jax.bert.config import BertConfig, read_config
 from dvcos_jax.bert.encoder import TextEncoder, bert_from_stored, seen_from_stored
@@ -68,9 +68,13 @@ def _open_checkpoint(checkpoint: Checkpoint, dtype: Any, for_heads: bool) -> Tex
     recipe = read_recipe(checkpoint)
     _require_supported(recipe, for_heads)
     tokenizer = BertTokenizer.from_checkpoint(checkpoint, recipe.max_length, recipe.lowercase)
-    heads = config.architecture.task_heads if for_heads and classifier_kind(checkpoint) else ()
+    is_classifier = classifier_kind(checkpoint) is not None
+    heads = config.architecture.task_heads if for_heads and is_classifier else ()
     bert = Bert.from_tensors(config, read_tensors(checkpoint), checkpoint.name, heads, dtype=dtype)
-    return TextEncoder(checkpoint.name, bert, tokenizer, recipe, read_seen(checkpoint), checkpoint)
+    seen = read_seen(checkpoint)
+    if is_classifier and OURS not in checkpoint.json("config.json"):
+        seen |= Seen(has_all_unlabelled=False)  # So it gets scores, under the protocol "unknown".
+    return TextEncoder(checkpoint.name, bert, tokenizer, recipe, seen, checkpoint)
 
 
 def _open_model(model: Name) -> TextEncoder:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from dvcos_jax.bert.checkpoint import Checkpoint, json_bytes, write_files
+from dvcos_jax.bert.checkpoint import OURS, Checkpoint, json_bytes, write_files
 from dvcos_jax.bert.layers import POOLINGS
 from dvcos_jax.bert.tokenizer import BertTokenizer, stated_length
 from dvcos_jax.common import model_folder
@@ -155,8 +155,11 @@ class Origin(NamedTuple):
         return cls(source, pickled["recipe"], seen)
 
 
-def read_recipe(checkpoint: Checkpoint) -> Recipe:
-    """Reads the checkpoint's recipe, which is empty for a plain BERT with no modules.json."""
+def read_recipe(checkpoint: Checkpoint, with_head: bool = False) -> Recipe:
+    """Reads the checkpoint's recipe, which is empty for a plain BERT with no modules.json.
+
+    The last step of an export of ours may be a task's head, which is no part of a text's vector.
+    """
     modules = checkpoint.json(_MODULES)
     with checkpoint.reading("the sentence-transformers settings"):
         general = checkpoint.json(_GENERAL)
@@ -187,6 +190,9 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
             return recipe._replace(refusal=str(error), files=files)
         if dimensions := general.get("truncate_dim"):
             steps.append(Shorten(dimensions))
+        ours = checkpoint.json("config.json").get(OURS, {})
+        if ours.get("head_is_a_module") and not with_head:
+            return recipe._replace(poolings=(ours["pooling"],))
         return recipe._replace(steps=tuple(steps), files=files)
 
 

@@ -166,7 +166,8 @@ def read_seen(checkpoint: Checkpoint) -> Seen:
 
 
 def write_seen(folder: Path, seen: Seen) -> None:
-    has_learnt = len(seen.labelled) or not seen.has_all_labelled
+    is_complete = seen.has_all_labelled and seen.has_all_unlabelled
+    has_learnt = len(seen.labelled) or len(seen.unlabelled) or not is_complete
     write_files(folder, {SEEN_FILE: save(seen.to_stored()) if has_learnt else None})
 
 

@@ -1,7 +1,7 @@
 """Logistic regressions of each class against the rest, on each kind of features or on them all.
 
 They are solved by coordinate descent in the dual (Yu, Huang and Lin 2011). With far more features
-than texts, the dual is ten times faster than the primal and needs one number for each weight.
+than texts, the dual is faster than the primal and needs one number for each weight.
 Several classes run side by side in the lanes of a SIMD register, so they share each pass over the
 texts. scikit-learn has deprecated its dual solver, and has no such lanes.
 """

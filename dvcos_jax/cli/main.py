@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options.arguments, options.recorded = whole, recorded
     if unknown:  # These may be files' names, which argparse would print as they are.
         commands.error(escape_line(f"unrecognized arguments: {' '.join(unknown)}"))
-    status = _run(options, typed)
+    status = _run(options)
     if status and process.is_distributed():
         # At a normal exit JAX would wait for the other processes, which are waiting for this one.
         sys.stderr.flush()
@@ -57,9 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(options: Namespace, typed: Sequence[str]) -> int:
+def _run(options: Namespace) -> int:
     """Runs the parsed command, reports its faults, and returns the exit status."""
-    atexit.register(gc.freeze)  # or Python spends half a second on garbage as it exits
+    atexit.register(gc.freeze)  # or Python searches for garbage as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     try:
@@ -76,7 +76,7 @@ def _run(options: Namespace, typed: Sequence[str]) -> int:
             module = import_quickly(f"dvcos_jax.cli.{_module(options)}")
             warnings.simplefilter("always", DvcosWarning)
             warnings.showwarning = partial(_show_warning, options.command)
-            with repeat.repeating(options, typed):
+            with repeat.repeating(options):
                 getattr(module, options.command)(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has what it wants

@@ -17,7 +17,15 @@ from dvcos_jax.common.version import VERSION
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.provenance import add_to_run, read_run
 
-TRAINERS = ("train", "multitask")
+_PATHS = ("--repeat", "--out", "--tensorboard", "--encoder", "--vectors", "--test", "--unlabeled")
+_REPLACES = {  # the parts of a record that each flag chooses anew
+    "--encoder": ("encoder",),
+    "--preset": ("encoder", "tuned"),
+    "--tune": ("tuned",),
+    "--test": ("test",),
+    "--unlabeled": ("unlabeled",),
+    "--vectors": ("vectors",),
+}
 
 
 def _split(arguments: Sequence[str]) -> tuple[Namespace, list[str]]:
@@ -33,7 +41,11 @@ def _split(arguments: Sequence[str]) -> tuple[Namespace, list[str]]:
 
 def expand(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """Puts the command that `--repeat` names before the other flags. Returns its record too."""
-    if not arguments or arguments[0] not in TRAINERS or not (name := _split(arguments)[0].repeat):
+    if (
+        not arguments
+        or arguments[0] not in ("train", "multitask")
+        or not (name := _split(arguments)[0].repeat)
+    ):
         return list(arguments), {}
     folder = as_path(name)
     read_manifest(folder)
@@ -47,41 +59,54 @@ def expand(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         directory = (folder / record["directory"]).resolve()
     if command != arguments[0]:
         raise DvcosError(f"{name} was trained by `dvcos {command}`. Repeat it with that command.")
-    typed = {argument.partition("=")[0] for argument in arguments}
-    record = {key: x for key, x in record.items() if f"--{key}" not in typed}  # A new flag wins.
-    record["data"] = {
-        key: x for key, x in record.get("data", {}).items() if f"--{key}" not in typed
-    }
-    if "--tune" in typed:
-        record.pop("tuned", None)
     # A model that was moved away from its data reads that from here.
     there, here = (
         all((start / path).exists() for path in record.get("inputs", ()))
         for start in (directory, Path())
     )
     record["directory"] = directory if directory.is_dir() and (there or not here) else Path()
-    return [command, *recorded, *arguments[1:]], record
+    added = _from_there(arguments[1:], record["directory"])
+    return [command, *recorded, *added], _without_replaced(record, added)
+
+
+def _from_there(arguments: Sequence[str], directory: Path) -> list[str]:
+    """Rewrites the paths among the flags, so that they mean the same in `directory`."""
+    if directory.samefile(os.curdir):
+        return list(arguments)
+    parser = argparse.ArgumentParser("dvcos", add_help=False, allow_abbrev=False)
+    for flag in _PATHS:
+        parser.add_argument(flag)
+    paths, others = parser.parse_known_args(arguments)
+    for name, value in vars(paths).items():
+        if value is None:
+            continue
+        if name in ("repeat", "out", "tensorboard"):  # These are not recorded.
+            value = str(as_path(value).absolute())
+        elif as_path(value).exists():
+            value = _relative(as_path(value), directory)
+        others += [f"--{name}", value]
+    return others
+
+
+def _without_replaced(record: dict[str, Any], added: Sequence[str]) -> dict[str, Any]:
+    """Forgets what the `added` flags choose anew, so that it is neither pinned nor checked."""
+    flags = {argument.partition("=")[0] for argument in added}
+    stale = {key for flag in flags for key in _REPLACES.get(flag, ())}
+    data = {key: x for key, x in record.get("data", {}).items() if key not in stale}
+    return {key: x for key, x in record.items() if key not in stale} | {"data": data}
 
 
 @contextmanager
-def repeating(options: Namespace, typed: Sequence[str]) -> Iterator[None]:
-    """Works in the recorded command's folder. Paths that were `typed` now still start from here."""
+def repeating(options: Namespace) -> Iterator[None]:
+    """Works in the recorded command's folder, if there is one."""
     if not (record := options.recorded):
         yield
         return
-    require_apart(options.out, options.repeat, "the model that --repeat names")
     if record.get("version") != VERSION:
-        message = (
-            f"{options.repeat} is from version {record.get('version')}, and this is {VERSION}."
-        )
+        message = f"{options.repeat} is from version {record.get('version')}, not {VERSION}."
         warnings.warn(f"{message} Defaults and results may differ.", DvcosWarning, stacklevel=1)
-    if not record["directory"].samefile(os.curdir):
-        new = {argument.partition("=")[2] or argument for argument in typed}
-        for name in ("out", "tensorboard", "encoder", "vectors", "test", "unlabeled"):
-            value = getattr(options, name, None)
-            if value in new and (name != "encoder" or as_path(value).exists()):
-                setattr(options, name, str(as_path(value).absolute()))
     with chdir(record["directory"]):
+        require_apart(options.out, options.repeat, "the model that --repeat names")
         yield
 
 
@@ -117,9 +142,11 @@ def record_command(options: Namespace, **fields: Any) -> None:
         return
     out, command = as_path(options.out), _split(options.arguments)[1]
     inputs = [x for x in command[1:] if not x.startswith("-") and os.path.exists(x)]  # noqa: PTH110
-    directory = os.path.relpath(os.curdir, out.resolve()) if _on_one_drive(out) else os.curdir
+    directory = _relative(Path.cwd(), out)
     add_to_run(out, {"command": command, "directory": directory, "inputs": inputs, **fields})
 
 
-def _on_one_drive(path: Path) -> bool:
-    return path.resolve().drive == Path.cwd().drive
+def _relative(path: Path, start: Path) -> str:
+    """Tells the way from `start` to `path`, which on another drive is the whole of it."""
+    path, start = path.resolve(), start.resolve()
+    return os.path.relpath(path, start) if path.drive == start.drive else str(path)

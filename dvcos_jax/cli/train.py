@@ -52,7 +52,7 @@ def train(options: Namespace) -> None:
     for name in ("vectors", "encoder"):
         require_apart(options.out, getattr(options, name, None), f"the model that --{name} names")
     if "tuned" in options.recorded:  # A search goes by the clock, so its winners stand for it.
-        vars(options).update(options.recorded["tuned"] | vars(options), tune=None)
+        vars(options).update(options.recorded["tuned"] | vars(options))
     vars(options).update(repeat.pinned_encoder(options))
     with claim_folder(options.out) if process.is_first() else nullcontext(), sharing_encoders():
         work = _train_supervised if options.labels else _train_vectors
@@ -87,7 +87,8 @@ def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[
         if folds is not None:
             folds = np.where(folds == folds[folds >= 0].min(), 0, -1)
         searched = corpus if folds is None else protocols.split(corpus, folds == 0)
-        tuned["tuned"] = _tune(model, searched, options)
+        found = options.recorded.get("tuned")
+        tuned["tuned"] = _tune(model, searched, options) if found is None else found
     scores: dict[str, Any] = {}
     with _without_score(DvcosError, "validation score"):
         scores = {} if folds is None else _validate(model, corpus, folds, checkpointing)
@@ -96,8 +97,8 @@ def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[
     repeat.record_command(
         options,
         data=data,
-        encoder=encoder.provenance() if encoder and model.encoder else None,
-        **{key: x for key, x in options.recorded.items() if key == "tuned"} | tuned,
+        encoder=encoder.provenance(str(model.encoder)) if encoder and model.encoder else None,
+        **tuned,
     )
     say(f"Saved {options.out}", process.is_first())
     with _without_score(SeenError, "score"):

@@ -30,9 +30,8 @@ _USUAL_PAIRS = [
     *((f"{name} 1", f"{name} 2") for name in ("sentence", "question", "text")),
     *((f"{name} a", f"{name} b") for name in ("sentence", "text")),
     ("premise", "hypothesis"),
-    *(("query", name) for name in ("positive", "passage", "document", "answer")),
+    *(("query", name) for name in ("positive", "passage", "document")),
     ("anchor", "positive"),
-    ("question", "answer"),
 ]
 # Usual enough for a text, but often a side column.
 _LAST_RESORTS = {"description"}

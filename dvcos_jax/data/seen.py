@@ -121,7 +121,11 @@ class Seen:
         """
         hashes = Hashes.of(examples)
         labelled = self.with_label(hashes)
-        unlabelled = _contains(self.unlabelled, hashes) & ~labelled
+        unlabelled = _contains(self.unlabelled, hashes)
+        if len(self.unlabelled) and len(examples) and not isinstance(examples[0], str):
+            for side in zip(*examples, strict=True):  # A pair's texts may have been read apart.
+                unlabelled |= _contains(self.unlabelled, Hashes.of(side))
+        unlabelled &= ~labelled
         rows, is_new = np.flatnonzero(~labelled), self._finds_all(hashes, labelled)
         if len(labelled) and labelled.all():
             if inherited is not None and inherited.with_label(hashes).all():
@@ -196,7 +200,7 @@ def _contains(keys: np.ndarray, hashes: Hashes) -> np.ndarray:
 
 
 def _union(*keys: np.ndarray) -> np.ndarray:
-    """Sorts the distinct keys. `np.union1d` hashes them first, which takes many times as long."""
+    """Sorts the distinct keys. `np.union1d` hashes them first, which is slower."""
     found = np.sort(np.concatenate(keys))
     return np.delete(found, np.flatnonzero(found[1:] == found[:-1]))
 

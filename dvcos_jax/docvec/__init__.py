@@ -13,6 +13,6 @@ A fit, from the top:
     backends/        take a solver's steps: through core/steps.py, or in its numba twins
     model.py         the result, which embeds new texts and is saved
 
-The default fit on a CPU runs only the numba twins. It never imports JAX, which would be a quarter
-of the time of a small fit, and so objective_spec.py and noise.py hold their subjects as plain data.
+The default fit on a CPU runs only the numba twins. It never imports JAX, which would slow a small
+fit, and so objective_spec.py and noise.py hold their subjects as plain data.
 """

@@ -1,6 +1,6 @@
 """The trained part of every estimator: from texts to counts and vectors, and its stored form.
 
-It needs neither scikit-learn nor JAX, whose imports would be most of the time of one prediction.
+It needs neither scikit-learn nor JAX, whose imports would slow one prediction.
 """
 
 import warnings

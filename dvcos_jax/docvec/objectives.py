@@ -97,7 +97,7 @@ def pair_loss(objective: Objective, document: Array, ngrams: Array) -> Array:
         -log sig(z(d, w)) - sum_k log sig(-z(d, n_k)) + lambda / 2 (|d|^2 + |w|^2 + sum_k |n_k|^2)
 
     The true n-gram `w` comes first, and then the negatives. With the two apart, the gradient would
-    take twice the time on a CPU.
+    be slower on a CPU.
 
     Equation 8 as printed subtracts the negatives' penalty. Appendix C adds it, and so do we.
     """

@@ -33,7 +33,7 @@ from dvcos_jax.metrics import scores as metrics
 from dvcos_jax.runtime.checkpoints import Checkpointing
 
 _VALIDATION_FOLDS = 5
-# Below this, one fold says little and five take seconds.
+# Below this, one fold says little and five are cheap.
 _FEW_TEXTS, _FEW_CHARACTERS = 500, 300_000
 _CURVE_POINTS = _MOST_PAIRS = 10
 _LEAST_STRICT_FIRST = "training set", "unknown", "transductive", "inductive"

@@ -27,7 +27,7 @@ _WIDTHS_TRIED = 16
 _CALL = 64  # what one more micro-batch costs, in tokens
 _AGAIN = 4 / 3  # what a step costs if its forward pass is run again
 _FEW_BATCHES = 100  # so few do not repay a second compilation
-_SHARE_OF_A_PASS = 0.5  # A step is three forward passes, and takes six times as long to compile.
+_SHARE_OF_A_PASS = 0.5  # It assumes a step of three forward passes, and six times the compiling.
 
 
 @jax.tree_util.register_static

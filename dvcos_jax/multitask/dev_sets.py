@@ -55,10 +55,35 @@ def split_dev_sets(tasks: list[CheckedTask], inherited: Seen) -> tuple[list[Chec
             held = _hold_out_a_tenth(held, rows, pool, inherited.may_know(rows.hashes))
     tasks = [_split(*own, held, inherited) for own in zip(tasks, pool, splits, strict=True)]
 
+    tasks = _without_halves_of_dev_pairs(tasks)
+
     learnt = [task.seen() for task in tasks]
     seen = reduce(or_, learnt, inherited)
     tasks = [_drop_seen_dev(*pair, seen, inherited) for pair in zip(tasks, learnt, strict=True)]
     return tasks, seen
+
+
+def _without_halves_of_dev_pairs(tasks: list[CheckedTask]) -> list[CheckedTask]:
+    """Keeps plain texts from training where they are either text of a pair in a dev set."""
+    if not any(task.has_plain_texts for task in tasks):
+        return tasks
+    scored = [x for task in tasks if task.dev for x in task.dev.texts if not isinstance(x, str)]
+    halves = Seen.of([text for pair in scored for text in pair])
+
+    def without(name: str, examples: Examples | None) -> Examples | None:
+        if not (examples and (is_held := halves.with_label(examples.texts)).any()):
+            return examples
+        if is_held.all():
+            raise DvcosError(f"Every text of {name!r} is in a pair of a dev set. Give it others.")
+        _warn(f"Task {name!r} does not train on {is_held.sum():,} texts of a dev set's pairs.")
+        return examples.take(np.flatnonzero(~is_held))
+
+    return [
+        task._replace(**{x: without(task.spec.name, getattr(task, x)) for x in ("train", "first")})  # type: ignore[arg-type]
+        if task.has_plain_texts
+        else task
+        for task in tasks
+    ]
 
 
 def _holds_out(task: CheckedTask, tasks: list[CheckedTask]) -> bool:

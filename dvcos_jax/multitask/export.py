@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from dvcos_jax.bert import Bert, BertTokenizer, weights
-from dvcos_jax.bert.checkpoint import json_bytes, write_files
+from dvcos_jax.bert.checkpoint import OURS, json_bytes, write_files
 from dvcos_jax.bert.checkpoint_heads import (
     MASKED,
-    OURS,
     SEQUENCES,
     TOKENS,
     CheckpointHead,
@@ -51,6 +50,8 @@ def export_task(model: MultitaskModel, task: str | None, folder: Path) -> str:
         return export_encoder(encoder, folder)
     config, head = model.bert.config, _head_of(model, spec)
     tensors, keys = weights.as_tensors(model.bert), _label_keys(spec)
+    if OURS in keys:
+        keys[OURS]["truncate"] = not model.tokenizer.windowed
     if own := _in_transformers(model.bert, model.tokenizer, head):
         architecture, loader = config.architecture, f"AutoModelFor{head.kind}"
         keeps_pooler = own.kind == SEQUENCES and architecture.head_pooling == "pooler"

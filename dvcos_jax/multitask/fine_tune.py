@@ -50,7 +50,7 @@ _LONGEST = 128  # tokens in a window, while tuning
 _FEWEST_EPOCHS, _USUAL_EPOCHS = 2, 4
 _FEWEST_STEPS = 40
 _MOST_TOKENS = 200_000  # Beyond this, a run has fewer than the usual epochs.
-_PASSES_IN_A_STEP = 4  # A step costs about as much as this many forward passes.
+_PASSES_IN_A_STEP = 4  # The estimate of time counts a step as this many forward passes.
 _WORTH_KEEPING = 0.1  # of the time between checkpoints
 _SOURCE = ExampleSource(0)
 # Released checkpoints are named by just these settings.
@@ -113,7 +113,7 @@ class FineTuner:
         spec = TaskSpec("labels", "classification", None, classes, None, False, True, {})
         self._step = TrainStep([TaskLoss(spec, loss=shared_loss)], self._settings)
 
-        # The table of words is half of MiniLM, and these texts use a twentieth of it.
+        # The table of words is half of MiniLM, and these texts use little of it.
         reserved = np.arange(reserved_ids(encoder.bert))
         pad_id = self._sequences.pad_id
         self._words = np.unique(np.concatenate([reserved, [pad_id], self._sequences.ids]))

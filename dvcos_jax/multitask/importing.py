@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dvcos_jax.bert.checkpoint import Checkpoint, Name
+from dvcos_jax.bert.checkpoint import OURS, Checkpoint, Name
 from dvcos_jax.bert.checkpoint_heads import (
-    OURS,
     TOKENS,
     CheckpointHead,
     classifier_kind,
@@ -14,7 +13,7 @@ from dvcos_jax.bert.checkpoint_heads import (
 from dvcos_jax.bert.config import read_config
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.common.errors import DvcosError, prefix_errors
-from dvcos_jax.data.seen import UNKNOWN, Seen
+from dvcos_jax.data.seen import Seen
 from dvcos_jax.multitask.heads import make_head, with_weights
 from dvcos_jax.multitask.model import MultitaskModel, read_spec
 from dvcos_jax.multitask.tasks import EITHER, TAGS, WORDS, TaskSpec
@@ -32,8 +31,9 @@ def open_classifier(name: Name) -> MultitaskModel:
         )
     head = read_head(checkpoint, config, kind)
     assert head is not None
-    encoder = open_encoder(checkpoint, for_heads=True).configure(head.pooling)
     stated = checkpoint.json("config.json")
+    truncate = stated.get(OURS, {}).get("truncate", False)
+    encoder = open_encoder(checkpoint, for_heads=True).configure(head.pooling, truncate=truncate)
     with checkpoint.reading("its head"), prefix_errors(f"config.json of {name}"):
         spec = _spec_of(head, stated)
         settings = Settings(
@@ -43,12 +43,12 @@ def open_classifier(name: Name) -> MultitaskModel:
     return MultitaskModel(
         encoder.bert,
         encoder.prompted_tokenizer,
-        settings.stored(),
+        settings.stored() | {"truncate": truncate},
         scores={},
         history=[],
         specs={spec.name: spec},
         heads={spec.name: module},
-        seen=encoder.seen if OURS in stated else encoder.seen | UNKNOWN,
+        seen=encoder.seen,
         inherited=Seen(),
     )
 

@@ -127,7 +127,10 @@ def embed_examples(
 
 
 def embed_sequences(bert: Bert, pooling: str, sequences: Sequences, verbose: bool) -> np.ndarray:
-    """Runs the encoder over the sequences in batches, and returns `[sequences, width]`."""
+    """Runs the encoder over the sequences in batches, and returns `[sequences, width]`.
+
+    The experiments put their cache in its place.
+    """
     return sentence_vectors(bert, sequences, (pooling,), verbose=verbose)
 
 

@@ -19,9 +19,8 @@ from dvcos_jax.bert.checkpoint_heads import (
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosWarning, listed
-from dvcos_jax.data.labels import label_matcher
 from dvcos_jax.multitask.checks import CheckedTask
-from dvcos_jax.multitask.tasks import MASKED_LM
+from dvcos_jax.multitask.tasks import MASKED_LM, class_matcher
 from dvcos_jax.settings.multitask import Settings
 
 
@@ -81,16 +80,14 @@ def _with_classifier(
     if (spec.pairs and apart) or bool(spec.classes) != bool(head.labels):
         return None
     names = list(head.labels)
-    if (
-        names == [f"LABEL_{number}" for number in range(len(names))]
-        and names[0] not in spec.classes
-    ):
-        names = list(range(len(names)))
-    found = list(map(label_matcher(names), spec.classes))
+    found = list(map(class_matcher(names), spec.classes))
     if not set(found) <= set(names) or len(set(found)) < len(found):
         return None
     columns = [names.index(name) for name in found] or [0]
     own = {name: head.weights[name][..., columns] for name in ("linear.kernel", "linear.bias")}
+    if spec.range and head.gives_the_score:  # Our sigmoid is then that line, mid-range.
+        middle, slope = sum(spec.range) / 2, 4 / (spec.range[1] - spec.range[0])
+        own = {name: slope * (x - middle * (name == "linear.bias")) for name, x in own.items()}
     spec = replace(spec, pairs=spec.pairs and "joint", activation=head.activation)
     return task._replace(spec=spec, start={**head.weights, **own})
 

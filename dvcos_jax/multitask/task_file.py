@@ -165,6 +165,10 @@ def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
         return FileTask(name, kind, train, **options, groups=groups, columns=columns)
     train, columns, groups = read_examples(paths.pop("train"), layout, scores)
     layout = replace(layout, remembered=columns, group=None)
+    if (
+        not layout.tagged and "tag_columns" in columns
+    ):  # Beside soft labels, a dev set may have one.
+        layout = replace(layout, label=None)
     classes = None if scores else classes_of(train.labels)
     for split, path in paths.items():
         options[split] = read_examples(path, layout, scores, classes).examples

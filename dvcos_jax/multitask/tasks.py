@@ -1,15 +1,17 @@
 """A task as a user gives it, and what a trained model keeps of it."""
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import Any
 
 from dvcos_jax.data.columns import Layout, PairLayout, TextOrPairLayout, WordLayout
 from dvcos_jax.data.examples import ANY_SCORE
-from dvcos_jax.data.labels import LabelRules, label_matcher
+from dvcos_jax.data.labels import LabelRules, label_matcher, plain_value
 from dvcos_jax.data.soft_labels import SoftLabel
+from dvcos_jax.data.tables import as_text
 from dvcos_jax.data.word_tags import scheme_of
 from dvcos_jax.settings.fields import Rule, one_of
 
@@ -36,6 +38,14 @@ RANGE = Rule(
     ),
     "the lowest score and the highest, as in [0, 5]",
 )
+
+
+def class_matcher(classes: Sequence[Any], exact: bool = False) -> Callable[[Any], Any]:
+    """Does `label_matcher`. Where transformers has named the classes, 0 stands for LABEL_0."""
+    match = label_matcher(classes, exact)
+    if not all(re.fullmatch(r"LABEL_\d+", str(name)) for name in classes):
+        return match
+    return lambda x: name if (name := f"LABEL_{plain_value(as_text(x))}") in classes else match(x)
 
 
 def layout_for(kind: str, **options: Any) -> Layout:
@@ -216,7 +226,7 @@ class TaskSpec:
 
     def label_matcher(self) -> Callable[[Any], Any]:
         """Returns a function from a label to the class that it stands for, if there is one."""
-        match = label_matcher(self.classes, LabelRules.of(None, self.columns).exact_labels)
+        match = class_matcher(self.classes, LabelRules.of(None, self.columns).exact_labels)
         return lambda label: match(label.likeliest if isinstance(label, SoftLabel) else label)
 
     def match_labels(self, labels: list[Any]) -> list[Any]:

@@ -124,7 +124,9 @@ def train(
             "settings": run.settings.stored(),
             "tasks": {task.name: stated_options(task) for task in tasks},
             "data": data_digests(checked),
-            "encoder": encoder.provenance(run.identity.get("encoder's weights")),
+            "encoder": encoder.provenance(
+                run.settings.encoder, run.identity.get("encoder's weights")
+            ),
         }
         del encoder  # The run has its own copy of the weights.
         losses = []
@@ -249,7 +251,10 @@ def _score(
     scores = compute_metrics(spec, outputs, examples)
     if callable(metric := task.options.metric):
         labels = spec.match_labels(examples.labels) if spec.classes else examples.labels
-        value = metric(labels, predicted(spec, outputs, examples.texts))
+        both: Any = labels, predicted(spec, outputs, examples.texts)
+        if spec.has_tags:
+            both = ([[tag in row for tag in spec.classes] for row in rows] for rows in both)
+        value = metric(*both)
         if np.ndim(value) or not np.issubdtype(np.asarray(value).dtype, np.number):
             raise DvcosError(
                 f"The `metric` of {spec.name!r} gave {value!r:.40}. Return one number."

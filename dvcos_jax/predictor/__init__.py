@@ -4,6 +4,6 @@
     features.py  one text's row in each kind of features
     decoders.py  scores -> probabilities, labels or numbers
 
-`classifier` scores batches, with SciPy and numba. Those take a second to import, and milliseconds
+`classifier` scores batches, with SciPy and numba. Those are slow to import, and have a fixed cost
 for a batch however small. It shares the decoders, and tests hold the two to the same scores.
 """

@@ -2,7 +2,7 @@
 
 A call of NumPy costs more than its arithmetic here, so the code makes few, and prefers the methods
 `take` and `dot` to indexing and `@`. It gives them arrays of no dimensions for constants, since a
-Python number doubles the cost of a call.
+Python number adds to the cost of a call.
 """
 
 import math
@@ -23,7 +23,7 @@ LEAST_SQUARED_NORM = 1.0  # A bag of n-grams that tell nothing has no norm to di
 BYTE_STEP = 2**-8  # of a table of vectors that is stored as bytes
 _CACHED_WORDS = 1 << 14
 _ZERO, _ONE, _HALF = np.array(0, np.int32), np.array(1, np.float32), np.array(16, np.uint32)
-# Python reads and writes an array's single numbers several times as fast through this view.
+# Python reads and writes an array's single numbers faster through this view.
 _numbers: Any = memoryview
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]

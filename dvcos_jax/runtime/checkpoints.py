@@ -7,7 +7,7 @@
             checkpointer.save_if_due(step, state, history)
 
 A run has a folder under the model's `unfinished-run`, with an Orbax checkpoint in each `step-N`.
-Those hold NumPy arrays, so any devices resume. Orbax and JAX take a second to import, and so are
+Those hold NumPy arrays, so any devices resume. Orbax and JAX are slow to import, and so are
 imported only to read or write one.
 """
 

@@ -1,7 +1,7 @@
 """`Flat`: a pytree of many arrays, in the form that is cheapest to hand to a jitted function.
 
 JAX walks a tree's Python objects at every call, and then pays for each array. For the state of a
-BERT in training, that takes the host several times as long as a GPU takes for the step.
+BERT in training, that could keep a device waiting for the host.
 """
 
 import math

@@ -140,7 +140,6 @@ def defer_garbage_collection() -> Iterator[None]:
     """Makes Python search for garbage less often, during a command or a heavy import.
 
     Importing JAX and compiling a kernel make millions of objects, and each search visits them all.
-    With this, importing `DocClassifier` takes 1.44 s of CPU time in place of 1.68 s.
     """
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_SEARCHES, *usual[1:])
@@ -160,8 +159,7 @@ def keep_freed_memory() -> None:
     """Stops glibc from handing freed memory back to the kernel.
 
     XLA allocates its scratch memory anew at each call, and glibc hands blocks that large back.
-    With this, the gradient of two of BERT-base's layers over 2,048 tokens takes 30,000 page faults
-    in place of 100,000, and 2.6 s of CPU time in place of 3.1 s.
+    Each step would then fault that memory in again.
 
     This holds for the whole process, so only programs call it. It must come before any thread
     starts, as NumPy's and pyarrow's do on import: a thread's own arena ignores it.
@@ -175,7 +173,6 @@ def return_freed_memory() -> None:
     """Hands freed memory back to the kernel.
 
     glibc would keep the small blocks that one stage frees, and no large array can reuse them.
-    With this, a fit on 50,000 reviews peaks at 1,480 MiB in place of 1,590.
     """
     if glibc := _glibc():
         glibc.malloc_trim(0)

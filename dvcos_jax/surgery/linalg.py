@@ -83,7 +83,7 @@ def _products(rows: jax.Array, factors: jax.Array) -> jax.Array:
 def _products_in_pieces(rows: jax.Array, factors: jax.Array) -> jax.Array:
     """Computes `_products` over a few columns at a time.
 
-    On a CPU one long product is several times slower, and copies 16-bit rows to widen them.
+    On a CPU one long product is slower, and copies 16-bit rows to widen them.
     """
     pieces = rows.shape[1] // _PIECE
 

@@ -21,7 +21,7 @@ UNKNOWN, BREAK = -1, -2
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[\w--[{_UNSPACED}]]"
 _TOKEN = rf"{_LETTER}+(?:'{_LETTER}+)*|\X"
-# The same rule, for ASCII alone. It takes a third longer with \w.
+# The same rule, for ASCII alone. It is slower with \w.
 _ASCII_TOKEN = re.compile(r"[0-9A-Za-z_]++(?:'[0-9A-Za-z_]++)*|\S")
 
 _LINE_BREAKS = ("<br />", "<br/>", "<br>")

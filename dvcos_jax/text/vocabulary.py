@@ -33,7 +33,7 @@ from dvcos_jax.text.word_ids import WordIds, encode
 from dvcos_jax.text.words import Lexicon, hash_word
 
 FEWEST_TO_SHOW = 5  # distinct texts that hold a word
-# Sorting is several times faster on pieces that stay in the processor's cache.
+# Sorting is faster on pieces that stay in the processor's cache.
 _CHUNK_TOKENS = 1 << 16
 _PACKED_BITS = 63
 _CHUNKS_BETWEEN_TRIMS = 100
@@ -308,7 +308,7 @@ class _Chunk:
     def counts(self, width: int) -> sparse.csr_array:
         """Counts the chunk's n-grams, by sorting numbers that each pack a text and a column."""
         bits = width.bit_length()
-        is_narrow = bits + len(self.lengths).bit_length() < 32  # Those sort twice as fast.
+        is_narrow = bits + len(self.lengths).bit_length() < 32  # Those sort faster.
         owners = self._owners()
         first_cell = (owners if is_narrow else owners.astype(np.int64)) << bits
         found = np.concatenate([(first_cell + c)[c >= 0] for c in self.columns])

@@ -27,7 +27,7 @@ _LONGEST_WORD = 30  # A longer token is a code or an address, and counts only as
 # An edit of a shorter word too often makes another real word.
 _SHORTEST, _SHORTEST_TO_REPLACE = 4, 6
 _LONGEST = 30
-# A search among hidden words takes ten times as long, and they count for little beside many others.
+# A search among hidden words is slower, and they count for little beside many others.
 _FEW_SHOWN_WORDS = 2000
 _LEAST_SHARE = 0.02  # of a text's words; fewer typos than that hardly change a prediction
 
@@ -79,7 +79,7 @@ class Lexicon:
         )
 
     def _hidden_among(self, words: list[str]) -> set[str]:
-        """Finds those that are known by `hash_word`, in a third of the time of calling it."""
+        """Finds those that are known by `hash_word`, more quickly than by calling it."""
         if self.salt is None:
             return set()
         salted, digests = blake2b(self.salt.encode(), digest_size=_DIGEST), self._digests

@@ -12,6 +12,7 @@ TOML = """
 [tasks.pet]
 kind = "classification"
 train = "soft.csv"
+dev = "hard.csv"
 label = ["cat", "dog"]
 
 [tasks.search]
@@ -43,6 +44,36 @@ def test_a_run_repeats_from_anywhere_and_a_new_flag_wins(dvcos, tmp_path, monkey
     assert (record("first") == record("second"), Path.cwd().name) == (True, "runs")
 
 
+def test_a_path_that_is_typed_elsewhere_goes_into_the_new_record(dvcos, monkeypatch):
+    dvcos(f"train train.csv --out runs/first {SMALL}")
+    monkeypatch.chdir("runs")
+    shutil.move("../test.csv", "new.csv")
+    second = dvcos("train --repeat first --test new.csv --out second").out
+    assert "accuracy" in second
+    assert dvcos("train --repeat second --out third").out == second
+
+
+def test_a_tuned_run_repeats_with_its_winners_and_its_unsearched_fold(dvcos, monkeypatch):
+    monkeypatch.setattr(
+        "dvcos_jax.cli.train.tune_corpus",
+        lambda model, *_, **__: (model.set_params(C=9.0), {"C": 9.0})[1],
+    )
+    first = json.loads(dvcos("train train.csv --out first --dimensions 8 --tune 1 --json").out)
+    monkeypatch.setattr("dvcos_jax.cli.train.tune_corpus", None)
+    second = json.loads(dvcos("train --repeat first --out second --json").out)
+    assert (first["documents"], first["accuracy"]) == (second["documents"], second["accuracy"])
+    assert (weights("first"), load("second").C) == (weights("second"), 9)
+
+
+@pytest.mark.slow
+def test_the_encoder_may_be_another_classifiers(dvcos, flat_bert, monkeypatch):
+    monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
+    dvcos(f"train test.csv --encoder {flat_bert} --fine-tune --out tuned {SMALL}")
+    dvcos(f"train train.csv --encoder tuned --out first {SMALL}")
+    dvcos("train --repeat first --out second")
+    assert weights("first") == weights("second")
+
+
 def test_a_repeat_is_refused_where_it_would_be_another_run(dvcos, topics, write_csv):
     dvcos(f"train train.csv --out first {SMALL}")
     assert "is the model that --repeat" in dvcos("train --repeat first --out first", 1).err
@@ -60,7 +91,8 @@ def test_tasks_repeat_from_the_recorded_file_and_encoder(dvcos, flat_bert, monke
     shutil.copytree(flat_bert, "encoder")
     Path("tasks.toml").write_text(TOML)
     Path("soft.csv").write_text("text,cat,dog\ncats a,90%,10%\ndogs b,20%,80%\nc,,\n")
-    Path("pairs.csv").write_text("query,answer\na,b\nc,d\ne,\n")
+    Path("pairs.csv").write_text("query,passage\na,b\nc,d\ne,\n")
+    Path("hard.csv").write_text("text,label\ncats z,cat\ndogs z,dog\n")
     Path("plain.txt").write_text("a b c\nd e f\n")
     flags = "--encoder encoder --steps 3 --schedule interleaved --weight pet=2"
     dvcos(f"multitask tasks.toml --out first {flags} --set pet.class_weight=balanced")
@@ -75,5 +107,5 @@ def test_tasks_repeat_from_the_recorded_file_and_encoder(dvcos, flat_bert, monke
     shutil.copytree(tiny_bert, "encoder", dirs_exist_ok=True)
     assert "weights of encoder are not" in dvcos("multitask --repeat first --out third", 1).err
 
-    Path("pairs.csv").write_text("query,answer,label\na,b,1\nc,d,0\n")
+    Path("pairs.csv").write_text("query,passage,label\na,b,1\nc,d,0\n")
     assert "'label' may say that some" in dvcos("multitask tasks.toml --out third", 1).err

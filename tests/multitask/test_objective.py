@@ -1,13 +1,18 @@
 """Whole runs with each kind of loss."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from sklearn.metrics import matthews_corrcoef
+from sklearn.metrics import f1_score, matthews_corrcoef
 
-from dvcos_jax import DvcosError, DvcosWarning, load
+from dvcos_jax import DvcosError, DvcosWarning, export, load
+from dvcos_jax.bert.pretrained import open_encoder
+from dvcos_jax.data.seen import Seen
 from dvcos_jax.multitask import Task, train
+from dvcos_jax.multitask.checks import check_tasks
+from dvcos_jax.multitask.dev_sets import split_dev_sets
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no `dev`|no head for masked|does not train on)")
 LETTERS = list("abcdefghijklmnopqrstuvwxyz")
@@ -92,6 +97,8 @@ def test_masked_tokens_are_learnt_and_the_head_goes_on_to_the_next_run(flat_bert
     assert again.evaluate(new)["perplexity"] == pytest.approx(
         model.evaluate(new)["perplexity"], 1e-4
     )
+    export(model, tmp_path / "out")
+    assert len(open_encoder(tmp_path / "out").seen.unlabelled) == len(model.seen.unlabelled) > 0
     with pytest.raises(DvcosError, match="predicts nothing"):
         model.predict(new)
 
@@ -147,6 +154,29 @@ def test_plain_texts_never_include_a_held_out_text_nor_count_as_labelled(tasks, 
         0,
     )
     assert model.evaluate(extra, ["cat", "dog"], "pet")["protocol"] == "transductive"
+
+
+def test_plain_texts_lose_both_halves_of_a_dev_pair_and_a_test_pair_knows_its_halves():
+    plain, search = (
+        Task("domain", "masked_lm", list("abcxy")),
+        Task("s", "positive_pairs", [("p", "q"), ("r", "s")], PAIRS),
+    )
+    (plain, _), seen = split_dev_sets(check_tasks([plain, search], "towers"), Seen())
+    assert plain.train.texts == ["x", "y"]
+    assert seen.scored([("x", "z"), ("z", "y")]).fields["protocol"] == "transductive"
+
+
+def test_a_metric_of_tags_gets_a_column_for_each(flat_bert):
+    tags = [["x"], ["x", "y"]]
+    task = Task(
+        "t",
+        "multilabel",
+        (TEXTS, tags),
+        (["e", "f"], tags),
+        metric=partial(f1_score, average="micro"),
+    )
+    scores = train([task], encoder=flat_bert, frozen=True, steps=2, epochs=1).scores["t"]
+    assert scores["custom"] == pytest.approx(scores["micro_f1"])
 
 
 class Cut(Exception):

@@ -86,11 +86,41 @@ def test_a_run_starts_from_the_outputs_for_its_own_labels(theirs, logits):
     model = train([Task("t", "classification", (TEXTS, ["Pos", "Neg"]))], encoder=folder, **STILL)
     truth = special.softmax(logits[0][:, [0, 2]], 1)
     np.testing.assert_allclose(model.predict_proba(TEXTS), truth, atol=1e-5)
+    assert model.evaluate(["cats z"], ["Pos"])["protocol"] == "unknown"
     with pytest.warns(DvcosWarning, match="fits no task here.*'neg', 'neu', 'pos'"):
         model = train(
             [Task("t", "classification", (TEXTS, ["pos", "odd"]))], encoder=folder, **STILL
         )
     assert model.settings["pooling"] == "mean"
+
+
+@pytest.mark.parametrize("problem", [None, "regression"])
+def test_a_task_of_scores_starts_from_one_output(theirs, logits, problem):
+    task = Task("t", "scored_pairs", (PAIRS, [0, 1]), range=(-90, 110))
+    model = train([task], encoder=theirs(["LABEL_0"], problem_type=problem), **STILL)
+    truth = logits[1][:, 0] if problem else 200 * special.expit(logits[1][:, 0]) - 90
+    np.testing.assert_allclose(model.predict(PAIRS), truth, atol=0.2)
+
+
+def test_numbers_stand_for_the_labels_that_transformers_made_up(theirs, logits):
+    folder, truth = theirs([f"LABEL_{n}" for n in range(3)]), logits[0].argmax(axis=1)
+    assert load(folder).evaluate(TEXTS, truth)["accuracy"] == 1
+    model = train([Task("t", "classification", (TEXTS, ["2", "1"]))], encoder=folder, **STILL)
+    np.testing.assert_allclose(
+        model.predict_proba(TEXTS), special.softmax(logits[0][:, 1:], 1), atol=1e-5
+    )
+
+
+def test_an_export_cuts_if_the_model_did_and_as_an_encoder_gives_vectors(flat_bert, tmp_path):
+    model = train(
+        [Task("t", "classification", (TEXTS, [0, 1]))], encoder=flat_bert, max_length=8, **STILL
+    )
+    export(model, tmp_path)
+    with pytest.warns(DvcosWarning, match="cut to 8 tokens"):
+        load(tmp_path).predict(["a " * 9])
+    np.testing.assert_allclose(
+        SentenceEncoder(tmp_path).encode(TEXTS), model.embed(TEXTS), atol=1e-6
+    )
 
 
 @pytest.mark.slow

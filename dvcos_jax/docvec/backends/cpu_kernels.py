@@ -5,7 +5,7 @@
     embed        all the steps of a new text, for that cosine
 
 JAX would pass over each block of rows a dozen times, and importing it and compiling its step would
-be most of the time of one prediction. The gradients are therefore written out here, and tests hold
+slow one prediction. The gradients are therefore written out here, and tests hold
 them to those that JAX derives. Vectors are already projected, so a score is a scaled dot product.
 """
 

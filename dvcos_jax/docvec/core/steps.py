@@ -217,7 +217,7 @@ def attraction(
 def _attraction_of_row(objective: Objective, row: Array, others: Array, counts: Array) -> Array:
     if objective.similarity:
         scores = jax.vmap(partial(objective.score, row))(others)
-    else:  # On a CPU, a product and a sum would take three times as long as this matrix product.
+    else:  # On a CPU, a product and a sum would be slower than this matrix product.
         scores = objective.scale * dot(others, row)
     return jnp.sum(counts * jax.nn.softplus(-scores))
 
