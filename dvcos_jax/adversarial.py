@@ -25,6 +25,11 @@ def kl_from_fixed(logits: jax.Array, moved: jax.Array) -> jax.Array:
     return (jnp.exp(p) * (p - q)).sum(axis=-1)
 
 
+def as_two_classes(logits: jax.Array) -> jax.Array:
+    """Gives each logit of a sigmoid a last axis, over which a softmax is the same."""
+    return jnp.stack([jnp.zeros_like(logits), logits], axis=-1)
+
+
 def max_normed(directions: jax.Array) -> jax.Array:
     """Scales each vector along the last axis, such as a token's, to a largest entry of 1."""
     largest = jnp.abs(directions).max(axis=-1, keepdims=True)

@@ -30,7 +30,7 @@ from experiments.shared.corpora import named_split
 from experiments.shared.results import once
 
 METHODS = ["main_alone", *SURGERIES]
-_RATES, _WEIGHTS = (1e-3, 3e-3, 1e-2), (0.1, 0.3, 1.0, 3.0)
+_RATES, _WEIGHTS = (1e-3, 3e-3, 1e-2), (0.03, 0.1, 0.3, 1.0)
 _HIDDEN, _BATCH = 128, 256
 
 

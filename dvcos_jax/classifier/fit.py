@@ -19,7 +19,7 @@ from dvcos_jax.classifier.encoder import Encoding, encode_training
 from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
 from dvcos_jax.classifier.features import ngrams
 from dvcos_jax.classifier.features.base import FeatureOptions, Inputs
-from dvcos_jax.classifier.label_weights import weigh_ngrams
+from dvcos_jax.classifier.label_weights import unlabelled_rows, weigh_ngrams
 from dvcos_jax.classifier.model import Model
 from dvcos_jax.classifier.saved import ReusedVectors, Sources, open_sources
 from dvcos_jax.classifier.sequence.model import NgramSequences, SequenceModel
@@ -299,9 +299,14 @@ def _train_sequence(
     from dvcos_jax.classifier.sequence.training import train_sequence_model  # This imports JAX.
 
     say("Training the sequence network", settings.verbose)
-    texts_of_X = dataset.texts[: len(dataset.rows)]
-    sequences = NgramSequences(model.vocabulary.positions(texts_of_X), model.embedding)
+    texts = dataset.texts[: len(dataset.rows)]
     rows, held_out = plan.split(dataset.labelled)
+    if settings.adversarial:
+        others = unlabelled_rows(dataset.order, dataset.hashes.keys, dataset.labelled)
+        others = np.random.default_rng(run.seed).permutation(others)
+        others = others[: plan.sequence_epochs * len(rows)]
+        texts = tables.concat_texts(texts, tables.take_texts(dataset.texts, others))
+    sequences = NgramSequences(model.vocabulary.positions(texts), model.embedding)
     network = train_sequence_model(
         sequences,
         rows,
@@ -311,6 +316,8 @@ def _train_sequence(
         settings.backend,
         run.checkpointing,
         settings.verbose,
+        settings.adversarial,
+        range(len(dataset.rows), len(texts)),
     )
     return network, network.scores(sequences, held_out, settings.backend)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dvcos_jax.adversarial import smoothness, symmetric_kl
+from dvcos_jax.adversarial import as_two_classes, smoothness, symmetric_kl
 from dvcos_jax.bert import Bert
 from dvcos_jax.bert.inputs import Packed
 from dvcos_jax.bert.model import words_of
@@ -115,8 +115,7 @@ def _divergence(spec: TaskSpec, clean: Batch, moved: Batch) -> jax.Array:
     """Gives each example its share of SMART's term: a symmetric KL, or for scores a square."""
     a, b = clean.outputs, moved.outputs
     if spec.has_tags:
-        a, b = (jnp.stack([jnp.zeros_like(logits), logits], axis=2) for logits in (a, b))
-        return clean.shares * symmetric_kl(a, b).sum(axis=1)
+        return clean.shares * symmetric_kl(as_two_classes(a), as_two_classes(b)).sum(axis=1)
     return clean.shares * (symmetric_kl if a.ndim > 1 else usual_loss(spec))(a, b)
 
 

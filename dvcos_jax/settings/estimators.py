@@ -12,6 +12,7 @@ from dvcos_jax.settings.fields import (
     LABELS,
     POSITIVE,
     SWITCH,
+    WEIGHT,
     Rule,
     check,
     one_of,
@@ -180,6 +181,12 @@ class SupervisedSettings(VectorSettings):
         "Passes of a slow network that reads the n-gram vectors in order. With 0 there is none. "
         "auto is 4 from 10,000 labelled texts, and 0 below that.",
     )
+    adversarial: float = setting(
+        0.0,
+        WEIGHT,
+        "The weight of that network's virtual adversarial term, such as 1, by which it learns from "
+        "unlabelled texts too.",
+    )
     C: float = setting(1.0, POSITIVE, "A factor on the inverse of each regression's L2 penalty.")
     encoder: str | PathLike[str] | None = setting(
         None,
@@ -223,6 +230,10 @@ class SupervisedSettings(VectorSettings):
             raise DvcosError(
                 "`label_weights` change how vectors train, and those of `vectors` are trained "
                 "already. Leave out one of the two."
+            )
+        if self.adversarial and not self.sequence_epochs:
+            raise DvcosError(
+                "`adversarial` is for the sequence network. Set `sequence_epochs` too."
             )
         if self.sequence_epochs and self.features == "bag":
             raise DvcosError(

@@ -99,6 +99,7 @@ POSITIVE = Rule(
 # Training multiplies and squares such a factor in float32, which a larger one would overflow.
 FACTOR = Rule(lambda x: _is_between(1e-12, x, 1e12), "a positive number from 1e-12 to 1e12", float)
 SHARE = Rule(lambda x: _is_between(0, x, 1) and x != 1, "at least 0 and under 1", float)
+WEIGHT = Rule(lambda x: _is_between(0, x, sys.float_info.max), "0 or a positive number", float)
 SWITCH = Rule(lambda x: isinstance(x, bool), "true or false", choices=(True, False))
 DTYPE = one_of("auto", "float32", "bfloat16", "float16")
 LABELS = Rule(

@@ -11,6 +11,7 @@ from dvcos_jax.settings.fields import (
     POSITIVE,
     SHARE,
     SWITCH,
+    WEIGHT,
     Rule,
     declared,
     one_of,
@@ -135,7 +136,7 @@ class Settings:
     )
     adversarial: float = setting(
         0.0,
-        Rule(lambda x: x == 0 or POSITIVE.accepts(x), "0 or a positive number", float),
+        WEIGHT,
         "The weight of SMART's smoothness term, such as 1.",
     )
 

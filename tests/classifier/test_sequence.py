@@ -126,6 +126,27 @@ def test_the_accurate_preset_has_a_network_only_for_many_labels(many, reads, mon
     assert ("No sequence network" in capsys.readouterr().err) != reads
 
 
+def test_unlabelled_texts_reach_only_the_adversarial_term(monkeypatch):
+    steps, step = [], training._step
+    monkeypatch.setattr(training, "_step", lambda *a: steps.append(a) or step(*a))
+    small = {"dimensions": 16, "max_ngram": 1, "sequence_epochs": 2}
+    unlabelled = [f"{text} w0" * 4 for text in journeys(100, 1)[0]]  # of another padded length
+
+    def fit(weight):
+        steps.clear()
+        model = DocClassifier(adversarial=weight, **small).fit(*journeys(40, 0), unlabelled)
+        texts = sum((batch.lengths > 0).sum() for _, _, batch, *_ in steps)
+        return model, texts, sum(counted.sum() for _, _, _, _, counted, *_ in steps)
+
+    (_, texts, labels), (model, more_texts, same_labels) = fit(0), fit(1)
+    assert (more_texts, labels, same_labels) == (2 * texts, texts, texts)
+    *given, _ = next(a for a in steps if not a[4].any())  # a batch with no label
+    given[1] = training._OPTIMISER.init(given[0])
+    moves = [step(*given, weight)[1][1].mu["token_kernel"].any() for weight in (0, 1)]
+    assert moves == [False, True]
+    assert model.predict_proba(unlabelled[:1]).sum() == pytest.approx(1)
+
+
 def test_the_bag_alone_is_refused():
     with pytest.raises(DvcosError, match="the bag has none"):
         DocClassifier.from_preset("accurate", features="bag").fit(*journeys(10, 0))

@@ -1,7 +1,12 @@
-"""Trains the sequence network, while the n-gram vectors stay fixed."""
+"""Trains the sequence network, while the n-gram vectors stay fixed.
+
+Unlabelled texts teach it through virtual adversarial training (Miyato et al. 2017).
+"""
 
 import zlib
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +15,7 @@ import optax
 from jax import Array
 from ml_dtypes import bfloat16
 
+from dvcos_jax.adversarial import as_two_classes, kl_from_fixed, smoothness, unit_normed
 from dvcos_jax.classifier.sequence import network
 from dvcos_jax.classifier.sequence.batches import NgramSequences, TokenBatch
 from dvcos_jax.classifier.sequence.model import SequenceModel
@@ -23,6 +29,7 @@ from dvcos_jax.runtime.devices import exclude_compile_time
 
 _RATE, _WARM_UP, _WEIGHT_DECAY = 2e-3, 0.04, 0.05
 _DROPPED = 0.2  # the share of tokens that a step does not see
+_NOISE, _RADIUS = 0.1, 1.0  # the lengths of the random and the adversarial step, over a whole text
 _COMMONEST, _DAMPING = 1 << 16, 0.3  # the n-grams that the whitener is fitted to, and its damping
 _OPTIMISER = optax.chain(
     optax.clip_by_global_norm(1.0), optax.scale_by_adam(), optax.add_decayed_weights(_WEIGHT_DECAY)
@@ -38,22 +45,31 @@ def train_sequence_model(
     backend: str,
     checkpointing: Checkpointing,
     verbose: bool,
+    adversarial: float = 0,
+    unlabelled: Sequence[int] = (),
 ) -> SequenceModel:
-    """Trains the network on the numbered `texts`, whose labels are those rows of `targets`."""
+    """Trains the network on the numbered `texts`, whose labels are those rows of `targets`.
+
+    With a weight for the `adversarial` term, each epoch also has as many of the `unlabelled` texts.
+    """
     targets = targets.scored()
     text_weights = targets.text_weights()
     prior = targets.take(texts).prior_scores().astype(np.float32)
     mean, whitener = whitening(sequences.embedding.table)
     rng = np.random.default_rng(seed)
     groups = []  # the texts of each step
-    for _ in range(epochs):
-        epoch = list(sequences.group(rng.permutation(texts)))
+    extras = np.resize(np.array(unlabelled, int), (epochs, min(len(unlabelled), len(texts))))
+    for extra in extras:
+        epoch = list(sequences.group(rng.permutation(np.append(texts, extra))))
         groups += [epoch[i] for i in rng.permutation(len(epoch))]
-    fixed, rates = (mean, whitener, prior, targets.softmax), _rates(len(groups))
+    fixed, rates = (mean, whitener, prior, targets.softmax, adversarial), _rates(len(groups))
 
     name = _name_run(sequences, texts, targets, epochs, seed) if checkpointing.folder else SEQUENCE
+    identity: dict[str, float] = {"sequence_epochs": int(epochs)}
+    identity |= {"adversarial": float(adversarial)} if adversarial else {}
+    has_label = np.isin(np.arange(len(sequences)), texts)
     with (
-        open_run(checkpointing, name, {"sequence_epochs": int(epochs)}) as checkpointer,
+        open_run(checkpointing, name, identity) as checkpointer,
         jax.default_device(choose_backend(backend, alone=True).device),
     ):
         parameters = network.initial(len(mean), len(prior), seed)
@@ -66,16 +82,18 @@ def train_sequence_model(
             for number in range(done, len(groups)):
                 group, rate = groups[number], rates[number]
                 batch = _drop_tokens(sequences.batch(group), rng)
-                truth = _pad(targets.label_matrix[group].toarray(), len(batch.lengths))
-                counted = _pad(text_weights[group], len(batch.lengths))
+                rows = np.where(has_label[group], group, texts[0])
+                truth = _pad(targets.label_matrix[rows].toarray(), len(batch.lengths))
+                counted = _pad(text_weights[rows] * has_label[group], len(batch.lengths))
                 jax.block_until_ready(parameters)  # so that only one batch waits in memory
-                parameters, state = _step(parameters, state, batch, truth, counted, rate, *fixed)
+                given = batch, truth, counted, rate, np.array([seed % 2**32, number], np.uint32)
+                parameters, state = _step(parameters, state, *given, *fixed)
                 checkpointer.save_if_due(number + 1, (parameters, state), [rng.bit_generator.state])
                 bar.update()
     return SequenceModel(jax.tree.map(np.asarray, parameters), mean, whitener)
 
 
-@partial(jax.jit, static_argnames="softmax")
+@partial(jax.jit, static_argnames=("softmax", "adversarial"))
 def _step(
     parameters: Parameters,
     state: optax.OptState,
@@ -83,18 +101,38 @@ def _step(
     targets: Array,
     counted: Array,
     rate: float,
+    counters: Array,
     mean: np.ndarray,
     whitener: np.ndarray,
     prior: Array,
     softmax: bool,
+    adversarial: float,
 ) -> tuple[Parameters, optax.OptState]:
+    inputs = network.inputs_of(batch, mean, whitener)
+
+    def apply(parameters: Parameters, inputs: Array) -> Array:
+        return network.apply(parameters, inputs, jnp.asarray(batch.lengths)) + prior[None]
+
+    def divergence(*logits: Array) -> Array:
+        if softmax:
+            return kl_from_fixed(*logits)
+        return kl_from_fixed(*map(as_two_classes, logits)).sum(axis=1)
+
     def loss(parameters: Parameters) -> Array:
-        logits = network.score(parameters, batch, mean, whitener) + prior[None]
+        logits = apply(parameters, inputs)
         if softmax:
             losses = optax.softmax_cross_entropy(logits, targets)
         else:
             losses = optax.sigmoid_binary_cross_entropy(logits, targets).sum(axis=1)
-        return jnp.where(batch.lengths > 0, counted * losses, 0).mean()
+        losses *= counted
+        if adversarial:
+            key = jax.random.wrap_key_data(counters, impl="threefry2x32")
+            step: Any = {"normalize": unit_normed, "noise": _NOISE, "radius": _RADIUS}
+            terms = smoothness(
+                apply, parameters, inputs, key, divergence=divergence, outputs=logits, **step
+            )
+            losses += adversarial * terms
+        return jnp.where(batch.lengths > 0, losses, 0).mean()
 
     updates, state = _OPTIMISER.update(jax.grad(loss)(parameters), state, parameters)
     return jax.tree.map(lambda old, update: old - rate * update, parameters, updates), state
