@@ -79,6 +79,20 @@ def test_every_process_resumes_the_sequence_network_from_the_first(tmp_path, tra
     assert {path.name for path in cut.iterdir()} == {path.name for path in whole.iterdir()}
 
 
+def test_a_batchs_negatives_come_from_every_device(tmp_path, flat_bert, toy_examples):
+    """With no dropout, two devices that each take several passes follow one that takes one."""
+    pairs = toy_examples(64)["scored_pairs"][0]
+    (tmp_path / "pairs.csv").write_text("\n".join(map(",".join, [("anchor", "positive"), *pairs])))
+    (tmp_path / "tasks.toml").write_text('[tasks.a]\nkind = "positive_pairs"\ntrain = "pairs.csv"')
+    command = f"multitask {tmp_path}/tasks.toml --encoder {flat_bert} --encoder-dropout 0"
+    command += " --steps 10 --epochs 1 --batch-size 8 --learning-rate 0.01"
+    finish(start(f"{command} --micro-batch-tokens 30", [tmp_path / "two"]))
+    finish(devices.launch([f"-m dvcos_jax {command} --out {tmp_path}/one".split()], 1, **PIPES))
+    (one,), (two,) = (load(tmp_path / name).history for name in ("one", "two"))
+    assert one["losses"]["a"] == pytest.approx(two["losses"]["a"], rel=1e-3)
+    assert one["gradient_norm"] == pytest.approx(two["gradient_norm"], rel=1e-3)
+
+
 def test_processes_that_differ_are_refused(tmp_path, train):
     started = start(train, [tmp_path / "model"] * 2, "--seed 0", "--seed 1")
     (_, told), _ = finish(started, status=1)
