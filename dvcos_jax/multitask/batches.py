@@ -171,8 +171,10 @@ class WordStream(Stream):
     Its batches have a target and a share for each token. Only a word's first token has a share.
     """
 
-    def __init__(self, inputs: WordSequences, targets: np.ndarray, *options: Any) -> None:
-        super().__init__(inputs, np.arange(len(inputs)), *options)
+    def __init__(
+        self, inputs: WordSequences, targets: np.ndarray, *limits: Any, **options: Any
+    ) -> None:
+        super().__init__(inputs, np.arange(len(inputs)), *limits, **options)
         by_token = np.full(len(inputs.ids), -1, np.int32)
         is_read = inputs.firsts >= 0
         by_token[inputs.firsts[is_read]] = targets[is_read]
@@ -192,8 +194,8 @@ class WordStream(Stream):
 class MaskedStream(Stream):
     """A `Stream` for masked language modelling. Each batch hides other tokens, its targets."""
 
-    def __init__(self, inputs: Sequences, masker: Masker, *options: Any) -> None:
-        super().__init__(inputs, np.arange(len(inputs)), *options)
+    def __init__(self, inputs: Sequences, masker: Masker, *limits: Any, **options: Any) -> None:
+        super().__init__(inputs, np.arange(len(inputs)), *limits, **options)
         self._masker = masker
         self._counts = masker.counts(inputs)
 

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dvcos_jax.bert import Bert, BertTokenizer, Sequences
+from dvcos_jax.bert import Bert, BertConfig, BertTokenizer, Sequences
 from dvcos_jax.bert.encoder import TextEncoder, require_known_ids
 from dvcos_jax.bert.precision import choose_dtype
 from dvcos_jax.common.errors import DvcosError, function_name, prefix_errors
@@ -291,20 +292,18 @@ def load_data(
         if bert.remat and not settings.remat:
             say("Recomputing layers in the backward pass, to fit in memory", verbose)
 
-    streams: dict[ExampleSource, Stream] = {}
+    streams = {}
     for source, inputs in encoded.items():
-        spec = tasks[source.task].spec
-        targets: Any = encode_targets(spec, sources[source])
-        if spec.by_word and isinstance(inputs, np.ndarray):
-            is_read = ~np.isnan(inputs[:, 0, 0])
-            inputs, targets = inputs[is_read], targets[is_read]
-        kind: Any = WordStream if isinstance(inputs, WordSequences) else Stream
-        if spec.is_masked:
-            kind, targets = MaskedStream, Masker.of(tokenizer, bert.config.vocab_size)
-        whole = spec.by_cosine or tasks[source.task].options.batch_loss is not None
-        limits = settings.batch_size, tokens, planned[source]
-        seed = settings.seed, source.task, int(source.first)
-        streams[source] = kind(inputs, targets, *limits, seed, len(devices), bert.config, whole)
+        task = tasks[source.task]
+        streams[source] = _stream_of(task.spec, inputs, sources[source], tokenizer, bert.config)(
+            size=settings.batch_size,
+            tokens=tokens,
+            planned=planned[source],
+            seed=(settings.seed, source.task, int(source.first)),
+            devices=len(devices),
+            config=bert.config,
+            whole=task.spec.by_cosine or task.options.batch_loss is not None,
+        )
 
     dev = {}
     for number, task in enumerate(tasks):
@@ -312,6 +311,25 @@ def load_data(
             sample = sample_examples(task.dev, _DEV_SAMPLE)
             dev[number] = DevSample(sample, encode(task.spec, sample, None))
     return streams, steps, dev
+
+
+def _stream_of(
+    spec: TaskSpec,
+    inputs: Sequences | np.ndarray,
+    examples: Examples,
+    tokenizer: BertTokenizer,
+    config: BertConfig,
+) -> Callable[..., Stream]:
+    """Returns the task's kind of stream, with its inputs and its targets bound."""
+    if spec.is_masked and isinstance(inputs, Sequences):
+        return partial(MaskedStream, inputs, Masker.of(tokenizer, config.vocab_size))
+    targets = encode_targets(spec, examples)
+    if isinstance(inputs, WordSequences):
+        return partial(WordStream, inputs, targets)
+    if spec.by_word and isinstance(inputs, np.ndarray):
+        is_read = ~np.isnan(inputs[:, 0, 0])
+        inputs, targets = inputs[is_read], targets[is_read]
+    return partial(Stream, inputs, targets)
 
 
 def sample_examples(examples: Examples, size: int) -> Examples:
