@@ -30,7 +30,7 @@ from experiments.shared.corpora import named_split
 from experiments.shared.results import once
 
 METHODS = ["main_alone", *SURGERIES]
-_RATES, _WEIGHTS = (1e-3, 3e-3, 1e-2), (0.03, 0.1, 0.3, 1.0)
+_RATES, _WEIGHTS = (1e-3, 3e-3, 1e-2), (0.03, 0.1, 0.3, 1.0, 3.0)
 _HIDDEN, _BATCH = 128, 256
 
 
@@ -121,35 +121,41 @@ def trials_of(name: str) -> list[tuple[float, float]]:
 
 def main(_: list[str]) -> None:
     given = flags.FLAGS
-    data = cache(lambda: jax.device_put(load(given.encoder, given.corrupted)))
+    data = cache(lambda corrupted: jax.device_put(load(given.encoder, corrupted)))
     texts = digest(named_split("hwu64", "train").texts)
     weights = open_encoder(given.encoder).digest()
 
     @cache
-    def best_trial(name: str) -> list[dict[str, Any]]:
+    def best_trial(name: str, corrupted: float) -> list[dict[str, Any]]:
         """Returns each seed's result, at the trial whose mean is best on the validation set."""
         method = name if name in SURGERIES and name != "sum" else "plain_sum"
 
         def run(seed: int, rate: float, weight: float) -> dict[str, Any]:
-            figures, right = trial(method, given.steps, data(), seed, rate, weight)
+            figures, right = trial(method, given.steps, data(corrupted), seed, rate, weight)
             marks = {"documents": len(right), "right": np.packbits(right).tobytes().hex()}
             return {"rate": rate, "weight": weight} | jax.tree.map(float, figures) | marks
 
         results = [[run(seed, *point) for seed in range(given.seeds)] for point in trials_of(name)]
         return max(results, key=lambda runs: sum(run["valid"] for run in runs))
 
-    for name in given.method:
-        identity = [texts, weights, given.seeds, trials_of(name), options.changed()]
+    for corrupted, name in product(given.corrupted, given.method):
+        identity = [texts, weights, given.seeds, trials_of(name), given.steps, options.is_quick()]
         for seed in range(given.seeds):
-            work = partial(lambda name, seed: best_trial(name)[seed], name, seed)
-            once(options.results("conflict"), name, seed, identity, work)
+            work = partial(lambda seed, *run: best_trial(*run)[seed], seed, name, corrupted)
+            once(options.results("conflict"), f"{name} {corrupted}", seed, identity, work)
 
 
 if __name__ == "__main__":
     flags.DEFINE_multi_enum("method", METHODS, METHODS, "A method; repeat the flag.")
-    flags.DEFINE_float("corrupted", 0.3, "The share of wrong labels.", lower_bound=0, upper_bound=1)
+    flags.DEFINE_multi_float(
+        "corrupted",
+        [0.2, 0.3],
+        "A share of wrong labels; repeat the flag.",
+        lower_bound=0,
+        upper_bound=1,
+    )
     flags.DEFINE_integer("steps", 150, "Steps, each on 256 texts of both tasks.", lower_bound=1)
     flags.DEFINE_integer("seeds", 3, "How many seeds.", lower_bound=1)
     flags.DEFINE_string("encoder", SMALL_ENCODER, "The frozen encoder.")
     options.define_files()
-    options.run(main, method=["sum", "pcgrad"], steps=50)
+    options.run(main, method=["sum", "pcgrad"], steps=50, corrupted=[0.2])

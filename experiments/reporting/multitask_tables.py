@@ -9,7 +9,7 @@ import numpy as np
 from dvcos_jax.runtime.run_record import read_results
 from experiments.reporting import published
 from experiments.reporting.cells import Rows, Run, number, peak_memory, runs_of, score
-from experiments.shared.results import error_of_lead, latest_alike, mean_and_interval
+from experiments.shared.results import error_of_lead, interval, latest_alike, mean_and_interval
 
 _TASKS = {"sst": "SST-5", "quora": "Quora", "sts": "STS"}
 _SYSTEMS = {
@@ -213,37 +213,32 @@ def dev_error(first: Run, second: Run, key: str) -> float:
 
 
 def conflict(folder: Path) -> Rows:
-    """Compares every method with the sum, where some of the second task's labels are wrong."""
+    """Compares every method with the sum, for each share of wrong labels in the second task."""
+    path = folder / "conflict.json"
+    names = [key.split("/")[0].split() for key in read_results(path)]
+    shares = sorted({share for _, share in names})
     yield [
         "Method",
-        "Rate",
-        "Weight",
-        "Accuracy",
-        "Less the sum",
-        "95% interval",
-        "Cosine",
-        "Share",
+        *(x for s in shares for x in (f"{float(s):.0%} wrong", "Less the sum", "Cosine")),
     ]
-    results = read_results(folder / "conflict.json")
-    runs = {
-        name: runs_of(folder / "conflict.json", name)
-        for name in dict.fromkeys(k.split("/")[0] for k in results)
-    }
 
-    def marks(own: list[Run]) -> np.ndarray:
+    def marks(runs: list[Run]) -> np.ndarray:
         """Returns `[seeds, test texts]`, with 100 where a text was right."""
-        packed = [np.frombuffer(bytes.fromhex(run["right"]), np.uint8) for run in own]
-        return 100.0 * np.unpackbits(packed, axis=1, count=own[0]["documents"])
+        packed = [np.frombuffer(bytes.fromhex(run["right"]), np.uint8) for run in runs]
+        return 100.0 * np.unpackbits(packed, axis=1, count=runs[0]["documents"])
 
-    for name, own in sorted(runs.items(), key=lambda x: -mean(run["valid"] for run in x[1])):
-        lead = ["", ""]
-        if name != "sum" and len(own) == len(runs.get("sum", ())):
-            gains = marks(own) - marks(runs["sum"])
+    def cells(method: str, share: str) -> list[str]:
+        own, sums = (runs_of(path, f"{name} {share}") for name in (method, "sum"))
+        lead = ""
+        if method != "sum" and len(own) == len(sums) > 1:
+            gains = marks(own) - marks(sums)
             error = gains.mean(axis=0).std(ddof=1) / gains.shape[1] ** 0.5
-            lead = mean_and_interval(gains.mean(axis=1).tolist(), "+.2f", error)
-        chosen = (f"{own[0][key]:g}" for key in ("rate", "weight"))
-        figures = number(own, "cosine", "+.2f"), number(own, "share", ".2f")
-        yield [f"`{name}`", *chosen, score(own, "test"), *lead, *figures]
+            low, high = interval(gains.mean(axis=1).tolist(), error)
+            lead = f"{gains.mean():+.2f} ± {(high - low) / 2:.2f}"
+        return [number(own, "test", ".2f", 100), lead, number(own, "cosine", "+.2f")]
+
+    for method in dict.fromkeys(method for method, _ in names):
+        yield [f"`{method}`", *(cell for share in shares for cell in cells(method, share))]
 
 
 def windows(folder: Path) -> Rows:

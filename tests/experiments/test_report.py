@@ -100,12 +100,12 @@ def test_the_conflicts_interval_pairs_the_test_texts(tmp_path):
         for seed in range(2):
             record(
                 tmp_path / "conflict.json",
-                f"{name}/{seed}/a",
+                f"{name} 0.2/{seed}/a",
                 run | {"right": right, "documents": 8},
             )
     *_, pcgrad = multitask_tables.conflict(tmp_path)
     # Two of eight texts are gained: 1.96 * 100 * sqrt(0.25 * 0.75 / 7) is 32.08.
-    assert pcgrad[4:6] == ["+25.00", "-7.08 to +57.08"]
+    assert pcgrad[2] == "+25.00 ± 32.08"
 
 
 def test_a_name_finds_the_latest_run_and_pools_it_only_with_its_like(tmp_path):

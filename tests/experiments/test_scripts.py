@@ -308,8 +308,8 @@ def test_surgery_records_the_cosines_between_the_tasks(quick):
 
 @slow
 def test_conflict_chooses_a_trial_for_each_method(quick):
-    runs = quick("conflict", "--seeds=1", "--corrupted=0.2")
-    assert list(runs) == ["sum/0", "pcgrad/0"]
+    runs = quick("conflict", "--seeds=1")
+    assert list(runs) == ["sum 0.2/0", "pcgrad 0.2/0"]
     for run in runs.values():
         assert least(run, "valid", "test") > 0.6  # of two classes, from a random encoder
         assert 0 < run["share"] < 1
