@@ -10,11 +10,10 @@ import threading
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from dvcos_jax.cli import repeat
 from dvcos_jax.cli.flags import join_processes, with_flags
 from dvcos_jax.cli.options import COMMANDS, parser
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, escape_line, escaping_stdout
@@ -40,11 +39,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs `dvcos` in this process, and returns its status. Wrong flags raise `SystemExit`."""
     commands = parser()
     typed = sys.argv[1:] if arguments is None else list(arguments)
-    try:
-        whole, recorded = repeat.expand(typed)
-    except DvcosError as error:
-        say(f"dvcos: error: {with_flags(str(error), typed[0])}")
-        return 1
+    whole, recorded = typed, dict[str, Any]()
+    if any(argument.partition("=")[0] == "--repeat" for argument in typed):
+        from dvcos_jax.cli import repeat  # This imports NumPy, which --help must not.
+
+        try:
+            whole, recorded = repeat.expand(typed)
+        except DvcosError as error:
+            say(f"dvcos: error: {with_flags(str(error), typed[0])}")
+            return 1
     options, unknown = commands.parse_known_args(whole)
     options.arguments, options.recorded = whole, recorded
     if unknown:  # These may be files' names, which argparse would print as they are.
@@ -76,7 +79,7 @@ def _run(options: Namespace) -> int:
             module = import_quickly(f"dvcos_jax.cli.{_module(options)}")
             warnings.simplefilter("always", DvcosWarning)
             warnings.showwarning = partial(_show_warning, options.command)
-            with repeat.repeating(options):
+            with chdir(options.recorded["directory"]) if options.recorded else nullcontext():
                 getattr(module, options.command)(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has what it wants

@@ -35,6 +35,7 @@ from dvcos_jax.runtime import process
 def multitask(options: Namespace) -> None:
     """Trains one model on all the tasks, saves it, and prints its dev scores."""
     started = time.perf_counter()
+    repeat.check_repeat(options)
     if process.is_first():
         # `train` claims it again, but only once the files are read.
         with model_folder.claim_folder(options.out):

@@ -4,8 +4,7 @@ import argparse
 import os
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import chdir, contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +39,10 @@ def _split(arguments: Sequence[str]) -> tuple[Namespace, list[str]]:
 
 
 def expand(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """Puts the command that `--repeat` names before the other flags. Returns its record too."""
+    """Puts the command that `--repeat` names before the other flags. Returns its record too.
+
+    The command must then run in the record's `directory`.
+    """
     if (
         not arguments
         or arguments[0] not in ("train", "multitask")
@@ -96,18 +98,12 @@ def _without_replaced(record: dict[str, Any], added: Sequence[str]) -> dict[str,
     return {key: x for key, x in record.items() if key not in stale} | {"data": data}
 
 
-@contextmanager
-def repeating(options: Namespace) -> Iterator[None]:
-    """Works in the recorded command's folder, if there is one."""
-    if not (record := options.recorded):
-        yield
-        return
-    if record.get("version") != VERSION:
-        message = f"{options.repeat} is from version {record.get('version')}, not {VERSION}."
+def check_repeat(options: Namespace) -> None:
+    """Keeps the first model from being replaced, and says if its version was another."""
+    require_apart(options.out, options.repeat, "the model that --repeat names")
+    if (version := options.recorded.get("version", VERSION)) != VERSION:
+        message = f"{options.repeat} is from version {version}, not {VERSION}."
         warnings.warn(f"{message} Defaults and results may differ.", DvcosWarning, stacklevel=1)
-    with chdir(record["directory"]):
-        require_apart(options.out, options.repeat, "the model that --repeat names")
-        yield
 
 
 def pinned_encoder(options: Namespace) -> dict[str, Any]:

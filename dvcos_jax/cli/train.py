@@ -51,6 +51,7 @@ def train(options: Namespace) -> None:
     checkpointing = Checkpointing(options.out, options.checkpoint_minutes)
     for name in ("vectors", "encoder"):
         require_apart(options.out, getattr(options, name, None), f"the model that --{name} names")
+    repeat.check_repeat(options)
     if "tuned" in options.recorded:  # A search goes by the clock, so its winners stand for it.
         vars(options).update(options.recorded["tuned"] | vars(options))
     vars(options).update(repeat.pinned_encoder(options))

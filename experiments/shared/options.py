@@ -63,7 +63,7 @@ def define_embeddings() -> None:
 
 def define_constants() -> None:
     """Defines `--constant`, by which a default that is no setting can be tried at another value."""
-    told = "MODULE.NAME=VALUE, as in multitask.fine_tune._SCALE=16; repeat the flag."
+    told = "MODULE.NAME=VALUE, as in classifier.dataset.MANY_LABELS=5000; repeat the flag."
     flags.DEFINE_multi_string("constant", [], told, module_name=_script())
 
 

@@ -98,7 +98,7 @@ def assert_chance(scores, most, copies=1):
 
 def test_every_command_that_prints_a_score_is_here():
     scoring = {"train", "multitask", "evaluate", "shrink", "audit"}
-    assert COMMANDS.keys() == scoring | {"predict", "embed", "similar", "explain", "plot"}
+    assert COMMANDS.keys() == scoring | {"predict", "embed", "similar", "explain", "plot", "export"}
 
 
 @slow
