@@ -26,16 +26,18 @@ from experiments.shared.results import describe, once
 
 def frozen(encoder: SentenceEncoder, train: Labelled, test: Labelled) -> dict[str, Any]:
     regression = baselines.tuned_regression(encoder.encode(train.texts), train.labels)
-    return {"polarity": regression.score(encoder.encode(test.texts), test.labels)}
+    return {flags.FLAGS.corpus: regression.score(encoder.encode(test.texts), test.labels)}
 
 
 def main(_: list[str]) -> None:
     given, path = flags.FLAGS, options.results("windows")
-    whole = SMALL["polarity"]()
-    corpus = options.sized(protocols.split(whole, np.array(whole.folds) < 3))
+    whole = SMALL[given.corpus]()
+    corpus = options.sized(
+        whole if whole.test else protocols.split(whole, np.array(whole.folds) < 3)
+    )
     train, test = corpus.train, corpus.test
     assert test is not None
-    task = Task("polarity", "classification", *((list(x.texts), x.labels) for x in (train, test)))
+    task = Task(given.corpus, "classification", *((list(x.texts), x.labels) for x in (train, test)))
     limit = SentenceEncoder(given.encoder, pooling="mean").text_encoder().tokenizer.max_length
     for part, reading in product(given.part, ("cut", "windows")):
         name, length = f"{part} {reading}", limit if reading == "cut" else None
@@ -55,6 +57,7 @@ def main(_: list[str]) -> None:
 if __name__ == "__main__":
     parts = ["frozen", "tuned"]
     flags.DEFINE_multi_enum("part", parts, parts, "What to run; repeat the flag.")
+    flags.DEFINE_enum("corpus", "polarity", list(SMALL), "The corpus.")
     flags.DEFINE_string("encoder", SMALL_ENCODER, "The encoder.")
     options.define_files()
     options.define_settings(Settings, but=["truncate", "max_length"])

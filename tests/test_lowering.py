@@ -95,7 +95,7 @@ def test_bert(flat_bert, toy_examples, monkeypatch, dtype, surgery):
     for function, *arguments in (
         (step.add_gradient[0], state.params, step.sums, batch, np.zeros(3, np.uint32), None),
         (step.update, state, step.sums, 1.0),
-        (inference._forward, ("mean", "max"), Flat.of(params.encoder), (), batch.inputs),
+        (inference._forward, ("mean", "max"), Flat.of(params.encoder), batch.inputs),
     ):
         assert lowers(function, *arguments)
         assert not waits_for_the_host(function.trace(*arguments).jaxpr)

@@ -253,7 +253,8 @@ def plot_history(history: list[Record], specs: list[TaskSpec]) -> "Figure":
     if any(scores.values()):
         panels.append((scores, "Dev scores", "Each task's own metric"))
     if any(errors.values()):
-        panels.append((errors, "Dev errors", "Mean error"))
+        is_absolute = all(spec.metric == "mae" for spec in specs if spec.is_error)
+        panels.append((errors, "Dev errors", "Mean absolute error" if is_absolute else "Error"))
     if cosines:
         panels.append((cosines, "The tasks' gradients (below 0, they conflict)", "Cosine"))
     if any(weights.values()):

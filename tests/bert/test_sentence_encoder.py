@@ -53,8 +53,9 @@ def test_the_checkpoints_own_settings_apply_unless_overridden(copy, edit, module
     modules(pooling, "Normalize")
     edit("sentence_bert_config.json", {"max_seq_length": 6})
     encoder = SentenceEncoder.from_pretrained(copy)
+    assert encoder.text_encoder().sequences(TEXTS).lengths.max() == 6  # in windows
     with pytest.warns(DvcosWarning, match="2 of 5 texts were cut to 6"):
-        vectors = encoder.encode(TEXTS)
+        vectors = encoder.set_params(max_length=6).encode(TEXTS)
     cut = states(["cats", "", "a b c d", "dogs cats", "w1 w2"])
     np.testing.assert_allclose(vectors, unit(np.array([rows[0] for rows in cut])), atol=1e-5)
     vectors = encoder.set_params(pooling="max", normalize=False, max_length=12).encode(TEXTS)

@@ -107,7 +107,7 @@ def test_predict_embed_and_plot_agree_with_the_library(dvcos, tmp_path):
         ("predict model test.csv --task pet", "not a multitask model"),
         ("multitask gone.toml --out new", "no file gone.toml"),
         ("multitask tasks.toml --out .", "is not a whole model"),
-        ("multitask tasks.toml --out new --weight dog=2", "--weight names 'dog'"),
+        ("multitask tasks.toml --out new --weight dog=2", "A flag names 'dog'"),
         ("multitask tasks.toml --out new --warmup 2", "--warmup must be at least 0 and under 1"),
         ("multitask sts --out new --yelp", "--yelp is a first stage for SST-5"),
     ],

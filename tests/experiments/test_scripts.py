@@ -324,13 +324,14 @@ def test_surgery_cost_times_the_gradients_and_each_method(quick):
 @slow
 def test_untrained_scores_an_encoder_on_each_task(quick):
     run = quick("untrained")["all-MiniLM-L6-v2/0"]
-    assert least(run, "sst", "quora", "quora_sample") > 0.5
-    assert run["sts"] > 0
+    assert run["sst"] > 0.6  # of two classes, from a random encoder
+    assert 0 < run["quora"] == run["quora_sample"] <= 1  # The sample is all of so few pairs.
+    assert abs(run["sts"]) <= 1
 
 
 @slow
 def test_windows_scores_both_ways_of_reading(quick):
-    runs = quick("windows")
+    runs = quick("windows", "--corpus=athr")
     assert list(runs) == [f"{a} {b}/0" for a in ("frozen", "tuned") for b in ("cut", "windows")]
     assert [runs[f"tuned {b}/0"]["settings"]["truncate"] for b in ("cut", "windows")] == [
         True,

@@ -98,7 +98,8 @@ def test_a_frozen_encoder_embeds_once_and_the_best_epoch_is_kept(tasks, flat_ber
     task = replace(tasks[0], dev=contrary, first=tasks[0].train)
     changes = {"first_epochs": 1, "epochs": 30, "head_learning_rate": 0.05}
     model = train([task], "report", encoder=flat_bert, frozen=True, **changes)
-    assert embedded == [96, 96, sum(text not in task.train[0] for text in texts)]
+    dev = sum(text not in task.train[0] for text in texts)
+    assert embedded == [96, 96, dev, dev]  # The last is by the model as it loads.
     scores = [record["dev"]["pet"] for record in model.history if "dev" in record]
     assert model.scores["pet"]["accuracy"] == max(scores) > scores[-1]
     untouched = SentenceEncoder(flat_bert, pooling="pooler").encode(texts)
