@@ -103,9 +103,11 @@ def test_a_tiny_models_gradients_and_its_export(activation, tmp_path):
 
 
 def assert_same_vectors(name, prompt=None):
+    """Ours has the peer's limit, and cuts there as the peer does once that limit is stated."""
+    theirs, encoder = SentenceTransformer(str(name), device="cpu"), SentenceEncoder(name)
+    limit = encoder.text_encoder().tokenizer.max_length
     with pytest.warns(DvcosWarning, match="were cut"):
-        ours = SentenceEncoder.from_pretrained(name).encode([*TEXTS, LONG])
-    theirs = SentenceTransformer(str(name), device="cpu")
+        ours = encoder.set_params(max_length=limit).encode([*TEXTS, LONG])
     assert_close(ours, theirs.encode([*TEXTS, LONG], prompt=prompt))
 
 
