@@ -1,6 +1,7 @@
 import shutil
 import string
 
+import jax
 import pytest
 import torch
 import transformers
@@ -12,7 +13,10 @@ WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase]
 
 @pytest.fixture
 def tiny():
-    return _tiny
+    """A tiny model takes far longer to compile than to run. The real ones are run optimised."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield _tiny
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def _tiny(folder, family, kind, **changes):
