@@ -32,7 +32,7 @@ lint: $(VENV)/installed-lint $(VENV)/installed-test
 # Downloads torch and 6 GB of models. transformers needs an older tokenizers than a plain install
 # takes, so this has an environment of its own.
 parity: $(VENV)-parity/installed
-	$(VENV)-parity/bin/python -m pytest parity
+	$(VENV)-parity/bin/python -m pytest --numprocesses 2 --dist worksteal parity
 	$(VENV)-parity/bin/python -m pytest tests/experiments/test_scripts.py -k torch
 
 $(VENV)-parity/installed: pyproject.toml
