@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dvcos_jax.bert.architectures import HeadNames, architecture_of
+from dvcos_jax.bert.architectures import HeadNames
 from dvcos_jax.bert.checkpoint import OURS, Checkpoint
 from dvcos_jax.bert.config import ACTIVATIONS, BertConfig
 from dvcos_jax.bert.recipe import Dense, read_recipe
@@ -61,7 +61,7 @@ def read_head(checkpoint: Checkpoint, config: BertConfig, kind: str) -> Checkpoi
             weights = {"linear.kernel": step.weight.T, "linear.bias": step.bias}
             head = CheckpointHead(kind, None, weights, ours["pooling"])
         else:
-            architecture = architecture_of(stated)
+            architecture = config.architecture
             if not (weights := _read_weights(checkpoint, architecture.heads[kind], config, kind)):
                 return None
             pooling = stated.get("classifier_pooling", architecture.head_pooling)

@@ -134,7 +134,9 @@ def shrink(options: Namespace) -> None:
     model_folder.check_destination(out)
     model = _open(options)
     model.shrink(options.megabytes).save(out)
-    before, after = model.megabytes(), model_folder.size_of(out) / 1e6
+    is_foreign = model_folder.is_foreign(options.model)  # Only then must it be saved, to be sized.
+    before = model.megabytes() if is_foreign else model_folder.size_of(source) / 1e6
+    after = model_folder.size_of(out) / 1e6
     sizes = {"model": options.out, "megabytes": after, "before": {"megabytes": before}}
     print(json.dumps(sizes) if options.json else f"From {before:,.3f} MB to {after:,.3f} MB.")
 

@@ -158,7 +158,7 @@ def _describe_options(task: Task) -> str:
     head = function_name(task.head) if task.head else None
     loss = function_name(task.loss) if task.loss else None
     line = f"{task.name} {task.kind} {float(task.weight)} {task.range} {task.pairs} {head} {loss}"
-    later = [stated_options(task).get(name) for name in ("batch_loss", "class_weight", "metric")]
+    later = list(map(stated_options(task).get, ("batch_loss", "class_weight", "metric")))
     return f"{line} {later}" if any(later) else line
 
 
