@@ -1,17 +1,13 @@
 """`export`: writes a model of any kind in another library's format."""
 
 import os
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
-from dvcos_jax.common.files import as_path
+from dvcos_jax.common.files import as_path, atomic_folder
 from dvcos_jax.loading import load
-from dvcos_jax.settings.fields import one_of
-
-FORMATS = ("transformers",)
+from dvcos_jax.settings.fields import EXPORT_FORMAT
 
 
 def export(
@@ -37,35 +33,17 @@ def export(
     from dvcos_jax.multitask import MultitaskModel
     from dvcos_jax.multitask.export import encoder_of, export_encoder, export_task
 
-    one_of(*FORMATS).check("to", to)
-    folder = Path(os.path.realpath(as_path(out)))
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise DvcosError(
-            f"{out} exists and is not an empty folder. Choose a new one, or remove it."
-        )
-    model = load(model) if isinstance(model, str | os.PathLike) else model
-    is_multitask = isinstance(model, MultitaskModel)
-    if task is not None and not (is_multitask and head):
-        raise DvcosError(
-            "Only the encoder is written, and it belongs to no task. Leave out `task`."
-        )
-    encoder = encoder_of(model) if is_multitask else _encoder_in(model)
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".dvcos-writing-", dir=folder.parent) as staging:
-            staged = Path(staging, "export")
-            if is_multitask and head:
-                loader = export_task(model, task, staged)
-            else:
-                loader = export_encoder(encoder, staged)
-            if folder.exists():
-                folder.rmdir()
-            staged.replace(folder)
-    except OSError as error:
-        raise DvcosError(
-            f"Cannot write {out}: {error.strerror}. Choose a place with room and permission."
-        ) from error
-    return loader
+    EXPORT_FORMAT.check("to", to)
+    with atomic_folder(as_path(out)) as staged:
+        model = load(model) if isinstance(model, str | os.PathLike) else model
+        is_multitask = isinstance(model, MultitaskModel)
+        if is_multitask and head:
+            return export_task(model, task, staged)
+        if task is not None:
+            raise DvcosError(
+                "Only the encoder is written, and it belongs to no task. Leave out `task`."
+            )
+        return export_encoder(encoder_of(model) if is_multitask else _encoder_in(model), staged)
 
 
 def _encoder_in(estimator: Any) -> Any:

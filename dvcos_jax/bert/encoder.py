@@ -21,6 +21,7 @@ from dvcos_jax.bert.recipe import Dense, Recipe
 from dvcos_jax.bert.tokenizer import BertTokenizer
 from dvcos_jax.bert.weights import as_tensors
 from dvcos_jax.common import model_folder
+from dvcos_jax.common.arrays import under
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.migrations.bert import upgrade_learnt
@@ -157,7 +158,7 @@ class TextEncoder:
         cls, fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
     ) -> "TextEncoder":
         seen = seen_from_stored(fields, arrays, _PRETRAINED)
-        fields, arrays = fields["pretrained"], _under(_PRETRAINED, arrays)
+        fields, arrays = fields["pretrained"], under(_PRETRAINED, arrays)
         model_folder.require(isinstance(fields["name"], str), "pretrained")
         bert, tokenizer = bert_from_stored(fields, arrays, fields["name"])
         recipe = Recipe.from_stored(fields["recipe"], arrays)
@@ -212,7 +213,7 @@ def bert_from_stored(
     tokenizer = BertTokenizer(arrays["tokenizer"].tobytes().decode(), **fields["tokenizer"])
     dtype = fields.get("dtype", "float32")
     model_folder.require(dtype in ("auto", "float32"), "dtype")
-    tensors = decompress(_under(_WEIGHTS, arrays))
+    tensors = decompress(under(_WEIGHTS, arrays))
     return Bert.from_tensors(config, tensors, source, dtype=dtype), tokenizer
 
 
@@ -224,7 +225,3 @@ def seen_from_stored(
     seen = seen or Seen.from_stored(upgrade_learnt(fields, arrays))
     assert seen is not None
     return seen
-
-
-def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dvcos_jax.bert.config import BertConfig
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.settings.fields import whole
 
@@ -215,3 +216,45 @@ def pool_packed(states: jax.Array, packed: Packed, pooling: str) -> jax.Array:
     counts = weights.sum(axis=2, keepdims=True)
     weights /= counts if pooling == "mean" else jnp.sqrt(counts)
     return jnp.matmul(weights, states, precision="highest").reshape(flat.shape)[packed.starts]
+
+
+def check_ids(ids: Any, name: str, size: int) -> jax.Array:
+    """Returns the ids as an array, after checking that they are integers from 0 to `size - 1`.
+
+    Values cannot be checked under `jit`, where an id that is too large gives NaN.
+    """
+    traced = isinstance(ids, jax.core.Tracer)
+    ids = ids if traced else np.asarray(ids)
+    if not jnp.issubdtype(ids.dtype, jnp.integer):
+        raise DvcosError(f"`{name}` holds {ids.dtype}, not integers. Use a BertTokenizer on texts.")
+    if traced:
+        return ids
+    outside = ids[(ids < 0) | (ids >= size)]
+    if len(outside):
+        raise DvcosError(
+            f"`{name}` holds {outside[0]}, and this model's run from 0 to {size - 1}. Use the "
+            f"checkpoint's own tokenizer."
+        )
+    return jnp.asarray(ids)
+
+
+def mask_and_types(
+    config: BertConfig, ids: jax.Array, mask: Any, types: Any
+) -> tuple[jax.Array, jax.Array]:
+    """Checks the shapes of a padded batch, and fills in a mask or segments that it lacks."""
+    limit = config.longest_sequence
+    if ids.ndim not in (1, 2) or not 0 < ids.shape[-1] <= limit:
+        raise DvcosError(
+            f"`input_ids` has the shape {ids.shape}, and must be [batch, length] or [length] "
+            f"with a length from 1 to {limit}. BertTokenizer cuts texts to fit."
+        )
+    mask = jnp.ones(ids.shape, bool) if mask is None else jnp.asarray(mask).astype(bool)
+    types = jnp.zeros_like(ids) if types is None else types
+    types = check_ids(types, "token_type_ids", config.type_vocab_size)
+    for name, array in (("attention_mask", mask), ("token_type_ids", types)):
+        if array.shape != ids.shape:
+            raise DvcosError(
+                f"`{name}` has the shape {array.shape}, and must have that of `input_ids`, "
+                f"{ids.shape}."
+            )
+    return mask, types

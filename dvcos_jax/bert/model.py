@@ -1,6 +1,7 @@
 """minBERT: `Bert` runs the layers of `layers.py` on one sequence, and is vmapped over a batch.
 
-`Bert._forward` is the forward pass. Packed batches, loading and the checks of the inputs follow it.
+`Bert._forward` is the forward pass. Packed batches follow it, and then the ways in and out
+of a checkpoint, whose work is done in `weights.py`.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from jax.typing import ArrayLike
 from dvcos_jax.bert import weights
 from dvcos_jax.bert.checkpoint import Checkpoint, Name, json_bytes, write_files
 from dvcos_jax.bert.config import BertConfig, config_json, read_config
-from dvcos_jax.bert.inputs import Packed, pool_packed
+from dvcos_jax.bert.inputs import Packed, check_ids, mask_and_types, pool_packed
 from dvcos_jax.bert.layers import (
     POOLINGS,
     Embeddings,
@@ -147,7 +148,7 @@ class Bert(nnx.Module):
 
     def word_vectors(self, input_ids: ArrayLike) -> jax.Array:
         """Returns each token's row in the table of words, as `[..., hidden]`."""
-        return self.embeddings.words(_check_ids(input_ids, "input_ids", self.config.vocab_size))
+        return self.embeddings.words(check_ids(input_ids, "input_ids", self.config.vocab_size))
 
     def _forward(
         self,
@@ -329,7 +330,7 @@ class Bert(nnx.Module):
         if (ids is None) == (words is None):
             raise DvcosError("Give either `input_ids` or `inputs_embeds`.")
         if words is None:
-            ids = _check_ids(ids, "input_ids", self.config.vocab_size)
+            ids = check_ids(ids, "input_ids", self.config.vocab_size)
             words = self.embeddings.words(ids)
         else:
             words = jnp.asarray(words, jnp.float32)
@@ -339,22 +340,7 @@ class Bert(nnx.Module):
                     f"{self.config.hidden_size}], as from `word_vectors`."
                 )
             ids = jnp.full(words.shape[:-1], -1)  # No token then counts as padding.
-        limit = self.config.longest_sequence
-        if ids.ndim not in (1, 2) or not 0 < ids.shape[-1] <= limit:
-            raise DvcosError(
-                f"`input_ids` has the shape {ids.shape}, and must be [batch, length] or [length] "
-                f"with a length from 1 to {limit}. BertTokenizer cuts texts to fit."
-            )
-        mask = jnp.ones(ids.shape, bool) if mask is None else jnp.asarray(mask).astype(bool)
-        types = jnp.zeros_like(ids) if types is None else types
-        types = _check_ids(types, "token_type_ids", self.config.type_vocab_size)
-        for name, array in (("attention_mask", mask), ("token_type_ids", types)):
-            if array.shape != ids.shape:
-                raise DvcosError(
-                    f"`{name}` has the shape {array.shape}, and must have that of `input_ids`, "
-                    f"{ids.shape}."
-                )
-        return ids, words, mask, types
+        return ids, words, *mask_and_types(self.config, ids, mask, types)
 
 
 def words_of(bert: Any) -> jax.Array:
@@ -380,23 +366,3 @@ def reserved_ids(bert: Bert) -> int:
 @jax.jit  # So one trace serves all the layers.
 def _apply(layer: Any, *inputs: Any) -> jax.Array:
     return layer(*inputs)
-
-
-def _check_ids(ids: Any, name: str, size: int) -> jax.Array:
-    """Returns the ids as an array, after checking that they are integers from 0 to `size - 1`.
-
-    Values cannot be checked under `jit`, where an id that is too large gives NaN.
-    """
-    traced = isinstance(ids, jax.core.Tracer)
-    ids = ids if traced else np.asarray(ids)
-    if not jnp.issubdtype(ids.dtype, jnp.integer):
-        raise DvcosError(f"`{name}` holds {ids.dtype}, not integers. Use a BertTokenizer on texts.")
-    if traced:
-        return ids
-    outside = ids[(ids < 0) | (ids >= size)]
-    if len(outside):
-        raise DvcosError(
-            f"`{name}` holds {outside[0]}, and this model's run from 0 to {size - 1}. Use the "
-            f"checkpoint's own tokenizer."
-        )
-    return jnp.asarray(ids)

@@ -11,7 +11,8 @@ from safetensors.numpy import load_file, save
 
 from dvcos_jax.bert.checkpoint import OURS, Checkpoint, json_bytes, write_files
 from dvcos_jax.bert.layers import POOLINGS
-from dvcos_jax.bert.tokenizer import BertTokenizer, stated_length
+from dvcos_jax.bert.tokenizer import BertTokenizer
+from dvcos_jax.bert.tokenizer_files import stated_length
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import Seen

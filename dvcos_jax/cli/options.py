@@ -17,7 +17,7 @@ from dvcos_jax.cli.flags import (
     add_setting_flags,
 )
 from dvcos_jax.settings.estimators import PRESET_NAMES
-from dvcos_jax.settings.fields import DTYPE, POSITIVE
+from dvcos_jax.settings.fields import DTYPE, EXPORT_FORMAT, POSITIVE
 from dvcos_jax.settings.multitask import PRESETS
 
 
@@ -235,7 +235,7 @@ def _embed(command: argparse.ArgumentParser) -> None:
 
 def _export(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--to", required=True, choices=["transformers"], help="the format")
+    add("--to", required=True, choices=EXPORT_FORMAT.choices, help="the format")
     add("--out", required=True, metavar="DIR", help="a new or empty folder")
     add("--no-head", dest="head", action="store_false", help="write only the encoder")
 

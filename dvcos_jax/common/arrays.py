@@ -92,3 +92,8 @@ def _palette_indices(palette: np.ndarray, bits: np.ndarray) -> np.ndarray:
     indices = np.zeros(1 << 16, np.uint8)  # A table is far quicker, and the vectors are large.
     indices[palette] = np.arange(len(palette))
     return indices[bits]
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Returns the arrays whose names start with `prefix`, by the rest of their names."""
+    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}

@@ -39,18 +39,38 @@ def require_apart(out: Any, source: Any, what: str) -> None:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Gives a path to write, which takes the place of `path` if the block ends well."""
-    target = Path(os.path.realpath(as_path(path)))  # through a link, not over it
-    try:
+    with _staging(path) as (staged, target):
         if target.exists() and not target.is_file():
             raise DvcosError(f"Cannot write {path}: it is not a file. Choose another name.")
+        yield staged
+        with staged.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            staged.chmod(target.stat().st_mode)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Does `atomic_write` for a folder, which must be new or empty."""
+    with _staging(path) as (staged, target):
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise DvcosError(
+                f"{path} exists and is not an empty folder. Choose a new one, or remove it."
+            )
+        yield staged
+        if target.exists():
+            target.rmdir()
+
+
+@contextmanager
+def _staging(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Gives a path in a hidden folder, and the real `path`, to which it moves at the end."""
+    target = Path(os.path.realpath(as_path(path)))  # through a link, not over it
+    try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".dvcos-writing-", dir=target.parent) as folder:
             staged = Path(folder, target.name)
-            yield staged
-            with staged.open("r+b") as file:
-                os.fsync(file.fileno())
-            if target.exists():
-                staged.chmod(target.stat().st_mode)
+            yield staged, target
             staged.replace(target)
     except OSError as error:
         raise DvcosError(

@@ -145,13 +145,17 @@ def _without_blanks(
     is_whole = [all(map(str.strip, [x] if isinstance(x, str) else x)) for x in texts]
     if not any(is_whole):
         raise DvcosError(f"{source} has no examples. Give some.")
-    if not all(is_whole):
-        first = locations[is_whole.index(False)].removeprefix(f"{source}, ")
-        count = f"{is_whole.count(False):,} of {len(texts):,}"
-        message = f"{source}: {count} rows have an empty text and are skipped, first at {first}."
-        warnings.warn(message, DvcosWarning, stacklevel=3)
+    _warn_of_skipped(source, is_whole, locations, "an empty text")
     examples = Examples(list(compress(texts, is_whole)), [None] * sum(is_whole))
     return GroupedExamples(examples, columns, groups and list(compress(groups, is_whole)))
+
+
+def _warn_of_skipped(source: str, is_kept: list[bool], locations: Sequence[str], why: str) -> None:
+    if not all(is_kept):
+        first = locations[is_kept.index(False)].removeprefix(f"{source}, ")
+        count = f"{is_kept.count(False):,} of {len(is_kept):,}"
+        message = f"{source}: {count} rows have {why} and are skipped, first at {first}."
+        warnings.warn(message, DvcosWarning, stacklevel=4)
 
 
 def as_examples(
@@ -254,11 +258,7 @@ def _apply_rules(
     kept = [number for number, label in enumerate(labels) if label is not None]
     if not kept:
         raise DvcosError(f"{source}: no row has a label. Check which column holds the labels.")
-    if len(kept) < len(labels):
-        first = locations[labels.index(None)].removeprefix(f"{source}, ")
-        count = f"{len(labels) - len(kept):,} of {len(labels):,}"
-        message = f"{source}: {count} rows have no label and are skipped, first at {first}."
-        warnings.warn(message, DvcosWarning, stacklevel=3)
+    _warn_of_skipped(source, [label is not None for label in labels], locations, "no label")
     texts, labels = Examples(typed.texts, labels).take(kept)
     if by_word:
         require_sentences(source, texts)

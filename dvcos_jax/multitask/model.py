@@ -342,6 +342,7 @@ def read_spec(stored: dict[str, Any]) -> TaskSpec:
     POSITIVE.check("temperature", spec.temperature)
     model_folder.require(0 <= spec.threshold <= 1, "threshold")
     if spec.kind in (*SCORED, *UNLABELLED):
+        model_folder.require(not spec.classes, "classes")
         is_unbounded = spec.pairs == EITHER or spec.kind in UNLABELLED
         (RANGE.or_else(None) if is_unbounded else RANGE).check("range", spec.range)
     else:
@@ -350,7 +351,7 @@ def read_spec(stored: dict[str, Any]) -> TaskSpec:
     switches = spec.range_is_stated, spec.custom_head, spec.by_error, spec.windowed
     model_folder.require(all(isinstance(switch, bool) for switch in switches), "tasks")
     model_folder.require(isinstance(spec.name, str) and is_remembered(spec.columns), "tasks")
-    model_folder.require(not (spec.range if spec.kind not in SCORED else spec.classes), "tasks")
+    model_folder.require(spec.kind in SCORED or not spec.range, "tasks")
     return spec
 
 

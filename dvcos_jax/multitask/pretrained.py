@@ -18,6 +18,7 @@ from dvcos_jax.bert.checkpoint_heads import (
 )
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.common import model_folder
+from dvcos_jax.common.arrays import under
 from dvcos_jax.common.errors import DvcosWarning, listed
 from dvcos_jax.multitask.checks import CheckedTask
 from dvcos_jax.multitask.tasks import MASKED_LM, class_matcher
@@ -104,12 +105,7 @@ def _masked_head(encoder: TextEncoder, source: Any) -> CheckpointHead | None:
     _, fields, arrays = model_folder.load(source)
     for number, task in enumerate(fields["tasks"]):
         if task["kind"] == MASKED_LM:
-            prefix = f"head/{number}/"
-            own = {
-                k.removeprefix(prefix): np.array(x)
-                for k, x in arrays.items()
-                if k.startswith(prefix)
-            }
+            own = {name: np.array(x) for name, x in under(f"head/{number}/", arrays).items()}
             return CheckpointHead(MASKED, task["activation"], own)
     return None
 

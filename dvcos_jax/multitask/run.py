@@ -36,7 +36,7 @@ from dvcos_jax.multitask.optimizer import Optimizer, Params, default_optimizer, 
 from dvcos_jax.multitask.pretrained import adopt_heads
 from dvcos_jax.multitask.schedule import ExampleSource, Step, lengthen_frozen_run, plan_steps
 from dvcos_jax.multitask.step import training_devices
-from dvcos_jax.multitask.tasks import SIMCSE, Task, TaskSpec
+from dvcos_jax.multitask.tasks import OPTIONS, SIMCSE, Task, TaskSpec
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.devices import describe
 from dvcos_jax.runtime.provenance import digest_of
@@ -170,17 +170,7 @@ def stated_options(task: Task) -> dict[str, Any]:
             return {str(label): float(weight) for label, weight in value.items()}
         return function_name(value) if callable(value) else np.asarray(value).tolist()
 
-    names = (
-        "kind",
-        "weight",
-        "range",
-        "pairs",
-        "head",
-        "loss",
-        "batch_loss",
-        "class_weight",
-        "metric",
-    )
+    names = ("kind", *OPTIONS, "head", "loss")
     return {name: plain(x) for name in names if (x := getattr(task, name)) is not None}
 
 

@@ -14,7 +14,15 @@ from dvcos_jax.data.files import File
 from dvcos_jax.data.soft_labels import classes_of
 from dvcos_jax.multitask.benchmarks import NAMES, TASKS, benchmark_tasks
 from dvcos_jax.multitask.checks import check_options
-from dvcos_jax.multitask.tasks import SCORED, SIMCSE, UNLABELLED, FileTask, Task, layout_for
+from dvcos_jax.multitask.tasks import (
+    OPTIONS,
+    SCORED,
+    SIMCSE,
+    UNLABELLED,
+    FileTask,
+    Task,
+    layout_for,
+)
 from dvcos_jax.settings.fields import LABELS, SWITCH, Rule, one_of
 from dvcos_jax.settings.multitask import PRESETS, Settings, check_changes
 
@@ -24,7 +32,6 @@ _TEXTS = Rule(
     "a column's name in quotes, or a list of them",
 )
 _FILES = ("train", "dev", "first")
-_OPTIONS = ("weight", "range", "pairs", "batch_loss", "class_weight", "metric")
 _LAYOUT = {
     "text": _TEXTS,
     "label": _TEXTS,
@@ -93,7 +100,7 @@ def with_options(tasks: list[Task], changes: list[tuple[str, str, Any]]) -> list
         if name not in by_name:
             raise DvcosError(f"A flag names {name!r}, and the tasks are {listed(list(by_name))}.")
         with prefix_errors(f"Task {name!r}"):
-            _check_keys({option: value}, _OPTIONS)
+            _check_keys({option: value}, OPTIONS)
         change: Any = {option: None if value == "none" else value}
         by_name[name] = replace(by_name[name], **change)
     return list(by_name.values())
@@ -131,23 +138,23 @@ def _check_keys(table: Any, known: Collection[str]) -> None:
 def _check_task(name: str, table: Any) -> None:
     """Checks the keys and values of one task's table, and reads none of its files."""
     if isinstance(table, dict) and "benchmark" in table:
-        _check_keys(table, ("benchmark", *(name for name in _OPTIONS if name != "range")))
+        _check_keys(table, ("benchmark", *(name for name in OPTIONS if name != "range")))
         one_of(*TASKS).check("benchmark", table["benchmark"])
         kind = TASKS[table["benchmark"]][0]
     else:
-        _check_keys(table, ("kind", "benchmark", *_FILES, *_OPTIONS, *_LAYOUT))
+        _check_keys(table, ("kind", "benchmark", *_FILES, *OPTIONS, *_LAYOUT))
         kind = table.get("kind")
         for key, rule in (_LAYOUT | dict.fromkeys(_FILES, _TEXT)).items():
             if key in table:
                 rule.check(key, table[key])
         if "train" not in table:
             raise DvcosError('there are no examples. Add a line such as train = "train.csv".')
-    check_options(Task(name, kind, ([], []), **_only(table, _OPTIONS)))  # type: ignore[arg-type]
+    check_options(Task(name, kind, ([], []), **_only(table, OPTIONS)))  # type: ignore[arg-type]
 
 
 def _read_task(name: str, table: dict[str, Any], folder: Path) -> Task:
     """Reads one task's files. The columns that `train` is read by are used for the others too."""
-    options = _only(table, _OPTIONS)
+    options = _only(table, OPTIONS)
     if "benchmark" in table:
         return replace(*benchmark_tasks(table["benchmark"]), name=name, **options)
     kind = table["kind"]

@@ -24,6 +24,8 @@ EITHER = "either"  # as `pairs`, for a head from transformers, which reads a tex
 CUSTOM = "custom"  # the name of a metric of the user's own
 PAIRED = ("pair_classification", "scored_pairs")
 SCORED = ("scored_pairs", "regression")
+# A task's options that a file or a flag can state.
+OPTIONS = ("weight", "range", "pairs", "batch_loss", "class_weight", "metric")
 _METRICS = {
     POSITIVES: ("mrr", "recall_at_1"),
     SIMCSE: ("spearman", "pearson"),

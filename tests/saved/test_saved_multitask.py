@@ -83,6 +83,11 @@ def test_a_pickle_names_no_inner_class_and_carries_a_users_head():
     assert (again.scores, again.history) == (model.scores, model.history)
 
 
+def assert_as_recorded(found, folder):
+    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
+        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+
+
 def later_outputs(model):
     return {
         "tags": model.predict_proba(TEXTS, "tags").tolist(),
@@ -94,9 +99,7 @@ def later_outputs(model):
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
 def test_the_calibrated_tasks_of_format_2_give_their_recorded_outputs(version):
     folder = HERE / f"format-{version}" / "multitask-kinds"
-    found = later_outputs(load(folder))
-    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
-        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+    assert_as_recorded(later_outputs(load(folder)), folder)
 
 
 def newest_outputs(model):
@@ -113,18 +116,14 @@ def newest_outputs(model):
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
 def test_the_ordered_head_the_threshold_and_the_windows_give_their_recorded_outputs(version):
     folder = HERE / f"format-{version}" / "multitask-ordered"
-    found = newest_outputs(load(folder))
-    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
-        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+    assert_as_recorded(newest_outputs(load(folder)), folder)
 
 
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
 def test_an_encoder_in_int8_gives_its_recorded_outputs(version):
     folder = HERE / f"format-{version}" / "multitask-int8"
     assert any(array.dtype == np.int8 for array in model_folder.load(folder).arrays.values())
-    found = outputs(load(folder))
-    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
-        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+    assert_as_recorded(outputs(load(folder)), folder)
 
 
 def research_outputs(model):
@@ -140,9 +139,7 @@ def research_outputs(model):
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
 def test_modernbert_with_the_heads_of_transformers_gives_its_recorded_outputs(version):
     folder = HERE / f"format-{version}" / "multitask-modern"
-    found = research_outputs(load(folder))
-    for name, recorded in json.loads((folder / "outputs.json").read_text()).items():
-        np.testing.assert_allclose(found[name], recorded, atol=1e-4)
+    assert_as_recorded(research_outputs(load(folder)), folder)
 
 
 def run_of_defaults(folder, **options):

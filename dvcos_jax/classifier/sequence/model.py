@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dvcos_jax.classifier.sequence.batches import NgramSequences
+from dvcos_jax.common.arrays import under
 from dvcos_jax.runtime.resources import thread_map
 
 _PREFIX = "sequence_"
@@ -47,7 +48,7 @@ class SequenceModel(NamedTuple):
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, Any]) -> "SequenceModel | None":
-        own = {k.removeprefix(_PREFIX): v for k, v in arrays.items() if k.startswith(_PREFIX)}
+        own = under(_PREFIX, arrays)
         if not own:
             return None
         mean, whitener = own.pop("mean"), own.pop("whitener")
