@@ -9,6 +9,7 @@ from absl import app, flags
 from dvcos_jax.metrics.plots import save_figure
 from experiments.reporting import (
     classifier_tables,
+    few_label_tables,
     multitask_tables,
     paper_tables,
     scale_tables,
@@ -19,7 +20,10 @@ from experiments.reporting.figures import FIGURES
 from experiments.shared.options import RESULTS
 
 DOCS = Path(__file__).parents[1] / "docs"
-_MODULES = classifier_tables, paper_tables, multitask_tables, scale_tables, verdict_tables
+_MODULES = (
+    *(classifier_tables, few_label_tables, paper_tables),
+    *(multitask_tables, scale_tables, verdict_tables),
+)
 TABLES: Mapping[str, Table] = {
     table.__name__: table for module in _MODULES for table in module.TABLES
 }

@@ -32,6 +32,7 @@ SOURCES = {
     "tuned": f"train old.csv --encoder bert --fine-tune --no-validation {SMALL}",
     "frozen-on-tuned": "train third.csv --encoder {tuned} --features bag --no-validation",
     "multitask": "multitask all-of-old.toml --encoder bert --steps 4",
+    "for-transformers": "export {multitask} --to transformers",
 }
 ENCODERS = ["tuned", "frozen-on-tuned", "multitask", "export"]
 slow = pytest.mark.slow
@@ -60,6 +61,21 @@ def dvcos(tmp_path_factory, flat_bert):
             csv.writer(file).writerows([("text", "label"), *own])
         task = f'[tasks.coin]\nkind = "classification"\ntrain = "{name}.csv"\n'
         (folder / f"{name}.toml").write_text(task)
+    wide = {
+        "soft": [
+            ("text", "a", "b"),
+            *((t, y * 0.8 + 0.1, 0.9 - y * 0.8) for t, y in files["near"]),
+        ],
+        "pairs": [("question", "answer"), *((t[:39], t[40:79]) for t, _ in old * 3)],
+    }
+    for name, own in wide.items():
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows(own)
+    for name, lines in {
+        "soft": 'kind = "classification"\nlabel = ["a", "b"]',
+        "pairs": 'kind = "positive_pairs"\ntext = ["question", "answer"]',
+    }.items():
+        (folder / f"{name}.toml").write_text(f'[tasks.coin]\ntrain = "{name}.csv"\n{lines}')
     (folder / "all-of-old.toml").write_text((folder / "old.toml").read_text() + 'dev = "third.csv"')
 
     def run(command, out="out"):
@@ -119,8 +135,14 @@ def test_a_few_texts_that_are_repeated_very_often(dvcos):
 
 
 @slow
-@pytest.mark.parametrize("flags", ["--numeric", "--label-weights", "--tune 5"])
-def test_other_ways_to_train(dvcos, flags):
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *("--numeric", "--label-weights", "--tune 5"),
+        "--sequence-epochs 2 --adversarial 1 --unlabeled unlabelled.csv",
+    ],
+)
+def test_other_ways_to_train(dvcos, flags, usual_promotion):
     assert_chance(dvcos(f"train near.csv {flags} {SMALL}"), 3 * OLD, copies=3)
 
 
@@ -174,6 +196,7 @@ def test_a_model_built_on_another(dvcos, flags):
         "shrink {weighted} --megabytes 0.03 --test mixed.csv",
         "train old.csv --test mixed.csv --features bag",
         pytest.param("evaluate {multitask} mixed.csv", marks=slow),
+        pytest.param("evaluate {for-transformers} mixed.csv", marks=slow),
     ],
 )
 def test_a_test_file_that_holds_training_rows(dvcos, command):
@@ -186,6 +209,22 @@ def test_each_multitask_preset(dvcos, preset):
     scores = dvcos(f"multitask near.toml --preset {preset} --encoder bert --frozen --steps 200")
     assert_chance(scores, OLD, copies=3)
     assert scores["documents"] % 3 == scores["seen_with_label"] == 0
+
+
+@slow
+def test_soft_labels(dvcos):
+    scores = dvcos("multitask soft.toml --encoder bert --frozen --steps 200")
+    assert_chance(scores, OLD, copies=3)
+    assert scores["documents"] % 3 == scores["seen_with_label"] == 0
+
+
+@slow
+def test_positive_pairs_of_unrelated_texts(dvcos):
+    """Each pair is there three times. By chance, a text's rank is uniform among the distinct."""
+    scores = dvcos("multitask pairs.toml --encoder bert --steps 40 --learning-rate 0.003")
+    assert scores["documents"] % 3 == scores["seen_with_label"] == 0
+    chance = 1 / np.arange(1, scores["documents"] // 3 + 1)
+    assert scores["mrr"] < chance.mean() + 3 * chance.std() / np.sqrt(len(chance))
 
 
 @slow

@@ -6,7 +6,7 @@ import pytest
 
 from dvcos_jax.data.tables import Labelled
 from experiments import few_shot
-from experiments.reporting import classifier_tables
+from experiments.reporting import few_label_tables
 from experiments.shared.results import record
 
 
@@ -29,5 +29,5 @@ def test_three_long_words_in_ten_lose_one_letter():
 def test_the_lead_is_over_the_better_peer(tmp_path):
     run = {"accuracy": 0.8, "default": 0.6, "regression": 0.75, "labels": 300, "documents": 400}
     record(tmp_path / "few_shot-test.json", "frozen all-MiniLM-L6-v2 yelp 300/0", run)
-    _, row, _ = classifier_tables.frozen_encoder(tmp_path)
+    _, row, _ = few_label_tables.frozen_encoder(tmp_path)
     assert row == ["Yelp", "300", "60.0", "75.0", "80.0", "+5.0", "2.0"]

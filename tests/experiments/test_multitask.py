@@ -1,11 +1,14 @@
 """The multitask report's scripts, on toy data."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 from dvcos_jax.multitask import Task
 from dvcos_jax.runtime.run_record import read_results
 from dvcos_jax.settings.multitask import settings_from
-from experiments import ablations
+from experiments import ablations, untrained
 from experiments.reporting import multitask_tables
 from experiments.shared import multitask_runs
 
@@ -35,6 +38,26 @@ def test_a_gain_pairs_the_seeds():
     assert multitask_tables.gain(trial, "mgda") == ["", ""]
     # 2 ± 4.303 / sqrt(3), by the table of Student's t
     assert multitask_tables.gain(runs, "mgda") == ["+2.00", "-0.48 to +4.48"]
+
+
+def test_an_untrained_encoder_is_scored_by_its_cosines_and_a_threshold_from_training():
+    def on_a_circle(cosines):
+        cosines = np.array(cosines, float)
+        return np.stack([cosines, np.sqrt(1 - cosines**2)], axis=1)
+
+    def pairs(cosines, labels):
+        return [("1", str(cosine)) for cosine in cosines], labels
+
+    moods = ["0.9", "-0.9"] * 3, [1, 0] * 3
+    same = pairs([0.2, 0.4, 0.6, 0.8], [0, 0, 1, 1]), pairs([0.3, 0.5, 0.7, 0.9], [0, 1, 1, 1])
+    tasks = [
+        Task("sst", "classification", moods, (["0.8", "-0.8"], [1, 1])),
+        Task("quora", "pair_classification", *same),
+        Task("sts", "scored_pairs", None, pairs([0.1, 0.2, 0.3], [1, 3, 2])),
+    ]
+    assert untrained.measure(SimpleNamespace(encode=on_a_circle), tasks) == pytest.approx(
+        {"threshold": 0.6, "quora": 0.75, "quora_sample": 0.75, "sts": 0.5, "sst": 0.5}
+    )
 
 
 @pytest.mark.slow
