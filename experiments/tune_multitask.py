@@ -1,7 +1,7 @@
 """Tries candidates for a multitask preset on parts held out of the training files.
 
-The dev sets play no part. Each candidate is one epoch with about the same arithmetic, which is a
-fifth of what half an hour allows on two cores.
+The dev sets play no part. Each candidate is one epoch with about the same arithmetic, which is two
+fifths of what half an hour allows on two cores.
 """
 
 from dataclasses import replace
@@ -17,25 +17,14 @@ from experiments.shared import options
 from experiments.shared.multitask_runs import run_once, sampled, scoring_once
 
 _HELD_OUT = {"sst": 1500, "quora": 2000, "sts": 1000}
-_SHARED: dict[str, Any] = {"epochs": 1, "max_examples": 16000}
-_E5 = {
-    "encoder": "intfloat/e5-small-v2",
-    "frozen_layers": 6,
-    "learning_rate": 2e-4,
-    "encoder_dropout": 0.0,
-    "steps": 300,
-}
-_JOINT, _BY_KIND = _E5 | {"pairs": "joint"}, _E5 | {"pairs": "by-kind"}
+_SHARED: dict[str, Any] = {"epochs": 1, "max_examples": 12000}
+_E5 = {"encoder": "intfloat/e5-small-v2", "pairs": "by-kind", "learning_rate": 2e-4}
+_MPNET = {"encoder": "sentence-transformers/all-mpnet-base-v2", "learning_rate": 1.5e-4}
 # Changes to the preset `cpu`. A frozen layer costs a third of one that trains, which sets `steps`.
 CANDIDATES: dict[str, dict[str, Any]] = {
-    "cpu": {"steps": 400},
-    "e5-towers": _E5,
-    "e5-joint": _JOINT,
-    "e5-joint-3-frozen": _JOINT | {"frozen_layers": 3, "steps": 240},
-    "e5-joint-batch-16": _JOINT | {"batch_size": 16, "steps": 560},
-    "e5-by-kind": _BY_KIND,
-    "e5-by-kind-8-frozen": _BY_KIND | {"frozen_layers": 8, "steps": 360},
-    "e5-by-kind-layer-rates": _BY_KIND | {"learning_rate": 5e-4, "layer_decay": 0.8},
+    "cpu": {"steps": 2000},
+    "e5": _E5 | {"encoder_dropout": 0.0, "frozen_layers": 6, "steps": 1500},
+    "mpnet": _MPNET | {"encoder_dropout": 0.0, "frozen_layers": 8, "steps": 800},
 }
 
 

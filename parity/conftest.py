@@ -7,8 +7,16 @@ import torch
 import transformers
 
 from dvcos_jax.bert import BertTokenizer
+from dvcos_jax.runtime.process import defer_garbage_collection
 
 WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rare_garbage_collection():
+    """As in tests/conftest.py."""
+    with defer_garbage_collection():
+        yield
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from hypothesis import settings
 from dvcos_jax import DocClassifier
 from dvcos_jax.data.benchmarks import demo
 from dvcos_jax.data.tables import Labelled
+from dvcos_jax.runtime.process import defer_garbage_collection
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # for subprocesses; see `quick_compiling`
@@ -31,6 +32,13 @@ def pytest_configure(config):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rare_garbage_collection():
+    """Tracing makes millions of objects, and the search for garbage would take a tenth of a run."""
+    with defer_garbage_collection():
+        yield
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ def expand(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
             f"or was saved again. Give the command's arguments yourself."
         )
     with report_damage(folder):
-        command, *recorded = map(str, record["command"])
+        command, *_ = record["command"] = list(map(str, record["command"]))
         directory = (folder / record["directory"]).resolve()
     if command != arguments[0]:
         raise DvcosError(f"{name} was trained by `dvcos {command}`. Repeat it with that command.")
@@ -68,7 +68,7 @@ def expand(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     )
     record["directory"] = directory if directory.is_dir() and (there or not here) else Path()
     added = _from_there(arguments[1:], record["directory"])
-    return [command, *recorded, *added], _without_replaced(record, added)
+    return [*record["command"], *added], _without_replaced(record, added)
 
 
 def _from_there(arguments: Sequence[str], directory: Path) -> list[str]:
@@ -92,8 +92,10 @@ def _from_there(arguments: Sequence[str], directory: Path) -> list[str]:
 
 def _without_replaced(record: dict[str, Any], added: Sequence[str]) -> dict[str, Any]:
     """Forgets what the `added` flags choose anew, so that it is neither pinned nor checked."""
-    flags = {argument.partition("=")[0] for argument in added}
+    flags, earlier = ({x.partition("=")[0] for x in own} for own in (added, record["command"]))
     stale = {key for flag in flags for key in _REPLACES.get(flag, ())}
+    if "--encoder" in earlier - flags:  # That wins over any preset's.
+        stale.discard("encoder")
     data = {key: x for key, x in record.get("data", {}).items() if key not in stale}
     return {key: x for key, x in record.items() if key not in stale} | {"data": data}
 

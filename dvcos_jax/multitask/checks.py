@@ -70,7 +70,14 @@ class CheckedTask(NamedTuple):
     def seen(self) -> Seen:
         """Returns the record of the texts that it trains on."""
         texts, labels = concatenate(self.train, self.first)
-        return Seen.of([], texts) if self.has_plain_texts else Seen.of(texts, labels=labels)
+        if self.has_plain_texts:
+            return Seen.of([], texts)
+        return Seen.of(texts, halves_of(texts) if self.spec.by_cosine else (), labels)
+
+
+def halves_of(examples: Sequence[Any]) -> list[str]:
+    """Returns both texts of each example that is a pair."""
+    return [text for x in examples if not isinstance(x, str) for text in x]
 
 
 def concatenate(*parts: Examples | None) -> tuple[list[Any], list[Any]]:

@@ -17,15 +17,11 @@ from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data.copies import Hashes
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.holdout import can_keep_classes, explain_none, hold_out, units_of
-from dvcos_jax.data.labels import (
-    label_matrix,
-)
+from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.data.seen import Seen
 from dvcos_jax.data.tables import is_missing
-from dvcos_jax.multitask.checks import CheckedTask, concatenate
-from dvcos_jax.multitask.tasks import (
-    SIMCSE,
-)
+from dvcos_jax.multitask.checks import CheckedTask, concatenate, halves_of
+from dvcos_jax.multitask.tasks import SIMCSE, UNLABELLED
 
 _FEWEST_TO_SPLIT = 20  # distinct examples
 _MOST_HELD_OUT = 2000  # rows
@@ -54,8 +50,7 @@ def split_dev_sets(tasks: list[CheckedTask], inherited: Seen) -> tuple[list[Chec
         if len(np.unique(rows.hashes.keys)) >= _FEWEST_TO_SPLIT:
             held = _hold_out_a_tenth(held, rows, pool, inherited.may_know(rows.hashes))
     tasks = [_split(*own, held, inherited) for own in zip(tasks, pool, splits, strict=True)]
-
-    tasks = _without_halves_of_dev_pairs(tasks)
+    tasks = [_without_dev_texts(task, tasks) for task in tasks]
 
     learnt = [task.seen() for task in tasks]
     seen = reduce(or_, learnt, inherited)
@@ -63,27 +58,29 @@ def split_dev_sets(tasks: list[CheckedTask], inherited: Seen) -> tuple[list[Chec
     return tasks, seen
 
 
-def _without_halves_of_dev_pairs(tasks: list[CheckedTask]) -> list[CheckedTask]:
-    """Keeps plain texts from training where they are either text of a pair in a dev set."""
-    if not any(task.has_plain_texts for task in tasks):
-        return tasks
-    scored = [x for task in tasks if task.dev for x in task.dev.texts if not isinstance(x, str)]
-    halves = Seen.of([text for pair in scored for text in pair])
+def _without_dev_texts(task: CheckedTask, tasks: list[CheckedTask]) -> CheckedTask:
+    """Keeps a task with no labels off the dev texts that the units miss, as a pair is one example.
 
-    def without(name: str, examples: Examples | None) -> Examples | None:
-        if not (examples and (is_held := halves.with_label(examples.texts)).any()):
+    Those are a plain text that is half of a dev pair, and a pair of which half is a dev text.
+    """
+    if task.spec.kind not in UNLABELLED:
+        return task
+    name, is_plain = task.spec.name, task.has_plain_texts
+    scored = [x for other in tasks if other.dev for x in other.dev.texts]
+    held = Seen.of(halves_of(scored) if is_plain else [x for x in scored if isinstance(x, str)])
+
+    def without(examples: Examples | None) -> Examples | None:
+        if not (examples and len(held.labelled)):
             return examples
+        is_held = held.with_label(examples.texts if is_plain else halves_of(examples.texts))
+        is_held = is_held.reshape(len(examples.texts), -1).any(axis=1)
         if is_held.all():
-            raise DvcosError(f"Every text of {name!r} is in a pair of a dev set. Give it others.")
-        _warn(f"Task {name!r} does not train on {is_held.sum():,} texts of a dev set's pairs.")
+            raise DvcosError(f"Every example of {name!r} has a text of a dev set. Give it others.")
+        if is_held.any():
+            _warn(f"Task {name!r} does not train on {is_held.sum():,} examples with a dev text.")
         return examples.take(np.flatnonzero(~is_held))
 
-    return [
-        task._replace(**{x: without(task.spec.name, getattr(task, x)) for x in ("train", "first")})  # type: ignore[arg-type]
-        if task.has_plain_texts
-        else task
-        for task in tasks
-    ]
+    return task._replace(train=without(task.train), first=without(task.first))  # type: ignore[arg-type]
 
 
 def _holds_out(task: CheckedTask, tasks: list[CheckedTask]) -> bool:

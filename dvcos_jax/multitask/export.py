@@ -160,7 +160,7 @@ def _meaning(spec: TaskSpec) -> str:
         return "It predicts masked tokens."
     reads = "a pair of texts, as one sequence" if spec.pairs == "joint" else "a text"
     if spec.by_word:
-        gives = "logits for each token. A word's label is that of its first token"
+        gives = "logits for each token. A word's label is that of its first token after any marks"
     elif spec.has_tags:
         gives = f"a logit for each tag. A tag applies where its sigmoid reaches {spec.threshold:g}"
     elif spec.classes:

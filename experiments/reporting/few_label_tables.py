@@ -22,7 +22,7 @@ _INTENTS = {"hwu64": "HWU64", "clinc150": "CLINC150"}
 _FROZEN_CORPORA = _INTENTS | SMALL_CORPORA | {"polarity": "Polarity"}
 _RECIPES = {
     f"plain {_SMALL}": "A logistic regression on frozen MiniLM",
-    f"setfit {_SMALL}": "SetFit, with MiniLM, tuned",
+    f"setfit {_SMALL}": "SetFit, with MiniLM, at its best trial",
     f"frozen {_SMALL}": "Ours on frozen MiniLM, with n-grams and class names",
     f"tuned {_SMALL}": "**`--preset few-shot`**",
     f"tuned {_LARGE}": "`--preset few-shot`, with MPNet",
@@ -95,7 +95,15 @@ def frozen_encoder(folder: Path) -> Rows:
                 leads[name] = _lead(runs)
                 yield [corpus, *_frozen_cells(runs)]
         if leads:
-            yield ["Mean lead", size, "", "", "", bold(f"{mean_by_source(leads):+.1f}"), ""]
+            yield [
+                "Mean lead, with the newsgroups counted once",
+                size,
+                "",
+                "",
+                "",
+                bold(f"{mean_by_source(leads):+.1f}"),
+                "",
+            ]
 
 
 def thai(folder: Path) -> Rows:

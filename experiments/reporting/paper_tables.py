@@ -119,7 +119,7 @@ def dot_rate(folder: Path) -> Rows:
         ("whole-documents", "At 0.25, in the authors' order"),
         ("lower-rate", "At 0.025"),
     ):
-        for order in (1, 3):
+        for order in _ORDERS:
             if runs := paper_run(folder, name, order):
                 curve = runs if "error" in runs[0] else runs[0]["curve"].values()
                 worst = max(curve, key=lambda scores: scores.get("loss", 0))

@@ -134,7 +134,9 @@ def vector_verdicts(folder: Path) -> Rows:
     *_, control = by_size(folder, "control").values() or [folder / "control.json"]
     swapped = _percent(runs_of(control, "cosine 6"), "trained_accuracy")
     cells = _NO_RUN if swapped is None else [f"{swapped:.2f}", _met(swapped < 55)]
-    yield ["The cosine fails at the dot product's rate, here on a sample", "about 50", *cells]
+    if swapped is not None and control.name != "control.json":  # It ran on a sample.
+        cells[1] = _OTHER_DATA
+    yield ["The cosine fails at the dot product's rate", "about 50", *cells]
     joined = _percent(runs_of(folder / "table4.json", "cosine"), "joined")
     for claim, figure in (
         ("Cosine vectors with the bag", published.TABLE_4[2]),

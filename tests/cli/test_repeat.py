@@ -105,7 +105,9 @@ def test_tasks_repeat_from_the_recorded_file_and_encoder(dvcos, flat_bert, monke
     dvcos("multitask --repeat first --out second")
     assert (load("first").embed(["a b"]) == load("second").embed(["a b"])).all()
     shutil.copytree(tiny_bert, "encoder", dirs_exist_ok=True)
-    assert "weights of encoder are not" in dvcos("multitask --repeat first --out third", 1).err
+    for flag in ("", "--preset best"):
+        refusal = dvcos(f"multitask --repeat first --out third {flag}", 1).err
+        assert "weights of encoder are not" in refusal
 
     Path("pairs.csv").write_text("query,passage,label\na,b,1\nc,d,0\n")
     assert "'label' may say that some" in dvcos("multitask tasks.toml --out third", 1).err

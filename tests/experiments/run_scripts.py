@@ -17,6 +17,7 @@ from pathlib import Path
 from absl import flags
 
 from dvcos_jax.data import benchmarks
+from dvcos_jax.runtime.process import defer_garbage_collection
 
 # The toy benchmarks are far smaller than the real ones.
 for sizes in (benchmarks.IMDB_SIZES, benchmarks.POLARITY_SIZES, benchmarks.NEWSGROUPS_SIZES):
@@ -69,4 +70,5 @@ def serve():
 
 
 if __name__ == "__main__":
-    serve()
+    with defer_garbage_collection():
+        serve()

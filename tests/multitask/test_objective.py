@@ -166,6 +166,16 @@ def test_plain_texts_lose_both_halves_of_a_dev_pair_and_a_test_pair_knows_its_ha
     assert seen.scored([("x", "z"), ("z", "y")]).fields["protocol"] == "transductive"
 
 
+def test_positive_pairs_lose_another_tasks_dev_texts_and_their_own_count_as_read():
+    queue = Task("queue", "classification", (["m", "n"], [0, 1]), (["a", "b"], [0, 1]))
+    pairs = [("a", "p"), ("q", "b"), ("r", "s"), ("t", "u")]
+    search = Task("search", "positive_pairs", pairs, [("v", "w"), ("x", "y")])
+    with pytest.warns(DvcosWarning, match="'search' does not train on 2 examples"):
+        (queue, search), seen = split_dev_sets(check_tasks([queue, search], "towers"), Seen())
+    assert (search.train.texts, queue.protocol["seen_without_label"]) == (pairs[2:], 0)
+    assert seen.scored(["r", "u"]).fields["protocol"] == "transductive"
+
+
 def test_a_metric_of_tags_gets_a_column_for_each(flat_bert):
     tags = [["x"], ["x", "y"]]
     task = Task(

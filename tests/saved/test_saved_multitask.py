@@ -176,6 +176,27 @@ def test_a_run_of_format_2_ends_by_its_own_defaults(tmp_path, monkeypatch):
         np.testing.assert_allclose(found[name], recorded, atol=0.01)
 
 
+def run_of_cpu_best(folder, **options):
+    """That preset had another rate, froze six layers and read these pairs as one sequence."""
+    Bert(BertConfig(9, 4, 7, 2, 8, 16, initializer_range=0.5), rngs=nnx.Rngs(0)).save_pretrained(
+        "encoder"
+    )
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] a good bad film"
+    Path("encoder/vocab.txt").write_text(words.replace(" ", "\n"))
+    task = Task("same", "pair_classification", (PAIRS, [0, 1] * 2), (PAIRS, [0, 1] * 2))
+    model = train([task], "cpu-best", encoder="encoder", out=folder, steps=20, epochs=1, **options)
+    return {"same": model.predict_proba(PAIRS).tolist(), "vectors": model.embed(TEXTS).tolist()}
+
+
+@pytest.mark.slow
+def test_a_run_of_format_2_keeps_its_own_preset(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    folder = HERE / "format-2" / "cut-preset"
+    shutil.copytree(folder / "unfinished-run", "run/unfinished-run")
+    assert_as_recorded(run_of_cpu_best("run", verbose=True), folder)
+    assert "Resuming after" in capsys.readouterr().err
+
+
 def run_of_odd_labels(folder, **options):
     """Has labels that today's rules refuse, merge, drop or respell, and format 2 took as typed."""
     Bert(BertConfig(9, 4, 1, 2, 8, 16, initializer_range=0.5), rngs=nnx.Rngs(0)).save_pretrained(
