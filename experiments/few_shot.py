@@ -38,7 +38,7 @@ Result = dict[str, Any]
 Runs = Iterator[tuple[str, Callable[[int], Result]]]  # each name, and its function of a seed
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _FEW_LABELS = 300
-_TRIALS = ["5,2e-5", "5,1e-4", "5,3e-4", "20,2e-5"]
+_TRIALS = ["1,2e-5", "1,1e-4", "5,2e-5", "5,1e-4", "5,3e-4", "20,2e-5"]
 _LONG_WORD, _TYPO_RATE = 5, 0.3  # letters, and the share of such words that lose one
 
 

@@ -15,7 +15,7 @@ from experiments.shared.timing import measure_command
 
 RUNS = {
     "cpu": "--preset cpu",
-    "cpu-best": "--preset cpu-best --epochs 1 --max-examples 36000",
+    "cpu-best": "--preset cpu-best --epochs 1 --max-examples 30000 --steps 2000",
     "base": "--preset best --epochs 2 --max-examples 6000",
 }
 

@@ -1,7 +1,6 @@
 """Tries candidates for a multitask preset on parts held out of the training files.
 
-The dev sets play no part. Each candidate is one epoch with about the same arithmetic, which is two
-fifths of what half an hour allows on two cores.
+The dev sets play no part. Each candidate is one epoch of about a quarter of an hour on one core.
 """
 
 from dataclasses import replace
@@ -18,13 +17,25 @@ from experiments.shared.multitask_runs import run_once, sampled, scoring_once
 
 _HELD_OUT = {"sst": 1500, "quora": 2000, "sts": 1000}
 _SHARED: dict[str, Any] = {"epochs": 1, "max_examples": 12000}
-_E5 = {"encoder": "intfloat/e5-small-v2", "pairs": "by-kind", "learning_rate": 2e-4}
-_MPNET = {"encoder": "sentence-transformers/all-mpnet-base-v2", "learning_rate": 1.5e-4}
-# Changes to the preset `cpu`. A frozen layer costs a third of one that trains, which sets `steps`.
+_E5 = {
+    "encoder": "intfloat/e5-small-v2",
+    "learning_rate": 2e-4,
+    "encoder_dropout": 0.0,
+    "frozen_layers": 6,
+    "steps": 1500,
+}
+_MPNET = _E5 | {
+    "encoder": "sentence-transformers/all-mpnet-base-v2",
+    "learning_rate": 1.5e-4,
+    "frozen_layers": 8,
+    "steps": 800,
+}
+# Changes to the preset `cpu`. A frozen layer costs a third of one that trains.
 CANDIDATES: dict[str, dict[str, Any]] = {
     "cpu": {"steps": 2000},
-    "e5": _E5 | {"encoder_dropout": 0.0, "frozen_layers": 6, "steps": 1500},
-    "mpnet": _MPNET | {"encoder_dropout": 0.0, "frozen_layers": 8, "steps": 800},
+    "e5": _E5 | {"pairs": "by-kind"},
+    "mpnet": _MPNET,
+    "mpnet-by-kind": _MPNET | {"pairs": "by-kind"},
 }
 
 

@@ -148,7 +148,7 @@ def _multitask(command: argparse.ArgumentParser) -> None:
     add(
         "--preset",
         choices=list(PRESETS),
-        help="MiniLM for a laptop (the default), E5-small for more accuracy there, BERT-base for "
+        help="MiniLM for a laptop (the default), MPNet for more accuracy there, BERT-base for "
         "an accelerator, or the report's",
     )
     add("--yelp", action="store_true", help="give SST-5 a first stage on Yelp")

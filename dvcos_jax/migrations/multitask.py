@@ -9,6 +9,7 @@ its release, by which the run must also end. An edition names those rules:
 3. Today's: pairs are read in order, small data gets more steps, idle heads stand still, far-out
    numbers are clipped, labels follow `LabelRules`, and seen rows are neither held out nor scored.
    A CPU may multiply in bfloat16, long texts are read in windows, and pretrained heads are kept.
+   The preset `cpu-best` has MPNet.
 """
 
 import math
@@ -74,6 +75,21 @@ def earlier_edition(identity: Mapping[str, Any]) -> int | None:
     if "calibrates" in identity:
         return 2
     return 1 if identity.get("steps") else 0  # Lengthening a run gave it `steps`.
+
+
+def with_earlier_preset(
+    preset: str, settings: "Settings", changes: Mapping[str, Any]
+) -> "Settings":
+    """Gives `cpu-best` the values that it had before edition 3, where the user set none."""
+    if preset != "cpu-best":
+        return settings
+    earlier: dict[str, Any] = {
+        "encoder": "intfloat/e5-small-v2",
+        "pairs": "by-kind",
+        "learning_rate": 2e-4 * (10 if settings.lora_rank else 1),
+        "frozen_layers": 6,
+    }
+    return replace(settings, **{name: x for name, x in earlier.items() if name not in changes})
 
 
 def define_earlier_run(

@@ -17,7 +17,12 @@ from dvcos_jax.common.errors import DvcosError, prefix_errors
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.examples import Examples
-from dvcos_jax.migrations.multitask import EDITION_KEYS, define_earlier_run, earlier_edition
+from dvcos_jax.migrations.multitask import (
+    EDITION_KEYS,
+    define_earlier_run,
+    earlier_edition,
+    with_earlier_preset,
+)
 from dvcos_jax.multitask.checks import FUNCTION, CheckedTask, check_tasks
 from dvcos_jax.multitask.evaluate import compute_metrics, outputs_to_score, predicted
 from dvcos_jax.multitask.inputs import encode_targets
@@ -108,6 +113,8 @@ def train(
 
         # The tasks, with their dev sets.
         edition = _find_earlier_edition(folder, restart)
+        if edition is not None:
+            chosen = with_earlier_preset(preset, chosen, settings)
         checked = check_tasks(tasks, chosen.pairs, as_typed=edition is not None)
         source = settings.get("encoder", chosen.encoder)
         encoder = open_encoder(source, tokenizer=tokenizer, for_heads=True)

@@ -167,11 +167,10 @@ class Resuming:
 PRESETS = {
     "cpu": Settings(),
     "cpu-best": Settings(
-        encoder="intfloat/e5-small-v2",
-        pairs="by-kind",
+        encoder="sentence-transformers/all-mpnet-base-v2",
         encoder_dropout=0.0,
-        learning_rate=2e-4,
-        frozen_layers=6,
+        learning_rate=1.5e-4,
+        frozen_layers=8,
     ),
     "best": Settings(
         encoder="google-bert/bert-base-uncased",

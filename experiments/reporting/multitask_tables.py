@@ -28,12 +28,12 @@ _METHODS = {
 }
 _WHOLE_RUNS = {
     "cpu": "`cpu`, the default preset, which fine-tunes MiniLM",
-    "cpu-best": "`cpu-best`: that preset, for one epoch of up to 36,000 examples a task",
+    "cpu-best": "`cpu-best`, which fine-tunes MPNet, for one epoch of 2,000 steps",
     "base": "`base`: BERT-base by `--preset best`, for two epochs of 6,000 examples a task",
 }
 _UNTRAINED = {
     "MiniLM": "all-MiniLM-L6-v2",
-    "E5-small": "e5-small-v2",
+    "MPNet": "all-mpnet-base-v2",
     "BERT-base": "bert-base-uncased",
 }
 WHOLE_STEPS = 12_150  # of the preset `report`, on all the data
@@ -94,13 +94,13 @@ def _untrained_with_mean(folder: Path) -> list[str]:
 def multitask_headlines(folder: Path) -> Rows:
     """Repeats the scores of `whole_runs`, for the README."""
     yield ["`dvcos multitask cs224n`", *_SCORE_TITLES, "Minutes"]
-    yield [*_untrained(folder, "MiniLM"), ""]
-    for name, title in (
-        ("cpu", "MiniLM, the default"),
-        ("cpu-best", "E5-small, by `--preset cpu-best`, for one epoch"),
-        ("base", "BERT-base, for two short epochs"),
+    for name, encoder, how in (
+        ("cpu", "MiniLM", "the default"),
+        ("cpu-best", "MPNet", "by `--preset cpu-best`, for one epoch"),
+        ("base", "BERT-base", "for two short epochs"),
     ):
-        runs = runs_of(folder / "multitask.json", name)
+        title, runs = f"{encoder}, {how}", runs_of(folder / "multitask.json", name)
+        yield [*_untrained(folder, encoder), ""]
         yield [title, *_dev_scores(runs), number(runs, "seconds", ".0f", 1 / 60)]
 
 
@@ -120,6 +120,17 @@ def whole_runs(folder: Path) -> Rows:
         ]
     title = "The report's final model, BERT-base, on its test sets; not run here"
     yield [title, *map(str, published.REPORT_FINAL), "", "", ""]
+
+
+def preset_candidates(folder: Path) -> Rows:
+    """Sets the candidates for `cpu-best` side by side, on examples held out of training."""
+    yield ["`--run`", *_SCORE_TITLES, "Mean", "Steps", "Minutes"]
+    path = folder / "tune_multitask.json"
+    for name in sorted({key.partition("/")[0] for key in read_results(path)}):
+        runs = runs_of(path, name)
+        scores = (number(runs, key, ".1f", 100) for key in (*_TASKS, "mean"))
+        costs = number(runs, "steps", ",.0f"), number(runs, "seconds", ".0f", 1 / 60)
+        yield [f"`{name}`", *scores, *costs]
 
 
 def _thousands_of_tokens(runs: list[Run]) -> str:
@@ -327,6 +338,7 @@ TABLES = (
     frozen,
     frozen_head,
     single,
+    preset_candidates,
     windows,
     fine_tuned,
     surgery,

@@ -78,7 +78,7 @@ def test_pairs_by_kind_joins_classes_and_parts_scores_unless_a_task_says_otherwi
         Task("b", "scored_pairs", scores, scores),
         Task("c", "scored_pairs", scores, scores, pairs="joint"),
     ]
-    checked = check_tasks(tasks, settings_from("cpu-best", {}).pairs)
+    checked = check_tasks(tasks, "by-kind")
     assert [task.spec.pairs for task in checked] == ["joint", "ordered", "joint"]
 
 
@@ -90,19 +90,19 @@ def test_a_loss_that_is_flat_only_where_it_is_right_is_taken(tasks):
 
 
 @pytest.mark.parametrize(
-    ("preset", "pairs", "metric"),
+    ("setting", "pairs", "metric"),
     [
-        ("cpu", ["towers", "towers", "ordered"], "mae"),
-        ("cpu-best", ["joint", "towers", "ordered"], "mae"),
+        ("ordered", ["towers", "towers", "ordered"], "mae"),
+        ("by-kind", ["joint", "towers", "ordered"], "mae"),
         ("report", ["report"] * 3, "pearson"),
     ],
 )
 def test_the_benchmarks_stay_symmetric_and_sts_is_judged_by_pearson(
-    course_data, tasks, preset, pairs, metric
+    course_data, tasks, setting, pairs, metric
 ):
     with warnings.catch_warnings(action="ignore"):
         both = benchmark_tasks()[1:]
-    specs = [task.spec for task in check_tasks([*both, tasks[2]], settings_from(preset, {}).pairs)]
+    specs = [task.spec for task in check_tasks([*both, tasks[2]], setting)]
     assert [spec.pairs for spec in specs] == pairs
     assert [spec.metric for spec in specs] == ["accuracy", "pearson", metric]
 
