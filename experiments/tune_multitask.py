@@ -35,6 +35,7 @@ CANDIDATES: dict[str, dict[str, Any]] = {
     "cpu": {"steps": 2000},
     "e5": _E5 | {"pairs": "by-kind"},
     "mpnet": _MPNET,
+    "mpnet-equal-shares": _MPNET | {"max_examples": 5000},
     "mpnet-by-kind": _MPNET | {"pairs": "by-kind"},
 }
 
