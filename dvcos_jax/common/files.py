@@ -39,9 +39,10 @@ def require_apart(out: Any, source: Any, what: str) -> None:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Gives a path to write, which takes the place of `path` if the block ends well."""
+    # Unlike Path's, these raise nothing in a folder that cannot be read.
+    if os.path.exists(as_path(path)) and not os.path.isfile(as_path(path)):  # noqa: PTH110, PTH113
+        raise DvcosError(f"Cannot write {path}: it is not a file. Choose another name.")
     with _staging(path) as (staged, target):
-        if target.exists() and not target.is_file():
-            raise DvcosError(f"Cannot write {path}: it is not a file. Choose another name.")
         yield staged
         with staged.open("r+b") as file:
             os.fsync(file.fileno())

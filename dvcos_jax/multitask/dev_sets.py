@@ -72,8 +72,8 @@ def _without_dev_texts(task: CheckedTask, tasks: list[CheckedTask]) -> CheckedTa
     def without(examples: Examples | None) -> Examples | None:
         if not (examples and len(held.labelled)):
             return examples
-        is_held = held.with_label(examples.texts if is_plain else halves_of(examples.texts))
-        is_held = is_held.reshape(len(examples.texts), -1).any(axis=1)
+        found = held.with_label(examples.texts if is_plain else halves_of(examples.texts))
+        is_held = found.reshape(len(examples.texts), -1).sum(axis=1) > 0
         if is_held.all():
             raise DvcosError(f"Every example of {name!r} has a text of a dev set. Give it others.")
         if is_held.any():
