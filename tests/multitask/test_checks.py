@@ -92,9 +92,10 @@ def test_a_loss_that_is_flat_only_where_it_is_right_is_taken(tasks):
 @pytest.mark.parametrize(
     ("setting", "pairs", "metric"),
     [
-        ("ordered", ["towers", "towers", "ordered"], "mae"),
+        (settings_from("cpu", {}).pairs, ["towers", "towers", "ordered"], "mae"),
+        (settings_from("cpu-best", {}).pairs, ["towers", "towers", "ordered"], "mae"),
         ("by-kind", ["joint", "towers", "ordered"], "mae"),
-        ("report", ["report"] * 3, "pearson"),
+        (settings_from("report", {}).pairs, ["report"] * 3, "pearson"),
     ],
 )
 def test_the_benchmarks_stay_symmetric_and_sts_is_judged_by_pearson(
