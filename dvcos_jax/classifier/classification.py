@@ -1,7 +1,7 @@
 """Classes and tags: the `Labels` of a classifier."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
@@ -154,21 +154,26 @@ class ClassLabels(ClassDecoder, Labels):
 
 
 def find_classes(
-    form: str, rows: list[list[Any] | None], columns: list[Any], exact: bool
+    form: str,
+    rows: list[list[Any] | None],
+    columns: list[Any],
+    exact: bool,
+    declared: Collection[Any] = (),
 ) -> ClassLabels:
     """Makes the labels from what `as_tag_lists` gives. `exact` is the setting `exact_labels`."""
-    classes = columns or _sorted(set(chain.from_iterable(filter(None, rows))))
+    classes = columns or _sorted(set(declared or chain.from_iterable(filter(None, rows))))
+    may_be_a_slip = form == "single" and not declared
     if len(classes) + ([] in rows) < 2:  # One tag is enough, if some texts lack it.
         raise DvcosError(
             f"Every text has the label {listed(classes) or '[]'}, and a classifier needs at least "
             f"two classes. Add texts of another class, or check that these are the labels."
         )
-    if form == "single" and not exact and (count := len(scattered_numbers(classes))):
+    if may_be_a_slip and not exact and (count := len(scattered_numbers(classes))):
         message = (
             f"{count:,} numbers are each read as a class. To predict a number, use `DocRegressor`."
         )
         warnings.warn(message, DvcosWarning, stacklevel=3)
-    if form == "single" and len(classes) > max(20, (len(rows) - rows.count(None)) / 2):
+    if may_be_a_slip and len(classes) > max(20, (len(rows) - rows.count(None)) / 2):
         message = f"{len(rows):,} texts have {len(classes):,} labels. Check that these are classes."
         warnings.warn(message, DvcosWarning, stacklevel=3)
     return ClassLabels(

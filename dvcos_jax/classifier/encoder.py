@@ -1,16 +1,17 @@
 """The encoder's step in a classifier's fit: it is tuned if that was asked for, and then run."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import regex
 from scipy import sparse
 
-from dvcos_jax.classifier.dataset import Dataset, Plan
+from dvcos_jax.classifier.class_names import class_names
+from dvcos_jax.classifier.dataset import Dataset
 from dvcos_jax.classifier.features.base import Inputs
+from dvcos_jax.classifier.plan import Plan
+from dvcos_jax.classifier.pool import with_vectors
 from dvcos_jax.classifier.pretrained import announce, encode
 from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.common.progress import say
@@ -20,22 +21,21 @@ from dvcos_jax.settings.estimators import SupervisedSettings
 if TYPE_CHECKING:
     from dvcos_jax.bert.encoder import TextEncoder
 
-# Unlabelled texts are embedded only for `similar`. They may cost this, or as much as the labelled.
+# Texts outside the pool are embedded only for `similar`. They may cost this, or what the rest do.
 _CHARACTERS_TO_SEARCH = 1_000_000
 _COPIES_OF_A_NAME = 3  # among the examples that an encoder is tuned on
-_BETWEEN_WORDS = regex.compile(r"[^\p{L}\p{M}']+|(?<=\p{Ll})(?=\p{Lu})")
-# Three letters make a word, or two characters of a script that has no spaces.
-_WORD = regex.compile(r"[\p{L}\p{M}]{3}|[\p{Han}\p{Hangul}]{2}")
 
 
 class Embedded(NamedTuple):
     """One encoder's vectors. See `Inputs`."""
 
-    labelled: np.ndarray  # in the order of `Dataset.labelled`
+    examples: np.ndarray  # in the order of `Dataset.examples`
+    pool: np.ndarray  # in that of `Plan.pool`
     names: np.ndarray | None
 
     def added_to(self, inputs: Inputs) -> Inputs:
-        return replace(inputs, encoded=self.labelled, encoded_names=self.names)
+        pool = inputs.pool and with_vectors(inputs.pool, self.pool)
+        return replace(inputs, encoded=self.examples, encoded_names=self.names, pool=pool)
 
 
 class Encoding(NamedTuple):
@@ -64,43 +64,28 @@ def encode_training(
     checkpointing: Checkpointing,
 ) -> Encoding:
     verbose = settings.verbose
-    texts = [dataset.texts[row] for row in dataset.labelled]
-    names = class_names(dataset.labels.classes.tolist())
+    rows = np.append(dataset.examples, plan.pool)
+    texts = [dataset.prose[row] for row in rows.tolist()]
+    names = [*dataset.prose[dataset.size :]] or class_names(dataset.labels.classes.tolist())
+    tunes = settings.fine_tune and len(dataset.labelled) > 0
+    say("No fine-tuning: it needs labelled texts", verbose and settings.fine_tune and not tunes)
 
     def embedded_by(encoder: "TextEncoder") -> Embedded:
-        vectors = encode(encoder, texts + (names or []), verbose)
-        return Embedded(vectors[: len(texts)], vectors[len(texts) :] if names else None)
+        vectors = encode(encoder, texts + (names or []), verbose, len(plan.pool) > 0 and not tunes)
+        examples, pool, of_names = np.split(vectors, [len(dataset.examples), len(texts)])
+        return Embedded(examples, pool, of_names if names else None)
 
     by_fold = None
-    if settings.fine_tune:
-        targets = dataset.targets.take(dataset.labelled)
-        copies = _tuned_copies(encoder, texts, targets, names, plan, seed, checkpointing, verbose)
+    if tunes:
+        labelled, targets = texts[: len(dataset.labelled)], dataset.targets.take(dataset.labelled)
+        copies = _tuned_copies(
+            encoder, labelled, targets, names, plan, seed, checkpointing, verbose
+        )
         by_fold = [embedded_by(next(copies)) for _ in plan.folds]
         encoder = next(copies)
     embedded = embedded_by(encoder)
-    return Encoding(encoder, embedded, by_fold, _documents(encoder, embedded, dataset, verbose))
-
-
-def class_names(classes: Sequence[Any]) -> list[str] | None:
-    """Returns each label's words, or `None` if the labels are mostly codes or numbers.
-
-    A label that has no word of its own gets an empty name.
-
-    >>> class_names(["card_lost", "PlayMusic", "c17"])
-    ['card lost', 'Play Music', '']
-    >>> class_names(["class_1", "class_2"]) is None
-    True
-    """
-    phrases = [_phrase(label) for label in classes]
-    once = {phrase for phrase, count in Counter(phrases).items() if count == 1}
-    names = [phrase if phrase in once else "" for phrase in phrases]
-    return names if 2 * sum(map(bool, names)) > len(names) else None
-
-
-def _phrase(label: Any) -> str:
-    if not isinstance(label, str) or not _WORD.search(label):
-        return ""
-    return _BETWEEN_WORDS.sub(" ", label).strip()
+    documents = _documents(encoder, np.vstack(embedded[:2]), rows, dataset, verbose)
+    return Encoding(encoder, embedded, by_fold, documents)
 
 
 def _tuned_copies(
@@ -140,16 +125,16 @@ def _tuned_copies(
 
 
 def _documents(
-    encoder: "TextEncoder", embedded: Embedded, dataset: Dataset, verbose: bool
+    encoder: "TextEncoder", vectors: np.ndarray, rows: np.ndarray, dataset: Dataset, verbose: bool
 ) -> np.ndarray | None:
-    lengths = np.fromiter(map(len, dataset.texts), int)
-    others = np.delete(np.arange(len(lengths)), dataset.labelled)
-    if lengths[others].sum() > max(_CHARACTERS_TO_SEARCH, lengths[dataset.labelled].sum()):
-        say(
-            f"The {len(others):,} unlabelled texts train the vectors, and skip the encoder", verbose
-        )
+    """Adds the other texts' vectors to those of the `rows`, unless they are too many."""
+    lengths = np.fromiter(map(len, dataset.prose), int)
+    others = np.delete(np.arange(len(lengths)), rows)
+    if lengths[others].sum() > max(_CHARACTERS_TO_SEARCH, lengths[rows].sum()):
+        say(f"{len(others):,} unlabelled texts train the vectors, and skip the encoder", verbose)
         return None
-    documents = np.empty((len(lengths), embedded.labelled.shape[1]), np.float32)
-    documents[dataset.labelled] = embedded.labelled
-    documents[others] = encode(encoder, [dataset.texts[row] for row in others.tolist()], verbose)
-    return documents
+    documents = np.empty((len(lengths), vectors.shape[1]), np.float32)
+    documents[rows] = vectors
+    texts = [dataset.prose[row] for row in others.tolist()]
+    documents[others] = encode(encoder, texts, verbose, cache=len(rows) > len(dataset.examples))
+    return documents[: dataset.size]

@@ -7,21 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.classifier.dataset import (
-    Dataset,
-    Plan,
-    check_class_weight,
-    plan_cross_validation,
-    plan_fit,
-    width_of,
-)
+from dvcos_jax.classifier.dataset import Dataset
 from dvcos_jax.classifier.encoder import Encoding, encode_training
 from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
 from dvcos_jax.classifier.features import ngrams
 from dvcos_jax.classifier.features.base import FeatureOptions, Inputs
 from dvcos_jax.classifier.label_weights import unlabelled_rows, weigh_ngrams
 from dvcos_jax.classifier.model import Model
-from dvcos_jax.classifier.saved import ReusedVectors, Sources, open_sources
+from dvcos_jax.classifier.plan import (
+    FEW_LABELS,
+    Plan,
+    check_class_weight,
+    plan_cross_validation,
+    plan_fit,
+)
+from dvcos_jax.classifier.pretrained import sharing_encoders
+from dvcos_jax.classifier.saved import ReusedVectors, Sources, default_encoder, open_sources
 from dvcos_jax.classifier.sequence.model import NgramSequences, SequenceModel
 from dvcos_jax.classifier.stack import Fold, LinearFit, LinearModel, fit_linear_model
 from dvcos_jax.classifier.targets import OutOfFold, Targets
@@ -47,7 +48,6 @@ from dvcos_jax.text.tokenizer import Folding
 from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, Vocabulary, prune_vocabulary
 from dvcos_jax.text.words import is_hidden
 
-_FEW_LABELS = 5000
 _COMPACT_NGRAMS, _COMPACT_EPOCHS = 650_000, 8
 _MANY_NUMBERS = 1 << 21  # of the documents' vectors, which are then stored in half the space
 
@@ -68,16 +68,23 @@ class FitRun(NamedTuple):
 def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
     """Trains a model of the dataset's labels, be they classes, tags or numbers."""
     # 1. Open what was trained before. Count the n-grams, and find the texts' copies meanwhile.
-    sources = open_sources(settings).for_texts(dataset.texts)
+    with sharing_encoders():
+        if dataset.described:
+            labelled = int(dataset.has_label.sum())
+            encoder = default_encoder(settings, labelled, dataset.size - labelled)
+            settings = replace(settings, encoder=encoder)
+        sources = open_sources(settings).for_texts(dataset.prose)
     if not run.cross_validate:
         check_class_weight(dataset, settings)
     wait_for_copies = in_background(lambda: (dataset.families, dataset.labelled))
     vocabulary, counts, embedding = _count_ngrams(dataset, sources.vectors, settings, run)
     wait_for_copies()
 
-    # 2. Choose the folds to hold out and the parts to train, and spell out the words.
+    # 2. Choose the folds to hold out, the pool and the parts to train, and spell out the words.
     plan = _make_plan(dataset, sources, settings, run)
-    spelling = fit_spelling(counts, vocabulary, dataset.labelled, dataset.families, settings)
+    spelling = fit_spelling(
+        counts, vocabulary, dataset.examples, plan.pool, dataset.families, settings
+    )
     settings, most_vectors = _size_vectors(vocabulary, plan, settings)
     _require_memory(dataset, counts, settings.dimensions)
     options = _feature_options(dataset, vocabulary, plan, sources.vectors, settings)
@@ -87,7 +94,7 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
         training = _training_set(
             dataset, counts, vocabulary, spelling, plan, options, most_vectors, run.checkpointing
         )
-        counts = counts[dataset.labelled]  # This frees the rest before the solver needs the room.
+        counts = counts[dataset.examples]  # This frees the rest before the solver needs the room.
         pruned = in_background(partial(_drop_unused, vocabulary, counts, training.columns))
         del counts
         embedding, vectors = train_vectors(
@@ -97,7 +104,7 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
         vocabulary, counts, columns = pruned()
         embedding = replace(embedding, columns=columns)
     else:
-        vectors, counts = _embed(counts, embedding, settings), counts[dataset.labelled]
+        vectors, counts = _embed(counts, embedding, settings), counts[dataset.examples]
     if not settings.keep_texts:
         vocabulary = _hide_rare_words(vocabulary, spelling, sources.vectors)
     vector_model = _vector_model(dataset, vocabulary, embedding, vectors, sources.vectors, settings)
@@ -106,27 +113,28 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
     sequence, sequence_scores = _train_sequence(dataset, vector_model, plan, settings, run)
     encoding = _run_encoder(dataset, sources, plan, settings, run)
 
-    # 5. Fit a regression to each kind of features, and stack them on the held-out folds.
+    # 5. Fit a regression to each kind of features and one to the pool, and stack them on the folds.
     say(f"Fitting the {dataset.labels.describe(len(dataset.labelled))}", settings.verbose)
     inputs, folds = _gather_inputs(
         dataset, counts, vectors, vector_model, spelling, encoding, plan, settings
     )
-    targets = dataset.training_targets().take(dataset.labelled)
+    targets = dataset.of_examples(dataset.training_targets())
     stacked = fit_linear_model(inputs, targets, folds, options, sequence_scores, settings.verbose)
     linear, out_of_fold = _calibrate(stacked, inputs, targets, dataset, plan, options)
 
     # 6. Learn from the held-out scores how to give outputs, trust typos and measure familiarity.
     labels = replace(dataset.labels, prior=linear.prior, damping=linear.damping)
-    classes = dataset.targets.take(dataset.labelled)
+    classes = dataset.of_examples(dataset.targets)
+    usual, usual_folds = _without_uncertain(dataset, out_of_fold, folds)
     return Model(
         vector_model=vector_model,
         linear=linear,
-        labels=labels.calibrated(out_of_fold, dataset.labelled, dataset.weights),
+        labels=labels.calibrated(usual, dataset.labelled, dataset.weights),
         sequence=sequence and _weigh_sequence(sequence, stacked),
         encoder=None if encoding is None else encoding.encoder,
         speller=spelling.speller and spelling.speller.tuned(stacked, folds, targets),
-        index=_search_index(spelling, encoding),
-        familiarity=Familiarity.fit(linear.features, inputs, classes, folds, out_of_fold.scores),
+        index=_search_index(spelling, encoding, dataset.size),
+        familiarity=Familiarity.fit(linear.features, inputs, classes, usual_folds, usual.scores),
         seen=dataset.seen() | sources.seen,
         inherited=sources.seen,
         out_of_fold=out_of_fold if run.cross_validate else None,
@@ -145,7 +153,7 @@ def _make_plan(
             f"With {len(dataset.labelled):,} labelled texts, a pretrained encoder often helps: try "
             f"--encoder, or --preset few-shot"
         )
-        say(message, settings.verbose and len(dataset.labelled) < _FEW_LABELS)
+        say(message, settings.verbose and len(dataset.labelled) < FEW_LABELS)
     return plan
 
 
@@ -154,14 +162,14 @@ def _count_ngrams(
 ) -> tuple[Vocabulary, sparse.csr_array, Embedding | None]:
     """Counts the n-grams of every text. Reused vectors bring an embedding of some of them."""
     if reused is not None:
-        vocabulary, embedding = reused.extend(dataset.texts, settings.max_vocabulary)
-        counts = vocabulary.count(dataset.texts)
+        vocabulary, embedding = reused.extend(dataset.prose, settings.max_vocabulary)
+        counts = vocabulary.count(dataset.prose)
     else:
         for_words = for_longer = vector_threshold(len(dataset.texts), settings)
         if settings.features != "vectors":  # The bag reads rarer n-grams than those with a vector.
             for_words, for_longer = 1, min(for_longer, ngrams.MIN_DOCUMENTS)
         folding = max(Folding) if settings.features == "bag" else choose_folding(run.checkpointing)
-        vocabulary, counts = count_corpus(dataset.texts, settings, for_words, for_longer, folding)
+        vocabulary, counts = count_corpus(dataset.prose, settings, for_words, for_longer, folding)
         embedding = None
     return vocabulary if settings.keep_texts else vocabulary.with_salt(), counts, embedding
 
@@ -211,7 +219,7 @@ def _feature_options(
         use_bag=settings.features != "vectors",
         joined=plan.joined,
         C=dataset.labels.C_factor * settings.C,
-        texts_per_label=texts / len(dataset.labelled),
+        texts_per_label=texts / len(dataset.examples),
         settings=settings,
     )
 
@@ -284,28 +292,31 @@ def _vector_model(
 ) -> VectorModel:
     if embedding and embedding.settings["objective"]["spherical"] and vectors.size > _MANY_NUMBERS:
         vectors = vectors.astype(np.float16)  # They have length 1, and serve only `similar` now.
-    documents = Documents.of(dataset.ids, vectors, dataset.texts if settings.keep_texts else None)
+    texts = dataset.texts[: dataset.size] if settings.keep_texts else None
+    documents = Documents.of(dataset.ids, vectors[: dataset.size], texts)
     settled = None if reused is None else reused.settings
-    width = width_of(dataset.texts)
-    return VectorModel(vocabulary, embedding, documents, dataset.columns, width, settled=settled)
+    width, places = dataset.categories
+    return VectorModel(
+        vocabulary, embedding, documents, dataset.columns, width, None, settled, places
+    )
 
 
 def _train_sequence(
     dataset: Dataset, model: VectorModel, plan: Plan, settings: SupervisedSettings, run: FitRun
 ) -> tuple[SequenceModel | None, np.ndarray | None]:
     """Returns the network and its scores for the held-out texts, if the plan has such a network."""
-    if not (plan.sequence_epochs and model.embedding):
+    if not (plan.sequence_epochs and model.embedding and len(dataset.labelled)):
         return None, None
     from dvcos_jax.classifier.sequence.training import train_sequence_model  # This imports JAX.
 
     say("Training the sequence network", settings.verbose)
-    texts = dataset.texts[: len(dataset.rows)]
+    texts = dataset.prose[: len(dataset.rows)]
     rows, held_out = plan.split(dataset.labelled)
     if settings.adversarial:
         others = unlabelled_rows(dataset.order, dataset.hashes.keys, dataset.labelled)
         others = np.random.default_rng(run.seed).permutation(others)
         others = others[: plan.sequence_epochs * len(rows)]
-        texts = tables.concat_texts(texts, tables.take_texts(dataset.texts, others))
+        texts = tables.concat_texts(texts, tables.take_texts(dataset.prose, others))
     sequences = NgramSequences(model.vocabulary.positions(texts), model.embedding)
     network = train_sequence_model(
         sequences,
@@ -340,9 +351,19 @@ def _gather_inputs(
     plan: Plan,
     settings: SupervisedSettings,
 ) -> tuple[Inputs, list[Fold]]:
-    """Returns the labelled texts in each form that features read, and the folds of them."""
-    texts = tables.take_texts(dataset.texts, dataset.labelled)
-    inputs = Inputs(labelled_counts, vectors[dataset.labelled], spelling.characters, texts=texts)
+    """Returns the examples in each form that features read, and the folds of them."""
+
+    def inputs_of(rows: np.ndarray, first: int, counts: sparse.csr_array | None = None) -> Inputs:
+        prose, characters = tables.take_texts(dataset.prose, rows), spelling.characters
+        if characters is not None and len(plan.pool):
+            characters = characters.take(first + np.arange(len(rows)))
+        counts = model.vocabulary.count(prose) if counts is None else counts
+        categories = dataset.categories.values(tables.take_texts(dataset.texts, rows))
+        return Inputs(counts, vectors[rows], characters, texts=prose, categories=categories)
+
+    pool = inputs_of(plan.pool, len(dataset.examples)) if len(plan.pool) else None
+    inputs = inputs_of(dataset.examples, 0, labelled_counts)
+    inputs = replace(inputs, described=dataset.described, pool=pool)
     if encoding is not None:
         inputs = encoding.embedded.added_to(inputs)
     folds = [Fold(held, inputs) for held in plan.folds]
@@ -366,7 +387,7 @@ def _calibrate(
     unshifted = stacked.model
     if plan.ngram_folds:  # Labels that the n-grams cannot predict were perhaps learnt by heart.
         no_vectors = inputs.vectors[:, :0]
-        counted = replace(inputs, vectors=no_vectors, encoded=None, encoded_names=None)
+        counted = replace(inputs, vectors=no_vectors, encoded=None, encoded_names=None, pool=None)
         folds = [Fold(held, counted) for held in plan.ngram_folds]
         trust = fit_linear_model(counted, targets, folds, options._replace(use_bag=True)).trust
         unshifted = unshifted.tempered(trust)
@@ -375,12 +396,21 @@ def _calibrate(
     return linear, OutOfFold(held_out, stacked.held_out_scores + (linear.bias - unshifted.bias))
 
 
+def _without_uncertain(
+    dataset: Dataset, held_out: OutOfFold, folds: list[Fold]
+) -> tuple[OutOfFold, list[Fold]]:
+    """Keeps the held-out texts that are like new ones, as those picked for being hard are not."""
+    is_usual = ~dataset.is_uncertain[dataset.labelled]
+    folds = [fold._replace(held=fold.held[is_usual[fold.held]]) for fold in folds]
+    return OutOfFold(*(part[~dataset.is_uncertain[held_out.rows]] for part in held_out)), folds
+
+
 def _weigh_sequence(sequence: SequenceModel, stacked: LinearFit) -> SequenceModel:
     assert stacked.sequence_mixing is not None
     return sequence.times(stacked.sequence_mixing)
 
 
-def _search_index(spelling: Spelling, encoding: Encoding | None) -> SearchIndex | None:
-    if encoding is None or encoding.documents is None:
-        return spelling.search_index
-    return SearchIndex.of_encoded(encoding.documents)
+def _search_index(spelling: Spelling, encoding: Encoding | None, size: int) -> SearchIndex | None:
+    if encoding is not None and encoding.documents is not None:
+        return SearchIndex.of_encoded(encoding.documents)
+    return (index := spelling.search_index) and index._replace(rows=index.rows[:size])

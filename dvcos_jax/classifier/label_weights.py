@@ -6,9 +6,10 @@ import zlib
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.classifier.dataset import Dataset, Plan
+from dvcos_jax.classifier.dataset import Dataset
 from dvcos_jax.classifier.features import ngrams
 from dvcos_jax.classifier.features.base import FeatureOptions, Inputs
+from dvcos_jax.classifier.plan import Plan
 from dvcos_jax.classifier.stack import fit_linear_model
 from dvcos_jax.classifier.targets import Targets
 from dvcos_jax.data.copies import Order

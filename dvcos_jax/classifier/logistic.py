@@ -41,6 +41,7 @@ _MAX_PASSES = 2000
 _SLACK, _MOST_SLACK = 0.015, 0.3
 _HASTY_BIAS_PENALTY = 10
 _TEXTS_FOR_HASTE = 1000
+_SHARE_BESIDE_AN_ENCODER = 0.4  # of their own prior weights, which the other features then keep
 _CACHED_WEIGHTS = 1 << 21  # More than these are worth fetching ahead.
 _PER_LINE = jit.CACHE_LINE // 4
 
@@ -59,6 +60,38 @@ class Regressions(NamedTuple):
         pairs = zip(self.features, self.weights, strict=True)
         products = [kind.transform(inputs) @ weights for kind, weights in pairs]
         return np.stack(products, axis=-1) @ self.incidence + self.biases
+
+    def choose(self) -> tuple[np.ndarray, np.ndarray]:
+        """Marks the regressions that have learnt something, and returns their prior weights too."""
+        used = np.array([weights.any() for weights in self.weights]) @ self.incidence > 0
+        if not used.any():
+            used[0] = True
+        prior_weights = self.prior_weights[used] if used.sum() > 1 else np.ones(1)
+        of_encoder = np.array([kind.reads == "encoded" for kind in self.features])
+        if of_encoder.any():
+            prior_weights = np.where(of_encoder[used], 1, _SHARE_BESIDE_AN_ENCODER) * prior_weights
+        return used, prior_weights
+
+    def unstacked_scores(self, inputs: Inputs) -> np.ndarray:
+        """Returns the sum of the scores by their prior weights, as `[texts, classes]`."""
+        used, shares = self.choose()
+        parts = zip(self.features, self.weights, self.incidence[:, used] @ shares, strict=True)
+        products = (
+            kind.transform(inputs) @ (float(x) * weights) for kind, weights, x in parts if x
+        )
+        return sum(products, (self.biases[:, used] @ shares).astype(float32))
+
+    def with_regression(self, kind: Features, weights: np.ndarray, prior: float) -> "Regressions":
+        """Adds one, with no biases, on a kind of features that another may read too."""
+        incidence = np.pad(self.incidence, (0, 1))
+        incidence[-1, -1] = 1
+        return Regressions(
+            features=(*self.features, kind),
+            weights=[*self.weights, weights],
+            biases=np.pad(self.biases, [(0, 0), (0, 1)]),
+            incidence=incidence,
+            prior_weights=np.append(self.prior_weights, prior),
+        )
 
 
 def fit_regressions(

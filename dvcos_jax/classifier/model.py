@@ -13,6 +13,7 @@ import numpy as np
 from dvcos_jax.classifier.classification import classes_from_stored
 from dvcos_jax.classifier.familiarity import Familiarity, SearchIndex
 from dvcos_jax.classifier.features.base import Inputs, Rows
+from dvcos_jax.classifier.features.categories import CategoryFeatures
 from dvcos_jax.classifier.features.dense import VectorFeatures
 from dvcos_jax.classifier.features.ngrams import BagFeatures, CharacterFeatures, WordFeatures
 from dvcos_jax.classifier.pretrained import encode
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from dvcos_jax.bert.encoder import TextEncoder
 
 # A user's subclass of one may have its name, and make other rows.
-_NGRAM_FEATURES = (BagFeatures, WordFeatures, CharacterFeatures, VectorFeatures)
+_NGRAM_FEATURES = (BagFeatures, WordFeatures, CharacterFeatures, VectorFeatures, CategoryFeatures)
 
 
 class Explanation(NamedTuple):
@@ -113,20 +114,34 @@ class Model:
     is_shrunk: bool = False
     out_of_fold: OutOfFold | None = None
 
-    def infer(self, texts: Sequence[str], backend: str, verbose: bool = False) -> Inference:
+    def encode(self, texts: Sequence[str], verbose: bool, cache: bool = False) -> np.ndarray | None:
+        """Returns the encoder's vectors, if the model has one."""
+        prose = self.vector_model.categories.prose(texts)
+        return None if self.encoder is None else encode(self.encoder, prose, verbose, cache)
+
+    def infer(
+        self,
+        texts: Sequence[str],
+        backend: str,
+        verbose: bool = False,
+        encoded: np.ndarray | None = None,
+    ) -> Inference:
         """Runs every part of the model on the texts, and again on those with typos."""
+        encoded = self.encode(texts, verbose) if encoded is None else encoded
+        columns = self.vector_model.categories
+        texts, categories = columns.prose(texts), columns.values(texts)
         tokens = TokenizedTexts.of(texts, self.vector_model.vocabulary)
-        encoded = None if self.encoder is None else encode(self.encoder, texts, verbose)
         from_sequence = self._sequence_scores(texts, backend)
-        typed = self._forward(tokens, encoded, from_sequence, backend)
+        inputs = replace(self._inputs(tokens, backend), encoded=encoded, categories=categories)
+        typed = self._forward(tokens, inputs, from_sequence)
         as_typed = Inference(typed, None, np.empty(0, int), typed.scores)
         if self.speller is None:
             return as_typed
         places, tokens = tokens.correct(self.speller)
         if not len(places):
             return as_typed
-        encoded = None if encoded is None else encoded[places]
-        corrected = self._forward(tokens, encoded, from_sequence[places], backend)
+        inputs = self._inputs(tokens, backend).beside(inputs, places)
+        corrected = self._forward(tokens, inputs, from_sequence[places])
         scores = typed.scores.copy()
         weight, softmax = self.speller.weight, self.labels.softmax
         scores[places] = mix_scores(scores[places], corrected.scores, weight, softmax)
@@ -290,17 +305,12 @@ class Model:
             found[places] = self.speller.blend(found[places], measure(corrected))
         return found.tolist()
 
+    def _inputs(self, tokens: TokenizedTexts, backend: str) -> Inputs:
+        return tokens.inputs(self.vector_model.embedding, self.linear.reads("characters"), backend)
+
     def _forward(
-        self,
-        tokens: TokenizedTexts,
-        encoded: np.ndarray | None,
-        from_sequence: np.ndarray,
-        backend: str,
+        self, tokens: TokenizedTexts, inputs: Inputs, from_sequence: np.ndarray
     ) -> ForwardPass:
-        inputs = tokens.inputs(
-            self.vector_model.embedding, self.linear.reads("characters"), backend
-        )
-        inputs = replace(inputs, encoded=encoded)
         rows = self.linear.transform(inputs)
         blank, scores = is_blank(rows), self.linear.scores(rows, from_sequence)
         return ForwardPass(tokens, inputs, rows, blank, from_sequence * ~blank[:, None], scores)

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from dvcos_jax.classifier import vector_cache
 from dvcos_jax.common.errors import DvcosWarning
 from dvcos_jax.common.progress import duration, say
+from dvcos_jax.runtime.process import is_distributed
 
 if TYPE_CHECKING:
     from dvcos_jax.bert.encoder import TextEncoder
 
 _SECONDS_TO_MENTION, _SECONDS_TO_WARN = 5, 600
+_WORTH_CACHING = 200  # texts
 _USUAL_LENGTH = 256  # tokens, for a checkpoint whose recipe states no limit
 
 
@@ -56,12 +59,21 @@ def shared_encoder(name: str | os.PathLike[str], dtype: str = "auto") -> "TextEn
     return encoder
 
 
-def encode(encoder: "TextEncoder", texts: Sequence[str], verbose: bool) -> np.ndarray:
-    """Returns the texts' vectors at length 1, and zeros for an empty text."""
+def encode(
+    encoder: "TextEncoder", texts: Sequence[str], verbose: bool, cache: bool = False
+) -> np.ndarray:
+    """Returns the texts' vectors at length 1, and zeros for an empty text.
+
+    With `cache`, those of many texts are kept on disk, and are read from there the next time.
+    """
     from dvcos_jax.bert.inference import seconds_to_read
 
     known = next((s.vectors for s in (_SHARED.get() or {}).values() if s.encoder is encoder), {})
     new = sorted(set(texts) - known.keys())  # Sorted texts fall into the same batches in any order.
+    if cache := cache and len(new) >= _WORTH_CACHING and not is_distributed():
+        name = f"{encoder.digest()}-{encoder.bert.dtype.name}"
+        known.update(vector_cache.read(name, new))
+        new = [text for text in new if text not in known]
     sequences = encoder.sequences(new)
     if len(new) > 1:
         seconds = seconds_to_read(encoder.bert.config, sequences.lengths)
@@ -71,6 +83,8 @@ def encode(encoder: "TextEncoder", texts: Sequence[str], verbose: bool) -> np.nd
     vectors = encoder.vectors(sequences, verbose=verbose)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     vectors[[not text.strip() for text in new]] = 0
+    if cache and new:
+        vector_cache.write(name, new, vectors)
     known.update(zip(new, vectors, strict=True))
     return np.array([known[text] for text in texts], np.float32).reshape(-1, vectors.shape[1])
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from dvcos_jax.classifier.features.ngrams import MIN_DOCUMENTS
 from dvcos_jax.classifier.model import Model
+from dvcos_jax.classifier.plan import FEW_LABELS
 from dvcos_jax.classifier.pretrained import shared_encoder
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.arrays import pack, unpack
@@ -23,8 +24,14 @@ from dvcos_jax.data.copies import Hashes
 from dvcos_jax.data.seen import UNKNOWN, Seen
 from dvcos_jax.docvec.model import Embedding, Stored, VectorModel
 from dvcos_jax.migrations.classifier import upgrade_stored
-from dvcos_jax.settings.estimators import SupervisedSettings, VectorSettings
+from dvcos_jax.settings.estimators import (
+    NO_ENCODER,
+    SupervisedSettings,
+    VectorSettings,
+    named_encoder,
+)
 from dvcos_jax.settings.fields import declared
+from dvcos_jax.settings.multitask import SMALL_ENCODER
 from dvcos_jax.text.tokenizer import Tokenizer
 from dvcos_jax.text.vocabulary import Vocabulary, build_vocabulary, merge_vocabularies
 
@@ -151,10 +158,33 @@ def open_sources(settings: SupervisedSettings, stated: Collection[str] = ()) -> 
 
     A setting at its default differs from the vectors' only if it was `stated`.
     """
-    reused, name = _open_vectors(settings, stated), settings.encoder
-    if name is None and reused is not None and reused.has_encoder:
+    reused, name = _open_vectors(settings, stated), named_encoder(settings)
+    if settings.encoder is None and reused is not None and reused.has_encoder:
         name = settings.vectors
     return Sources(None if name is None else shared_encoder(name, settings.dtype), reused)
+
+
+def default_encoder(settings: SupervisedSettings, labelled: int, unlabelled: int) -> Any:
+    """Returns the `encoder` for declared classes: the few-shot one, for a pool and few labels.
+
+    The user did not ask for it, so where there are labels, a fit goes on if it cannot be had.
+    """
+    is_open = settings.encoder is None and settings.vectors is None
+    if not (is_open and unlabelled and labelled < FEW_LABELS):
+        return settings.encoder
+    told = f"With `classes` and {labelled:,} labelled texts, this model reads {SMALL_ENCODER}"
+    try:
+        shared_encoder(SMALL_ENCODER, settings.dtype)
+    except DvcosError as error:
+        if not labelled:
+            raise
+        warnings.warn(f"This model goes on without an encoder. {error}", DvcosWarning, stacklevel=3)
+        return NO_ENCODER
+    message = (
+        f"{told}. To go without an encoder, or choose another, set `encoder='none'` or a name."
+    )
+    warnings.warn(message, DvcosWarning, stacklevel=3)
+    return SMALL_ENCODER
 
 
 def _open_vectors(settings: SupervisedSettings, stated: Collection[str]) -> ReusedVectors | None:

@@ -21,6 +21,7 @@ from dvcos_jax.classifier.features.base import (
     Rows,
 )
 from dvcos_jax.classifier.logistic import Regressions, fit_regressions
+from dvcos_jax.classifier.pool import teach
 from dvcos_jax.classifier.targets import Targets, class_blocks
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.progress import fitting_bar
@@ -28,7 +29,6 @@ from dvcos_jax.runtime.resources import thread_map
 from dvcos_jax.text.vocabulary import Vocabulary
 
 _SEQUENCE_SHARE = 0.7  # of the stack's prior weight, where there is a sequence network
-_SHARE_BESIDE_AN_ENCODER = 0.4  # of their own prior weights, which the other features then keep
 _WEIGHT_PENALTY, _DAMPING_PENALTY, _MIXING_PENALTY = 10.0, 5.0, 100.0
 _LEAST_WEIGHT = 0.05  # of the prior one; a few unlucky texts must not silence every regression
 _LEAST_DAMPING = 0.1
@@ -179,13 +179,13 @@ def fit_linear_model(
     with fitting_bar(len(folds) + 1, verbose) as bar:
         fits: list[Callable[[], Any]] = [
             *(partial(_score_fold, fold, targets, options, bar.update) for fold in folds),
-            partial(fit_regressions, inputs, targets, options, bar.update),
+            partial(_fit_regressions, inputs, targets, options, bar.update),
         ]
         # Parts of a fit use one core. Side by side they fill the rest, at a cost in memory.
         is_small = inputs.counts.nnz * (len(class_blocks(classes)) + 3) <= _MOST_SIDE_BY_SIDE
         *by_fold, regressions = (thread_map if is_small else map)(operator.call, fits)
 
-    used, prior_weights = _choose_regressions(regressions)
+    used, prior_weights = regressions.choose()
     no_scores = np.empty((0, classes, len(used)), np.float32)
     typed = np.concatenate([no_scores, *(own for own, _ in by_fold)])[:, :, used]
     corrected = np.concatenate([no_scores, *(own for _, own in by_fold)])[:, :, used]
@@ -215,7 +215,7 @@ def _score_fold(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each regression's scores for the fold's texts, as typed and as corrected."""
     rest = fold.rest
-    regressions = fit_regressions(fold.inputs.take(rest), targets.take(rest), options, advance)
+    regressions = _fit_regressions(fold.inputs.take(rest), targets.take(rest), options, advance)
     typed = corrected = regressions.scores(fold.inputs.take(fold.held))
     if fold.corrected is not None:
         corrected = typed.copy()
@@ -223,16 +223,10 @@ def _score_fold(
     return typed, corrected
 
 
-def _choose_regressions(regressions: Regressions) -> tuple[np.ndarray, np.ndarray]:
-    """Marks the regressions that have learnt something, and returns their prior weights too."""
-    used = np.array([weights.any() for weights in regressions.weights]) @ regressions.incidence > 0
-    if not used.any():
-        used[0] = True
-    prior_weights = regressions.prior_weights[used] if used.sum() > 1 else np.ones(1)
-    of_encoder = np.array([kind.reads == "encoded" for kind in regressions.features])
-    if of_encoder.any():
-        prior_weights = np.where(of_encoder[used], 1, _SHARE_BESIDE_AN_ENCODER) * prior_weights
-    return used, prior_weights
+def _fit_regressions(
+    inputs: Inputs, targets: Targets, options: FeatureOptions, advance: Callable[[float], object]
+) -> Regressions:
+    return teach(fit_regressions(inputs, targets, options, advance), inputs, targets, options.C)
 
 
 def _fold_together(
@@ -247,7 +241,10 @@ def _fold_together(
     if softmax:
         bias = bias - bias.mean()
     prior = np.where(prior > 0, prior / stack.damping, prior)
-    return LinearModel(regressions.features, weights, bias, prior, np.array([stack.damping]))
+    features, names = regressions.features, [kind.name for kind in regressions.features]
+    if (first := names.index(names[-1])) < len(names) - 1:  # The pool has taught that kind too.
+        weights[first] += weights.pop()
+    return LinearModel(features[: len(weights)], weights, bias, prior, np.array([stack.damping]))
 
 
 class Stack(NamedTuple):

@@ -67,7 +67,8 @@ class Targets(NamedTuple):
         """Returns the scores of a text that tells nothing, which follow from the classes' sizes."""
         sizes = self.class_sizes()
         if self.softmax:
-            return np.log(sizes) - np.log(sizes).mean()
+            logs = np.log(np.where(sizes > 0, sizes, 0.5))  # A declared class may have no text.
+            return logs - logs.mean()
         return log_odds(sizes, self.text_weights().sum())
 
 

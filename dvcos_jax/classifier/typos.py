@@ -217,7 +217,7 @@ class Spelling(NamedTuple):
 
     frequencies: np.ndarray  # how many distinct texts hold each word
     speller: Speller | None = None
-    characters: CharacterNgrams | None = None  # of the labelled texts
+    characters: CharacterNgrams | None = None  # of the labelled texts, and then of the pool
     search_index: SearchIndex | None = None
 
 
@@ -225,12 +225,13 @@ def fit_spelling(
     counts: sparse.csr_array,
     vocabulary: Vocabulary,
     labelled: np.ndarray,
+    pool: np.ndarray,
     families: np.ndarray,
     settings: SupervisedSettings,
 ) -> Spelling:
     """Fits a speller, and splits the texts into character n-grams unless they are too many.
 
-    `labelled` are rows of `counts`, and `families` has one number for a text's copies.
+    `labelled` and `pool` are rows of `counts`, and `families` has one number for a text's copies.
     """
     words = vocabulary.words
     frequencies = word_frequencies(vocabulary, counts, families)
@@ -246,12 +247,13 @@ def fit_spelling(
 
     are_short = counts.nnz <= _MOST_WORDS_IN_A_SHORT_TEXT * counts.shape[0]
     has_index = are_short and counts.nnz <= _MOST_WORDS_TO_SPELL and settings.features == "both"
-    ngrams = CharacterNgrams.of(words, counts if has_index else counts[labelled], vocabulary.salt)
+    rows = np.append(labelled, pool)
+    ngrams = CharacterNgrams.of(words, counts if has_index else counts[rows], vocabulary.salt)
     if not settings.keep_texts:
         ngrams = ngrams.drop_revealing(frequencies[held], vocabulary.salt)
     if not has_index:
         return Spelling(frequencies, speller, ngrams)
-    return Spelling(frequencies, speller, ngrams.take(labelled), SearchIndex.of_characters(ngrams))
+    return Spelling(frequencies, speller, ngrams.take(rows), SearchIndex.of_characters(ngrams))
 
 
 def add_corrections(fold: Fold, speller: Speller, vector_model: VectorModel, backend: str) -> Fold:
@@ -263,6 +265,5 @@ def add_corrections(fold: Fold, speller: Speller, vector_model: VectorModel, bac
     if not len(places):
         return fold
     corrected = texts.inputs(vector_model.embedding, inputs.characters is not None, backend)
-    if inputs.encoded is not None:
-        corrected = replace(corrected, encoded=inputs.encoded[fold.held[places]])
+    corrected = corrected.beside(inputs, fold.held[places])
     return fold._replace(corrected_places=places, corrected=corrected)

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data import tables
+from dvcos_jax.data.classes import hold_to_classes
 from dvcos_jax.data.columns import Column
 from dvcos_jax.data.labels import LabelRules
 from dvcos_jax.data.numeric import parse_numbers
@@ -71,6 +72,30 @@ def as_training_tags(
     elif form == "tags":
         rows = rules.for_training(rows, name)
     return form, rows, columns
+
+
+def as_declared_tags(
+    y: Any, texts: int, rules: LabelRules, classes: list[Any]
+) -> tuple[str, list[list[Any] | None], list[Any]]:
+    """Does `as_training_tags`, where the labels must be among the `classes`."""
+    form, rows, columns = as_tag_lists(y, texts)
+    if form != "matrix":
+        return form, hold_to_classes(rows, classes, rules, "y[{}]".format), []
+    if set(columns) != set(classes):
+        raise DvcosError(
+            f"y has the columns {listed(columns)}, and `classes` has {listed(classes)}. Give y a "
+            f"column for each class, under its name."
+        )
+    return form, rows, columns
+
+
+def as_uncertain(at_random: Any, texts: int) -> list[bool]:
+    """Checks `at_random`, and marks the rows for which it is false."""
+    values = as_column(at_random, "values of at_random", texts)
+    for row, value in enumerate(values):
+        if not (is_missing(value) or value in (True, False)):
+            raise DvcosError(f"at_random[{row}] is {value!r:.40}. Make it True, False or None.")
+    return [not (is_missing(value) or value) for value in values]
 
 
 def as_tag_lists(y: Any, texts: int) -> tuple[str, list[list[Any] | None], list[Any]]:

@@ -91,13 +91,15 @@ class Table:
 class Labelled:
     """Holds texts and their labels, row by row. The labels are all strings, numbers or tuples.
 
-    A tuple holds tags, and the empty one says that no tag applies to a text.
+    A tuple holds tags, and the empty one says that no tag applies to a text. `uncertain` marks the
+    rows that `select` picked as hard ones, which would give too low a score.
     """
 
     texts: Sequence[str]
     labels: list[Any]
     ids: list[str] | None = field(default=None, compare=False)
     groups: list[str | None] | None = None
+    uncertain: list[bool] | None = field(default=None, compare=False)
 
     @property
     def tagged(self) -> bool:
@@ -111,7 +113,7 @@ class Labelled:
         def select(column: list[Any] | None) -> Any:
             return None if column is None else [column[i] for i in rows]
 
-        others = map(select, (self.labels, self.ids, self.groups))
+        others = map(select, (self.labels, self.ids, self.groups, self.uncertain))
         return Labelled(take_texts(self.texts, rows), *others)
 
 
@@ -125,6 +127,7 @@ class Corpus:
     unlabeled_ids: list[str] = field(default_factory=list)
     folds: list[int] | None = None
     columns: dict[str, Any] = field(default_factory=dict)  # see `Layout.remembered`
+    classes: dict[str, str] = field(default_factory=dict)  # any declared ones, with descriptions
 
     def add_unlabeled(self, texts: Sequence[str], ids: list[str] | None = None) -> "Corpus":
         """Returns the corpus with more unlabelled texts."""
@@ -243,6 +246,12 @@ def take_texts(texts: Sequence[str], rows: Iterable[int]) -> Sequence[str]:
     if isinstance(texts, Spooled):
         return Spooled(texts._items[row] for row in rows)
     return [texts[row] for row in rows]
+
+
+def not_among(texts: Sequence[str], others: Sequence[str]) -> list[int]:
+    """Returns the rows of the texts that the `others` lack, but for spaces at their ends."""
+    known = {hash(text.strip()) for text in others} if texts else set()
+    return [row for row, text in enumerate(texts) if hash(text.strip()) not in known]
 
 
 class _SpoolFile:

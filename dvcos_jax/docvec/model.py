@@ -26,6 +26,7 @@ from dvcos_jax.migrations.docvec import upgrade_vector_fields
 from dvcos_jax.predictor.features import Settle
 from dvcos_jax.settings.estimators import VectorSettings
 from dvcos_jax.settings.fields import declared
+from dvcos_jax.text.categories import CategoryColumns
 from dvcos_jax.text.counts import take_columns
 from dvcos_jax.text.tokenizer import Folding, Tokenizer
 from dvcos_jax.text.vocabulary import Vocabulary
@@ -48,13 +49,19 @@ class VectorModel:
     width: int | None = None  # how many columns a text joins, if that is known
     prints: np.ndarray | None = None  # the hashes of a vectorizer's training texts, if known
     settled: dict[str, Any] | None = None  # the settings of reused vectors, to be saved as such
+    category_places: tuple[int, ...] = ()  # of the columns that are not prose
+
+    @property
+    def categories(self) -> CategoryColumns:
+        return CategoryColumns(self.width, self.category_places)
 
     @property
     def losses(self) -> list[float]:
         return self.embedding.losses if self.embedding else []
 
     def embed(self, texts: Sequence[str], backend: str) -> np.ndarray:
-        return self._require_embedding().embed(self.vocabulary.count(texts), backend)
+        embedding = self._require_embedding()
+        return embedding.embed(self.vocabulary.count(self.categories.prose(texts)), backend)
 
     def ngram_vectors(self) -> tuple[list[str], np.ndarray]:
         embedding = self._require_embedding()
@@ -81,6 +88,8 @@ class VectorModel:
             "salt": vocabulary.salt,
         }
         arrays |= {"keys": vocabulary.keys, **Strings.of(vocabulary.words).to_stored("words")}
+        if self.category_places:
+            fields["category_columns"] = list(self.category_places)
         if self.prints is not None:
             arrays["document_prints"] = self.prints
         if self.embedding:
@@ -114,6 +123,7 @@ class VectorModel:
             fields["columns"],
             fields["text_width"],
             arrays.get("document_prints"),
+            category_places=CategoryColumns.from_stored(fields).places,
         )
 
 

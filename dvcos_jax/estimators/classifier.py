@@ -1,6 +1,6 @@
 """`DocClassifier`: texts to labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,14 +10,16 @@ from sklearn.base import ClassifierMixin
 from dvcos_jax.classifier.classification import ClassLabels
 from dvcos_jax.classifier.model import Explanation, Model
 from dvcos_jax.classifier.saved import Saved
+from dvcos_jax.classifier.selection import Selection, select
 from dvcos_jax.classifier.thresholds import Answers, Coverage, check_abstaining
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.arguments import Texts
 from dvcos_jax.docvec.model import VectorModel
-from dvcos_jax.estimators.supervised import SupervisedEstimator
+from dvcos_jax.estimators.base import draw_seed
+from dvcos_jax.estimators.supervised import SupervisedEstimator, model_of
 from dvcos_jax.predictor.decoders import Prediction, check_top
 from dvcos_jax.settings.estimators import ClassifierSettings
-from dvcos_jax.settings.fields import documented
+from dvcos_jax.settings.fields import documented, whole
 
 
 class _SecondColumn(str):
@@ -131,6 +133,14 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         text = self._one_text(text)
         return self._model.explain(text, label, self.backend)
 
+    def select(self, pool: Texts, count: int = 100) -> Selection:
+        """Returns the row numbers of `count` texts to label next, or of all if fewer are left.
+
+        Nine in ten are uncertain and unlike each other, and the list's `at_random` marks the rest.
+        None is a text whose label the model has learnt, nor a copy of one or of another pick.
+        """
+        return select_rows(self, self._new_texts(pool), count)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -155,3 +165,12 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
             classes = self._labels.classes.tolist()
             saved.settings["class_weight"] = [[x, weights[x]] for x in classes if x in weights]
         return saved
+
+
+def select_rows(
+    classifier: DocClassifier, texts: Sequence[str], count: int, has_label: np.ndarray | None = None
+) -> Selection:
+    """Does `select`, and passes over the rows that `has_label` marks too."""
+    whole(1).check("count", count)
+    seed, backend, verbose = draw_seed(classifier), classifier.backend, classifier.verbose
+    return select(model_of(classifier), texts, count, seed, backend, verbose, has_label)

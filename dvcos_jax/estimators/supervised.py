@@ -1,7 +1,7 @@
 """What the classifier and the regressor share: `fit`, `audit`, `tune`, `shrink` and `plot`."""
 
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -55,9 +55,11 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
     def fit(
         self,
         X: Texts,
-        y: Any,
+        y: Any = None,
         unlabeled: Texts | None = None,
         *,
+        classes: Mapping[Any, str | None] | Iterable[Any] | None = None,
+        at_random: Iterable[bool | None] | None = None,
         groups: Iterable[Any] | None = None,
         ids: Iterable[Any] | None = None,
         callback: Callback | None = None,
@@ -69,9 +71,13 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
 
         Args:
           y: a label for each text, a list of tags for each, or a matrix of zeros and ones; for a
-            regressor, a number for each. A text whose label is `None` or NaN only trains the
-            vectors. `[]` says that no tag applies.
-          unlabeled: more such texts.
+            regressor, a number for each. A text whose label is `None` or NaN trains without
+            one. `[]` says that no tag applies.
+          unlabeled: more such texts. One that `X` has with a label is left out.
+          classes: their names, or a dict of their descriptions. Each is in the model even with no
+            labelled text, so `y` may be `None`.
+          at_random: for the rows of `X` that `select` picked, its list of that name; and `None` for
+            any others. The rows that were picked as hard ones then do not calibrate the model.
           groups: rows of `X` that are held out together when the probabilities are calibrated.
           ids: names for `similar`, for `X` and then `unlabeled`. By default, their places.
           callback: is given an `Epoch` after each one, with vectors for `X` and then `unlabeled`.
@@ -82,7 +88,7 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
         checkpointing = Checkpointing(checkpoints, checkpoint_minutes)
         settings = training_settings(self, checkpointing)
         dataset = read_arguments(
-            X, y, unlabeled, settings, self._numeric, groups, ids, sample_weight
+            X, y, unlabeled, settings, self._numeric, groups, ids, sample_weight, classes, at_random
         )
         model = fit(dataset, settings, FitRun(draw_seed(settings), callback, checkpointing))
         return self._keep(model.vector_model, model)
@@ -225,7 +231,8 @@ def fit_corpus(
     """Does `fit` on a corpus's training set and unlabelled texts, and remembers its columns."""
     if type(estimator).fit is not SupervisedEstimator.fit:  # A user's subclass must not be skipped.
         train = corpus.train
-        estimator.fit(train.texts, train.labels, corpus.unlabeled, groups=train.groups)
+        more: dict[str, Any] = {"classes": corpus.classes} if corpus.classes else {}
+        estimator.fit(train.texts, train.labels, corpus.unlabeled, groups=train.groups, **more)
         return
     settings = training_settings(estimator, checkpointing)
     dataset = read_corpus_rows(corpus, settings, estimator._numeric)

@@ -33,6 +33,7 @@ from dvcos_jax.estimators.supervised import SupervisedEstimator
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
 from dvcos_jax.runtime.run_record import digest, read_results, record, require_writable
+from dvcos_jax.settings.estimators import named_encoder
 from dvcos_jax.settings.fields import whole
 
 Data = tuple[Texts, Any] | str | os.PathLike[str] | Corpus
@@ -325,8 +326,8 @@ def _describe(model: Variant, corpus: Corpus) -> dict[str, Any]:
     if isinstance(weights := settings.get("class_weight"), Mapping):
         settings["class_weight"] = {as_text(label): float(w) for label, w in weights.items()}
     if isinstance(model, SupervisedEstimator):  # A folder may since have got other weights.
-        if model.encoder is not None:
-            settings["encoder_weights"] = shared_encoder(model.encoder, model.dtype).digest()
+        if (encoder := named_encoder(model)) is not None:
+            settings["encoder_weights"] = shared_encoder(encoder, model.dtype).digest()
         if model.vectors is not None:
             settings["vectors_weights"] = read_manifest(model.vectors)["arrays"]
     return settings

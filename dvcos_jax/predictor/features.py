@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from dvcos_jax.text.categories import category_keys
 from dvcos_jax.text.words import ngram_keys
 
 # Eight steps settle a cosine. They stop a dot product early, which classifies better than more.
@@ -36,6 +37,7 @@ class CountedText(NamedTuple):
     words: list[str]
     columns: np.ndarray  # of its known n-grams, in the vocabulary
     counts: np.ndarray  # of those
+    categories: list[str]  # see `CategoryColumns.split`
 
 
 class RowMaker(Protocol):
@@ -121,6 +123,16 @@ def _split_word(word: str, times: int, salt: str | None) -> tuple[bytes, bytes]:
     keys = ngram_keys(word, salt)
     amount = (1 + math.log(times)) * len(keys) ** -0.25
     return struct.pack(f"{len(keys)}I", *keys), struct.pack("d", amount) * len(keys)
+
+
+class CategoryRow:
+    def __init__(self, arrays: Arrays) -> None:
+        self._places = {key: at for at, key in enumerate(arrays["linear_categories_keys"].tolist())}
+
+    def row(self, text: CountedText) -> Entries | None:
+        keys = category_keys(text.categories).tolist()
+        places = [self._places[key] for key in keys if key in self._places]
+        return (np.array(places), np.ones(len(places), np.float32)) if places else None
 
 
 class VectorRow:

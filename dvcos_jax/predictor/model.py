@@ -18,6 +18,7 @@ from dvcos_jax.predictor.decoders import Decoder, TextScores, decoder_from_store
 from dvcos_jax.predictor.features import (
     Arrays,
     BagRow,
+    CategoryRow,
     CharacterRow,
     CountedText,
     Entries,
@@ -26,6 +27,7 @@ from dvcos_jax.predictor.features import (
     VectorRow,
     WordRow,
 )
+from dvcos_jax.text.categories import CategoryColumns
 from dvcos_jax.text.tokenizer import UNKNOWN, Folding, Tokenizer, words_by_column
 from dvcos_jax.text.words import Lexicon, is_worth_correcting
 
@@ -37,7 +39,7 @@ _CACHED_TYPOS = 4096
 _MANY_KEYS, _BLOCK = 1 << 19, 32
 _UNKNOWN, _NO_PREFIX, _NO_WORD = map(np.array, (UNKNOWN, -2, -(1 << 62)))
 _PAST_ALL_COLUMNS = np.array([1 << 62])
-_KINDS = ("bag", "words", "letters", "vectors")
+_KINDS = ("bag", "words", "letters", "vectors", "categories")
 
 
 class _Pass(NamedTuple):
@@ -74,6 +76,7 @@ class Predictor:
         self.decoder = decoder
         self._fields, self._arrays, self._given_lexicon = fields, arrays, lexicon
         self._tokenizer, self._folding = tokenizer, Folding(fields["tokens"])
+        self._columns = CategoryColumns.from_stored(fields)
         self._keys, self._order = arrays["keys"], fields["order"]
         self._width = np.array(len(arrays["words_offsets"]) - 1)
         names = [name for name in fields["views"] if name != "vectors" or fields["vectors"]]
@@ -98,10 +101,11 @@ class Predictor:
         scores = np.empty((len(texts), len(self._bias)), self._bias.dtype)
         known, familiarity, blank, by_letters = [], [], 0, 0
         for place, text in enumerate(texts):
-            by_column = words_by_column(text, self._tokenizer, self._folding)
-            typed = corrected = self._forward(by_column)
+            prose, categories = self._columns.split(text)
+            by_column = words_by_column(prose, self._tokenizer, self._folding)
+            typed = corrected = self._forward(by_column, categories)
             if typed.unknown_words and (meant := self._correct_typos(by_column, typed)):
-                corrected = self._forward(meant)
+                corrected = self._forward(meant, categories)
                 pair = typed.scores[None], corrected.scores[None]
                 scores[place] = mix_scores(*pair, self._typo_weight, self.decoder.softmax)[0]
             else:
@@ -116,13 +120,13 @@ class Predictor:
                 familiarity.append(first + self._typo_weight * change)
         return TextScores(scores, known, familiarity, blank, by_letters)
 
-    def _forward(self, by_column: list[list[str]]) -> _Pass:
+    def _forward(self, by_column: list[list[str]], categories: list[str]) -> _Pass:
         words, ids = [], []
         for own in by_column:  # No n-gram spans an unknown word, and so none spans two columns.
             words += own
             ids += self._lexicon.ids_of(own)
             ids.append(UNKNOWN)
-        text = CountedText(words, *self._count_ngrams(ids))
+        text = CountedText(words, *self._count_ngrams(ids), categories)
         rows = [kind.row(text) for kind in self._kinds]
         parts = [
             row[1].dot(weights.take(row[0], 0))
@@ -173,7 +177,7 @@ class Predictor:
 
     def _known_share(self, by_column: list[list[str]], typed: _Pass) -> float:
         ngrams = sum(max(len(own) - n, 0) for own in by_column for n in range(self._order))
-        return 0.0 if typed.is_blank else float(typed.text.counts.sum()) / ngrams
+        return 0.0 if typed.is_blank else float(typed.text.counts.sum()) / max(ngrams, 1)
 
     def _familiarity(self, one: _Pass) -> float:
         """Does `Familiarity.measure`. A bag is the one kind that texts are never compared by."""
@@ -248,6 +252,8 @@ def _open_kind(
 ) -> RowMaker:
     if name == "vectors":
         return VectorRow(arrays, fields["vectors"]["settings"], settle)
+    if name == "categories":
+        return CategoryRow(arrays)
     if name == "letters":
         return CharacterRow(arrays, fields["salt"])
     return BagRow(arrays) if name == "bag" else WordRow(arrays)

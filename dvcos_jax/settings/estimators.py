@@ -31,6 +31,7 @@ def is_generator(value: Any) -> bool:
 
 
 DIMENSIONS, COMPACT_DIMENSIONS = 128, 64
+NO_ENCODER = "none"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -190,9 +191,10 @@ class SupervisedSettings(VectorSettings):
     C: float = setting(1.0, POSITIVE, "A factor on the inverse of each regression's L2 penalty.")
     encoder: str | PathLike[str] | None = setting(
         None,
-        _NAME_OR_FOLDER.or_else(None),
+        _NAME_OR_FOLDER.or_any(lambda x: x is None, "None"),
         "A pretrained encoder to read the texts too: a Hugging Face name, a checkpoint's folder or "
-        "a multitask model's. Without one, nothing is downloaded.",
+        "a multitask model's. Without one, nothing is downloaded, unless classes are declared "
+        "beside unlabelled texts. The word none forbids that too.",
     )
     fine_tune: bool = setting(False, SWITCH, "Whether to train the encoder on the labels.")
     dtype: str = setting("auto", DTYPE, "The precision of the encoder's matrix products.")
@@ -219,7 +221,7 @@ class SupervisedSettings(VectorSettings):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.fine_tune and self.encoder is None:
+        if self.fine_tune and named_encoder(self) is None:
             raise DvcosError(
                 "`fine_tune` trains a pretrained encoder, and there is none. Set `encoder`, or set "
                 "`preset` to few-shot."
@@ -252,6 +254,15 @@ class ClassifierSettings(SupervisedSettings):
         "A factor on each label's odds. balanced counts rare classes as much as common ones. In "
         "Python, it may be a dict of weights.",
     )
+
+
+def named_encoder(settings: SupervisedSettings) -> str | PathLike[str] | None:
+    return None if settings.encoder == NO_ENCODER else settings.encoder
+
+
+def reads_unlabelled(settings: SupervisedSettings) -> bool:
+    """Whether unlabelled texts have a use, which beside reused vectors needs an encoder."""
+    return settings.vectors is None or named_encoder(settings) is not None
 
 
 _OURS: dict[str, dict[str, Any]] = {

@@ -30,6 +30,7 @@ _CHOOSING = {
     *("baseline", "checkpoints", "corpus", "documents", "embeddings", "encoder", "layout", "limit"),
     *("method", "model", "models", "objective", "part", "peers", "publish", "results", "run"),
     *("seed", "seeds", "settings", "source", "split", "surgery", "trial"),
+    *("picks", "shape", "size"),
 }
 _SETTINGS: dict[str, Setting] = {}  # those that this script has flags for
 
@@ -63,7 +64,7 @@ def define_embeddings() -> None:
 
 def define_constants() -> None:
     """Defines `--constant`, by which a default that is no setting can be tried at another value."""
-    told = "MODULE.NAME=VALUE, as in classifier.dataset.MANY_LABELS=5000; repeat the flag."
+    told = "MODULE.NAME=VALUE, as in classifier.plan.MANY_LABELS=5000; repeat the flag."
     flags.DEFINE_multi_string("constant", [], told, module_name=_script())
 
 

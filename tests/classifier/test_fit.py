@@ -52,7 +52,7 @@ def test_unlabelled_texts_count_once_and_never_as_copies_of_labelled_ones():
 
 
 def test_the_models_own_labels_give_random_ones_no_confidence(topics, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", 400)
+    monkeypatch.setattr("dvcos_jax.classifier.plan.MANY_LABELS", 400)
     rows, model = topics(400), DocClassifier(dimensions=16)
     labels = np.random.default_rng(0).permutation(rows.labels)
     model.fit(rows.texts, labels, unlabeled=topics(400, 2).texts)
@@ -77,7 +77,7 @@ def test_the_labels_of_a_corpus_are_not_read_by_the_rules_again(topics):
 @pytest.fixture
 def fit_with_many_labels(topics, monkeypatch):
     """Fits 120 texts by the rules for 10,000."""
-    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", 100)
+    monkeypatch.setattr("dvcos_jax.classifier.plan.MANY_LABELS", 100)
     monkeypatch.setattr("dvcos_jax.classifier.fit._COMPACT_NGRAMS", 300)
     monkeypatch.setattr("dvcos_jax.classifier.fit._MANY_NUMBERS", 1000)
     train = topics(120)

@@ -120,7 +120,7 @@ def test_a_text_with_no_known_word_gets_the_prior(model):
 
 @pytest.mark.parametrize(("many", "reads"), [(40, True), (41, False)])
 def test_the_accurate_preset_has_a_network_only_for_many_labels(many, reads, monkeypatch, capsys):
-    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", many)
+    monkeypatch.setattr("dvcos_jax.classifier.plan.MANY_LABELS", many)
     model = DocClassifier.from_preset("accurate", dimensions=16, max_ngram=1, verbose=True)
     assert bool(model.fit(*journeys(40, 0)).explain("ayr bath").sequence) == reads
     assert ("No sequence network" in capsys.readouterr().err) != reads

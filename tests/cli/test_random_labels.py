@@ -148,7 +148,7 @@ def test_other_ways_to_train(dvcos, flags, usual_promotion):
 
 def test_the_route_of_many_labels(dvcos, monkeypatch):
     """Guesses for the unlabelled texts weight compact vectors, and one regression reads all."""
-    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", OLD)
+    monkeypatch.setattr("dvcos_jax.classifier.plan.MANY_LABELS", OLD)
     monkeypatch.setattr("dvcos_jax.classifier.fit._COMPACT_NGRAMS", 500)
     scores = dvcos("train near.csv --unlabeled unlabelled.csv", "compact")
     assert_chance(scores, 3 * OLD, copies=3)

@@ -103,7 +103,7 @@ def test_compact_vectors_resume_where_rounding_would_select_other_ngrams(
         model = DocClassifier(dimensions=16, epochs=4, label_weights=True)
         return model.fit(topics(120).texts, topics(120).labels, topics(200, 5).texts, **run)
 
-    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", 100)
+    monkeypatch.setattr("dvcos_jax.classifier.plan.MANY_LABELS", 100)
     monkeypatch.setattr("dvcos_jax.classifier.fit._COMPACT_NGRAMS", 1000)
     names, vectors = fit().ngram_vectors()
     with pytest.raises(KeyboardInterrupt):

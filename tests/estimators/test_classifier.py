@@ -51,7 +51,7 @@ def test_unlabelled_texts_teach_words_that_no_label_covers(topics):
 def test_label_weights_favour_telling_words_once_labels_are_many(
     topics, monkeypatch, many, weighted
 ):
-    monkeypatch.setattr("dvcos_jax.classifier.dataset.MANY_LABELS", many)
+    monkeypatch.setattr("dvcos_jax.classifier.plan.MANY_LABELS", many)
     train, test = topics(120), topics(100, 1)
     model = small().fit(train.texts, train.labels)
 

@@ -16,7 +16,7 @@ from dvcos_jax.bert import SentenceEncoder
 from dvcos_jax.bert.encoder import TextEncoder
 from dvcos_jax.bert.pretrained import open_encoder
 from dvcos_jax.classifier import pretrained
-from dvcos_jax.classifier.encoder import class_names
+from dvcos_jax.classifier.class_names import class_names
 from dvcos_jax.cli.main import main
 from dvcos_jax.multitask import Task, train
 

@@ -1,6 +1,7 @@
 """The kinds of features that the classifier reads. To add one, subclass `Features` and list it."""
 
 from dvcos_jax.classifier.features.base import Features
+from dvcos_jax.classifier.features.categories import CategoryFeatures
 from dvcos_jax.classifier.features.dense import (
     ClassMeanFeatures,
     ClassNameFeatures,
@@ -17,4 +18,5 @@ FEATURES: list[type[Features]] = [
     EncoderFeatures,
     ClassMeanFeatures,
     ClassNameFeatures,
+    CategoryFeatures,
 ]

@@ -6,7 +6,7 @@ those rows. Every kind in `FEATURES` is fitted for each fold, stacked, explained
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -21,7 +21,7 @@ from dvcos_jax.text.counts import document_frequencies
 from dvcos_jax.text.vocabulary import Vocabulary
 
 Rows: TypeAlias = sparse.csr_array | np.ndarray
-InputName: TypeAlias = Literal["counts", "vectors", "characters", "encoded", "texts"]
+InputName: TypeAlias = Literal["counts", "vectors", "characters", "encoded", "texts", "categories"]
 _LEVELS = 127  # of a quantised array, at most, on each side of zero
 
 
@@ -101,7 +101,11 @@ class Inputs:
         text has zeros.
       encoded_names: that encoder's vectors of the classes' names, if those are words. Only
         training reads them.
-      texts: as they were typed.
+      texts: as they were typed, less any columns that are not prose.
+      categories: the names of each text's values in those columns, if the model has any.
+      described: how many of the texts, which are the last, only describe a declared class.
+      pool: in training, the unlabelled texts that teach.
+      graph: of a pool that has `encoded` vectors, the links between its neighbours.
     """
 
     counts: sparse.csr_array
@@ -110,6 +114,10 @@ class Inputs:
     encoded: np.ndarray | None = None
     encoded_names: np.ndarray | None = None
     texts: Sequence[str] | None = None
+    categories: list[list[str]] | None = None
+    described: int = 0
+    pool: "Inputs | None" = None
+    graph: sparse.csr_array | None = None
 
     @classmethod
     def without_vectors(cls, counts: sparse.csr_array) -> "Inputs":
@@ -120,6 +128,12 @@ class Inputs:
         """The number of these texts that hold each n-gram."""
         return document_frequencies(self.counts)
 
+    def beside(self, typed: "Inputs", rows: np.ndarray) -> "Inputs":
+        """Gives some corrected texts what correcting leaves alone, from those `rows` as typed."""
+        encoded = None if typed.encoded is None else typed.encoded[rows]
+        categories = typed.categories and [typed.categories[row] for row in rows.tolist()]
+        return replace(self, encoded=encoded, categories=categories)
+
     def take(self, rows: np.ndarray) -> "Inputs":
         return Inputs(
             counts=self.counts[rows],
@@ -128,6 +142,9 @@ class Inputs:
             encoded=None if self.encoded is None else self.encoded[rows],
             encoded_names=self.encoded_names,
             texts=None if self.texts is None else take_texts(self.texts, rows.tolist()),
+            categories=self.categories and [self.categories[row] for row in rows.tolist()],
+            described=int((rows >= self.counts.shape[0] - self.described).sum()),
+            pool=self.pool,
         )
 
 

@@ -35,7 +35,9 @@ class CentredFeatures(Features):
 
     @classmethod
     def measure(cls, inputs: Inputs) -> Self:
-        return cls(*centre_and_scale(getattr(inputs, cls.reads)))
+        """A pool's vectors count too, since a few labelled texts tell the centre badly."""
+        parts = (getattr(own, cls.reads) for own in (inputs, inputs.pool) if own is not None)
+        return cls(*centre_and_scale(np.vstack(list(parts))))
 
     def transform(self, inputs: Inputs) -> np.ndarray:
         return _centre(getattr(inputs, self.reads), self.centre, self.scale)

@@ -33,6 +33,7 @@ from dvcos_jax.text.words import split_word
 
 MOST_WEIGHTS = 1 << 26  # of one kind, over all classes; beyond it, the rarest n-grams stay out
 MIN_DOCUMENTS = 2  # that hold an n-gram of the bag
+_FEWEST_IN_A_POOL = 3
 _ALL = slice(None)
 _IDF_STEP = 0.05  # see `quantize`
 _SUBWORD_LENGTHS = (3, 4, 5)
@@ -134,6 +135,9 @@ class WordFeatures(VocabularyFeatures):
             return None
         texts, classes = targets.label_matrix.shape
         frequencies = inputs.frequencies[: options.words]
+        if (pool := _pool_to_read(inputs)) is not None:
+            texts += pool.counts.shape[0]
+            frequencies = _add_frequencies(frequencies, pool.frequencies[: options.words])
         columns = _commonest(frequencies, frequencies > 0, MOST_WEIGHTS // classes)
         idf = _idf(frequencies[columns], texts).astype(np.float32)
         basis = None if options.word_basis is None else options.word_basis[columns]
@@ -181,16 +185,25 @@ class CharacterFeatures(Features):
         cls, inputs: Inputs, targets: Targets, options: FeatureOptions
     ) -> tuple[Self, RegressionSpec]:
         assert inputs.characters is not None
-        features = cls.measure(inputs.characters, MOST_WEIGHTS // targets.label_matrix.shape[1])
+        most, pool = MOST_WEIGHTS // targets.label_matrix.shape[1], _pool_to_read(inputs)
+        features = cls.measure(inputs.characters, most, None if pool is None else pool.characters)
         return features, RegressionSpec(C=0.5 if options.joined else 10.0, prior_weight=1.2)
 
     @classmethod
-    def measure(cls, characters: CharacterNgrams, most: int | None = None) -> Self:
+    def measure(
+        cls,
+        characters: CharacterNgrams,
+        most: int | None = None,
+        pool: CharacterNgrams | None = None,
+    ) -> Self:
         """Finds the IDF of the n-grams that the texts hold, and keeps the `most` commonest."""
-        frequencies = document_frequencies(characters.amounts)
+        frequencies, texts = document_frequencies(characters.amounts), characters.amounts.shape[0]
+        if pool is not None:
+            texts += pool.amounts.shape[0]
+            frequencies = _add_frequencies(frequencies, document_frequencies(pool.amounts))
         factors = np.ones(len(frequencies)) if characters.factors is None else characters.factors
         kept = _commonest(frequencies, frequencies * factors > 0, most)
-        idf = _idf(np.append(frequencies[kept], 0), characters.amounts.shape[0])
+        idf = _idf(np.append(frequencies[kept], 0), texts)
         idf[:-1] *= factors[kept]
         return cls(characters.keys[kept], idf.astype(np.float32))
 
@@ -353,6 +366,16 @@ def subword_basis(words: Sequence[str]) -> sparse.csr_array:
     divide_rows(shared, row_norms(shared) / np.sqrt(1 - _OWN_SHARE))
     own = np.where(np.diff(shared.indptr) > 0, np.sqrt(_OWN_SHARE), 1)
     return sparse.hstack([sparse.diags_array(own), shared], format="csr", dtype=np.float32)
+
+
+def _pool_to_read(inputs: Inputs) -> Inputs | None:
+    """Returns the pool, if it teaches through the n-grams for want of an encoder."""
+    return inputs.pool if inputs.encoded is None else None
+
+
+def _add_frequencies(own: np.ndarray, in_pool: np.ndarray) -> np.ndarray:
+    """Adds a pool's, but for n-grams that are rare there and in no labelled text."""
+    return own + in_pool * ((own > 0) | (in_pool >= _FEWEST_IN_A_POOL))
 
 
 def _commonest(frequencies: np.ndarray, allowed: np.ndarray, most: int | None) -> np.ndarray:

@@ -20,7 +20,7 @@ from dvcos_jax.data.tables import Row, Table
 
 _LABEL = "__label__"
 _LABELS = re.compile(rf"(?<!\S){_LABEL}(\S*)\s*")
-_BY_SUFFIX = {
+TABLE_SUFFIXES = {
     **dict.fromkeys([".csv", ".tsv"], "csv"),
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
@@ -43,7 +43,7 @@ def open_table(source: str, layout: Layout, prompt: bool = False) -> Table:
     file = replace(file, prompt=prompt and file.live)
     members = None if file.live else folders.list_members(path)
     if members is not None:
-        has_table = any(member.suffix in _BY_SUFFIX for member in members.values())
+        has_table = any(member.suffix in TABLE_SUFFIXES for member in members.values())
         if len(members) != 1 or (path.is_dir() and not has_table):
             return folders.read(source, members, layout)
         (file,) = members.values()
@@ -59,7 +59,7 @@ def source_exists(source: str) -> bool:
 
 def _read_file(file: File, layout: Layout) -> Table:
     """Picks the format of a single file, and hands the file to that format's reader."""
-    kind = layout.format or _BY_SUFFIX.get(file.suffix)
+    kind = layout.format or TABLE_SUFFIXES.get(file.suffix)
     if kind == "excel":
         return excel.read(file, layout)
     if kind == "parquet":
