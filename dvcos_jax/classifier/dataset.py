@@ -216,7 +216,7 @@ def read_corpus_rows(corpus: Corpus, settings: SupervisedSettings, numeric: bool
     train, size = corpus.train, len(corpus.train.texts)
     train = replace(train, texts=(as_training_texts(train.texts) if size else train.texts))
     labels = np.array(train.labels, float) if numeric else as_tag_lists(train.labels, size)
-    if not size and corpus.columns.get("tag_separator"):
+    if not size and corpus.tagged:
         labels = "tags", [], []
     ids = None if train.ids is None else train.ids + corpus.unlabeled_ids
     dataset = _align(train, labels, corpus.unlabeled, ids, np.ones(size), corpus.classes, settings)

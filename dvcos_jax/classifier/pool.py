@@ -16,11 +16,13 @@ from dvcos_jax.runtime.resources import thread_map
 
 _NEIGHBOURS, _BLOCK = 10, 2048
 _SHARE_OF_NEIGHBOURS, _HOPS = 0.8, 4
-_SHARPNESS, _SHARPNESS_OF_NAMES, _COSINE_SCALE = 1.5, 4.0, 15.0
+_SHARPNESS, _SHARPNESS_OF_NAMES, _COSINE_SCALE = 1.0, 2.0, 20.0
 _HUB_SHARE, _HUB_PENALTY = 0.3, 0.5
-_BALANCE, _BALANCE_STEPS = 0.6, 8
+_BALANCE, _BALANCE_STEPS = 0.7, 8
 _ROUNDS = 2
-_C, _TRUE_LABEL_WEIGHT, _PRIOR_WEIGHT = 15.0, 5.0, 1.0
+_C, _TRUE_LABEL_WEIGHT = 15.0, 5.0
+_PRIOR_WEIGHTS = 0.5, 1.0  # beside labels, and beside names
+_SHARE_OF_THE_OTHERS = 0.5  # of their own prior weights
 
 
 def teach(regressions: Regressions, inputs: Inputs, targets: Targets, C: float) -> Regressions:
@@ -35,7 +37,8 @@ def teach(regressions: Regressions, inputs: Inputs, targets: Targets, C: float) 
     scores = regressions.unstacked_scores(pool)
     if is_binary := targets.exclusive and not targets.softmax:
         scores = np.hstack([-scores, scores]) / 2
-    guesses = guess(scores, rows, pool.graph, inputs.described / own.shape[0])
+    share_of_names = min(2 * inputs.described / own.shape[0], 1)
+    guesses = guess(scores, rows, pool.graph, share_of_names)
 
     chosen = sparse.eye_array(scores.shape[1], format="csr")[guesses.argmax(axis=1)]
     labels = sparse.vstack([targets.label_matrix, chosen[:, int(is_binary) :]], format="csc")
@@ -49,7 +52,9 @@ def teach(regressions: Regressions, inputs: Inputs, targets: Targets, C: float) 
 
     # Its biases would repeat the guessed sizes of the classes, which are what is least known.
     weights = np.hstack(thread_map(fit, class_blocks(labels.shape[1])))
-    return regressions.with_regression(kind, weights, _PRIOR_WEIGHT)
+    prior = float(np.interp(share_of_names, [0, 1], _PRIOR_WEIGHTS)) / (1 + is_binary)
+    others = regressions._replace(prior_weights=_SHARE_OF_THE_OTHERS * regressions.prior_weights)
+    return others.with_regression(kind, weights, prior)
 
 
 def compared_features(features: tuple[Features, ...]) -> Features:

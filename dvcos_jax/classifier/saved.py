@@ -20,6 +20,7 @@ from dvcos_jax.classifier.pretrained import shared_encoder
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.arrays import pack, unpack
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, function_name
+from dvcos_jax.common.progress import say
 from dvcos_jax.data.copies import Hashes
 from dvcos_jax.data.seen import UNKNOWN, Seen
 from dvcos_jax.docvec.model import Embedding, Stored, VectorModel
@@ -172,7 +173,6 @@ def default_encoder(settings: SupervisedSettings, labelled: int, unlabelled: int
     is_open = settings.encoder is None and settings.vectors is None
     if not (is_open and unlabelled and labelled < FEW_LABELS):
         return settings.encoder
-    told = f"With `classes` and {labelled:,} labelled texts, this model reads {SMALL_ENCODER}"
     try:
         shared_encoder(SMALL_ENCODER, settings.dtype)
     except DvcosError as error:
@@ -181,9 +181,12 @@ def default_encoder(settings: SupervisedSettings, labelled: int, unlabelled: int
         warnings.warn(f"This model goes on without an encoder. {error}", DvcosWarning, stacklevel=3)
         return NO_ENCODER
     message = (
-        f"{told}. To go without an encoder, or choose another, set `encoder='none'` or a name."
+        f"With declared classes and {'few' if labelled else 'no'} labels, this model reads the "
+        f"encoder {SMALL_ENCODER}. Name another as the encoder, or none."
     )
-    warnings.warn(message, DvcosWarning, stacklevel=3)
+    say(message, settings.verbose)
+    if not settings.verbose:
+        warnings.warn(message, DvcosWarning, stacklevel=3)
     return SMALL_ENCODER
 
 

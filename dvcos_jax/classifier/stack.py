@@ -32,6 +32,7 @@ _SEQUENCE_SHARE = 0.7  # of the stack's prior weight, where there is a sequence 
 _WEIGHT_PENALTY, _DAMPING_PENALTY, _MIXING_PENALTY = 10.0, 5.0, 100.0
 _LEAST_WEIGHT = 0.05  # of the prior one; a few unlucky texts must not silence every regression
 _LEAST_DAMPING = 0.1
+_FEW_FOR_WEIGHTS, _FEW_FOR_SIZES = 2, 10  # labels for each class
 _MOST_CLASSES_TO_MIX = 64
 _LARGEST_LOGIT = 50.0
 _MOST_SIDE_BY_SIDE = 1 << 25  # counts, times the blocks of classes and a few for the features
@@ -195,7 +196,16 @@ def fit_linear_model(
 
     prior, held = targets.prior_scores(), targets.take(held_rows(folds))
     truth = held.label_matrix.toarray() > 0 if softmax else held.label_matrix.toarray()
-    stack = fit_stack(typed, truth, prior_weights, prior, softmax, held.weights)
+    labelled = targets.label_matrix.shape[0] - inputs.described
+    # A few labels tell little of the classes' sizes, and each held-out text would favour its own.
+    is_few_shot = (inputs.described or inputs.pool) and labelled < _FEW_FOR_SIZES * classes
+    start = 0 * prior if softmax and is_few_shot else prior
+    if labelled < _FEW_FOR_WEIGHTS * inputs.described:  # Only the scale of the scores is fitted.
+        summed = (typed @ prior_weights)[:, :, None]
+        scale = fit_stack(summed, truth, np.ones(1), start, softmax, held.weights).weights
+        stack = Stack(scale * prior_weights, None, start)
+    else:
+        stack = fit_stack(typed, truth, prior_weights, start, softmax, held.weights)
 
     sequence_mixing = None
     if sequence_scores is not None:

@@ -111,7 +111,12 @@ def _train(command: argparse.ArgumentParser) -> None:
     )
     add("--out", required=True, metavar="DIR", help="the folder for the model")
     add("--test", metavar="FILE", help="labelled texts to score")
-    add("--unlabeled", metavar="FILE", help="more texts for the vectors")
+    add("--unlabeled", metavar="FILE", help="more texts to learn from, without labels")
+    add(
+        "--classes",
+        metavar="FILE",
+        help="a name a line, or a table of names and descriptions; texts then need no label",
+    )
     add("--transductive", action="store_true", help="train on the test texts too, without labels")
     add(
         "--no-labels",
@@ -223,6 +228,14 @@ def _predict(command: argparse.ArgumentParser) -> None:
     add_file_flags(command, labels=False)
 
 
+def _select(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("source", metavar="FILE", help="the texts to choose from")
+    add("--count", type=_count, default=100, metavar="N", help="how many rows (100)")
+    add("--out", required=True, metavar="FILE", help="an .xlsx, .csv, .tsv or .jsonl file")
+    add_file_flags(command, labels=True)
+
+
 def _embed(command: argparse.ArgumentParser) -> None:
     command.add_argument("source", metavar="FILE", help="texts; - is standard input")
     command.add_argument("--out", required=True, metavar="FILE", help="a .npy file, a row a text")
@@ -287,7 +300,8 @@ COMMANDS = {
         "Train a classifier, a regressor or vectors alone. Score the model, and save it.",
         "tickets.xlsx --text subject --text body --label queue --out model",
         _train,
-        f"{_FITTING} --test --unlabeled --no-labels --tune --class-weight --seed --repeat",
+        f"{_FITTING} --test --classes --unlabeled --no-labels --tune --class-weight --seed "
+        "--repeat",
     ),
     "multitask": Command(
         "multitask",
@@ -302,6 +316,12 @@ COMMANDS = {
         "Score a saved model, and choose where it should abstain.",
         "model held_out.csv --target-accuracy 0.95",
         _evaluate,
+    ),
+    "select": Command(
+        "select",
+        "Choose the rows that are most worth labelling, and write them with the model's guesses.",
+        "model tickets.csv --count 100 --out to_label.xlsx",
+        _select,
     ),
     "audit": Command(
         "train",

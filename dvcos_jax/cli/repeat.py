@@ -16,13 +16,23 @@ from dvcos_jax.common.version import VERSION
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.provenance import add_to_run, read_run
 
-_PATHS = ("--repeat", "--out", "--tensorboard", "--encoder", "--vectors", "--test", "--unlabeled")
+_PATHS = (
+    "--repeat",
+    "--out",
+    "--tensorboard",
+    "--encoder",
+    "--vectors",
+    "--test",
+    "--unlabeled",
+    "--classes",
+)
 _REPLACES = {  # the parts of a record that each flag chooses anew
     "--encoder": ("encoder",),
     "--preset": ("encoder", "tuned"),
     "--tune": ("tuned",),
     "--test": ("test",),
     "--unlabeled": ("unlabeled",),
+    "--classes": ("classes",),
     "--vectors": ("vectors",),
 }
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from dvcos_jax.classifier.audit import Suspect
 from dvcos_jax.classifier.pretrained import sharing_encoders
-from dvcos_jax.classifier.saved import open_sources
+from dvcos_jax.classifier.saved import default_encoder, open_sources
 from dvcos_jax.cli import output, repeat
 from dvcos_jax.cli.flags import CLASSIFIER, as_flags, parse_layout, stated_settings
 from dvcos_jax.cli.reports import format_scores
@@ -22,6 +22,7 @@ from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.model_folder import claim_folder, read_manifest
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import streams
+from dvcos_jax.data.classes import read_classes
 from dvcos_jax.data.corpus import read_corpus, read_unlabeled, read_with_rows
 from dvcos_jax.data.labels import typed_labels
 from dvcos_jax.data.seen import SeenError
@@ -35,10 +36,11 @@ from dvcos_jax.evaluation import protocols
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.provenance import digest_of
+from dvcos_jax.settings.estimators import reads_unlabelled
 from dvcos_jax.settings.fields import POSITIVE, declared
 
 _FOR_LABELS = (
-    *("test", "transductive", "numeric", "tune"),
+    *("test", "transductive", "numeric", "tune", "classes"),
     *("label", "group", "tag_separator", "decimal"),
 )
 _AUDIT_COLUMNS = ["doubt", "likelier_label", "labels_of_copies", "place"]
@@ -64,14 +66,20 @@ def train(options: Namespace) -> None:
 
 def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[str, Any]:
     model = _build_supervised(options)
-    if model.vectors is not None and (options.unlabeled or options.transductive):
+    has_use_for_unlabelled = reads_unlabelled(model) or options.classes is not None
+    if not has_use_for_unlabelled and (options.unlabeled or options.transductive):
         raise DvcosError(
             "--unlabeled and --transductive add texts to the vectors' training, and those of "
             "--vectors are trained already. Add the texts to the run with --no-labels."
         )
     if options.tune is not None and process.is_distributed():
         raise DvcosError("--tune goes by the clock, so it needs one process. Tune first, alone.")
-    corpus = _read_corpus(options, has_use_for_unlabelled=model.vectors is None)
+    corpus = _read_corpus(options, has_use_for_unlabelled)
+    labelled = len(corpus.train.texts)
+    if corpus.classes:
+        model.encoder = default_encoder(model, labelled, len(corpus.unlabeled))
+    if options.tune is not None and not labelled:
+        raise DvcosError("--tune judges settings by true labels, and there are none. Leave it out.")
     # Validation would make a warning of a fault here.
     encoder = open_sources(model, stated=vars(options)).encoder
     data = _digests(corpus, options)
@@ -79,7 +87,8 @@ def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[
         raise DvcosError("--transductive trains on the test texts, and there are none. Add --test.")
 
     # A search must not see the labels that are then scored, so a corpus's own folds give way.
-    holds_out = options.validation and not corpus.test and (options.tune or not corpus.folds)
+    may_validate = options.validation and labelled and not corpus.test
+    holds_out = may_validate and (options.tune or not corpus.folds)
     folds = None
     with _without_score(DvcosError, "validation score"):
         folds = protocols.validation_folds(model, corpus) if holds_out else None
@@ -102,6 +111,10 @@ def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[
         **tuned,
     )
     say(f"Saved {options.out}", process.is_first())
+    say(
+        "No text has a true label, so there is no score",
+        options.json and not (labelled or corpus.test),
+    )
     with _without_score(SeenError, "score"):
         if corpus.test:
             scores = protocols.score(model, corpus.test)
@@ -111,7 +124,7 @@ def _train_supervised(options: Namespace, checkpointing: Checkpointing) -> dict[
         **scores,
         "model": options.out,
         **({} if options.numeric else {"classes": model.classes_.tolist()}),
-        "training_documents": len(corpus.train.texts),
+        "training_documents": labelled,
         "unlabeled_documents": len(corpus.unlabeled),
         **tuned,
     }
@@ -170,6 +183,10 @@ def _digests(corpus: Corpus, options: Namespace) -> dict[str, Any]:
         if part is not None
     }
     data["unlabeled"] = digest_of(corpus.unlabeled)
+    if corpus.classes:
+        data["classes"] = digest_of(list(corpus.classes), list(corpus.classes.values()))
+    if any(uncertain := corpus.train.uncertain or []):
+        data["picked"] = digest_of([], uncertain)
     if vectors := getattr(options, "vectors", None):
         data["vectors"] = read_manifest(vectors)["arrays"]
     repeat.require_same_data(options, data)
@@ -211,11 +228,14 @@ def _validate(
 def _read_corpus(options: Namespace, has_use_for_unlabelled: bool) -> Corpus:
     """Reads the files that the command names, and says which columns were used."""
     say(f"Reading {', '.join(options.source)}")
-    fate = "only train the vectors" if has_use_for_unlabelled else "are not used"
+    fate = "train without one" if has_use_for_unlabelled else "are not used"
     layout = parse_layout(options)
-    corpus = read_corpus(options.source, options.test, options.unlabeled, layout, fate)
+    classes = None if options.classes is None else read_classes(options.classes, layout)
+    corpus = read_corpus(options.source, options.test, options.unlabeled, layout, fate, classes)
     columns = corpus.columns
-    if "text" in columns:
+    if "text" in columns and not corpus.train.labels:
+        say(f"Texts from {listed(columns['text'])}")
+    elif "text" in columns:
         labels = columns.get("tag_columns") or [columns["label"]]
         say(f"Texts from {listed(columns['text'])}, labels from {listed(labels)}")
     return corpus if has_use_for_unlabelled else replace(corpus, unlabeled=[], unlabeled_ids=[])
@@ -231,6 +251,11 @@ def _format_result(result: dict[str, Any], options: Namespace) -> str:
     if not options.labels:
         return (
             f"Trained vectors on {result['unlabeled_documents']:,} texts. Use them with --vectors."
+        )
+    if not (result["training_documents"] or "documents" in result):
+        return (
+            "No score: no text has a true label, so the model rests on guesses, and its "
+            "probabilities are not calibrated. To choose texts to label, run `dvcos select`."
         )
     text = format_scores(result if "documents" in result else {})
     if "tuned" in result:

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.data import tables
-from dvcos_jax.data.columns import Column, Layout, PairLayout, WordLayout
+from dvcos_jax.data.columns import (
+    AS_UNCERTAIN,
+    AT_RANDOM,
+    PICKED,
+    Column,
+    Layout,
+    PairLayout,
+    WordLayout,
+)
 from dvcos_jax.data.labels import LabelRules, is_placeholder
 from dvcos_jax.data.numeric import Numbers, parse_numbers
 from dvcos_jax.data.soft_labels import SoftLabel, soft_label
@@ -181,6 +189,15 @@ def read_groups(table: Table, rows: list[Row], name: str) -> list[str | None]:
         return _cell_text(value, row.where, table.header[index]) or None
 
     return list(map(group, rows))
+
+
+def read_uncertain(table: Table, rows: list[Row]) -> list[bool] | None:
+    """Marks the rows that were picked as hard ones, if `select` wrote this table."""
+    for index in (at for at, name in enumerate(table.header) if name.rstrip("_") == PICKED):
+        marks = [as_text(row.cell(index)).strip().casefold() for row in rows]
+        if {AT_RANDOM, AS_UNCERTAIN} & set(marks):
+            return [mark == AS_UNCERTAIN for mark in marks]
+    return None
 
 
 def indicator_columns(table: Table, rows: list[Row]) -> list[str]:

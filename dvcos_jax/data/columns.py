@@ -14,6 +14,14 @@ from dvcos_jax.common.errors import DvcosError
 FORMATS = ("csv", "excel", "jsonl", "parquet", "fasttext", "lines", "conll")
 QUOTES = {"double": '"', "single": "'", "none": None}
 SPLITS = {"train", "test", "dev", "val", "valid", "validation"}  # names that are no class's
+# The column by which a file from `select` is known, and its two values. Its workbook has a sheet
+# that only lists the classes.
+PICKED, AT_RANDOM, AS_UNCERTAIN, CHOICES_SHEET = (
+    "picked",
+    "at random",
+    "as uncertain",
+    "dvcos classes",
+)
 _USUAL = {
     "text": "text texts review sentence document comment content message body tweet description",
     "label": "label labels category categories tag tags sentiment class topic target intent",

@@ -9,18 +9,21 @@ A labelled file takes three steps, of which a multitask run's files share the fi
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.files import as_path
+from dvcos_jax.common.progress import say
 from dvcos_jax.data import cells
 from dvcos_jax.data.benchmarks import BENCHMARKS
+from dvcos_jax.data.classes import hold_to_classes
 from dvcos_jax.data.columns import Column, Layout, WordLayout
 from dvcos_jax.data.files import STANDARD_INPUT, File
 from dvcos_jax.data.formats import open_table, source_exists
+from dvcos_jax.data.formats.header import cell_texts
 from dvcos_jax.data.labels import (
     LabelRules,
     distinct_labels,
@@ -36,6 +39,7 @@ from dvcos_jax.data.tables import (
     Table,
     as_text,
     concat_texts,
+    not_among,
     spool_texts,
 )
 from dvcos_jax.data.word_tags import tags_of_words
@@ -59,13 +63,15 @@ def read_corpus(
     test: str | None,
     unlabeled: str | None,
     layout: Layout,
-    fate: str = "only train the vectors",
+    fate: str = "train without one",
+    declared: Mapping[str, str] | None = None,
 ) -> Corpus:
     """Reads a benchmark, or one or more labelled files, to train on.
 
     The file `test` replaces the source's own test set or folds, and the texts of `unlabeled` are
-    added. `fate` is as for `read_labelled`.
+    added. `fate` is as for `read_labelled`. With `declared` classes, no row needs a label.
     """
+    declared = dict(declared or {})
     sources = [source] if isinstance(source, str) else list(source)
     _require_distinct(sources, test, unlabeled)
     if named := [name for name in sources if name in BENCHMARKS]:
@@ -75,14 +81,22 @@ def read_corpus(
                 f"`numeric`. For a file of that name, write ./{named[0]}."
             )
         corpus = BENCHMARKS[named[0]]()
+        if declared:
+            rules, rows = LabelRules.of(layout), corpus.train
+            labels = hold_to_classes(rows.labels, [*declared], rules, lambda _: named[0])
+            corpus = replace(corpus, train=replace(rows, labels=labels))
+    elif declared:
+        corpus = _read_declared(sources, layout, [*declared])
     else:
         corpus = read_labelled(sources, layout, fate)
         _require_variety(", ".join(sources), corpus, layout)
-    layout = replace(layout, remembered=corpus.columns, group=None, tagged=corpus.train.tagged)
+    corpus = replace(corpus, classes=declared)
+    layout = replace(layout, remembered=corpus.columns, group=None, tagged=corpus.tagged)
     if test is not None:
-        classes = distinct_labels(corpus.train.labels)
+        classes = [*declared] or distinct_labels(corpus.train.labels)
         corpus = replace(corpus, test=read_test(test, layout, classes), folds=None)
-    return corpus if unlabeled is None else with_unlabeled(corpus, unlabeled, layout)
+    corpus = corpus if unlabeled is None else with_unlabeled(corpus, unlabeled, layout)
+    return corpus.take_unlabeled(not_among(corpus.unlabeled, corpus.train.texts))
 
 
 def read_labelled(
@@ -90,14 +104,13 @@ def read_labelled(
 ) -> Corpus:
     """Reads labelled files as one. The later ones are read by the first one's columns.
 
+    Of several files, some may have no labels at all.
     Rows with no label become the unlabelled texts, and a warning counts them. `fate` ends that
     warning with what the caller does with them, as in "are not scored". The labels are spelled as
     the `classes` of a model to score are, or else as for training.
     """
-    first = _as_typed(read_source(sources[0], layout), layout)
-    layout = replace(layout, remembered=first.columns)
-    others = [_as_typed(read_source(source, layout), layout) for source in sources[1:]]
-    return _apply_rules(", ".join(sources), _concatenate(first, *others), layout, fate, classes)[0]
+    typed = _read_typed(sources, layout, [])
+    return _apply_rules(", ".join(sources), typed, layout, fate, classes)[0]
 
 
 def read_test(source: str, layout: Layout, classes: Sequence[Any] | None = None) -> Labelled:
@@ -164,6 +177,14 @@ def read_source(source: str, layout: Layout, keep_cells: bool = False) -> Source
             f"There is no file {source}. Give a file, a folder, or one of {', '.join(BENCHMARKS)}."
         )
     table = open_table(source, layout)
+    if not (layout.header or table.fixed or File.at(source).live):
+        top = list(islice(table.rows, 2))  # A file from `select` has a header, whatever its source.
+        if len(top) == 2 and cells.read_uncertain(
+            replace(table, header=cell_texts(top[0].cells)), top
+        ):
+            table = open_table(source, replace(layout, header=True))
+        else:
+            table = replace(table, rows=chain(top, table.rows))
     if table.format != "jsonl":
         cells.text_indices(table, layout)  # a wrong header explains more than the rows under it
     if (first := next(table.rows, None)) is None:
@@ -202,7 +223,7 @@ def read_labels(
         raise DvcosError("This task takes one column of labels. Name it with `label`.")
     if len(indices) > 1 and layout.numeric:
         raise DvcosError(f"{table.where}: `numeric` predicts one column. Give `label` once.")
-    columns = _columns_to_remember(table, text_indices, indices, layout)
+    columns = _columns_to_remember(table, text_indices, [table.header[i] for i in indices], layout)
 
     labels: list[Any]
     of_numbers: dict[str, Any] = {}
@@ -231,27 +252,101 @@ def warn_of_rows(source: str, rows: list[Row], faulty: list[bool], fault: str) -
         warnings.warn(message, DvcosWarning, stacklevel=3)
 
 
-def _as_typed(source: SourceRows, layout: Layout) -> Corpus:
-    """Puts every row in `train`, before the rules for labels apply."""
-    labels, columns = read_labels(source, layout)
-    _require_labels(source.name, labels)
+def has_label_column(table: Table, layout: Layout) -> bool:
+    columns = (Layout() if table.fixed else layout).label_columns(table.header)
+    return any(column.matches(table.header) for column in columns)
+
+
+def _read_declared(sources: Sequence[str], layout: Layout, classes: list[str]) -> Corpus:
+    """Reads files whose labels, if they have any, must be among the `classes`."""
+    if layout.numeric:
+        raise DvcosError("`numeric` predicts numbers, which have no `classes`. Leave out one.")
+    if layout.tag_separator:
+        layout = replace(layout, tagged=True)
+    return _read_typed(sources, layout, classes).set_unlabelled_aside()
+
+
+def _read_typed(sources: Sequence[str], layout: Layout, declared: list[str]) -> Corpus:
+    parts: list[Corpus] = []
+    for source in sources:
+        found = read_source(source, layout)
+        parts.append(_as_typed(found, layout, declared, len(sources) > 1))
+        layout = replace(layout, remembered=_concatenate_columns(parts))
+    return _concatenate(*parts)
+
+
+def _as_typed(
+    source: SourceRows, layout: Layout, declared: Sequence[str] = (), has_others: bool = False
+) -> Corpus:
+    """Puts every row in `train`, before the rules for labels apply, but for `declared` classes."""
+    name, table, rows, texts = source
+    uncertain, rules = cells.read_uncertain(table, rows), LabelRules.of(layout)
+    if (declared or has_others) and not has_label_column(table, layout):
+        labels, columns = [None] * len(rows), _columns_without_labels(source, layout)
+    elif uncertain is None and not (declared and _is_empty(source, layout)):
+        labels, columns = read_labels(source, layout)
+    else:  # An empty cell is still to be labelled here, even among tags.
+        labels, columns = read_labels(
+            source, replace(layout, missing_label=[*rules.missing_label, ""])
+        )
+        columns = {k: x for k, x in columns.items() if k != "missing_label"} | rules.to_remember()
+    if declared:
+        labels = hold_to_classes(labels, declared, rules, lambda row: rows[row].where)
+    elif not has_others:
+        _require_labels(name, labels)
     source.warn_of_blanks()
-    groups = cells.read_groups(source.table, source.rows, layout.group) if layout.group else None
-    train = Labelled(source.texts, labels, _read_ids(source, layout), groups)
+    groups = None
+    if layout.group and any(label is not None for label in labels):
+        groups = cells.read_groups(table, rows, layout.group)
+    train = Labelled(texts, labels, _read_ids(source, layout), groups, uncertain)
     return Corpus(train, columns=columns)
 
 
+def _is_empty(source: SourceRows, layout: Layout) -> bool:
+    """Whether no row has anything in a column of labels."""
+    columns = (Layout() if source.table.fixed else layout).label_columns(source.table.header)
+    indices = [index for column in columns for index in column.matches(source.table.header)]
+    return not any(as_text(row.cell(index)).strip() for row in source.rows for index in indices)
+
+
+def _columns_without_labels(source: SourceRows, layout: Layout) -> dict[str, Any]:
+    """Says that a file has no labels. A model remembers any `label` all the same, for `select`."""
+    name, table, rows, _ = source
+    say(f"{name} has no column of labels, so its {len(rows):,} texts are unlabelled")
+    texts = cells.text_indices(table, layout)
+    _warn_of_unused_texts(source, layout, texts, [])
+    named = [layout.label] if isinstance(layout.label, str) else [*(layout.label or ())]
+    return _columns_to_remember(table, texts, named, layout) | LabelRules.of(layout).to_remember()
+
+
 def _concatenate(*parts: Corpus) -> Corpus:
-    """Joins the rows of several files. The remembered range of numbers takes in all of theirs."""
+    """Joins the rows of several files."""
     labels = [label for part in parts for label in part.train.labels]
     if any(isinstance(label, tuple) for label in labels):  # A file may have just one tag a row.
         labels = [(label,) if isinstance(label, str) else label for label in labels]
+
+    def joined(name: str, missing: Any) -> Any:
+        own = [(getattr(part.train, name), len(part.train.labels)) for part in parts]
+        found = [cell for column, size in own for cell in column or [missing] * size]
+        return found if any(column for column, _ in own) else None
+
     texts = concat_texts(*(part.train.texts for part in parts))
-    ids = [name for part in parts for name in part.train.ids or ()]
-    groups = [group for part in parts for group in part.train.groups or ()]
+    rows = Labelled(
+        texts, labels, joined("ids", ""), joined("groups", None), joined("uncertain", False)
+    )
+    return Corpus(rows, columns=_concatenate_columns(parts))
+
+
+def _concatenate_columns(parts: Sequence[Corpus]) -> dict[str, Any]:
+    """Takes the first file's, and those of the labels from the first that has any.
+
+    The remembered range of numbers takes in those of all the files.
+    """
+    labelled = (part for part in parts if any(label is not None for label in part.train.labels))
     ends = [end for part in parts for end in part.columns.get("range", ())]
-    columns = parts[0].columns | ({"range": [min(ends), max(ends)]} if ends else {})
-    return Corpus(Labelled(texts, labels, ids, groups or None), columns=columns)
+    of_texts = {name: x for name, x in parts[0].columns.items() if name in ("text", "numbered")}
+    columns = next(labelled, parts[0]).columns | of_texts
+    return columns | ({"range": [min(ends), max(ends)]} if ends else {})
 
 
 def _apply_rules(
@@ -264,20 +359,15 @@ def _apply_rules(
         rows = replace(rows, labels=LabelRules.of(layout).apply(rows.labels, source, names))
     _require_labels(source, rows.labels)
     labelled = [row for row, label in enumerate(rows.labels) if label is not None]
-    rest = rows.take(row for row, label in enumerate(rows.labels) if label is None)
-    if rest.labels:
-        count = f"{len(rest.labels):,} of {len(rows.labels):,}"
+    if rest := len(rows.labels) - len(labelled):
+        count = f"{rest:,} of {len(rows.labels):,}"
         message = f"{source}: {count} rows have no label, and {fate}."
         warnings.warn(message, DvcosWarning, stacklevel=3)
-    corpus = Corpus(rows.take(labelled), None, rest.texts, rest.ids or [], columns=typed.columns)
-    return corpus, labelled
+    return replace(typed, train=rows).set_unlabelled_aside(), labelled
 
 
 def _find_columns(source: SourceRows, layout: Layout) -> tuple[list[int], list[int]]:
-    """Returns the indices of the text columns and of the label columns.
-
-    Where the user named no column for the texts, a warning names other columns that hold prose.
-    """
+    """Returns the indices of the text columns and of the label columns."""
     name, table, rows, _ = source
     if table.format == "lines":
         raise DvcosError(
@@ -296,11 +386,19 @@ def _find_columns(source: SourceRows, layout: Layout) -> tuple[list[int], list[i
         )
     if len(set(labels)) < len(labels):
         raise DvcosError(f"{table.where}: `label` names one column twice. Name each once.")
+    _warn_of_unused_texts(source, layout, texts, labels)
+    return texts, labels
+
+
+def _warn_of_unused_texts(
+    source: SourceRows, layout: Layout, texts: list[int], labels: list[int]
+) -> None:
+    """Names other columns that hold prose, where the user named no column for the texts."""
+    _, table, rows, _ = source
     is_chosen = table.fixed or layout.text or layout.remembered.get("text")
     if not (is_chosen or isinstance(layout, WordLayout)):  # No column can be joined to words.
         others = {*labels, *_id_and_group_indices(table, layout)}
         cells.warn_of_unused_texts(table, rows, texts, others)
-    return texts, labels
 
 
 def _suggest_tag_columns(table: Table, rows: list[Row]) -> None:
@@ -314,15 +412,14 @@ def _suggest_tag_columns(table: Table, rows: list[Row]) -> None:
 
 
 def _columns_to_remember(
-    table: Table, texts: list[int], labels: list[int], layout: Layout
+    table: Table, texts: list[int], names: list[str], layout: Layout
 ) -> dict[str, Any]:
     """Returns what a model keeps of its training file's columns. See `Layout.remembered`."""
     if table.fixed:
         return {}
-    names = [table.header[index] for index in labels]
     return {
         "text": [table.header[index] for index in texts],
-        **({"label": names[0]} if len(names) == 1 else {"tag_columns": names}),
+        **({"label": names[0]} if len(names) == 1 else {"tag_columns": names} if names else {}),
         "tag_separator": layout.separator_of_tags(),
         "numbered": not layout.header,
     }
@@ -377,7 +474,7 @@ def _require_labels(source: str, labels: list[Any]) -> None:
         raise DvcosError(
             f"{source}: no row has a label. Name the labels' column with `label`, or put the "
             f"files of a folder in one folder for each class. To train on texts that have no "
-            f"labels, pass them as `unlabeled`, or with `DocVectorizer`."
+            f"labels, name their `classes`, or pass them as `unlabeled`, or with `DocVectorizer`."
         )
 
 

@@ -9,17 +9,17 @@ import datetime
 import json
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.common.files import atomic_write
 from dvcos_jax.common.progress import say
 from dvcos_jax.data.cells import text_reader
-from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.columns import CHOICES_SHEET, Layout
 from dvcos_jax.data.files import File, with_ticks
 from dvcos_jax.data.formats import open_table
 from dvcos_jax.data.tables import ABSENT, CellError, Row, TypedLabel, as_text, escape_formula
@@ -36,6 +36,7 @@ _TIME_FORMATS = {
     datetime.time: "hh:mm:ss",
     datetime.timedelta: "[h]:mm:ss",
 }
+_NARROW, _WIDE = 24, 70  # characters
 _FIRST_YEAR = 1900
 _DIGITS = 15  # that Excel keeps of a number
 
@@ -85,19 +86,38 @@ def _batches(rows: Iterator[Row], live: bool) -> Iterator[list[Row]]:
         yield batch
 
 
-def write_file(path: Path, batches: Iterable[RowBatch]) -> None:
+class Form(NamedTuple):
+    """Makes a file one to fill in, which is read again by the `layout` of its source.
+
+    In a workbook, the `columns` get a drop-down of the `choices`, which a cell need not keep to
+    unless they are `strict`. The `wide` columns get room for a text.
+    """
+
+    layout: Layout
+    columns: Sequence[int]
+    choices: Sequence[str]
+    strict: bool
+    wide: Sequence[int]
+    width: int  # the number of all the columns
+
+
+def write_file(path: Path, batches: Iterable[RowBatch], form: Form | None = None) -> None:
     """Writes the batches in the format of the path's suffix. A failure leaves no partial file."""
+    layout = form.layout if form else Layout()
     suffix = _suffix_of(path)
     with atomic_write(path) as staged:
         if suffix == ".xlsx":
             rows = (row for batch in _under_one_header(batches) for row in batch)
-            _write_workbook(staged, (list(map(_flatten, row)) for row in rows))
+            _write_workbook(staged, (list(map(_flatten, row)) for row in rows), form)
         else:
-            with staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                write_text(file, suffix, batches)
+            encoding = layout.encoding or "utf-8"
+            with staged.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+                write_text(file, suffix, batches, layout.separator)
 
 
-def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:
+def write_text(
+    file: TextIO, suffix: str, batches: Iterable[RowBatch], separator: str | None = None
+) -> None:
     """Writes the batches to an open file as `.csv`, `.tsv` or `.jsonl`, and flushes after each."""
     if suffix == ".jsonl":
         for header, rows in batches:
@@ -105,7 +125,9 @@ def write_text(file: TextIO, suffix: str, batches: Iterable[RowBatch]) -> None:
             file.flush()
         return
     # `csv` quotes a bare carriage return only when it is part of the line end, as by default.
-    writer = csv.writer(_UnixLines(file), delimiter="\t" if suffix == ".tsv" else ",")
+    writer = csv.writer(
+        _UnixLines(file), delimiter=separator or ("\t" if suffix == ".tsv" else ",")
+    )
     for rows in _under_one_header(batches):
         writer.writerows([_csv_cell(_flatten(cell)) for cell in row] for row in rows)
         file.flush()
@@ -187,7 +209,7 @@ def _format_value(cell: Any) -> Any:
     return as_text(cell) if isinstance(cell, datetime.timedelta) else str(cell)
 
 
-def _write_workbook(path: Path, rows: Iterable[list[Any]]) -> None:
+def _write_workbook(path: Path, rows: Iterable[list[Any]], form: Form | None) -> None:
     """Writes the rows to a new workbook.
 
     A value that Excel cannot hold is written as text, and one warning counts such cells.
@@ -200,7 +222,9 @@ def _write_workbook(path: Path, rows: Iterable[list[Any]]) -> None:
     first_changed = ""
     try:
         with Workbook(path, {"constant_memory": True, "tmpdir": str(path.parent)}) as book:
-            sheet = book.add_worksheet()
+            sheet = book.add_worksheet(form and form.layout.sheet)
+            if form is not None:
+                _lay_out_form(book, sheet, form)
             formats = {
                 kind: book.add_format({"num_format": f}) for kind, f in _TIME_FORMATS.items()
             }
@@ -229,6 +253,23 @@ def _write_workbook(path: Path, rows: Iterable[list[Any]]) -> None:
             f"would round."
         )
         warnings.warn(message, DvcosWarning, stacklevel=2)
+
+
+def _lay_out_form(book: Any, sheet: Any, form: Form) -> None:
+    """The choices get a hidden sheet, since a list within a rule may have only 255 characters."""
+    choices = book.add_worksheet(CHOICES_SHEET)
+    choices.hide()
+    for row, choice in enumerate(form.choices):
+        _write_as_text(choices, row, 0, choice)
+    source = f"='{CHOICES_SHEET}'!$A$1:$A${len(form.choices)}"
+    rule = {"validate": "list", "source": source, "show_error": form.strict}
+    sheet.set_column(0, form.width - 1, _NARROW)
+    for column in form.columns:  # As text, a choice such as 007 or 1-2 stays what it is.
+        sheet.set_column(column, column, _NARROW, book.add_format({"num_format": "@"}))
+        sheet.data_validation(1, column, sheet.xls_rowmax - 1, column, rule)
+    for column in form.wide:
+        sheet.set_column(column, column, _WIDE, book.add_format({"text_wrap": True}))
+    sheet.freeze_panes(1, 0)
 
 
 def _write_as_text(sheet: Any, row: int, column: int, cell: Any) -> bool:

@@ -129,6 +129,23 @@ class Corpus:
     columns: dict[str, Any] = field(default_factory=dict)  # see `Layout.remembered`
     classes: dict[str, str] = field(default_factory=dict)  # any declared ones, with descriptions
 
+    @property
+    def tagged(self) -> bool:
+        """Whether a text may have several labels. Where none has any, a separator says so."""
+        return self.train.tagged if self.train.labels else bool(self.columns.get("tag_separator"))
+
+    def set_unlabelled_aside(self) -> "Corpus":
+        """Moves the rows of `train` that have no label to the unlabelled texts."""
+        has_label = [label is not None for label in self.train.labels]
+        rest = self.train.take(row for row, has in enumerate(has_label) if not has)
+        train = self.train.take(row for row, has in enumerate(has_label) if has)
+        return replace(self, train=train).add_unlabeled(rest.texts, rest.ids)
+
+    def take_unlabeled(self, rows: Sequence[int]) -> "Corpus":
+        """Returns the corpus with only these of its unlabelled texts."""
+        ids = [self.unlabeled_ids[row] for row in rows] if self.unlabeled_ids else [""] * len(rows)
+        return replace(self, unlabeled=take_texts(self.unlabeled, rows), unlabeled_ids=ids)
+
     def add_unlabeled(self, texts: Sequence[str], ids: list[str] | None = None) -> "Corpus":
         """Returns the corpus with more unlabelled texts."""
         ids = self.unlabeled_ids + (ids or [""] * len(texts))

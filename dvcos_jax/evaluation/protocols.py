@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, compress
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,7 +32,7 @@ from dvcos_jax.estimators.supervised import SupervisedEstimator, model_of
 from dvcos_jax.metrics import scores as metrics
 from dvcos_jax.runtime.checkpoints import Checkpointing
 
-_VALIDATION_FOLDS = 5
+_VALIDATION_FOLDS, _FEWEST_AT_RANDOM = 5, 10
 # Below this, one fold says little and five are cheap.
 _FEW_TEXTS, _FEW_CHARACTERS = 500, 300_000
 _CURVE_POINTS = _MOST_PAIRS = 10
@@ -73,7 +73,7 @@ def fit_corpus(
     extra = corpus.test if transductive and corpus.test else Labelled([], [])
     unlabeled = tables.concat_texts(corpus.unlabeled, extra.texts)
     ids = corpus.unlabeled_ids + (extra.ids or [""] * len(extra.texts))
-    training = Corpus(corpus.train, None, unlabeled, ids, columns=corpus.columns)
+    training = replace(corpus, test=None, unlabeled=unlabeled, unlabeled_ids=ids, folds=None)
     supervised.fit_corpus(model, training, checkpointing, callback)
     return model
 
@@ -94,7 +94,9 @@ def cross_validate(
 def validation_folds(model: SupervisedEstimator, corpus: Corpus) -> np.ndarray:
     """Makes folds of the labelled texts that the model's encoder and vectors have not seen."""
     seed = 0 if model.random_state is None else draw_seed(model)
-    return make_folds(corpus.train, seed, model.verbose, open_sources(model).seen)
+    return make_folds(
+        corpus.train, seed, model.verbose, open_sources(model).seen, bool(corpus.classes)
+    )
 
 
 def validate(
@@ -119,9 +121,12 @@ def validate(
 
 
 def make_folds(
-    rows: Labelled, seed: int, verbose: bool, inherited: Seen | None = None
+    rows: Labelled, seed: int, verbose: bool, inherited: Seen | None = None, declared: bool = False
 ) -> np.ndarray:
-    """Gives each row one of five folds, or a negative number if it cannot be held out."""
+    """Gives each row one of five folds, or a negative number if it cannot be held out.
+
+    A `declared` class needs no row to train on.
+    """
     if numeric := isinstance(rows.labels[0], float):
         members = find_bands(np.array(rows.labels)).label_matrix
     else:
@@ -129,7 +134,7 @@ def make_folds(
         members = label_matrix(tags, sorted(set(chain.from_iterable(tags))))
     hashes = Hashes.of(rows.texts, members.indices.tolist() if numeric else rows.labels)
     units, seen = holdout.units_of(hashes, rows.groups), (inherited or Seen()).may_know(hashes)
-    keeps_classes = not numeric and holdout.can_keep_classes(members, rows.tagged)
+    keeps_classes = not (numeric or declared) and holdout.can_keep_classes(members, rows.tagged)
     folds = holdout.assign_folds(units, members, _VALIDATION_FOLDS, seed, seen, keeps_classes)
     if (folds < 0).all() or not np.ptp(folds):
         raise DvcosError(holdout.explain_none(seen))
@@ -137,16 +142,30 @@ def make_folds(
         say(f"Validation leaves out {known:,} texts: their labels were learnt before", verbose)
     if lone := int((folds < 0).sum()) - known:
         say(f"Validation leaves out {lone:,} texts: their labels have no other", verbose)
-    return folds
+    return _without_uncertain(folds, rows, units, verbose) if any(rows.uncertain or ()) else folds
+
+
+def _without_uncertain(
+    folds: np.ndarray, rows: Labelled, units: np.ndarray, verbose: bool
+) -> np.ndarray:
+    """Holds out no row that `select` picked as hard, and the rest at once if they are few."""
+    is_hard = np.isin(units, units[np.array(rows.uncertain)])
+    folds = np.where(is_hard, holdout.NEVER_HELD_OUT, folds)
+    if (usual := int((folds >= 0).sum())) < _FEWEST_AT_RANDOM:
+        raise DvcosError(
+            f"Texts that were picked as uncertain would give too low a score, and only {usual} "
+            f"others can be held out. Label at least {_FEWEST_AT_RANDOM} that are picked at random."
+        )
+    say(f"Validation leaves out {is_hard.sum():,} texts: they were picked as uncertain", verbose)
+    return np.minimum(folds, 0) if usual * _VALIDATION_FOLDS <= len(folds) else folds
 
 
 def split(corpus: Corpus, held: np.ndarray) -> Corpus:
     """Makes some training rows the test set, and lets no unlabelled copy of them in."""
     train, test = (corpus.train.take(np.flatnonzero(rows)) for rows in (~held, held))
     apart = ~Seen.of(test.texts, labels=test.labels).with_label(corpus.unlabeled)
-    ids = corpus.unlabeled_ids or [""] * len(apart)
-    unlabeled = tables.take_texts(corpus.unlabeled, np.flatnonzero(apart))
-    return Corpus(train, test, unlabeled, list(compress(ids, apart)))
+    kept = corpus.take_unlabeled(np.flatnonzero(apart).tolist())
+    return replace(kept, train=train, test=test, folds=None, columns={})
 
 
 def _score_folds(

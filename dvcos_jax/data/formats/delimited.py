@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data import files
-from dvcos_jax.data.columns import QUOTES, Layout
+from dvcos_jax.data.columns import PICKED, QUOTES, Layout
 from dvcos_jax.data.files import File
 from dvcos_jax.data.formats.header import (
     HEADER_WITHIN,
@@ -92,7 +92,7 @@ def read(file: File, lines: Iterator[str], layout: Layout) -> Table:
     if not header[-1] and f"{start.separator} " not in early[0]:
         rows = _restore_spaces(rows, named_width(header), start.separator, layout.quote)
     data = join_spills((row for row, _ in rows), header, layout, start.separator)
-    if "prediction" in header:  # `predict` wrote this file, and escaped its formulas.
+    if {"prediction", PICKED} & {*header}:  # We wrote this file, and escaped its formulas.
         header = list(map(unescape_formula, header))
         data = (Row(where, list(map(unescape_formula, cells))) for where, cells in data)
     return Table("csv", where, header, data, gaps=gaps, separator=start.separator)

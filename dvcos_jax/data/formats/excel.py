@@ -11,7 +11,7 @@ from typing import Any
 
 from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.data import files
-from dvcos_jax.data.columns import Layout
+from dvcos_jax.data.columns import CHOICES_SHEET, Layout
 from dvcos_jax.data.files import File
 from dvcos_jax.data.formats.header import (
     HEADER_WITHIN,
@@ -76,7 +76,7 @@ def _read_sheets(
     merged = {}
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
-            for name in book.sheet_names:
+            for name in (name for name in book.sheet_names if name != CHOICES_SHEET):
                 try:
                     sheet = book.get_sheet_by_name(name, load_merged_cells=True)
                     merged[name] = sheet.merged_cell_ranges
