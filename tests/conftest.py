@@ -24,11 +24,12 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Gives xdist's workers and every subprocess one cache of compiled functions."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = TemporaryDirectory(ignore_cleanup_errors=True)
-        config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    """Gives xdist's workers and every subprocess the same caches, which are not the user's."""
+    for name in ("JAX_COMPILATION_CACHE_DIR", "DVCOS_CACHE"):
+        if name not in os.environ:
+            folder = TemporaryDirectory(ignore_cleanup_errors=True)
+            config.add_cleanup(folder.cleanup)
+            os.environ[name] = folder.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

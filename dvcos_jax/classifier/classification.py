@@ -45,7 +45,7 @@ class ClassLabels(ClassDecoder, Labels):
     confusion: sparse.csr_array = field(default_factory=lambda: sparse.csr_array((0, 0)))
 
     def describe(self, texts: int) -> str:
-        return f"classifier: {texts:,} texts, {len(self.classes):,} classes"
+        return f"classifier: {texts:,} labelled texts, {len(self.classes):,} classes"
 
     def keeps_classes(self, labelled: np.ndarray) -> bool:
         return holdout.can_keep_classes(self.label_matrix[labelled], not self.exclusive)

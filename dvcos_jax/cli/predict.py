@@ -65,6 +65,8 @@ def _predict_batches(
     if isinstance(decoder, ClassDecoder):
         ranking = Ranking(options, decoder.classes.tolist(), fields["columns"])
         names = ranking.names(["known_share"])
+        is_guess = "held_out" in arrays and not arrays["held_out"].size
+        say("The probabilities are not calibrated: no true label could be held out", is_guess)
     if "familiarity_levels" in arrays:
         names.append("familiarity")
     elif "packed" not in fields:

@@ -27,6 +27,13 @@ def format_scores(scores: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def format_share(scores: dict[str, Any], key: str) -> str:
+    """Returns a score as a percentage, with its interval if it has one."""
+    if (interval := scores.get(f"{key}_interval")) is None:
+        return f"{scores[key]:.2%}"
+    return f"{scores[key]:.2%} (95% interval {100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+
+
 def _metric_lines(scores: dict[str, Any]) -> list[str]:
     """Returns a line for each metric that the scores have."""
     tagged = "micro_f1" in scores
@@ -54,8 +61,8 @@ def _metric_lines(scores: dict[str, Any]) -> list[str]:
             f"accuracy   {scores['word_accuracy']:.2%} (of the words; no scheme such as B-LOC)"
         ]
     else:
-        meaning = " (every tag of a text right)" if tagged else ""
-        lines = [f"accuracy   {scores['accuracy']:.2%}{meaning}"]
+        meaning = ", with every tag of a text right" if tagged else ""
+        lines = [f"accuracy   {format_share(scores, 'accuracy')}{meaning}"]
     if tagged:
         lines += [
             f"P@1        {scores['precision_at_1']:.2%} (the likeliest tag of a tagged text right)",

@@ -16,7 +16,7 @@ from dvcos_jax.classifier.pretrained import sharing_encoders
 from dvcos_jax.classifier.saved import default_encoder, open_sources
 from dvcos_jax.cli import output, repeat
 from dvcos_jax.cli.flags import CLASSIFIER, as_flags, parse_layout, stated_settings
-from dvcos_jax.cli.reports import format_scores
+from dvcos_jax.cli.reports import format_scores, format_share
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, listed
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.model_folder import claim_folder, read_manifest
@@ -218,10 +218,10 @@ def _validate(
     checkpointing: Checkpointing,
 ) -> dict[str, Any]:
     scores = protocols.validate(model, corpus, folds, checkpointing)
-    text = (
-        f"RMSE {scores['rmse']:.4g}" if "rmse" in scores else f"accuracy {scores['accuracy']:.2%}"
-    )
-    say(f"Validation {text}. Training on everything")
+    if "rmse" in scores:
+        say(f"Validation RMSE {scores['rmse']:.4g}. Training on everything")
+    else:
+        say(f"Validation accuracy {format_share(scores, 'accuracy')}. Training on everything")
     return scores
 
 

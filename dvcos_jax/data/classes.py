@@ -35,6 +35,8 @@ def read_classes(source: str, layout: Layout) -> dict[str, str]:
     rows = [row for row in rows if any(row.cells)]
     if table.format in ("jsonl", "parquet"):
         rows.insert(0, Row(table.where, table.header))
+    headers = (at for at, row in enumerate(rows) if any(row.cells[1:]) and _find_header(row.cells))
+    rows = rows[next(headers, 0) :]  # A title may stand above a header of two columns.
     name, description = 0, 1
     if rows and (found := _find_header(rows[0].cells)):
         (name, description), header = found, rows.pop(0)

@@ -157,6 +157,8 @@ class Layout:
         """
         if self.text:
             return [Column("text", name) for name in self.text]
+        if len(cells) == 1 and not self.header:
+            return [Column("text", cells[0])]
         columns = [Column("text", name) for name in self._remembered_names().get("text", ())]
         return columns if any(column.matches(cells) for column in columns) else [Column("text")]
 

@@ -41,8 +41,8 @@ def draw_model(model: Model, outputs: np.ndarray | None, truth: list[Any]) -> "F
         panels = _number_panels(labels, outputs, truth, title)
     if not panels:
         model.require_whole("training texts to draw")
-    matrix, shades = labels.label_matrix, np.full(len(model.vector_model.documents.vectors), -2)
-    labelled = np.flatnonzero(np.diff(matrix.indptr))
+    labelled = np.flatnonzero(np.diff((matrix := labels.label_matrix).indptr))
+    shades = np.full(len(model.vector_model.documents.vectors), -2 if len(labelled) else -1)
     if len(labelled):  # A text with several tags takes the colour of its commonest.
         commonest = sparse.csr_array(matrix * matrix.sum(axis=0)[None, :]).argmax(axis=1)
         shades[labelled] = commonest[labelled]

@@ -238,8 +238,11 @@ def _score_labels(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
         outcomes.right(),
         np.array([row.max() for row in outcomes.probabilities], float),
     )
+    scores = metrics.classification_scores(truth, chosen, names)
+    size = metrics.effective_size(Hashes.of(outcomes.texts, outcomes.truth).families())
     return {
-        **metrics.classification_scores(truth, chosen, names),
+        **scores,
+        "accuracy_interval": metrics.share_interval(scores["accuracy"], size),
         **({} if exclusive else metrics.tagging_scores(truth, chosen, right)),
         "calibration_error": metrics.calibration_error(confidence, right),
     }

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 _BINS = 15
+_Z = 1.959964  # standard errors on each side of a 95% interval
 
 
 def classification_scores(
@@ -29,6 +30,19 @@ def classification_scores(
         "documents": len(truth),
         "per_class": {names[c]: class_scores(hits[c], true[c], predicted[c]) for c in met.tolist()},
     }
+
+
+def share_interval(share: float, size: float) -> list[float]:
+    """Returns Wilson's 95% interval for a share of so many independent trials."""
+    spread = _Z * (size * share * (1 - share) + _Z**2 / 4) ** 0.5
+    ends = ((size * share + _Z**2 / 2 + side * spread) / (size + _Z**2) for side in (-1, 1))
+    return [min(max(end, 0.0), 1.0) for end in ends]
+
+
+def effective_size(families: np.ndarray) -> float:
+    """Returns how many independent texts these are worth, if a family is right or wrong as one."""
+    sizes = np.unique(families, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def class_scores(hits: int, true: int, predicted: int) -> dict[str, Any]:

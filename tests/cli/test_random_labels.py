@@ -56,6 +56,8 @@ def dvcos(tmp_path_factory, flat_bert):
         "repeated": [(f"{t} {rng.choice(words)}", y) for t, y in old[:25] * 40],
         "unlabelled": [(" ".join(rng.choice(words, 30)), "") for _ in range(4 * OLD)],
     }
+    files["pool"] = [(text, "") for text, _ in files["near"] + files["unlabelled"]]
+    (folder / "classes.txt").write_text("0\tabc bcd\n1\tefg fgh\n")
     for name, own in files.items():
         with (folder / f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *own])
@@ -114,7 +116,8 @@ def assert_chance(scores, most, copies=1):
 
 def test_every_command_that_prints_a_score_is_here():
     scoring = {"train", "multitask", "evaluate", "shrink", "audit"}
-    assert COMMANDS.keys() == scoring | {"predict", "embed", "similar", "explain", "plot", "export"}
+    others = {"predict", "embed", "similar", "explain", "plot", "export", "select"}
+    assert COMMANDS.keys() == scoring | others
 
 
 @slow
@@ -144,6 +147,29 @@ def test_a_few_texts_that_are_repeated_very_often(dvcos):
 )
 def test_other_ways_to_train(dvcos, flags, usual_promotion):
     assert_chance(dvcos(f"train near.csv {flags} {SMALL}"), 3 * OLD, copies=3)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--encoder none",
+        pytest.param("--encoder bert", marks=slow),
+        pytest.param("--encoder bert --fine-tune", marks=slow),
+    ],
+)
+def test_rounds_of_labelling_beside_a_pool(dvcos, flags, usual_promotion):
+    """The pool holds near copies of the labelled texts, whose guesses would carry their labels."""
+    usual = f"--classes classes.txt --features bag {flags}"
+    assert "accuracy" not in dvcos(f"train pool.csv {usual}", "names")
+    assert_chance(dvcos(f"train pool.csv old.csv {usual}"), OLD)
+
+    dvcos("select names pool.csv --count 300", name := f"round{flags.replace(' ', '')}.csv")
+    with (dvcos.folder / name).open(newline="", encoding="utf-8-sig") as file:
+        rows, rng = list(csv.DictReader(file)), np.random.default_rng(0)
+    with (dvcos.folder / name).open("w", newline="") as file:
+        filled = ((row | {"label": rng.integers(2)}).values() for row in rows)
+        csv.writer(file).writerows([rows[0], *filled])
+    assert_chance(dvcos(f"train pool.csv {name} {usual}"), 30)
 
 
 def test_the_route_of_many_labels(dvcos, monkeypatch):

@@ -38,12 +38,14 @@ def test_a_large_file_is_never_in_memory(tmp_path, monkeypatch, name):
         "\n".join(path.read_text().split("\n")[:3])
     )
     read_corpus(str(small), None, None, Layout())  # The reader's imports are not the file's memory.
+    (more := tmp_path / f"more{path.suffix}").write_text(path.read_text().replace("word", "term"))
     tracemalloc.start()
-    corpus = read_corpus(str(path), None, str(path), Layout(id="id"))
+    corpus = read_corpus(str(path), None, str(more), Layout(id="id"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < path.stat().st_size / 4
-    assert corpus.train.texts[1999] == corpus.unlabeled[1999] == f"{text}1999"
+    assert corpus.train.texts[1999] == f"{text}1999"
+    assert corpus.unlabeled[1999] == f"{text}1999".replace("word", "term")
     assert (corpus.train.ids[1999], corpus.train.labels[1999]) == ("r1999", "1")
 
 

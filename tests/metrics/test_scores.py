@@ -2,9 +2,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn import metrics
 
-from dvcos_jax.metrics.scores import calibration_error, classification_scores, tagging_scores
+from dvcos_jax.metrics.scores import (
+    calibration_error,
+    classification_scores,
+    effective_size,
+    share_interval,
+    tagging_scores,
+)
 
 
 @given(st.integers(0, 999), st.integers(1, 30))
@@ -25,3 +32,13 @@ def test_scores_equal_scikit_learns(seed, texts):
 def test_calibration_error_on_a_worked_case():
     confidence, right = np.array([0.62, 0.62, 1, 0.96]), np.array([True, True, True, False])
     assert calibration_error(confidence, right) == pytest.approx((0.38 + 0.48) / 2)
+
+
+@pytest.mark.parametrize(("hits", "size"), [(0, 5), (11, 14), (10, 10), (931, 1000)])
+def test_the_interval_is_wilsons(hits, size):
+    expected = binomtest(hits, size).proportion_ci(method="wilson")
+    assert share_interval(hits / size, size) == pytest.approx(list(expected), abs=1e-6)
+
+
+def test_copies_are_worth_one_text():
+    assert effective_size(np.arange(20).repeat(3)) == 20

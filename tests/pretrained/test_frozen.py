@@ -90,6 +90,7 @@ def test_similar_compares_the_encoders_vectors_of_unlabelled_texts_too(model, fl
 
 def test_many_unlabelled_texts_skip_the_encoder(flat_bert, pets, monkeypatch, capsys):
     monkeypatch.setattr("dvcos_jax.classifier.encoder._CHARACTERS_TO_SEARCH", 0)
+    monkeypatch.setattr("dvcos_jax.classifier.plan.FEW_LABELS", 10)  # so that they are no pool
     rows, more = pets(10), pets(30, 1).texts
     model = small(flat_bert, features="both", dimensions=8, verbose=True)
     model.fit(rows.texts, rows.labels, more)

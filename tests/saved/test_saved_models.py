@@ -57,16 +57,21 @@ SINCE_FORMAT_2 = {
 
 # These show some words and hide others. The second's encoder has a record of the labels it learnt.
 # The third is stored as a large model is, with bytes for its n-grams and float16 for its documents.
+# The fourth has a column that is not prose, and a declared class with no labelled text.
 LONG = [f"{TEXTS[n % 6]} {' '.join(f'w{n * i % 23}' for i in range(22))}" for n in range(1, 13)]
 SINCE_FORMAT_3 = {
     "hidden": (DocClassifier(missing_label="?", exact_labels=True), ["a", "a", "A", "A"] * 3),
     "tuned": (DocClassifier(encoder="bert", fine_tune=True), ["a", "a", "b", "b"] * 3),
     "bytes": (DocClassifier(), ["a", "a", "b", "b"] * 3),
+    "columns": (DocClassifier(encoder="none"), ["good", None, "bad", None] * 3),
 }
 
 
 def texts_of(kind):
     """The texts to train on, and those whose outputs are recorded."""
+    if kind == "columns":
+        texts = [f"{'mail' if n % 4 else 'web chat'}\x1e{text}" for n, text in enumerate(LONG)]
+        return texts, ["Web chat\x1ea film", "mail\x1ea film", "fax\x1ebad stroy"]
     if kind in SINCE_FORMAT_3:
         return LONG, [*NEW, "a goodly flim", "bad stroy"]
     if kind in SINCE_FORMAT_2:
@@ -131,7 +136,9 @@ if __name__ == "__main__":
             if kind == "bytes":
                 patch.setattr("dvcos_jax.docvec.training._MANY_NUMBERS", 0)
                 patch.setattr("dvcos_jax.classifier.fit._MANY_NUMBERS", 0)
-            model.set_params(dimensions=64 if kind == "bytes" else 4).fit(texts_of(kind)[0], labels)
+            model.set_params(dimensions=64 if kind == "bytes" else 4)
+            more = {"classes": ["good", "bad", "dull"]} if kind == "columns" else {}
+            model.fit(texts_of(kind)[0], labels, **more)
             if kind == "shrunk":
                 model = model.shrink(0.012)
             model.save(folder)
