@@ -2,14 +2,17 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 from openpyxl import Workbook
 
+from dvcos_jax import load
 from dvcos_jax.cli.main import main
 from dvcos_jax.cli.options import parser
+from dvcos_jax.data.benchmarks import BENCHMARKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -22,7 +25,7 @@ PAGES = {
     ]
 }
 # A tutorial's blocks build on each other. Any other page's Python block stands alone.
-TUTORIALS = {name: ROOT / f"docs/tutorial-{name}.md" for name in ("classifier", "bert")}
+TUTORIALS = {path.stem.removeprefix("tutorial-"): path for path in ROOT.glob("docs/tutorial-*.md")}
 FENCED = re.compile(r"(?s)```(\w*)\n(.*?)```")
 
 
@@ -92,6 +95,18 @@ def test_the_tutorial_goes_from_a_csv_to_a_classifier_in_service(folder, monkeyp
 
 
 @pytest.mark.slow
+def test_the_tutorial_goes_from_class_names_to_a_model(folder, monkeypatch, docstrings):
+    monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
+    fewer = replace(
+        docstrings, train=docstrings.train.take(range(0, len(docstrings.train.texts), 5))
+    )
+    monkeypatch.setitem(BENCHMARKS, "demo", lambda: fewer)
+    assert follow(TUTORIALS["few-labels"]) == 7
+    assert len(load(folder / "model").classes_) == 6
+    assert (folder / "round2.xlsx").exists()
+
+
+@pytest.mark.slow
 def test_the_tutorial_trains_one_encoder_for_two_tasks(folder, monkeypatch):
     monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
     assert follow(TUTORIALS["bert"]) == 5
@@ -121,8 +136,9 @@ def test_the_commands_of_the_readme_and_the_multitask_guide_run(
         "tasks.toml": blocks(guide, "toml")[0],
     }.items():
         (folder / name).write_text(text)
-    # The README's `dvcos multitask` is the guide's first, and benchmarks need a network.
-    skipped = {"imdb", "cs224n", "bert"}
+    # The README's `dvcos multitask` is the guide's first, its pile a tutorial's, and benchmarks
+    # need a network.
+    skipped = {"imdb", "cs224n", "bert", "pile.csv"}
     chosen = [c for c in commands(PAGES[ROOT / "README.md"] + guide) if not skipped & set(c)]
     assert [main(command) for command in chosen] == [0] * 7
 

@@ -4,6 +4,7 @@ Each function returns `None` if its runs are not in the folder.
 """
 
 from collections.abc import Callable, Mapping
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,18 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from experiments.reporting import published
 from experiments.reporting.cells import runs_of
+from experiments.reporting.few_label_tables import INTENTS, labelling_curves
 from experiments.reporting.paper_tables import NAMES, paper_run
 
 # The benchmark's runs, with their names in the figure.
 _OURS = {"imdb-fast": "fast", "imdb": "default", "imdb-accurate": "accurate"}
 _TRANSDUCTIVE = {"imdb-transductive": "default", "imdb-accurate-transductive": "accurate"}
 _PEERS = {"imdb-nbsvm": "NB-SVM", "imdb-fasttext": "fastText", "imdb-doc2vec": "Doc2Vec"}
+_WAYS_TO_LABEL = (
+    ("select", "accuracy", "Ours, picked by select"),
+    ("random", "accuracy", "Ours, picked at random"),
+    ("random", "plain", "A plain regression, at random"),
+)
 
 
 def principal_components(folder: Path) -> Figure | None:
@@ -62,6 +69,28 @@ def few_labels(folder: Path) -> Figure | None:
     return figure
 
 
+def labelling(folder: Path) -> Figure | None:
+    """Draws accuracy against the number of labels, for each corpus and shape of pool."""
+    if not labelling_curves(folder, "hwu64", "balanced", "select"):
+        return None
+    figure = Figure((8, 6.2), dpi=100, layout="constrained")
+    grid = figure.subplots(2, 2, sharex=True, sharey="row")
+    panels = product(INTENTS.items(), ("balanced", "skewed"))
+    for axes, ((name, corpus), shape) in zip(grid.flat, panels, strict=True):
+        for picks, key, title in _WAYS_TO_LABEL:
+            points = [x for x in labelling_curves(folder, name, shape, picks) if key in x[0]]
+            sizes = [seeds[0]["labels"] for seeds in points]
+            scores = [[100 * run[key] for run in seeds] for seeds in points]
+            axes.plot(sizes, list(map(np.mean, scores)), marker="o", markersize=4, label=title)
+            axes.fill_between(sizes, list(map(min, scores)), list(map(max, scores)), alpha=0.2)
+        axes.set(title=f"{corpus}, {shape} pool", xlabel="Labels", ylabel="Test accuracy, %")
+        axes.label_outer()
+        axes.grid(alpha=0.3)
+    note = {"title": "Bands run from the worst seed to the best", "title_fontsize": "small"}
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, **note)
+    return figure
+
+
 def accuracy_against_time(folder: Path) -> Figure | None:
     """Draws each method's accuracy on IMDB against its time, as means over its seeds."""
     path = folder / "benchmark.json"
@@ -95,5 +124,6 @@ def accuracy_against_time(folder: Path) -> Figure | None:
 FIGURES: Mapping[str, Callable[[Path], Figure | None]] = {
     "pca": principal_components,
     "few-labels": few_labels,
+    "labelling": labelling,
     "accuracy-against-time": accuracy_against_time,
 }

@@ -264,9 +264,11 @@ def test_classifying_a_csv(run, tmp_path, write_csv, topics):
 
 
 @pytest.mark.slow
-def test_ten_examples_to_a_router(run, flat_bert):
-    ((text, _),) = run("ten_examples_to_a_router", 1, ENCODER=str(flat_bert), LEAST_FAMILIARITY=1)
-    assert "Fine-tuning 3 of 3" in text
+def test_from_names_to_a_router(run, flat_bert):
+    small = {"ENCODER": str(flat_bert), "ROUNDS": 1, "LEAST_FAMILIARITY": 1.1}
+    ((text, _),) = run("from_names_to_a_router", 1, **small)
+    assert "The names alone" in text
+    assert "100 labels" in text
     assert text.count("a person") == 5
 
 

@@ -97,6 +97,16 @@ def test_few_shot_scores_an_encoder_and_typos(quick):
 
 
 @slow
+def test_labelling_gains_from_a_round(quick):
+    runs = quick("labelling", "--dimensions=8")
+    for picks in ("select", "random"):
+        names, labelled = runs[f"rounds hwu64 skewed {picks}/0"]["curve"]
+        assert (names["labels"], labelled["labels"] > 0) == (0, True)
+        assert labelled["accuracy"] > 0.9
+    assert labelled["plain"] > 0.6
+
+
+@slow
 def test_abstaining_meets_its_target(quick):
     run = quick("abstaining")["hwu64/0"]
     assert run["covered_accuracy"] >= 0.95
