@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dvcos_jax.evaluation.comparison import compare
     from dvcos_jax.exporting import export
     from dvcos_jax.loading import load
+    from dvcos_jax.teaching import teach
 
 __version__ = VERSION
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "compare",
     "export",
     "load",
+    "teach",
 ]
 
 # JAX and scikit-learn are slow to import, so the names that need them load on first use.
@@ -39,6 +41,7 @@ _LAZY = {
     "compare": "dvcos_jax.evaluation.comparison",
     "export": "dvcos_jax.exporting",
     "load": "dvcos_jax.loading",
+    "teach": "dvcos_jax.teaching",
 }
 
 pickles.install()

@@ -94,14 +94,21 @@ class _DeferredEstimator:
         return predictor.decoder.outputs(predictor.decoder.checked_scores(predictor.score(X)))
 
     def predict_top(
-        self, X: Any, k: int | None = None, *, min_confidence: float = 0
+        self,
+        X: Any,
+        k: int | None = None,
+        *,
+        min_confidence: float | None = None,
+        min_familiarity: float | None = None,
     ) -> list[Prediction]:
         """See `DocClassifier.predict_top`."""
         if (predictor := _predictor_for(self, X)) is None:
-            return _become_estimator(self).predict_top(X, k, min_confidence=min_confidence)
-        check_top(k, min_confidence)
+            return _become_estimator(self).predict_top(
+                X, k, min_confidence=min_confidence, min_familiarity=min_familiarity
+            )
+        policy = check_top(k, min_confidence, min_familiarity) or predictor.decoder.policy
         assert isinstance(predictor.decoder, ClassDecoder)
-        return predictor.decoder.top(predictor.score(X, in_detail=True), k, min_confidence)
+        return predictor.decoder.top(predictor.score(X, in_detail=True), k, policy)
 
     def __getattribute__(self, name: str) -> Any:
         if deferred := _attributes(self).get("_deferred"):

@@ -15,7 +15,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 EXTRAS = {
     "dvcos_jax": (),
     "examples": (),
-    "experiments": ("peers", "parity", "setfit"),
+    "experiments": ("peers", "parity", "setfit", "model2vec"),
     "experiments/notebooks": (),
     "tests": ("test",),
     "parity": ("test", "parity"),

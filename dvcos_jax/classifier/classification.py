@@ -28,7 +28,7 @@ from dvcos_jax.data.labels import (
     scattered_numbers,
     warn_of_unseen,
 )
-from dvcos_jax.predictor.decoders import ClassDecoder, is_plain, label_array
+from dvcos_jax.predictor.decoders import ClassDecoder, Policy, is_plain, label_array
 from dvcos_jax.settings.fields import POSITIVE
 
 _LEAST_CHANCE = 1e-4  # One wrong label must not decide a comparison of losses.
@@ -143,6 +143,7 @@ class ClassLabels(ClassDecoder, Labels):
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         fields, arrays = super().to_stored()
         fields |= {"label_form": self.form, "always_tagged": self.always_tagged}
+        fields |= {"policy": self.policy._asdict()} if any(self.policy) else {}
         return fields, arrays | stored_matrix("confusion", self.confusion)
 
     def _column_of(self, label: Any, name: str) -> int:
@@ -205,6 +206,7 @@ def classes_from_stored(fields: Mapping[str, Any], arrays: Mapping[str, Any]) ->
         form=form,
         always_tagged=always,
         confusion=matrix("confusion"),
+        policy=Policy(**fields.get("policy", {})),
     )
     model_folder.require(labels.confusion.shape[0] == len(classes), "labels")
     if labels.exclusive:

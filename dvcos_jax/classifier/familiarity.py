@@ -1,12 +1,13 @@
 """How like the training texts a new text is: its `Familiarity`, and its nearest neighbours."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from dvcos_jax.classifier.features.base import Features, Inputs, Rows
+from dvcos_jax.classifier.features.base import Features, Inputs, Rows, quantize
 from dvcos_jax.classifier.features.ngrams import CharacterFeatures
 from dvcos_jax.classifier.stack import Fold, is_blank
 from dvcos_jax.classifier.targets import Targets
@@ -18,6 +19,7 @@ from dvcos_jax.text.counts import divide_rows, row_norms
 # Among fewer classes, a close score says only that a text lies between two of them.
 _MANY_CLASSES = 8
 _QUANTILES = 41
+_STEP = 0.2  # see `quantize`
 _TEXTS_AT_ONCE = 4096
 _SKETCH_WIDTH, _SKETCH_WIDTH_FOR_MANY, _MANY_TEXTS = 2048, 1024, 20_000
 _SHARE_OF_VECTORS = 1 / 6  # in a similarity
@@ -49,11 +51,13 @@ class Familiarity(NamedTuple):
         targets: Targets,
         folds: Sequence[Fold],
         held_out_scores: np.ndarray,
+        most: int | None = None,
     ) -> "Familiarity | None":
         """Measures the labelled texts. `held_out_scores` are those of the folds' texts.
 
         It returns `None` if no texts are held out, or if most of them measure the same, since a
-        share of those would say nothing of a new text.
+        share of those would say nothing of a new text. A small model keeps only the `most` largest
+        entries of each mean.
         """
         if len(held_out_scores) < 2:
             return None
@@ -67,7 +71,7 @@ class Familiarity(NamedTuple):
 
         def measure(fold: Fold) -> np.ndarray:
             own, rest = rows if fold.inputs is inputs else rows_of(fold.inputs), fold.rest
-            return _nearest(own[fold.held], _class_means(own[rest], labels[rest]))
+            return _nearest(own[fold.held], _class_means(own[rest], labels[rest], most))
 
         nearest, margins = np.concatenate(thread_map(measure, folds)), _margins(held_out_scores)
         if 2 * np.unique(nearest.round(4), return_counts=True)[1].max() > len(nearest):
@@ -75,7 +79,7 @@ class Familiarity(NamedTuple):
         signals = np.stack([nearest, margins], axis=1)
         counted = np.array([True, labels.shape[1] >= _MANY_CLASSES and margins.any()])
         factors = counted / np.maximum(signals.std(axis=0), 1e-3)
-        return cls(_class_means(rows, labels), factors, _levels(signals @ factors))
+        return cls(_class_means(rows, labels, most), factors, _levels(signals @ factors))
 
     def measure(
         self,
@@ -113,11 +117,16 @@ def _compared_kind(features: Sequence[Features]) -> int:
     return [kind.compares_texts for kind in features].index(True)
 
 
-def _class_means(rows: Rows, labels: sparse.csr_array) -> sparse.csr_array:
+def _class_means(rows: Rows, labels: sparse.csr_array, most: int | None) -> sparse.csr_array:
     """Returns each class's mean at length 1, as `[features, classes]`."""
     sums = sparse.csr_array(labels.T.astype(np.float32) @ rows)
+    for start, stop in pairwise(sums.indptr.tolist()) if most else ():
+        own = sums.data[start:stop]
+        own[np.argsort(-own, kind="stable")[most:]] = 0
     sums.eliminate_zeros()
     divide_rows(sums, row_norms(sums))
+    if most:
+        sums.data = quantize(sums.data, _STEP)
     return sums.T.tocsr()
 
 

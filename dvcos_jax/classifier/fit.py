@@ -27,6 +27,7 @@ from dvcos_jax.classifier.sequence.model import NgramSequences, SequenceModel
 from dvcos_jax.classifier.stack import Fold, LinearFit, LinearModel, fit_linear_model
 from dvcos_jax.classifier.targets import OutOfFold, Targets
 from dvcos_jax.classifier.typos import Spelling, add_corrections, fit_spelling
+from dvcos_jax.common.errors import listed
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import tables
 from dvcos_jax.docvec.callback import Callback
@@ -76,6 +77,12 @@ def fit(dataset: Dataset, settings: SupervisedSettings, run: FitRun) -> Model:
         sources = open_sources(settings).for_texts(dataset.prose)
     if not run.cross_validate:
         check_class_weight(dataset, settings)
+    if places := dataset.categories.places:
+        names = dataset.columns.get("text") or range(1, (dataset.categories.width or 0) + 1)
+        say(
+            f"Read as categories, and not as prose: {listed([names[at] for at in places])}",
+            settings.verbose,
+        )
     wait_for_copies = in_background(lambda: (dataset.families, dataset.labelled))
     vocabulary, counts, embedding = _count_ngrams(dataset, sources.vectors, settings, run)
     wait_for_copies()

@@ -100,11 +100,12 @@ def _free_rows(model: Model, texts: Sequence[str], has_label: np.ndarray | None)
             "This model does not record all the texts whose labels it has learnt, so it could pick "
             "them again. Select with a model that was trained anew, and not shrunk."
         )
-    hashes = Hashes.of(texts)
-    families, is_labelled = hashes.families(), model.seen.with_label(hashes)
+    hashes, prose = Hashes.of(texts), model.vector_model.categories.prose(texts)
+    families = (hashes if prose is texts else Hashes.of(prose)).families()
+    is_labelled = model.seen.with_label(hashes)
     if has_label is not None:
         is_labelled |= has_label
-    has_text = [bool(text.strip()) for text in model.vector_model.categories.prose(texts)]
+    has_text = [bool(text.strip()) for text in prose]
     rows = np.flatnonzero(np.array(has_text, bool) & ~np.isin(families, families[is_labelled]))
     if not len(rows):
         raise DvcosError(

@@ -19,6 +19,7 @@ from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.seen import UNKNOWN
 from dvcos_jax.docvec.model import Documents, Embedding, VectorModel
 from dvcos_jax.docvec.noise import widen
+from dvcos_jax.predictor.decoders import NO_POLICY
 from dvcos_jax.text.vocabulary import prune_vocabulary
 
 _FEWEST = 20  # of each part's n-grams
@@ -39,18 +40,29 @@ class _Steps(NamedTuple):
 _FINE, _COARSE = _Steps(0.1, 0.05), _Steps(1.2, 0.5)
 
 
-def shrink_model(model: Model, limit: float, size_of: Callable[[Model], int]) -> Model:
-    """Returns about the best model whose saved size, by `size_of`, is at most `limit` bytes."""
+def shrink_model(
+    model: Model,
+    limit: float,
+    size_of: Callable[[Model], int],
+    frequencies: np.ndarray | None = None,
+    weight_step: float = _COARSE.weights,
+) -> Model:
+    """Returns about the best model whose saved size, by `size_of`, is at most `limit` bytes.
+
+    `frequencies` says how common each n-gram is, where that is known.
+    """
     remedy = "train with fewer `dimensions`"
+    model = replace(model, labels=replace(model.labels, policy=NO_POLICY))  # It held for the whole.
     if model.encoder is not None:
         model = replace(model, encoder=model.encoder.shrink())
         if size_of(model) <= limit:
             return model
         remedy = "train with a smaller `encoder` or none"
     model = replace(model, seen=model.seen.within(_SHARE_FOR_SEEN * limit))
-    ranks, total_bytes = _rank(model.linear, model.vector_model)
+    ranks, total_bytes = _rank(model.linear, model.vector_model, frequencies)
+    coarse = _COARSE._replace(weights=weight_step)
 
-    def attempt(share: float, steps: _Steps = _COARSE) -> tuple[Model, int]:
+    def attempt(share: float, steps: _Steps = coarse) -> tuple[Model, int]:
         small = _reduce(model, [own <= share for own in ranks], steps)
         return small, size_of(small)
 
@@ -83,12 +95,14 @@ def shrink_model(model: Model, limit: float, size_of: Callable[[Model], int]) ->
     return best
 
 
-def _rank(linear: LinearModel, vector_model: VectorModel) -> tuple[list[np.ndarray], float]:
+def _rank(
+    linear: LinearModel, vector_model: VectorModel, frequencies: np.ndarray | None
+) -> tuple[list[np.ndarray], float]:
     """Ranks the features of each kind, and then the vectors, and estimates the bytes of them all.
 
     A rank is the share of those bytes that the more important features take up.
     """
-    frequencies = _estimate_frequencies(vector_model)
+    frequencies = _estimate_frequencies(vector_model) if frequencies is None else frequencies
     parts = []  # each one's importances, and the bytes of one entry
     for kind, weights in zip(linear.features, linear.weights, strict=True):
         squares = np.einsum("ij,ij->i", weights, weights, dtype=np.float64)

@@ -56,11 +56,15 @@ def check_abstaining(min_confidence: Any, target_accuracy: Any) -> None:
 
 
 class Answers(NamedTuple):
-    """A model's `probabilities` for some texts, and the `truth` as a list of labels for each."""
+    """A model's `probabilities` for some texts, and the `truth` as a list of labels for each.
+
+    Only the texts that are `admitted`, as familiar enough, can be covered. By default all are.
+    """
 
     labels: ClassLabels
     probabilities: np.ndarray
     truth: Sequence[Collection[Any]]
+    admitted: np.ndarray | None = None
 
     def outcomes(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
         """Says of each text whether it is covered at the threshold, and whether it is right."""
@@ -68,16 +72,18 @@ class Answers(NamedTuple):
         classes = self.labels.classes
         pairs = zip(marks, self.truth, strict=True)
         right = np.array([set(classes[row].tolist()) == set(true) for row, true in pairs])
-        return np.logical_or(marks.any(axis=1), not self.labels.always_tagged), right
+        covered = np.logical_or(marks.any(axis=1), not self.labels.always_tagged)
+        return covered if self.admitted is None else covered & self.admitted, right
 
     def at(self, threshold: float) -> Coverage:
         return _coverage(threshold, *self.outcomes(threshold))
 
     def curve(self, points: int) -> list[Coverage]:
         """Measures a range of thresholds, the lowest first."""
-        if self.labels.exclusive:
-            return coverage_curve(self.probabilities.max(axis=1), self.outcomes(0)[1], points)
-        return list(map(self.at, sorted(_FOR_TAGS)))
+        if not self.labels.exclusive:
+            return list(map(self.at, sorted(_FOR_TAGS)))
+        curve = coverage_curve(self.probabilities.max(axis=1), self.outcomes(0)[1], points)
+        return curve if self.admitted is None else [self.at(x.min_confidence or 0) for x in curve]
 
     def for_accuracy(self, target: float, texts: Sequence[str], is_new: bool) -> Coverage:
         """Finds a threshold that gives the target accuracy on new texts, or warns of why none does.
@@ -88,8 +94,9 @@ class Answers(NamedTuple):
         rows = np.unique(
             Hashes.of(texts, list(map(frozenset, self.truth))).families(), return_index=True
         )[1]
+        rows = rows if self.admitted is None else rows[self.admitted[rows]]
         distinct = Answers(self.labels, self.probabilities[rows], [self.truth[row] for row in rows])
-        if is_new and (threshold := distinct._threshold_for(target)) is not None:
+        if is_new and len(rows) and (threshold := distinct._threshold_for(target)) is not None:
             return self.at(threshold)
         tries = len(_STARTS if self.labels.exclusive else _FOR_TAGS)
         message = (

@@ -30,7 +30,7 @@ RESUMING = declared(Resuming)
 _ARGUMENTS = (
     *("preset", "task", "pooling", "max_length", "checkpoint_minutes", "numeric", "unlabeled"),
     *("out", "megabytes", "min_confidence", "target_accuracy", "missing_label", "exact_labels"),
-    *("classes", "count"),
+    *("classes", "count", "top", "min_familiarity", "name", "rename", "calibrate"),
 )
 _FILE_ARGUMENTS = ("text", "label", "id", "group", "format", "sheet", "encoding")
 _VALUE = r"""True|False|'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""

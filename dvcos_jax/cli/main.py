@@ -139,13 +139,19 @@ def _module(options: Namespace) -> str:
     Document vectors and multitask models each have their own, so that a command imports only the
     part of the library that it needs.
     """
-    if options.command in ("evaluate", "predict", "plot", "shrink"):
+    if options.command in ("evaluate", "predict", "serve", "plot", "shrink"):
         from dvcos_jax.common import model_folder
 
-        is_multitask = model_folder.kind_of(options.model) == model_folder.MULTITASK
-        if is_multitask or model_folder.is_foreign(options.model):
+        is_multitask = model_folder.is_multitask(options.model)
+        # These ask only for a label or a number for each text, which every model gives alike.
+        flags = (
+            getattr(options, name, None) for name in ("against", "wrong", "rename", "unlabeled")
+        )
+        if is_multitask and options.command not in ("predict", "serve") and not any(flags):
             return "multitask"
-        if getattr(options, "task", None):
+        if getattr(options, "task", None) and not (
+            is_multitask or getattr(options, "against", None)
+        ):
             model_folder.read_manifest(options.model)
             raise DvcosError(f"{options.model} is not a multitask model. Leave out --task.")
     return COMMANDS[options.command].module

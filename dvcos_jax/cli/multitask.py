@@ -1,31 +1,23 @@
-"""Runs `dvcos multitask`, and `evaluate`, `predict` and `plot` with the model that it saves."""
+"""Runs `dvcos multitask`, and `evaluate`, `shrink` and `plot` with the model that it saves."""
 
 import json
 import time
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from dvcos_jax.cli import output, repeat, reports
+from dvcos_jax.cli import repeat, reports
 from dvcos_jax.cli.flags import MULTITASK, RESUMING, parse_layout, stated_settings
-from dvcos_jax.cli.output import Ranking
 from dvcos_jax.common import model_folder
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.common.files import as_path, require_apart
 from dvcos_jax.common.progress import say
-from dvcos_jax.data import streams
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.examples import read_examples, read_texts
 from dvcos_jax.multitask import MultitaskModel, benchmark_tasks, train
 from dvcos_jax.multitask.benchmarks import NAMES
 from dvcos_jax.multitask.checks import check_tasks
-from dvcos_jax.multitask.evaluate import decode_labels, to_predictions
 from dvcos_jax.multitask.importing import open_classifier
-from dvcos_jax.multitask.inputs import split_by_text
 from dvcos_jax.multitask.run import data_digests
 from dvcos_jax.multitask.task_file import TaskFile, read_task_file, with_options
 from dvcos_jax.multitask.tasks import TaskSpec
@@ -71,10 +63,11 @@ def _read_tasks(options: Namespace) -> TaskFile:
 
 
 def evaluate(options: Namespace) -> None:
-    if (options.min_confidence, options.target_accuracy) != (None, None):
+    thresholds = {options.min_confidence, options.target_accuracy, options.min_familiarity}
+    if options.save or thresholds != {None}:
         raise DvcosError(
-            "--min-confidence and --target-accuracy score a model from `dvcos train`. Leave them "
-            "out, or train one with this model as its --encoder."
+            "--min-confidence, --target-accuracy and --save are for a model from `dvcos train`. "
+            "Leave them out, or make one with `shrink --unlabeled`, or with this as its --encoder."
         )
     model = _open(options)
     spec = model.spec(options.task)
@@ -87,46 +80,9 @@ def evaluate(options: Namespace) -> None:
     print(json.dumps(scores) if options.json else reports.format_scores(scores))
 
 
-def predict(options: Namespace) -> None:
-    model = _open(options)
-    spec = model.spec(options.task)
-    if (spec.by_word or not spec.classes) and (options.top or options.min_confidence):
-        gives = "a label for each word" if spec.by_word else "scores"
-        raise DvcosError(f"{spec.name!r} gives {gives}. Leave out --top and --min-confidence.")
-    stream = output.open_stream(options, spec.columns, type(spec.layout))
-    ranking = Ranking(options, spec.classes, spec.columns)
-    ours = ranking.names() if spec.classes else ["prediction"]
-
-    def cells(found: np.ndarray) -> list[Any]:
-        """Returns one text's added cells, from its score or its probabilities."""
-        if not spec.classes:
-            return [round(float(found), 6)]
-        if spec.by_word:
-            return [decode_labels(spec, found), _round(found.max(axis=1))]
-        likeliest = np.argsort(-found, kind="stable")
-        if spec.has_tags and not options.top:
-            tags = likeliest[found[likeliest] >= (options.min_confidence or spec.threshold)]
-            return [[spec.classes[c] for c in tags], _round(found[tags])]
-        likeliest = likeliest[: ranking.ranks]
-        return ranking.cells([spec.classes[c] for c in likeliest], found[likeliest].tolist())
-
-    def batches() -> Iterator[streams.RowBatch]:
-        """Yields each batch with its predictions, then reports cut and unanswered texts."""
-        cut = unanswered = 0
-        for header, rows, texts in stream:
-            outputs, count = model.forward(texts, spec.name)
-            found = to_predictions(spec, outputs)
-            added = list(map(cells, split_by_text(found, texts) if spec.by_word else found))
-            cut += count
-            unanswered += sum(row[0] in (None, []) for row in added)
-            yield output.append_columns(header, rows, ours, added)
-        model.tokenizer.warn_of_cuts(cut, stream.documents)
-        output.report_unanswered(options, unanswered, stream.documents)
-
-    output.write_predictions(options, stream, batches())
-
-
 def shrink(options: Namespace) -> None:
+    if options.calibrate or options.task:
+        raise DvcosError("--calibrate and --task are for a model that is taught. Add --unlabeled.")
     if options.test:
         raise DvcosError("Leave out --test, and score each task of both models with `evaluate`.")
     source, out = as_path(options.model), as_path(options.out)
@@ -162,8 +118,3 @@ def _layout(options: Namespace, spec: TaskSpec) -> Layout:
         raise DvcosError(f"The task {spec.name!r} has no tags. Leave out --tag-separator.")
     layout = parse_layout(options, spec.columns, type(spec.layout))
     return replace(layout, tagged=spec.has_tags)
-
-
-def _round(probabilities: np.ndarray) -> list[float | None]:
-    """Returns a list for one cell. A word that was cut off has no probability."""
-    return [None if np.isnan(p) else round(p, 6) for p in probabilities.tolist()]

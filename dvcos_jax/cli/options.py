@@ -83,7 +83,7 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
         command.add_argument(
             "model",
             metavar="DIR",
-            help="a saved model" + _OR_HUB * (name in ("evaluate", "predict")),
+            help="a saved model" + _OR_HUB * (name in ("evaluate", "predict", "serve", "shrink")),
         )
     COMMANDS[name].add_arguments(command)
     if trains:
@@ -94,7 +94,7 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
         )
         add_distributed_flags(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
-    if name in ("evaluate", "predict", "embed", "export"):
+    if name in ("evaluate", "predict", "serve", "shrink", "embed", "export"):
         command.add_argument("--task", metavar="NAME", help="of a multitask model")
     if name not in ("multitask", "export"):
         add_setting_flags(command, [CLASSIFIER["backend"]])
@@ -143,7 +143,18 @@ def _train(command: argparse.ArgumentParser) -> None:
         metavar="X",
         help="the time between checkpoints, from which the same command resumes (5)",
     )
+    _add_rename(command)
     _add_model_flags(command)
+
+
+def _add_rename(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--rename",
+        action="append",
+        type=_renaming,
+        metavar="OLD=NEW",
+        help="read one label as another; repeat it to merge several",
+    )
 
 
 def _multitask(command: argparse.ArgumentParser) -> None:
@@ -202,6 +213,17 @@ def _evaluate(command: argparse.ArgumentParser) -> None:
         metavar="A",
         help="find the lowest P that gives this accuracy, as in 0.95, with 95%% confidence",
     )
+    add = command.add_argument
+    add(
+        "--min-familiarity",
+        type=_share,
+        metavar="F",
+        help="with either, score only the texts that are this familiar (0; with --save, 0.05)",
+    )
+    add("--save", action="store_true", help="keep both thresholds in the model, to predict with")
+    add("--against", metavar="DIR", help="another model, to compare with row by row")
+    _add_rename(command)
+    add("--out", dest="wrong", metavar="FILE", help="the wrong rows: .csv, .tsv, .jsonl or .xlsx")
     add_file_flags(command, labels=True)
 
 
@@ -209,6 +231,8 @@ def _shrink(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the small model")
     add("--megabytes", required=True, type=float, metavar="N", help="its most millions of bytes")
+    add("--unlabeled", metavar="FILE", help="texts on which DIR teaches a model with no encoder")
+    add("--calibrate", metavar="FILE", help="with those: new labelled texts, to calibrate it on")
     add("--test", metavar="FILE", help="labelled texts on which to score both models")
     add_file_flags(command, labels=True)
 
@@ -217,15 +241,31 @@ def _predict(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("source", metavar="FILE", nargs="?", default="-", help="texts; - or none: standard input")
     add("--out", metavar="FILE", help="a .csv, .tsv, .jsonl or .xlsx file (standard output)")
-    add("--top", "-k", type=_count, metavar="K", help="give the K likeliest labels")
+    _add_answer_flags(command)
+    add_file_flags(command, labels=False)
+
+
+def _serve(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--host", default="127.0.0.1", help="any but the loopback needs DVCOS_TOKEN set (127.0.0.1)"
+    )
+    add("--port", type=_port, default=8000, metavar="N", help="0 takes any that is free (8000)")
+    _add_answer_flags(command)
+
+
+def _add_answer_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--top", "-k", type=_count, metavar="K", help="give the K likeliest labels"
+    )
+    add = command.add_argument_group("abstaining (either sets the saved ones aside)").add_argument
     add(
         "--min-confidence",
         type=_share,
-        default=0,
         metavar="P",
         help="give no label below P; of tags, give each from P",
     )
-    add_file_flags(command, labels=False)
+    add("--min-familiarity", type=_share, metavar="F", help="give none to a less familiar text")
 
 
 def _select(command: argparse.ArgumentParser) -> None:
@@ -251,6 +291,7 @@ def _export(command: argparse.ArgumentParser) -> None:
     add("--to", required=True, choices=EXPORT_FORMAT.choices, help="the format")
     add("--out", required=True, metavar="DIR", help="a new or empty folder")
     add("--no-head", dest="head", action="store_false", help="write only the encoder")
+    add("--name", help="by which a wheel is imported (dvcos_model)")
 
 
 def _similar(command: argparse.ArgumentParser) -> None:
@@ -313,7 +354,7 @@ COMMANDS = {
     ),
     "evaluate": Command(
         "evaluate",
-        "Score a saved model, and choose where it should abstain.",
+        "Score a saved model, compare it with another, and choose where it should abstain.",
         "model held_out.csv --target-accuracy 0.95",
         _evaluate,
     ),
@@ -332,7 +373,7 @@ COMMANDS = {
     ),
     "shrink": Command(
         "evaluate",
-        "Prune and round a saved model to a size, and say what that cost.",
+        "Prune and round a saved model to a size, or have it teach a small one.",
         "model --megabytes 10 --out small --test held_out.csv",
         _shrink,
     ),
@@ -342,6 +383,12 @@ COMMANDS = {
         "model new.csv --top 3 --out labelled.csv",
         _predict,
     ),
+    "serve": Command(
+        "predict",
+        'Answer POST /predict {"texts": [...]} over HTTP, with the columns of predict.',
+        "model --port 8000",
+        _serve,
+    ),
     "embed": Command(
         "embed",
         "Write each text's vector. DIR may also be an encoder's folder, or its Hugging Face name.",
@@ -350,24 +397,24 @@ COMMANDS = {
     ),
     "export": Command(
         "export",
-        "Write a model for transformers, with its head, its labels and a model card.",
-        "model --to transformers --task mood --out exported",
+        "Write a model as a small Python package, or for transformers.",
+        "model --to wheel --out dist",
         _export,
     ),
     "similar": Command(
-        "evaluate",
+        "inspect",
         "List the training documents nearest to a text.",
         'model "the printer jams"',
         _similar,
     ),
     "explain": Command(
-        "evaluate",
+        "inspect",
         "Split a text's score among its n-grams and its vector.",
         'model "slow, but worth it"',
         _explain,
     ),
     "plot": Command(
-        "evaluate",
+        "inspect",
         "Draw the vectors by class, the loss, the confusions and accuracy against coverage.",
         "model held_out.csv --out plot.png",
         _plot,
@@ -380,6 +427,19 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    old, _, new = (part.strip() for part in text.rpartition("="))
+    if not (old and new):
+        raise argparse.ArgumentTypeError(f"{text!r} is not as in refunds=billing")
+    return old, new
 
 
 def _seconds(text: str) -> float:

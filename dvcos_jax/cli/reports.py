@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dvcos_jax.common.files import as_path
+from dvcos_jax.predictor.decoders import Policy
 
 _PROTOCOLS = {
     "inductive": "scored texts kept out of training",
@@ -15,6 +16,16 @@ _PROTOCOLS = {
 }
 _FEW_CLASSES = 20  # More than these are sorted by their F1.
 _MOST_CLASSES = 50  # No more than these are listed.
+_COSTS = (  # a JSON key, its title and its format
+    ("megabytes", "megabytes", ",.3f"),
+    ("ngrams", "n-grams", ","),
+    ("ngram_vectors", "with a vector", ","),
+    ("accuracy", "accuracy", ".2%"),
+    ("accuracy_interval", "its 95% interval", None),
+    ("macro_f1", "macro F1", ".2%"),
+    ("calibration_error", "calibration error", ".4f"),
+    ("rmse", "RMSE", ".4g"),
+)
 
 
 def format_scores(scores: dict[str, Any]) -> str:
@@ -31,7 +42,11 @@ def format_share(scores: dict[str, Any], key: str) -> str:
     """Returns a score as a percentage, with its interval if it has one."""
     if (interval := scores.get(f"{key}_interval")) is None:
         return f"{scores[key]:.2%}"
-    return f"{scores[key]:.2%} (95% interval {100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+    return f"{scores[key]:.2%} (95% interval {_ends(interval)})"
+
+
+def _ends(interval: Sequence[float]) -> str:
+    return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
 
 
 def _metric_lines(scores: dict[str, Any]) -> list[str]:
@@ -48,18 +63,17 @@ def _metric_lines(scores: dict[str, Any]) -> list[str]:
         ]
     elif "perplexity" in scores:
         lines = [
-            f"accuracy   {scores['masked_accuracy']:.2%} (of the masked tokens)",
+            f"accuracy   {format_share(scores, 'masked_accuracy')}, of the masked tokens",
             f"perplexity {scores['perplexity']:.4g}",
         ]
     elif "entity_f1" in scores:
         lines = [
             f"entity F1  {scores['entity_f1']:.2%} (type, start and end all right)",
-            f"accuracy   {scores['word_accuracy']:.2%} (of the words)",
+            f"accuracy   {format_share(scores, 'word_accuracy')}, of the words",
         ]
     elif "word_accuracy" in scores:
-        lines = [
-            f"accuracy   {scores['word_accuracy']:.2%} (of the words; no scheme such as B-LOC)"
-        ]
+        share = format_share(scores, "word_accuracy")
+        lines = [f"accuracy   {share}, of the words; no scheme such as B-LOC"]
     else:
         meaning = ", with every tag of a text right" if tagged else ""
         lines = [f"accuracy   {format_share(scores, 'accuracy')}{meaning}"]
@@ -100,23 +114,76 @@ def format_abstaining(scores: dict[str, Any]) -> Iterator[str]:
         yield format_table([["mistakes", "true label", "predicted"], *rows], right=1)
     if curve := scores.get("coverage_curve"):
         rows = [
-            [f"{p['coverage']:.1%}", f"{p['covered_accuracy']:.1%}", f"{p['min_confidence']:.6f}"]
+            [
+                f"{p['coverage']:.1%}",
+                f"{p['covered_accuracy']:.1%}",
+                _ends(p["covered_accuracy_interval"]),
+                f"{p['min_confidence']:.6f}",
+            ]
             for p in curve
             if p["coverage"]
         ]
-        yield format_table([["coverage", "accuracy", "--min-confidence"], *rows])
+        yield format_table([["coverage", "accuracy", "95% interval", "--min-confidence"], *rows])
     if scores.get("min_confidence") is None:
         return
-    text = f"--min-confidence {scores['min_confidence']:g} labels"
-    text += f" {scores['coverage']:.2%} of the texts"
+    text = policy_flags(Policy(scores["min_confidence"], scores.get("min_familiarity", 0)))
+    text += f" labels {scores['coverage']:.2%} of the texts"
     if scores["covered_accuracy"] is not None:
-        text += f", and {scores['covered_accuracy']:.2%} of those are right"
+        text += f", and {format_share(scores, 'covered_accuracy')} of those are right"
     if "target_accuracy" in scores:
         text += (
             f".\nWith {scores['confidence_level']:.0%} confidence, it gives at least "
             f"{100 * scores['target_accuracy']:g}% on new texts of the same kind"
         )
     yield f"{text}."
+
+
+def policy_flags(policy: Policy) -> str:
+    """Writes a policy as the flags that would state it."""
+    floor = f" --min-familiarity {policy.min_familiarity:g}" if policy.min_familiarity else ""
+    return f"--min-confidence {policy.min_confidence:g}{floor}"
+
+
+def format_comparison(scores: dict[str, Any], other: str | None) -> Iterator[str]:
+    """Yields the paragraphs on the difference from another model, and on the classes."""
+    if other is None:
+        return
+    against, (low, high) = scores["against"], scores["interval"]
+    lines = [f"Against {one_line(other)}, on {against['documents']:,} rows:"]
+    if "mae" in against:
+        change = f"{scores['difference']:+.5g} in MAE (95% interval {low:+.5g} to {high:+.5g})"
+        lines += [f"old MAE    {against['mae']:.5g}", f"difference {change}"]
+        low, high = -high, -low
+    else:
+        ends = f"{100 * low:+.1f} to {100 * high:+.1f}"
+        lines += [
+            f"new        {format_share(against, 'new_accuracy')}",
+            f"old        {format_share(against, 'accuracy')}",
+            f"difference {100 * scores['difference']:+.2f} points (95% interval {ends})",
+        ]
+    lines.append(f"fixed      {scores['fixed']:,} rows, and broken {scores['broken']:,}")
+    verdict = "better" if low > 0 else "worse" if high < 0 else "not shown to be better or worse"
+    yield "\n".join([*lines, f"The new model is {verdict}."])
+    for key, title, counts in (
+        ("moved", "class that moved", ("fixed", "broken", "documents")),
+        ("only_new", "class of the new model alone", ("right", "documents")),
+        ("only_old", "class of the old model alone", ("right", "documents")),
+    ):
+        if found := scores.get(key):
+            rows = [[*(f"{x[count]:,}" for count in counts), x["class"]] for x in found]
+            more = f"\n... and {len(rows) - _FEW_CLASSES:,} more, which --json gives."
+            table = format_table([[*counts, title], *rows[:_FEW_CLASSES]])
+            yield table + more * (len(rows) > _FEW_CLASSES)
+
+
+def format_costs(before: dict[str, Any], after: dict[str, Any]) -> str:
+    """Returns a table of the sizes and the scores of a model and of its small copy."""
+    rows = [["before", "after", ""]]
+    for key, title, spec in _COSTS:
+        if key in after:
+            show = _ends if spec is None else f"{{:{spec}}}".format
+            rows.append([*(show(x[key]) if key in x else "" for x in (before, after)), title])
+    return format_table(rows)
 
 
 def format_tasks(tasks: dict[str, dict[str, Any]]) -> str:
@@ -127,7 +194,9 @@ def format_tasks(tasks: dict[str, dict[str, Any]]) -> str:
     for name, scores in tasks.items():
         named = next((key for key in ("mrr", "masked_accuracy") if key in scores), None)
         if metric := scores.get("metric", named):
-            score = f"{metric} {_correlation(scores[metric])}"
+            is_share = f"{metric}_interval" in scores
+            shown = format_share(scores, metric) if is_share else _correlation(scores[metric])
+            score = f"{metric} {shown}"
         elif "pearson" in scores and "mae" not in scores and "spearman" in scores:
             score = f"Spearman {_correlation(scores['spearman'])}"
         elif "pearson" in scores:
@@ -136,12 +205,12 @@ def format_tasks(tasks: dict[str, dict[str, Any]]) -> str:
         elif "entity_f1" in scores:
             score = f"entity F1 {scores['entity_f1']:.2%}"
         elif "word_accuracy" in scores:
-            score = f"word accuracy {scores['word_accuracy']:.2%}"
+            score = f"word accuracy {format_share(scores, 'word_accuracy')}"
         elif "micro_f1" in scores:
             score = f"micro F1 {scores['micro_f1']:.2%}"
             score += f" at {scores['threshold']:g}" if "threshold" in scores else ""
         else:
-            score = f"accuracy {scores['accuracy']:.2%}"
+            score = f"accuracy {format_share(scores, 'accuracy')}"
         counts = [f"{scores['documents']:,}", f"{scores['seen_with_label']:,}"]
         rows.append([name, score, *counts, scores["protocol"]])
     epoch = next(iter(tasks.values()))["epoch"]

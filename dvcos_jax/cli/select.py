@@ -3,7 +3,7 @@
 import os
 import warnings
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,6 @@ from dvcos_jax.common.progress import say
 from dvcos_jax.data import cells, streams
 from dvcos_jax.data.columns import AS_UNCERTAIN, AT_RANDOM, PICKED, Layout
 from dvcos_jax.data.corpus import SourceRows, read_source
-from dvcos_jax.data.formats import open_table
 from dvcos_jax.data.labels import LabelRules
 from dvcos_jax.data.tables import Table, as_text
 from dvcos_jax.estimators import open_estimator
@@ -42,7 +41,7 @@ def select(options: Namespace) -> None:
         )
     model.set_params(backend=options.backend, verbose=True)
     layout = _layout(options, vector_model_of(model).columns)
-    _refuse_to_lose_labels(options.out, layout)
+    _refuse_to_lose_labels(options.out, layout, model)
     source = read_source(options.source, layout, keep_cells=True)
     header, columns = _with_label_columns(source.table, layout)
 
@@ -50,15 +49,14 @@ def select(options: Namespace) -> None:
     with sharing_encoders(), prefix_errors(options.source):
         has_label = _has_label(source, columns, layout, classes)
         rows = select_rows(model, source.texts, options.count, has_label)
-        with warnings.catch_warnings(action="ignore"):  # A text may be picked for being unknown.
-            guesses = model.predict_top([source.texts[row] for row in rows], len(_SUGGESTIONS))
+        guesses = _suggestions(model, [source.texts[row] for row in rows])
     say(f"Only {len(rows):,} distinct texts are left to label", len(rows) < options.count)
 
     own = [source.rows[row].padded(len(source.table.header)).cells for row in rows]
     own = [[None if at in columns else cell for at, cell in enumerate(row)] for row in own]
     own = [row + [None] * (len(header) - len(row)) for row in own]
     added = [
-        [*map(as_text, found.labels), AT_RANDOM if is_random else AS_UNCERTAIN]
+        [*found, AT_RANDOM if is_random else AS_UNCERTAIN]
         for found, is_random in zip(guesses, rows.at_random, strict=True)
     ]
     batch = output.append_columns(header, own, [*_SUGGESTIONS[: len(classes)], PICKED], added)
@@ -98,16 +96,28 @@ def _has_label(
     return np.array(list(map(bool, LabelRules.of(layout).for_scoring(typed, classes))), bool)
 
 
-def _refuse_to_lose_labels(out: str, layout: Layout) -> None:
-    """Lets only an empty file be replaced, or one of ours that nobody has begun to fill in."""
+def _suggestions(model: DocClassifier, texts: Sequence[str]) -> list[list[str]]:
+    with warnings.catch_warnings(action="ignore"):  # A text may be picked for being unknown.
+        found = model.predict_top(texts, len(_SUGGESTIONS), min_confidence=0)
+    return [list(map(as_text, top.labels)) for top in found]
+
+
+def _refuse_to_lose_labels(out: str, layout: Layout, model: DocClassifier) -> None:
+    """Lets only an empty file be replaced, or one from this model in which nobody has typed."""
     if not os.path.exists(as_path(out)) or not as_path(out).stat().st_size:  # noqa: PTH110
         return
     with suppress(DvcosError), warnings.catch_warnings(action="ignore"):
-        layout = replace(layout, header=True, format=None)
-        table = open_table(out, layout)
-        rows, (header, columns) = list(table.rows), _with_label_columns(table, layout)
-        is_ours = header == table.header and cells.read_uncertain(table, rows) is not None
-        if is_ours and not any(as_text(row.cell(at)) for row in rows for at in columns):
+        _, table, rows, texts = read_source(out, layout, keep_cells=True)
+        header, columns = _with_label_columns(table, layout)
+        guesses, last = _suggestions(model, texts), len(header) - 1
+        ours = [*columns, *range(last - len(guesses[0]), last)]
+        if (
+            header == table.header
+            and header[last].rstrip("_") == PICKED
+            and all(len(row.cells) <= len(header) for row in rows)
+            and [[as_text(row.cell(at)) for at in ours] for row in rows]
+            == [[""] * len(columns) + found for found in guesses]
+        ):
             return
     raise DvcosError(
         f"{out} exists and may hold labels, so it will not be replaced. Give each round a file of "

@@ -33,6 +33,7 @@ from dvcos_jax.estimators.regressor import DocRegressor
 from dvcos_jax.estimators.supervised import audit_corpus, tune_corpus
 from dvcos_jax.estimators.vectorizer import DocVectorizer
 from dvcos_jax.evaluation import protocols
+from dvcos_jax.predictor.decoders import decimals_for
 from dvcos_jax.runtime import process
 from dvcos_jax.runtime.checkpoints import Checkpointing
 from dvcos_jax.runtime.provenance import digest_of
@@ -40,7 +41,7 @@ from dvcos_jax.settings.estimators import reads_unlabelled
 from dvcos_jax.settings.fields import POSITIVE, declared
 
 _FOR_LABELS = (
-    *("test", "transductive", "numeric", "tune", "classes"),
+    *("test", "transductive", "numeric", "tune", "classes", "rename"),
     *("label", "group", "tag_separator", "decimal"),
 )
 _AUDIT_COLUMNS = ["doubt", "likelier_label", "labels_of_copies", "place"]
@@ -231,6 +232,7 @@ def _read_corpus(options: Namespace, has_use_for_unlabelled: bool) -> Corpus:
     fate = "train without one" if has_use_for_unlabelled else "are not used"
     layout = parse_layout(options)
     classes = None if options.classes is None else read_classes(options.classes, layout)
+    say(f"{len(classes or ()):,} classes: {listed([*(classes or ())])}", bool(classes))
     corpus = read_corpus(options.source, options.test, options.unlabeled, layout, fate, classes)
     columns = corpus.columns
     if "text" in columns and not corpus.train.labels:
@@ -280,7 +282,7 @@ def audit(options: Namespace) -> None:
     typed = typed_labels(list(set(train.labels))) if as_typed else {}
     own = [rows[suspect.row].cells for suspect in suspects]
     span = max(train.labels) - min(train.labels) if options.numeric else 1
-    decimals = output.decimals_for(span)
+    decimals = decimals_for(span)
     added = [_cells(s, rows[s.row].where, options.source, typed, decimals) for s in suspects]
     streams.write_file(out, [output.append_columns(header, own, _AUDIT_COLUMNS, added)])
 

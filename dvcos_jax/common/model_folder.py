@@ -52,14 +52,25 @@ class Contents(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
-def save(folder: Folder, kind: str, fields: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-    """Writes a model whole or not at all, and then removes what earlier saves have left."""
+def save(
+    folder: Folder,
+    kind: str,
+    fields: Mapping[str, Any],
+    arrays: Mapping[str, Any],
+    amends: Contents | None = None,
+) -> None:
+    """Writes a model whole or not at all, and then removes what earlier saves have left.
+
+    A save that only `amends` the folder's model keeps the record of its run.
+    """
     folder = as_path(folder)
     check_destination(folder)
     with _report_write_errors(folder), lock_folder(folder, "save", wait=True):
+        if amends is not None and read_manifest(folder) != amends.fields:
+            raise DvcosError(f"The model in {folder} was replaced meanwhile. Run this again.")
         with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
             name = _stage(Path(staging), kind, fields, arrays)
-            if (folder / MANIFEST).exists():
+            if (folder / MANIFEST).exists() and amends is None:
                 (folder / RUN).unlink(missing_ok=True)
             Path(staging, "arrays").replace(folder / name)
             Path(staging, MANIFEST).replace(folder / MANIFEST)
@@ -116,6 +127,11 @@ def is_foreign(name: Folder) -> bool:
         return os.path.lexists(folder / "config.json") and not os.path.lexists(folder / MANIFEST)
     is_a_name = isinstance(name, str) and _HUB_NAME.fullmatch(name)
     return bool(is_a_name) and not os.path.lexists(folder.parts[0])
+
+
+def is_multitask(name: Folder) -> bool:
+    """Whether `load` would give a multitask model."""
+    return kind_of(name) == MULTITASK or is_foreign(name)
 
 
 def size_if_saved(kind: str, fields: dict[str, Any], arrays: dict[str, Any]) -> int:

@@ -64,9 +64,9 @@ def text_bar(texts: int, verbose: bool) -> "tqdm":
     return _bar(texts, verbose, delay=2, leave=False, unit=" texts")
 
 
-def fitting_bar(fits: int, verbose: bool) -> "tqdm":
-    """Returns such a bar over whole fits of the regressions. It moves by shares of a fit."""
-    line = "Fitting {bar:20} {percentage:.0f}%, {remaining} left"
+def fitting_bar(fits: int, verbose: bool, work: str = "Fitting") -> "tqdm":
+    """Returns such a bar over whole fits, or other `work`. It moves by shares of a fit."""
+    line = work + " {bar:20} {percentage:.0f}%, {remaining} left"
     return _bar(fits, verbose, delay=2, leave=False, bar_format=line, smoothing=0)
 
 

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,25 +22,35 @@ _DESCRIPTION = ("description", "descriptions", "definition", "meaning", "text")
 def read_classes(source: str, layout: Layout) -> dict[str, str]:
     """Reads a name from each line, or a table of names and descriptions. A header is optional.
 
-    Of the `layout`, which is that of the texts, only the rule on exact labels applies.
+    Of the `layout`, which is that of the texts, only the encoding and `exact_labels` apply.
     """
     file = File.at(source)
     is_table = file.suffix in TABLE_SUFFIXES
-    table = open_table(source, Layout(header=False, format=None if is_table else "lines"))
+    own = Layout(header=False, format=None if is_table else "lines", encoding=layout.encoding)
+    table = open_table(source, own)
     rows = [Row(where, cell_texts(cells)) for where, cells in table.rows]
     if not is_table and rows:
-        mark = "," if _find_header(rows[0].cells[0].split(",")) == (0, 1) else "\t"
+        mark = "," if _is_full_header(rows[0].cells[0].split(",")) else "\t"
         rows = [Row(where, cell_texts(line.split(mark, 1))) for where, (line,) in rows]
     rows = [row for row in rows if any(row.cells)]
-    if table.format in ("jsonl", "parquet"):
+    if has_keys := table.format in ("jsonl", "parquet"):
+        if len(rows) == 1:  # One object gives each name's description.
+            pairs = zip(table.header, rows[0].padded(len(table.header)).cells, strict=True)
+            return _checked(((file.name, *pair) for pair in pairs), file.name, layout.exact_labels)
         rows.insert(0, Row(table.where, table.header))
-    headers = (at for at, row in enumerate(rows) if any(row.cells[1:]) and _find_header(row.cells))
-    rows = rows[next(headers, 0) :]  # A title may stand above a header of two columns.
+    first_wide = next((at for at, row in enumerate(rows) if any(row.cells[1:])), 0)
+    if rows and _is_full_header(rows[first_wide].cells):
+        rows = rows[first_wide:]  # A title may stand above it.
+
     name, description = 0, 1
-    if rows and (found := _find_header(rows[0].cells)):
-        (name, description), header = found, rows.pop(0)
-        if len(header.cells) == 1 and not is_table:
-            message = f"{header.where}: {header.cells[0]!r} is read as a header, and not a class."
+    if rows and (has_keys or _NAME.matches(rows[0].cells)):
+        name, description = _find_columns(header := rows.pop(0))
+        if not (has_keys or _is_full_header(header.cells)):
+            cell = header.cells[name]
+            message = (
+                f"{header.where}: {cell!r} is read as a header, and not a class. If it is one, put "
+                f"the header name,description above it."
+            )
             warnings.warn(message, DvcosWarning, stacklevel=2)
     elif wide := next((row for row in rows if any(row.cells[2:])), None):
         raise DvcosError(
@@ -54,10 +63,17 @@ def read_classes(source: str, layout: Layout) -> dict[str, str]:
 
 def as_classes(classes: Any, exact: bool) -> dict[Any, str]:
     """Checks Python's `classes`: a list of names, or a dict from each name to its description."""
-    if isinstance(classes, str | bytes) or not isinstance(classes, Iterable):
+    if (
+        isinstance(classes, str | bytes)
+        or getattr(classes, "ndim", 1) != 1
+        or not isinstance(classes, Iterable)
+    ):
         raise DvcosError(
-            f"`classes` is {classes!r:.40}. Give a list of names, or a dict of their descriptions."
+            f"`classes` is a {type(classes).__name__}. Give a list of names, or a dict of their "
+            f"descriptions."
         )
+    if hasattr(classes, "to_dict") and all(isinstance(key, str) for key in classes.to_dict()):
+        classes = classes.to_dict()  # a column whose index has the names
     pairs = classes.items() if isinstance(classes, Mapping) else ((x, None) for x in classes)
     named = []
     for place, (name, description) in enumerate(pairs):
@@ -90,14 +106,16 @@ def hold_to_classes(
     )
 
 
-def _find_header(cells: list[str]) -> tuple[int, int] | None:
-    """Returns the columns of the names and the descriptions, if these cells are a header."""
-    names = _NAME.matches(cells)
-    descriptions = [at for at, cell in enumerate(cells) if normal_form(cell) in _DESCRIPTION]
-    if descriptions and len(cells) > 1:
-        others = (at for at in range(len(cells)) if at != descriptions[0])
-        return next(chain(names, others)), descriptions[0]
-    return (names[0], len(cells)) if names and not any(cells[1:]) else None
+def _is_full_header(cells: list[str]) -> bool:
+    return bool(_NAME.matches(cells)) and any(normal_form(cell) in _DESCRIPTION for cell in cells)
+
+
+def _find_columns(header: Row) -> tuple[int, int]:
+    """Returns the columns of the names and of the descriptions, which may be past the last."""
+    cells = header.cells
+    name = next(iter(_NAME.matches(cells)), 0)
+    usual = (at for at, cell in enumerate(cells) if normal_form(cell) in _DESCRIPTION)
+    return name, next(usual, name + 1)
 
 
 def _checked(named: Iterable[tuple[str, Any, str]], source: str, exact: bool) -> dict[Any, str]:

@@ -145,6 +145,7 @@ class Layout:
     sheet: str | None = None
     missing_label: Sequence[str] = ()
     exact_labels: bool = False
+    rename: Sequence[tuple[str, str]] = ()
     decimal: str | None = None
     tagged: bool | None = None
     numeric: bool = False
@@ -255,6 +256,8 @@ def is_remembered(columns: Any) -> bool:
     def fits(key: str, value: Any) -> bool:
         if key in ("text", "tag_columns", "missing_label"):
             return isinstance(value, list) and all(isinstance(name, str) for name in value)
+        if key == "rename":
+            return isinstance(value, dict) and all(isinstance(new, str) for new in value.values())
         if key == "range":  # the lowest and the highest number of training
             is_pair = isinstance(value, list) and len(value) == 2
             return is_pair and all(isinstance(end, int | float) for end in value)

@@ -10,6 +10,7 @@ A labelled file takes three steps, of which a multitask run's files share the fi
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -22,12 +23,12 @@ from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.classes import hold_to_classes
 from dvcos_jax.data.columns import Column, Layout, WordLayout
 from dvcos_jax.data.files import STANDARD_INPUT, File
-from dvcos_jax.data.formats import open_table, source_exists
-from dvcos_jax.data.formats.header import cell_texts
+from dvcos_jax.data.formats import TABLE_SUFFIXES, open_table, source_exists
 from dvcos_jax.data.labels import (
     LabelRules,
     distinct_labels,
     is_placeholder,
+    normal_form,
     plain_value,
     typed_labels,
 )
@@ -73,6 +74,8 @@ def read_corpus(
     """
     declared = dict(declared or {})
     sources = [source] if isinstance(source, str) else list(source)
+    if layout.rename and layout.numeric:
+        raise DvcosError("`numeric` predicts numbers, which have no names. Leave out `rename`.")
     _require_distinct(sources, test, unlabeled)
     if named := [name for name in sources if name in BENCHMARKS]:
         if len(sources) > 1 or layout.numeric:
@@ -81,6 +84,10 @@ def read_corpus(
                 f"`numeric`. For a file of that name, write ./{named[0]}."
             )
         corpus = BENCHMARKS[named[0]]()
+        if layout.rename:
+            raise DvcosError(
+                f"{named[0]} is a benchmark, whose classes are fixed. Leave out `rename`."
+            )
         if declared:
             rules, rows = LabelRules.of(layout), corpus.train
             labels = hold_to_classes(rows.labels, [*declared], rules, lambda _: named[0])
@@ -123,7 +130,28 @@ def read_test(source: str, layout: Layout, classes: Sequence[Any] | None = None)
         raise DvcosError(
             f"{source} has folds and no test set. `dvcos train {source}` scores it over its folds."
         )
-    return test
+    return replace(test, labels=list(map(LabelRules.of(layout).renamed, test.labels)))
+
+
+def read_test_with_rows(
+    source: str, layout: Layout, classes: Sequence[Any]
+) -> tuple[Labelled, Table, list[Row], list[Any]]:
+    """Does `read_test`. It gives the table, each text's whole row and the labels as typed too."""
+    if source in BENCHMARKS:
+        typed = read_test(source, replace(layout, rename=(), remembered={}))
+        table = Table("csv", source, ["text", "label"], iter(()), fixed=True)
+        return read_test(source, layout), table, _as_rows(typed), distinct_labels(typed.labels)
+    found = read_source(source, layout, keep_cells=True)
+    whole = _as_typed(found, layout)
+    corpus, labelled = _apply_rules(source, whole, layout, "are not scored", classes)
+    rows = [found.rows[number].padded(len(found.table.header)) for number in labelled]
+    return corpus.train, found.table, rows, distinct_labels(whole.train.labels)
+
+
+def _as_rows(benchmark: Labelled) -> list[Row]:
+    ids = benchmark.ids or map(str, range(len(benchmark.labels)))
+    rows = zip(ids, benchmark.texts, benchmark.labels, strict=True)
+    return [Row(where, rest) for where, *rest in rows]
 
 
 def read_unlabeled(sources: Sequence[str], layout: Layout) -> Corpus:
@@ -155,10 +183,7 @@ def read_with_rows(source: str, layout: Layout) -> tuple[Corpus, list[str], list
     """Reads a corpus to audit, with the header and the whole row of each labelled text."""
     if source in BENCHMARKS:
         corpus = read_corpus(source, None, None, layout)
-        train = corpus.train
-        ids = train.ids or map(str, range(len(train.labels)))
-        rows = zip(ids, train.texts, train.labels, strict=True)
-        return corpus, ["text", "label"], [Row(where, rest) for where, *rest in rows]
+        return corpus, ["text", "label"], _as_rows(corpus.train)
     found = read_source(source, layout, keep_cells=True)
     corpus, labelled = _apply_rules(source, _as_typed(found, layout), layout, "are not listed")
     _require_variety(source, corpus, layout)
@@ -176,15 +201,7 @@ def read_source(source: str, layout: Layout, keep_cells: bool = False) -> Source
         raise DvcosError(
             f"There is no file {source}. Give a file, a folder, or one of {', '.join(BENCHMARKS)}."
         )
-    table = open_table(source, layout)
-    if not (layout.header or table.fixed or File.at(source).live):
-        top = list(islice(table.rows, 2))  # A file from `select` has a header, whatever its source.
-        if len(top) == 2 and cells.read_uncertain(
-            replace(table, header=cell_texts(top[0].cells)), top
-        ):
-            table = open_table(source, replace(layout, header=True))
-        else:
-            table = replace(table, rows=chain(top, table.rows))
+    table = open_table(source, _layout_of_round(source, layout) or layout)
     if table.format != "jsonl":
         cells.text_indices(table, layout)  # a wrong header explains more than the rows under it
     if (first := next(table.rows, None)) is None:
@@ -257,6 +274,20 @@ def has_label_column(table: Table, layout: Layout) -> bool:
     return any(column.matches(table.header) for column in columns)
 
 
+def _layout_of_round(source: str, layout: Layout) -> Layout | None:
+    """A file from `select` has a header and its name's format, whatever flags its pool needs."""
+    file = File.at(source)
+    if (layout.header and not (layout.format or layout.encoding)) or file.live:
+        return None
+    encoding = None if file.suffix == ".jsonl" else layout.encoding
+    own = replace(layout, header=True, format=None, encoding=encoding)
+    with suppress(DvcosError), warnings.catch_warnings(action="ignore"):
+        table = open_table(source, own) if file.suffix in TABLE_SUFFIXES else None
+        if table and cells.read_uncertain(table, list(islice(table.rows, 1))) is not None:
+            return own
+    return None
+
+
 def _read_declared(sources: Sequence[str], layout: Layout, classes: list[str]) -> Corpus:
     """Reads files whose labels, if they have any, must be among the `classes`."""
     if layout.numeric:
@@ -268,11 +299,43 @@ def _read_declared(sources: Sequence[str], layout: Layout, classes: list[str]) -
 
 def _read_typed(sources: Sequence[str], layout: Layout, declared: list[str]) -> Corpus:
     parts: list[Corpus] = []
+    without_labels = []
     for source in sources:
         found = read_source(source, layout)
+        without_labels += [] if has_label_column(found.table, layout) else [found]
         parts.append(_as_typed(found, layout, declared, len(sources) > 1))
         layout = replace(layout, remembered=_concatenate_columns(parts))
-    return _concatenate(*parts)
+    for found in without_labels:
+        classes = declared or distinct_labels(x for part in parts for x in part.train.labels)
+        _check_unread_labels(found, classes, is_refused=not declared)
+    return _concatenate(*_without_repeats(parts))
+
+
+def _check_unread_labels(source: SourceRows, classes: Sequence[str], is_refused: bool) -> None:
+    """Finds the classes in a file that has no column of labels, under some other name."""
+    names, sample = set(map(normal_form, classes)), source.rows[:: len(source.rows) // 200 + 1]
+    for index, name in enumerate(source.table.header):
+        values = [normal_form(as_text(row.cell(index))[:200]) for row in sample]
+        if 2 * sum(value in names for value in values) > sum(map(bool, values)):
+            message = (
+                f"{source.name} has no column of labels, but {name!r} seems to hold some. Name it "
+                f"with `label`, and give it that name in every file; or give the file as "
+                f"`unlabeled`."
+            )
+            if is_refused:
+                raise DvcosError(message)
+            warnings.warn(message, DvcosWarning, stacklevel=3)
+
+
+def _without_repeats(parts: list[Corpus]) -> list[Corpus]:
+    """Drops the rows of a file from `select` that were left empty, and that its pool has too."""
+    pool = concat_texts([], *(part.train.texts for part in parts if part.train.uncertain is None))
+
+    def own_rows(rows: Labelled) -> Labelled:
+        new = set(not_among(rows.texts, pool))
+        return rows.take(at for at, x in enumerate(rows.labels) if x is not None or at in new)
+
+    return [p if p.train.uncertain is None else replace(p, train=own_rows(p.train)) for p in parts]
 
 
 def _as_typed(
@@ -281,9 +344,9 @@ def _as_typed(
     """Puts every row in `train`, before the rules for labels apply, but for `declared` classes."""
     name, table, rows, texts = source
     uncertain, rules = cells.read_uncertain(table, rows), LabelRules.of(layout)
-    if (declared or has_others) and not has_label_column(table, layout):
+    if (declared or has_others) and uncertain is None and not has_label_column(table, layout):
         labels, columns = [None] * len(rows), _columns_without_labels(source, layout)
-    elif uncertain is None and not (declared and _is_empty(source, layout)):
+    elif uncertain is None and not (declared or (has_others and _is_empty(source, layout))):
         labels, columns = read_labels(source, layout)
     else:  # An empty cell is still to be labelled here, even among tags.
         labels, columns = read_labels(

@@ -77,11 +77,13 @@ class File:
     def lines(self, encoding: str | None) -> Iterator[str]:
         """Yields the lines with their ends, decoded from `encoding`.
 
-        The default is UTF-8, or UTF-16 after its byte order mark, as in Excel's Unicode text.
+        The default is UTF-8, or UTF-16 after its byte order mark, as in Excel's Unicode text. The
+        mark of UTF-8 wins over `encoding`, which may be meant for another file of the run.
         """
         with self.open() as stream:
             utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding = encoding or ("utf-16" if utf16 else "utf-8")
+            if encoding is None or stream.peek(3).startswith(codecs.BOM_UTF8):
+                encoding = "utf-16" if utf16 else "utf-8"
             try:
                 text = io.TextIOWrapper(stream, encoding, "dvcos_mark", newline="")
             except LookupError as error:

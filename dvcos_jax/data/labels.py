@@ -11,7 +11,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -47,12 +47,16 @@ class LabelRules:
       exact_labels: whether every other label is taken as it is typed.
       decimal: the decimal mark that the user gave.
       remembered: what a model keeps of its training labels; see `Layout`.
+      rename: the label that each of some others is read as.
+      stated_names: those of its keys that the user has just given.
     """
 
     missing_label: tuple[str, ...]
     exact_labels: bool
     decimal: str | None
     remembered: Mapping[str, Any]
+    rename: Mapping[str, str]
+    stated_names: tuple[str, ...]
 
     @classmethod
     def of(cls, settings: Any = None, remembered: Mapping[str, Any] | None = None) -> "LabelRules":
@@ -61,17 +65,36 @@ class LabelRules:
         marks = getattr(settings, "missing_label", None)
         if isinstance(marks, str) or not isinstance(marks, Collection | None):
             marks = [marks]
+        stated = getattr(settings, "rename", ())
         return cls(
             tuple(as_text(mark).strip() for mark in marks or remembered.get("missing_label", ())),
             bool(getattr(settings, "exact_labels", False) or remembered.get("exact_labels")),
             getattr(settings, "decimal", None),
             remembered,
+            _renaming(remembered.get("rename", {}), stated),
+            tuple(old for old, _ in stated),
         )
 
     def to_remember(self) -> dict[str, Any]:
         """Returns what a model must keep, so that it is scored by the rules of its training."""
         rules = {"missing_label": list(self.missing_label), "exact_labels": self.exact_labels}
-        return {name: value for name, value in rules.items() if value}
+        return {name: x for name, x in (rules | {"rename": dict(self.rename)}).items() if x}
+
+    def renamed(self, label: Any) -> Any:
+        return self.rename.get(self._old_name(label), label) if self.rename else label
+
+    def require_renamed(self, labels: Iterable[Any]) -> None:
+        """Refuses to rename what is none of these labels, since that is a slip."""
+        labels = list(dict.fromkeys(labels))
+        if unused := set(self.stated_names) - set(map(self._old_name, labels)):
+            raise DvcosError(
+                f"`rename` has {listed(sorted(unused))}, and the labels are {listed(labels)}. Give "
+                f"it one of those."
+            )
+
+    @cached_property
+    def _old_name(self) -> Callable[[Any], Any]:
+        return label_matcher(list(self.rename), self.exact_labels)
 
     def is_marked(self, label: Any) -> bool:
         """Whether `missing_label` names this label."""
@@ -94,6 +117,9 @@ class LabelRules:
         word, and a word's placeholder becomes `None` in its place. Where a label may be either, an
         error that starts with `source` names the setting for each case.
         """
+        if self.rename:
+            self.require_renamed(labels := distinct_labels(rows))
+            rows = _relabel(rows, {label: self.renamed(label) for label in labels}, by_word)
         counts = Counter(all_labels(rows))
         meant = {label: None if self.is_marked(label) else label for label in counts}
         if not self.exact_labels:
@@ -118,7 +144,7 @@ class LabelRules:
         def meant_by(label: Any) -> Any:
             if self.is_marked(label):
                 return None
-            if (label := match(label)) in known or self.exact_labels:
+            if (label := match(self.renamed(label))) in known or self.exact_labels:
                 return label
             form = normal_form(as_text(label))
             return None if is_placeholder(form) or _CODE.fullmatch(form) else label
@@ -247,6 +273,19 @@ def ambiguous_label(where: str, label: str, kind: str) -> DvcosError:
         f"{where}: {label!r} may mean that there is no label, or be a {kind}. If it means no "
         f"label, set `missing_label={label!r}`. If it is a {kind}, set `exact_labels=True`."
     )
+
+
+def _renaming(earlier: Mapping[str, str], stated: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Adds the stated pairs to a model's. No new name is renamed, so twice is the same as once."""
+    new_of: dict[str, str] = {}
+    for old, new in stated:
+        if new_of.setdefault(old, new) != new:
+            raise DvcosError(f"`rename` gives {old!r} two new names. Keep one.")
+    if chained := [new for old, new in new_of.items() if new_of.get(new, new) != new]:
+        raise DvcosError(
+            f"`rename` has {chained[0]!r} on both sides. Give each label its last name."
+        )
+    return {old: new_of.get(new, new) for old, new in earlier.items()} | new_of
 
 
 def _relabel(rows: Sequence[Any], meant: Mapping[Any, Any], by_word: bool) -> list[Any]:

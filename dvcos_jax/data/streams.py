@@ -110,7 +110,7 @@ def write_file(path: Path, batches: Iterable[RowBatch], form: Form | None = None
             rows = (row for batch in _under_one_header(batches) for row in batch)
             _write_workbook(staged, (list(map(_flatten, row)) for row in rows), form)
         else:
-            encoding = layout.encoding or "utf-8"
+            encoding = "utf-8" if suffix == ".jsonl" else layout.encoding or "utf-8"
             with staged.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
                 write_text(file, suffix, batches, layout.separator)
 

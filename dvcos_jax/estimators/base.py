@@ -104,7 +104,7 @@ class DocEstimator(VectorSettings, BaseEstimator):
         check_is_fitted(self)
         self._check_settings()
         if process.is_first():
-            model_folder.save(folder, self._KIND, *self._saved().to_stored())
+            model_folder.save(folder, *stored_form(self))
             model_folder.discard_checkpoints(folder)
 
     @property
@@ -201,6 +201,12 @@ class DocEstimator(VectorSettings, BaseEstimator):
 def vector_model_of(estimator: DocEstimator) -> VectorModel:
     """Returns a fitted estimator's vocabulary, n-gram vectors and training documents."""
     return estimator._vector_model
+
+
+def stored_form(estimator: DocEstimator) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """Returns a fitted estimator's kind, and the fields and arrays that it is saved as."""
+    check_is_fitted(estimator)
+    return estimator._KIND, *estimator._saved().to_stored()
 
 
 def restore(kind: Callable[..., Estimator], saved: Saved) -> Estimator:

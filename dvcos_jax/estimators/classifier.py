@@ -1,7 +1,7 @@
 """`DocClassifier`: texts to labels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from dvcos_jax.data.arguments import Texts
 from dvcos_jax.docvec.model import VectorModel
 from dvcos_jax.estimators.base import draw_seed
 from dvcos_jax.estimators.supervised import SupervisedEstimator, model_of
-from dvcos_jax.predictor.decoders import Prediction, check_top
+from dvcos_jax.predictor.decoders import UNFAMILIAR, Policy, Prediction, check_top
 from dvcos_jax.settings.estimators import ClassifierSettings
 from dvcos_jax.settings.fields import documented, whole
 
@@ -79,17 +79,22 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         return self._model.labels.predict(self._model.scores(texts, self.backend, self.verbose))
 
     def predict_top(
-        self, X: Texts, k: int | None = None, *, min_confidence: float = 0
+        self,
+        X: Texts,
+        k: int | None = None,
+        *,
+        min_confidence: float | None = None,
+        min_familiarity: float | None = None,
     ) -> list[Prediction]:
         """Returns each text's `k` likeliest labels, or by default those of `predict`.
 
         A label below `min_confidence` is left out, so a text may get none. For tags without `k`,
-        every tag that reaches it is given.
+        every tag that reaches it is given. A text below `min_familiarity` gets none. If neither is
+        given, those that the model keeps apply; see `coverage`.
         """
-        check_top(k, min_confidence)
-        texts = self._new_texts(X)
+        stated, texts = check_top(k, min_confidence, min_familiarity), self._new_texts(X)
         scored = self._model.score(texts, self.backend, self.verbose, in_detail=True)
-        return self._labels.top(scored, k, min_confidence)
+        return self._labels.top(scored, k, stated or self._labels.policy)
 
     def coverage(
         self,
@@ -98,25 +103,35 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         *,
         min_confidence: float | None = None,
         target_accuracy: float | None = None,
+        min_familiarity: float | None = None,
+        save: bool = False,
     ) -> Coverage:
         """Measures what is answered, and how well, if only confident labels are given.
 
-        Give one of the two keywords. Texts whose labels the model has learnt are left out. For
-        tags, a text is right if `predict_top` gives exactly its tags.
+        Give one of the first two keywords. Texts whose labels the model has learnt are left out.
+        For tags, a text is right if `predict_top` gives exactly its tags.
 
         Args:
           min_confidence: the threshold to measure, as for `predict_top`.
           target_accuracy: finds the lowest threshold that, with 95% confidence, gives this
             accuracy on new texts of the same kind.
+          min_familiarity: a less familiar text gets no label. By default 0, or 0.05 with `save`.
+          save: whether the model keeps both thresholds, until it is fitted again or shrunk.
         """
         if (min_confidence is None) == (target_accuracy is None):
             raise DvcosError("Give either `min_confidence` or `target_accuracy`.")
         check_abstaining(min_confidence, target_accuracy)
         scored = self._score_texts(X, y)
-        answers = Answers(self._labels, scored.outputs, scored.truth)
+        floor = least_familiarity(self, min_familiarity, save)
+        admitted = self.familiarity(scored.texts) >= floor if floor else None
+        answers = Answers(self._labels, scored.outputs, scored.truth, admitted)
         if target_accuracy is None:
-            return answers.at(min_confidence or 0)
-        return answers.for_accuracy(target_accuracy, scored.texts, scored.is_new)
+            found = answers.at(min_confidence or 0)
+        else:
+            found = answers.for_accuracy(target_accuracy, scored.texts, scored.is_new)
+        if save:
+            keep_policy(self, found.min_confidence, floor)
+        return found
 
     def score(self, X: Texts, y: Any, sample_weight: Any = None) -> float:
         """Returns the share of labelled texts whose label, or whole set of tags, is right.
@@ -165,6 +180,20 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
             classes = self._labels.classes.tolist()
             saved.settings["class_weight"] = [[x, weights[x]] for x in classes if x in weights]
         return saved
+
+
+def least_familiarity(classifier: DocClassifier, stated: float | None, saves: bool) -> float:
+    if policy := Policy.stated(None, stated):
+        return policy.min_familiarity
+    return UNFAMILIAR if saves and model_of(classifier).familiarity is not None else 0
+
+
+def keep_policy(classifier: DocClassifier, threshold: float | None, floor: float) -> None:
+    if threshold is None:
+        raise DvcosError("There is no threshold to save, so the model is unchanged.")
+    model = model_of(classifier)
+    labels = replace(model.labels, policy=Policy(threshold, floor))
+    classifier._keep(model.vector_model, replace(model, labels=labels))
 
 
 def select_rows(

@@ -77,7 +77,7 @@ class SupervisedEstimator(SupervisedSettings, DocEstimator):
           classes: their names, or a dict of their descriptions. Each is in the model even with no
             labelled text, so `y` may be `None`.
           at_random: for the rows of `X` that `select` picked, its list of that name; and `None` for
-            any others. The rows that were picked as hard ones then do not calibrate the model.
+            any others. The rows that were picked as hard ones then do not measure `familiarity`.
           groups: rows of `X` that are held out together when the probabilities are calibrated.
           ids: names for `similar`, for `X` and then `unlabeled`. By default, their places.
           callback: is given an `Epoch` after each one, with vectors for `X` and then `unlabeled`.

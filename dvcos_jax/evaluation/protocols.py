@@ -14,10 +14,9 @@ import numpy as np
 from sklearn.base import clone
 
 from dvcos_jax.classifier.classification import ClassLabels
-from dvcos_jax.classifier.model import Model
 from dvcos_jax.classifier.regression import find_bands
 from dvcos_jax.classifier.saved import open_sources
-from dvcos_jax.classifier.thresholds import CERTAINTY, Answers
+from dvcos_jax.classifier.thresholds import CERTAINTY, Answers, Coverage
 from dvcos_jax.common.errors import DvcosError, DvcosWarning, RestartWarning
 from dvcos_jax.common.progress import say
 from dvcos_jax.data import holdout, tables
@@ -29,7 +28,9 @@ from dvcos_jax.docvec.callback import Callback
 from dvcos_jax.estimators import supervised
 from dvcos_jax.estimators.base import NO_CHECKPOINTS, draw_seed
 from dvcos_jax.estimators.supervised import SupervisedEstimator, model_of
+from dvcos_jax.evaluation.any_model import AnyModel
 from dvcos_jax.metrics import scores as metrics
+from dvcos_jax.predictor.decoders import ClassDecoder, Decoder
 from dvcos_jax.runtime.checkpoints import Checkpointing
 
 _VALIDATION_FOLDS, _FEWEST_AT_RANDOM = 5, 10
@@ -58,6 +59,10 @@ class Outcomes(NamedTuple):
         """Says of each text whether its likeliest label is true."""
         return np.array([top in tags for top, tags in zip(self.top, self.truth, strict=True)])
 
+    def exact(self) -> np.ndarray:
+        """Says of each text whether its label, or its whole set of tags, is right."""
+        return np.array([set(a) == set(b) for a, b in zip(self.chosen, self.truth, strict=True)])
+
 
 def fit_corpus(
     model: Estimator,
@@ -80,7 +85,7 @@ def fit_corpus(
 
 def score(model: SupervisedEstimator, test: Labelled) -> dict[str, Any]:
     """Scores the model, and names the protocol by which of the texts its training saw."""
-    return report(predict(model, test), model_of(model))
+    return report(predict(model, test), model_of(model).labels)
 
 
 def cross_validate(
@@ -191,41 +196,49 @@ def _score_folds(
     ):
         raise SeenError("Every held-out text is a copy of one that trains. Add other texts.")
     pooled = Outcomes(*(list(chain(*columns)) for columns in zip(*parts, strict=True)))
-    return {**report(pooled, model_of(fresh)), "folds": len(parts)}
+    return {**report(pooled, model_of(fresh).labels), "folds": len(parts)}
 
 
 def predict(model: SupervisedEstimator, test: Labelled) -> Outcomes:
     """Predicts those of the test texts that may be scored."""
     labels, scored = model_of(model).labels, model_of(model).scored(test.texts)
+    if isinstance(labels, ClassLabels):
+        truth = labels.truth(test.labels, len(test.texts), {})
+        test = replace(test, labels=[tuple(map(as_text, tags or ())) for tags in truth])
+    return outcomes_of(AnyModel.of(model), test, scored)
+
+
+def outcomes_of(model: AnyModel, test: Labelled, scored: Scored) -> Outcomes:
+    """Predicts the `scored` rows. The test's labels must be spelled as the model's names are."""
     test = test.take(scored.rows)
-    if not isinstance(labels, ClassLabels):
-        return Outcomes(
-            test.texts, test.labels, model.predict(test.texts).tolist(), [], [], [scored]
-        )
-    names = np.array(list(map(as_text, labels.classes.tolist())), object)
-    true_labels = labels.truth(test.labels, len(test.texts), {})
-    probabilities = model.predict_proba(test.texts)
+    found = model.outputs(test.texts)
+    if model.decoder is None:
+        return Outcomes(test.texts, test.labels, found.tolist(), [], [], [scored])
+    names = np.array(model.names, object)
     return Outcomes(
         test.texts,
-        [tuple(map(as_text, tags or ())) for tags in true_labels],
-        [tuple(names[row]) for row in labels.choose(probabilities)],
-        names[probabilities.argmax(axis=1)].tolist(),
-        list(probabilities),
+        [label if isinstance(label, tuple) else (label,) for label in test.labels],
+        [tuple(dict.fromkeys(names[row])) for row in model.choose(found)],
+        names[found.argmax(axis=1)].tolist(),
+        list(found),
         [scored],
     )
 
 
-def report(outcomes: Outcomes, model: Model) -> dict[str, Any]:
+def report(outcomes: Outcomes, decoder: Decoder | None) -> dict[str, Any]:
     """Returns the scores that `--json` prints."""
-    if isinstance(model.labels, ClassLabels):
-        scores = _score_labels(outcomes, model.labels.exclusive)
+    if isinstance(decoder, ClassDecoder):
+        scores = _score_labels(outcomes, decoder.exclusive)
     else:
         scores = metrics.regression_scores(np.array(outcomes.truth), np.array(outcomes.chosen))
-    named = {part.fields["protocol"] for part in outcomes.scored}
-    scores["protocol"] = next(name for name in _LEAST_STRICT_FIRST if name in named)
+    scores["protocol"] = least_strict([part.fields["protocol"] for part in outcomes.scored])
     for count in ("seen_with_label", "seen_without_label"):
         scores[count] = sum(part.fields[count] for part in outcomes.scored)
     return scores
+
+
+def least_strict(protocols: Sequence[str]) -> str:
+    return min(protocols, key=_LEAST_STRICT_FIRST.index)
 
 
 def _score_labels(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
@@ -238,31 +251,41 @@ def _score_labels(outcomes: Outcomes, exclusive: bool) -> dict[str, Any]:
         outcomes.right(),
         np.array([row.max() for row in outcomes.probabilities], float),
     )
-    scores = metrics.classification_scores(truth, chosen, names)
     size = metrics.effective_size(Hashes.of(outcomes.texts, outcomes.truth).families())
     return {
-        **scores,
-        "accuracy_interval": metrics.share_interval(scores["accuracy"], size),
+        **metrics.classification_scores(truth, chosen, names, size),
         **({} if exclusive else metrics.tagging_scores(truth, chosen, right)),
         "calibration_error": metrics.calibration_error(confidence, right),
     }
 
 
 def abstaining(
-    model: Model, outcomes: Outcomes, threshold: float | None, target: float | None
+    model: AnyModel,
+    outcomes: Outcomes,
+    threshold: float | None,
+    target: float | None,
+    admitted: np.ndarray | None,
 ) -> dict[str, Any]:
     """Returns the curve of accuracy against coverage, and the point on it that is asked for."""
-    names = np.array(list(map(as_text, model.labels.classes.tolist())), object)
-    assert isinstance(model.labels, ClassLabels)
-    labels = replace(model.labels, classes=names)
-    answers = Answers(labels, np.array(outcomes.probabilities), outcomes.truth)
+    assert isinstance(model.decoder, ClassLabels)
+    labels = replace(model.decoder, classes=np.array(model.names, object))
+    answers = Answers(labels, np.array(outcomes.probabilities), outcomes.truth, admitted)
+    families = Hashes.of(outcomes.texts, outcomes.truth).families()
+
+    def described(point: Coverage) -> dict[str, Any]:
+        if point.min_confidence is None or point.covered_accuracy is None:
+            return point._asdict()
+        size = metrics.effective_size(families[answers.outcomes(point.min_confidence)[0]])
+        interval = metrics.share_interval(point.covered_accuracy, size)
+        return point._asdict() | {"covered_accuracy_interval": interval}
+
     scores: dict[str, Any] = {}
     if target is not None:
-        scores = answers.for_accuracy(target, outcomes.texts, outcomes.scored[0].is_new)._asdict()
+        scores = described(answers.for_accuracy(target, outcomes.texts, outcomes.scored[0].is_new))
         scores |= {"target_accuracy": target, "confidence_level": CERTAINTY}
     elif threshold is not None:
-        scores = answers.at(threshold)._asdict()
-    return scores | {"coverage_curve": [point._asdict() for point in answers.curve(_CURVE_POINTS)]}
+        scores = described(answers.at(threshold))
+    return scores | {"coverage_curve": list(map(described, answers.curve(_CURVE_POINTS)))}
 
 
 def confused_pairs(outcomes: Outcomes) -> list[dict[str, Any]]:

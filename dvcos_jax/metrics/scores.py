@@ -14,18 +14,20 @@ _Z = 1.959964  # standard errors on each side of a 95% interval
 
 
 def classification_scores(
-    truth: np.ndarray, chosen: np.ndarray, names: Sequence[str]
+    truth: np.ndarray, chosen: np.ndarray, names: Sequence[str], size: float | None = None
 ) -> dict[str, Any]:
     """Returns the accuracy, the macro F1, and each class's own scores, all as fractions.
 
     A text is right if all its labels are. The macro F1 averages over every label that is true or
-    predicted somewhere.
+    predicted somewhere. `size` is the texts' `effective_size`, if some may be copies.
     """
     hits, true, predicted = (m.sum(axis=0) for m in (truth & chosen, truth, chosen))
     met = np.flatnonzero(true + predicted)
     f1 = 2 * hits / np.maximum(true + predicted, 1)
+    accuracy = float((truth == chosen).all(axis=1).mean())
     return {
-        "accuracy": float((truth == chosen).all(axis=1).mean()),
+        "accuracy": accuracy,
+        "accuracy_interval": share_interval(accuracy, len(truth) if size is None else size),
         "macro_f1": float(f1[met].sum() / max(len(met), 1)),
         "documents": len(truth),
         "per_class": {names[c]: class_scores(hits[c], true[c], predicted[c]) for c in met.tolist()},
@@ -42,7 +44,25 @@ def share_interval(share: float, size: float) -> list[float]:
 def effective_size(families: np.ndarray) -> float:
     """Returns how many independent texts these are worth, if a family is right or wrong as one."""
     sizes = np.unique(families, return_counts=True)[1]
-    return float(sizes.sum() ** 2 / (sizes @ sizes))
+    return float(sizes.sum() ** 2 / max(sizes @ sizes, 1))
+
+
+def difference_interval(change: np.ndarray, families: np.ndarray, are_shares: bool) -> list[float]:
+    """Returns the 95% interval for the mean of paired differences. A family's may go together.
+
+    For shares, half a text joins each cell of the table of right and wrong (Agresti and Min 2005),
+    so that two models which never disagree on a few texts are not shown to be equal.
+    """
+    _, family, sizes = np.unique(families, return_inverse=True, return_counts=True)
+    sums, weights = np.bincount(family, change), np.ones(len(sizes))
+    if are_shares:
+        usual = sizes.mean()
+        sums, sizes = np.append(sums, [usual, -usual, 0]), np.append(sizes, [usual] * 3)
+        weights = np.append(weights, [0.5, 0.5, 1])
+    mean = weights @ sums / (total := weights @ sizes)
+    reach = _Z * (weights @ (sums - mean * sizes) ** 2) ** 0.5 / total
+    limit = 1 if are_shares else np.inf
+    return np.clip([mean - reach, mean + reach], -limit, limit).tolist()
 
 
 def class_scores(hits: int, true: int, predicted: int) -> dict[str, Any]:

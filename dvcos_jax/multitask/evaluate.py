@@ -21,13 +21,16 @@ from dvcos_jax.bert import Bert, Sequences
 from dvcos_jax.bert.model import words_of
 from dvcos_jax.common.errors import DvcosError
 from dvcos_jax.data.arguments import as_objects
+from dvcos_jax.data.copies import Hashes
 from dvcos_jax.data.examples import Examples
 from dvcos_jax.data.tables import as_text
 from dvcos_jax.data.word_tags import scheme_of
 from dvcos_jax.metrics.scores import (
     class_scores,
     classification_scores,
+    effective_size,
     regression_scores,
+    share_interval,
     tagging_scores,
 )
 from dvcos_jax.multitask.heads import apply_head
@@ -160,7 +163,8 @@ def compute_metrics(spec: TaskSpec, outputs: np.ndarray, examples: Examples) -> 
     count = {"documents": len(examples.texts)}
     if spec.is_masked:
         loss, accuracy = outputs.mean(axis=0, dtype=float).tolist()
-        return {"masked_accuracy": accuracy, "perplexity": math.exp(min(loss, 700))} | count
+        scores = {"masked_accuracy": accuracy, "perplexity": math.exp(min(loss, 700))}
+        return scores | {"masked_accuracy_interval": share_interval(accuracy, len(outputs))} | count
     if spec.kind == POSITIVES:
         return {
             "mrr": float(np.mean(1 / outputs)),
@@ -177,12 +181,15 @@ def compute_metrics(spec: TaskSpec, outputs: np.ndarray, examples: Examples) -> 
     truth, labels = one_hot_labels(spec, examples)
     names = list(map(as_text, labels))
     likeliest = outputs.argmax(axis=1)[:, None] == np.arange(len(names))
+    size = effective_size(Hashes.of(examples.texts).families())
     if not spec.has_tags:
-        return classification_scores(truth, likeliest, names)
+        return classification_scores(truth, likeliest, names, size)
     chosen = to_predictions(spec, outputs) >= spec.threshold
     chosen = np.pad(chosen, ((0, 0), (0, len(names) - spec.outputs)))
     tagging = tagging_scores(truth, chosen, (truth & likeliest).any(axis=1))
-    return classification_scores(truth, chosen, names) | tagging | {"threshold": spec.threshold}
+    return (
+        classification_scores(truth, chosen, names, size) | tagging | {"threshold": spec.threshold}
+    )
 
 
 def entity_scores(
@@ -208,9 +215,12 @@ def entity_scores(
     ]
     overall = class_scores(*(count.total() for count in counts))
     words = list(zip(chain(*truth), chain(*found), strict=True))
+    accuracy = sum(a == b for a, b in words) / max(len(words), 1)
+    texts = np.arange(len(truth)).repeat(list(map(len, truth)))  # Their words may err together.
     return {
         **{f"entity_{key}": overall[key] for key in ("f1", "precision", "recall") if scheme},
-        "word_accuracy": sum(a == b for a, b in words) / max(len(words), 1),
+        "word_accuracy": accuracy,
+        "word_accuracy_interval": share_interval(accuracy, effective_size(texts)),
         "documents": len(truth),
         "per_class": {
             kind: class_scores(*(count[kind] for count in counts))

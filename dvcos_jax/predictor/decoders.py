@@ -1,14 +1,16 @@
 """Turns a model's scores into probabilities, labels, tags or numbers, for any number of texts."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dvcos_jax.common.errors import DvcosWarning
+from dvcos_jax.common.errors import DvcosError, DvcosWarning
 from dvcos_jax.settings.fields import Rule, whole
 
 WAS_SHRUNK = "This model was shrunk, and has no {}. Use the whole model for that."
@@ -17,7 +19,34 @@ _TOO_FEW_TO_MEASURE = (
     "This model has no familiarity: too few distinct texts could be held out to measure it by. "
     "Train it on more texts of each class."
 )
-_RANKS, _CONFIDENCE = whole(1).or_else(None), Rule(lambda x: 0 <= x <= 1, "from 0 to 1")
+UNFAMILIAR = 0.05  # A familiarity under this is low, and so many usual texts have one.
+_RANKS, _SHARE = (
+    whole(1).or_else(None),
+    Rule(lambda x: isinstance(x, Real) and 0 <= float(x) <= 1, "from 0 to 1"),
+)
+
+
+class Policy(NamedTuple):
+    """When a classifier abstains: below either of these, a text gets no label."""
+
+    min_confidence: float = 0
+    min_familiarity: float = 0
+
+    @classmethod
+    def stated(cls, min_confidence: Any, min_familiarity: Any) -> "Policy | None":
+        """Checks a caller's values. If there are none, the model's own policy stands."""
+        if min_confidence is None and min_familiarity is None:
+            return None
+        values = [0 if value is None else value for value in (min_confidence, min_familiarity)]
+        for name, value in zip(cls._fields, values, strict=True):
+            _SHARE.check(name, value)
+        return cls(*map(float, values))
+
+    def admits(self, familiarity: Any) -> Any:
+        return not self.min_familiarity or familiarity >= self.min_familiarity
+
+
+NO_POLICY = Policy()
 
 
 class TextScores(NamedTuple):
@@ -60,6 +89,7 @@ class Decoder(ABC):
 
     prior: np.ndarray = field(default_factory=lambda: np.zeros(1))
     damping: np.ndarray = field(default_factory=lambda: np.ones(1))
+    policy: Policy = NO_POLICY  # as `evaluate --save` has stored it
 
     fallback: ClassVar[str] = "the class prior"  # what a text gets if nothing in it is known
 
@@ -161,15 +191,17 @@ class ClassDecoder(Decoder):
             return chosen.astype(int)
         return np.fromiter((self.classes[row].tolist() for row in chosen), object, len(chosen))
 
-    def top(self, scored: TextScores, k: int | None, least: float) -> list[Prediction]:
-        """Returns each text's `k` likeliest labels, less those with a probability under `least`."""
-        found = self.outputs(scored.scores)
+    def top(self, scored: TextScores, k: int | None, policy: Policy) -> list[Prediction]:
+        """Returns each text's `k` likeliest labels, less those that the policy turns away."""
+        found, least = self.outputs(scored.scores), policy.min_confidence
+        if policy.min_familiarity and len(scored.familiarity) < len(found):
+            raise DvcosError("This model has no familiarity. Leave out `min_familiarity`.")
         counts = self.apply_threshold(found, least).sum(axis=1) if k is None else [k] * len(found)
         familiarities: Sequence[float | None] = scored.familiarity or [None] * len(found)
         predictions = []
         rows = zip(found, counts, scored.known, familiarities, strict=True)
         for chances, count, share, familiarity in rows:
-            best = np.argsort(-chances, kind="stable")[:count]
+            best = np.argsort(-chances, kind="stable")[: count * policy.admits(familiarity)]
             best = best[chances[best].astype(float) >= least]
             names = self.classes[best].tolist()
             predictions.append(Prediction(names, chances[best].tolist(), share, familiarity))
@@ -248,6 +280,7 @@ def decoder_from_stored(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarr
         classes=label_array(fields["labels"]),
         form=fields["label_form"],
         always_tagged=fields["always_tagged"],
+        policy=Policy(**fields.get("policy", {})),
     )
 
 
@@ -265,10 +298,15 @@ def label_array(labels: list[Any]) -> np.ndarray:
     return np.fromiter(labels, object, len(labels))
 
 
-def check_top(k: Any, min_confidence: Any) -> None:
-    """Checks the arguments of `predict_top`."""
+def check_top(k: Any, min_confidence: Any, min_familiarity: Any) -> Policy | None:
+    """Checks the arguments of `predict_top`, and returns any policy that they state."""
     _RANKS.check("k", k)
-    _CONFIDENCE.check("min_confidence", min_confidence)
+    return Policy.stated(min_confidence, min_familiarity)
+
+
+def decimals_for(span: float, digits: int = 7) -> int:
+    """Returns the decimal places that show so many digits of numbers which range over `span`."""
+    return max(digits - 1 - math.floor(math.log10(span)), 0)
 
 
 def warn_of_unknown(unknown: int, texts: int, fate: str) -> None:

@@ -102,7 +102,7 @@ SHARE = Rule(lambda x: _is_between(0, x, 1) and x != 1, "at least 0 and under 1"
 WEIGHT = Rule(lambda x: _is_between(0, x, sys.float_info.max), "0 or a positive number", float)
 SWITCH = Rule(lambda x: isinstance(x, bool), "true or false", choices=(True, False))
 DTYPE = one_of("auto", "float32", "bfloat16", "float16")
-EXPORT_FORMAT = one_of("transformers")
+EXPORT_FORMAT = one_of("transformers", "wheel")
 LABELS = Rule(
     lambda x: (
         isinstance(x, str | Real)

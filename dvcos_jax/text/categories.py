@@ -10,6 +10,7 @@ from zlib import crc32
 import numpy as np
 
 from dvcos_jax.data.tables import COLUMN_BREAK, spool_texts
+from dvcos_jax.text.tokenizer import tokenize
 
 _MOST_WORDS = 4  # on average, in a column of values that repeat
 
@@ -50,8 +51,9 @@ class CategoryColumns(NamedTuple):
             return text, []
         names = []
         for place in self.places:
-            words = cells[place].casefold().split()
-            names += [f"{part} (column {place + 1})" for part in (" ".join(words), *words) if part]
+            words = [word for word in tokenize(cells[place]) if any(map(str.isalnum, word))]
+            whole = " ".join(cells[place].casefold().split())
+            names += [f"{part} (column {place + 1})" for part in (whole, *words) if part]
         prose = (cell for place, cell in enumerate(cells) if place not in self.places)
         return COLUMN_BREAK.join(prose), list(dict.fromkeys(names))
 
@@ -69,6 +71,13 @@ def category_keys(names: Sequence[str]) -> np.ndarray:
 def _is_category(cells: list[str]) -> bool:
     # A script that has no spaces gets a word for every few characters.
     words = sum(max(len(cell.split()), len(cell) // 12) for cell in cells) / len(cells)
-    has_digits = sum(any(map(str.isdigit, cell)) for cell in cells) > 0.9 * len(cells)
+    are_codes = sum(map(_is_code, cells)) > 0.9 * len(cells)
     repeats = 2 * len(set(cells)) <= len(cells)
-    return words <= _MOST_WORDS and (repeats or (has_digits and words <= _MOST_WORDS - 1))
+    return words <= _MOST_WORDS and (repeats or are_codes)
+
+
+def _is_code(cell: str) -> bool:
+    """Whether it has digits, and no word of its own that is longer than a unit or a month's."""
+    has_digit = [any(map(str.isdigit, part)) for part in cell.split()]
+    parts = zip(cell.split(), has_digit, strict=True)
+    return any(has_digit) and all(has or (len(part) <= 3 and part.isascii()) for part, has in parts)

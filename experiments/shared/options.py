@@ -30,7 +30,7 @@ _CHOOSING = {
     *("baseline", "checkpoints", "corpus", "documents", "embeddings", "encoder", "layout", "limit"),
     *("method", "model", "models", "objective", "part", "peers", "publish", "results", "run"),
     *("seed", "seeds", "settings", "source", "split", "surgery", "trial"),
-    *("picks", "shape", "size"),
+    *("picks", "shape", "size", "folder"),
 }
 _SETTINGS: dict[str, Setting] = {}  # those that this script has flags for
 

@@ -28,6 +28,8 @@ SOURCES = {
     "weighted": f"train old.csv --label-weights --no-validation {SMALL}",
     "regressor": f"train old.csv --numeric --label-weights --no-validation {SMALL}",
     "shrunk": "shrink {weighted} --megabytes 0.03",
+    "tiny": "train third.csv --features bag --no-validation",
+    "student": "shrink {weighted} --unlabeled mixed.csv --megabytes 0.1",
     "refit": "train third.csv --vectors {weighted} --no-validation",
     "tuned": f"train old.csv --encoder bert --fine-tune --no-validation {SMALL}",
     "frozen-on-tuned": "train third.csv --encoder {tuned} --features bag --no-validation",
@@ -116,7 +118,7 @@ def assert_chance(scores, most, copies=1):
 
 def test_every_command_that_prints_a_score_is_here():
     scoring = {"train", "multitask", "evaluate", "shrink", "audit"}
-    others = {"predict", "embed", "similar", "explain", "plot", "export", "select"}
+    others = {"predict", "embed", "similar", "explain", "plot", "export", "select", "serve"}
     assert COMMANDS.keys() == scoring | others
 
 
@@ -219,6 +221,8 @@ def test_a_model_built_on_another(dvcos, flags):
         "evaluate {regressor} mixed.csv",
         "evaluate {shrunk} mixed.csv",
         "evaluate {refit} mixed.csv",
+        "evaluate {student} mixed.csv",
+        "evaluate {tiny} mixed.csv --against {weighted}",
         "shrink {weighted} --megabytes 0.03 --test mixed.csv",
         "train old.csv --test mixed.csv --features bag",
         pytest.param("evaluate {multitask} mixed.csv", marks=slow),

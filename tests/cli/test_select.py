@@ -79,6 +79,18 @@ def test_a_pool_with_no_header_goes_round_too(dvcos, truth):
     assert (found["training_documents"], found["unlabeled_documents"]) == (5, 145)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [(",,cats,dogs", ",,dogs,dogs"), ("picked", "picked,mine")]
+)
+def test_a_file_is_replaced_only_until_someone_types_in_it(dvcos, model, old, new):
+    Path("pool.csv").write_text("text\ncatsx1 catsx2\n")
+    for _ in range(2):
+        dvcos("select model pool.csv --out round.csv")
+    Path("round.csv").write_text(typed := Path("round.csv").read_text().replace(old, new))
+    assert "may hold labels" in dvcos("select model pool.csv --out round.csv", 1).err
+    assert Path("round.csv").read_text() == typed
+
+
 def test_a_text_that_looks_like_a_formula_stays_text(dvcos, model):
     Path("pool.csv").write_text("text\n=catsx1+1\n")
     dvcos("select model pool.csv --out round.xlsx")

@@ -107,6 +107,13 @@ def test_labelling_gains_from_a_round(quick):
 
 
 @slow
+def test_shipping_teaches_a_student_and_loses_no_request(quick):
+    runs = quick("shipping")
+    assert runs["teach hwu64/0"]["student"]["accuracy"] > 0.9
+    assert [runs["serve hwu64"][key] for key in ("requests", "lost", "differing")] == [200, 0, 0]
+
+
+@slow
 def test_abstaining_meets_its_target(quick):
     run = quick("abstaining")["hwu64/0"]
     assert run["covered_accuracy"] >= 0.95

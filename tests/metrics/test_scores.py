@@ -8,6 +8,7 @@ from sklearn import metrics
 from dvcos_jax.metrics.scores import (
     calibration_error,
     classification_scores,
+    difference_interval,
     effective_size,
     share_interval,
     tagging_scores,
@@ -42,3 +43,12 @@ def test_the_interval_is_wilsons(hits, size):
 
 def test_copies_are_worth_one_text():
     assert effective_size(np.arange(20).repeat(3)) == 20
+
+
+def test_the_paired_interval_is_agresti_and_mins_and_copies_do_not_narrow_it():
+    change, fixed, broken, size = np.repeat([1, -1, 0], [12, 4, 84]), 12.5, 4.5, 102
+    error = (fixed + broken - (fixed - broken) ** 2 / size) ** 0.5 / size
+    expected = (fixed - broken) / size + np.array([-1.959964, 1.959964]) * error
+    assert difference_interval(change, np.arange(100), True) == pytest.approx(expected)
+    tripled = difference_interval(change.repeat(3), np.arange(100).repeat(3), True)
+    assert tripled == pytest.approx(expected)

@@ -16,6 +16,7 @@ def fit(rows, labels):
     [
         (lambda n: ["mail", "web chat", ""][n % 3], True),
         (lambda n: f"2024-01-{n:02}", True),
+        (lambda n: f"refund #{n}", False),
         (lambda n: f"help with {'abcdefghijklmnopqrst'[n]}", False),
         (lambda n: ["I have not had my refund yet", "please tell me when it comes"][n % 2], False),
     ],
@@ -23,6 +24,17 @@ def fit(rows, labels):
 def test_which_columns_are_not_prose(cell, is_category):
     rows = [f"{cell(n)}\x1ea long text about the ticket with the number {n}" for n in range(20)]
     assert CategoryColumns.find(rows, 2).places == (0,) * is_category
+
+
+def test_the_words_of_a_value_are_found_whatever_stands_beside_them():
+    assert "refund (column 1)" in CategoryColumns(2, (0,)).split("Re:REFUND?\x1etext")[1]
+
+
+def test_select_takes_one_text_in_two_channels_for_a_copy(topics):
+    rows = topics(12)
+    pool = [(channel, text[:30]) for channel in ("mail", "chat") for text in rows.texts]
+    picked = fit(pool[:8], rows.labels[:8]).select(pool, 20)
+    assert sorted(row % 12 for row in picked) == [8, 9, 10, 11]
 
 
 def test_a_column_of_ids_changes_nothing(topics):
