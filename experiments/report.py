@@ -13,6 +13,7 @@ from experiments.reporting import (
     multitask_tables,
     paper_tables,
     scale_tables,
+    service_tables,
     verdict_tables,
 )
 from experiments.reporting.cells import Rows, Table
@@ -22,7 +23,7 @@ from experiments.shared.options import RESULTS
 DOCS = Path(__file__).parents[1] / "docs"
 _MODULES = (
     *(classifier_tables, few_label_tables, paper_tables),
-    *(multitask_tables, scale_tables, verdict_tables),
+    *(multitask_tables, scale_tables, service_tables, verdict_tables),
 )
 TABLES: Mapping[str, Table] = {
     table.__name__: table for module in _MODULES for table in module.TABLES

@@ -1,7 +1,11 @@
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -26,6 +30,7 @@ PAGES = {
 }
 # A tutorial's blocks build on each other. Any other page's Python block stands alone.
 TUTORIALS = {path.stem.removeprefix("tutorial-"): path for path in ROOT.glob("docs/tutorial-*.md")}
+USUAL_URL = "http://127.0.0.1:8000"
 FENCED = re.compile(r"(?s)```(\w*)\n(.*?)```")
 
 
@@ -71,27 +76,47 @@ def test_examples_run_and_their_assertions_hold(code, folder):
 
 def follow(tutorial):
     """Runs a tutorial's code and commands in order. Returns how many commands ran."""
-    names, statuses = {}, []
-    for language, code in FENCED.findall(PAGES[tutorial]):
-        if language == "python":
-            exec(code, names)
-        elif language == "toml":
-            Path("tasks.toml").write_text(code)
-        else:
-            statuses += [main(command) for command in commands(f"```{language}\n{code}```")]
+    names, statuses, url = {}, [], USUAL_URL
+    with ExitStack() as servers:
+        for language, code in FENCED.findall(PAGES[tutorial]):
+            if language == "python":
+                exec(code.replace(USUAL_URL, url), names)
+            elif language == "toml":
+                Path("tasks.toml").write_text(code)
+            elif code.startswith("dvcos serve"):
+                command = [sys.executable, "-m", "dvcos_jax", *code.split()[1:], "--port=0"]
+                server = servers.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+                servers.callback(server.terminate)
+                url = server.stdout.readline().decode().split()[-1]
+            else:
+                statuses += [main(command) for command in commands(f"```{language}\n{code}```")]
+            if "pip install dist/*.whl" in code:
+                install(*Path("dist").glob("*.whl"), Path("exported"))
+                sys.path.append("exported")
     assert not any(statuses)
     return len(statuses)
 
 
+def install(package, folder):
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+    subprocess.run([*pip, "--target", folder, package], check=True)
+
+
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.* texts are not scored")  # Some toy texts are in both sets.
-def test_the_tutorial_goes_from_a_csv_to_a_classifier_in_service(folder, monkeypatch):
-    monkeypatch.setattr("dvcos_jax.cli.main.keep_freed_memory", lambda: None)
-    assert follow(TUTORIALS["classifier"]) == 15
+def test_the_tutorial_goes_from_a_csv_to_a_classifier_in_service(folder):
+    """pip builds our wheel, and the tutorial then runs from that, outside the checkout."""
+    install(ROOT, site := folder / "site")
+    program = (
+        "import dvcos_jax.text.variants as own, runpy, sys; own._FOR_A_TEXT = 1;"
+        "assert own.__file__.startswith(sys.argv[2]); tests = runpy.run_path(sys.argv[1]);"
+        "assert tests['follow'](tests['TUTORIALS']['classifier']) == 10"
+    )
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    subprocess.run([sys.executable, "-c", program, __file__, site], env=environment, check=True)
     header, *rows = (folder / "routed.csv").read_text().splitlines()
     assert (header, len(rows)) == ("message,prediction,probability,known_share,familiarity", 6)
     assert (folder / "model/plot.png").exists()
-    assert (folder / "suspects.csv").read_text().startswith("text,score,mood,doubt,")
+    assert (folder / "wrong.csv").read_text().startswith("text,label,prediction,")
 
 
 @pytest.mark.slow
@@ -140,7 +165,7 @@ def test_the_commands_of_the_readme_and_the_multitask_guide_run(
     # need a network.
     skipped = {"imdb", "cs224n", "bert", "pile.csv"}
     chosen = [c for c in commands(PAGES[ROOT / "README.md"] + guide) if not skipped & set(c)]
-    assert [main(command) for command in chosen] == [0] * 7
+    assert [main(command) for command in chosen] == [0] * 8
 
 
 def test_every_command_in_the_docs_parses():
