@@ -23,7 +23,7 @@ from dvcos_jax.data.arguments import Texts, as_texts, remembered_columns
 from dvcos_jax.data.copies import Hashes
 from dvcos_jax.data.labels import label_matrix
 from dvcos_jax.data.seen import Seen
-from dvcos_jax.estimators.base import DocEstimator, fitting, restore, stored_form
+from dvcos_jax.estimators.base import DocEstimator, fitting, restore, stored_form, vector_model_of
 from dvcos_jax.estimators.classifier import DocClassifier
 from dvcos_jax.estimators.regressor import DocRegressor
 from dvcos_jax.estimators.supervised import model_of
@@ -70,7 +70,7 @@ def teach(
     seen = Seen() if known is None else Seen.of(known[0])
     texts = as_texts(remembered_columns(unlabeled, model.columns, "unlabeled"), "unlabeled")
     pool, held = _choose_pool(texts, model.seen, seen, rng, verbose)
-    columns = CategoryColumns.find(pool[:5000], width_of(pool))
+    columns = _columns_of(teacher, pool)
     variants, sources = make_variants(pool[: held.start], columns, _word_table(teacher), rng)
     say(f"The teacher labels {len(pool):,} texts, and {len(variants):,} variants of them", verbose)
     with warnings.catch_warnings(action="ignore", category=DvcosWarning):  # of unknown words
@@ -121,10 +121,11 @@ def _read_truth(model: AnyModel, X: Texts, y: Any) -> tuple[list[str], np.ndarra
     truth = _class_labels(model, sparse.csr_array((0, 0))).truth(y, len(texts), model.columns)
     classes = model.decoder.classes.tolist()
     is_new = ~model.seen.with_label(texts) & [tags is not None for tags in truth]
-    if len(rows := np.flatnonzero(is_new).tolist()) < _FEWEST_HELD:
+    rows = np.flatnonzero(is_new).tolist()
+    if (usable := sum(set(truth[row]) <= set(classes) for row in rows)) < _FEWEST_HELD:
         raise DvcosError(
-            f"`calibrate` has {len(rows)} labelled texts that the teacher has not learnt. Give it "
-            f"{_FEWEST_HELD} or more, and a few hundred if you can."
+            f"`calibrate` has {usable} texts of the teacher's classes that it has not learnt. Give "
+            f"it {_FEWEST_HELD} or more, and a few hundred if you can."
         )
     tags = [set(truth[row]).intersection(classes) for row in rows]
     return [texts[row] for row in rows], label_matrix(tags, classes).toarray()
@@ -134,7 +135,7 @@ def _choose_pool(
     texts: list[str], learnt: Seen, to_calibrate: Seen, rng: np.random.Generator, verbose: bool
 ) -> tuple[list[str], range]:
     """Returns distinct texts, and the last rows, which are held out and new to the teacher."""
-    texts = sorted({text.strip() for text in texts} - {""})
+    texts = sorted({text for text in texts if text.strip()})
     hashes = Hashes.of(texts)
     rows = np.unique(hashes.families(), return_index=True)[1]
     rows = rng.permutation(rows[~to_calibrate.with_label(hashes)[rows]])
@@ -150,6 +151,18 @@ def _choose_pool(
     rows = rows[np.argsort(~learnt.with_label(hashes)[rows], kind="stable")]
     held = int(np.clip(_HELD_SHARE * len(rows), _FEWEST_HELD, _MOST_HELD))
     return [texts[row] for row in rows.tolist()], range(len(rows) - held, len(rows))
+
+
+def _columns_of(teacher: Any, pool: list[str]) -> CategoryColumns:
+    own = vector_model_of(teacher).categories if isinstance(teacher, DocEstimator) else None
+    if own is None or own.width is None:
+        return CategoryColumns.find(pool[:5000], width_of(pool))
+    if own.width != (width := width_of(pool)):
+        raise DvcosError(
+            f"The teacher reads {own.width} columns a text, and `unlabeled` has {width}. Give it "
+            f"the same columns."
+        )
+    return own
 
 
 def _word_table(teacher: Any) -> WordTable | None:

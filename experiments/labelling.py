@@ -123,7 +123,7 @@ def rounds(name: str, shape: str, picks: str, seed: int) -> Result:
         if number < flags.FLAGS.rounds:
             new = model.select(task.pool.texts, _ROUND) if picks == "select" else None
             rows += new or drawn[len(rows) : len(rows) + _ROUND]
-            at_random += new.at_random if new else [True] * _ROUND
+            at_random += new.at_random if new else [True] * (len(rows) - len(at_random))
     return {"curve": curve}
 
 

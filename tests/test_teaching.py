@@ -1,9 +1,11 @@
 """A student of n-grams, taught by each kind of model."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from dvcos_jax import DocClassifier, DocRegressor, DvcosError, DvcosWarning, load, teach
+from dvcos_jax.cli.main import main
 from dvcos_jax.common import model_folder
 from dvcos_jax.multitask import Task, train
 from dvcos_jax.teaching import _as_sure_as_right
@@ -73,6 +75,27 @@ def test_variants_do_not_make_a_rare_word_or_phrase_look_common(classifier, topi
         assert "secret" not in vocabulary.words
         assert ("dogsx1", "catsx1") not in map(vocabulary.ngram, range(len(vocabulary)))
     assert vocabulary.word_id("secret") >= 0
+
+
+def test_the_command_reads_the_teachers_columns_of_which_one_decides(topics, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, columns = np.random.default_rng(0), ["subject", "channel", "note"]
+    channels = rng.choice(["mail", "chat", "phone"], 400)
+    texts = [text[:40] for text in topics(400).texts]
+    table = pd.DataFrame({"text": "other", "subject": texts, "channel": channels, "note": ""})
+    table[100:300].to_csv("pool.csv")
+    DocClassifier(features="bag").fit(table[columns][:100], channels[:100]).save("teacher")
+    command = "shrink teacher --unlabeled pool.csv --megabytes 1 --out student"
+    assert main(command.split()) == 0
+    assert load("student").score(table[columns][300:], channels[300:]) > 0.97
+    with pytest.raises(DvcosError, match="reads 3 columns a text, and `unlabeled` has 1"):
+        teach("teacher", texts)
+
+
+@pytest.mark.filterwarnings("ignore:Training never saw")
+def test_labels_of_other_classes_calibrate_nothing(classifier, topics):
+    with pytest.raises(DvcosError, match="has 0 texts of the teacher's classes"):
+        teach(classifier, topics(60, 1).texts, calibrate=(topics(30, 2).texts, ["owls"] * 30))
 
 
 def test_too_few_texts_are_refused(classifier):

@@ -195,7 +195,7 @@ def fit_linear_model(
         prior_weights = np.append((1 - _SEQUENCE_SHARE) * prior_weights, _SEQUENCE_SHARE)
 
     prior, held = targets.prior_scores(), targets.take(held_rows(folds))
-    truth = held.label_matrix.toarray() > 0 if softmax else held.label_matrix.toarray()
+    truth = held.label_matrix.toarray()
     labelled = targets.label_matrix.shape[0] - inputs.described
     # A few labels tell little of the classes' sizes, and each held-out text would favour its own.
     is_few_shot = (inputs.described or inputs.pool) and labelled < _FEW_FOR_SIZES * classes

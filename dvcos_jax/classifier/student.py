@@ -27,7 +27,7 @@ from dvcos_jax.text.vocabulary import FEWEST_TO_SHOW, build_vocabulary, prune_vo
 STUDENT_SETTINGS: dict[str, Any] = {"features": "bag", "max_ngram": 2, "C": 3.0}
 # Of many classes, a feature tells of a few. Coarse rounding makes its other weights zero.
 _STEP_BY_CLASSES = (10, 100), (0.5, 1.5)
-_TEXTS_FOR_MEANS = 10_000
+_FOLDS, _TEXTS_FOR_MEANS = 5, 10_000
 _SHARE_FOR_MEANS, _BYTES_FOR_A_MEAN = 0.06, 2.5  # of the size, and for each entry
 
 
@@ -92,7 +92,9 @@ def _fit(
     )
     options = FeatureOptions(len(vocabulary.words), True, False, settings.C, settings=settings)
     targets = lesson.labels.training_targets(None).take(rows)
-    linear = fit_linear_model(inputs, targets, [], options, verbose=verbose).model
+    # The prior weights suit n-grams. How much a category tells is found on a fold.
+    folds = [Fold(np.flatnonzero(sources % _FOLDS == 0), inputs)] if values else []
+    linear = fit_linear_model(inputs, targets, folds, options, verbose=verbose).model
     vocabulary = vocabulary.hide_words(spelling.frequencies < FEWEST_TO_SHOW)
     documents = Documents.of([], np.empty((0, 0), np.float32), None)
     model = Model(

@@ -19,7 +19,7 @@ from dvcos_jax.data.benchmarks import BENCHMARKS
 from dvcos_jax.data.columns import Layout
 from dvcos_jax.data.corpus import read_test, read_test_with_rows, read_unlabeled
 from dvcos_jax.data.labels import LabelRules, all_labels, warn_of_unseen
-from dvcos_jax.data.seen import Scored, SeenError
+from dvcos_jax.data.seen import Scored, Seen, SeenError
 from dvcos_jax.data.tables import Labelled, Row, Table
 from dvcos_jax.estimators import open_estimator
 from dvcos_jax.estimators.base import DocEstimator, stored_form, vector_model_of
@@ -55,7 +55,7 @@ def evaluate(options: Namespace) -> None:
     model = model.renamed(rules)
     old = old and old.renamed(rules, model.names)
     classes = list(dict.fromkeys([*model.names, *(old.names if old else ())]))
-    if keeps_rows := options.wrong or old or options.rename:
+    if options.wrong or old or options.rename:
         test, table, rows, typed = read_test_with_rows(options.source, layout, classes)
         rules.require_renamed([*own_names, *typed])
     else:
@@ -78,12 +78,13 @@ def evaluate(options: Namespace) -> None:
     before = old and protocols.outcomes_of(old, theirs, scored)
     if old and before:
         scores |= compare_rows(outcomes, before, model.names, old.names)
-    if keeps_rows and options.wrong:
-        scores["wrong"] = _write_wrong_rows(
-            options, table, [rows[at] for at in scored.rows], outcomes, before, not layout.tagged
-        )
     if options.save:
         _save_policy(whole, contents, scores)
+    if options.wrong:
+        rows = [rows[at] for at in scored.rows]
+        scores["wrong"] = _write_wrong_rows(
+            options, table, rows, outcomes, before, not layout.tagged
+        )
     if options.json:
         print(json.dumps(scores))
         return
@@ -225,7 +226,7 @@ def shrink(options: Namespace) -> None:
     layout = layout_for(model, options)
     test = options.test and read_test(options.test, layout, model.names)
     if options.unlabeled:
-        small = _teach(whole, model, layout, options)
+        small = _teach(whole, model, layout, test or None, options)
     else:
         small = whole.shrink(options.megabytes)
     scores = [{}, {}] if not test else _score_both([model, AnyModel.of(small)], test)
@@ -245,9 +246,13 @@ def shrink(options: Namespace) -> None:
         )
 
 
-def _teach(whole: Any, model: AnyModel, layout: Layout, options: Namespace) -> Any:
+def _teach(
+    whole: Any, model: AnyModel, layout: Layout, test: Labelled | None, options: Namespace
+) -> Any:
     pool = read_unlabeled([options.unlabeled], layout)
     known = options.calibrate and read_test(options.calibrate, layout, model.names)
+    if known and test and Seen.of(known.texts).with_label(test.texts).all():
+        raise SeenError("The texts of --calibrate give no score. Give --test other texts.")
     calibrate = (known.texts, known.labels) if known else None
     choices = {"task": options.task, "calibrate": calibrate, "verbose": True}
     return teach(whole, pool.unlabeled, options.megabytes, **choices)

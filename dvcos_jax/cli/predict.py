@@ -83,6 +83,10 @@ def _open(options: Namespace, stays_light: bool = False) -> tuple[Answerer, type
             raise DvcosError(f"--min-familiarity cannot apply. {why}")
         say(f"No familiarity column. {why}", "packed" not in fields)
     say(f"Applying the saved {policy_flags(policy)}", stated is None and any(policy))
+    say(
+        f"Setting aside the saved {policy_flags(decoder.policy)}",
+        bool(stated and any(decoder.policy)),
+    )
     parts = decoder, model.score, fields["columns"], has_familiarity
     return EstimatorAnswerer(*parts, options.top, policy, written), Layout, policy
 

@@ -183,7 +183,9 @@ def format_costs(before: dict[str, Any], after: dict[str, Any]) -> str:
         if key in after:
             show = _ends if spec is None else f"{{:{spec}}}".format
             rows.append([*(show(x[key]) if key in x else "" for x in (before, after)), title])
-    return format_table(rows)
+    return "\n".join(
+        [format_table(rows), *(["", *_protocol_lines(after)] if "protocol" in after else ())]
+    )
 
 
 def format_tasks(tasks: dict[str, dict[str, Any]]) -> str:

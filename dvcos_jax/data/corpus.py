@@ -164,7 +164,9 @@ def read_unlabeled(sources: Sequence[str], layout: Layout) -> Corpus:
             corpus = corpus.add_unlabeled(found.train.texts, found.train.ids)
             corpus = corpus.add_unlabeled(found.unlabeled, found.unlabeled_ids)
         else:
-            corpus = with_unlabeled(corpus, source, replace(layout, remembered=corpus.columns))
+            corpus = with_unlabeled(
+                corpus, source, replace(layout, remembered=corpus.columns or layout.remembered)
+            )
     return corpus
 
 

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 
-from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, load
+from dvcos_jax import DocClassifier, DocRegressor, DocVectorizer, load, teach
 from dvcos_jax.common.model_folder import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -115,6 +115,30 @@ def test_a_saved_model_gives_its_recorded_outputs(version, kind):
     assert found == recorded
 
 
+def student_outputs(model):
+    found = model.predict_top([*NEW, LONG[0], "good w1 w2", "bad w3 w6"])
+    return [top.labels for top in found], [[*top.probabilities, top.familiarity] for top in found]
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_student_keeps_its_familiarity_and_its_policy(version):
+    folder = HERE / f"format-{version}" / "student"
+    labels, numbers = json.loads((folder / "outputs.json").read_text())
+    found = student_outputs(load(folder))
+    assert found[0] == labels
+    assert [] in labels
+    np.testing.assert_allclose(np.hstack(found[1]), np.hstack(numbers), atol=1e-3)
+
+
+def write_student(folder):
+    texts = [f"{TEXTS[n % 4]} w{n % 7} w{n % 11}" for n in range(80)]
+    labels = ["good", "good", "bad", "bad"] * 20
+    student = teach(DocClassifier(features="bag").fit(texts[:20], labels[:20]), texts, 0.015)
+    student.coverage(texts[20:], labels[20:], min_confidence=0.7, save=True)
+    student.save(folder)
+    (folder / "outputs.json").write_text(json.dumps(student_outputs(student)) + "\n")
+
+
 def write_random_bert(folder):
     from flax import nnx
 
@@ -127,6 +151,8 @@ def write_random_bert(folder):
 
 
 if __name__ == "__main__":
+    if not (folder := HERE / f"format-{FORMAT_VERSION}" / "student").exists():
+        write_student(folder)
     for kind, (model, labels) in (KINDS | SINCE_FORMAT_2 | SINCE_FORMAT_3).items():
         if (folder := HERE / f"format-{FORMAT_VERSION}" / kind).exists():
             continue
