@@ -98,6 +98,14 @@ def test_labels_of_other_classes_calibrate_nothing(classifier, topics):
         teach(classifier, topics(60, 1).texts, calibrate=(topics(30, 2).texts, ["owls"] * 30))
 
 
+def test_the_texts_that_taught_a_student_back_no_threshold(classifier, topics):
+    pool, new = topics(100, 1), topics(100, 2)
+    student = teach(classifier, pool.texts)
+    assert student.coverage(new.texts, new.labels, target_accuracy=0.9).coverage > 0.9
+    with pytest.warns(DvcosWarning, match="No threshold is promised"):
+        assert student.coverage(pool.texts, pool.labels, target_accuracy=0.9).coverage == 0
+
+
 def test_too_few_texts_are_refused(classifier):
     with pytest.raises(DvcosError, match="has 2 distinct texts"):
         teach(classifier, ["one", "two"] * 100)

@@ -209,6 +209,10 @@ class Model:
         """Says which of some labelled texts may be scored."""
         return self.seen.scored(texts, self.inherited)
 
+    def like_new(self, texts: Sequence[str]) -> np.ndarray:
+        """Marks the texts that can back a promise. A student recalls its teacher's answers."""
+        return ~self.seen.without_label(texts) if self.is_shrunk else np.ones(len(texts), bool)
+
     def require_whole(self, needed: str) -> None:
         if self.is_shrunk:
             raise DvcosError(WAS_SHRUNK.format(needed))

@@ -23,9 +23,9 @@ _STARTS = (0.05, 0.25, 0.5)  # shares of the texts
 # The thresholds that are tried for tags. Of two that cover as much, the earlier is chosen.
 _FOR_TAGS = (0.0, 0.5, 0.4, 0.6, 0.3, 0.7, 0.8, 0.9, 0.95)
 _NOT_NEW = (
-    "No threshold is promised, since the model has learnt these texts' labels or cannot tell "
-    "whether it has. Score other texts; or for a shrunk model, shrink the whole one again, with "
-    "more `megabytes`."
+    "No threshold is promised, since the model has learnt these texts' labels, or a teacher's "
+    "answers to them, or cannot tell whether it has. Score other texts; or for a shrunk model, "
+    "shrink the whole one again, with more `megabytes`."
 )
 
 
@@ -85,18 +85,18 @@ class Answers(NamedTuple):
         curve = coverage_curve(self.probabilities.max(axis=1), self.outcomes(0)[1], points)
         return curve if self.admitted is None else [self.at(x.min_confidence or 0) for x in curve]
 
-    def for_accuracy(self, target: float, texts: Sequence[str], is_new: bool) -> Coverage:
+    def for_accuracy(self, target: float, texts: Sequence[str], is_new: np.ndarray) -> Coverage:
         """Finds a threshold that gives the target accuracy on new texts, or warns of why none does.
 
-        Copies among the `texts` are one piece of evidence. `is_new` says whether the model is
-        known not to have learnt their labels.
+        Copies among the `texts` are one piece of evidence. `is_new` marks those whose answers the
+        model is known not to have learnt.
         """
         rows = np.unique(
             Hashes.of(texts, list(map(frozenset, self.truth))).families(), return_index=True
         )[1]
-        rows = rows if self.admitted is None else rows[self.admitted[rows]]
+        rows = rows[(is_new if self.admitted is None else is_new & self.admitted)[rows]]
         distinct = Answers(self.labels, self.probabilities[rows], [self.truth[row] for row in rows])
-        if is_new and len(rows) and (threshold := distinct._threshold_for(target)) is not None:
+        if len(rows) and (threshold := distinct._threshold_for(target)) is not None:
             return self.at(threshold)
         tries = len(_STARTS if self.labels.exclusive else _FOR_TAGS)
         message = (
@@ -104,7 +104,7 @@ class Answers(NamedTuple):
             f"distinct texts. It takes at least {texts_to_show(target, tries):,} confident ones, "
             f"all right. Lower `target_accuracy`, or score more texts."
         )
-        warnings.warn(message if is_new else _NOT_NEW, DvcosWarning, stacklevel=3)
+        warnings.warn(message if is_new.any() else _NOT_NEW, DvcosWarning, stacklevel=3)
         return _NO_THRESHOLD
 
     def _threshold_for(self, target: float) -> float | None:

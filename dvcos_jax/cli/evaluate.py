@@ -71,7 +71,8 @@ def evaluate(options: Namespace) -> None:
     if isinstance(whole, DocClassifier):
         admitted = whole.familiarity(outcomes.texts) >= floor if floor else None
         wanted = options.min_confidence, options.target_accuracy
-        scores |= protocols.abstaining(model, outcomes, *wanted, admitted)
+        like_new = model_of(whole).like_new(outcomes.texts)
+        scores |= protocols.abstaining(model, outcomes, *wanted, admitted, like_new)
         scores |= {"min_familiarity": floor} if floor else {}
     if model.decoder is not None:
         scores["confused"] = protocols.confused_pairs(outcomes)

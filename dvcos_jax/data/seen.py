@@ -102,6 +102,10 @@ class Seen:
         found[long[near_copies(self.signatures, hashes.signatures[long])[1]]] = True
         return found
 
+    def without_label(self, examples: Sequence[Example]) -> np.ndarray:
+        """Says of each example whether it is known to have been read without a label."""
+        return _contains(self.unlabelled, Hashes.of(examples))
+
     def may_know(self, examples: Sequence[Example] | Hashes) -> np.ndarray:
         """Does `with_label`, but marks every example if the record may have missed some."""
         hashes = examples if isinstance(examples, Hashes) else Hashes.of(examples)

@@ -128,7 +128,8 @@ class DocClassifier(ClassifierMixin, ClassifierSettings, SupervisedEstimator):
         if target_accuracy is None:
             found = answers.at(min_confidence or 0)
         else:
-            found = answers.for_accuracy(target_accuracy, scored.texts, scored.is_new)
+            is_new = self._model.like_new(scored.texts) & scored.is_new
+            found = answers.for_accuracy(target_accuracy, scored.texts, is_new)
         if save:
             keep_policy(self, found.min_confidence, floor)
         return found

@@ -265,6 +265,7 @@ def abstaining(
     threshold: float | None,
     target: float | None,
     admitted: np.ndarray | None,
+    like_new: np.ndarray,
 ) -> dict[str, Any]:
     """Returns the curve of accuracy against coverage, and the point on it that is asked for."""
     assert isinstance(model.decoder, ClassLabels)
@@ -281,7 +282,8 @@ def abstaining(
 
     scores: dict[str, Any] = {}
     if target is not None:
-        scores = described(answers.for_accuracy(target, outcomes.texts, outcomes.scored[0].is_new))
+        is_new = like_new & outcomes.scored[0].is_new
+        scores = described(answers.for_accuracy(target, outcomes.texts, is_new))
         scores |= {"target_accuracy": target, "confidence_level": CERTAINTY}
     elif threshold is not None:
         scores = described(answers.at(threshold))

@@ -116,7 +116,7 @@ def test_a_saved_model_gives_its_recorded_outputs(version, kind):
 
 
 def student_outputs(model):
-    found = model.predict_top([*NEW, LONG[0], "good w1 w2", "bad w3 w6"])
+    found = model.predict_top([*NEW, *(f"{text} w3 w9" for text in TEXTS)])
     return [top.labels for top in found], [[*top.probabilities, top.familiarity] for top in found]
 
 
@@ -126,7 +126,7 @@ def test_a_student_keeps_its_familiarity_and_its_policy(version):
     labels, numbers = json.loads((folder / "outputs.json").read_text())
     found = student_outputs(load(folder))
     assert found[0] == labels
-    assert [] in labels
+    assert {*map(tuple, labels)} == {(), ("good",), ("bad",)}
     np.testing.assert_allclose(np.hstack(found[1]), np.hstack(numbers), atol=1e-3)
 
 
