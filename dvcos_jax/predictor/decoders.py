@@ -5,7 +5,6 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ _TOO_FEW_TO_MEASURE = (
 UNFAMILIAR = 0.05  # A familiarity under this is low, and so many usual texts have one.
 _RANKS, _SHARE = (
     whole(1).or_else(None),
-    Rule(lambda x: isinstance(x, Real) and 0 <= float(x) <= 1, "from 0 to 1"),
+    Rule(lambda x: 0 <= x <= 1, "from 0 to 1"),
 )
 
 
