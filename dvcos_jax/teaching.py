@@ -1,5 +1,6 @@
 """`teach`: any model labels some texts, and a small one with no encoder learns its answers."""
 
+import json
 import os
 import warnings
 from collections.abc import Sequence
@@ -169,11 +170,11 @@ def _word_table(teacher: Any) -> WordTable | None:
     encoder = model_of(teacher).encoder if isinstance(teacher, DocEstimator) else teacher  # type: ignore[arg-type]
     if encoder is None:
         return None
-    from tokenizers import Tokenizer
+    from dvcos_jax.bert.model import words_of  # This imports JAX.
 
-    from dvcos_jax.bert.model import words_of
-
-    ids = Tokenizer.from_str(encoder.tokenizer.definition).get_vocab(with_added_tokens=False)
+    ids = json.loads(encoder.tokenizer.definition)["model"]["vocab"]
+    if isinstance(ids, list):  # A unigram model lists each token with its score.
+        ids = {token: number for number, (token, _) in enumerate(ids)}
     return ids, np.asarray(words_of(encoder.bert))
 
 

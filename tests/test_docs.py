@@ -5,7 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -106,6 +106,12 @@ def install(package, folder):
 def test_the_tutorial_goes_from_a_csv_to_a_classifier_in_service(folder):
     """pip builds our wheel, and the tutorial then runs from that, outside the checkout."""
     install(ROOT, site := folder / "site")
+    for kernel in (ROOT / "dvcos_jax").rglob("*.nb[ic]"):  # numba knows a source by its time.
+        source = kernel.parents[1] / f"{kernel.name.partition('.')[0]}.py"
+        (cache := site / kernel.parent.relative_to(ROOT)).mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):  # Its module may be gone.
+            shutil.copystat(source, site / source.relative_to(ROOT))
+            shutil.copy(kernel, cache)
     program = (
         "import dvcos_jax.text.variants as own, runpy, sys; own._FOR_A_TEXT = 1;"
         "assert own.__file__.startswith(sys.argv[2]); tests = runpy.run_path(sys.argv[1]);"
